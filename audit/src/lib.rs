@@ -1,0 +1,1 @@
+//! The events that egressd records, and the log that keeps them.

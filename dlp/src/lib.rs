@@ -1,0 +1,1 @@
+//! Streaming detection and redaction of secrets.

@@ -1,0 +1,1 @@
+//! The egressd policy: parsing, compiling and deciding.

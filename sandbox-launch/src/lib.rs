@@ -1,0 +1,1 @@
+//! Starts a command inside Linux namespaces, Landlock and seccomp.
