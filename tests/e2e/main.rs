@@ -1,0 +1,13 @@
+//! End-to-end tests: the real binaries, driven by real clients, against local servers.
+//!
+//! Every test that opens a socket runs in a sealed namespace of its own; see [`kit`].
+
+#![allow(
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a helper fails its test by panicking"
+)]
+
+mod kit;
+
+mod sealing;
