@@ -1,0 +1,112 @@
+//! The bytes of one event, which are what is stored and hashed.
+//!
+//! Every field has a fixed place or a length before it, so no two events share an encoding.
+
+use std::net::IpAddr;
+use std::ops::Range;
+
+use crate::event::{Event, MAX_DETAILS, MAX_NAME, MAX_TEXT, Value};
+
+const VERSION: u8 = 1;
+const TIME: Range<usize> = 1..9;
+const COUNT: Range<usize> = 9..13;
+const CUT_MARK: &str = "…";
+
+const TEXT: u8 = 1;
+const NUMBER: u8 = 2;
+const FLAG: u8 = 3;
+const ADDRESS_V4: u8 = 4;
+const ADDRESS_V6: u8 = 5;
+
+/// Appends `event`, which happened `time` microseconds after the Unix epoch.
+pub(crate) fn encode(event: &Event<'_>, time: i64, out: &mut Vec<u8>) {
+    out.push(VERSION);
+    out.extend_from_slice(&time.to_be_bytes());
+    out.extend_from_slice(&event.count.to_be_bytes());
+    out.extend_from_slice(&[event.kind as u8, event.verdict as u8]);
+    put_text(event.client, MAX_NAME, out);
+    put_text(event.host, MAX_NAME, out);
+    put_number(event.port.into(), out);
+    put_text(event.target, MAX_TEXT, out);
+    put_text(event.rule, MAX_NAME, out);
+    put_text(event.reason, MAX_TEXT, out);
+    put_number(event.bytes_up, out);
+    put_number(event.bytes_down, out);
+    let present = event
+        .details
+        .iter()
+        .filter(|(_, value)| !matches!(value, Value::Absent));
+    for (name, value) in present.take(MAX_DETAILS) {
+        put_text(name, MAX_NAME, out);
+        put_value(value, out);
+    }
+}
+
+fn put_value(value: &Value<'_>, out: &mut Vec<u8>) {
+    match *value {
+        Value::Absent => {}
+        Value::Text(text) => {
+            out.push(TEXT);
+            put_text(text, MAX_TEXT, out);
+        }
+        Value::Number(number) => {
+            out.push(NUMBER);
+            put_number(number, out);
+        }
+        Value::Flag(flag) => out.extend_from_slice(&[FLAG, flag.into()]),
+        Value::Address(address) => {
+            match address.ip() {
+                IpAddr::V4(ip) => {
+                    out.push(ADDRESS_V4);
+                    out.extend_from_slice(&ip.octets());
+                }
+                IpAddr::V6(ip) => {
+                    out.push(ADDRESS_V6);
+                    out.extend_from_slice(&ip.octets());
+                }
+            }
+            put_number(address.port().into(), out);
+        }
+    }
+}
+
+/// Unsigned LEB128.
+fn put_number(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+fn put_text(text: &str, limit: usize, out: &mut Vec<u8>) {
+    if text.len() <= limit {
+        put_number(text.len() as u64, out);
+        out.extend_from_slice(text.as_bytes());
+    } else {
+        let kept = &text[..text.floor_char_boundary(limit - CUT_MARK.len())];
+        put_number((kept.len() + CUT_MARK.len()) as u64, out);
+        out.extend_from_slice(kept.as_bytes());
+        out.extend_from_slice(CUT_MARK.as_bytes());
+    }
+}
+
+pub(crate) fn time_of(body: &[u8]) -> Option<i64> {
+    Some(i64::from_be_bytes(body.get(TIME)?.try_into().ok()?))
+}
+
+pub(crate) fn count_of(body: &[u8]) -> Option<u32> {
+    Some(u32::from_be_bytes(body.get(COUNT)?.try_into().ok()?))
+}
+
+/// Adds to the count of an event that [`encode`] wrote. `None` if the sum does not fit.
+pub(crate) fn add_count(body: &mut [u8], more: u32) -> Option<()> {
+    let sum = count_of(body)?.checked_add(more)?;
+    body[COUNT].copy_from_slice(&sum.to_be_bytes());
+    Some(())
+}
+
+/// All but the time and the count: equal for like events.
+pub(crate) fn substance(body: &[u8]) -> &[u8] {
+    body.get(COUNT.end..).unwrap_or_default()
+}

@@ -1,0 +1,76 @@
+//! Why the log could not be opened, written or read.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rusqlite::ErrorCode;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot use {}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("cannot use {}: {}", crate::DATABASE, .0.0)]
+    Database(DatabaseError),
+    #[error("there is no audit log at {}", .0.display())]
+    NoLog(PathBuf),
+    #[error("{} is not an egressd audit log", .0.display())]
+    NotALog(PathBuf),
+    #[error("the audit log has format {0}, which is newer than this egressd; upgrade egressd")]
+    NewerFormat(i64),
+    #[error("{} is not an installation key; restore it from a backup", .0.display())]
+    BadKey(PathBuf),
+    #[error("the audit log is damaged at event {0}; run `egressd audit verify`")]
+    Damaged(i64),
+    #[error("the system gave no random bytes or thread for the audit log: {0}")]
+    System(io::Error),
+    #[error(
+        "the audit log did not answer in time: the disk is stalled, or a stopped process holds its lock"
+    )]
+    Stalled,
+    #[error("{events} audit events were not written: {cause}")]
+    Unwritten { events: u64, cause: Box<Error> },
+}
+
+/// What SQLite reported. Opaque, so that its binding is no part of this crate's interface.
+#[derive(Debug)]
+pub struct DatabaseError(rusqlite::Error);
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Database(DatabaseError(error))
+    }
+}
+
+impl Error {
+    pub(crate) fn file(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File {
+            path: path.to_owned(),
+            cause,
+        }
+    }
+
+    fn code(&self) -> Option<ErrorCode> {
+        match self {
+            Self::Database(error) => error.0.sqlite_error_code(),
+            _ => None,
+        }
+    }
+
+    /// Another program holds SQLite's lock.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.code() == Some(ErrorCode::DatabaseBusy)
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        match self {
+            Self::File { cause, .. } => matches!(cause.kind(), StorageFull | QuotaExceeded),
+            // SQLite reports a full quota, or no room for its shared index, as an I/O failure.
+            _ => matches!(
+                self.code(),
+                Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure)
+            ),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Removes the oldest spans, and leaves a signed note of where the log now starts.
+
+use rusqlite::Connection;
+
+use crate::chain::{self, Cut, Signature, Span};
+use crate::error::Error;
+use crate::keys::{PublicKey, SigningKey};
+use crate::log::Options;
+use crate::schema;
+use crate::store::Store;
+
+/// One step removes about this many events at most, so that no writer waits long for its turn.
+const STEP_EVENTS: i64 = 32_768;
+/// One step gives at most this many free pages back to the file system.
+const STEP_PAGES: u64 = 1024;
+
+/// The database's size, in pages.
+struct Pages {
+    total: u64,
+    used: u64,
+    allowed: u64,
+}
+
+impl Pages {
+    fn of(db: &Connection, options: &Options) -> Result<Self, Error> {
+        let number = |pragma| -> rusqlite::Result<u64> {
+            db.prepare_cached(pragma)?
+                .query_row([], |row| row.get::<_, u32>(0).map(u64::from))
+        };
+        let total = number("PRAGMA page_count")?;
+        Ok(Self {
+            total,
+            used: total.saturating_sub(number("PRAGMA freelist_count")?),
+            allowed: options.max_size / number("PRAGMA page_size")?.max(1),
+        })
+    }
+
+    /// Removal starts a little short of the limit, so that new events reuse pages and the file
+    /// need not grow and shrink.
+    fn excess(&self) -> u64 {
+        self.used.saturating_sub(self.allowed - self.allowed / 16)
+    }
+}
+
+/// Does one bounded step of what is due at `now`. True if it did anything, so more may be due.
+pub(crate) fn step(store: &Store, options: &Options, now: i64) -> Result<bool, Error> {
+    let db = &store.db;
+    let pages = Pages::of(db, options)?;
+    if due(store, options, &pages, now)?.is_some() {
+        return remove(store, options, now);
+    }
+    if pages.total <= pages.allowed || pages.total == pages.used {
+        return Ok(false);
+    }
+    let _turn = store.head_file.take_turn()?;
+    let surplus = (pages.total - pages.allowed).min(STEP_PAGES);
+    db.pragma(None, "incremental_vacuum", surplus as i64, |_| Ok(()))?;
+    Ok(Pages::of(db, options)?.total < pages.total)
+}
+
+fn remove(store: &Store, options: &Options, now: i64) -> Result<bool, Error> {
+    let db = &store.db;
+    let key = SigningKey::of_installation(&store.state)?;
+    let _turn = store.head_file.take_turn()?;
+    let transaction = store.begin()?;
+    // Another writer may have done it while this one waited.
+    let Some(last) = due(store, options, &Pages::of(db, options)?, now)? else {
+        return Ok(false);
+    };
+    let cut = Cut {
+        head: last.head(),
+        time: now,
+    };
+    db.execute("DELETE FROM events WHERE id <= ?", [cut.head.id])?;
+    let mut runs = db
+        .prepare("DELETE FROM spans WHERE first_id <= ? RETURNING run")?
+        .query_map([last.first_id()], |row| row.get(0))?
+        .collect::<Result<Vec<[u8; 8]>, _>>()?;
+    runs.sort_unstable();
+    runs.dedup();
+    for run in runs {
+        db.prepare_cached(
+            "DELETE FROM runs WHERE run = ?1 AND NOT EXISTS (SELECT 1 FROM spans WHERE run = ?1)",
+        )?
+        .execute([run])?;
+    }
+    db.execute("DELETE FROM cut", [])?;
+    let row = (
+        cut.head.id,
+        cut.head.hash,
+        cut.time,
+        key.sign(&cut.message()),
+    );
+    db.execute("INSERT INTO cut VALUES (?,?,?,?)", row)?;
+    transaction.commit()?;
+    Ok(true)
+}
+
+/// The last span that this step should remove.
+fn due(store: &Store, options: &Options, pages: &Pages, now: i64) -> Result<Option<Span>, Error> {
+    let db = &store.db;
+    let max_age = i64::try_from(options.max_age.as_micros()).unwrap_or(i64::MAX);
+    let oldest_kept = now.saturating_sub(max_age);
+    let mut extent = db.prepare_cached(
+        "SELECT ifnull((SELECT min(first_id) FROM spans), 0), ifnull((SELECT max(first_id) FROM spans), 0)",
+    )?;
+    let (first, newest): (i64, i64) = extent.query_row([], |row| row.try_into())?;
+    let share = pages.excess() as f64 / pages.used.max(1) as f64;
+    let too_many = (newest.saturating_sub(first) as f64 * share).ceil() as i64;
+
+    let (mut for_size, mut for_age) = (None, None);
+    let mut spans = db.prepare_cached("SELECT * FROM spans ORDER BY first_id")?;
+    for row in spans.query_map([], schema::span)? {
+        let (span, signature) = row?;
+        let before = span.first_id().saturating_sub(first);
+        if before >= STEP_EVENTS {
+            break;
+        } else if before < too_many && span.first_id() < newest {
+            for_size = Some(span);
+        } else if span.latest < oldest_kept {
+            for_age = Some((span, signature));
+        } else {
+            break;
+        }
+    }
+    // An edited time must not get the installation key to sign events away.
+    match for_age {
+        Some((span, signature)) if is_genuine(store, &span, &signature)? => Ok(Some(span)),
+        _ => Ok(for_size),
+    }
+}
+
+fn is_genuine(store: &Store, span: &Span, signature: &Signature) -> Result<bool, Error> {
+    let installation = PublicKey::of_installation(&store.state)?;
+    let run = store.db.query_row(
+        "SELECT key, certificate FROM runs WHERE run = ?",
+        [span.run.0],
+        |row| Ok((PublicKey(row.get(0)?), row.get(1)?)),
+    );
+    Ok(run.is_ok_and(|(key, certificate)| {
+        installation.signed(&chain::certificate(span.run, &key), &certificate)
+            && key.signed(&span.message(), signature)
+    }))
+}

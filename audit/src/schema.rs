@@ -1,0 +1,104 @@
+//! The tables of audit.db, and how their rows map to the values of the chain.
+
+use std::path::Path;
+
+use rusqlite::{Connection, OptionalExtension, Row};
+
+use crate::chain::{Cut, Head, RunId, Signature, Span};
+use crate::error::Error;
+
+/// The log's file name in the state folder.
+pub const DATABASE: &str = "audit.db";
+/// "egrd", in SQLite's header.
+const APPLICATION_ID: i64 = 0x6567_7264;
+const FORMAT: i64 = 1;
+
+const TABLES: &str = "
+CREATE TABLE events (id INTEGER PRIMARY KEY, link INTEGER NOT NULL, body BLOB NOT NULL);
+CREATE TABLE spans (first_id INTEGER PRIMARY KEY, run BLOB NOT NULL, first_seq INTEGER NOT NULL,
+  events INTEGER NOT NULL, earliest INTEGER NOT NULL, latest INTEGER NOT NULL,
+  head_before BLOB NOT NULL, chain_before BLOB NOT NULL, chain BLOB NOT NULL,
+  closed INTEGER NOT NULL, signature BLOB NOT NULL);
+CREATE INDEX spans_by_run ON spans (run);
+CREATE TABLE runs (run BLOB PRIMARY KEY, key BLOB NOT NULL, certificate BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE cut (last_id INTEGER NOT NULL, head BLOB NOT NULL, time INTEGER NOT NULL,
+  signature BLOB NOT NULL);
+";
+
+/// Whether the database has its tables yet. An error if it is not a log that this release reads.
+pub(crate) fn is_laid_out(db: &Connection, path: &Path) -> Result<bool, Error> {
+    let number = |pragma| db.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
+    match (number("application_id")?, number("user_version")?) {
+        (APPLICATION_ID, FORMAT) => Ok(true),
+        (APPLICATION_ID, newer) if newer > FORMAT => Err(Error::NewerFormat(newer)),
+        (0, 0) if number("schema_version")? == 0 => Ok(false),
+        _ => Err(Error::NotALog(path.to_owned())),
+    }
+}
+
+pub(crate) fn lay_out(db: &Connection) -> Result<(), Error> {
+    Ok(db.execute_batch(&format!(
+        "PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
+         BEGIN IMMEDIATE; {TABLES}
+         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; COMMIT"
+    ))?)
+}
+
+/// Reads a row of `SELECT * FROM spans`.
+pub(crate) fn span(row: &Row<'_>) -> rusqlite::Result<(Span, Signature)> {
+    let span = Span {
+        after: Head {
+            id: row.get::<_, i64>(0)?.saturating_sub(1),
+            hash: row.get(6)?,
+        },
+        run: RunId(row.get(1)?),
+        first_seq: row.get(2)?,
+        events: row.get(3)?,
+        earliest: row.get(4)?,
+        latest: row.get(5)?,
+        chain_before: row.get(7)?,
+        chain: row.get(8)?,
+        closed: match row.get(9)? {
+            0 => false,
+            1 => true,
+            other => return Err(rusqlite::Error::IntegralValueOutOfRange(9, other)),
+        },
+    };
+    Ok((span, row.get(10)?))
+}
+
+pub(crate) fn put_span(db: &Connection, span: &Span, signature: &Signature) -> Result<(), Error> {
+    db.prepare_cached("REPLACE INTO spans VALUES (?,?,?,?,?,?,?,?,?,?,?)")?
+        .execute((
+            span.first_id(),
+            span.run.0,
+            span.first_seq,
+            span.events,
+            span.earliest,
+            span.latest,
+            span.after.hash,
+            span.chain_before,
+            span.chain,
+            span.closed,
+            signature,
+        ))?;
+    Ok(())
+}
+
+/// Where retention last cut the log, if it ever did.
+pub(crate) fn cut(db: &Connection) -> rusqlite::Result<Option<(Cut, Signature)>> {
+    db.query_row("SELECT * FROM cut", [], |row| {
+        let head = Head {
+            id: row.get(0)?,
+            hash: row.get(1)?,
+        };
+        Ok((
+            Cut {
+                head,
+                time: row.get(2)?,
+            },
+            row.get(3)?,
+        ))
+    })
+    .optional()
+}

@@ -1,0 +1,273 @@
+//! The thread that takes batches from the queue to the store, and does the upkeep between them.
+
+use std::path::PathBuf;
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use crate::chain::RunId;
+use crate::error::Error;
+use crate::event::{Event, Kind, Verdict};
+use crate::log::{MAX_WAIT, OnFull, Options};
+use crate::queue::{Batch, Shared, wall_clock};
+use crate::retention;
+use crate::store::{Chain, Store};
+
+/// How long an event waits for others to share its transaction.
+const LINGER: Duration = Duration::from_millis(25);
+/// How often a failed write is tried again.
+const RETRY: Duration = Duration::from_millis(250);
+/// How long written events may wait for a checkpoint, which makes them survive a power cut.
+const SYNC: Duration = Duration::from_secs(1);
+/// How often an idle writer looks for events that have grown too old.
+const IDLE_UPKEEP: Duration = Duration::from_secs(60);
+/// The size of SQLite's write-ahead log that brings on a checkpoint.
+const WAL_BYTES: u64 = 4 << 20;
+/// The same when opening. Short runs never checkpoint otherwise, and each reads that log whole.
+const WAL_BYTES_AT_OPEN: u64 = 1 << 20;
+
+struct Writer<'a> {
+    state: PathBuf,
+    options: Options,
+    shared: &'a Shared,
+    chain: Chain,
+    /// `None` while it cannot be opened.
+    store: Option<Store>,
+    /// Taken from the queue and not yet written.
+    batch: Batch,
+    /// How many of its decisions are only a note of earlier losses.
+    noted_as_lost: u64,
+    /// When the oldest write since the last checkpoint was made.
+    unsynced: Option<Instant>,
+    next_upkeep: Instant,
+    /// When failed upkeep was last reported.
+    warned: Option<Instant>,
+}
+
+pub(crate) fn work(
+    state: PathBuf,
+    options: Options,
+    run: RunId,
+    shared: &Shared,
+    report: &Sender<Result<(), Error>>,
+) {
+    let opened = Chain::new(run).and_then(|chain| {
+        let mut writer = Writer {
+            state,
+            options,
+            shared,
+            chain,
+            store: None,
+            batch: Batch::default(),
+            unsynced: None,
+            next_upkeep: Instant::now(),
+            warned: None,
+            noted_as_lost: 0,
+        };
+        writer.open().map(|()| writer)
+    });
+    // A report fails only when nobody waits for it any more.
+    let _ = report.send(opened.and_then(|mut writer| {
+        let _ = report.send(Ok(()));
+        writer.upkeep(WAL_BYTES_AT_OPEN);
+        while writer.wait() {
+            writer.write_or_fail();
+            writer.upkeep(WAL_BYTES);
+        }
+        writer.close()
+    }));
+}
+
+impl Writer<'_> {
+    fn open(&mut self) -> Result<(), Error> {
+        match self.patiently(Self::connect) {
+            Err(error) if self.options.on_full == OnFull::Drop && error.is_full() => {
+                self.fail(&error);
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    /// Tries again while some other program holds the database's lock.
+    fn patiently(&mut self, attempt: impl Fn(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        let deadline = Instant::now() + MAX_WAIT / 2;
+        loop {
+            match attempt(self) {
+                Err(error) if error.is_busy() && Instant::now() < deadline => {
+                    std::thread::sleep(LINGER)
+                }
+                other => return other,
+            }
+        }
+    }
+
+    fn connect(&mut self) -> Result<(), Error> {
+        if self.store.as_ref().is_none_or(Store::has_moved) {
+            self.store = None;
+            self.store = Some(Store::open(
+                &self.state,
+                &self.chain,
+                2 * self.wal_limit(WAL_BYTES),
+            )?);
+        }
+        Ok(())
+    }
+
+    fn wal_limit(&self, at_most: u64) -> u64 {
+        at_most.min(self.options.max_size / 8)
+    }
+
+    /// Sleeps until there is work. False when it is time to close.
+    fn wait(&self) -> bool {
+        let stuck = self.shared.failing.load(Relaxed) || !self.batch.is_empty();
+        let retry = Instant::now() + RETRY;
+        let mut queue = self.shared.lock();
+        while !queue.closing {
+            let until = match queue.since {
+                _ if stuck => retry,
+                Some(since) => self.next_upkeep.min(since + LINGER),
+                None => self.next_upkeep,
+            };
+            let Some(left) = until.checked_duration_since(Instant::now()) else {
+                queue.writer_idle = false;
+                return true;
+            };
+            queue.writer_idle = !stuck && queue.since.is_none();
+            let woken = self.shared.wake_writer.wait_timeout(queue, left);
+            queue = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        false
+    }
+
+    /// Fills an empty batch from the queue, with a note of any events that were lost.
+    fn refill(&mut self) {
+        let mut queue = self.shared.lock();
+        queue.take(&mut self.batch);
+        while queue.lost > 0 {
+            let count = u32::try_from(queue.lost).unwrap_or(u32::MAX);
+            let note = Event::new(Kind::Lost, Verdict::Report).count(count);
+            self.batch.push(
+                &note.reason("the audit log could not be written"),
+                wall_clock(),
+            );
+            queue.lost -= u64::from(count);
+            self.noted_as_lost += u64::from(count);
+        }
+    }
+
+    fn write(&mut self, close: bool) -> Result<(), Error> {
+        self.connect()?;
+        if let Some(store) = &self.store {
+            store.append(&mut self.chain, &self.batch, close)?;
+        }
+        self.shared
+            .written
+            .fetch_add(self.batch.len() as u64, Relaxed);
+        self.batch.clear();
+        self.noted_as_lost = 0;
+        self.unsynced.get_or_insert_with(Instant::now);
+        Ok(())
+    }
+
+    fn write_or_fail(&mut self) {
+        if self.batch.is_empty() {
+            self.refill();
+        }
+        if self.batch.is_empty() {
+            return;
+        }
+        match self.write(false) {
+            Ok(()) => {
+                self.shared.caught_up();
+                if self.shared.failing.swap(false, Relaxed) {
+                    tracing::warn!("the audit log can be written again");
+                }
+            }
+            // The lag grows, which pauses admission.
+            Err(error) if error.is_busy() => {}
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    fn fail(&mut self, error: &Error) {
+        if !self.shared.failing.swap(true, Relaxed) {
+            let effect = match self.options.on_full {
+                OnFull::Refuse => "new traffic is refused",
+                OnFull::Drop => "events are dropped and counted",
+            };
+            tracing::error!("{error}; {effect} until the audit log can be written");
+        }
+        if self.options.on_full == OnFull::Drop {
+            let dropped = self.batch.decisions();
+            self.shared.lock().lost += dropped;
+            self.shared
+                .lost
+                .fetch_add(dropped - std::mem::take(&mut self.noted_as_lost), Relaxed);
+            self.batch.clear();
+            self.shared.caught_up();
+        }
+        self.shared.progress.notify_waiters();
+    }
+
+    /// One step of retention, and a checkpoint if one is due.
+    fn upkeep(&mut self, wal_bytes: u64) {
+        let now = Instant::now();
+        self.next_upkeep = now + IDLE_UPKEEP;
+        let Some(store) = &self.store else { return };
+        let failing = self.shared.failing.load(Relaxed);
+        let pruned = retention::step(store, &self.options, wall_clock());
+        // On a full disk, a checkpoint may let the write-ahead log's room be used again.
+        let due = failing
+            || self.unsynced.is_some_and(|since| now >= since + SYNC)
+            || store
+                .wal_backlog()
+                .is_ok_and(|bytes| bytes > self.wal_limit(wal_bytes));
+        let mut synced = Ok(());
+        if due {
+            self.unsynced = None;
+            synced = store.checkpoint();
+        }
+        if matches!(pruned, Ok(true)) {
+            self.unsynced.get_or_insert(now);
+            // Not at once, so that other writers get their turns.
+            self.next_upkeep = Instant::now() + LINGER / 5;
+        } else if let Some(since) = self.unsynced {
+            self.next_upkeep = since + SYNC;
+        }
+        let trouble = pruned
+            .and(synced)
+            .err()
+            .filter(|error| !error.is_busy() && !failing);
+        if let Some(error) = trouble
+            && self.warned.is_none_or(|then| now >= then + IDLE_UPKEEP)
+        {
+            self.warned = Some(now);
+            tracing::warn!("upkeep of the audit log failed: {error}");
+        }
+    }
+
+    fn close(mut self) -> Result<(), Error> {
+        let mut result = Ok(());
+        if !self.batch.is_empty() {
+            result = self.patiently(|writer| writer.write(false));
+        }
+        let stranded = self.batch.decisions();
+        self.batch.clear();
+        self.refill();
+        let result = result.and_then(|()| self.patiently(|writer| writer.write(true)));
+        let events = stranded + self.batch.decisions();
+        self.shared.caught_up();
+        match result.map_err(|cause| Error::Unwritten {
+            events,
+            cause: cause.into(),
+        }) {
+            Err(error) if self.options.on_full == OnFull::Drop => {
+                tracing::warn!("{error}");
+                Ok(())
+            }
+            other => other,
+        }
+    }
+}
