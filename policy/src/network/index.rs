@@ -1,0 +1,126 @@
+//! Finds the entries that fit a host in time that depends on the host, not on the list.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Serialize, Serializer};
+use smallvec::SmallVec;
+
+use super::pattern::{HostPattern, Pattern};
+use crate::host::{DnsName, Host};
+use crate::reading::{Node, Reader};
+use crate::target::Target;
+
+type Positions = SmallVec<[u32; 2]>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct HostIndex<T> {
+    entries: Vec<T>,
+    exact: HashMap<DnsName, Positions>,
+    below: HashMap<DnsName, Positions>,
+    ranges: HashMap<IpNet, Positions>,
+    range_lengths: BTreeSet<u8>,
+    any: Positions,
+}
+
+impl<T> Default for HostIndex<T> {
+    fn default() -> Self {
+        Self {
+            entries: Vec::new(),
+            exact: HashMap::new(),
+            below: HashMap::new(),
+            ranges: HashMap::new(),
+            range_lengths: BTreeSet::new(),
+            any: Positions::new(),
+        }
+    }
+}
+
+impl<T> HostIndex<T> {
+    pub(crate) fn insert(&mut self, pattern: HostPattern, entry: T) {
+        let positions = match pattern {
+            HostPattern::Any => &mut self.any,
+            HostPattern::Exact(name) => self.exact.entry(name).or_default(),
+            HostPattern::Below(name) => self.below.entry(name).or_default(),
+            HostPattern::Range(range) => {
+                self.range_lengths.insert(range.prefix_len());
+                self.ranges.entry(range).or_default()
+            }
+        };
+        // The limit on a file's size keeps the count far below u32::MAX.
+        positions.push(self.entries.len() as u32);
+        self.entries.push(entry);
+    }
+
+    pub(crate) fn entries(&self) -> &[T] {
+        &self.entries
+    }
+
+    /// The entries that fit `host`, each with its rank: the lower, the more specific.
+    pub(crate) fn matches<'i>(&'i self, host: &Host) -> impl Iterator<Item = (usize, &'i T)> {
+        let (name, address) = match host {
+            Host::Name(name) => (Some(name), None),
+            Host::Ip(address) => (None, Some(*address)),
+        };
+        let by_name = name.into_iter().flat_map(|name| {
+            let wildcards = name.parents().filter_map(|parent| self.below.get(parent));
+            self.exact.get(name).into_iter().chain(wildcards)
+        });
+        let by_address = address
+            .into_iter()
+            .flat_map(|address| self.ranges_around(address));
+        by_name
+            .chain(by_address)
+            .chain([&self.any])
+            .enumerate()
+            .flat_map(|(rank, positions)| positions.iter().map(move |&position| (rank, position)))
+            .map(|(rank, position)| (rank, &self.entries[position as usize]))
+    }
+
+    fn ranges_around(&self, address: IpAddr) -> impl Iterator<Item = &Positions> {
+        let lengths = self.range_lengths.iter().rev();
+        lengths
+            .filter_map(move |&length| self.ranges.get(&IpNet::new(address, length).ok()?.trunc()))
+    }
+}
+
+impl<T: Serialize> Serialize for HostIndex<T> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        self.entries.serialize(out)
+    }
+}
+
+/// A list of hosts, in which an entry without a port covers every port.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(transparent)]
+pub struct HostSet(HostIndex<Pattern>);
+
+impl HostSet {
+    pub fn contains(&self, target: &Target) -> bool {
+        self.matches(target).next().is_some()
+    }
+
+    pub(crate) fn matches(&self, target: &Target) -> impl Iterator<Item = &Pattern> {
+        let entries = self.0.matches(&target.host).map(|(_, pattern)| pattern);
+        entries.filter(|pattern| pattern.covers(target.port))
+    }
+
+    pub(crate) fn patterns(&self) -> &[Pattern] {
+        self.0.entries()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.patterns().is_empty()
+    }
+
+    pub(crate) fn insert(&mut self, pattern: Pattern) {
+        self.0.insert(pattern.host.clone(), pattern);
+    }
+
+    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
+        for pattern in reader.each(node, Pattern::read) {
+            self.insert(pattern);
+        }
+    }
+}

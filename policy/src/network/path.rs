@@ -1,0 +1,124 @@
+//! Matching request paths. A path is forwarded as sent, so every way in which an origin might
+//! read it has to be allowed, and none of them denied.
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use percent_encoding::percent_decode_str;
+use serde::{Serialize, Serializer};
+
+use crate::reading::{Node, Reader};
+
+/// The canonical readings of a request path. It has none if origins could disagree on where
+/// its `..` leads.
+pub(crate) struct Readings(Vec<String>);
+
+impl Readings {
+    pub(crate) fn of(sent: &str) -> Self {
+        let sent = sent.split(['?', '#']).next().unwrap_or_default();
+        let decoded = percent_decode_str(sent).decode_utf8_lossy();
+        let twice = percent_decode_str(&decoded).decode_utf8_lossy();
+        let plain = segments(&decoded);
+        // Some servers decode twice, cut `;parameters`, or stop at a NUL.
+        let lenient: Vec<_> = segments(twice.split('\0').next().unwrap_or_default())
+            .into_iter()
+            .filter_map(|segment| segment.split(';').next().filter(|name| !name.is_empty()))
+            .collect();
+        let splits_alike = plain == lenient
+            && sent.matches('/').count() == decoded.matches(['/', '\\']).count()
+            && !sent.contains("//");
+        if lenient.iter().chain(&plain).any(|&segment| segment == "..") && !splits_alike {
+            return Self(Vec::new());
+        }
+        let mut readings = vec![
+            join(&plain),
+            join(&resolve(&plain)),
+            join(&resolve(&lenient)),
+        ];
+        readings.dedup();
+        Self(readings)
+    }
+}
+
+fn segments(path: &str) -> Vec<&str> {
+    path.split(['/', '\\'])
+        .filter(|segment| !matches!(*segment, "" | "."))
+        .collect()
+}
+
+fn resolve<'p>(segments: &[&'p str]) -> Vec<&'p str> {
+    let mut resolved = Vec::new();
+    for &segment in segments {
+        match segment {
+            "." => {}
+            ".." => _ = resolved.pop(),
+            _ => resolved.push(segment),
+        }
+    }
+    resolved
+}
+
+fn join(segments: &[&str]) -> String {
+    format!("/{}", segments.join("/"))
+}
+
+#[derive(Debug)]
+pub(crate) struct PathGlobs {
+    pub(crate) written: Vec<String>,
+    globs: GlobSet,
+}
+
+impl PathGlobs {
+    pub(crate) fn read(reader: &mut Reader, node: &Node, ignore_case: bool) -> Option<Self> {
+        let mut globs = GlobSetBuilder::new();
+        let mut written = reader.each(node, |reader, item| {
+            let text = reader.text(item)?;
+            if !text.starts_with('/') || text.contains('?') {
+                let fix = "write it like /repos/acme/**";
+                reader.mistake(item, "a path starts with / and has no query", fix);
+                return None;
+            }
+            let canonical = join(&segments(&percent_decode_str(text).decode_utf8_lossy()));
+            let folder = canonical
+                .strip_suffix("/**")
+                .filter(|folder| !folder.is_empty());
+            for glob in [canonical.as_str()].into_iter().chain(folder) {
+                let mut builder = GlobBuilder::new(glob);
+                match builder
+                    .literal_separator(true)
+                    .case_insensitive(ignore_case)
+                    .build()
+                {
+                    Ok(glob) => _ = globs.add(glob),
+                    Err(error) => {
+                        reader.mistake(
+                            item,
+                            format!("this is no valid glob: {}", error.kind()),
+                            "",
+                        );
+                        return None;
+                    }
+                }
+            }
+            Some(text.to_owned())
+        });
+        written.sort();
+        let globs = globs
+            .build()
+            .map_err(|error| reader.mistake(node, error.kind(), ""))
+            .ok()?;
+        Some(Self { written, globs })
+    }
+
+    pub(crate) fn surely_match(&self, path: &Readings) -> bool {
+        !path.0.is_empty() && path.0.iter().all(|reading| self.globs.is_match(reading))
+    }
+
+    pub(crate) fn may_match(&self, path: &Readings) -> bool {
+        path.0.is_empty() || path.0.iter().any(|reading| self.globs.is_match(reading))
+    }
+}
+
+impl Serialize for PathGlobs {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        self.written.serialize(out)
+    }
+}

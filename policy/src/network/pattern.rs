@@ -1,0 +1,224 @@
+//! One entry of a host list: a name, wildcard, address or range, and perhaps ports.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use ipnet::{IpNet, Ipv4Net};
+
+use crate::host::{DnsName, Host, HostError};
+use crate::reading::{Node, Reader};
+use crate::target::{parse_port, split_port};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum HostPattern {
+    Any,
+    Exact(DnsName),
+    /// Any depth below the name, not the name itself.
+    Below(DnsName),
+    /// A single address is a range of one.
+    Range(IpNet),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Pattern {
+    pub(crate) host: HostPattern,
+    /// None where the entry names no port: each list has its own meaning for that.
+    pub(crate) ports: Option<RangeInclusive<u16>>,
+}
+
+const EVERY_PORT: RangeInclusive<u16> = 1..=u16::MAX;
+
+/// What is wrong, and the likely fix.
+type Fault = (String, String);
+
+impl Pattern {
+    pub(crate) fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
+        let parsed = Self::parse(reader.text(node)?);
+        parsed
+            .map_err(|(message, fix)| reader.mistake(node, message, fix))
+            .ok()
+    }
+
+    fn parse(text: &str) -> Result<Self, Fault> {
+        if let Some((_, rest)) = text.split_once("://") {
+            return Err(("this is a URL, not a host".into(), host_only(rest)));
+        }
+        let (host, ports) = split_port(text);
+        let ports = ports.map(|ports| parse_ports(ports, text)).transpose()?;
+        Ok(Self {
+            host: HostPattern::parse(host)?,
+            ports,
+        })
+    }
+
+    /// Whether the entry covers `port`, where an entry without ports covers every one.
+    pub(crate) fn covers(&self, port: u16) -> bool {
+        self.ports
+            .as_ref()
+            .is_none_or(|ports| ports.contains(&port))
+    }
+
+    pub(crate) fn is_one_address(&self) -> bool {
+        matches!(&self.host, HostPattern::Range(range) if is_one_address(range))
+    }
+}
+
+impl HostPattern {
+    fn parse(text: &str) -> Result<Self, Fault> {
+        if text == "*" {
+            return Ok(Self::Any);
+        }
+        if let Some(parent) = text.strip_prefix("*.") {
+            return match parse_host(parent)? {
+                Host::Name(name) => Ok(Self::Below(name)),
+                Host::Ip(_) => Err(("a wildcard cannot cover addresses".into(), RANGE_FIX.into())),
+            };
+        }
+        if let Some((address, length)) = text.split_once('/') {
+            return parse_range(address, length).map(Self::Range);
+        }
+        Ok(match parse_host(text)? {
+            Host::Name(name) => Self::Exact(name),
+            Host::Ip(address) => Self::Range(address.into()),
+        })
+    }
+
+    /// Whether some host fits both patterns.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let is_below = |name: &DnsName, top: &DnsName| name.parents().any(|p| p == top.as_str());
+        match (self, other) {
+            (Self::Any, _) | (_, Self::Any) => true,
+            (Self::Exact(one), Self::Exact(other)) => one == other,
+            (Self::Exact(name), Self::Below(top)) | (Self::Below(top), Self::Exact(name)) => {
+                is_below(name, top)
+            }
+            (Self::Below(a), Self::Below(b)) => a == b || is_below(a, b) || is_below(b, a),
+            (Self::Range(a), Self::Range(b)) => a.contains(b) || b.contains(a),
+            _ => false,
+        }
+    }
+}
+
+const RANGE_FIX: &str = "write a range like 10.1.2.0/24 or [2001:db8::/32]";
+
+pub(crate) fn is_one_address(range: &IpNet) -> bool {
+    range.prefix_len() == range.max_prefix_len()
+}
+
+fn host_only(url_rest: &str) -> String {
+    let authority = url_rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    format!("write only the host: {host:?}")
+}
+
+fn parse_host(text: &str) -> Result<Host, Fault> {
+    Host::parse(text).map_err(|error| {
+        let fix = match (&error, text.strip_prefix('.')) {
+            (HostError::EmptyLabel, Some(name)) => {
+                format!(
+                    "for the name and all below it, list {name:?} and {:?}",
+                    format!("*.{name}")
+                )
+            }
+            (HostError::Character('*'), _) if text.starts_with(|c: char| c.is_ascii_digit()) => {
+                RANGE_FIX.into()
+            }
+            (HostError::Character('*'), _) => {
+                "a wildcard stands only at the start, as in \"*.example.com\"".into()
+            }
+            (HostError::Character(' ' | ',' | ';'), _) => "give each host its own entry".into(),
+            (HostError::Character('@'), _) => host_only(text),
+            (HostError::Ipv6, _) => "with a port, write it like [2001:db8::1]:443".into(),
+            _ => String::new(),
+        };
+        (error.to_string(), fix)
+    })
+}
+
+/// Takes `[a/n]` and `[a]/n` as well as `a/n`.
+fn parse_range(address: &str, length: &str) -> Result<IpNet, Fault> {
+    let bare = address.trim_start_matches('[').trim_end_matches(']');
+    let Ok(start) = bare.parse::<IpAddr>() else {
+        return Err(match Host::parse(address) {
+            Ok(Host::Name(_)) => ("a host has no path".into(), host_only(address)),
+            _ => (
+                "this range does not start with a full address".into(),
+                RANGE_FIX.into(),
+            ),
+        });
+    };
+    let length = length.trim_end_matches(']').parse().ok();
+    let range = length
+        .and_then(|length| IpNet::new(start, length).ok())
+        .ok_or_else(|| {
+            (
+                "this range has no valid length".to_owned(),
+                RANGE_FIX.to_owned(),
+            )
+        })?;
+    if range != range.trunc() {
+        let fix = format!(
+            "write {} for the range, or {start} for the one address",
+            range.trunc()
+        );
+        return Err(("this address is not the start of its range".into(), fix));
+    }
+    Ok(unmapped(range).map_or(range, IpNet::V4))
+}
+
+/// Requests have mapped IPv4 unwrapped, so rules must too.
+fn unmapped(range: IpNet) -> Option<Ipv4Net> {
+    let IpNet::V6(range) = range else { return None };
+    Ipv4Net::new(
+        range.addr().to_ipv4_mapped()?,
+        range.prefix_len().checked_sub(96)?,
+    )
+    .ok()
+}
+
+fn parse_ports(ports: &str, entry: &str) -> Result<RangeInclusive<u16>, Fault> {
+    if ports == "*" {
+        return Ok(EVERY_PORT);
+    }
+    let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
+    match (parse_port(first), parse_port(last)) {
+        (Some(first), Some(last)) if first <= last => Ok(first..=last),
+        _ if ports.contains('/') => Err(("a host has no path".into(), host_only(entry))),
+        _ => Err((
+            "this entry has no valid port".into(),
+            "after the colon write a number from 1 to 65535, a span like 8000-8099, or *".into(),
+        )),
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.host {
+            HostPattern::Any => f.write_str("*")?,
+            HostPattern::Exact(name) => f.write_str(name.as_str())?,
+            HostPattern::Below(name) => write!(f, "*.{name}")?,
+            HostPattern::Range(range) => {
+                let bracketed = matches!(range, IpNet::V6(_)) && self.ports.is_some();
+                let (open, close) = if bracketed { ("[", "]") } else { ("", "") };
+                if is_one_address(range) {
+                    write!(f, "{open}{}{close}", range.addr())?;
+                } else {
+                    write!(f, "{open}{range}{close}")?;
+                }
+            }
+        }
+        match &self.ports {
+            None => Ok(()),
+            Some(ports) if *ports == EVERY_PORT => f.write_str(":*"),
+            Some(ports) if ports.start() == ports.end() => write!(f, ":{}", ports.start()),
+            Some(ports) => write!(f, ":{}-{}", ports.start(), ports.end()),
+        }
+    }
+}
+
+impl serde::Serialize for Pattern {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}

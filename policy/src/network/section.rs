@@ -1,0 +1,214 @@
+//! Reading the `network` section.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use serde::{Serialize, Serializer};
+
+use super::index::{HostIndex, HostSet};
+use super::pattern::{HostPattern, Pattern};
+use super::rule::{List, Rule};
+use crate::host::{DnsName, Host};
+use crate::reading::{Keys, Node, Objection, Place, Reader, Value};
+
+/// The compiled network rules.
+#[derive(Debug, Default, Serialize)]
+pub struct Network {
+    pub(super) mode: Mode,
+    pub(super) default: Unlisted,
+    pub(super) allow: HostIndex<Rule>,
+    pub(super) deny: HostIndex<Rule>,
+    pub(super) allow_private: HostSet,
+    #[serde(serialize_with = "by_name")]
+    pub(super) hosts: BTreeMap<DnsName, Vec<IpAddr>>,
+    pub(super) inspect: Inspect,
+    pub(super) passthrough: HostSet,
+    extra_ca: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Mode {
+    #[default]
+    Enforce,
+    Report,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Unlisted {
+    #[default]
+    Deny,
+    Allow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Inspect {
+    #[default]
+    Auto,
+    All,
+    None,
+}
+
+const KEYS: Keys = Keys {
+    known: &[
+        "mode",
+        "default",
+        "allow",
+        "deny",
+        "allow_private",
+        "hosts",
+        "inspect",
+        "passthrough",
+        "extra_ca",
+    ],
+    unenforced: &["ask", "upstream_proxy"],
+};
+const MODES: &[(&str, Mode)] = &[("enforce", Mode::Enforce), ("report", Mode::Report)];
+const DEFAULTS: &[(&str, Unlisted)] = &[("deny", Unlisted::Deny), ("allow", Unlisted::Allow)];
+const INSPECT: &[(&str, Inspect)] = &[
+    ("auto", Inspect::Auto),
+    ("all", Inspect::All),
+    ("none", Inspect::None),
+];
+
+impl Network {
+    /// Files of certificates that are trusted upstream, beside the system's roots.
+    pub fn extra_ca(&self) -> &[PathBuf] {
+        &self.extra_ca
+    }
+
+    /// The number of allow rules and of deny rules.
+    pub fn rule_counts(&self) -> (usize, usize) {
+        (self.allow.entries().len(), self.deny.entries().len())
+    }
+
+    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
+        for (key, value) in reader.fields(node, &KEYS) {
+            match key {
+                "mode" => self.mode = reader.choice(value, MODES).unwrap_or(self.mode),
+                "default" if matches!(&value.value, Value::Text(text) if text == "ask") => {
+                    reader.unenforced(value, "default: ask");
+                }
+                "default" => self.default = reader.choice(value, DEFAULTS).unwrap_or(self.default),
+                "allow" => self.read_list(List::Allow, value, reader),
+                "deny" => self.read_list(List::Deny, value, reader),
+                "allow_private" => self.read_private_ranges(value, reader),
+                "hosts" => self.read_static_names(value, reader),
+                "inspect" => self.inspect = reader.choice(value, INSPECT).unwrap_or(self.inspect),
+                "passthrough" => self.passthrough.read(value, reader),
+                _ => self.extra_ca.extend(reader.each(value, Reader::file_path)),
+            }
+        }
+    }
+
+    pub(crate) fn read_list(&mut self, list: List, node: &Node, reader: &mut Reader) {
+        let rules = if list == List::Allow {
+            &mut self.allow
+        } else {
+            &mut self.deny
+        };
+        for rule in reader
+            .list(node)
+            .filter_map(|item| Rule::read(list, item, reader))
+        {
+            rules.insert(rule.pattern.host.clone(), rule);
+        }
+    }
+
+    fn read_private_ranges(&mut self, node: &Node, reader: &mut Reader) {
+        for item in reader.list(node) {
+            match Pattern::read(reader, item) {
+                Some(range) if matches!(range.host, HostPattern::Range(_)) => {
+                    self.allow_private.insert(range);
+                }
+                Some(_) => reader.mistake(
+                    item,
+                    "`allow_private` takes addresses and ranges, not names",
+                    "list the name under `allow`, and here the range it resolves to, like 10.1.2.0/24",
+                ),
+                None => {}
+            }
+        }
+    }
+
+    fn read_static_names(&mut self, node: &Node, reader: &mut Reader) {
+        for (key, value) in reader.entries(node) {
+            let name = reader.parsed(key, ("a host name", "db.internal"), |text| {
+                if let Ok(Host::Name(name)) = Host::parse(text) {
+                    Some(name)
+                } else {
+                    None
+                }
+            });
+            let addresses = reader.each(value, |reader, item| {
+                reader.parsed(item, ("an address", "10.1.2.3"), |text| {
+                    if let Ok(Host::Ip(address)) = Host::parse(text) {
+                        Some(address)
+                    } else {
+                        None
+                    }
+                })
+            });
+            if reader.list(value).next().is_none() {
+                reader.mistake(
+                    key,
+                    "this name has no address",
+                    "write it like db.internal: 10.1.2.3",
+                );
+            }
+            if let Some(name) = name {
+                self.hosts.entry(name).or_default().extend(addresses);
+            }
+        }
+    }
+
+    /// The checks that need the whole policy.
+    pub(crate) fn finish(&self, objections: &mut Vec<Objection>) {
+        for rule in self.allow.entries().iter().chain(self.deny.entries()) {
+            if let Some(place) = rule.request_conditions() {
+                objections.extend(self.must_inspect(&rule.pattern, "methods and paths", place));
+            }
+        }
+    }
+
+    /// Objects if some of `hosts` are never inspected, though `what` needs that.
+    pub(crate) fn must_inspect(
+        &self,
+        hosts: &Pattern,
+        what: &str,
+        place: &Place,
+    ) -> Option<Objection> {
+        let overlaps = |skipped: &&Pattern| {
+            let shares_a_port = match (&skipped.ports, &hosts.ports) {
+                (Some(a), Some(b)) => a.start() <= b.end() && b.start() <= a.end(),
+                _ => true,
+            };
+            shares_a_port && skipped.host.overlaps(&hosts.host)
+        };
+        let fix = match self.passthrough.patterns().iter().find(overlaps) {
+            _ if self.inspect == Inspect::None => "remove `inspect: none`".to_owned(),
+            Some(skipped) => format!("remove {skipped} from `passthrough`"),
+            None => return None,
+        };
+        let message = format!("{what} need inspection, but {hosts} is not inspected");
+        Some(Objection {
+            place: place.clone(),
+            message,
+            fix: Some(fix),
+        })
+    }
+}
+
+fn by_name<S: Serializer>(
+    hosts: &BTreeMap<DnsName, Vec<IpAddr>>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    out.collect_map(
+        hosts
+            .iter()
+            .map(|(name, addresses)| (name.as_str(), addresses)),
+    )
+}

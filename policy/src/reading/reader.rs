@@ -1,0 +1,262 @@
+//! Typed values from the tree. A method that fails notes the mistake, and reading goes on.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::mistake::{nearest, suggest};
+use super::{Located, Node, Objection, Place, Value, units};
+
+/// The keys of one mapping.
+pub(crate) struct Keys {
+    pub(crate) known: &'static [&'static str],
+    /// Part of the policy format, but not enforced by this version: an error, never ignored.
+    pub(crate) unenforced: &'static [&'static str],
+}
+
+impl Keys {
+    pub(crate) const fn of(known: &'static [&'static str]) -> Self {
+        Self {
+            known,
+            unenforced: &[],
+        }
+    }
+}
+
+pub(crate) struct Reader<'r> {
+    pub(crate) source: usize,
+    /// Where the file is, for relative paths in it.
+    pub(crate) folder: &'r Path,
+    pub(crate) objections: &'r mut Vec<Objection>,
+}
+
+impl Reader<'_> {
+    pub(crate) fn place(&self, node: &Node) -> Place {
+        Place {
+            source: self.source,
+            span: node.span.clone(),
+        }
+    }
+
+    pub(crate) fn mistake(&mut self, node: &Node, message: impl Display, fix: impl Display) {
+        let fix = Some(fix.to_string()).filter(|fix| !fix.is_empty());
+        let place = self.place(node);
+        self.objections.push(Objection {
+            place,
+            message: message.to_string(),
+            fix,
+        });
+    }
+
+    pub(crate) fn unenforced(&mut self, node: &Node, what: &str) {
+        let message = format!("`{what}` is not enforced by this version of egressd");
+        self.mistake(
+            node,
+            message,
+            "remove it: egressd accepts no setting that it would ignore",
+        );
+    }
+
+    /// The entries of a mapping whose keys the user chooses. An empty section has none.
+    pub(crate) fn entries<'n, 't>(&mut self, node: &'n Node<'t>) -> &'n [(Node<'t>, Node<'t>)] {
+        match &node.value {
+            Value::Map(entries) => return entries,
+            Value::Empty => {}
+            Value::List(_) => {
+                self.mistake(node, "expected keys, found a list", "write `key: value`")
+            }
+            Value::Text(_) => self.mistake(
+                node,
+                "expected keys, found a single value",
+                "write `key: value`, with a space after the colon",
+            ),
+        }
+        &[]
+    }
+
+    /// The entries of a mapping with fixed keys, less those that are unknown or repeated.
+    pub(crate) fn fields<'n, 't>(
+        &mut self,
+        node: &'n Node<'t>,
+        keys: &Keys,
+    ) -> Vec<(&'static str, &'n Node<'t>)> {
+        let mut fields: Vec<(&str, &Node)> = Vec::new();
+        for (key, value) in self.entries(node) {
+            let Some(typed) = self.text(key) else {
+                continue;
+            };
+            if fields.iter().any(|&(seen, _)| seen == typed) {
+                self.mistake(key, format!("`{typed}` is given twice"), "merge the two");
+            } else if let Some(known) = keys.known.iter().find(|&&known| known == typed) {
+                fields.push((known, value));
+            } else if keys.unenforced.contains(&typed) {
+                self.unenforced(key, typed);
+            } else {
+                self.mistake(
+                    key,
+                    format!("unknown key {typed:?}"),
+                    suggest(typed, keys.known),
+                );
+                // What stands under a mistyped key may hold further mistakes.
+                let meant = nearest(typed, keys.known).filter(|meant| !has_key(node, meant));
+                fields.extend(meant.map(|meant| (meant, value)));
+            }
+        }
+        fields
+    }
+
+    /// The items of a list. A lone value is a list of one, and blank items are passed over.
+    pub(crate) fn list<'n, 't>(
+        &self,
+        node: &'n Node<'t>,
+    ) -> impl Iterator<Item = &'n Node<'t>> + use<'n, 't> {
+        let items = match &node.value {
+            Value::List(items) => items,
+            _ => std::slice::from_ref(node),
+        };
+        items
+            .iter()
+            .filter(|item| !matches!(item.value, Value::Empty))
+    }
+
+    /// Reads each item of a list, keeping those that have no mistake.
+    pub(crate) fn each<'n, 't, T>(
+        &mut self,
+        node: &'n Node<'t>,
+        mut read: impl FnMut(&mut Self, &'n Node<'t>) -> Option<T>,
+    ) -> Vec<T> {
+        self.list(node)
+            .filter_map(|item| read(self, item))
+            .collect()
+    }
+
+    /// A scalar exactly as written.
+    pub(crate) fn exact_text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
+        match &node.value {
+            Value::Text(text) => return Some(text),
+            Value::Empty => self.mistake(node, "a value is missing", "give one, or remove the key"),
+            Value::List(_) | Value::Map(_) => self.mistake(
+                node,
+                "expected a single value",
+                "if it is one, put quotes around it",
+            ),
+        }
+        None
+    }
+
+    /// A scalar without stray spaces around it.
+    pub(crate) fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
+        self.exact_text(node).map(str::trim)
+    }
+
+    pub(crate) fn located(&mut self, node: &Node) -> Option<Located> {
+        Some(Located {
+            text: self.exact_text(node)?.to_owned(),
+            place: self.place(node),
+        })
+    }
+
+    /// A file that egressd itself reads: relative to the policy's folder, or to home with `~/`.
+    pub(crate) fn file_path(&mut self, node: &Node) -> Option<PathBuf> {
+        let text = self.text(node)?;
+        match (text.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => Some(home.join(rest)),
+            _ => Some(self.folder.join(text)),
+        }
+    }
+
+    /// One of some words, in any case. `no` and `false` mean `off`.
+    pub(crate) fn choice<T: Copy>(&mut self, node: &Node, choices: &[(&str, T)]) -> Option<T> {
+        let typed = self.text(node)?.to_lowercase();
+        let means =
+            |word: &str| word == typed || word == "off" && matches!(&*typed, "no" | "false");
+        let found = choices.iter().find(|(word, _)| means(word));
+        if found.is_none() {
+            let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
+            self.mistake(
+                node,
+                format!("unknown value {typed:?}"),
+                suggest(&typed, &words),
+            );
+        }
+        found.map(|&(_, value)| value)
+    }
+
+    /// Reads a scalar with `parse`, or says that it is no `kind` and gives `example`.
+    pub(crate) fn parsed<T>(
+        &mut self,
+        node: &Node,
+        (kind, example): (&str, &str),
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
+        let text = self.text(node)?;
+        let value = parse(text);
+        if value.is_none() {
+            self.mistake(
+                node,
+                format!("{text:?} is not {kind}"),
+                format!("write it like {example}"),
+            );
+        }
+        value
+    }
+
+    pub(crate) fn size(&mut self, node: &Node) -> Option<u64> {
+        self.parsed(node, ("a size", "512MiB or 2GiB"), units::parse_size)
+    }
+
+    pub(crate) fn duration(&mut self, node: &Node) -> Option<Duration> {
+        self.parsed(
+            node,
+            ("a length of time", "90s, 10m, 1h30m or 30d"),
+            units::parse_duration,
+        )
+    }
+
+    /// A rule's id. It goes into headers and metrics, so its alphabet is small.
+    pub(crate) fn id(&mut self, node: &Node) -> Option<Located> {
+        const MAX_ID_BYTES: usize = 128;
+        let kind = (
+            "an id: up to 128 letters, digits and - _ . : /",
+            "no-tenants",
+        );
+        let text = self.parsed(node, kind, |text| {
+            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/".contains(&byte);
+            let fits = (1..=MAX_ID_BYTES).contains(&text.len());
+            (fits && text.bytes().all(is_plain)).then(|| text.to_owned())
+        })?;
+        Some(Located {
+            text,
+            place: self.place(node),
+        })
+    }
+
+    /// Notes each of `keys` that the mapping lacks.
+    pub(crate) fn require(&mut self, node: &Node, keys: &[&str]) {
+        let Value::Map(entries) = &node.value else {
+            return;
+        };
+        for &key in keys {
+            let is_meant = |(typed, _): &(Node, Node)| match &typed.value {
+                Value::Text(typed) => nearest(typed, &[key]).is_some(),
+                _ => false,
+            };
+            if !entries.iter().any(is_meant) {
+                self.mistake(
+                    node,
+                    format!("this entry has no `{key}`"),
+                    format!("add `{key}`"),
+                );
+            }
+        }
+    }
+}
+
+fn has_key(node: &Node, wanted: &str) -> bool {
+    let Value::Map(entries) = &node.value else {
+        return false;
+    };
+    entries
+        .iter()
+        .any(|(key, _)| matches!(&key.value, Value::Text(key) if key == wanted))
+}
