@@ -1,1 +1,42 @@
-fn main() {}
+//! The `egressd` command: one module for each verb.
+
+mod cli;
+mod context;
+mod policy;
+mod terminal;
+mod trust;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cli::{Cli, Verb};
+
+/// The exit status for a refusal, a finding or a tampered log.
+const EXIT_NEGATIVE: u8 = 1;
+/// The exit status for bad usage or input.
+const EXIT_BAD_INPUT: u8 = 2;
+/// The same for `run`, which leaves the low numbers to its child.
+const EXIT_RUN_FAILED: u8 = 125;
+
+fn main() -> ExitCode {
+    let failure = if cli::verb_is_run() {
+        EXIT_RUN_FAILED
+    } else {
+        EXIT_BAD_INPUT
+    };
+    let Cli { context, verb } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { failure } else { 0 });
+        }
+    };
+    let outcome = match verb {
+        Verb::Policy(command) => policy::main(command, &context),
+    };
+    outcome.unwrap_or_else(|error| {
+        terminal::report_error(&error);
+        ExitCode::from(failure)
+    })
+}

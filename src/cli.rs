@@ -1,0 +1,35 @@
+//! The command line. Each verb's own flags stand in that verb's module.
+
+use clap::{Parser, Subcommand};
+
+use crate::context::Context;
+
+/// An egress proxy, DLP gateway and Linux sandbox for AI agents.
+#[derive(Parser)]
+#[command(name = "egressd", version, arg_required_else_help = true)]
+pub(crate) struct Cli {
+    #[command(flatten)]
+    pub(crate) context: Context,
+    #[command(subcommand)]
+    pub(crate) verb: Verb,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Verb {
+    /// Check a policy, or ask what it would decide
+    #[command(subcommand)]
+    Policy(crate::policy::Command),
+}
+
+/// Tells the verb even from a command line that does not parse: `run` has its own exit codes.
+pub(crate) fn verb_is_run() -> bool {
+    let mut arguments = std::env::args_os().skip(1);
+    while let Some(argument) = arguments.next() {
+        if argument == "--policy" || argument == "--state" {
+            arguments.next();
+        } else if !argument.as_encoded_bytes().starts_with(b"-") {
+            return argument == "run";
+        }
+    }
+    false
+}

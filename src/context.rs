@@ -1,0 +1,129 @@
+//! What every verb shares: which policy is in force, and where state is kept.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use clap::Args;
+use egressd_policy::{Loader, MAX_POLICY_BYTES, Policy};
+
+use crate::trust;
+
+/// The policy of the current folder, used only once it is trusted.
+pub(crate) const PROJECT_POLICY: &str = "egressd.yaml";
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Options of every command")]
+pub(crate) struct Context {
+    /// The policy [default: ./egressd.yaml once trusted, else
+    /// $XDG_CONFIG_HOME/egressd/policy.yaml, else one that allows no host]
+    #[arg(long, global = true, env = "EGRESSD_POLICY", value_name = "FILE")]
+    pub(crate) policy: Option<PathBuf>,
+    /// Where the audit log and keys are kept [default: $XDG_STATE_HOME/egressd]
+    #[arg(long, global = true, env = "EGRESSD_STATE", value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// Print data as JSON, one object a line
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+/// The flags that add to a policy.
+#[derive(Args, Clone, Default)]
+pub(crate) struct PolicyFlags {
+    /// Allow a host: example.com, '*.example.com', example.com:22, 10.1.2.3:5432
+    #[arg(long, value_name = "HOST")]
+    pub(crate) allow: Vec<String>,
+    /// Deny a host or range, whatever allows it
+    #[arg(long, value_name = "HOST")]
+    pub(crate) deny: Vec<String>,
+}
+
+impl Context {
+    /// The state folder, which may not exist yet.
+    pub(crate) fn state_dir(&self) -> Result<PathBuf> {
+        let folder = self
+            .state
+            .clone()
+            .or_else(|| xdg_folder("XDG_STATE_HOME", ".local/state"));
+        let folder =
+            folder.context("there is no home folder to keep state in; pass --state DIR")?;
+        Ok(std::path::absolute(folder)?)
+    }
+
+    /// The state folder, made for its owner alone if it is new.
+    pub(crate) fn create_state_dir(&self) -> Result<PathBuf> {
+        let folder = self.state_dir()?;
+        create_private_folder(&folder)?;
+        Ok(folder)
+    }
+
+    /// The file that the policy comes from, if any.
+    pub(crate) fn policy_file(&self) -> Option<PathBuf> {
+        // Anything that might be there counts: a broken link must not fall back to a default.
+        let may_exist = |path: &PathBuf| match path.symlink_metadata() {
+            Ok(_) => true,
+            Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+        };
+        let personal = || Some(xdg_folder("XDG_CONFIG_HOME", ".config")?.join("policy.yaml"));
+        self.policy
+            .clone()
+            .or_else(|| Some(PROJECT_POLICY.into()).filter(may_exist))
+            .or_else(|| personal().filter(|path| path.symlink_metadata().is_ok()))
+    }
+
+    /// The policy in force. Its mistakes come as an [`egressd_policy::Mistakes`].
+    pub(crate) fn load_policy(&self, flags: &PolicyFlags) -> Result<Policy> {
+        let Some(file) = self.policy_file() else {
+            return compile(Loader::new(), flags);
+        };
+        let content = read_policy_file(&file)?;
+        if self.policy.is_none() && file == Path::new(PROJECT_POLICY) {
+            trust::require(&self.state_dir()?, &file, &content)?;
+        }
+        compile(Loader::new().file(&file, content), flags)
+    }
+}
+
+pub(crate) fn compile(loader: Loader, flags: &PolicyFlags) -> Result<Policy> {
+    let loader = flags
+        .allow
+        .iter()
+        .fold(loader, |loader, entry| loader.allow(entry));
+    let loader = flags
+        .deny
+        .iter()
+        .fold(loader, |loader, entry| loader.deny(entry));
+    Ok(loader.load()?)
+}
+
+/// Reads one byte past the limit, so that the loader can tell that the file is too large.
+pub(crate) fn read_policy_file(path: &Path) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    File::open(path)
+        .and_then(|file| {
+            file.take(MAX_POLICY_BYTES as u64 + 1)
+                .read_to_end(&mut content)
+        })
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(content)
+}
+
+pub(crate) fn create_private_folder(folder: &Path) -> Result<()> {
+    let created = fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder);
+    created.with_context(|| format!("cannot create {}", folder.display()))
+}
+
+fn xdg_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
+    let set = std::env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    Some(
+        set.or_else(|| Some(std::env::home_dir()?.join(under_home)))?
+            .join("egressd"),
+    )
+}

@@ -1,0 +1,30 @@
+//! `egressd policy trust`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::context::{self, Context, PROJECT_POLICY};
+use crate::{terminal, trust};
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// The policy to trust [default: ./egressd.yaml]
+    file: Option<PathBuf>,
+}
+
+pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
+    let file = flags
+        .file
+        .or_else(|| context.policy.clone())
+        .unwrap_or(PROJECT_POLICY.into());
+    let content = context::read_policy_file(&file)?;
+    trust::grant(&context.create_state_dir()?, &file, &content)?;
+    terminal::notice(format_args!(
+        "{} is trusted until it changes",
+        file.display()
+    ));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,54 @@
+//! Writing to people and programs without letting borrowed text drive the terminal.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use egressd_policy::Mistakes;
+use serde::Serialize;
+
+/// Spells out the characters that would move the cursor or reorder text.
+pub(crate) fn inert(text: &str) -> Cow<'_, str> {
+    let is_active =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_active) {
+        return Cow::Borrowed(text);
+    }
+    let spell = |c: char| {
+        if is_active(c) {
+            c.escape_default().to_string()
+        } else {
+            c.into()
+        }
+    };
+    Cow::Owned(text.chars().map(spell).collect())
+}
+
+/// Prints a message on standard error. Unlike `eprintln!`, it survives a closed one.
+pub(crate) fn notice(message: impl Display) {
+    write_error_lines(&format!("egressd: {message}"));
+}
+
+pub(crate) fn report_error(error: &anyhow::Error) {
+    let reader_left = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+    if let Some(mistakes) = error.downcast_ref::<Mistakes>() {
+        write_error_lines(&mistakes.to_string());
+    } else if !error.downcast_ref().is_some_and(reader_left) {
+        notice(format_args!("{error:#}"));
+    }
+}
+
+fn write_error_lines(text: &str) {
+    let lines: String = text.lines().map(|line| inert(line) + "\n").collect();
+    let _ = io::stderr().write_all(lines.as_bytes());
+}
+
+/// Prints a line of data on standard output.
+pub(crate) fn print_line(line: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", inert(&line.to_string()))
+}
+
+/// Prints one JSON object on a line of standard output.
+pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
+}
