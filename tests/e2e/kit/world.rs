@@ -134,6 +134,13 @@ impl World {
         target
     }
 
+    /// The path of a Python that has the packages of tests/requirements.txt.
+    pub(crate) fn python(&self) -> String {
+        let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools/test");
+        assert!(tools.exists(), "run `scripts/setup test` first");
+        format!("{}/bin/python", self.share(tools, "python").display())
+    }
+
     /// The address of a mock host. A new name gets a public-looking IPv4 address and a DNS record.
     pub(crate) fn host(&self, name: &str) -> IpAddr {
         if let Ok(address) = name.parse() {

@@ -1,0 +1,211 @@
+//! The proxies under measurement: each on one core, with a one-host allow list and its log on.
+
+use std::fmt;
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::client::{self, Route};
+use crate::harness::Bench;
+use crate::nginx::{ADDRESS, HOST};
+use crate::pki::{self, Pki};
+use crate::process::{self, Server};
+
+const LISTEN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 3128);
+const ADMIN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9128);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Proxy {
+    Egressd,
+    Squid,
+    /// A fixed relay with no CONNECT and no policy: it stands for the limit.
+    Haproxy,
+}
+
+pub(crate) const PROXIES: &[Proxy] = &[Proxy::Egressd, Proxy::Squid, Proxy::Haproxy];
+
+impl fmt::Display for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Egressd => "egressd",
+            Self::Squid => "Squid",
+            Self::Haproxy => "HAProxy",
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Job<'a> {
+    /// Forward plain HTTP to port 80.
+    Forward,
+    /// Relay bytes to port 80.
+    Tunnel,
+    /// Open TLS to port 443 and encrypt again. `dlp` is that section of egressd's policy.
+    Inspect { pki: &'a Pki, dlp: &'a str },
+}
+
+pub(crate) struct Running {
+    pub(crate) server: Server,
+    pub(crate) route: Route,
+    proxy: Proxy,
+    folder: PathBuf,
+}
+
+impl Proxy {
+    /// Starts a fresh process with fresh state.
+    pub(crate) fn start(self, bench: &Bench, job: Job<'_>) -> Result<Running> {
+        let folder = bench.folder("proxy")?;
+        let (program, config, arguments) = match self {
+            Self::Egressd => (
+                "egressd",
+                egressd_policy(job),
+                format!(
+                    "serve --policy config --state state --threads 1 \
+                     --listen {LISTEN} --admin {ADMIN}"
+                ),
+            ),
+            Self::Squid => ("squid", squid_config(job, &folder)?, "-N -f config".into()),
+            Self::Haproxy => ("haproxy", haproxy_config(job), "-db -f config".into()),
+        };
+        fs::write(folder.join("config"), config)?;
+        let mut command = bench.on_own_core(program);
+        command.args(arguments.split(' '));
+        let server = Server::start(command, &folder, LISTEN)?;
+        let tls = match job {
+            // Trusting egressd's authority alone proves that it did inspect.
+            Job::Inspect { .. } if self == Self::Egressd => Some(egressd_ca(&folder)?),
+            Job::Inspect { pki, .. } => Some(pki.ca.clone()),
+            Job::Forward | Job::Tunnel => None,
+        };
+        let route = Route {
+            first_hop: LISTEN,
+            connect_port: match job {
+                _ if self == Self::Haproxy => None,
+                Job::Forward => None,
+                Job::Tunnel => Some(80),
+                Job::Inspect { .. } => Some(443),
+            },
+            tls: tls.as_deref().map(pki::connector).transpose()?,
+        };
+        Ok(Running {
+            server,
+            route,
+            proxy: self,
+            folder,
+        })
+    }
+}
+
+impl Running {
+    /// CPU seconds of the proxy per unit, for `load` that returns how many units it completed.
+    pub(crate) fn cpu_per_unit(&self, load: impl FnOnce() -> Result<f64>) -> Result<f64> {
+        let before = self.server.cpu_when_idle()?;
+        let units = load().map_err(|error| anyhow!("{error:#}\n{}", self.server.last_words()))?;
+        ensure!(units > 0.0, "no work was done");
+        Ok((self.server.cpu_when_idle()? - before).as_secs_f64() / units)
+    }
+
+    /// Fails unless egressd counted at least `decisions`, and wrote as many audit events.
+    pub(crate) fn check_recorded(&self, decisions: u64) -> Result<()> {
+        if self.proxy != Proxy::Egressd {
+            return Ok(());
+        }
+        let mut admin = client::connect_blocking(ADMIN)?;
+        admin.write_all(format!("GET /metrics HTTP/1.0\r\nHost: {ADMIN}\r\n\r\n").as_bytes())?;
+        let mut metrics = String::new();
+        admin.read_to_string(&mut metrics)?;
+        let counted: u64 = (metrics.lines())
+            .find_map(|line| line.strip_prefix(r#"egressd_decisions_total{verdict="allow"} "#))
+            .context("no count of decisions in /metrics")?
+            .parse()?;
+        ensure!(counted >= decisions, "counted {counted} of {decisions}");
+        let log = egressd_says(&self.folder, &["audit", "log", "--json"])?;
+        let written = log.lines().count() as u64;
+        ensure!(written >= decisions, "logged {written} of {decisions}");
+        Ok(())
+    }
+}
+
+fn egressd_says(folder: &Path, verb: &[&str]) -> Result<String> {
+    let mut command = Command::new("egressd");
+    command.args(verb).args(["--state", "state"]);
+    Ok(process::run(command.current_dir(folder))?.stdout)
+}
+
+fn egressd_ca(folder: &Path) -> Result<PathBuf> {
+    let path = folder.join("ca.pem");
+    fs::write(&path, egressd_says(folder, &["ca"])?)?;
+    Ok(path)
+}
+
+fn egressd_policy(job: Job<'_>) -> String {
+    let mut policy = format!("version: 1\nnetwork:\n  allow: [{HOST}]\n");
+    if let Job::Inspect { pki, dlp } = job {
+        let ca = pki.ca.display();
+        policy += &format!("  inspect: all\n  extra_ca: [{ca}]\ndlp: {dlp}\n");
+    }
+    policy
+}
+
+/// What every Squid here is told, whatever its job.
+pub(crate) fn squid_basics(folder: &Path) -> String {
+    let folder = folder.display();
+    format!(
+        "cache deny all\naccess_log stdio:{folder}/access.log\ncache_log /dev/stderr\n\
+         pid_filename none\nnetdb_filename none\npinger_enable off\nvisible_hostname bench\n\
+         dns_nameservers 127.0.0.1\nmax_filedescriptors 16384\n"
+    )
+}
+
+fn squid_config(job: Job<'_>, folder: &Path) -> Result<String> {
+    let mut config = squid_basics(folder)
+        + &format!("acl ok dstdomain -n {HOST}\nhttp_access allow ok\nhttp_access deny all\n")
+        + &format!("http_port {LISTEN}");
+    if let Job::Inspect { pki, .. } = job {
+        let signer = "/usr/lib/squid/security_file_certgen";
+        let store = folder.join("certificates");
+        process::run(
+            Command::new(signer)
+                .args(["-c", "-s"])
+                .arg(&store)
+                .args(["-M", "4MB"]),
+        )?;
+        config += &format!(
+            " ssl-bump generate-host-certificates=on tls-cert={}\n\
+             sslcrtd_program {signer} -s {} -M 4MB\nsslcrtd_children 1 startup=1\n\
+             tls_outgoing_options cafile={}\n\
+             acl first at_step SslBump1\nssl_bump peek first\nssl_bump bump all",
+            pki.ca_with_key.display(),
+            store.display(),
+            pki.ca.display()
+        );
+    }
+    Ok(config + "\n")
+}
+
+fn haproxy_config(job: Job<'_>) -> String {
+    let http = "mode http\n option httplog";
+    let (mode, bind, server) = match job {
+        Job::Forward => (http, String::new(), "80".to_owned()),
+        Job::Tunnel => (
+            "mode tcp\n option tcplog\n option splice-request\n option splice-response",
+            String::new(),
+            "80".to_owned(),
+        ),
+        Job::Inspect { pki, .. } => (
+            http,
+            format!("ssl crt {}", pki.origin_with_key.display()),
+            format!("443 ssl verify required ca-file {}", pki.ca.display()),
+        ),
+    };
+    format!(
+        "global\n nbthread 1\n maxconn 6000\n log stdout format raw local0\n\
+         listen relay\n log global\n {mode}\n maxconn 6000\n\
+         timeout connect 10s\n timeout client 5m\n timeout server 5m\n\
+         bind {LISTEN} {bind}\n server origin {ADDRESS}:{server}\n"
+    )
+}

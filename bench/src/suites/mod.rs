@@ -1,0 +1,13 @@
+//! The suites. Each module offers a list of workloads.
+
+mod inspect;
+mod launch;
+mod proxy;
+
+use crate::harness::Workload;
+
+pub(crate) const ALL: &[(&str, &[Workload])] = &[
+    ("proxy", proxy::WORKLOADS),
+    ("inspect", inspect::WORKLOADS),
+    ("launch", launch::WORKLOADS),
+];
