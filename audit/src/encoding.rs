@@ -2,10 +2,10 @@
 //!
 //! Every field has a fixed place or a length before it, so no two events share an encoding.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
-use crate::event::{Event, MAX_DETAILS, MAX_NAME, MAX_TEXT, Value};
+use crate::event::{Event, Kind, MAX_DETAILS, MAX_NAME, MAX_TEXT, Value, Verdict};
 
 const VERSION: u8 = 1;
 const TIME: Range<usize> = 1..9;
@@ -99,6 +99,12 @@ pub(crate) fn count_of(body: &[u8]) -> Option<u32> {
     Some(u32::from_be_bytes(body.get(COUNT)?.try_into().ok()?))
 }
 
+/// How many lost decisions the event tells of.
+pub(crate) fn losses_in(body: &[u8]) -> u64 {
+    let is_note = substance(body).first() == Some(&(Kind::Lost as u8));
+    count_of(body).filter(|_| is_note).map_or(0, u64::from)
+}
+
 /// Adds to the count of an event that [`encode`] wrote. `None` if the sum does not fit.
 pub(crate) fn add_count(body: &mut [u8], more: u32) -> Option<()> {
     let sum = count_of(body)?.checked_add(more)?;
@@ -109,4 +115,75 @@ pub(crate) fn add_count(body: &mut [u8], more: u32) -> Option<()> {
 /// All but the time and the count: equal for like events.
 pub(crate) fn substance(body: &[u8]) -> &[u8] {
     body.get(COUNT.end..).unwrap_or_default()
+}
+
+/// What is left of a body to be read.
+pub(crate) struct Decoder<'a>(&'a [u8]);
+
+impl<'a> Decoder<'a> {
+    /// The time and the event, whose details are left in the decoder. `None` if it is malformed.
+    pub(crate) fn event(body: &'a [u8]) -> Option<(i64, Event<'a>, Self)> {
+        let mut rest = Self(body);
+        if rest.array()? != [VERSION] {
+            return None;
+        }
+        let time = i64::from_be_bytes(rest.array()?);
+        let count = u32::from_be_bytes(rest.array()?);
+        let [kind, verdict] = rest.array()?;
+        let event = Event::new(Kind::from_code(kind)?, Verdict::from_code(verdict)?)
+            .count(count)
+            .client(rest.text()?)
+            .host(rest.text()?, rest.port()?)
+            .target(rest.text()?)
+            .rule(rest.text()?)
+            .reason(rest.text()?)
+            .bytes(rest.number()?, rest.number()?);
+        Some((time, event, rest))
+    }
+
+    pub(crate) fn details(mut self) -> Option<Vec<(&'a str, Value<'a>)>> {
+        let mut details = Vec::new();
+        while !self.0.is_empty() && details.len() < MAX_DETAILS {
+            details.push((self.text()?, self.value()?));
+        }
+        self.0.is_empty().then_some(details)
+    }
+
+    fn value(&mut self) -> Option<Value<'a>> {
+        Some(match self.array()? {
+            [TEXT] => Value::Text(self.text()?),
+            [NUMBER] => Value::Number(self.number()?),
+            [FLAG] => Value::Flag(self.array()? != [0]),
+            [ADDRESS_V4] => SocketAddr::new(self.array::<4>()?.into(), self.port()?).into(),
+            [ADDRESS_V6] => SocketAddr::new(self.array::<16>()?.into(), self.port()?).into(),
+            _ => return None,
+        })
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (array, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*array)
+    }
+
+    fn number(&mut self) -> Option<u64> {
+        let mut number = 0;
+        for shift in (0..u64::BITS).step_by(7) {
+            let [byte] = self.array()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(number);
+            }
+        }
+        None
+    }
+
+    fn port(&mut self) -> Option<u16> {
+        self.number()?.try_into().ok()
+    }
+
+    fn text(&mut self) -> Option<&'a str> {
+        let length = self.number()?.try_into().ok()?;
+        str::from_utf8(self.0.split_off(..length)?).ok()
+    }
 }

@@ -22,6 +22,10 @@ pub enum Error {
     BadKey(PathBuf),
     #[error("the audit log is damaged at event {0}; run `egressd audit verify`")]
     Damaged(i64),
+    #[error("no run in the audit log has an id that starts with {0:?}")]
+    NoSuchRun(String),
+    #[error("more than one run has an id that starts with {0:?}")]
+    AmbiguousRun(String),
     #[error("the system gave no random bytes or thread for the audit log: {0}")]
     System(io::Error),
     #[error(
@@ -60,6 +64,21 @@ impl Error {
     /// Another program holds SQLite's lock.
     pub(crate) fn is_busy(&self) -> bool {
         self.code() == Some(ErrorCode::DatabaseBusy)
+    }
+
+    /// The fault is in what the file holds, not in the reading of it.
+    pub(crate) fn is_malformed(&self) -> bool {
+        match self {
+            Self::NotALog(_) => true,
+            // No code means a value of the wrong type; `Unknown`, a missing table or column.
+            Self::Database(_) => self.code().is_none_or(|code| {
+                matches!(
+                    code,
+                    ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown
+                )
+            }),
+            _ => false,
+        }
     }
 
     pub(crate) fn is_full(&self) -> bool {

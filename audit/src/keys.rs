@@ -20,6 +20,7 @@ const KEY_FILE: &str = "installation.key";
 const HEAD_FILE: &str = "head";
 /// A head is padded to this size, so that one write replaces it whole.
 const HEAD_BYTES: usize = 96;
+const MAX_REREADS: usize = 100;
 
 /// The public half of an Ed25519 key. Written as 64 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,6 +151,28 @@ impl HeadFile {
         Ok(str::from_utf8(&text[..length])
             .ok()
             .and_then(|text| text.parse().ok()))
+    }
+}
+
+impl Head {
+    /// The head that this state folder's writers noted last, if they noted any.
+    pub fn of_installation(state: &Path) -> Result<Option<Self>, Error> {
+        let path = state.join(KEY_FOLDER).join(HEAD_FILE);
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => HeadFile {
+                file: other.map_err(Error::file(&path))?,
+                path,
+            },
+        };
+        // Taking the lock could wait for ever on a stopped writer. Two equal reads are not torn.
+        let mut head = file.read()?;
+        for _ in 0..MAX_REREADS {
+            if std::mem::replace(&mut head, file.read()?) == head {
+                break;
+            }
+        }
+        Ok(head)
     }
 }
 

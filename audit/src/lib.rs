@@ -24,17 +24,26 @@ mod error;
 mod event;
 mod keys;
 mod log;
+mod outcome;
 mod queue;
+mod reader;
 mod recorder;
 mod retention;
 mod schema;
 mod store;
+mod verify;
 mod writer;
+
+#[cfg(test)]
+mod tests;
 
 pub use chain::{Head, RunId};
 pub use error::Error;
 pub use event::{Event, Kind, MAX_DETAILS, MAX_NAME, MAX_TEXT, Value, Verdict};
 pub use keys::{KEY_FOLDER, PublicKey};
 pub use log::{Log, OnFull, Opening, Options};
+pub use outcome::{Damage, Fault, Outcome};
+pub use reader::{Filter, Reader, Record};
 pub use recorder::{Recorder, Slot, Stats, Unavailable};
 pub use schema::DATABASE;
+pub use verify::verify;

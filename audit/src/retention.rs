@@ -2,7 +2,7 @@
 
 use rusqlite::Connection;
 
-use crate::chain::{self, Cut, Signature, Span};
+use crate::chain::{Cut, Signature, Span};
 use crate::error::Error;
 use crate::keys::{PublicKey, SigningKey};
 use crate::log::Options;
@@ -132,13 +132,6 @@ fn due(store: &Store, options: &Options, pages: &Pages, now: i64) -> Result<Opti
 
 fn is_genuine(store: &Store, span: &Span, signature: &Signature) -> Result<bool, Error> {
     let installation = PublicKey::of_installation(&store.state)?;
-    let run = store.db.query_row(
-        "SELECT key, certificate FROM runs WHERE run = ?",
-        [span.run.0],
-        |row| Ok((PublicKey(row.get(0)?), row.get(1)?)),
-    );
-    Ok(run.is_ok_and(|(key, certificate)| {
-        installation.signed(&chain::certificate(span.run, &key), &certificate)
-            && key.signed(&span.message(), signature)
-    }))
+    let key = schema::certified_key(&store.db, span.run, &[installation])?;
+    Ok(key.is_some_and(|key| key.signed(&span.message(), signature)))
 }

@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, OptionalExtension, Row};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Row};
 
-use crate::chain::{Cut, Head, RunId, Signature, Span};
+use crate::chain::{self, Cut, Head, RunId, Signature, Span};
 use crate::error::Error;
+use crate::keys::PublicKey;
 
 /// The log's file name in the state folder.
 pub const DATABASE: &str = "audit.db";
@@ -34,6 +36,57 @@ pub(crate) fn is_laid_out(db: &Connection, path: &Path) -> Result<bool, Error> {
         (0, 0) if number("schema_version")? == 0 => Ok(false),
         _ => Err(Error::NotALog(path.to_owned())),
     }
+}
+
+/// Whether the tables are as they were made, and SQLite finds its own structures sound. If not, a
+/// query might see other rows than verification did.
+pub(crate) fn is_sound(db: &Connection) -> Result<bool, Error> {
+    let mut defined = db.prepare("SELECT 1 FROM sqlite_schema WHERE sql = ?")?;
+    for definition in TABLES.trim().split_terminator(';') {
+        if !defined.exists([definition.trim()])? {
+            return Ok(false);
+        }
+    }
+    Ok(db.query_row("PRAGMA integrity_check(1)", [], |row| {
+        row.get::<_, String>(0)
+    })? == "ok")
+}
+
+/// Opens the log in `state` for reading.
+pub(crate) fn open_to_read(state: &Path) -> Result<Connection, Error> {
+    let path = std::path::absolute(state.join(DATABASE)).map_err(Error::file(state))?;
+    if !path.try_exists().map_err(Error::file(&path))? {
+        return Err(Error::NoLog(path));
+    }
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let db = Connection::open_with_flags(&path, flags)?;
+    // A view put in a table's place could run for ever.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
+    let snapshot = db.unchecked_transaction()?;
+    if !is_laid_out(&snapshot, &path)? {
+        return Err(Error::NoLog(path));
+    }
+    drop(snapshot);
+    Ok(db)
+}
+
+/// The key of `run`, if one of `installations` certified it.
+pub(crate) fn certified_key(
+    db: &Connection,
+    run: RunId,
+    installations: &[PublicKey],
+) -> Result<Option<PublicKey>, Error> {
+    let mut find = db.prepare_cached("SELECT key, certificate FROM runs WHERE run = ?")?;
+    let row = find
+        .query_row([run.0], |row| Ok((PublicKey(row.get(0)?), row.get(1)?)))
+        .optional()?;
+    Ok(row.and_then(|(key, certificate)| {
+        let message = chain::certificate(run, &key);
+        installations
+            .iter()
+            .any(|installation| installation.signed(&message, &certificate))
+            .then_some(key)
+    }))
 }
 
 pub(crate) fn lay_out(db: &Connection) -> Result<(), Error> {

@@ -95,6 +95,7 @@ impl Store {
         // Checkpoints wait for the disk, so the writer chooses their moments.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
         if !schema::is_laid_out(&db, &path)? {
             schema::lay_out(&db)?;
         }

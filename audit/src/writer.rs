@@ -40,6 +40,7 @@ struct Writer<'a> {
     noted_as_lost: u64,
     /// When the oldest write since the last checkpoint was made.
     unsynced: Option<Instant>,
+    opened: Instant,
     next_upkeep: Instant,
     /// When failed upkeep was last reported.
     warned: Option<Instant>,
@@ -62,6 +63,7 @@ pub(crate) fn work(
             batch: Batch::default(),
             unsynced: None,
             next_upkeep: Instant::now(),
+            opened: Instant::now(),
             warned: None,
             noted_as_lost: 0,
         };
@@ -257,6 +259,10 @@ impl Writer<'_> {
         self.batch.clear();
         self.refill();
         let result = result.and_then(|()| self.patiently(|writer| writer.write(true)));
+        // A run this long does not notice the wait. If it fails, the events are still stored.
+        if let Some(store) = self.store.as_ref().filter(|_| self.opened.elapsed() > SYNC) {
+            let _ = store.checkpoint();
+        }
         let events = stranded + self.batch.decisions();
         self.shared.caught_up();
         match result.map_err(|cause| Error::Unwritten {
