@@ -19,6 +19,9 @@ pub(crate) enum Verb {
     /// Check a policy, or ask what it would decide
     #[command(subcommand)]
     Policy(crate::policy::Command),
+    /// Read or verify the audit log
+    #[command(subcommand)]
+    Audit(crate::audit::Command),
 }
 
 /// Tells the verb even from a command line that does not parse: `run` has its own exit codes.

@@ -1,5 +1,6 @@
 //! The `egressd` command: one module for each verb.
 
+mod audit;
 mod cli;
 mod context;
 mod policy;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         }
     };
     let outcome = match verb {
+        Verb::Audit(command) => audit::main(command, &context),
         Verb::Policy(command) => policy::main(command, &context),
     };
     outcome.unwrap_or_else(|error| {

@@ -10,4 +10,5 @@
 
 mod kit;
 
+mod audit;
 mod sealing;

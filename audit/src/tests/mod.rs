@@ -4,7 +4,6 @@ mod encoding;
 mod pressure;
 mod reading;
 mod retention;
-mod sample;
 mod tampering;
 mod writing;
 

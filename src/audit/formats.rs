@@ -1,0 +1,268 @@
+//! An event as a table row, a JSON line or a CSV record. In each, an agent's text stays text.
+
+use std::io::{self, Write};
+
+use egressd_audit::{Event, Record, Value};
+use serde::ser::SerializeStruct;
+use serde::{Serialize, Serializer};
+
+use super::units::{exact_moment, moment, size};
+use crate::terminal::inert;
+
+/// The JSON keys and the CSV columns. New ones go at the end.
+const FIELDS: [&str; 16] = [
+    "id",
+    "time",
+    "run",
+    "seq",
+    "kind",
+    "verdict",
+    "client",
+    "host",
+    "port",
+    "target",
+    "rule",
+    "reason",
+    "bytes_up",
+    "bytes_down",
+    "count",
+    "details",
+];
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+impl Format {
+    pub(super) fn write_heading(self, out: &mut impl Write) -> io::Result<()> {
+        match self {
+            Self::Table => write_row(
+                [
+                    "TIME", "RUN", "CLIENT", "KIND", "VERDICT", "UP", "DOWN", "RULE", "TARGET",
+                ],
+                out,
+            ),
+            Self::Json => Ok(()),
+            Self::Csv => writeln!(out, "{}", FIELDS.join(",")),
+        }
+    }
+
+    pub(super) fn write(self, record: &Record<'_>, out: &mut impl Write) -> io::Result<()> {
+        match self {
+            Self::Table => write_table_row(record, out),
+            Self::Json => write_json(&JsonRecord(record), out).and_then(|()| out.write_all(b"\n")),
+            Self::Csv => write_csv_record(record, out),
+        }
+    }
+}
+
+/// `host:port`, or nothing if the event has no host.
+pub(crate) fn destination(event: &Event<'_>) -> String {
+    match (event.host, event.port) {
+        (host, 0) | (host @ "", _) => host.to_owned(),
+        (host, port) if host.contains(':') && !host.starts_with('[') => format!("[{host}]:{port}"),
+        (host, port) => format!("{host}:{port}"),
+    }
+}
+
+fn write_row(cells: [&str; 9], out: &mut impl Write) -> io::Result<()> {
+    let [time, run, client, kind, verdict, up, down, rule, target] =
+        cells.map(|cell| inert(if cell.is_empty() { "-" } else { cell }));
+    writeln!(
+        out,
+        "{time:20} {run:8.8} {client:8} {kind:10} {verdict:8} {up:>9} {down:>9} {rule:22} {target}"
+    )
+}
+
+fn write_table_row(record: &Record<'_>, out: &mut impl Write) -> io::Result<()> {
+    let event = &record.event;
+    let mut parts = vec![destination(event), event.target.to_owned()];
+    if event.count != 1 {
+        parts.insert(0, format!("{}×", event.count));
+    }
+    for name in ["phase", "status", "error", "exit"] {
+        match event.detail(name) {
+            Value::Absent => {}
+            value => parts.push(format!("({name} {value})")),
+        }
+    }
+    parts.retain(|part| !part.is_empty());
+    let [up, down] = [event.bytes_up, event.bytes_down].map(|bytes| {
+        if bytes == 0 {
+            String::new()
+        } else {
+            size(bytes)
+        }
+    });
+    let (time, run) = (moment(record.time), record.run.to_string());
+    let (kind, verdict) = (event.kind.as_str(), event.verdict.as_str());
+    write_row(
+        [
+            &time,
+            &run,
+            event.client,
+            kind,
+            verdict,
+            &up,
+            &down,
+            event.rule,
+            &parts.join(" "),
+        ],
+        out,
+    )
+}
+
+/// Gives `visit` the values of all [`FIELDS`] but the details.
+fn with_values<T>(record: &Record<'_>, visit: impl FnOnce([Value<'_>; 15]) -> T) -> T {
+    let event = &record.event;
+    let (time, run) = (exact_moment(record.time), record.run.to_string());
+    let text = |text| Some(text).filter(|text: &&str| !text.is_empty()).into();
+    visit([
+        record.id.unsigned_abs().into(),
+        text(&time),
+        text(&run),
+        record.seq.unsigned_abs().into(),
+        text(event.kind.as_str()),
+        text(event.verdict.as_str()),
+        text(event.client),
+        text(event.host),
+        Some(event.port).filter(|port| *port != 0).into(),
+        text(event.target),
+        text(event.rule),
+        text(event.reason),
+        event.bytes_up.into(),
+        event.bytes_down.into(),
+        event.count.into(),
+    ])
+}
+
+struct JsonRecord<'a>(&'a Record<'a>);
+
+impl Serialize for JsonRecord<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        with_values(self.0, |values| {
+            let mut object = out.serialize_struct("Event", FIELDS.len())?;
+            for (name, value) in FIELDS.into_iter().zip(values) {
+                object.serialize_field(name, &JsonValue(value))?;
+            }
+            object.serialize_field("details", &JsonDetails(self.0.event.details))?;
+            object.end()
+        })
+    }
+}
+
+struct JsonDetails<'a>(&'a [(&'a str, Value<'a>)]);
+
+impl Serialize for JsonDetails<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(self.0.iter().map(|(name, value)| (name, JsonValue(*value))))
+    }
+}
+
+struct JsonValue<'a>(Value<'a>);
+
+impl Serialize for JsonValue<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Absent => out.serialize_none(),
+            Value::Text(text) => out.serialize_str(text),
+            Value::Number(number) => out.serialize_u64(number),
+            Value::Flag(flag) => out.serialize_bool(flag),
+            other => out.collect_str(&other),
+        }
+    }
+}
+
+/// JSON may hold DEL, C1 controls and direction marks raw. This spells them out, along with all
+/// else beyond ASCII.
+struct AsciiJson;
+
+impl serde_json::ser::Formatter for AsciiJson {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        if text.bytes().all(|byte| byte < 0x7f) {
+            return out.write_all(text.as_bytes());
+        }
+        text.encode_utf16().try_for_each(|unit| match unit {
+            ..0x7f => out.write_all(&[unit as u8]),
+            _ => write!(out, "\\u{unit:04x}"),
+        })
+    }
+}
+
+fn write_json(value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, AsciiJson))?)
+}
+
+/// Prints a JSON line that may hold an agent's text.
+pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    write_json(value, &mut out)?;
+    out.write_all(b"\n")
+}
+
+fn write_csv_record(record: &Record<'_>, out: &mut impl Write) -> io::Result<()> {
+    with_values(record, |values| {
+        values.into_iter().try_for_each(|value| match value {
+            Value::Text(text) => write!(out, "{},", csv_cell(text)),
+            other => write!(out, "{other},"),
+        })
+    })?;
+    let mut details = Vec::new();
+    write_json(&JsonDetails(record.event.details), &mut details)?;
+    writeln!(out, "{}", csv_cell(&String::from_utf8_lossy(&details)))
+}
+
+/// Quotes `text`, with an apostrophe wherever a spreadsheet could see a formula begin: at the
+/// start, and after a semicolon, on which many locales split.
+fn csv_cell(text: &str) -> String {
+    let mut cell = String::with_capacity(text.len() + 2);
+    cell.push('"');
+    let mut at_start = true;
+    for character in inert(text).chars() {
+        if at_start && matches!(character, '=' | '+' | '-' | '@' | '＝' | '＋' | '－' | '＠') {
+            cell.push('\'');
+        }
+        if character == '"' {
+            cell.push('"');
+        }
+        cell.push(character);
+        at_start = character == ';' || at_start && (character.is_whitespace() || character == '"');
+    }
+    cell + "\""
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_cell_can_begin_a_formula() {
+        for (text, cell) in [
+            ("GET /?a=1", r#""GET /?a=1""#),
+            ("=1+1", r#""'=1+1""#),
+            (" @SUM(A1)", r#"" '@SUM(A1)""#),
+            ("\t-2", r#""\t-2""#),
+            ("a;+1", r#""a;'+1""#),
+            ("a;\"=1", r#""a;""'=1""#),
+            ("a\n=1", r#""a\n=1""#),
+        ] {
+            assert_eq!(csv_cell(text), cell);
+        }
+    }
+
+    #[test]
+    fn json_is_plain_ascii_and_loses_nothing() {
+        let text = "é\u{1b}[2J\u{7f}\u{9b}\u{202e}🙂\"";
+        let mut json = Vec::new();
+        write_json(&text, &mut json).unwrap();
+        assert!(json.iter().all(u8::is_ascii_graphic));
+        assert_eq!(serde_json::from_slice::<String>(&json).unwrap(), text);
+    }
+}

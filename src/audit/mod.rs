@@ -1,0 +1,49 @@
+//! `egressd audit`: reading and checking the log.
+
+mod formats;
+mod log;
+mod report;
+mod selection;
+mod units;
+mod verify;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Subcommand;
+use egressd_audit::{Event, Value};
+
+use crate::context::Context;
+
+pub(crate) use formats::{destination, print_json};
+pub(crate) use selection::Selection;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show recorded events
+    Log(log::Flags),
+    /// Check that the log has not been tampered with
+    ///
+    /// Exits 0 if it is intact, 1 if it was tampered with, and 3 if it is intact but the end of
+    /// some run is not signed.
+    Verify(verify::Flags),
+    /// Sum up one run
+    Report(report::Flags),
+}
+
+pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
+    match command {
+        Command::Log(flags) => log::main(flags, context),
+        Command::Verify(flags) => verify::main(&flags, context),
+        Command::Report(flags) => report::main(&flags, context),
+    }
+}
+
+/// How many decisions an event stands for. The close of a long tunnel repeats its opening's.
+pub(crate) fn decisions(event: &Event<'_>) -> u64 {
+    if event.detail("phase") == Value::Text("close") {
+        0
+    } else {
+        event.count.into()
+    }
+}

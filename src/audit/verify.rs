@@ -1,0 +1,191 @@
+//! `egressd audit verify`: whether the log is as it was written.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::process::ExitCode;
+use std::str::FromStr;
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use clap::Args;
+use egressd_audit::{DATABASE, Damage, Error, Fault, Head, KEY_FOLDER, Outcome, PublicKey};
+use serde_json::{Value, json};
+
+use super::units::{counted, exact_moment, moment};
+use crate::context::Context;
+use crate::terminal::{notice, print_json, print_line};
+
+const EXIT_UNSIGNED_TAIL: u8 = 3;
+/// The most that is read of a file that holds a key or a head.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const OPEN_RUNS_SHOWN: usize = 5;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// Trust this installation key instead of the state folder's: 64 hex digits, or a file with
+    /// them or with the output of an earlier `audit verify --json`
+    #[arg(long, value_name = "KEY|FILE")]
+    key: Vec<String>,
+    /// Require the history that this earlier head pins: ID:HASH, or a file as for --key
+    #[arg(long, value_name = "HEAD|FILE")]
+    head: Vec<String>,
+}
+
+pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
+    let state = context.state_dir()?;
+    let mut keys: Vec<PublicKey> = read_all(&flags.key, "key")?;
+    let given_heads: Vec<Head> = read_all(&flags.head, "head")?;
+    if keys.is_empty() {
+        keys.push(own_key(&state)?);
+    }
+    // Someone who brings a key may be checking a copy, or be unable to read the key folder.
+    let own_head = Head::of_installation(&state).or_else(|error| {
+        if flags.key.is_empty() {
+            Err(error)
+        } else {
+            Ok(None)
+        }
+    })?;
+    let heads: Vec<Head> = given_heads.iter().copied().chain(own_head).collect();
+    let outcome = egressd_audit::verify(&state, &keys, &heads)?;
+
+    let (status, code) = match (&outcome.damage, &outcome.open_runs[..]) {
+        (Some(_), _) => ("tampered", crate::EXIT_NEGATIVE),
+        (None, []) => ("intact", 0),
+        (None, _) => ("unsigned-tail", EXIT_UNSIGNED_TAIL),
+    };
+    if outcome.damage.is_none() {
+        if let Some(head) = given_heads
+            .iter()
+            .find(|head| outcome.expired_heads.contains(head))
+        {
+            bail!(
+                "the head of event {} cannot be checked: retention has removed the events up to {}",
+                head.id(),
+                outcome.removed
+            );
+        }
+        if heads.is_empty() && outcome.events > 0 {
+            notice("with no head to check against, the removal of the newest runs would not show");
+        }
+    }
+    if context.json {
+        print_json(&as_json(status, &outcome, keys[0]))?;
+    } else if let Some(damage) = &outcome.damage {
+        print_damage(damage, &outcome)?;
+    } else {
+        print_intact(&outcome, keys[0])?;
+    }
+    Ok(ExitCode::from(code))
+}
+
+fn own_key(state: &Path) -> Result<PublicKey> {
+    PublicKey::of_installation(state).map_err(|error| {
+        let log = state.join(DATABASE);
+        if log.try_exists().is_ok_and(|exists| !exists) {
+            Error::NoLog(log).into()
+        } else {
+            anyhow!("{error}; to check a copy of a log, pass its public key with --key")
+        }
+    })
+}
+
+/// Each argument is a value, or names a file that has one: alone, or as `field` of a JSON object.
+fn read_all<T: FromStr<Err = &'static str>>(arguments: &[String], field: &str) -> Result<Vec<T>> {
+    let read = |argument: &String| {
+        argument.parse().or_else(|form| {
+            let mut text = String::new();
+            File::open(argument)
+                .and_then(|file| file.take(MAX_FILE_BYTES).read_to_string(&mut text))
+                .with_context(|| {
+                    format!("--{field}: {form}, and {argument} is no readable file")
+                })?;
+            let text = text.trim_start_matches('\u{feff}');
+            let json: Value = serde_json::from_str(text).unwrap_or_default();
+            let value = json[field].as_str().unwrap_or(text).parse();
+            value.map_err(|_| anyhow!("--{field}: {argument} holds no {field}: {form}"))
+        })
+    };
+    arguments.iter().map(read).collect()
+}
+
+fn as_json(status: &str, outcome: &Outcome, key: PublicKey) -> Value {
+    let damage = outcome.damage.map(|damage| {
+        json!({
+            "fault": damage.fault.as_str(),
+            "first": damage.first,
+            "last": damage.last,
+            "run": damage.run.map(|run| run.to_string()),
+        })
+    });
+    json!({
+        "status": status,
+        "events": outcome.events,
+        "runs": outcome.runs,
+        "open_runs": outcome.open_runs.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "lost": outcome.lost,
+        "removed": outcome.removed,
+        "removed_at": outcome.removed_at.map(exact_moment),
+        "key": key.to_string(),
+        // A tampered log has no head worth keeping.
+        "head": damage.is_none().then(|| outcome.head.to_string()),
+        "damage": damage,
+    })
+}
+
+fn print_damage(damage: &Damage, outcome: &Outcome) -> Result<()> {
+    let events = match (damage.first, damage.last) {
+        (first, last) if first >= last => format!("event {first}"),
+        (first, last) => format!("events {first} to {last}"),
+    };
+    let run = damage
+        .run
+        .map(|run| format!(" of run {run}"))
+        .unwrap_or_default();
+    print_line(format_args!(
+        "tampered: {events}{run}: {}",
+        damage.fault.describe()
+    ))?;
+    if damage.fault == Fault::Missing && outcome.head.id() == 0 {
+        notice(format_args!(
+            "if the log was removed on purpose, start a new one by moving {DATABASE}* and {KEY_FOLDER} away together"
+        ));
+    }
+    Ok(())
+}
+
+fn print_intact(outcome: &Outcome, key: PublicKey) -> Result<()> {
+    let extent = format!(
+        "{} in {}",
+        counted(outcome.events, "event"),
+        counted(outcome.runs as u64, "run")
+    );
+    if outcome.open_runs.is_empty() {
+        print_line(format_args!("intact: {extent}"))?;
+    } else {
+        let open = counted(outcome.open_runs.len() as u64, "run");
+        print_line(format_args!(
+            "unsigned tail: {extent} verify, but the end of {open} is not signed"
+        ))?;
+        for run in outcome.open_runs.iter().rev().take(OPEN_RUNS_SHOWN) {
+            print_line(format_args!(
+                "  open:      {run} is still going, or was killed"
+            ))?;
+        }
+    }
+    if outcome.lost > 0 {
+        print_line(format_args!(
+            "  lost:      {} could not be written",
+            counted(outcome.lost, "event")
+        ))?;
+    }
+    if let Some(time) = outcome.removed_at {
+        print_line(format_args!(
+            "  retention: removed events 1 to {}, last at {}",
+            outcome.removed,
+            moment(time)
+        ))?;
+    }
+    print_line(format_args!("  key:       {key}"))?;
+    Ok(print_line(format_args!("  head:      {}", outcome.head))?)
+}
