@@ -9,7 +9,8 @@ use anyhow::{Context as _, Result};
 use clap::Args;
 use egressd_policy::{Loader, MAX_POLICY_BYTES, Policy};
 
-use crate::trust;
+use crate::registries::Search;
+use crate::{terminal, trust};
 
 /// The policy of the current folder, used only once it is trusted.
 pub(crate) const PROJECT_POLICY: &str = "egressd.yaml";
@@ -38,6 +39,12 @@ pub(crate) struct PolicyFlags {
     /// Deny a host or range, whatever allows it
     #[arg(long, value_name = "HOST")]
     pub(crate) deny: Vec<String>,
+    /// Add a preset, such as github, npm or claude-code; `egressd policy presets` lists them
+    #[arg(long = "use", value_name = "PRESET")]
+    pub(crate) presets: Vec<String>,
+    /// A workspace other than the current folder. Presets take no host from files in either.
+    #[arg(skip)]
+    pub(crate) workspace: Option<PathBuf>,
 }
 
 impl Context {
@@ -75,18 +82,34 @@ impl Context {
 
     /// The policy in force. Its mistakes come as an [`egressd_policy::Mistakes`].
     pub(crate) fn load_policy(&self, flags: &PolicyFlags) -> Result<Policy> {
-        let Some(file) = self.policy_file() else {
-            return compile(Loader::new(), flags);
+        self.load_policy_with(Loader::new(), flags)
+    }
+
+    /// The same, starting from a loader with options of its own.
+    pub(crate) fn load_policy_with(&self, loader: Loader, flags: &PolicyFlags) -> Result<Policy> {
+        let (workspace, state) = (flags.workspace.clone(), self.state_dir().ok());
+        let loader = loader.find_registries_with(move |tool| {
+            Search::new(workspace.as_deref(), state.clone()).registries_of(tool)
+        });
+        let policy = match self.policy_file() {
+            None => compile(loader, flags)?,
+            Some(file) if self.policy.is_none() && file == Path::new(PROJECT_POLICY) => {
+                let content = read_policy_file(&file)?;
+                let compile = || compile(loader.file(&file, content.clone()), flags);
+                trust::require(&self.state_dir()?, &file, &content, compile)?
+            }
+            Some(file) => compile(loader.file(&file, read_policy_file(&file)?), flags)?,
         };
-        let content = read_policy_file(&file)?;
-        if self.policy.is_none() && file == Path::new(PROJECT_POLICY) {
-            trust::require(&self.state_dir()?, &file, &content)?;
-        }
-        compile(Loader::new().file(&file, content), flags)
+        policy.notices().iter().for_each(terminal::notice);
+        Ok(policy)
     }
 }
 
 pub(crate) fn compile(loader: Loader, flags: &PolicyFlags) -> Result<Policy> {
+    let loader = flags
+        .presets
+        .iter()
+        .fold(loader, |loader, name| loader.preset(name));
     let loader = flags
         .allow
         .iter()

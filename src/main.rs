@@ -4,6 +4,7 @@ mod audit;
 mod cli;
 mod context;
 mod policy;
+mod registries;
 mod terminal;
 mod trust;
 

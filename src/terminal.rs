@@ -38,7 +38,7 @@ pub(crate) fn report_error(error: &anyhow::Error) {
     }
 }
 
-fn write_error_lines(text: &str) {
+pub(crate) fn write_error_lines(text: &str) {
     let lines: String = text.lines().map(|line| inert(line) + "\n").collect();
     let _ = io::stderr().write_all(lines.as_bytes());
 }

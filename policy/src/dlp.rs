@@ -94,6 +94,11 @@ impl Default for DlpSettings {
 }
 
 impl DlpSettings {
+    /// Whether `target` is a model API that some preset knows, used or not.
+    pub fn is_model_api(&self, target: &crate::Target) -> bool {
+        crate::presets::is_model_api(target)
+    }
+
     pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
         const KEYS: Keys = Keys::of(&["output", "requests", "responses", "exempt", "pii", "rules"]);
         for (key, value) in reader.fields(node, &KEYS) {

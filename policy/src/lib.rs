@@ -10,19 +10,30 @@
 //! ```
 
 mod audit;
+mod conversion;
 mod dlp;
+mod expectations;
 mod host;
 mod loader;
 mod network;
+mod policy;
+mod presets;
+mod provenance;
 mod reading;
+mod schema;
 mod target;
 
 pub use audit::{AuditSettings, OnFull};
+pub use conversion::Conversion;
 pub use dlp::{DlpAction, DlpRule, DlpSettings, Exemption, RequestAction};
+pub use expectations::Expectation;
 pub use host::{DnsName, Host, HostError};
-pub use loader::{Loader, MAX_POLICY_BYTES, Policy};
+pub use loader::Loader;
 pub use network::{
     ClearedAddr, Denial, HostSet, Inspection, Network, OwnAddresses, Permit, Refusal, Verdict,
 };
-pub use reading::{Located, Mistake, Mistakes, Objection};
+pub use policy::Policy;
+pub use presets::{Preset, Registries};
+pub use reading::{Located, MAX_POLICY_BYTES, Mistake, Mistakes, Objection};
+pub use schema::json_schema;
 pub use target::{Target, TargetError};

@@ -1,107 +1,32 @@
-//! Puts a policy together from files and flags. Lists add up; a later single value wins.
+//! Puts a policy together from files, presets and flags. Lists add up; a later single value wins.
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::audit::AuditSettings;
+use crate::conversion::Conversion;
 use crate::dlp::DlpSettings;
-use crate::network::{List, Network};
-use crate::reading::{self, Keys, Mistakes, Node, Objection, Place, Reader, Source, Value};
+use crate::network::List;
+use crate::policy::{Policy, SECTIONS};
+use crate::presets::{self, Registries, TakesPresets};
+use crate::reading::{Mistakes, Node, Objection, Reader, Shelf, Source, SourceKind};
 
-/// The largest policy file. A million hosts take less than half of it.
-pub const MAX_POLICY_BYTES: usize = 64 << 20;
-
-const SECTIONS: Keys = Keys {
-    known: &["version", "network", "dlp", "audit"],
-    unenforced: &[
-        "use",
-        "credentials",
-        "filesystem",
-        "env",
-        "limits",
-        "commands",
-        "mcp",
-        "clients",
-        "extends",
-        "tests",
-    ],
-};
-
-/// A compiled policy. It serializes as a policy file with the same meaning.
-#[derive(Debug, Default, Serialize)]
-pub struct Policy {
-    version: Version,
-    network: Network,
-    dlp: DlpSettings,
-    audit: AuditSettings,
-    #[serde(skip)]
-    hash: String,
-}
-
-#[derive(Debug, Serialize)]
-struct Version(u8);
-
-impl Default for Version {
-    fn default() -> Self {
-        Self(1)
-    }
-}
-
-impl Policy {
-    pub fn network(&self) -> &Network {
-        &self.network
-    }
-
-    pub fn dlp(&self) -> &DlpSettings {
-        &self.dlp
-    }
-
-    pub fn audit(&self) -> &AuditSettings {
-        &self.audit
-    }
-
-    /// The same policy, but letting unlisted hosts pass as `mode: report` does.
-    pub fn in_report_mode(mut self) -> Self {
-        self.network.report_only();
-        self
-    }
-
-    /// SHA-256, in hex, over all the text that the policy was made from.
-    pub fn hash(&self) -> &str {
-        &self.hash
-    }
-
-    /// The effective policy, as a policy file.
-    pub fn to_yaml(&self) -> Result<String, impl std::error::Error + use<>> {
-        serde_yaml::to_string(self)
-    }
-
-    fn read(&mut self, document: &Node, reader: &mut Reader) {
-        for (section, value) in reader.fields(document, &SECTIONS) {
-            match section {
-                "network" => self.network.read(value, reader),
-                "dlp" => self.dlp.read(value, reader),
-                "audit" => self.audit.read(value, reader),
-                _ => _ = reader.choice(value, &[("1", ()), ("1.0", ())]),
-            }
-        }
-    }
-}
+/// The longest chain of files that extend one another.
+const MAX_EXTENDS_DEPTH: usize = 16;
 
 enum Layer {
-    File { folder: PathBuf },
-    Unreadable { why: String },
-    Flag(List),
+    File(PathBuf),
+    Presets,
+    Hosts(List),
 }
 
 /// Collects the parts of a policy. With none, the policy allows no host.
 #[derive(Default)]
 pub struct Loader {
-    sources: Vec<Source>,
-    layers: Vec<Layer>,
+    layers: Vec<(Source, Layer)>,
+    shelf: Shelf,
     check_dlp: Option<fn(&DlpSettings) -> Vec<Objection>>,
+    reviews: bool,
 }
 
 impl Loader {
@@ -110,44 +35,45 @@ impl Loader {
     }
 
     /// Adds the `content` of the file at `path`, which names it in messages and anchors the
-    /// relative paths in it.
-    pub fn file(self, path: impl AsRef<Path>, content: impl Into<Vec<u8>>) -> Self {
-        let (path, content) = (path.as_ref(), content.into());
-        let (text, layer) = if content.len() > MAX_POLICY_BYTES {
-            let why = format!("a policy file has at most {} MiB", MAX_POLICY_BYTES >> 20);
-            (String::new(), Layer::Unreadable { why })
-        } else {
-            match reading::decode(content) {
-                Ok(text) => (
-                    text,
-                    Layer::File {
-                        folder: path.with_file_name(""),
-                    },
-                ),
-                Err(text) => {
-                    let why = "from here on this is not UTF-8 or UTF-16; save it as UTF-8".into();
-                    (text, Layer::Unreadable { why })
-                }
-            }
-        };
-        self.add(
-            Source {
-                name: path.display().to_string(),
-                text,
-                is_flag: false,
-            },
-            layer,
-        )
+    /// relative paths in it. The files that it names are read from disk.
+    pub fn file(mut self, path: impl AsRef<Path>, content: impl Into<Vec<u8>>) -> Self {
+        let path = path.as_ref();
+        self.layers
+            .push((Source::file(path, content.into()), Layer::File(path.into())));
+        self
     }
 
     /// Adds an entry to `network.allow`, as `--allow` does. Commas separate several.
     pub fn allow(self, entry: &str) -> Self {
-        self.flag("--allow", entry, Layer::Flag(List::Allow))
+        self.flag("--allow", entry, Layer::Hosts(List::Allow))
     }
 
     /// Adds an entry to `network.deny`, as `--deny` does. Commas separate several.
     pub fn deny(self, entry: &str) -> Self {
-        self.flag("--deny", entry, Layer::Flag(List::Deny))
+        self.flag("--deny", entry, Layer::Hosts(List::Deny))
+    }
+
+    /// Adds a preset, as `--use` does. Commas separate several.
+    pub fn preset(self, name: &str) -> Self {
+        self.flag("--use", name, Layer::Presets)
+    }
+
+    /// Leaves out what presets say about a sandbox, and their credentials.
+    pub fn for_gateway(mut self) -> Self {
+        self.shelf.is_gateway = true;
+        self
+    }
+
+    /// Has `find` name the registries of a package manager, for the preset of that name.
+    pub fn find_registries_with(mut self, find: impl Fn(&str) -> Registries + 'static) -> Self {
+        self.shelf.find_registries = Some(Box::new(find));
+        self
+    }
+
+    /// Offers the text of each policy file to `convert`, in case it is another tool's.
+    pub fn convert_with(mut self, convert: fn(&str) -> Option<Conversion>) -> Self {
+        self.shelf.convert = Some(convert);
+        self
     }
 
     /// Has `check` judge the `dlp` section, so that its objections are shown with all others.
@@ -156,103 +82,188 @@ impl Loader {
         self
     }
 
+    /// Also looks for rules that can never apply or are very wide: see [`Policy::warnings`].
+    pub fn with_warnings(mut self) -> Self {
+        self.reviews = true;
+        self
+    }
+
     /// Compiles the policy, or reports every mistake in it.
-    pub fn load(self) -> Result<Policy, Mistakes> {
-        let mut policy = Policy::default();
+    pub fn load(mut self) -> Result<Policy, Mistakes> {
+        let mut assembly = Assembly::default();
         let mut objections = Vec::new();
-        let mut hash = Sha256::new();
-        for (index, (source, layer)) in self.sources.iter().zip(&self.layers).enumerate() {
-            let kind = if source.is_flag {
-                source.name.as_str()
-            } else {
-                "file"
-            };
-            hash.update(format!("{kind} {}\n", source.text.len()));
-            hash.update(&source.text);
-            read_layer(&mut policy, index, &source.text, layer, &mut objections);
+        let mut reader = Reader::new(&mut objections, &mut self.shelf);
+        for (source, layer) in self.layers {
+            assembly.add(source, &layer, &mut reader);
         }
-        policy.network.finish(&mut objections);
+        let mut policy = assembly.policy;
+        policy.finish(&mut objections);
         objections.extend(
             self.check_dlp
                 .into_iter()
-                .flat_map(|check| check(&policy.dlp)),
+                .flat_map(|check| check(policy.dlp())),
         );
+        let Shelf {
+            sources,
+            mut warnings,
+            ..
+        } = self.shelf;
         if !objections.is_empty() {
-            return Err(Mistakes::new(objections, &self.sources));
+            return Err(Mistakes::new(objections, &sources));
         }
-        policy.hash = hash
-            .finalize()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
+        if self.reviews {
+            warnings.extend(policy.network().review());
+            let is_users =
+                |warning: &Objection| sources[warning.place.source].kind != SourceKind::Preset;
+            warnings.retain(is_users);
+            policy.provenance.warnings = Mistakes::as_warnings(warnings, &sources);
+        }
+        policy.provenance.hash = hash(sources.iter());
+        policy.provenance.files_hash = hash(
+            sources
+                .iter()
+                .filter(|source| source.kind == SourceKind::File),
+        );
+        policy.provenance.named_files = self.shelf.named_files;
+        policy.provenance.notices = self.shelf.notices;
         Ok(policy)
     }
 
-    fn flag(self, name: &str, text: &str, layer: Layer) -> Self {
-        self.add(
-            Source {
-                name: name.into(),
-                text: text.into(),
-                is_flag: true,
-            },
-            layer,
-        )
-    }
-
-    fn add(mut self, source: Source, layer: Layer) -> Self {
-        self.sources.push(source);
-        self.layers.push(layer);
+    fn flag(mut self, name: &str, text: &str, layer: Layer) -> Self {
+        self.layers
+            .push((Source::new(name.into(), SourceKind::Flag, text), layer));
         self
     }
 }
 
-fn read_layer(
-    policy: &mut Policy,
-    source: usize,
-    text: &str,
-    layer: &Layer,
-    objections: &mut Vec<Objection>,
-) {
-    match layer {
-        Layer::File { folder } => match reading::parse(text) {
-            Ok(document) => policy.read(
-                &document,
-                &mut Reader {
-                    source,
-                    folder,
-                    objections,
-                },
-            ),
-            Err(error) => objections.push(Objection {
-                place: Place {
-                    source,
-                    span: error.span,
-                },
-                message: error.message,
-                fix: error.fix.map(str::to_owned),
-            }),
-        },
-        Layer::Unreadable { why } => objections.push(Objection {
-            place: Place {
-                source,
-                span: text.len()..text.len(),
+fn hash<'s>(sources: impl Iterator<Item = &'s Source>) -> String {
+    let mut hash = Sha256::new();
+    for source in sources {
+        let kind = if source.kind == SourceKind::Flag {
+            &source.name
+        } else {
+            "file"
+        };
+        hash.update(format!("{kind} {}\n", source.text.len()));
+        hash.update(source.text.as_bytes());
+    }
+    hash.finalize()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+#[derive(Default)]
+pub(crate) struct Assembly {
+    policy: Policy,
+    /// The files being read, outermost first.
+    chain: Vec<PathBuf>,
+    /// The files read so far. One that two others extend is read once.
+    seen: Vec<PathBuf>,
+}
+
+impl Assembly {
+    fn add(&mut self, source: Source, layer: &Layer, reader: &mut Reader) {
+        if let Layer::File(path) = layer {
+            return self.add_file(path, source, reader);
+        }
+        reader.read_source(source, Path::new(""), |text, reader| {
+            for entry in text.split(',').map(|entry| Node::part_of(text, entry)) {
+                match layer {
+                    Layer::Hosts(list) => {
+                        self.policy.network_mut().read_list(*list, &entry, reader)
+                    }
+                    _ => presets::add(&mut self.policy, &entry, reader),
+                }
+            }
+        });
+    }
+
+    fn add_file(&mut self, path: &Path, source: Source, reader: &mut Reader) {
+        self.chain.push(identity(path));
+        self.seen.push(identity(path));
+        reader.read_source(
+            source,
+            &path.with_file_name(""),
+            |text, reader| match reader.shelf.convert.and_then(|convert| convert(text)) {
+                Some(conversion) => self.add_converted(path, text, conversion, reader),
+                None => reader.parse_yaml(text, |document, reader| self.read(document, reader)),
             },
-            message: why.clone(),
-            fix: None,
-        }),
-        Layer::Flag(list) => {
-            let mut reader = Reader {
-                source,
-                folder: Path::new(""),
-                objections,
-            };
-            for entry in text.split(',') {
-                let node = Node {
-                    value: Value::Text(entry.into()),
-                    span: 0..text.len(),
-                };
-                policy.network.read_list(*list, &node, &mut reader);
+        );
+        self.chain.pop();
+    }
+
+    fn add_converted(
+        &mut self,
+        path: &Path,
+        text: &str,
+        conversion: Conversion,
+        reader: &mut Reader,
+    ) {
+        let at = |span| Node::part_of(text, text.get(span).unwrap_or(text));
+        for (span, message) in &conversion.mistakes {
+            reader.mistake(&at(span.clone()), message, "");
+        }
+        if !conversion.mistakes.is_empty() {
+            return;
+        }
+        let (name, format) = (path.display(), conversion.format);
+        if let count @ 1.. = conversion.differences.len() {
+            reader.shelf.notices.push(format!(
+                "{name} is read as {format}. Settings that mean something else here, or nothing: \
+                 {count}. `egressd policy import {name}` lists them"
+            ));
+        }
+        for (span, message) in conversion.differences {
+            reader.warn(&at(span), message, "");
+        }
+        let source = Source::new(
+            format!("{name} (converted)"),
+            SourceKind::Converted,
+            conversion.yaml,
+        );
+        let folder = reader.folder;
+        reader.read_yaml(source, folder, |document, reader| {
+            self.read(document, reader)
+        });
+    }
+
+    /// Presets come first, then extended files, then the rest, wherever the keys stand.
+    pub(crate) fn read(&mut self, document: &Node, reader: &mut Reader) {
+        let mut sections = reader.fields(document, &SECTIONS);
+        sections.sort_by_key(|&(name, _)| (name != "use", name != "extends"));
+        for (name, value) in sections {
+            match name {
+                "use" => presets::add(&mut self.policy, value, reader),
+                "extends" => reader
+                    .list(value)
+                    .for_each(|file| self.extend(file, reader)),
+                _ => self.policy.read_section(name, value, reader),
             }
         }
     }
+
+    fn extend(&mut self, file: &Node, reader: &mut Reader) {
+        let Some(path) = reader.file_path(file) else {
+            return;
+        };
+        if self.chain.contains(&identity(&path)) {
+            reader.mistake(
+                file,
+                "these files extend one another in a circle",
+                "remove this entry",
+            );
+        } else if self.chain.len() > MAX_EXTENDS_DEPTH {
+            let why = format!("files extend one another more than {MAX_EXTENDS_DEPTH} deep");
+            reader.mistake(file, why, "list them all in one `extends`");
+        } else if !self.seen.contains(&identity(&path))
+            && let Some(source) = reader.open_path(file, &path)
+        {
+            self.add_file(&path, source, reader);
+        }
+    }
+}
+
+fn identity(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
 }

@@ -1,20 +1,24 @@
-//! `egressd policy check`.
+//! `egressd policy check`: mistakes, warnings, and the policy's own tests.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::Args;
-use egressd_policy::Mistakes;
+use egressd_policy::{Expectation, Loader, Mistakes, Policy};
 use serde_json::json;
 
+use super::explain;
 use crate::context::{Context, PolicyFlags};
-use crate::terminal::{print_json, print_line};
+use crate::terminal::{self, print_json, print_line};
 
 #[derive(Args)]
 pub(crate) struct Flags {
     /// The policy to check [default: the one in force]
     file: Option<PathBuf>,
+    /// Fail on a warning too
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     additions: PolicyFlags,
 }
@@ -22,7 +26,7 @@ pub(crate) struct Flags {
 pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     let mut context = context.clone();
     context.policy = flags.file.or(context.policy);
-    let policy = match context.load_policy(&flags.additions) {
+    let policy = match context.load_policy_with(Loader::new().with_warnings(), &flags.additions) {
         Ok(policy) => policy,
         Err(error) => {
             if let Some(mistakes) = error.downcast_ref::<Mistakes>().filter(|_| context.json) {
@@ -31,18 +35,70 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
             return Err(error);
         }
     };
+    for warning in policy.warnings() {
+        if context.json {
+            print_json(warning)?;
+        } else {
+            terminal::write_error_lines(&format!("{warning}\n\n"));
+        }
+    }
+    let mut failed = 0;
+    for test in policy.tests() {
+        failed += usize::from(!passes(test, &policy, context.json)?);
+    }
+    let (tests, warnings) = (policy.tests().len(), policy.warnings().len());
+    let ok = failed == 0 && !(flags.strict && warnings > 0);
     let file = context.policy_file().map(|file| file.display().to_string());
     let (allow, deny) = policy.network().rule_counts();
     if context.json {
-        let hash = policy.hash();
-        print_json(&json!({"file": file, "ok": true, "hash": hash, "allow": allow, "deny": deny}))?;
+        print_json(&json!({
+            "file": file, "ok": ok, "hash": policy.hash(), "allow": allow, "deny": deny,
+            "warnings": warnings, "tests": tests, "failed": failed,
+        }))?;
     } else {
         let name = file.as_deref().unwrap_or("the built-in policy");
+        let mut counts = format!("{allow} allow and {deny} deny rules");
+        if tests > 0 {
+            counts += &format!("; {} of {tests} tests pass", tests - failed);
+        }
+        if warnings > 0 {
+            counts += &format!(
+                "; {warnings} warning{}",
+                if warnings == 1 { "" } else { "s" }
+            );
+        }
         print_line(format_args!(
-            "{name}: ok ({allow} allow and {deny} deny rules)"
+            "{name}: {} ({counts})",
+            if ok { "ok" } else { "failed" }
         ))?;
     }
     // Freeing a large policy entry by entry would only delay the exit.
     std::mem::forget(policy);
-    Ok(ExitCode::SUCCESS)
+    Ok(ExitCode::from(if ok { 0 } else { crate::EXIT_NEGATIVE }))
+}
+
+/// Tries one test, and reports it if it fails.
+fn passes(test: &Expectation, policy: &Policy, as_json: bool) -> Result<bool> {
+    let (verdict, rule) =
+        explain::verdict_and_rule(policy, test).with_context(|| test.location.clone())?;
+    if verdict == test.verdict && test.rule.as_ref().is_none_or(|expected| *expected == rule) {
+        return Ok(true);
+    }
+    let by_rule = test
+        .rule
+        .as_ref()
+        .map(|rule| format!(" by {rule}"))
+        .unwrap_or_default();
+    let message = format!(
+        "{}: expected {}{by_rule}, got {verdict} by {rule}",
+        test.target, test.verdict
+    );
+    if as_json {
+        print_json(
+            &json!({"level": "failure", "test": test.location, "message": message, "verdict": verdict, "rule": rule}),
+        )?;
+    } else {
+        terminal::write_error_lines(&format!("{}: test failed: {message}", test.location));
+    }
+    Ok(false)
 }

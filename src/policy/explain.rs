@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use egressd_policy::{Denial, Network, OwnAddresses, Permit, Target};
+use egressd_policy::{Denial, Expectation, Network, OwnAddresses, Permit, Policy, Target};
 use serde::Serialize;
 
 use crate::context::{Context, PolicyFlags};
@@ -68,6 +68,22 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         ExitCode::SUCCESS
     } else {
         ExitCode::from(crate::EXIT_NEGATIVE)
+    })
+}
+
+/// What `explain` would say about one of the policy's own tests.
+pub(super) fn verdict_and_rule(
+    policy: &Policy,
+    test: &Expectation,
+) -> Result<(&'static str, String)> {
+    let (target, path) = parse_target(&test.target)?;
+    let method = test.method.as_deref();
+    let request = path
+        .or(method.map(|_| "/"))
+        .map(|path| (method.unwrap_or("GET"), path));
+    Ok(match decide(policy.network(), &target, request) {
+        Ok(permit) => ("allow", permit.rule().to_string()),
+        Err(denial) => ("deny", denial.rule.to_string()),
     })
 }
 

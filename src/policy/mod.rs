@@ -2,6 +2,9 @@
 
 mod check;
 mod explain;
+mod init;
+mod presets;
+mod schema;
 mod trust;
 
 use std::process::ExitCode;
@@ -13,16 +16,25 @@ use crate::context::Context;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Show every mistake in a policy
+    /// Write a first ./egressd.yaml for this project, and trust it
+    Init(init::Flags),
+    /// Show every mistake in a policy, warn of doubtful rules, and run its tests
     Check(check::Flags),
     /// Say what the policy decides for a URL or host:port, without opening a socket
     Explain(explain::Flags),
     /// Approve ./egressd.yaml as it stands, so that it is used without --policy
     Trust(trust::Flags),
+    /// List the built-in presets, or print one
+    Presets(presets::Flags),
+    /// Print a JSON Schema of the policy file, for editors
+    Schema,
 }
 
 pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
     match command {
+        Command::Init(flags) => init::main(&flags, context),
+        Command::Presets(flags) => presets::main(&flags, context),
+        Command::Schema => schema::main(context),
         Command::Check(flags) => check::main(flags, context),
         Command::Explain(flags) => explain::main(&flags, context),
         Command::Trust(flags) => trust::main(flags, context),

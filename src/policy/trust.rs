@@ -21,10 +21,20 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
         .or_else(|| context.policy.clone())
         .unwrap_or(PROJECT_POLICY.into());
     let content = context::read_policy_file(&file)?;
-    trust::grant(&context.create_state_dir()?, &file, &content)?;
+    let policy = trust::grant(&context.create_state_dir()?, &file, &content)?;
     terminal::notice(format_args!(
         "{} is trusted until it changes",
         file.display()
     ));
+    for included in policy
+        .included_files()
+        .iter()
+        .chain(policy.network().extra_ca())
+    {
+        terminal::notice(format_args!(
+            "so is {}, which it includes",
+            included.display()
+        ));
+    }
     Ok(ExitCode::SUCCESS)
 }

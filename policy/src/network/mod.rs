@@ -3,9 +3,11 @@
 mod decide;
 mod guard;
 mod index;
+mod list_file;
 mod path;
 mod pattern;
 mod ranges;
+mod review;
 mod rule;
 mod section;
 mod verdict;

@@ -21,6 +21,7 @@ pub(crate) enum List {
 pub(crate) struct Rule {
     pub(crate) id: Arc<str>,
     pub(crate) pattern: Pattern,
+    pub(crate) place: Place,
     list: List,
     /// Boxed, since most rules have none and a list may have a million rules.
     details: Option<Box<Details>>,
@@ -34,21 +35,22 @@ struct Details {
     methods: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     paths: Option<PathGlobs>,
-    #[serde(skip)]
-    place: Place,
 }
 
 impl Rule {
     pub(crate) fn read(list: List, node: &Node, reader: &mut Reader) -> Option<Self> {
         if !matches!(node.value, Value::Map(_)) {
-            return Some(Self::new(list, Pattern::read(reader, node)?, None, None));
+            return Some(Self::new(
+                list,
+                Pattern::read(reader, node)?,
+                reader.place(node),
+                None,
+                None,
+            ));
         }
         const KEYS: Keys = Keys::of(&["host", "id", "except", "methods", "paths"]);
         let (mut pattern, mut id) = (None, None);
-        let mut details = Details {
-            place: reader.place(node),
-            ..Details::default()
-        };
+        let mut details = Details::default();
         for (key, value) in reader.fields(node, &KEYS) {
             if matches!(key, "methods" | "paths") && reader.list(value).next().is_none() {
                 let fix = format!("list some, or remove `{key}` to cover all");
@@ -68,12 +70,19 @@ impl Rule {
         }
         reader.require(node, &["host"]);
         let id = id.map(|id| id.as_str().into());
-        Some(Self::new(list, pattern?, id, Some(Box::new(details))))
+        Some(Self::new(
+            list,
+            pattern?,
+            reader.place(node),
+            id,
+            Some(Box::new(details)),
+        ))
     }
 
     fn new(
         list: List,
         pattern: Pattern,
+        place: Place,
         id: Option<Arc<str>>,
         details: Option<Box<Details>>,
     ) -> Self {
@@ -81,6 +90,7 @@ impl Rule {
         Self {
             id,
             pattern,
+            place,
             list,
             details,
         }
@@ -99,10 +109,16 @@ impl Rule {
                 .is_some_and(|details| details.except.contains(target))
     }
 
+    pub(crate) fn exceptions(&self) -> &[Pattern] {
+        self.details
+            .as_ref()
+            .map_or(&[], |details| details.except.patterns())
+    }
+
     /// Where the rule stands, if it has methods or paths.
     pub(crate) fn request_conditions(&self) -> Option<&Place> {
         let details = self.details.as_ref()?;
-        (details.methods.is_some() || details.paths.is_some()).then_some(&details.place)
+        (details.methods.is_some() || details.paths.is_some()).then_some(&self.place)
     }
 
     pub(crate) fn covers_request(&self, method: &str, path: &Readings) -> bool {

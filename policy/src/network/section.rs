@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::{Serialize, Serializer};
 
 use super::index::{HostIndex, HostSet};
+use super::list_file;
 use super::pattern::{HostPattern, Pattern};
 use super::rule::{List, Rule};
 use crate::host::{DnsName, Host};
@@ -110,11 +111,17 @@ impl Network {
         } else {
             &mut self.deny
         };
-        for rule in reader
-            .list(node)
-            .filter_map(|item| Rule::read(list, item, reader))
-        {
-            rules.insert(rule.pattern.host.clone(), rule);
+        let mut add = |item: &Node, reader: &mut Reader| {
+            if let Some(rule) = Rule::read(list, item, reader) {
+                rules.insert(rule.pattern.host.clone(), rule);
+            }
+        };
+        for item in reader.list(node) {
+            if reader.has_form(item, &list_file::KEYS) {
+                list_file::read(item, reader, &mut add);
+            } else {
+                add(item, reader);
+            }
         }
     }
 

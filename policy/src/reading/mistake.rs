@@ -6,15 +6,10 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
 
+use super::{Source, SourceKind};
+
 /// Past this many, mistakes are only counted.
 const MAX_SHOWN: usize = 100;
-
-/// A file, preset or flag that a policy is made from.
-pub(crate) struct Source {
-    pub(crate) name: String,
-    pub(crate) text: String,
-    pub(crate) is_flag: bool,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Place {
@@ -62,10 +57,12 @@ pub struct Objection {
     pub(crate) fix: Option<String>,
 }
 
-/// One mistake in a policy.
+/// One mistake in a policy, or a warning about it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Mistake {
+    /// `error` or `warning`.
+    pub level: &'static str,
     /// The file, or the flag.
     pub file: String,
     /// Counted from 1; none for a flag.
@@ -104,6 +101,18 @@ impl Mistakes {
         }
     }
 
+    /// The first hundred of `objections`, of which the last tells how many more there are.
+    pub(crate) fn as_warnings(objections: Vec<Objection>, sources: &[Source]) -> Vec<Mistake> {
+        let Self { mut shown, total } = Self::new(objections, sources);
+        shown
+            .iter_mut()
+            .for_each(|warning| warning.level = "warning");
+        if let Some(last) = shown.last_mut().filter(|_| total > MAX_SHOWN) {
+            last.message += &format!(" (and {} more warnings, not shown)", total - MAX_SHOWN);
+        }
+        shown
+    }
+
     /// The first hundred mistakes, in the order of their lines.
     pub fn iter(&self) -> impl Iterator<Item = &Mistake> {
         self.shown.iter()
@@ -123,8 +132,9 @@ impl Mistake {
             .clamp(start, line_end);
         let lines_before = text[..start].bytes().filter(|&byte| byte == b'\n').count();
         Self {
+            level: "error",
             file: source.name.clone(),
-            line: (!source.is_flag).then_some(lines_before + 1),
+            line: (source.kind != SourceKind::Flag).then_some(lines_before + 1),
             text: text[start..end].to_owned(),
             message: objection.message,
             fix: objection.fix,
@@ -139,8 +149,8 @@ impl fmt::Display for Mistake {
         let Some(line) = self.line else {
             write!(
                 f,
-                "error: {} {:?}: {}",
-                self.file, self.whole_line, self.message
+                "{}: {} {:?}: {}",
+                self.level, self.file, self.whole_line, self.message
             )?;
             return self
                 .fix
@@ -151,7 +161,12 @@ impl fmt::Display for Mistake {
             .line_start(line)
             .path(&self.file)
             .annotation(AnnotationKind::Primary.span(self.span_in_line.clone()));
-        let report = Level::ERROR
+        let level = if self.level == "error" {
+            Level::ERROR
+        } else {
+            Level::WARNING
+        };
+        let report = level
             .primary_title(&self.message)
             .element(snippet)
             .elements(self.fix.iter().map(|fix| Level::HELP.message(fix)));

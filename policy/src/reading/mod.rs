@@ -3,11 +3,14 @@
 mod encoding;
 mod mistake;
 mod reader;
+mod shelf;
 mod tree;
 mod units;
 
 pub(crate) use encoding::decode;
 pub use mistake::{Located, Mistake, Mistakes, Objection};
-pub(crate) use mistake::{Place, Source};
-pub(crate) use reader::{Keys, Reader};
+pub(crate) use mistake::{Place, nearest, suggest};
+pub(crate) use reader::{Asked, Keys, PROBE, Reader};
+pub use shelf::MAX_POLICY_BYTES;
+pub(crate) use shelf::{Shelf, Source, SourceKind};
 pub(crate) use tree::{Node, Value, parse};

@@ -1,11 +1,12 @@
 //! Typed values from the tree. A method that fails notes the mistake, and reading goes on.
 
 use std::fmt::Display;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::mistake::{nearest, suggest};
-use super::{Located, Node, Objection, Place, Value, units};
+use super::{Located, Node, Objection, Place, Shelf, Value, units};
 
 /// The keys of one mapping.
 pub(crate) struct Keys {
@@ -23,14 +24,67 @@ impl Keys {
     }
 }
 
+/// The span of the node with which the schema finds out what the parser takes.
+pub(crate) const PROBE: Range<usize> = usize::MAX..usize::MAX;
+
+/// What the parser looked for in a node.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Asked {
+    Keys(&'static [&'static str]),
+    Required(String),
+    ChosenKeys,
+    List,
+    Word(Vec<String>),
+    Text,
+}
+
 pub(crate) struct Reader<'r> {
     pub(crate) source: usize,
     /// Where the file is, for relative paths in it.
     pub(crate) folder: &'r Path,
     pub(crate) objections: &'r mut Vec<Objection>,
+    pub(crate) shelf: &'r mut Shelf,
+}
+
+impl<'r> Reader<'r> {
+    pub(crate) fn new(objections: &'r mut Vec<Objection>, shelf: &'r mut Shelf) -> Self {
+        Self {
+            source: 0,
+            folder: Path::new(""),
+            objections,
+            shelf,
+        }
+    }
 }
 
 impl Reader<'_> {
+    fn note(&self, node: &Node, asked: impl FnOnce() -> Asked) {
+        if node.span == PROBE {
+            self.shelf.asked.borrow_mut().push(asked());
+        }
+    }
+
+    /// `file:line`.
+    pub(crate) fn location(&self, node: &Node) -> String {
+        let Some(source) = self.shelf.sources.get(self.source) else {
+            return String::new();
+        };
+        let before = source.text.get(..node.span.start).unwrap_or_default();
+        format!("{}:{}", source.name, before.matches('\n').count() + 1)
+    }
+
+    /// Notes something for `policy check` to point out.
+    pub(crate) fn warn(&mut self, node: &Node, message: impl Display, fix: impl Display) {
+        self.mistake(node, message, fix);
+        self.shelf.warnings.extend(self.objections.pop());
+    }
+
+    /// Whether `node` is a mapping of the form that has `keys`, where several forms are possible.
+    pub(crate) fn has_form(&self, node: &Node, keys: &Keys) -> bool {
+        self.note(node, || Asked::Keys(keys.known));
+        keys.known.iter().any(|key| node.get(key).is_some())
+    }
+
     pub(crate) fn place(&self, node: &Node) -> Place {
         Place {
             source: self.source,
@@ -59,6 +113,11 @@ impl Reader<'_> {
 
     /// The entries of a mapping whose keys the user chooses. An empty section has none.
     pub(crate) fn entries<'n, 't>(&mut self, node: &'n Node<'t>) -> &'n [(Node<'t>, Node<'t>)] {
+        self.note(node, || Asked::ChosenKeys);
+        self.pairs(node)
+    }
+
+    fn pairs<'n, 't>(&mut self, node: &'n Node<'t>) -> &'n [(Node<'t>, Node<'t>)] {
         match &node.value {
             Value::Map(entries) => return entries,
             Value::Empty => {}
@@ -81,13 +140,21 @@ impl Reader<'_> {
         keys: &Keys,
     ) -> Vec<(&'static str, &'n Node<'t>)> {
         let mut fields: Vec<(&str, &Node)> = Vec::new();
-        for (key, value) in self.entries(node) {
+        self.note(node, || Asked::Keys(keys.known));
+        for (key, value) in self.pairs(node) {
             let Some(typed) = self.text(key) else {
                 continue;
             };
-            if fields.iter().any(|&(seen, _)| seen == typed) {
+            if fields
+                .iter()
+                .any(|&(seen, _)| seen.eq_ignore_ascii_case(typed))
+            {
                 self.mistake(key, format!("`{typed}` is given twice"), "merge the two");
-            } else if let Some(known) = keys.known.iter().find(|&&known| known == typed) {
+            } else if let Some(known) = keys
+                .known
+                .iter()
+                .find(|known| known.eq_ignore_ascii_case(typed))
+            {
                 fields.push((known, value));
             } else if keys.unenforced.contains(&typed) {
                 self.unenforced(key, typed);
@@ -98,7 +165,7 @@ impl Reader<'_> {
                     suggest(typed, keys.known),
                 );
                 // What stands under a mistyped key may hold further mistakes.
-                let meant = nearest(typed, keys.known).filter(|meant| !has_key(node, meant));
+                let meant = nearest(typed, keys.known).filter(|meant| node.get(meant).is_none());
                 fields.extend(meant.map(|meant| (meant, value)));
             }
         }
@@ -110,6 +177,7 @@ impl Reader<'_> {
         &self,
         node: &'n Node<'t>,
     ) -> impl Iterator<Item = &'n Node<'t>> + use<'n, 't> {
+        self.note(node, || Asked::List);
         let items = match &node.value {
             Value::List(items) => items,
             _ => std::slice::from_ref(node),
@@ -132,8 +200,9 @@ impl Reader<'_> {
 
     /// A scalar exactly as written.
     pub(crate) fn exact_text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
+        self.note(node, || Asked::Text);
         match &node.value {
-            Value::Text(text) => return Some(text),
+            Value::Text(text) => return (node.span != PROBE).then_some(text),
             Value::Empty => self.mistake(node, "a value is missing", "give one, or remove the key"),
             Value::List(_) | Value::Map(_) => self.mistake(
                 node,
@@ -167,17 +236,41 @@ impl Reader<'_> {
 
     /// One of some words, in any case. `no` and `false` mean `off`.
     pub(crate) fn choice<T: Copy>(&mut self, node: &Node, choices: &[(&str, T)]) -> Option<T> {
+        self.choice_of(node, choices, |typed, words| {
+            (format!("unknown value {typed:?}"), suggest(typed, words))
+        })
+    }
+
+    pub(crate) fn switch(&mut self, node: &Node) -> Option<bool> {
+        let words = [
+            ("true", true),
+            ("false", false),
+            ("yes", true),
+            ("no", false),
+            ("on", true),
+            ("off", false),
+        ];
+        self.choice(node, &words)
+    }
+
+    /// As [`Self::choice`], with `explain` to give the message and the fix for another word.
+    pub(crate) fn choice_of<T: Copy>(
+        &mut self,
+        node: &Node,
+        choices: &[(&str, T)],
+        explain: fn(&str, &[&str]) -> (String, String),
+    ) -> Option<T> {
+        self.note(node, || {
+            Asked::Word(choices.iter().map(|&(word, _)| word.to_owned()).collect())
+        });
         let typed = self.text(node)?.to_lowercase();
         let means =
             |word: &str| word == typed || word == "off" && matches!(&*typed, "no" | "false");
         let found = choices.iter().find(|(word, _)| means(word));
         if found.is_none() {
             let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
-            self.mistake(
-                node,
-                format!("unknown value {typed:?}"),
-                suggest(&typed, &words),
-            );
+            let (message, fix) = explain(&typed, &words);
+            self.mistake(node, message, fix);
         }
         found.map(|&(_, value)| value)
     }
@@ -237,6 +330,7 @@ impl Reader<'_> {
             return;
         };
         for &key in keys {
+            self.note(node, || Asked::Required(key.to_owned()));
             let is_meant = |(typed, _): &(Node, Node)| match &typed.value {
                 Value::Text(typed) => nearest(typed, &[key]).is_some(),
                 _ => false,
@@ -250,13 +344,4 @@ impl Reader<'_> {
             }
         }
     }
-}
-
-fn has_key(node: &Node, wanted: &str) -> bool {
-    let Value::Map(entries) = &node.value else {
-        return false;
-    };
-    entries
-        .iter()
-        .any(|(key, _)| matches!(&key.value, Value::Text(key) if key == wanted))
 }

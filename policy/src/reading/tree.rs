@@ -30,6 +30,36 @@ pub(crate) enum Value<'t> {
     Map(Vec<(Node<'t>, Node<'t>)>),
 }
 
+impl<'t> Node<'t> {
+    /// The scalar `part`, which is a slice of `text`.
+    pub(crate) fn part_of(text: &str, part: &'t str) -> Self {
+        let start = part.as_ptr().addr().saturating_sub(text.as_ptr().addr());
+        Self {
+            value: Value::Text(part.into()),
+            span: start..start + part.len(),
+        }
+    }
+
+    pub(crate) fn as_text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The value under `key`, if this is a mapping.
+    pub(crate) fn get(&self, key: &str) -> Option<&Self> {
+        let Value::Map(entries) = &self.value else {
+            return None;
+        };
+        let found = entries.iter().find(|(name, _)| {
+            name.as_text()
+                .is_some_and(|name| name.eq_ignore_ascii_case(key))
+        });
+        found.map(|(_, value)| value)
+    }
+}
+
 pub(crate) struct SyntaxError {
     pub(crate) span: Range<usize>,
     pub(crate) message: String,

@@ -1,0 +1,2 @@
+# Aider: the usual model APIs, and its own folder
+use: [anthropic, openai, gemini, deepseek, openrouter]

@@ -1,0 +1,3 @@
+# Anthropic's API
+model_apis:
+  - api.anthropic.com:443

@@ -1,0 +1,2 @@
+# The registries that cargo is set up to use
+hosts_from: cargo

@@ -1,0 +1,4 @@
+# GitHub Copilot CLI: its model APIs, its login, and the folder that keeps the login
+model_apis: ["*.githubcopilot.com:443"]
+network:
+  allow: [github.com:443, api.github.com:443]

@@ -1,0 +1,3 @@
+# DeepSeek's API
+model_apis:
+  - api.deepseek.com:443

@@ -1,0 +1,9 @@
+# Gemini CLI: its model APIs, its login, and the folder that keeps the login
+use: [gemini]
+model_apis: [cloudcode-pa.googleapis.com:443]
+network:
+  allow:
+    - accounts.google.com:443
+    - oauth2.googleapis.com:443
+    # This host also takes uploads to anyone's storage.
+    - {host: www.googleapis.com:443, methods: [GET], paths: ["/oauth2/**"]}

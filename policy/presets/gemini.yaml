@@ -1,0 +1,3 @@
+# Google's Gemini API
+model_apis:
+  - generativelanguage.googleapis.com:443

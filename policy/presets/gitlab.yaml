@@ -1,0 +1,3 @@
+# GitLab: git over HTTPS and SSH, and the API
+network:
+  allow: [gitlab.com:443, gitlab.com:22, altssh.gitlab.com:443]

@@ -1,0 +1,3 @@
+# Groq's API
+model_apis:
+  - api.groq.com:443

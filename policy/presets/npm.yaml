@@ -1,0 +1,2 @@
+# The registries that npm is set up to use
+hosts_from: npm

@@ -1,0 +1,3 @@
+# OpenAI's API
+model_apis:
+  - api.openai.com:443

@@ -1,0 +1,3 @@
+# OpenRouter's API
+model_apis:
+  - openrouter.ai:443

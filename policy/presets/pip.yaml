@@ -1,0 +1,2 @@
+# The registries that pip is set up to use
+hosts_from: pip

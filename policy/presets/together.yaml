@@ -1,0 +1,4 @@
+# Together AI's API
+model_apis:
+  - api.together.xyz:443
+  - api.together.ai:443

@@ -1,0 +1,3 @@
+# xAI's API
+model_apis:
+  - api.x.ai:443

@@ -1,0 +1,19 @@
+//! How a file of another tool stands in for a policy file.
+
+use std::ops::Range;
+
+/// Converts the text of a file, or gives none if it is not another tool's.
+pub(crate) type Convert = fn(&str) -> Option<Conversion>;
+
+/// A policy made from another tool's file.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Conversion {
+    /// What the file is, such as "srt settings".
+    pub format: &'static str,
+    pub yaml: String,
+    /// What was narrowed, could never apply, or has no equivalent: where, and why.
+    pub differences: Vec<(Range<usize>, String)>,
+    /// With any of these, there is no policy.
+    pub mistakes: Vec<(Range<usize>, String)>,
+}
