@@ -101,3 +101,14 @@ fn a_failure_inside_the_namespace_fails_the_test() {
         });
     }
 }
+
+#[test]
+fn the_git_origin_takes_a_clone_and_a_push() {
+    kit::sealed_as_both(|world| {
+        world.git_origin("git.example.com");
+        let script = "git clone -q https://git.example.com/project.git . \
+                      && git commit -q --allow-empty -m second && git push -q";
+        world.sh(script).ok();
+        assert_eq!(world.in_git_remote("log --format=%s"), "second\nfirst");
+    });
+}

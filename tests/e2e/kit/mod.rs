@@ -20,6 +20,7 @@
 //! | `command`, `process` | running programs, with a time limit |
 //! | `dns`, `ca` | the name server and the certificate authority |
 //! | `origin`, `reply`, `raw` | HTTP, TLS, TCP and UDP servers that record what arrives |
+//! | `git` | a real git server |
 //! | `egressd` | `run`, `serve` and the audit log |
 
 #![allow(dead_code, unused_imports, reason = "a toolbox for tests to pick from")]
@@ -28,6 +29,7 @@ mod ca;
 mod command;
 mod dns;
 mod egressd;
+mod git;
 mod machine;
 mod origin;
 mod process;

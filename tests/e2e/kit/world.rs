@@ -181,6 +181,15 @@ impl World {
         number
     }
 
+    /// Waits until a server that the test started accepts connections.
+    #[track_caller]
+    pub(crate) fn wait_for_port(&self, address: IpAddr, port: u16) {
+        let address = SocketAddr::new(address, port);
+        super::wait_until(&format!("{address} listens"), || {
+            self.connect(address).is_ok()
+        });
+    }
+
     /// Connects from the test's body, with a time limit on reads and writes.
     #[allow(clippy::disallowed_methods, reason = "tests play the client")]
     pub(crate) fn connect(&self, address: SocketAddr) -> std::io::Result<TcpStream> {
