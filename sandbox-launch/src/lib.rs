@@ -1,1 +1,37 @@
-//! Starts a command inside Linux namespaces, Landlock and seccomp.
+//! Starts a command inside Linux namespaces, Landlock and seccomp, with no root and no helper
+//! program. The crate is synchronous and knows no proxy: it hands back the sockets that are the
+//! sandbox's only way out, and the caller serves them.
+//!
+//! The calling program, the supervisor, re-executes itself as the launcher, so its `main` must
+//! begin with [`become_launcher_if_asked`]. Each step returns as early as it can, so that the
+//! supervisor's own start-up overlaps the launcher's:
+//!
+//! ```no_run
+//! use egressd_sandbox_launch::{Command, Launcher, Plan};
+//!
+//! # fn main() -> Result<(), egressd_sandbox_launch::Error> {
+//! egressd_sandbox_launch::become_launcher_if_asked();
+//! let (sandbox, _doors) = Launcher::spawn()?.prepare(&Plan::default())?.ready()?;
+//! let command = Command::new(vec!["/bin/true".into()], Vec::new(), "/".into());
+//! let exit = sandbox.start(&command, [rustix::stdio::stdin(); 3])?.wait()?;
+//! # Ok(()) }
+//! ```
+
+mod cgroup;
+mod console;
+pub mod environment;
+mod error;
+pub mod files;
+mod handle;
+mod inside;
+mod plan;
+mod poll;
+mod sys;
+mod wire;
+
+pub use cgroup::{Cgroups, LimitHit, Limits};
+pub use console::{Attached, Console, Filter, Stream, Unfiltered};
+pub use error::{Error, Layer};
+pub use handle::{Dialer, Doors, Event, Launcher, Preparing, Running, Sandbox};
+pub use inside::become_launcher_if_asked;
+pub use plan::{Command, Exit, Layers, Mount, Mounts, PROXY_ADDRESS, Plan};

@@ -1,0 +1,353 @@
+//! Puts the rules together, from the most open to the most closed, so that where two name the same
+//! path the stricter one stays.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::pattern::Surroundings;
+use super::resolve::{Resolved, read_small_file, resolve};
+use super::targets::{List, Target};
+use super::{Layout, Rules, builtin, caches, git};
+use crate::{Error, Mount, Mounts};
+
+pub(super) struct Builder<'a> {
+    pub(super) around: Surroundings<'a>,
+    pub(super) layout: Layout,
+    /// The paths whose built-in rule is lifted.
+    exposed: BTreeSet<PathBuf>,
+}
+
+pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
+    let unusable = |why: &dyn std::fmt::Display| {
+        Error::rule(workspace.display(), format_args!("as the workspace, {why}"))
+    };
+    let workspace = fs::canonicalize(workspace).map_err(|cause| unusable(&cause))?;
+    if !workspace.is_dir() || workspace.parent().is_none() {
+        return Err(unusable(
+            &"it must be a folder other than /; change folder, or pass --repo DIR",
+        ));
+    }
+    let home = std::env::home_dir()
+        .filter(|home| home.is_absolute())
+        .map(|home| resolve(&home, &[]).real);
+    let mut builder = Builder {
+        around: Surroundings {
+            workspace: &workspace,
+            home: home.as_deref(),
+            variable: |name| std::env::var_os(name),
+        },
+        layout: Layout {
+            workspace: workspace.clone(),
+            mounts: Mounts::default(),
+            variables: Vec::new(),
+            unmatched: Vec::new(),
+            absent: Vec::new(),
+            git_configs: Vec::new(),
+            _caches: None,
+        },
+        exposed: BTreeSet::new(),
+    };
+    let targets = builder.find_targets(rules)?;
+    builder.apply(rules, &targets)?;
+    Ok(builder.layout)
+}
+
+impl Builder<'_> {
+    fn apply(&mut self, rules: &Rules, targets: &[Target]) -> Result<(), Error> {
+        let of = |list| targets.iter().filter(move |target| target.list == list);
+        self.exposed = of(List::Expose)
+            .map(|target| target.path.real.clone())
+            .collect();
+        let repository = git::Repository::find(self.around.workspace);
+
+        self.lay_ground(rules.read.is_some());
+        if let Some(folder) = repository.shared_folder() {
+            self.layout.mounts.set(folder, Mount::Write);
+        }
+        for path in self.built_in_paths(builtin::HIDDEN) {
+            self.hide(&path);
+        }
+        for target in of(List::Hide) {
+            self.hide(&target.path);
+        }
+        let hidden_by_rule: BTreeSet<_> = of(List::Hide).map(|target| &target.path.real).collect();
+        for (list, mount) in [
+            (List::Write, Mount::Write),
+            (List::Sockets, Mount::Socket),
+            (List::Devices, Mount::Device),
+        ] {
+            for target in of(list).filter(|target| !hidden_by_rule.contains(&target.path.real)) {
+                self.grant(target, mount.clone())?;
+            }
+        }
+        for target in of(List::Expose).chain(of(List::Read)) {
+            self.show(target, rules.read.is_some());
+        }
+        for target in of(List::ReadOnly) {
+            self.make_read_only(target);
+        }
+        for path in self.built_in_paths(builtin::READ_ONLY) {
+            self.protect(&path);
+        }
+        repository.protect(self);
+        self.strip_npm_credentials();
+        caches::add(self, rules)?;
+        self.guard_own_files(rules)?;
+        self.check_grants(targets)?;
+        self.add_variables(rules);
+        Ok(())
+    }
+
+    fn lay_ground(&mut self, has_read_list: bool) {
+        let mounts = &mut self.layout.mounts;
+        mounts.add_private_folders();
+        if has_read_list {
+            for folder in builtin::SYSTEM {
+                mounts.allow_reading(resolve(Path::new(folder), &[]).real);
+            }
+        } else if let Some(home) = self
+            .around
+            .home
+            .filter(|home| mounts.conceals(home) && home.is_dir())
+        {
+            mounts.set_if_absent(home, Mount::ReadOnly);
+        }
+        for path in builtin::KEPT_IN_RUN
+            .iter()
+            .filter(|path| fs::symlink_metadata(path).is_ok())
+        {
+            mounts.set(path, Mount::ReadOnly);
+        }
+        if let Some(folder) = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from)
+            && folder.is_absolute()
+        {
+            let folder = resolve(&folder, &[]).real;
+            if mounts.conceals(&folder) {
+                mounts.set_if_absent(folder, Mount::Private);
+            }
+        }
+        mounts.set(self.around.workspace, Mount::Write);
+    }
+
+    pub(super) fn resolve(&self, path: &Path) -> Resolved {
+        let workspace = self.around.workspace;
+        resolve(path, &[workspace, self.around.home.unwrap_or(workspace)])
+    }
+
+    /// The paths of built-in rules that are not lifted. A rule whose variable is not set has none.
+    fn built_in_paths(&self, rules: &[&str]) -> Vec<Resolved> {
+        let elsewhere = rules
+            .iter()
+            .filter_map(|rule| rule.strip_prefix("~/.config/"));
+        let elsewhere = elsewhere.map(|rest| format!("$XDG_CONFIG_HOME/{rest}"));
+        let rules = rules.iter().map(|&rule| rule.to_owned()).chain(elsewhere);
+        let paths = rules.filter_map(|rule| self.around.expand(&rule).ok());
+        let paths = paths.map(|pattern| self.resolve(&pattern.literal));
+        // Tools are often told that a file of theirs is /dev/null.
+        paths
+            .filter(|path| !self.is_exposed(path) && !path.real.starts_with("/dev"))
+            .collect()
+    }
+
+    pub(super) fn is_exposed(&self, path: &Resolved) -> bool {
+        self.exposed.contains(&path.real)
+    }
+
+    fn is_hidden(&self, path: &Path) -> bool {
+        matches!(self.layout.mounts.covering(path), Some((_, Mount::Hide)))
+    }
+
+    fn hide(&mut self, path: &Resolved) {
+        self.pin_links(path);
+        self.layout.mounts.set(&path.real, Mount::Hide);
+    }
+
+    fn pin_links(&mut self, path: &Resolved) {
+        for link in &path.links {
+            self.layout.mounts.pin(link);
+        }
+    }
+
+    fn grant(&mut self, target: &Target, mount: Mount) -> Result<(), Error> {
+        let real = &target.path.real;
+        // A wildcard does not reopen what is hidden; /dev is hidden only in order to be listed from.
+        if !target.path.exists
+            || (target.by_wildcard && mount != Mount::Device && self.is_hidden(real))
+        {
+            return Ok(());
+        }
+        if self.layout.mounts.covering(real) == Some((real, &Mount::Hide)) {
+            let remedy = "it is hidden by default; list it under filesystem.expose too, or name what is in it";
+            return Err(Error::rule(target.rule, remedy));
+        }
+        self.layout.mounts.set(real, mount);
+        self.show_links(&target.path);
+        Ok(())
+    }
+
+    /// Makes a path visible, and no more writable than it was.
+    fn show(&mut self, target: &Target, has_read_list: bool) {
+        let real = &target.path.real;
+        let reopens = target.list == List::Expose || !target.by_wildcard;
+        if !target.path.exists || (self.is_hidden(real) && !reopens) {
+            return;
+        }
+        if self.layout.mounts.conceals(real) {
+            self.layout.mounts.set_if_absent(real, Mount::ReadOnly);
+        }
+        self.show_links(&target.path);
+        if has_read_list {
+            self.layout.mounts.allow_reading(real);
+        }
+    }
+
+    fn show_links(&mut self, path: &Resolved) {
+        for link in &path.links {
+            if self.layout.mounts.conceals(link) && link.parent() != Some(Path::new("/dev")) {
+                self.layout.mounts.set_if_absent(link, Mount::ReadOnly);
+            }
+        }
+    }
+
+    fn make_read_only(&mut self, target: &Target) {
+        // Only a path that was named outright may show what would be out of sight: neither a
+        // wildcard nor a link that came with the repository is a decision to show it.
+        let is_outright = !target.by_wildcard
+            && !target
+                .path
+                .links
+                .iter()
+                .any(|link| self.layout.mounts.writes_through(link));
+        if is_outright && !self.layout.mounts.writes_through(&target.path.real) {
+            self.show(target, false);
+            if target.path.exists && target.path.real.parent().is_some() {
+                self.layout
+                    .mounts
+                    .set_if_absent(&target.path.real, Mount::ReadOnly);
+            }
+        }
+        self.protect(&target.path);
+    }
+
+    /// Makes a path read-only if it is writable, and never shows what is hidden.
+    pub(super) fn protect(&mut self, path: &Resolved) {
+        self.pin_links(path);
+        let mounts = &mut self.layout.mounts;
+        if path.exists {
+            if mounts.writes_through(&path.real) {
+                mounts.set(&path.real, Mount::ReadOnly);
+            }
+        } else if path
+            .real
+            .parent()
+            .is_some_and(|folder| mounts.writes_through(folder))
+        {
+            self.layout.absent.push(path.real.clone());
+        }
+    }
+
+    fn strip_npm_credentials(&mut self) {
+        for path in self.built_in_paths(&[builtin::NPM_CONFIG]) {
+            let content =
+                read_small_file(&path.real).filter(|_| !self.layout.mounts.conceals(&path.real));
+            if let Some(content) = content
+                .as_deref()
+                .and_then(builtin::without_npm_credentials)
+            {
+                self.pin_links(&path);
+                self.layout.mounts.set(&path.real, Mount::File(content));
+            }
+        }
+    }
+
+    fn guard_own_files(&mut self, rules: &Rules) -> Result<(), Error> {
+        let absolute = |path: &Path| {
+            std::path::absolute(path).map_err(|cause| Error::rule(path.display(), cause))
+        };
+        for path in &rules.always_read_only {
+            self.protect(&self.resolve(&absolute(path)?));
+        }
+        for folder in &rules.always_hidden {
+            let folder = self.resolve(&absolute(folder)?);
+            let opens = |(path, mount): &(&Path, &Mount)| {
+                **mount != Mount::Hide && path.starts_with(&folder.real)
+            };
+            if let Some((path, _)) = self.layout.mounts.iter().find(opens) {
+                let why = format!(
+                    "it would open egressd's state, {:?}; keep that elsewhere with --state",
+                    folder.real
+                );
+                return Err(Error::rule(path.display(), why));
+            }
+            self.hide(&folder);
+        }
+        Ok(())
+    }
+
+    fn check_grants(&self, targets: &[Target]) -> Result<(), Error> {
+        let mounts = &self.layout.mounts;
+        if mounts.iter().any(|(path, _)| path.parent().is_none()) {
+            return Err(Error::rule(
+                "/",
+                "a rule cannot cover the whole file system; name folders in it",
+            ));
+        }
+        if self.is_hidden(self.around.workspace) {
+            return Err(Error::rule(
+                self.around.workspace.display(),
+                "the workspace itself is hidden",
+            ));
+        }
+        let mut grants = targets.iter().filter(|target| {
+            target.path.exists && !matches!(target.list, List::Hide | List::ReadOnly)
+        });
+        let is_untrusted =
+            |link: &Path| link.starts_with(self.around.workspace) || mounts.writes_through(link);
+        grants.try_for_each(|target| self.check_links(target, &is_untrusted))
+    }
+
+    /// A link that a repository brought, or an earlier command left, must not widen a grant.
+    pub(super) fn check_links(
+        &self,
+        target: &Target,
+        is_untrusted: &dyn Fn(&Path) -> bool,
+    ) -> Result<(), Error> {
+        let Resolved { real, links, .. } = &target.path;
+        let Some(link) = links
+            .iter()
+            .find(|link| is_untrusted(link) && !self.is_hidden(link))
+        else {
+            return Ok(());
+        };
+        let is_open_anyway = real
+            .parent()
+            .is_some_and(|folder| self.layout.mounts.writes_through(folder));
+        if is_open_anyway && target.list != List::Expose {
+            return Ok(());
+        }
+        let why = format!(
+            "{link:?} is a link that the command could have made; if {real:?} is meant, name that"
+        );
+        Err(Error::rule(target.rule, why))
+    }
+
+    fn add_variables(&mut self, rules: &Rules) {
+        let agent = std::env::var_os("SSH_AUTH_SOCK").filter(|_| rules.ssh_agent);
+        self.layout
+            .variables
+            .extend(agent.map(|socket| ("SSH_AUTH_SOCK", socket)));
+        let temporary = std::env::var_os("TMPDIR").map(|folder| self.around.workspace.join(folder));
+        if temporary.is_some_and(|folder| {
+            !self
+                .layout
+                .mounts
+                .writes_through(&self.resolve(&folder).real)
+        }) {
+            self.layout.variables.push(("TMPDIR", "/tmp".into()));
+        }
+        self.layout
+            .variables
+            .push(("PWD", self.layout.start_directory().into()));
+    }
+}

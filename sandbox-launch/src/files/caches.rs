@@ -1,0 +1,169 @@
+//! Package caches that a command can fill without poisoning the host's. It sees the host's content,
+//! and what it writes lands in a store that belongs to its workspace.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::Rules;
+use super::builder::Builder;
+use crate::{Error, Mount};
+
+/// How many commands may run in one workspace at once, each with caches of its own.
+const MAX_SLOTS: usize = 256;
+/// Inside the sandbox, for the tools that have no folder on the host yet.
+const SPARE: &str = "/run/egressd/cache";
+
+/// A tool's folder, the variable that moves it, and its parts that are caches (none: all of it).
+const CACHES: &[(&str, Option<&str>, &[&str])] = &[
+    ("~/.cache", Some("XDG_CACHE_HOME"), &[]),
+    ("~/.npm", Some("npm_config_cache"), &[]),
+    ("~/.cargo", Some("CARGO_HOME"), &["registry", "git"]),
+    ("~/go", Some("GOPATH"), &["pkg"]),
+    ("~/.gradle", Some("GRADLE_USER_HOME"), &[]),
+    ("~/.m2", None, &["repository"]),
+    ("~/.nuget/packages", None, &[]),
+    ("~/.yarn/berry", None, &[]),
+    ("~/.bun/install/cache", None, &[]),
+    ("~/.local/share/pnpm/store", None, &[]),
+];
+
+pub(super) fn add(builder: &mut Builder, rules: &Rules) -> Result<(), Error> {
+    let unusable = |path: &Path| {
+        let path = path.display().to_string();
+        move |cause| {
+            Error::rule(
+                path,
+                format_args!("as the store for package caches: {cause}"),
+            )
+        }
+    };
+    let mut slot = match &rules.cache_store {
+        Some(store) => Some(Slot::take(store).map_err(unusable(store))?),
+        None => None,
+    };
+    let home = builder.around.home;
+    for path in find(builder).into_iter().chain([SPARE.into()]) {
+        let Some(slot) = &mut slot else {
+            builder.layout.mounts.set(path, Mount::Private);
+            continue;
+        };
+        // Under a read list the host's content is not to be seen.
+        let is_warm = rules.read.is_none() && path != Path::new(SPARE);
+        let base = home
+            .filter(|home| path.starts_with(home))
+            .or(path.parent())
+            .unwrap_or(&path);
+        let within = path.strip_prefix(base).unwrap_or(&path).into();
+        let store = slot.store_for(base).map_err(unusable(&slot.folder))?;
+        let mount = Mount::Cache {
+            base: is_warm.then(|| base.into()),
+            store: store.into(),
+            within,
+        };
+        builder.layout.mounts.set(&path, mount);
+    }
+    builder.layout._caches = slot;
+    Ok(())
+}
+
+/// The host's cache folders that no other rule speaks for. Tools that have none are sent to SPARE.
+fn find(builder: &mut Builder) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for &(default, variable, parts) in CACHES {
+        let rule = variable.map_or(default.into(), |name| format!("${{{name}:-{default}}}"));
+        let Ok(pattern) = builder.around.expand(&rule) else {
+            continue;
+        };
+        let folder = builder.resolve(&pattern.literal);
+        let mounts = &builder.layout.mounts;
+        if mounts.writes_through(&folder.real) {
+            continue;
+        }
+        if !folder.exists || mounts.conceals(&folder.real) {
+            let spare = Path::new(SPARE).join(default.trim_start_matches(['~', '/', '.']));
+            builder
+                .layout
+                .variables
+                .extend(variable.map(|name| (name, spare.into())));
+            continue;
+        }
+        for part in if parts.is_empty() { &["."] } else { parts } {
+            let path = builder.resolve(&folder.real.join(part));
+            // A mount needs a folder to stand on. The tool would make the same one.
+            let is_there =
+                path.real.is_dir() || (!path.exists && fs::create_dir(&path.real).is_ok());
+            let is_spoken_for = mounts
+                .covering(&path.real)
+                .is_some_and(|(at, mount)| at == path.real || *mount != Mount::ReadOnly);
+            if is_there && !is_spoken_for {
+                found.push(path.real);
+            }
+        }
+    }
+    found
+}
+
+/// One command's share of a workspace's store: overlayfs lets only one mount use an upper folder.
+pub(super) struct Slot {
+    folder: PathBuf,
+    stores: BTreeSet<PathBuf>,
+    _lock: File,
+}
+
+impl Slot {
+    fn take(store: &Path) -> io::Result<Self> {
+        for number in 0..MAX_SLOTS {
+            let folder = store.join(number.to_string());
+            fs::create_dir_all(&folder)?;
+            let lock = File::open(&folder)?;
+            match lock.try_lock() {
+                Ok(()) => {
+                    return Ok(Self {
+                        folder: folder.canonicalize()?,
+                        stores: BTreeSet::new(),
+                        _lock: lock,
+                    });
+                }
+                Err(fs::TryLockError::WouldBlock) => {}
+                Err(fs::TryLockError::Error(error)) => return Err(error),
+            }
+        }
+        Err(io::Error::other(format!(
+            "{MAX_SLOTS} commands are running in this workspace"
+        )))
+    }
+
+    fn store_for(&mut self, base: &Path) -> io::Result<PathBuf> {
+        let store = self.folder.join(base.to_string_lossy().replace('/', "%"));
+        if self.stores.insert(store.clone()) {
+            fs::create_dir_all(store.join("upper"))?;
+            fs::create_dir_all(store.join("work"))?;
+            clear_work(&store);
+        }
+        Ok(store)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.stores.iter().for_each(|store| clear_work(store));
+    }
+}
+
+/// Overlayfs leaves a marker that forbids the next mount, in a folder that `rm -r` cannot enter.
+fn clear_work(store: &Path) {
+    let work = store.join("work/work");
+    for folder in [
+        work.clone(),
+        work.join("incompat"),
+        work.join("incompat/volatile"),
+    ] {
+        if fs::set_permissions(folder, Permissions::from_mode(0o700)).is_err() {
+            break;
+        }
+    }
+    let _ = fs::remove_dir_all(work);
+}

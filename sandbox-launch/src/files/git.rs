@@ -1,0 +1,172 @@
+//! Finds the workspace's git folders, and the files in them that decide what git runs.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::builder::Builder;
+use super::resolve::read_small_file;
+use crate::Mount;
+
+/// How many folders are looked at for submodules.
+const MAX_MODULE_FOLDERS: usize = 1000;
+
+pub(super) struct Repository {
+    /// `.git`, be it a folder, a file or nothing yet.
+    entry: PathBuf,
+    /// For a linked worktree or a submodule, the git folder that lies elsewhere.
+    shared: Option<PathBuf>,
+}
+
+impl Repository {
+    pub(super) fn find(workspace: &Path) -> Self {
+        let entry = workspace.join(".git");
+        Self {
+            shared: shared_folder(workspace, &entry),
+            entry,
+        }
+    }
+
+    pub(super) fn shared_folder(&self) -> Option<&Path> {
+        self.shared.as_deref()
+    }
+
+    pub(super) fn protect(&self, builder: &mut Builder) {
+        if self.entry.is_file() {
+            protect(builder, &self.entry);
+        }
+        let main = self.shared.as_ref().unwrap_or(&self.entry);
+        if main.is_file() {
+            return;
+        }
+        protect_git_folder(builder, main, builder.around.workspace);
+        for worktree in subfolders(&main.join("worktrees")) {
+            protect(builder, &worktree.join("commondir"));
+            protect(builder, &worktree.join("config.worktree"));
+        }
+        // A submodule's name may have slashes in it, and it may have submodules of its own.
+        let mut pending = subfolders(&main.join("modules"));
+        for _ in 0..MAX_MODULE_FOLDERS {
+            let Some(folder) = pending.pop() else { break };
+            if !folder.join("HEAD").exists() {
+                pending.extend(subfolders(&folder));
+                continue;
+            }
+            let checkout = checkout_of(&folder).unwrap_or_else(|| folder.clone());
+            if checkout.join(".git").is_file() {
+                protect(builder, &checkout.join(".git"));
+            }
+            protect_git_folder(builder, &folder, &checkout);
+            pending.extend(subfolders(&folder.join("modules")));
+        }
+    }
+}
+
+/// A `.git` file is the repository's own word, so it counts only if the folder that it names points
+/// back at this workspace.
+fn shared_folder(workspace: &Path, entry: &Path) -> Option<PathBuf> {
+    let follow = |from: &Path, text: &[u8]| {
+        fs::canonicalize(from.join(OsStr::from_bytes(text.trim_ascii()))).ok()
+    };
+    let own = follow(workspace, read_small_file(entry)?.strip_prefix(b"gitdir:")?)?;
+    let shared = match read_small_file(&own.join("gitdir")) {
+        Some(back) if follow(&own, &back)? == entry && own.parent()?.ends_with("worktrees") => {
+            own.parent()?.parent()?
+        }
+        _ if checkout_of(&own)? == workspace => &own,
+        _ => return None,
+    };
+    // The way back proves nothing if the workspace holds it, unless all of the folder is there.
+    let is_forged =
+        own.starts_with(workspace) && (shared == workspace || !shared.starts_with(workspace));
+    (!is_forged && shared.join("HEAD").is_file()).then(|| shared.to_owned())
+}
+
+fn checkout_of(git_folder: &Path) -> Option<PathBuf> {
+    let config = read_small_file(&git_folder.join("config"))?;
+    fs::canonicalize(git_folder.join(values(&config, "core", "worktree").pop()?)).ok()
+}
+
+fn protect_git_folder(builder: &mut Builder, folder: &Path, checkout: &Path) {
+    for name in ["hooks", "commondir", "config.worktree"] {
+        protect(builder, &folder.join(name));
+    }
+    let config = builder.resolve(&folder.join("config"));
+    let content = read_small_file(&config.real);
+    for (section, key, from) in [("core", "hookspath", checkout), ("include", "path", folder)] {
+        for value in values(content.as_deref().unwrap_or_default(), section, key) {
+            let path = match (value.strip_prefix("~/"), builder.around.home) {
+                (Some(rest), Some(home)) => home.join(rest),
+                _ => from.join(value),
+            };
+            protect(builder, &path);
+        }
+    }
+    if builder.is_exposed(&config) {
+        return;
+    }
+    let is_writable = builder.layout.mounts.writes_through(&config.real);
+    builder.protect(&config);
+    if let Some(content) = content.filter(|_| is_writable && config.links.is_empty()) {
+        builder.layout.mounts.set(&config.real, Mount::Draft);
+        builder.layout.git_configs.push((config.real, content));
+    }
+}
+
+fn protect(builder: &mut Builder, path: &Path) {
+    let path = builder.resolve(path);
+    if !builder.is_exposed(&path) {
+        builder.protect(&path);
+    }
+}
+
+fn subfolders(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    folders
+        .take(MAX_MODULE_FOLDERS)
+        .map(|entry| entry.path())
+        .collect()
+}
+
+/// The values of `key` in sections whose name starts with `section`, laid out as git writes them.
+/// Starting git for this would take longer than the whole launch.
+fn values(config: &[u8], section: &str, key: &str) -> Vec<String> {
+    let mut is_inside = false;
+    let mut found = Vec::new();
+    for line in String::from_utf8_lossy(config).lines() {
+        let mut line = line.trim_start_matches('\u{feff}').trim();
+        if let Some((header, rest)) = line
+            .strip_prefix('[')
+            .and_then(|line| line.rsplit_once(']'))
+        {
+            is_inside = header.to_ascii_lowercase().starts_with(section);
+            line = rest;
+        }
+        let Some((name, value)) = line.split_once('=').filter(|_| is_inside) else {
+            continue;
+        };
+        let value = match value.trim().strip_prefix('"') {
+            Some(quoted) => quoted.split('"').next(),
+            None => value.split(['#', ';']).next().map(str::trim),
+        };
+        if name.trim().eq_ignore_ascii_case(key) {
+            found.extend(value.filter(|value| !value.is_empty()).map(str::to_owned));
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_found_as_people_write_them() {
+        let config = b"[core]\r\n\thooksPath = tools/hooks ; ours\r\n[alias]\npath = no\n\
+            [includeIf \"onbranch:x\"]\n path=\"../a #1\"\n[Include] path = b\n";
+        assert_eq!(values(config, "core", "hookspath"), ["tools/hooks"]);
+        assert_eq!(values(config, "include", "path"), ["../a #1", "b"]);
+    }
+}

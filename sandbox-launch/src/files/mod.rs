@@ -1,0 +1,127 @@
+//! From file rules as people write them (`~`, variables, globs, symbolic links) and the built-in
+//! ones, to the mounts of a plan; and the look at the workspace after the command has ended.
+
+mod builder;
+mod builtin;
+mod caches;
+mod git;
+mod git_config;
+mod pattern;
+mod resolve;
+mod set_aside;
+mod targets;
+mod walk;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Mounts, Running};
+pub use resolve::read_small_file;
+pub use set_aside::SetAside;
+
+/// What to show and protect, beside the defaults. Relative paths start at the workspace.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Rules {
+    pub write: Vec<String>,
+    pub read_only: Vec<String>,
+    pub hide: Vec<String>,
+    /// Lifts the built-in rule for a path, or shows a path inside a hidden folder.
+    pub expose: Vec<String>,
+    /// If there is a list, only it, the system's folders and what other rules grant can be read.
+    pub read: Option<Vec<String>>,
+    pub sockets: Vec<String>,
+    pub devices: Vec<String>,
+    /// Opens $SSH_AUTH_SOCK, and shows ssh's configuration and public keys.
+    pub ssh_agent: bool,
+    /// The supervisor's own folders: hidden, whatever another rule says.
+    pub always_hidden: Vec<PathBuf>,
+    /// The supervisor's own files: read-only, whatever another rule says.
+    pub always_read_only: Vec<PathBuf>,
+    /// Where this workspace's package caches are kept. Without it they end with the sandbox.
+    pub cache_store: Option<PathBuf>,
+}
+
+/// Rules that have been resolved against the files as they are now. Drop it after the sandbox.
+pub struct Layout {
+    workspace: PathBuf,
+    mounts: Mounts,
+    variables: Vec<(&'static str, OsString)>,
+    unmatched: Vec<String>,
+    /// Read-only paths that do not exist, so that no mount can guard them.
+    absent: Vec<PathBuf>,
+    /// Each git configuration that the command gets a copy of, as it was.
+    git_configs: Vec<(PathBuf, Vec<u8>)>,
+    _caches: Option<caches::Slot>,
+}
+
+/// What the command left behind that the host might have run.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Aftermath {
+    pub set_aside: Vec<SetAside>,
+    /// Git settings that the command changed and that were not kept.
+    pub dropped_git_settings: Vec<String>,
+}
+
+impl Layout {
+    /// Variables and `~` are those of this process.
+    pub fn resolve(workspace: &Path, rules: &Rules) -> Result<Self, Error> {
+        builder::build(workspace, rules)
+    }
+
+    /// The workspace, with no symbolic link in its path.
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    /// Where the command should start: here if this is in the workspace, else at its top.
+    pub fn start_directory(&self) -> PathBuf {
+        let here = std::env::current_dir()
+            .ok()
+            .filter(|here| here.starts_with(&self.workspace));
+        here.unwrap_or_else(|| self.workspace.clone())
+    }
+
+    pub fn mounts(&self) -> &Mounts {
+        &self.mounts
+    }
+
+    /// Variables that the command needs, to find what the layout gives it.
+    pub fn variables(&self) -> &[(&'static str, OsString)] {
+        &self.variables
+    }
+
+    /// The granting rules that name nothing on this machine.
+    pub fn unmatched(&self) -> &[String] {
+        &self.unmatched
+    }
+
+    /// The read-only paths that do not exist, and are set aside if the command creates them.
+    pub fn absent(&self) -> &[PathBuf] {
+        &self.absent
+    }
+
+    /// To be called once the command has ended.
+    pub fn settle(&self, running: &Running) -> Aftermath {
+        let git = git_config::Git::new(&self.mounts);
+        let set_aside = self
+            .absent
+            .iter()
+            .filter_map(|path| set_aside::check(path, &self.mounts, &git));
+        let mut aftermath = Aftermath {
+            set_aside: set_aside.collect(),
+            ..Aftermath::default()
+        };
+        for (path, before) in &self.git_configs {
+            let dropped = match running.draft(path) {
+                Ok(after) if after == *before => continue,
+                Ok(after) => git.carry_back(path, before, &after),
+                Err(error) => Err(error),
+            };
+            let dropped = dropped.unwrap_or_else(|error| vec![format!("all ({error})")]);
+            aftermath.dropped_git_settings.extend(dropped);
+        }
+        aftermath
+    }
+}

@@ -1,0 +1,101 @@
+//! Follows a path to where it really leads, and remembers the symbolic links on the way.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+pub(super) struct Resolved {
+    /// Has no symbolic link in it. From where it stops existing, it is as written.
+    pub(super) real: PathBuf,
+    pub(super) links: Vec<PathBuf>,
+    pub(super) exists: bool,
+}
+
+/// Resolves the absolute `path`. `known` are folders with no link in their paths, which saves calls.
+pub(super) fn resolve(path: &Path, known: &[&Path]) -> Resolved {
+    let start = known
+        .iter()
+        .find_map(|folder| Some((*folder, path.strip_prefix(folder).ok()?)));
+    let (real, rest) = start.unwrap_or((Path::new("/"), path));
+    let mut resolved = Resolved {
+        real: real.into(),
+        links: Vec::new(),
+        exists: true,
+    };
+    resolved.follow(rest);
+    resolved
+}
+
+impl Resolved {
+    fn follow(&mut self, path: &Path) {
+        for component in path.components() {
+            match component {
+                Component::RootDir => self.real = "/".into(),
+                Component::ParentDir => _ = self.real.pop(),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::Normal(name) => {
+                    self.real.push(name);
+                    self.step();
+                }
+            }
+        }
+    }
+
+    fn step(&mut self) {
+        // Asked even past a missing folder, since `..` may have led back out of it.
+        match self.real.read_link() {
+            Ok(target) if self.links.len() < MAX_LINKS => {
+                self.links.push(self.real.clone());
+                self.real.pop();
+                self.follow(&target);
+            }
+            Ok(_) => self.exists = false,
+            Err(error) => self.exists = error.kind() == std::io::ErrorKind::InvalidInput,
+        }
+    }
+}
+
+/// Reads a regular file of at most 1 MiB. A workspace may hold a FIFO or a device in its place.
+pub fn read_small_file(path: &Path) -> Option<Vec<u8>> {
+    path.metadata()
+        .ok()
+        .filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    let mut content = Vec::new();
+    file.take(MAX_FILE_BYTES).read_to_end(&mut content).ok()?;
+    Some(content)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn links_are_followed_and_remembered() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        std::fs::create_dir_all(root.join("a/b")).unwrap();
+        symlink("a/b", root.join("first")).unwrap();
+        symlink(root.join("first/.."), root.join("second")).unwrap();
+        symlink("loop", root.join("loop")).unwrap();
+
+        let found = resolve(&root.join("second/b"), &[]);
+        assert_eq!((found.real, found.exists), (root.join("a/b"), true));
+        assert_eq!(found.links, [root.join("second"), root.join("first")]);
+        let missing = resolve(&root.join("first/new/file"), &[&root]);
+        assert_eq!(
+            (missing.real, missing.exists),
+            (root.join("a/b/new/file"), false)
+        );
+        assert!(!resolve(&root.join("loop/x"), &[]).exists);
+    }
+}

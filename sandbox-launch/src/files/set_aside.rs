@@ -1,0 +1,84 @@
+//! A read-only path that does not exist cannot be mounted on without leaving a stray file. If the
+//! command creates it, it is renamed afterwards, so that nothing on the host picks it up.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::git_config::Git;
+use super::resolve::read_small_file;
+use crate::{Mount, Mounts};
+
+const SUFFIX: &str = ".set-aside";
+
+/// Something that appeared at a read-only path.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct SetAside {
+    pub path: PathBuf,
+    /// Where it is now, or why it is still in place.
+    pub moved_to: io::Result<PathBuf>,
+}
+
+/// Walks down to `guarded`, which had no symbolic link in it when the command started.
+pub(super) fn check(guarded: &Path, mounts: &Mounts, git: &Git) -> Option<SetAside> {
+    let is_root = |path: &&Path| mounts.covering(path) == Some((path, &Mount::Write));
+    let mut path = guarded.ancestors().find(is_root)?.to_owned();
+    for name in guarded.strip_prefix(&path).ok()? {
+        path.push(name);
+        let found = with_access(&path, || path.symlink_metadata()).ok()?;
+        let is_planted = match path == guarded {
+            true => found.is_symlink() || !is_harmless(&path, git),
+            // A `.git` file sends git to a folder of its choosing.
+            false => found.is_symlink() || (name == ".git" && !found.is_dir()),
+        };
+        if is_planted {
+            return Some(SetAside {
+                moved_to: with_access(&path, || rename(&path)),
+                path,
+            });
+        }
+    }
+    None
+}
+
+/// What `git init` leaves.
+fn is_harmless(path: &Path, git: &Git) -> bool {
+    if path.ends_with(".git/config") {
+        return read_small_file(path).is_some_and(|config| git.is_inert(&config));
+    }
+    let is_sample = |entry: io::Result<fs::DirEntry>| {
+        entry.is_ok_and(|entry| entry.file_name().as_encoded_bytes().ends_with(b".sample"))
+    };
+    path.ends_with(".git/hooks")
+        && fs::read_dir(path).is_ok_and(|mut entries| entries.all(is_sample))
+}
+
+fn rename(path: &Path) -> io::Result<PathBuf> {
+    let mut number = 1u64;
+    loop {
+        let mut aside = path.as_os_str().to_owned();
+        aside.push(if number == 1 {
+            SUFFIX.into()
+        } else {
+            format!("{SUFFIX}-{number}")
+        });
+        if fs::symlink_metadata(&aside).is_err() {
+            return fs::rename(path, &aside).map(|()| aside.into());
+        }
+        number += 1;
+    }
+}
+
+/// The command may have taken the user's own access to the folder away, to keep `path` in it.
+fn with_access<T>(path: &Path, action: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match (action(), path.parent()) {
+        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mode = folder.metadata()?.permissions().mode();
+            fs::set_permissions(folder, Permissions::from_mode(mode | 0o700))?;
+            action()
+        }
+        (outcome, _) => outcome,
+    }
+}

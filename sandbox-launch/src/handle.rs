@@ -1,0 +1,311 @@
+//! The supervisor's side of a sandbox. Each stage is a type, and dropping any of them ends
+//! everything inside.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{self, Stdio};
+use std::sync::{Mutex, PoisonError};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::DumpableBehavior;
+
+use crate::error::During;
+use crate::inside::{LAUNCHER_NAME, draft_name};
+use crate::wire::{Channel, Order, Report};
+use crate::{Cgroups, Command, Error, Exit, Layer, Layers, Mount, Plan, sys};
+
+const MAX_HOST_PORTS: usize = 200;
+const MAX_DRAFT_BYTES: u64 = 1 << 20;
+
+/// A launcher that is making its namespaces and waits for a plan.
+pub struct Launcher {
+    control: Channel,
+    process: process::Child,
+}
+
+impl Launcher {
+    /// Re-executes this program with an empty environment, and makes this process's memory
+    /// unreadable to other processes of its user.
+    pub fn spawn() -> Result<Self, Error> {
+        sys::keep_child_statuses();
+        let (control, theirs) = Channel::pair().during(Layer::Launcher, "making a socket pair")?;
+        let process = process::Command::new("/proc/self/exe")
+            .arg0(LAUNCHER_NAME)
+            .env_clear()
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .during(Layer::Launcher, "re-executing /proc/self/exe")?;
+        let launcher = Self { control, process };
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .during(Layer::Launcher, "protecting the supervisor's memory")?;
+        Ok(launcher)
+    }
+
+    /// Hands over the plan, and does not wait for it to be carried out.
+    pub fn prepare(self, plan: &Plan) -> Result<Preparing, Error> {
+        if plan.host_ports.len() > MAX_HOST_PORTS {
+            let detail = format!("at most {MAX_HOST_PORTS} host ports can be opened");
+            return Err(Error::layer(Layer::Network, detail));
+        }
+        let pair = || Channel::pair().during(Layer::Launcher, "making a socket pair");
+        let ((gate, their_gate), (dialer, their_dialer)) = (pair()?, pair()?);
+        if self
+            .control
+            .send(plan, &[their_gate.as_fd(), their_dialer.as_fd()])
+            .is_err()
+        {
+            return Err(self.failure());
+        }
+        let drafts = plan
+            .mounts
+            .iter()
+            .filter(|(_, mount)| **mount == Mount::Draft);
+        let drafts = drafts.map(|(path, _)| path.to_owned()).collect();
+        Ok(Preparing {
+            launcher: self,
+            gate,
+            dialer,
+            drafts,
+            terminal: plan.terminal,
+        })
+    }
+
+    /// Why the launcher stopped answering.
+    fn failure(&self) -> Error {
+        let _ = self.control.send(&Order::KillAll, &[]);
+        match self.control.receive() {
+            Ok(Some((Report::Failed(error), _))) => error,
+            _ => lost(),
+        }
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        self.control.hang_up();
+        let _ = self.process.wait();
+    }
+}
+
+fn lost() -> Error {
+    Error::layer(Layer::Launcher, "it ended unexpectedly")
+}
+
+/// A launcher that is carrying out a plan.
+pub struct Preparing {
+    // Dropped before the launcher, which is waited for.
+    gate: Channel,
+    dialer: Channel,
+    launcher: Launcher,
+    drafts: Vec<PathBuf>,
+    terminal: bool,
+}
+
+impl Preparing {
+    /// Waits until every layer is in force.
+    pub fn ready(self) -> Result<(Sandbox, Doors), Error> {
+        let Ok(Some((outcome, fds))) = self.gate.receive::<Result<Layers, Error>>() else {
+            return Err(self.launcher.failure());
+        };
+        let layers = outcome?;
+        let mut fds = fds.into_iter();
+        let mut next = || fds.next().ok_or_else(lost);
+        let draft_folder = next()?;
+        let terminal = if self.terminal {
+            Some((next()?, next()?))
+        } else {
+            None
+        };
+        let doors = Doors {
+            proxy: next()?.into(),
+            captured: next()?.into(),
+            dns_udp: next()?.into(),
+            dns_tcp: next()?.into(),
+            host_ports: fds.map(TcpListener::from).collect(),
+            dialer: Dialer(Mutex::new(self.dialer)),
+        };
+        let running = Running {
+            launcher: self.launcher,
+            drafts: self.drafts,
+            draft_folder,
+        };
+        Ok((
+            Sandbox {
+                gate: self.gate,
+                running,
+                layers,
+                terminal,
+                cgroups: Vec::new(),
+            },
+            doors,
+        ))
+    }
+}
+
+/// Sockets that were made inside the sandbox's network namespace: its only ways in and out.
+#[non_exhaustive]
+pub struct Doors {
+    /// Listens at [`PROXY_ADDRESS`](crate::PROXY_ADDRESS).
+    pub proxy: TcpListener,
+    /// Accepts TCP to every IPv4 address but the sandbox's own. SO_ORIGINAL_DST says which.
+    pub captured: TcpListener,
+    /// The sandbox's name server.
+    pub dns_udp: UdpSocket,
+    pub dns_tcp: TcpListener,
+    /// One for each of [`Plan::host_ports`], in order.
+    pub host_ports: Vec<TcpListener>,
+    pub dialer: Dialer,
+}
+
+/// Makes sockets that can connect to the sandbox's own listeners.
+pub struct Dialer(Mutex<Channel>);
+
+impl Dialer {
+    /// An unconnected, non-blocking TCP socket inside the sandbox.
+    pub fn socket(&self, ipv6: bool) -> io::Result<TcpStream> {
+        let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        channel.send(&ipv6, &[])?;
+        let socket = channel.receive::<()>()?.and_then(|((), mut fds)| fds.pop());
+        socket
+            .map(TcpStream::from)
+            .ok_or_else(|| io::Error::other("the sandbox made no socket"))
+    }
+}
+
+/// A finished sandbox that waits for its command.
+pub struct Sandbox {
+    gate: Channel,
+    running: Running,
+    layers: Layers,
+    terminal: Option<(OwnedFd, OwnedFd)>,
+    cgroups: Vec<File>,
+}
+
+impl Sandbox {
+    pub fn layers(&self) -> &Layers {
+        &self.layers
+    }
+
+    /// The master and the slave of the terminal that the plan asked for.
+    pub fn take_terminal(&mut self) -> Option<(OwnedFd, OwnedFd)> {
+        self.terminal.take()
+    }
+
+    /// Has the command start in `cgroups`, which must outlive the sandbox.
+    pub fn limit(&mut self, cgroups: &Cgroups) -> Result<(), Error> {
+        self.cgroups = cgroups
+            .entrances()
+            .during(Layer::Limits, "opening cgroup.procs")?;
+        Ok(())
+    }
+
+    /// Executes the command with these as its standard input, output and error.
+    pub fn start(self, command: &Command, stdio: [BorrowedFd<'_>; 3]) -> Result<Running, Error> {
+        if let Some(timeout) = command.timeout {
+            self.running.order(&Order::EndAfter(timeout));
+        }
+        let fds: Vec<_> = stdio
+            .into_iter()
+            .chain(self.cgroups.iter().map(File::as_fd))
+            .collect();
+        self.gate
+            .send(command, &fds)
+            .during(Layer::Launcher, "sending the command")?;
+        // A successful exec closes the gate.
+        match self
+            .gate
+            .receive::<Error>()
+            .during(Layer::Launcher, "starting the command")?
+        {
+            Some((error, _)) => Err(error),
+            None => Ok(self.running),
+        }
+    }
+}
+
+/// What happened to a running command.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// It was suspended, as by Ctrl-Z.
+    Stopped,
+    /// It has ended, and so has everything that it started.
+    Exited(Exit),
+}
+
+/// A sandbox whose command has started. Its descriptor is readable when an [`Event`] waits.
+pub struct Running {
+    launcher: Launcher,
+    drafts: Vec<PathBuf>,
+    draft_folder: OwnedFd,
+}
+
+impl Running {
+    /// Signals the command, or its whole process group.
+    pub fn signal(&self, number: i32, whole_group: bool) {
+        self.order(&Order::Signal {
+            number,
+            whole_group,
+        });
+    }
+
+    /// Kills every process in the sandbox.
+    pub fn kill(&self) {
+        self.order(&Order::KillAll);
+    }
+
+    pub fn next_event(&self) -> Result<Event, Error> {
+        match self.launcher.control.receive() {
+            Ok(Some((Report::Stopped, _))) => Ok(Event::Stopped),
+            Ok(Some((Report::Exited(exit), _))) => Ok(Event::Exited(exit)),
+            Ok(Some((Report::Failed(error), _))) => Err(error),
+            Ok(None) | Err(_) => Err(lost()),
+        }
+    }
+
+    pub fn wait(&self) -> Result<Exit, Error> {
+        loop {
+            if let Event::Exited(exit) = self.next_event()? {
+                return Ok(exit);
+            }
+        }
+    }
+
+    /// What the command has made of its copy of the [`Mount::Draft`] at `path`, up to 1 MiB.
+    pub fn draft(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let index = self.drafts.iter().position(|draft| draft == path);
+        let name = draft_name(index.ok_or(io::ErrorKind::NotFound)?);
+        // The command may have left a link or a FIFO in the copy's place.
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::openat(
+            &self.draft_folder,
+            name,
+            flags,
+            Mode::empty(),
+        )?);
+        let found = file.metadata()?;
+        if !found.is_file() || found.len() > MAX_DRAFT_BYTES {
+            return Err(io::Error::other("the copy is not a file of at most 1 MiB"));
+        }
+        let mut content = Vec::new();
+        file.take(MAX_DRAFT_BYTES).read_to_end(&mut content)?;
+        Ok(content)
+    }
+
+    fn order(&self, order: &Order) {
+        // If the launcher has gone, the next event says so.
+        let _ = self.launcher.control.send(order, &[]);
+    }
+}
+
+impl AsFd for Running {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.launcher.control.as_fd()
+    }
+}

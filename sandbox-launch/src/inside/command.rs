@@ -1,0 +1,117 @@
+//! The process that gives up every privilege and then becomes the command.
+
+use std::convert::Infallible;
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+
+use rustix::thread::{CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
+
+use super::{landlock, seccomp};
+use crate::error::During;
+use crate::wire::Channel;
+use crate::{Command, Error, Layer, Layers, Mounts, sys};
+
+/// Confines this process, says so over `gate` with `fds`, and executes the command that comes back.
+pub(super) fn run(
+    gate: &Channel,
+    mounts: &Mounts,
+    terminal: Option<BorrowedFd<'_>>,
+    layers: Layers,
+    fds: &[BorrowedFd<'_>],
+) -> ! {
+    let confined = take_foreground(terminal)
+        .and_then(|()| landlock::restrict(mounts, layers.landlock_abi))
+        .and_then(|()| drop_privileges().during(Layer::Privileges, "dropping capabilities"))
+        .and_then(|()| seccomp::install())
+        .map(|()| layers);
+    if gate.send(&confined, fds).is_ok()
+        && confined.is_ok()
+        && let Ok(Some((command, fds))) = gate.receive()
+    {
+        let Err(error) = execute(&command, fds);
+        let _ = gate.send(&error, &[]);
+    }
+    sys::exit(125)
+}
+
+/// A process group of its own, under a parent in the same session, is what lets Ctrl-Z stop it.
+fn take_foreground(terminal: Option<BorrowedFd<'_>>) -> Result<(), Error> {
+    rustix::process::setpgid(None, None).during(Layer::Launcher, "making a process group")?;
+    let Some(terminal) = terminal else {
+        return Ok(());
+    };
+    sys::block_signals(&[libc::SIGTTOU]);
+    rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())
+        .during(Layer::Terminal, "taking the foreground")
+}
+
+fn drop_privileges() -> rustix::io::Result<()> {
+    // Otherwise uid 0 would get its capabilities back from exec.
+    rustix::thread::set_capabilities_secure_bits(
+        CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
+    )?;
+    for bit in 0..u64::BITS {
+        let capability = CapabilitySet::from_bits_retain(1 << bit);
+        match rustix::thread::remove_capability_from_bounding_set(capability) {
+            // Past the last one that this kernel has.
+            Err(rustix::io::Errno::INVAL) => break,
+            outcome => outcome?,
+        }
+    }
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets {
+        effective: none,
+        permitted: none,
+        inheritable: none,
+    };
+    rustix::thread::set_capabilities(None, sets)?;
+    rustix::thread::set_no_new_privs(true)
+}
+
+/// `fds` are the three standard streams, and then the cgroups to join.
+fn execute(command: &Command, fds: Vec<OwnedFd>) -> Result<Infallible, Error> {
+    let mut fds = fds.into_iter();
+    let ([program, arguments @ ..], Some(stdin), Some(stdout), Some(stderr)) =
+        (command.argv.as_slice(), fds.next(), fds.next(), fds.next())
+    else {
+        return Err(Error::layer(Layer::Launcher, "no command was given"));
+    };
+    for cgroup in fds {
+        rustix::io::write(cgroup, b"0").during(Layer::Limits, "joining a cgroup")?;
+    }
+    let directory = Path::new(&command.directory);
+    std::env::set_current_dir(directory)
+        .during(Layer::Mounts, format_args!("entering {directory:?}"))?;
+    sys::unblock_all_signals();
+    let cause = std::process::Command::new(program)
+        .args(arguments)
+        .env_clear()
+        .envs(command.env.iter().map(|(name, value)| (name, value)))
+        .stdin(stdin)
+        .stdout(stdout)
+        .stderr(stderr)
+        .exec();
+    let is_missing =
+        cause.kind() == io::ErrorKind::NotFound || is_nowhere_on_path(command, program);
+    let program = program.to_string_lossy().into_owned();
+    Err(match is_missing {
+        true => Error::NotFound { program },
+        false => Error::NotExecutable {
+            program,
+            detail: cause.to_string(),
+        },
+    })
+}
+
+/// exec says "permission denied" for a missing program if any folder on PATH cannot be entered.
+fn is_nowhere_on_path(command: &Command, program: &OsStr) -> bool {
+    let path = command.env.iter().find(|(name, _)| name == "PATH");
+    let mut folders = path
+        .into_iter()
+        .flat_map(|(_, folders)| std::env::split_paths(folders));
+    !program.as_bytes().contains(&b'/') && !folders.any(|folder| folder.join(program).exists())
+}

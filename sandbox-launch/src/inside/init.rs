@@ -1,0 +1,148 @@
+//! PID 1 while the command runs: it reaps, signals, keeps the time limit and repairs mounts. When
+//! it returns the process ends, and the kernel kills whatever is left in the namespace.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::net::AddressFamily;
+use rustix::process::{Pid, WaitOptions};
+
+use super::mounts::View;
+use super::network;
+use crate::error::During;
+use crate::poll::{self, readable};
+use crate::sys::{self, Signals};
+use crate::wire::{Channel, Order, Report};
+use crate::{Error, Exit, Layer};
+
+/// Between SIGTERM and SIGKILL when the time is up.
+const GRACE: Duration = Duration::from_secs(2);
+/// How often hidden paths are looked at. A mount that comes off is noticed at once; a file that
+/// appears where there was none is not announced. (Closing an inotify descriptor would add
+/// milliseconds to every run.)
+const REPAIR_INTERVAL: Duration = Duration::from_millis(200);
+/// From PID 1, this id means every other process in the namespace.
+const EVERYONE: i32 = -1;
+
+pub(super) fn supervise(
+    command: Pid,
+    control: &Channel,
+    dialer: Channel,
+    children: &Signals,
+    view: &View,
+) -> Result<Exit, Error> {
+    let outcome = watch(command, control, dialer, children, view);
+    // The supervisor looks at the workspace next, so nothing may still be able to write to it.
+    let _ = sys::kill(EVERYONE, libc::SIGKILL);
+    let every_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
+    while rustix::io::retry_on_intr(|| rustix::process::wait(every_kind)).is_ok() {}
+    outcome
+}
+
+fn watch(
+    command: Pid,
+    control: &Channel,
+    dialer: Channel,
+    children: &Signals,
+    view: &View,
+) -> Result<Exit, Error> {
+    let id = command.as_raw_nonzero().get();
+    let mut dialer = Some(dialer);
+    let mut deadline: Option<Instant> = None;
+    let mut timed_out = false;
+    let mut next_repair = Instant::now() + REPAIR_INTERVAL;
+    loop {
+        let wake = deadline.map_or(next_repair, |deadline| deadline.min(next_repair));
+        let watched = [
+            readable(children.as_fd()),
+            readable(control.as_fd()),
+            dialer.as_ref().and_then(|dialer| readable(dialer.as_fd())),
+            Some((view.changes(), PollFlags::PRI)),
+        ];
+        let [child_changed, ordered, dialled, mounts_changed] = poll::ready(
+            watched,
+            Some(wake.saturating_duration_since(Instant::now())),
+        )
+        .during(Layer::Launcher, "waiting")?;
+        if mounts_changed || Instant::now() >= next_repair {
+            view.repair()?;
+            next_repair = Instant::now() + REPAIR_INTERVAL;
+        }
+        if child_changed {
+            children.take();
+            if let Some(exit) = reap(command, control) {
+                return Ok(if timed_out { Exit::TimedOut } else { exit });
+            }
+        }
+        if ordered {
+            match control.receive() {
+                Ok(Some((
+                    Order::Signal {
+                        number,
+                        whole_group,
+                    },
+                    _,
+                ))) => {
+                    // The command may have left the group that it was given.
+                    if !whole_group || sys::kill(-id, number).is_err() {
+                        let _ = sys::kill(id, number);
+                    }
+                }
+                Ok(Some((Order::EndAfter(time), _))) => deadline = Instant::now().checked_add(time),
+                Ok(Some((Order::KillAll, _)) | None) | Err(_) => {
+                    return Ok(Exit::Signal(libc::SIGKILL as u8));
+                }
+            }
+        }
+        if dialled {
+            dialer = dialer.filter(hand_out_socket);
+        }
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            if timed_out {
+                return Ok(Exit::TimedOut);
+            }
+            let _ = sys::kill(EVERYONE, libc::SIGTERM);
+            (timed_out, deadline) = (true, Some(Instant::now() + GRACE));
+        }
+    }
+}
+
+/// Collects every child that has ended, and says how the command did if it is among them.
+fn reap(command: Pid, control: &Channel) -> Option<Exit> {
+    let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
+    while let Ok(Some((pid, status))) = rustix::process::wait(options) {
+        if pid != command {
+            continue;
+        }
+        if let Some(code) = status.exit_status() {
+            return Some(Exit::Code(code as u8));
+        }
+        if let Some(signal) = status.terminating_signal() {
+            return Some(Exit::Signal(signal as u8));
+        }
+        // A command that stops again and again must not fill the channel and block this loop.
+        if matches!(
+            poll::ready([poll::writable(control.as_fd())], Some(Duration::ZERO)),
+            Ok([true])
+        ) {
+            let _ = control.send(&Report::Stopped, &[]);
+        }
+    }
+    None
+}
+
+/// Answers one request of `Dialer::socket`. False when no more will come.
+fn hand_out_socket(dialer: &Channel) -> bool {
+    let Ok(Some((ipv6, _))) = dialer.receive::<bool>() else {
+        return false;
+    };
+    let socket = network::tcp_socket(if ipv6 {
+        AddressFamily::INET6
+    } else {
+        AddressFamily::INET
+    });
+    dialer
+        .send(&(), socket.as_ref().map(AsFd::as_fd).ok().as_slice())
+        .is_ok()
+}

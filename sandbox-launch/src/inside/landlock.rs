@@ -1,0 +1,84 @@
+//! The Landlock rules: a second wall behind the read-only mounts, and the only one for the list of
+//! readable paths and for the host's Unix sockets.
+
+use std::path::Path;
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, Scope,
+};
+
+use super::tree::Place;
+use crate::error::During;
+use crate::{Error, Layer, Mount, Mounts, sys};
+
+/// The newest version whose rights have been thought through here.
+const NEWEST_ABI: u32 = 9;
+
+pub(super) fn abi(at_most: Option<u32>) -> Result<u32, Error> {
+    let remedy = "it needs Linux 5.13 or later, with `landlock` in the `lsm=` boot parameter, and \
+        a container must allow its system calls";
+    let offered = sys::landlock_abi().during(Layer::Landlock, remedy)?;
+    Ok(offered
+        .min(at_most.unwrap_or(NEWEST_ABI))
+        .clamp(1, NEWEST_ABI))
+}
+
+pub(super) fn guards_sockets(abi: u32) -> bool {
+    AccessFs::from_all(ABI::from(abi as i32)).contains(AccessFs::ResolveUnix)
+}
+
+pub(super) fn restrict(mounts: &Mounts, abi: u32) -> Result<(), Error> {
+    apply(mounts, ABI::from(abi as i32)).during(Layer::Landlock, format_args!("ABI {abi}"))
+}
+
+fn apply(mounts: &Mounts, abi: ABI) -> Result<(), Box<dyn std::error::Error>> {
+    let read = AccessFs::from_read(abi);
+    // Sockets that the command makes itself need no right; the host's in the workspace get none.
+    let write = AccessFs::from_all(abi) & !AccessFs::ResolveUnix;
+    // Reads are checked only when there is a list, since each check walks up the path.
+    let handled = match mounts.readable() {
+        Some(_) => AccessFs::from_all(abi),
+        None => AccessFs::from_write(abi),
+    };
+    let mut ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(handled)?;
+    if !Scope::from_all(abi).is_empty() {
+        ruleset = ruleset.scope(Scope::from_all(abi))?;
+    }
+    let mut ruleset = ruleset.create()?;
+
+    let use_files = read | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
+    let granted = mounts.iter().map(|(path, mount)| {
+        let rights = match mount {
+            Mount::Write | Mount::Private | Mount::Cache { .. } => write,
+            Mount::Socket => read | AccessFs::ResolveUnix,
+            Mount::ReadOnly | Mount::File(_) => read,
+            Mount::Hide | Mount::Draft | Mount::Device => BitFlags::EMPTY,
+        };
+        (path, rights)
+    });
+    let own = ["/dev", "/proc"].map(|path| (Path::new(path), use_files));
+    let listed = mounts
+        .readable()
+        .into_iter()
+        .flatten()
+        .map(|path| (path, read));
+    for (path, rights) in granted.chain(own).chain(listed) {
+        let mut rights = rights & handled;
+        if rights.is_empty() {
+            continue;
+        }
+        // What a hidden folder covers is not there to be granted.
+        let Ok(place) = Place::open(path) else {
+            continue;
+        };
+        if !place.is_folder()? {
+            rights &= AccessFs::from_file(abi);
+        }
+        ruleset = ruleset.add_rule(PathBeneath::new(place, rights))?;
+    }
+    ruleset.restrict_self()?;
+    Ok(())
+}

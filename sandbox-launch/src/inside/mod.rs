@@ -1,0 +1,121 @@
+//! The launcher: what runs in the re-executed program. It is three processes.
+//!
+//! 1. The outer one makes the user and PID namespaces, and waits.
+//! 2. Its child is PID 1. It makes the other namespaces, the network and the mounts, and then reaps
+//!    and forwards signals. It keeps its capabilities, to put back a mount that the host knocks off.
+//! 3. Its child gives up everything (Landlock, capabilities, seccomp) and becomes the command.
+
+mod command;
+mod init;
+mod landlock;
+mod mounts;
+mod namespaces;
+mod netlink;
+mod network;
+mod nftables;
+mod seccomp;
+mod stage;
+mod system_files;
+mod terminal;
+mod tree;
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::process::{DumpableBehavior, Signal, WaitOptions};
+
+use crate::error::During;
+use crate::sys::{self, Alone, Signals};
+use crate::wire::{Channel, Report};
+use crate::{Error, Exit, Layer, Layers, Plan};
+pub(crate) use stage::draft_name;
+
+/// The `argv[0]` by which the re-executed program knows its part.
+pub(crate) const LAUNCHER_NAME: &str = "egressd-launcher";
+
+/// Never returns if this process was started by [`Launcher::spawn`](crate::Launcher::spawn).
+/// Call it first in `main`, before any thread starts or any file is opened.
+pub fn become_launcher_if_asked() {
+    if std::env::args_os()
+        .next()
+        .is_none_or(|name| name != LAUNCHER_NAME)
+    {
+        return;
+    }
+    let alone = Alone::claim().during(Layer::Launcher, "closing descriptors (needs Linux 5.13)");
+    let Ok(control) = std::io::stdin()
+        .as_fd()
+        .try_clone_to_owned()
+        .map(Channel::from)
+    else {
+        sys::exit(125)
+    };
+    let report = match alone.and_then(|alone| launch(&alone, &control)) {
+        Ok(exit) => Report::Exited(exit),
+        Err(error) => Report::Failed(error),
+    };
+    let _ = control.send(&report, &[]);
+    sys::exit(0)
+}
+
+fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
+    namespaces::enter_user_and_pid(alone)?;
+    if let Some(init) = alone
+        .fork()
+        .during(Layer::Namespaces, "starting the first process")?
+    {
+        let _ = rustix::io::retry_on_intr(|| {
+            rustix::process::waitpid(Some(init), WaitOptions::empty())
+        });
+        sys::exit(0)
+    }
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        .and_then(|()| rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable))
+        .and_then(|()| rustix::process::setsid())
+        .during(Layer::Launcher, "detaching the first process")?;
+    // Opened now, it goes on listing the sockets of the network namespace that is being left.
+    let host_sockets = std::fs::File::open("/proc/self/net/unix");
+    namespaces::enter_the_rest(alone)?;
+    // The network needs no plan, so it is made while the supervisor still reads its policy.
+    let mut network = network::Network::create()?;
+
+    let (mut plan, [gate, dialer]) = receive_plan(control)?;
+    network.open_host_ports(&plan.host_ports)?;
+    let landlock_abi = landlock::abi(plan.max_landlock_abi)?;
+    system_files::add(&mut plan.mounts);
+    if !landlock::guards_sockets(landlock_abi) {
+        system_files::hide_host_sockets(
+            &mut plan.mounts,
+            &system_files::read_socket_table(host_sockets)?,
+        );
+    }
+    let view = mounts::View::build(plan.mounts)?;
+    let terminal = plan.terminal.then(terminal::open).transpose()?;
+
+    let children = Signals::catch(&[libc::SIGCHLD]).during(Layer::Launcher, "catching SIGCHLD")?;
+    let Some(pid) = alone
+        .fork()
+        .during(Layer::Launcher, "starting the command's process")?
+    else {
+        let layers = Layers {
+            landlock_abi,
+            capture_failure: network.capture_failure(),
+        };
+        let mut fds = vec![view.draft_folder()];
+        fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
+        fds.extend(network.doors());
+        let slave = terminal.as_ref().map(|[_, slave]| slave.as_fd());
+        command::run(&gate.into(), view.mounts(), slave, layers, &fds)
+    };
+    // The terminal must hang up, and the doors close, when the supervisor lets go of them.
+    drop((gate, terminal));
+    network.close_doors();
+    init::supervise(pid, control, dialer.into(), &children, &view)
+}
+
+fn receive_plan(control: &Channel) -> Result<(Plan, [OwnedFd; 2]), Error> {
+    let message = control
+        .receive()
+        .during(Layer::Launcher, "reading the plan")?;
+    let plan = message.and_then(|(plan, fds)| Some((plan, fds.try_into().ok()?)));
+    plan.ok_or_else(|| Error::layer(Layer::Launcher, "no plan came"))
+}

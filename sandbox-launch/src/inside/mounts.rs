@@ -1,0 +1,315 @@
+//! Builds the sandbox's view of the files from the plan, and keeps it whole while the command runs.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::mount::MountAttrFlags;
+
+use super::stage::{DRAFT_FOLDER, Stage, draft_name};
+use super::tree::{DEVICE, Place, READ_ONLY, Tree, WRITABLE};
+use crate::error::During;
+use crate::{Error, Layer, Mount, Mounts, sys};
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+const PROC_REMEDY: &str = "mounting a fresh /proc (a container must leave its own /proc unmasked: \
+    Docker's `--security-opt systempaths=unconfined`)";
+
+pub(super) struct View {
+    mounts: Mounts,
+    stage: Stage,
+    /// The name on the stage of each rule's own file or folder.
+    staged: HashMap<PathBuf, PathBuf>,
+    draft_folder: Place,
+    mount_table: File,
+}
+
+impl View {
+    pub(super) fn build(mut mounts: Mounts) -> Result<Self, Error> {
+        mounts.add_private_folders();
+        for device in DEVICES.map(|name| Path::new("/dev").join(name)) {
+            if device.exists() {
+                mounts.set_if_absent(device, Mount::Device);
+            }
+        }
+        mounts.set(DRAFT_FOLDER, Mount::Private);
+
+        // The stage goes on a folder of the host's /proc, which the sandbox's own will cover.
+        let old_proc = Place::open(Path::new("/proc")).during(Layer::Mounts, "opening /proc")?;
+        let new_proc =
+            Tree::create("proc", &[], proc_flags()).during(Layer::Mounts, PROC_REMEDY)?;
+        let stage = Place::open(Path::new("/proc/fs"))
+            .and_then(|place| Stage::create(&place))
+            .during(Layer::Mounts, "mounting a tmpfs")?;
+        let staged = stage_own_files(&stage, &mounts)?;
+        let draft_folder = stage.open(&staged[Path::new(DRAFT_FOLDER)]);
+        let view = Self {
+            draft_folder: draft_folder.during(Layer::Mounts, "opening the drafts")?,
+            mount_table: File::open("/proc/self/mountinfo").during(Layer::Mounts, "mountinfo")?,
+            mounts,
+            stage,
+            staged,
+        };
+
+        // Copies of the host's files are taken while they are still writable and in sight.
+        let mut originals = HashMap::new();
+        let mut overlays = HashMap::new();
+        for (path, mount) in view.mounts.iter() {
+            let tree = view
+                .original(path, mount, &mut overlays)
+                .map_err(failed_at(path))?;
+            originals.extend(tree.map(|tree| (path, tree)));
+        }
+        view.seal_host()
+            .during(Layer::Mounts, "making the host's files read-only")?;
+        for path in view.to_pin().into_iter().rev() {
+            view.pin(path).map_err(failed_at(path))?;
+        }
+        for (path, mount) in view.mounts.iter() {
+            view.attach(path, mount, originals.remove(path))
+                .map_err(failed_at(path))?;
+        }
+        new_proc
+            .attach(&old_proc)
+            .during(Layer::Mounts, PROC_REMEDY)?;
+        view.finish_dev().during(Layer::Mounts, "making /dev")?;
+        Ok(view)
+    }
+
+    pub(super) fn mounts(&self) -> &Mounts {
+        &self.mounts
+    }
+
+    pub(super) fn draft_folder(&self) -> BorrowedFd<'_> {
+        self.draft_folder.as_fd()
+    }
+
+    /// Has priority data whenever a mount comes or goes.
+    pub(super) fn changes(&self) -> BorrowedFd<'_> {
+        self.mount_table.as_fd()
+    }
+
+    /// Puts back each restriction that came off because the host replaced the file under it, and
+    /// hides what has appeared at a hidden path.
+    pub(super) fn repair(&self) -> Result<(), Error> {
+        for (path, mount) in self.mounts.iter() {
+            let restricts = matches!(
+                mount,
+                Mount::Hide | Mount::ReadOnly | Mount::File(_) | Mount::Draft
+            );
+            if !restricts || self.lies_on_stage(path).is_some() {
+                continue;
+            }
+            let Ok(place) = Place::open(path) else {
+                continue;
+            };
+            let restore = || match place.is_mounted_on()? {
+                true => Ok(()),
+                false if *mount == Mount::Hide => self.stage.mask_for(&place)?.attach(&place),
+                false => self.cover(path, mount, &place)?.attach(&place),
+            };
+            match restore() {
+                // It was replaced once more, which the next round sees.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                outcome => outcome.map_err(failed_at(path))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Where `path` is on the stage, if the folder that it lies in is the sandbox's own.
+    fn lies_on_stage(&self, path: &Path) -> Option<PathBuf> {
+        let (folder, Mount::Hide | Mount::Private) = self.mounts.covering(path.parent()?)? else {
+            return None;
+        };
+        Some(
+            self.staged
+                .get(folder)?
+                .join(path.strip_prefix(folder).ok()?),
+        )
+    }
+
+    fn original<'a>(
+        &self,
+        path: &Path,
+        mount: &'a Mount,
+        overlays: &mut HashMap<&'a OsStr, Option<PathBuf>>,
+    ) -> io::Result<Option<Tree>> {
+        let flags = match mount {
+            Mount::Write => WRITABLE,
+            Mount::Device => DEVICE,
+            Mount::Socket => READ_ONLY,
+            Mount::ReadOnly if self.lies_on_stage(path).is_some() => READ_ONLY,
+            Mount::Cache {
+                base,
+                store,
+                within,
+            } => {
+                let name = PathBuf::from(format!("overlay-{}", overlays.len()));
+                let overlay = overlays.entry(store).or_insert_with(|| {
+                    self.stage
+                        .add_overlay(&name, base.as_ref()?, store)
+                        .ok()
+                        .map(|()| name)
+                });
+                let place = match overlay {
+                    Some(name) => self.stage.open(&name.join(within))?,
+                    None => {
+                        let folder = Path::new(store).join("upper").join(within);
+                        fs::create_dir_all(&folder)?;
+                        Place::open(&folder)?
+                    }
+                };
+                return place.copy(WRITABLE).map(Some);
+            }
+            _ => return Ok(None),
+        };
+        Place::open(path)?.copy(flags).map(Some)
+    }
+
+    /// Makes every mount read-only but the stage.
+    fn seal_host(&self) -> io::Result<()> {
+        sys::restrict_mounts(Place::open(Path::new("/"))?, READ_ONLY)?;
+        sys::make_writable(&self.stage)
+    }
+
+    /// A mount moves with a renamed parent, so each folder between a writable one and a restricted
+    /// path must stay where it is.
+    fn to_pin(&self) -> BTreeSet<&Path> {
+        let restricted = self
+            .mounts
+            .iter()
+            .filter(|(_, mount)| **mount != Mount::Write);
+        let parents = restricted.filter_map(|(path, _)| path.parent());
+        let movable = |path: &&Path| matches!(self.mounts.covering(path), Some((root, Mount::Write)) if root != *path);
+        parents
+            .chain(self.mounts.pinned())
+            .flat_map(Path::ancestors)
+            .filter(movable)
+            .collect()
+    }
+
+    /// The kernel will not rename or remove what is a mount point anywhere in the namespace. So the
+    /// mount goes on the host's copy, which the writable one is about to cover: it is never seen,
+    /// and renames between the folder and its neighbours do not fail with EXDEV.
+    fn pin(&self, path: &Path) -> io::Result<()> {
+        match Place::open(path) {
+            Ok(place) => self.stage.mask_for(&place)?.attach(&place),
+            Err(error) if is_out_of_reach(&error) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn attach(&self, path: &Path, mount: &Mount, original: Option<Tree>) -> io::Result<()> {
+        if let Some(name) = self.lies_on_stage(path) {
+            match (&original, mount) {
+                (_, Mount::Hide) => return Ok(()),
+                (Some(tree), _) if !tree.is_folder()? => self.stage.add_file(&name, b"")?,
+                (None, Mount::File(_) | Mount::Draft) => self.stage.add_file(&name, b"")?,
+                _ => self.stage.add_folder(&name)?,
+            }
+        }
+        let place = match Place::open(path) {
+            Err(error) if *mount == Mount::Hide && is_out_of_reach(&error) => return Ok(()),
+            place => place?,
+        };
+        original
+            .map_or_else(|| self.cover(path, mount, &place), Ok)?
+            .attach(&place)
+    }
+
+    /// What a rule mounts on `place`, unless that is a copy taken beforehand.
+    fn cover(&self, path: &Path, mount: &Mount, place: &Place) -> io::Result<Tree> {
+        match (mount, self.staged.get(path)) {
+            (Mount::Private, Some(name)) => self.stage.copy(name, WRITABLE),
+            (_, Some(name)) => self.stage.copy(name, READ_ONLY),
+            (Mount::Hide, None) => self.stage.mask_for(place),
+            (_, None) => place.copy(READ_ONLY),
+        }
+    }
+
+    fn finish_dev(&self) -> io::Result<()> {
+        let dev = &self.staged[Path::new("/dev")];
+        for (name, target) in DEVICE_LINKS {
+            self.stage.add_link(&dev.join(name), Path::new(target))?;
+        }
+        self.stage.add_folder(&dev.join("pts"))?;
+        let flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+        let terminals = Tree::create("devpts", &[("ptmxmode", "0666"), ("mode", "0620")], flags)?;
+        terminals.attach(&Place::open(Path::new("/dev/pts"))?)
+    }
+}
+
+/// Makes the files and folders that rules bring with them, and returns their names on the stage.
+fn stage_own_files(stage: &Stage, mounts: &Mounts) -> Result<HashMap<PathBuf, PathBuf>, Error> {
+    // A hidden folder needs one of its own only to hold mount points; the rest share an empty one.
+    let shown = mounts.iter().filter(|(_, mount)| **mount != Mount::Hide);
+    let holders: BTreeSet<_> = shown
+        .filter_map(|(path, _)| Some(mounts.covering(path.parent()?)?.0))
+        .collect();
+    let mut staged = HashMap::new();
+    let mut drafts = 0;
+    for (index, (path, mount)) in mounts.iter().enumerate() {
+        let name = PathBuf::from(if path == DRAFT_FOLDER {
+            "drafts".into()
+        } else {
+            index.to_string()
+        });
+        let made = match mount {
+            Mount::Hide if holders.contains(path) => stage.add_folder(&name),
+            Mount::Private => {
+                // Programs insist that a runtime folder is 0700, and expect /tmp to be 1777.
+                let mode = if path.starts_with("/run") {
+                    0o700
+                } else {
+                    0o1777
+                };
+                stage
+                    .add_folder(&name)
+                    .and_then(|()| stage.set_mode(&name, mode))
+            }
+            Mount::File(content) => stage.add_file(&name, content),
+            Mount::Draft => {
+                let copy = draft_name(drafts);
+                drafts += 1;
+                fs::read(path)
+                    .and_then(|content| stage.add_file(&Path::new("drafts").join(&copy), &content))
+                    .and_then(|()| stage.add_link(&name, &Path::new(DRAFT_FOLDER).join(&copy)))
+            }
+            _ => continue,
+        };
+        made.map_err(failed_at(path))?;
+        staged.insert(path.to_owned(), name);
+    }
+    Ok(staged)
+}
+
+/// Root needs no capability to change the host's kernel through /proc, so root's is read-only.
+fn proc_flags() -> MountAttrFlags {
+    let flags = if rustix::process::geteuid().is_root() {
+        READ_ONLY
+    } else {
+        WRITABLE
+    };
+    flags | MountAttrFlags::MOUNT_ATTR_NOEXEC
+}
+
+/// What the launcher cannot reach, the command cannot either.
+fn is_out_of_reach(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+    matches!(error.kind(), NotFound | NotADirectory | PermissionDenied)
+}
+
+fn failed_at(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::layer(Layer::Mounts, format_args!("{path:?}: {cause}"))
+}

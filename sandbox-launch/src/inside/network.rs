@@ -1,0 +1,125 @@
+//! The sandbox's network: a loopback interface, and the sockets that the supervisor will serve.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::netlink::{CREATE, Request};
+use super::nftables;
+use crate::error::During;
+use crate::{Error, Layer, PROXY_ADDRESS};
+
+/// The source of captured connections: RFC 7600's dummy address, which no real host has.
+const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
+const CAPTURE_PORT: u16 = PROXY_ADDRESS.port() + 1;
+const DNS_PORT: u16 = 53;
+const LOOPBACK_INDEX: u32 = 1;
+const BACKLOG: i32 = 4096;
+
+pub(super) struct Network {
+    /// In the order of the fields of `Doors`.
+    doors: Vec<OwnedFd>,
+    capture: io::Result<OwnedFd>,
+}
+
+impl Network {
+    pub(super) fn create() -> Result<Self, Error> {
+        raise_loopback().during(Layer::Network, "bringing up the loopback interface")?;
+        // Lets the command listen on port 80 of its own localhost. A container may refuse.
+        let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+        let dns = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT));
+        let doors = vec![
+            listen(PROXY_ADDRESS.port())?,
+            listen(CAPTURE_PORT)?,
+            dns.during(Layer::Network, "opening the name server's port")?
+                .into(),
+            listen(DNS_PORT)?,
+        ];
+        // Without the rules there must be no route either, or connections would hang.
+        let capture = nftables::capture(OWN_ADDRESS, CAPTURE_PORT)
+            .and_then(|socket| route_everything_to_loopback().map(|()| socket));
+        Ok(Self { doors, capture })
+    }
+
+    pub(super) fn open_host_ports(&mut self, ports: &[u16]) -> Result<(), Error> {
+        for &port in ports {
+            self.doors.push(listen(port)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn doors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.doors.iter().map(OwnedFd::as_fd)
+    }
+
+    pub(super) fn close_doors(&mut self) {
+        self.doors.clear();
+    }
+
+    pub(super) fn capture_failure(&self) -> Option<String> {
+        let cause = self.capture.as_ref().err()?;
+        Some(format!(
+            "nftables refused the redirect: {cause}. Try `sudo modprobe -a nft_redir nft_chain_nat`"
+        ))
+    }
+}
+
+pub(super) fn tcp_socket(family: AddressFamily) -> rustix::io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    rustix::net::socket_with(family, SocketType::STREAM, flags, None)
+}
+
+fn listen(port: u16) -> Result<OwnedFd, Error> {
+    let open = || {
+        let (family, kind) = (AddressFamily::INET, SocketType::STREAM);
+        let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
+        rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
+        rustix::net::listen(&socket, BACKLOG).map(|()| socket)
+    };
+    open().during(
+        Layer::Network,
+        format_args!("listening on port {port} inside"),
+    )
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let up = libc::IFF_UP as u32;
+    // struct ifinfomsg: family and type, index, flags, and the mask of flags to change.
+    let link = [0, LOOPBACK_INDEX, up, up].map(u32::to_ne_bytes);
+    let mut request = Request::default();
+    request.message(libc::RTM_NEWLINK, 0, link.as_flattened(), |_| {});
+    request.send(None).map(drop)
+}
+
+fn route_everything_to_loopback() -> io::Result<()> {
+    let family = libc::AF_INET as u8;
+    let mut request = Request::default();
+    // struct ifaddrmsg: family, prefix length, flags, scope, index.
+    let address = [
+        [family, 32, 0, libc::RT_SCOPE_UNIVERSE],
+        LOOPBACK_INDEX.to_ne_bytes(),
+    ];
+    request.message(
+        libc::RTM_NEWADDR,
+        CREATE,
+        address.as_flattened(),
+        |address| {
+            address.bytes(libc::IFA_LOCAL, &OWN_ADDRESS.octets());
+        },
+    );
+    // struct rtmsg, with a prefix length of zero.
+    let placement = [
+        libc::RT_TABLE_MAIN,
+        libc::RTPROT_BOOT,
+        libc::RT_SCOPE_LINK,
+        libc::RTN_UNICAST,
+    ];
+    let route = [[family, 0, 0, 0], placement, [0; 4]];
+    request.message(libc::RTM_NEWROUTE, CREATE, route.as_flattened(), |route| {
+        route.bytes(libc::RTA_OIF, &LOOPBACK_INDEX.to_ne_bytes());
+        route.bytes(libc::RTA_PREFSRC, &OWN_ADDRESS.octets());
+    });
+    request.send(None).map(drop)
+}

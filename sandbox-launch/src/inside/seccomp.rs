@@ -1,0 +1,268 @@
+//! The system calls that are refused, each with its reason, and the filter made from them.
+//!
+//! The filter is assembled here because seccompiler gives one action to a whole filter and lets x32
+//! numbers pass. Refusals are errors, not kills, so that programs can fall back.
+
+use libc::{
+    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, EAFNOSUPPORT, ENOSYS, EPERM,
+    SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, c_long, sock_filter,
+};
+
+use crate::error::During;
+use crate::{Error, Layer, sys};
+
+#[cfg(target_arch = "x86_64")]
+const AUDIT_ARCH: u32 = 0xC000_003E;
+#[cfg(target_arch = "aarch64")]
+const AUDIT_ARCH: u32 = 0xC000_00B7;
+const X32_BIT: u32 = 0x4000_0000;
+/// Linux 6.15; the same number everywhere.
+const SYS_OPEN_TREE_ATTR: c_long = 467;
+
+// Offsets in struct seccomp_data. An argument's low half is all that the kernel reads of an int.
+const NUMBER: u32 = 0;
+const ARCH: u32 = 4;
+const ARGUMENTS: [u32; 2] = [16, 24];
+
+const REFUSED: &[(&[c_long], i32)] = &[
+    // Ring operations are not seen by seccomp.
+    (
+        &[
+            libc::SYS_io_uring_setup,
+            libc::SYS_io_uring_enter,
+            libc::SYS_io_uring_register,
+        ],
+        ENOSYS,
+    ),
+    // Keyrings have no namespace, and hold the user's tickets and keys.
+    (
+        &[libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key],
+        ENOSYS,
+    ),
+    // A nested user namespace has capabilities again, and must not rearrange the mounts.
+    (
+        &[
+            libc::SYS_mount,
+            libc::SYS_umount2,
+            libc::SYS_pivot_root,
+            libc::SYS_move_mount,
+        ],
+        EPERM,
+    ),
+    (
+        &[
+            libc::SYS_open_tree,
+            SYS_OPEN_TREE_ATTR,
+            libc::SYS_mount_setattr,
+        ],
+        EPERM,
+    ),
+    (
+        &[
+            libc::SYS_fsopen,
+            libc::SYS_fsconfig,
+            libc::SYS_fsmount,
+            libc::SYS_fspick,
+        ],
+        EPERM,
+    ),
+    // A file handle opens a file without its path.
+    (&[libc::SYS_open_by_handle_at], EPERM),
+    // The kernel's log and these interfaces show the host, or are common ways into the kernel.
+    (
+        &[
+            libc::SYS_syslog,
+            libc::SYS_bpf,
+            libc::SYS_perf_event_open,
+            libc::SYS_userfaultfd,
+        ],
+        EPERM,
+    ),
+    // Administration of the machine. No capability allows it; this is the second wall.
+    (
+        &[
+            libc::SYS_init_module,
+            libc::SYS_finit_module,
+            libc::SYS_delete_module,
+        ],
+        EPERM,
+    ),
+    (
+        &[
+            libc::SYS_kexec_load,
+            libc::SYS_reboot,
+            libc::SYS_swapon,
+            libc::SYS_swapoff,
+        ],
+        EPERM,
+    ),
+    (
+        &[
+            libc::SYS_acct,
+            libc::SYS_quotactl,
+            libc::SYS_settimeofday,
+            libc::SYS_clock_settime,
+        ],
+        EPERM,
+    ),
+];
+
+/// Other families, vsock above all, are not confined by a network namespace.
+const SOCKET_FAMILIES: [i32; 4] = [
+    libc::AF_UNIX,
+    libc::AF_INET,
+    libc::AF_INET6,
+    libc::AF_NETLINK,
+];
+/// These type into a terminal.
+const REFUSED_IOCTLS: [u32; 2] = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
+
+pub(super) fn install() -> Result<(), Error> {
+    sys::install_seccomp(&program()).during(
+        Layer::Seccomp,
+        "the kernel must be built with CONFIG_SECCOMP_FILTER",
+    )
+}
+
+fn program() -> Vec<sock_filter> {
+    // Another architecture's calls have other numbers, so none of them can be judged.
+    let mut program = vec![
+        load(ARCH),
+        jump(BPF_JEQ, AUDIT_ARCH, 1, 0),
+        give(SECCOMP_RET_KILL_PROCESS),
+    ];
+    program.extend([load(NUMBER), jump(BPF_JGE, X32_BIT, 0, 1), fail(ENOSYS)]);
+
+    let allow = give(SECCOMP_RET_ALLOW);
+    let families = SOCKET_FAMILIES.map(|family| family as u32);
+    for (call, argument, values, listed, otherwise) in [
+        (
+            libc::SYS_ioctl,
+            ARGUMENTS[1],
+            &REFUSED_IOCTLS[..],
+            fail(EPERM),
+            allow,
+        ),
+        (
+            libc::SYS_socket,
+            ARGUMENTS[0],
+            &families[..],
+            allow,
+            fail(EAFNOSUPPORT),
+        ),
+    ] {
+        let check = if_one_of(values, listed);
+        program.extend([
+            jump(BPF_JEQ, call as u32, 0, check.len() as u8 + 2),
+            load(argument),
+        ]);
+        program.extend(check);
+        program.push(otherwise);
+    }
+    for (calls, errno) in REFUSED {
+        let numbers: Vec<_> = calls.iter().map(|&call| call as u32).collect();
+        program.extend(if_one_of(&numbers, fail(*errno)));
+    }
+    program.push(allow);
+    program
+}
+
+/// Does `then` if the loaded word is one of `values`, and otherwise goes on after it.
+fn if_one_of(values: &[u32], then: sock_filter) -> Vec<sock_filter> {
+    let tests = values.iter().rev().enumerate().rev();
+    let tests = tests.map(|(left, &value)| jump(BPF_JEQ, value, left as u8, u8::from(left == 0)));
+    tests.chain([then]).collect()
+}
+
+fn load(offset: u32) -> sock_filter {
+    sock_filter {
+        code: (BPF_LD | BPF_W | BPF_ABS) as u16,
+        jt: 0,
+        jf: 0,
+        k: offset,
+    }
+}
+
+fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
+    sock_filter {
+        code: (BPF_JMP | test | BPF_K) as u16,
+        jt: if_true,
+        jf: if_false,
+        k: value,
+    }
+}
+
+fn give(action: u32) -> sock_filter {
+    sock_filter {
+        code: (BPF_RET | BPF_K) as u16,
+        jt: 0,
+        jf: 0,
+        k: action,
+    }
+}
+
+fn fail(errno: i32) -> sock_filter {
+    give(SECCOMP_RET_ERRNO | errno as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs the filter as the kernel would.
+    fn verdict(arch: u32, call: c_long, arguments: [u32; 2]) -> u32 {
+        let data = [call as u32, arch, 0, 0, arguments[0], 0, arguments[1]];
+        let (program, mut at, mut word) = (program(), 0, 0);
+        loop {
+            let step = program[at];
+            at += 1;
+            let taken = match u32::from(step.code) {
+                code if code == BPF_RET | BPF_K => return step.k,
+                code if code == BPF_JMP | BPF_JEQ => word == step.k,
+                code if code == BPF_JMP | BPF_JGE => word >= step.k,
+                _ => {
+                    word = data[step.k as usize / 4];
+                    continue;
+                }
+            };
+            at += usize::from(if taken { step.jt } else { step.jf });
+        }
+    }
+
+    #[test]
+    fn exactly_the_listed_calls_are_refused() {
+        for call in 0..600 {
+            let listed = REFUSED.iter().find(|(calls, _)| calls.contains(&call));
+            let expected = listed.map_or(SECCOMP_RET_ALLOW, |(_, errno)| fail(*errno).k);
+            assert_eq!(
+                verdict(AUDIT_ARCH, call, [libc::AF_INET as u32, 0]),
+                expected,
+                "{call}"
+            );
+        }
+    }
+
+    #[test]
+    fn arguments_decide_for_sockets_and_ioctls() {
+        for family in 0..64 {
+            let allowed =
+                verdict(AUDIT_ARCH, libc::SYS_socket, [family as u32, 0]) == SECCOMP_RET_ALLOW;
+            assert_eq!(allowed, SOCKET_FAMILIES.contains(&family));
+        }
+        for request in REFUSED_IOCTLS {
+            assert_eq!(
+                verdict(AUDIT_ARCH, libc::SYS_ioctl, [0, request]),
+                fail(EPERM).k
+            );
+        }
+    }
+
+    #[test]
+    fn other_numberings_do_not_slip_through() {
+        assert_eq!(verdict(0x4000_0003, 1, [0, 0]), SECCOMP_RET_KILL_PROCESS);
+        assert_eq!(
+            verdict(AUDIT_ARCH, libc::SYS_mount | X32_BIT as c_long, [0, 0]),
+            fail(ENOSYS).k
+        );
+    }
+}

@@ -1,0 +1,177 @@
+//! The system's files that must read differently inside, for names and users to resolve.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
+use crate::error::During;
+use crate::{Error, Layer, Mount, Mounts};
+
+pub(super) fn add(mounts: &mut Mounts) {
+    mounts.add_private_folders();
+    let host_name = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
+    let (uid, gid) = (
+        rustix::process::geteuid().as_raw(),
+        rustix::process::getegid().as_raw(),
+    );
+    // Always covered: the host may point its own at another server while the command runs.
+    if Path::new("/etc/resolv.conf").symlink_metadata().is_ok() {
+        mounts.set_if_absent(
+            "/etc/resolv.conf",
+            Mount::File(b"nameserver 127.0.0.1\n".into()),
+        );
+    }
+    rewrite(mounts, "/etc/hosts", |text| {
+        loopback_hosts(text, &host_name)
+    });
+    rewrite(mounts, "/etc/nsswitch.conf", plain_name_service);
+    rewrite(mounts, "/etc/passwd", |text| with_user(text, uid, gid));
+    if uid != 0 {
+        own_ssh_configuration(mounts);
+    }
+}
+
+fn rewrite(mounts: &mut Mounts, path: &str, change: impl FnOnce(&str) -> Option<String>) {
+    let Ok(content) = fs::read(path) else { return };
+    if !mounts.conceals(Path::new(path))
+        && let Some(changed) = change(&String::from_utf8_lossy(&content))
+    {
+        mounts.set_if_absent(path, Mount::File(changed.into()));
+    }
+}
+
+/// Other hosts must be looked up, so that a connection to them is judged by name.
+fn loopback_hosts(text: &str, host_name: &str) -> Option<String> {
+    let is_remote = |line: &str| {
+        let address = line
+            .split_whitespace()
+            .next()
+            .and_then(|word| word.parse::<IpAddr>().ok());
+        address.is_some_and(|address| !address.is_loopback() && !address.is_unspecified())
+    };
+    let mut kept: String = text
+        .lines()
+        .filter(|line| !is_remote(line))
+        .flat_map(|line| [line, "\n"])
+        .collect();
+    for name in ["localhost", host_name] {
+        let mut entries = kept.lines().filter_map(|line| line.split('#').next());
+        if !entries.any(|entry| entry.split_whitespace().any(|word| word == name)) {
+            kept += &format!("127.0.0.1 {name}\n");
+        }
+    }
+    (kept != text).then_some(kept)
+}
+
+/// The host's name daemons cannot be reached from inside.
+fn plain_name_service(text: &str) -> Option<String> {
+    let plain = |line: &str| match line.trim_start().strip_prefix("hosts:") {
+        Some(sources) => sources.split_whitespace().eq(["files", "dns"]),
+        None => true,
+    };
+    let lines = text.lines().map(|line| {
+        if plain(line) {
+            line
+        } else {
+            "hosts: files dns"
+        }
+    });
+    (!text.lines().all(plain)).then(|| lines.flat_map(|line| [line, "\n"]).collect())
+}
+
+/// Nor can a directory service, and ssh refuses to work for a user without a name.
+fn with_user(text: &str, uid: u32, gid: u32) -> Option<String> {
+    let id = uid.to_string();
+    let known = text.lines().any(|line| line.split(':').nth(2) == Some(&id));
+    (!known).then(|| {
+        format!(
+            "{}\nuser{uid}:x:{uid}:{gid}::/tmp:/bin/sh\n",
+            text.trim_end()
+        )
+    })
+}
+
+/// Root's files seem to belong to nobody inside, and ssh refuses to include such a file.
+fn own_ssh_configuration(mounts: &mut Mounts) {
+    for entry in fs::read_dir("/etc/ssh/ssh_config.d")
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        let path = entry.path();
+        if !mounts.conceals(&path)
+            && fs::canonicalize(&path).is_ok_and(|real| !mounts.conceals(&real))
+            && path
+                .parent()
+                .is_some_and(|folder| fs::canonicalize(folder).is_ok_and(|real| real == folder))
+            && let Ok(content) = fs::read(&path)
+        {
+            mounts.set_if_absent(path, Mount::File(content));
+        }
+    }
+}
+
+pub(super) fn read_socket_table(table: io::Result<File>) -> Result<Vec<u8>, Error> {
+    let mut content = Vec::new();
+    let read = table.and_then(|mut table| table.read_to_end(&mut content));
+    read.during(Layer::Mounts, "listing the host's Unix sockets")
+        .map(|_| content)
+}
+
+/// Where Landlock cannot stop a connection, each socket that the host has now is masked instead.
+pub(super) fn hide_host_sockets(mounts: &mut Mounts, table: &[u8]) {
+    for line in table.split(|&byte| byte == b'\n') {
+        let Some(start) = line.windows(2).position(|pair| pair == b" /") else {
+            continue;
+        };
+        let Ok(path) = fs::canonicalize(OsStr::from_bytes(&line[start + 1..])) else {
+            continue;
+        };
+        let listed = matches!(mounts.covering(&path), Some((_, Mount::Socket)));
+        let is_socket = path
+            .metadata()
+            .is_ok_and(|found| found.file_type().is_socket());
+        if is_socket && !listed && !mounts.conceals(&path) {
+            mounts.set(path, Mount::Hide);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_names_stay_in_the_hosts_file() {
+        let hosts = "127.0.0.1 localhost app.test\n10.1.2.3 db.internal box\n# box\n";
+        let inside = "127.0.0.1 localhost app.test\n# box\n127.0.0.1 box\n";
+        assert_eq!(loopback_hosts(hosts, "box").as_deref(), Some(inside));
+        assert_eq!(loopback_hosts(inside, "box"), None);
+    }
+
+    #[test]
+    fn name_daemons_are_left_out() {
+        let text = "passwd: files sss\nhosts:  mymachines resolve [!UNAVAIL=return] files\n";
+        let inside = "passwd: files sss\nhosts: files dns\n";
+        assert_eq!(plain_name_service(text).as_deref(), Some(inside));
+        assert_eq!(plain_name_service(inside), None);
+    }
+
+    #[test]
+    fn a_user_from_a_directory_service_gets_an_entry() {
+        let text = "root:x:0:0::/:/bin/sh\n";
+        assert_eq!(with_user(text, 0, 0), None);
+        assert!(
+            with_user(text, 7001, 50)
+                .unwrap()
+                .contains("\nuser7001:x:7001:50:")
+        );
+    }
+}

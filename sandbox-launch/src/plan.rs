@@ -1,0 +1,210 @@
+//! The plain data that goes to the launcher, and what comes back.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Where the proxy listens inside every sandbox. The port is above the ephemeral range and far
+/// from those that development servers use.
+pub const PROXY_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 61080);
+
+/// The sandbox to build. By default the host's files are read-only, and /tmp, /var/tmp, /run, /dev
+/// and /proc are the sandbox's own.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Plan {
+    pub mounts: Mounts,
+    /// Ports to listen on at the sandbox's 127.0.0.1; see [`Doors`](crate::Doors).
+    pub host_ports: Vec<u16>,
+    /// Whether the sandbox gets a terminal of its own.
+    pub terminal: bool,
+    /// Uses no more of Landlock than this ABI version, as an older kernel would.
+    pub max_landlock_abi: Option<u32>,
+}
+
+/// What stands at a path inside the sandbox.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Mount {
+    /// The host's file or folder, writable.
+    Write,
+    /// The host's file or folder, read-only.
+    ReadOnly,
+    /// An empty, read-only file or folder. If nothing is there yet, it is hidden when it appears.
+    Hide,
+    /// An empty, writable folder that ends with the sandbox.
+    Private,
+    /// A read-only file with this content. The path must exist, or lie in a private folder.
+    File(Vec<u8>),
+    /// A link to a private copy of the file. See [`Running::draft`](crate::Running::draft).
+    Draft,
+    /// A host device, or a folder of them.
+    Device,
+    /// A host Unix socket, or a folder of them, that may be connected to.
+    Socket,
+    /// A writable folder whose changes land in `store/upper/within` and never reach the host's.
+    /// It starts from the content of `base/within` where there is a base and overlayfs allows.
+    Cache {
+        base: Option<OsString>,
+        store: OsString,
+        within: OsString,
+    },
+}
+
+/// The sandbox's view of the files. Paths are absolute and lead through no symbolic link; the
+/// longest one that covers a file decides.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Mounts {
+    // Paths are kept as OsString, since serde refuses a PathBuf that is not UTF-8. A parent sorts
+    // before its children either way.
+    rules: BTreeMap<OsString, Mount>,
+    pinned: Vec<OsString>,
+    readable: Option<Vec<OsString>>,
+}
+
+impl Mounts {
+    /// Puts `mount` at `path`, in place of any earlier rule for exactly that path.
+    pub fn set(&mut self, path: impl AsRef<Path>, mount: Mount) {
+        let plain: PathBuf = path.as_ref().components().collect();
+        self.rules.insert(plain.into(), mount);
+    }
+
+    /// Keeps `path`, often a symbolic link, and the folders above it from being moved or removed.
+    pub fn pin(&mut self, path: impl Into<PathBuf>) {
+        self.pinned.push(path.into().into());
+    }
+
+    /// Adds to the list of readable paths. Once there is a list, only it and what a rule grants can
+    /// be read.
+    pub fn allow_reading(&mut self, path: impl Into<PathBuf>) {
+        self.readable
+            .get_or_insert_default()
+            .push(path.into().into());
+    }
+
+    /// The rules, each folder before what lies in it.
+    pub fn iter(&self) -> impl Iterator<Item = (&Path, &Mount)> {
+        self.rules
+            .iter()
+            .map(|(path, mount)| (Path::new(path), mount))
+    }
+
+    /// The rule that decides `path`.
+    pub fn covering<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Mount)> {
+        path.ancestors()
+            .find_map(|above| Some((above, self.rules.get(above.as_os_str())?)))
+    }
+
+    /// The list of readable paths, if there is one.
+    pub fn readable(&self) -> Option<impl Iterator<Item = &Path>> {
+        Some(self.readable.as_ref()?.iter().map(Path::new))
+    }
+
+    /// Whether a write to `path` changes the host's file.
+    pub fn writes_through(&self, path: &Path) -> bool {
+        matches!(self.covering(path), Some((_, Mount::Write)))
+    }
+
+    /// Whether the host's file at `path` is out of sight behind a folder or file of the sandbox's.
+    pub fn conceals(&self, path: &Path) -> bool {
+        matches!(self.covering(path), Some((_, Mount::Hide | Mount::Private)))
+    }
+
+    pub(crate) fn set_if_absent(&mut self, path: impl AsRef<Path>, mount: Mount) {
+        self.rules.entry(path.as_ref().into()).or_insert(mount);
+    }
+
+    pub(crate) fn pinned(&self) -> impl Iterator<Item = &Path> {
+        self.pinned.iter().map(Path::new)
+    }
+
+    /// Adds the folders that every sandbox has of its own, unless a rule says otherwise.
+    pub(crate) fn add_private_folders(&mut self) {
+        for path in ["/tmp", "/var/tmp", "/run", "/var/run"] {
+            if Path::new(path)
+                .symlink_metadata()
+                .is_ok_and(|found| found.is_dir())
+            {
+                self.set_if_absent(path, Mount::Private);
+            }
+        }
+        self.set("/dev", Mount::Hide);
+        self.set_if_absent("/dev/shm", Mount::Private);
+    }
+}
+
+/// The program to run. It has no `Debug`, since arguments and variables may hold secrets.
+#[derive(Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Command {
+    pub argv: Vec<OsString>,
+    /// The whole environment: nothing is inherited.
+    pub env: Vec<(OsString, OsString)>,
+    pub directory: OsString,
+    /// After this long the command gets SIGTERM, and two seconds later everything is killed.
+    pub timeout: Option<Duration>,
+}
+
+impl Command {
+    pub fn new(argv: Vec<OsString>, env: Vec<(OsString, OsString)>, directory: PathBuf) -> Self {
+        Self {
+            argv,
+            env,
+            directory: directory.into(),
+            timeout: None,
+        }
+    }
+}
+
+/// What is really in force, where that depends on the kernel. The namespaces, the mounts, Landlock,
+/// seccomp and the privilege drop always are: without one of them nothing starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Layers {
+    pub landlock_abi: u32,
+    /// Why programs that ignore the proxy variables cannot connect, if they cannot.
+    pub capture_failure: Option<String>,
+}
+
+impl Layers {
+    /// Short names for a record.
+    pub fn names(&self) -> Vec<String> {
+        let always = [
+            "user",
+            "mount",
+            "pid",
+            "ipc",
+            "network",
+            "seccomp",
+            "no-capabilities",
+        ];
+        let mut names = Vec::from(always.map(String::from));
+        names.push(format!("landlock-abi-{}", self.landlock_abi));
+        names.extend(self.capture_failure.is_none().then(|| "capture".to_owned()));
+        names
+    }
+}
+
+/// How the command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+    TimedOut,
+}
+
+impl Exit {
+    /// The status as a shell, or timeout(1), would give it.
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+            Self::TimedOut => 124,
+        }
+    }
+}

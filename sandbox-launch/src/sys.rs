@@ -1,0 +1,186 @@
+//! The system calls that no safe crate offers. All of the project's `unsafe` is here.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::mem::{MaybeUninit, size_of};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::ptr;
+
+use rustix::mount::MountAttrFlags;
+use rustix::process::Pid;
+use rustix::thread::UnshareFlags;
+
+fn check(result: impl Into<libc::c_long>) -> io::Result<libc::c_long> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+/// Proof that this process is the freshly executed launcher, which starts no thread.
+pub(crate) struct Alone(());
+
+impl Alone {
+    /// To be called first thing in `main`. Closes every inherited descriptor but the standard three.
+    pub(crate) fn claim() -> io::Result<Self> {
+        // The kernel refuses to unshare the address space of a process that has other threads.
+        // SAFETY: with one thread this changes nothing, and with more it fails.
+        check(unsafe { libc::unshare(libc::CLONE_VM) })?;
+        // SAFETY: nothing in this process owns a descriptor yet.
+        check(unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) })?;
+        Ok(Self(()))
+    }
+
+    /// Returns the child's id in the parent, and `None` in the child.
+    pub(crate) fn fork(&self) -> io::Result<Option<Pid>> {
+        // SAFETY: there is no other thread whose locks the child could inherit.
+        let pid = check(unsafe { libc::fork() })?;
+        Ok(Pid::from_raw(pid as i32))
+    }
+
+    pub(crate) fn unshare(&self, namespaces: UnshareFlags) -> io::Result<()> {
+        // SAFETY: the hazard is a descriptor table that threads no longer share; there is one thread.
+        Ok(unsafe { rustix::thread::unshare_unsafe(namespaces) }?)
+    }
+}
+
+/// Ends the process without running the exit handlers that a fork has copied.
+pub(crate) fn exit(code: u8) -> ! {
+    // SAFETY: _exit has no preconditions.
+    unsafe { libc::_exit(code.into()) }
+}
+
+/// Sets flags on a mount and on every mount beneath it.
+pub(crate) fn restrict_mounts(mount: impl AsFd, flags: MountAttrFlags) -> io::Result<()> {
+    mount_setattr(mount.as_fd(), flags, MountAttrFlags::empty())
+}
+
+pub(crate) fn make_writable(mount: impl AsFd) -> io::Result<()> {
+    mount_setattr(
+        mount.as_fd(),
+        MountAttrFlags::empty(),
+        MountAttrFlags::MOUNT_ATTR_RDONLY,
+    )
+}
+
+fn mount_setattr(
+    mount: BorrowedFd<'_>,
+    set: MountAttrFlags,
+    clear: MountAttrFlags,
+) -> io::Result<()> {
+    // struct mount_attr, whose last two fields are a propagation type and a user namespace.
+    let attributes: [u64; 4] = [set.bits().into(), clear.bits().into(), 0, 0];
+    // SAFETY: both pointers are valid for the call, and the size is that of the structure.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
+            attributes.as_ptr(),
+            size_of_val(&attributes),
+        )
+    })
+    .map(drop)
+}
+
+pub(crate) fn landlock_abi() -> io::Result<u32> {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: this flag wants a null pointer and a size of zero.
+    let version = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            ptr::null::<u8>(),
+            0usize,
+            ASK_VERSION,
+        )
+    };
+    check(version).map(|version| version as u32)
+}
+
+pub(crate) fn install_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {
+    let len = program.len().try_into().map_err(io::Error::other)?;
+    let program = libc::sock_fprog {
+        len,
+        filter: program.as_ptr().cast_mut(),
+    };
+    // SAFETY: the kernel only reads the program, which outlives the call.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            0,
+            &raw const program,
+        )
+    })
+    .map(drop)
+}
+
+/// Sends a signal by number, real-time ones too. A negative id names a process group.
+pub(crate) fn kill(id: i32, signal: i32) -> io::Result<()> {
+    // SAFETY: kill touches no memory.
+    check(unsafe { libc::kill(id, signal) }).map(drop)
+}
+
+fn signal_set(signals: &[i32]) -> libc::sigset_t {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: sigemptyset initialises the set, and sigaddset refuses a bad number.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for &signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        set.assume_init()
+    }
+}
+
+fn change_mask(how: i32, signals: &[i32]) {
+    // SAFETY: the set is initialised, and the old mask is not asked for.
+    unsafe { libc::pthread_sigmask(how, &signal_set(signals), ptr::null_mut()) };
+}
+
+pub(crate) fn block_signals(signals: &[i32]) {
+    change_mask(libc::SIG_BLOCK, signals);
+}
+
+pub(crate) fn unblock_signals(signals: &[i32]) {
+    change_mask(libc::SIG_UNBLOCK, signals);
+}
+
+pub(crate) fn unblock_all_signals() {
+    change_mask(libc::SIG_SETMASK, &[]);
+}
+
+/// Undoes an inherited "ignore", under which the kernel discards children's exit statuses.
+pub(crate) fn keep_child_statuses() {
+    // SAFETY: the default action runs no code of ours.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+}
+
+/// Signals, read from a descriptor instead of handled.
+pub(crate) struct Signals(OwnedFd);
+
+impl Signals {
+    /// Blocks `signals` in this thread and in those it starts from now on.
+    pub(crate) fn catch(signals: &[i32]) -> io::Result<Self> {
+        block_signals(signals);
+        let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
+        // SAFETY: the set is initialised.
+        let fd = check(unsafe { libc::signalfd(-1, &signal_set(signals), flags) })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
+    }
+
+    /// The number of a pending signal.
+    pub(crate) fn take(&self) -> Option<i32> {
+        let mut record = [0; size_of::<libc::signalfd_siginfo>()];
+        rustix::io::read(&self.0, &mut record).ok()?;
+        record.first_chunk().copied().map(i32::from_ne_bytes)
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
