@@ -12,8 +12,11 @@
 mod audit;
 mod conversion;
 mod dlp;
+mod env;
 mod expectations;
+mod filesystem;
 mod host;
+mod limits;
 mod loader;
 mod network;
 mod policy;
@@ -26,8 +29,11 @@ mod target;
 pub use audit::{AuditSettings, OnFull};
 pub use conversion::Conversion;
 pub use dlp::{DlpAction, DlpRule, DlpSettings, Exemption, RequestAction};
+pub use env::EnvSettings;
 pub use expectations::Expectation;
+pub use filesystem::FilesystemSettings;
 pub use host::{DnsName, Host, HostError};
+pub use limits::LimitSettings;
 pub use loader::Loader;
 pub use network::{
     ClearedAddr, Denial, HostSet, Inspection, Network, OwnAddresses, Permit, Refusal, Verdict,

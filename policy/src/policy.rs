@@ -4,7 +4,10 @@ use serde::Serialize;
 
 use crate::audit::AuditSettings;
 use crate::dlp::DlpSettings;
+use crate::env::EnvSettings;
 use crate::expectations::Expectation;
+use crate::filesystem::FilesystemSettings;
+use crate::limits::LimitSettings;
 use crate::network::Network;
 use crate::presets::TakesPresets;
 use crate::provenance::Provenance;
@@ -12,17 +15,18 @@ use crate::reading::{Keys, Node, Objection, Reader};
 
 pub(crate) const SECTIONS: Keys = Keys {
     known: &[
-        "version", "use", "extends", "tests", "network", "dlp", "audit",
-    ],
-    unenforced: &[
-        "credentials",
+        "version",
+        "use",
+        "extends",
+        "tests",
+        "network",
+        "dlp",
+        "audit",
         "filesystem",
         "env",
         "limits",
-        "commands",
-        "mcp",
-        "clients",
     ],
+    unenforced: &["credentials", "commands", "mcp", "clients"],
 };
 
 /// A compiled policy. It serializes as a policy file with the same meaning.
@@ -31,6 +35,9 @@ pub struct Policy {
     version: Version,
     network: Network,
     dlp: DlpSettings,
+    filesystem: FilesystemSettings,
+    env: EnvSettings,
+    limits: LimitSettings,
     audit: AuditSettings,
     #[serde(skip)]
     tests: Vec<Expectation>,
@@ -54,6 +61,18 @@ impl Policy {
 
     pub fn dlp(&self) -> &DlpSettings {
         &self.dlp
+    }
+
+    pub fn filesystem(&self) -> &FilesystemSettings {
+        &self.filesystem
+    }
+
+    pub fn env(&self) -> &EnvSettings {
+        &self.env
+    }
+
+    pub fn limits(&self) -> &LimitSettings {
+        &self.limits
     }
 
     pub fn audit(&self) -> &AuditSettings {
@@ -87,6 +106,9 @@ impl TakesPresets for Policy {
         match name {
             "network" => self.network.read(value, reader),
             "dlp" => self.dlp.read(value, reader),
+            "filesystem" => self.filesystem.read(value, reader),
+            "env" => self.env.read(value, reader),
+            "limits" => self.limits.read(value, reader),
             "audit" => self.audit.read(value, reader),
             "tests" => self.tests.extend(reader.each(value, Expectation::read)),
             _ => _ = reader.choice(value, &[("1", ()), ("1.0", ())]),

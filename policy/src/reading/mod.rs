@@ -14,3 +14,4 @@ pub(crate) use reader::{Asked, Keys, PROBE, Reader};
 pub use shelf::MAX_POLICY_BYTES;
 pub(crate) use shelf::{Shelf, Source, SourceKind};
 pub(crate) use tree::{Node, Value, parse};
+pub(crate) use units::parse_size;

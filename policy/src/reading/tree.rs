@@ -21,6 +21,17 @@ pub(crate) struct Node<'t> {
     pub(crate) span: Range<usize>,
 }
 
+impl Node<'_> {
+    /// Whether this is, or lists, a bare `~`: nothing to YAML, but the home folder to a person.
+    pub(crate) fn has_bare_tilde(&self) -> bool {
+        match &self.value {
+            Value::Empty => !self.span.is_empty(),
+            Value::List(items) => items.iter().any(Self::has_bare_tilde),
+            _ => false,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) enum Value<'t> {
     Empty,
@@ -211,7 +222,14 @@ impl<'t> Visitor<'t> for &Builder<'t> {
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Node<'t>, E> {
-        self.node(Value::Empty, self.cursor.get()..self.cursor.get())
+        let (here, word) = (self.cursor.get(), self.next_word());
+        let span = if &self.text[word.clone()] == "~" {
+            word
+        } else {
+            here..here
+        };
+        self.cursor.set(span.end);
+        self.node(Value::Empty, span)
     }
 
     fn visit_none<E: de::Error>(self) -> Result<Node<'t>, E> {

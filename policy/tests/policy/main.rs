@@ -6,6 +6,7 @@ mod guard;
 mod hosts;
 mod mistakes;
 mod requests;
+mod sandbox;
 
 use egressd_policy::{Loader, Policy, Target};
 use proptest::test_runner::{Config, RngSeed};

@@ -1,0 +1,71 @@
+//! The `filesystem`, `env` and `limits` sections.
+
+use std::time::Duration;
+
+use egressd_policy::{Loader, Policy};
+
+fn load(text: &str) -> Result<Policy, String> {
+    Loader::new()
+        .file("p.yaml", text)
+        .load()
+        .map_err(|mistakes| mistakes.to_string())
+}
+
+#[test]
+fn the_sections_are_read_and_written_back_alike() {
+    let policy = load(
+        "filesystem: {write: ['${OUT:-~/out}'], hide: '**/.env', read: []}\n\
+         env: {allow: [LC_*], deny: [AWS_*], set: {CI: 1, EMPTY: ''}}\n\
+         limits: {memory: 2GiB, pids: 512, cpu: 150 %, io: 5MB/s, timeout: 10m, best_effort: yes}\n",
+    );
+    let policy = policy.unwrap();
+    for policy in [load(&policy.to_yaml().unwrap()).unwrap(), policy] {
+        assert_eq!(policy.filesystem().write, ["${OUT:-~/out}"]);
+        assert_eq!(policy.filesystem().hide, ["**/.env"]);
+        assert_eq!(policy.filesystem().read, Some(Vec::new()));
+        assert_eq!(
+            (&*policy.env().set["CI"], &*policy.env().set["EMPTY"]),
+            ("1", "")
+        );
+        let limits = policy.limits();
+        assert_eq!(
+            [limits.memory, limits.pids, limits.cpu, limits.io],
+            [2 << 30, 512, 150, 5_000_000].map(Some)
+        );
+        assert_eq!(
+            (limits.timeout, limits.best_effort),
+            (Some(Duration::from_secs(600)), true)
+        );
+    }
+}
+
+#[test]
+fn a_bare_tilde_is_the_home_folder_and_not_yamls_null() {
+    for text in [
+        "filesystem: {hide: [~]}",
+        "filesystem:\n  hide: ~\n",
+        "filesystem:\n  write:\n  hide:\n    - ~\n",
+    ] {
+        let policy = load(text).unwrap();
+        assert_eq!(policy.filesystem().hide, ["~"], "{text}");
+        assert!(policy.filesystem().write.is_empty(), "{text}");
+    }
+}
+
+#[test]
+fn what_would_be_misread_is_refused() {
+    for (text, says) in [
+        ("filesystem: {hide: ['a/[b']}", "not a valid glob"),
+        ("filesystem: {hide: ['~.ssh']}", "must be followed"),
+        ("filesystem: {hide: ['~\\.ssh']}", "backslash"),
+        ("filesystem:\n  hide: .env, keys", "several paths"),
+        ("env: {deny: [A=b]}", "a variable's name"),
+        ("env: {set: {A: 1, A: 2}}", "set twice"),
+        ("limits: {memory: 512}", "1MiB or more"),
+        ("limits: {cpu: 2}", "50% or 200%"),
+        ("limits: {pids: 0}", "number of processes"),
+    ] {
+        let mistakes = load(text).unwrap_err();
+        assert!(mistakes.contains(says), "{text}: {mistakes}");
+    }
+}
