@@ -1,2 +1,4 @@
 # Aider: the usual model APIs, and its own folder
 use: [anthropic, openai, gemini, deepseek, openrouter]
+filesystem:
+  write: [~/.aider/]

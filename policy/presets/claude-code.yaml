@@ -2,3 +2,11 @@
 use: [anthropic]
 network:
   allow: [claude.ai:443, platform.claude.com:443, console.anthropic.com:443]
+filesystem:
+  write: ["${CLAUDE_CONFIG_DIR:-~/.claude}/", ~/.claude.json]
+  # These name programs that Claude Code starts, also outside the sandbox.
+  read_only:
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/hooks
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/plugins
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/local

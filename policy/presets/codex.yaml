@@ -3,3 +3,9 @@ use: [openai]
 model_apis: [chatgpt.com:443]
 network:
   allow: [auth.openai.com:443]
+filesystem:
+  write: ["${CODEX_HOME:-~/.codex}/"]
+  # These name programs that Codex starts, also outside the sandbox.
+  read_only:
+    - ${CODEX_HOME:-~/.codex}/config.toml
+    - ${CODEX_HOME:-~/.codex}/hooks.json

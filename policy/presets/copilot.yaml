@@ -2,3 +2,7 @@
 model_apis: ["*.githubcopilot.com:443"]
 network:
   allow: [github.com:443, api.github.com:443]
+filesystem:
+  write: [~/.copilot/]
+  # This names programs that Copilot starts, also outside the sandbox.
+  read_only: [~/.copilot/mcp-config.json]

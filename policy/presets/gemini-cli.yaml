@@ -7,3 +7,7 @@ network:
     - oauth2.googleapis.com:443
     # This host also takes uploads to anyone's storage.
     - {host: www.googleapis.com:443, methods: [GET], paths: ["/oauth2/**"]}
+filesystem:
+  write: [~/.gemini/]
+  # These name programs that Gemini CLI starts, also outside the sandbox.
+  read_only: [~/.gemini/settings.json, ~/.gemini/extensions]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Converts the text of a file, or gives none if it is not another tool's.
-pub(crate) type Convert = fn(&str) -> Option<Conversion>;
+pub(crate) type Convert = Box<dyn Fn(&str) -> Option<Conversion>>;
 
 /// A policy made from another tool's file.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,8 @@ pub struct Conversion {
     pub yaml: String,
     /// What was narrowed, could never apply, or has no equivalent: where, and why.
     pub differences: Vec<(Range<usize>, String)>,
+    /// How many of those are restrictions of the original that do not hold here.
+    pub lost_restrictions: usize,
     /// With any of these, there is no policy.
     pub mistakes: Vec<(Range<usize>, String)>,
 }

@@ -62,6 +62,15 @@ pub struct DlpRule {
     pub id: Located,
     pub keywords: Vec<Located>,
     pub regex: Located,
+    /// A secret counts only with more than this many bits of entropy for each character.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entropy: Option<f64>,
+    /// A secret in which one of these regexes is found does not count.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ignore: Vec<Located>,
+    /// The same, looked for in all that `regex` matched.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ignore_match: Vec<Located>,
 }
 
 const ACTIONS: &[(&str, DlpAction)] = &[
@@ -100,7 +109,15 @@ impl DlpSettings {
     }
 
     pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        const KEYS: Keys = Keys::of(&["output", "requests", "responses", "exempt", "pii", "rules"]);
+        const KEYS: Keys = Keys::of(&[
+            "output",
+            "requests",
+            "responses",
+            "exempt",
+            "pii",
+            "rules",
+            "gitleaks",
+        ]);
         for (key, value) in reader.fields(node, &KEYS) {
             match key {
                 "output" => self.output = reader.choice(value, ACTIONS).unwrap_or(self.output),
@@ -113,6 +130,9 @@ impl DlpSettings {
                     self.responses = reader.choice(value, ACTIONS).unwrap_or(self.responses);
                 }
                 "exempt" => self.exempt.extend(reader.each(value, read_exemption)),
+                "gitleaks" => self
+                    .rules
+                    .extend(reader.each(value, crate::gitleaks::read).concat()),
                 "pii" => self.pii.extend(reader.each(value, read_word)),
                 _ => self.rules.extend(reader.each(value, read_rule)),
             }
@@ -149,11 +169,23 @@ fn read_exemption(reader: &mut Reader, node: &Node) -> Option<Exemption> {
 }
 
 fn read_rule(reader: &mut Reader, node: &Node) -> Option<DlpRule> {
+    const KEYS: Keys = Keys::of(&[
+        "id",
+        "keywords",
+        "regex",
+        "entropy",
+        "ignore",
+        "ignore_match",
+    ]);
+    let (mut entropy, mut ignore, mut ignore_match) = (None, Vec::new(), Vec::new());
     let (mut id, mut keywords, mut regex) = (None, Vec::new(), None);
-    for (key, value) in reader.fields(node, &Keys::of(&["id", "keywords", "regex"])) {
+    for (key, value) in reader.fields(node, &KEYS) {
         match key {
             "id" => id = reader.id(value),
             "keywords" => keywords = reader.each(value, Reader::located),
+            "entropy" => entropy = read_entropy(reader, value),
+            "ignore" => ignore = reader.each(value, Reader::located),
+            "ignore_match" => ignore_match = reader.each(value, Reader::located),
             _ => regex = reader.located(value),
         }
     }
@@ -162,5 +194,14 @@ fn read_rule(reader: &mut Reader, node: &Node) -> Option<DlpRule> {
         id: id?,
         keywords,
         regex: regex?,
+        entropy,
+        ignore,
+        ignore_match,
+    })
+}
+
+pub(crate) fn read_entropy(reader: &mut Reader, node: &Node) -> Option<f64> {
+    reader.parsed(node, ("a number of bits from 0 to 8", "3.5"), |text| {
+        text.parse().ok().filter(|bits| (0.0..=8.0).contains(bits))
     })
 }

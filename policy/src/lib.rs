@@ -15,6 +15,8 @@ mod dlp;
 mod env;
 mod expectations;
 mod filesystem;
+mod gitleaks;
+mod go_regex;
 mod host;
 mod limits;
 mod loader;
@@ -43,3 +45,18 @@ pub use presets::{Preset, Registries};
 pub use reading::{Located, MAX_POLICY_BYTES, Mistake, Mistakes, Objection};
 pub use schema::json_schema;
 pub use target::{Target, TargetError};
+
+/// What the importer shares with this crate. No part of its stable interface.
+#[doc(hidden)]
+pub mod syntax {
+    pub use crate::go_regex::translate as translate_go_regex;
+    pub use crate::reading::{Node, Value, parse};
+
+    /// The text of a file as the loader sees it, or why it has none.
+    pub fn decode(content: Vec<u8>) -> Result<String, String> {
+        let source = crate::reading::Source::file("".as_ref(), content);
+        source
+            .fault
+            .map_or_else(|| Ok(source.text.to_string()), Err)
+    }
+}

@@ -71,8 +71,8 @@ impl Loader {
     }
 
     /// Offers the text of each policy file to `convert`, in case it is another tool's.
-    pub fn convert_with(mut self, convert: fn(&str) -> Option<Conversion>) -> Self {
-        self.shelf.convert = Some(convert);
+    pub fn convert_with(mut self, convert: impl Fn(&str) -> Option<Conversion> + 'static) -> Self {
+        self.shelf.convert = Some(Box::new(convert));
         self
     }
 
@@ -185,7 +185,12 @@ impl Assembly {
         reader.read_source(
             source,
             &path.with_file_name(""),
-            |text, reader| match reader.shelf.convert.and_then(|convert| convert(text)) {
+            |text, reader| match reader
+                .shelf
+                .convert
+                .as_ref()
+                .and_then(|convert| convert(text))
+            {
                 Some(conversion) => self.add_converted(path, text, conversion, reader),
                 None => reader.parse_yaml(text, |document, reader| self.read(document, reader)),
             },
@@ -210,8 +215,9 @@ impl Assembly {
         let (name, format) = (path.display(), conversion.format);
         if let count @ 1.. = conversion.differences.len() {
             reader.shelf.notices.push(format!(
-                "{name} is read as {format}. Settings that mean something else here, or nothing: \
-                 {count}. `egressd policy import {name}` lists them"
+                "{name} is read as {format}. Differences: {count}. Restrictions that do not hold \
+                 here: {}. `egressd policy import {name}` lists them",
+                conversion.lost_restrictions
             ));
         }
         for (span, message) in conversion.differences {

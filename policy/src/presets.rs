@@ -26,7 +26,7 @@ macro_rules! presets {
 const PRESETS: &[Preset] = presets! {
     "aider", "anthropic", "apt", "azure-openai", "bedrock", "cargo", "claude-code", "codex",
     "cohere", "copilot", "deepseek", "gemini", "gemini-cli", "github", "gitlab", "groq", "mistral",
-    "npm", "openai", "opencode", "openrouter", "pip", "strict", "together", "vertex", "xai",
+    "npm", "openai", "opencode", "openrouter", "pip", "strict", "together", "vertex", "worktrees", "xai",
 };
 
 /// What a preset says about a sandbox, and about secrets in its launcher's environment.

@@ -19,6 +19,7 @@ pub(crate) struct HostIndex<T> {
     entries: Vec<T>,
     exact: HashMap<DnsName, Positions>,
     below: HashMap<DnsName, Positions>,
+    far_below: HashMap<DnsName, Positions>,
     ranges: HashMap<IpNet, Positions>,
     range_lengths: BTreeSet<u8>,
     any: Positions,
@@ -30,6 +31,7 @@ impl<T> Default for HostIndex<T> {
             entries: Vec::new(),
             exact: HashMap::new(),
             below: HashMap::new(),
+            far_below: HashMap::new(),
             ranges: HashMap::new(),
             range_lengths: BTreeSet::new(),
             any: Positions::new(),
@@ -43,6 +45,7 @@ impl<T> HostIndex<T> {
             HostPattern::Any => &mut self.any,
             HostPattern::Exact(name) => self.exact.entry(name).or_default(),
             HostPattern::Below(name) => self.below.entry(name).or_default(),
+            HostPattern::FarBelow(name) => self.far_below.entry(name).or_default(),
             HostPattern::Range(range) => {
                 self.range_lengths.insert(range.prefix_len());
                 self.ranges.entry(range).or_default()
@@ -64,7 +67,10 @@ impl<T> HostIndex<T> {
             Host::Ip(address) => (None, Some(*address)),
         };
         let by_name = name.into_iter().flat_map(|name| {
-            let wildcards = name.parents().filter_map(|parent| self.below.get(parent));
+            let wildcards = name.parents().enumerate().flat_map(|(step, parent)| {
+                let far = self.far_below.get(parent).filter(|_| step > 0);
+                far.into_iter().chain(self.below.get(parent))
+            });
             self.exact.get(name).into_iter().chain(wildcards)
         });
         let by_address = address

@@ -16,6 +16,8 @@ pub(crate) enum HostPattern {
     Exact(DnsName),
     /// Any depth below the name, not the name itself.
     Below(DnsName),
+    /// Two or more labels below the name.
+    FarBelow(DnsName),
     /// A single address is a range of one.
     Range(IpNet),
 }
@@ -70,7 +72,9 @@ impl HostPattern {
             return Ok(Self::Any);
         }
         if let Some(parent) = text.strip_prefix("*.") {
-            return match parse_host(parent)? {
+            let far_parent = parent.strip_prefix("*.");
+            return match parse_host(far_parent.unwrap_or(parent))? {
+                Host::Name(name) if far_parent.is_some() => Ok(Self::FarBelow(name)),
                 Host::Name(name) => Ok(Self::Below(name)),
                 Host::Ip(_) => Err(("a wildcard cannot cover addresses".into(), RANGE_FIX.into())),
             };
@@ -84,18 +88,33 @@ impl HostPattern {
         })
     }
 
-    /// Whether some host fits both patterns.
+    /// Whether some host fits both patterns. Two patterns are nested or apart.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let is_below = |name: &DnsName, top: &DnsName| name.parents().any(|p| p == top.as_str());
-        match (self, other) {
-            (Self::Any, _) | (_, Self::Any) => true,
-            (Self::Exact(one), Self::Exact(other)) => one == other,
-            (Self::Exact(name), Self::Below(top)) | (Self::Below(top), Self::Exact(name)) => {
-                is_below(name, top)
+        self.encloses(other) || other.encloses(self)
+    }
+
+    /// Whether every host that fits `inner` fits this too.
+    pub(crate) fn encloses(&self, inner: &Self) -> bool {
+        match (self, inner, self.depth(), inner.depth()) {
+            (Self::Any, ..) => true,
+            (Self::Range(outer), Self::Range(inner), ..) => outer.contains(inner),
+            (.., Some((top, needed @ 1..)), Some((name, given))) => {
+                let mut names = [name.as_str()].into_iter().chain(name.parents());
+                names
+                    .position(|name| name == top.as_str())
+                    .is_some_and(|steps| steps + given >= needed)
             }
-            (Self::Below(a), Self::Below(b)) => a == b || is_below(a, b) || is_below(b, a),
-            (Self::Range(a), Self::Range(b)) => a.contains(b) || b.contains(a),
-            _ => false,
+            _ => self == inner,
+        }
+    }
+
+    /// The name, and the fewest labels that a fitting host has before it.
+    fn depth(&self) -> Option<(&DnsName, usize)> {
+        match self {
+            Self::Exact(name) => Some((name, 0)),
+            Self::Below(name) => Some((name, 1)),
+            Self::FarBelow(name) => Some((name, 2)),
+            Self::Any | Self::Range(_) => None,
         }
     }
 }
@@ -197,6 +216,7 @@ impl fmt::Display for Pattern {
         match &self.host {
             HostPattern::Any => f.write_str("*")?,
             HostPattern::Exact(name) => f.write_str(name.as_str())?,
+            HostPattern::FarBelow(name) => write!(f, "*.*.{name}")?,
             HostPattern::Below(name) => write!(f, "*.{name}")?,
             HostPattern::Range(range) => {
                 let bracketed = matches!(range, IpNet::V6(_)) && self.ports.is_some();

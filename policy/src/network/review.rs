@@ -8,7 +8,7 @@ use super::pattern::{HostPattern, Pattern};
 use super::ranges;
 use super::rule::Rule;
 use super::section::Network;
-use crate::host::{DnsName, Host};
+use crate::host::Host;
 use crate::reading::Objection;
 
 /// Names that are not public suffixes themselves, but have some below them.
@@ -132,6 +132,7 @@ fn enclosing<'r>(
     let sample = match host {
         HostPattern::Exact(name) => Host::Name(name.clone()),
         HostPattern::Below(name) => Host::parse(&format!("x.{name}")).ok()?,
+        HostPattern::FarBelow(name) => Host::parse(&format!("x.x.{name}")).ok()?,
         HostPattern::Range(range) => range.addr().into(),
         HostPattern::Any => Host::parse("x").ok()?,
     };
@@ -141,7 +142,7 @@ fn enclosing<'r>(
         .find(|other| {
             let covered = ports_of(&other.pattern);
             other.request_conditions().is_none()
-                && encloses(&other.pattern.host, host)
+                && other.pattern.host.encloses(host)
                 && !other
                     .exceptions()
                     .iter()
@@ -150,21 +151,6 @@ fn enclosing<'r>(
                     .iter()
                     .all(|inner| covered.iter().any(|outer| encloses_ports(outer, inner)))
         })
-}
-
-fn encloses(outer: &HostPattern, inner: &HostPattern) -> bool {
-    let is_below =
-        |name: &DnsName, top: &DnsName| name.parents().any(|parent| parent == top.as_str());
-    match (outer, inner) {
-        (HostPattern::Any, _) => true,
-        (HostPattern::Below(top), HostPattern::Exact(name) | HostPattern::Below(name))
-            if is_below(name, top) =>
-        {
-            true
-        }
-        (HostPattern::Range(outer), HostPattern::Range(inner)) => outer.contains(inner),
-        _ => outer == inner,
-    }
 }
 
 fn odd_exception(rule: &Rule) -> Option<Finding> {
@@ -176,7 +162,7 @@ fn odd_exception(rule: &Rule) -> Option<Finding> {
         // A name is also taken out of a denied range that it resolves into.
         let may_resolve_into = matches!(rule.pattern.host, HostPattern::Range(_))
             && !matches!(exception.host, HostPattern::Range(_));
-        if covers_ports && encloses(&exception.host, &rule.pattern.host) {
+        if covers_ports && exception.host.encloses(&rule.pattern.host) {
             Some((
                 format!("this rule can never apply: the exception {exception} covers all of it"),
                 "remove the rule, or narrow the exception",
@@ -195,7 +181,9 @@ fn odd_exception(rule: &Rule) -> Option<Finding> {
 fn too_wide(host: &HostPattern) -> Option<Finding> {
     let message = match host {
         HostPattern::Any => "this allows every host".to_owned(),
-        HostPattern::Below(name) if is_open_to_anyone(name.as_str()) => {
+        HostPattern::Below(name) | HostPattern::FarBelow(name)
+            if is_open_to_anyone(name.as_str()) =>
+        {
             format!("this is very wide: anyone can get a name under {name}")
         }
         HostPattern::Range(range)

@@ -1,6 +1,7 @@
 //! From the bytes of a policy file to typed values, collecting every mistake on the way.
 
 mod encoding;
+mod json;
 mod mistake;
 mod reader;
 mod shelf;
@@ -13,5 +14,5 @@ pub(crate) use mistake::{Place, nearest, suggest};
 pub(crate) use reader::{Asked, Keys, PROBE, Reader};
 pub use shelf::MAX_POLICY_BYTES;
 pub(crate) use shelf::{Shelf, Source, SourceKind};
-pub(crate) use tree::{Node, Value, parse};
+pub use tree::{Node, Value, parse};
 pub(crate) use units::parse_size;

@@ -22,7 +22,7 @@ pub(crate) struct Source {
     pub(crate) kind: SourceKind,
     pub(crate) text: Arc<String>,
     /// Why the text ends early, if it does.
-    fault: Option<String>,
+    pub(crate) fault: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl Source {
             (String::new(), Some(why))
         } else {
             match decode(content) {
-                Ok(text) => (text, None),
+                Ok(text) => (super::json::blank_comments(text), None),
                 Err(text) => {
                     let why = "from here on this is not UTF-8 or UTF-16; save it as UTF-8";
                     (text, Some(why.to_owned()))

@@ -16,14 +16,14 @@ const MAX_ALIAS_GROWTH: usize = 100_000;
 const MAX_BRACKET_DEPTH: usize = 256;
 
 #[derive(Debug)]
-pub(crate) struct Node<'t> {
-    pub(crate) value: Value<'t>,
-    pub(crate) span: Range<usize>,
+pub struct Node<'t> {
+    pub value: Value<'t>,
+    pub span: Range<usize>,
 }
 
 impl Node<'_> {
     /// Whether this is, or lists, a bare `~`: nothing to YAML, but the home folder to a person.
-    pub(crate) fn has_bare_tilde(&self) -> bool {
+    pub fn has_bare_tilde(&self) -> bool {
         match &self.value {
             Value::Empty => !self.span.is_empty(),
             Value::List(items) => items.iter().any(Self::has_bare_tilde),
@@ -33,7 +33,7 @@ impl Node<'_> {
 }
 
 #[derive(Debug)]
-pub(crate) enum Value<'t> {
+pub enum Value<'t> {
     Empty,
     /// Any scalar, as it was typed: `1.10` stays `1.10`.
     Text(Cow<'t, str>),
@@ -43,7 +43,7 @@ pub(crate) enum Value<'t> {
 
 impl<'t> Node<'t> {
     /// The scalar `part`, which is a slice of `text`.
-    pub(crate) fn part_of(text: &str, part: &'t str) -> Self {
+    pub fn part_of(text: &str, part: &'t str) -> Self {
         let start = part.as_ptr().addr().saturating_sub(text.as_ptr().addr());
         Self {
             value: Value::Text(part.into()),
@@ -51,7 +51,7 @@ impl<'t> Node<'t> {
         }
     }
 
-    pub(crate) fn as_text(&self) -> Option<&str> {
+    pub fn as_text(&self) -> Option<&str> {
         match &self.value {
             Value::Text(text) => Some(text),
             _ => None,
@@ -59,7 +59,7 @@ impl<'t> Node<'t> {
     }
 
     /// The value under `key`, if this is a mapping.
-    pub(crate) fn get(&self, key: &str) -> Option<&Self> {
+    pub fn get(&self, key: &str) -> Option<&Self> {
         let Value::Map(entries) = &self.value else {
             return None;
         };
@@ -71,13 +71,13 @@ impl<'t> Node<'t> {
     }
 }
 
-pub(crate) struct SyntaxError {
-    pub(crate) span: Range<usize>,
-    pub(crate) message: String,
-    pub(crate) fix: Option<&'static str>,
+pub struct SyntaxError {
+    pub span: Range<usize>,
+    pub message: String,
+    pub fix: Option<&'static str>,
 }
 
-pub(crate) fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
+pub fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
     if let Some(at) = too_deep(text) {
         let message = format!("brackets are nested more than {MAX_BRACKET_DEPTH} deep");
         return Err(SyntaxError {

@@ -1,12 +1,16 @@
 //! The policy crate, through its public interface.
 #![cfg(test)]
 
+mod composing;
 mod deciding;
+mod gitleaks;
 mod guard;
 mod hosts;
 mod mistakes;
 mod requests;
 mod sandbox;
+mod saving;
+mod warnings;
 
 use egressd_policy::{Loader, Policy, Target};
 use proptest::test_runner::{Config, RngSeed};

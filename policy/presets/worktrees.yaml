@@ -1,0 +1,3 @@
+# A folder for linked git worktrees, beside the workspace
+filesystem:
+  write: [../.worktrees/]
