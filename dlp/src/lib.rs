@@ -1,1 +1,47 @@
-//! Streaming detection and redaction of secrets.
+//! Streaming detection and redaction of secrets. No I/O and no clock.
+//!
+//! An [`Engine`] holds the rules. It scans a slice at once, or starts a [`Scanner`], which cuts a
+//! stream into clean bytes and secrets. A [`Redactor`] is a scanner that masks every secret.
+//!
+//! ```
+//! use egressd_dlp::{Engine, Mask};
+//!
+//! let mut rules = Engine::builder();
+//! rules.rule("acme-token", &["acme_"], "acme_[a-z0-9]{8}")?;
+//! let mut redactor = rules.build().redactor(Mask::Label);
+//!
+//! let mut out = Vec::new();
+//! redactor.push(b"using acme_k3x", &mut out);
+//! assert_eq!(out, b"using "); // the rest may still become a secret
+//! redactor.push(b"9qz7w today\n", &mut out);
+//! redactor.finish(&mut out);
+//! assert_eq!(out, b"using [REDACTED:acme-token] today\n");
+//! # Ok::<(), egressd_dlp::RuleError>(())
+//! ```
+//!
+//! Findings and output do not depend on how the input is cut, and memory does not grow with it.
+
+mod alphabet;
+mod detect;
+mod engine;
+mod finding;
+mod fingerprint;
+mod layer;
+mod merge;
+mod prefilter;
+mod redactor;
+mod rules;
+#[cfg(any(test, feature = "samples"))]
+pub mod samples;
+mod scanner;
+mod text;
+
+pub use detect::custom::{RuleError, check_regex};
+pub use detect::known::UnusableValue;
+pub use detect::pii::Pii;
+pub use engine::{Builder, Engine};
+pub use finding::{Decoding, Finding};
+pub use fingerprint::{BadFingerprint, Fingerprint};
+pub use redactor::{Mask, Redactor};
+pub use rules::Rule;
+pub use scanner::{Piece, Scanner};

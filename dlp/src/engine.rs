@@ -1,0 +1,149 @@
+//! The compiled rules, and how they are put together.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::detect::custom::CustomRules;
+use crate::detect::known::KnownValues;
+use crate::rules::{self, examples};
+use crate::scanner::Stream;
+use crate::{
+    Finding, Fingerprint, Mask, Piece, Pii, Redactor, Rule, RuleError, Scanner, UnusableValue,
+};
+
+/// A set of rules. Cloning is cheap, and one engine serves any number of threads.
+#[derive(Clone, Default)]
+pub struct Engine(Arc<Settings>);
+
+/// Adds to the built-in rules, which are always on.
+#[derive(Clone, Default)]
+pub struct Builder(Settings);
+
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    pub(crate) custom: CustomRules,
+    pub(crate) known: KnownValues,
+    pub(crate) pii: Vec<Pii>,
+    exempt: Vec<Fingerprint>,
+    exempt_rules: Vec<String>,
+}
+
+impl Settings {
+    pub(crate) fn exempts_value(&self, finding: &Finding) -> bool {
+        self.exempt.binary_search(&finding.fingerprint).is_ok()
+            || examples::is_documented(finding.fingerprint)
+    }
+
+    pub(crate) fn exempts_rule(&self, finding: &Finding) -> bool {
+        self.exempt_rules.iter().any(|id| id == finding.rule().id())
+    }
+}
+
+impl Builder {
+    /// Adds a rule. `regex` runs near each of `keywords`, whose case is ignored, or everywhere if
+    /// there are none. The secret is the group named `secret`, or else the whole match.
+    pub fn rule(
+        &mut self,
+        id: &str,
+        keywords: &[impl AsRef<str>],
+        regex: &str,
+    ) -> Result<&mut Self, RuleError> {
+        self.0.custom.add(id, keywords, regex)?;
+        Ok(self)
+    }
+
+    /// Turns on one kind of personal data.
+    pub fn pii(&mut self, kind: Pii) -> &mut Self {
+        self.0.pii.push(kind);
+        self
+    }
+
+    /// Lets the value with this fingerprint pass.
+    pub fn exempt(&mut self, fingerprint: Fingerprint) -> &mut Self {
+        self.0.exempt.push(fingerprint);
+        self
+    }
+
+    /// Lets the findings of this rule pass.
+    pub fn exempt_rule(&mut self, id: &str) -> &mut Self {
+        self.0.exempt_rules.push(id.to_owned());
+        self
+    }
+
+    /// Adds a secret to match exactly, whatever its format, under the rule `known-value`.
+    /// A value that would mask ordinary text is refused.
+    pub fn known_value(&mut self, name: &str, value: &[u8]) -> Result<&mut Self, UnusableValue> {
+        self.0.known.add(name, value)?;
+        Ok(self)
+    }
+
+    /// Makes the engine. This is quick: searchers are built when first needed.
+    pub fn build(&self) -> Engine {
+        let mut settings = self.0.clone();
+        settings.exempt.sort_unstable();
+        Engine(Arc::new(settings))
+    }
+}
+
+impl Engine {
+    /// Starts from the built-in rules.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Starts from this engine's settings.
+    pub fn to_builder(&self) -> Builder {
+        Builder(Settings::clone(&self.0))
+    }
+
+    /// Looks up a built-in or custom rule.
+    pub fn rule(&self, id: &str) -> Option<&Rule> {
+        self.0
+            .custom
+            .rules()
+            .find(|rule| rule.id() == id)
+            .or_else(|| rules::Rule::builtin().find(|rule| rule.id() == id))
+    }
+
+    /// Finds the secrets in a whole input. Buffers are kept per thread, so a clean input
+    /// allocates nothing.
+    pub fn scan(&self, input: &[u8]) -> Vec<Finding> {
+        thread_local!(static SCRATCH: RefCell<Stream> = RefCell::default());
+        let mut findings = Vec::new();
+        SCRATCH.with_borrow_mut(|stream| {
+            stream.feed(&self.0, input, true, &mut |piece| {
+                if let Piece::Secret(finding, _) = piece {
+                    findings.push(finding.clone());
+                }
+            });
+        });
+        findings
+    }
+
+    /// Starts on a stream. This allocates nothing.
+    pub fn scanner(&self) -> Scanner {
+        Scanner::new(self.clone())
+    }
+
+    /// Starts on a stream whose secrets are all to be masked.
+    pub fn redactor(&self, mask: Mask) -> Redactor {
+        Redactor::new(self, mask)
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").finish_non_exhaustive()
+    }
+}

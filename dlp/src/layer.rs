@@ -1,0 +1,97 @@
+//! One level of a stream: the input itself, or what was decoded from the level above.
+
+use std::ops::Range;
+
+use crate::Finding;
+use crate::alphabet::WORD;
+use crate::detect::Detectors;
+use crate::engine::Settings;
+use crate::prefilter::{self, BLOCK, Marks};
+use crate::text::{EDGE, Text};
+
+/// The position of a stream's first byte. Padding comes before it, so looking back needs no check.
+pub(crate) const ORIGIN: u64 = 2 * BLOCK as u64;
+/// How much is kept behind the earliest undecided byte, as context.
+const HISTORY: u64 = 5 * 1024;
+/// How much of an unfinished word is held back: a marker 76 bytes in can still make it a token.
+pub(crate) const TAIL: usize = 96;
+
+#[derive(Clone, Default)]
+pub(crate) struct Layer {
+    bytes: Vec<u8>,
+    /// The position of `bytes[0]`, a multiple of [`BLOCK`].
+    base: u64,
+    /// The marks of the whole blocks of `bytes`.
+    marks: Vec<Marks>,
+    detectors: Detectors,
+}
+
+impl Layer {
+    pub(crate) fn start(&self) -> u64 {
+        self.base
+    }
+
+    pub(crate) fn end(&self) -> u64 {
+        (self.base + self.bytes.len() as u64).max(ORIGIN)
+    }
+
+    pub(crate) fn slice(&self, range: Range<u64>) -> &[u8] {
+        &self.bytes[(range.start - self.base) as usize..(range.end - self.base) as usize]
+    }
+
+    pub(crate) fn extend(&mut self, bytes: &[u8]) {
+        if self.bytes.is_empty() {
+            self.bytes.reserve(ORIGIN as usize + bytes.len() + BLOCK);
+            self.bytes.resize(ORIGIN as usize - 1, EDGE);
+            self.bytes.push(b'\n');
+            self.marks.resize(ORIGIN as usize / BLOCK, Marks::default());
+        }
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Scans what was added. Returns the position before which no later match starts.
+    pub(crate) fn advance(
+        &mut self,
+        settings: &Settings,
+        _depth: u8,
+        last: bool,
+        out: &mut Vec<Finding>,
+    ) -> u64 {
+        let len = self.bytes.len();
+        self.bytes.resize(len.next_multiple_of(BLOCK), EDGE);
+        prefilter::mark(&self.bytes, &mut self.marks);
+        self.bytes.truncate(len);
+
+        let text = Text {
+            bytes: &self.bytes,
+            marks: &self.marks,
+            base: self.base,
+            last,
+        };
+        let mut undecided = self.detectors.advance(settings, &text, out);
+        if !last {
+            undecided = undecided.min(text.run_back(&WORD, len, TAIL));
+        }
+        self.marks.truncate(len / BLOCK);
+        self.base + undecided as u64
+    }
+
+    /// Drops what is no longer needed, given that nothing before `position` is undecided.
+    pub(crate) fn forget_before(&mut self, position: u64) {
+        let blocks = (position.saturating_sub(HISTORY).saturating_sub(self.base)) as usize / BLOCK;
+        // Moving no more than is dropped keeps the cost linear.
+        if blocks * BLOCK * 2 > self.bytes.len() {
+            self.bytes.drain(..blocks * BLOCK);
+            self.marks.drain(..blocks);
+            self.base += (blocks * BLOCK) as u64;
+        }
+    }
+
+    /// Readies the layer for a new stream, keeping its buffers.
+    pub(crate) fn reset(&mut self) {
+        self.bytes.clear();
+        self.marks.clear();
+        self.base = 0;
+        self.detectors.reset();
+    }
+}

@@ -1,0 +1,156 @@
+//! Masks: what is written in a secret's place, and a scanner that writes them.
+
+use crate::{Decoding, Engine, Finding, Piece, Scanner};
+
+/// What stands in for a secret.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mask {
+    /// `[REDACTED:rule-id]`
+    Label,
+    /// As many bytes as the secret had, for where a length was already sent: `*`, and its line breaks.
+    EqualLength,
+}
+
+impl Mask {
+    /// Appends the mask for the two halves of a [`Piece::Secret`]. UTF-16 stays UTF-16.
+    pub fn write(self, finding: &Finding, source: &[u8], out: &mut Vec<u8>) {
+        let wide = finding.decodings & Decoding::Utf16.bit() != 0 && source.contains(&0);
+        match self {
+            Self::Label if finding.is_continuation() => {}
+            Self::Label => {
+                for byte in ["[REDACTED:", finding.rule().id()]
+                    .into_iter()
+                    .flat_map(str::bytes)
+                {
+                    out.push(byte);
+                    out.extend(wide.then_some(0));
+                }
+                out.push(b']');
+            }
+            Self::EqualLength => out.extend(source.iter().map(|&byte| match byte {
+                b'\r' | b'\n' => byte,
+                0 if wide => byte,
+                _ => b'*',
+            })),
+        }
+    }
+}
+
+/// Copies a stream with every secret masked.
+///
+/// Each method appends to `out` and returns the new findings, each secret once.
+#[derive(Debug)]
+pub struct Redactor {
+    scanner: Scanner,
+    writer: Writer,
+}
+
+impl Redactor {
+    pub(crate) fn new(engine: &Engine, mask: Mask) -> Self {
+        let settings = engine.settings();
+        let finds_numbers =
+            !settings.pii.is_empty() || !settings.custom.is_empty() || settings.known.has_number();
+        let start = if finds_numbers { Json::Start } else { Json::No };
+        Self {
+            scanner: engine.scanner(),
+            writer: Writer {
+                mask,
+                start,
+                json: start,
+            },
+        }
+    }
+
+    /// Takes the next bytes. See [`Scanner::push`].
+    pub fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        self.scanner
+            .push(bytes, |piece| self.writer.write(piece, out, &mut findings));
+        findings
+    }
+
+    /// Ends the stream. See [`Scanner::finish`].
+    pub fn finish(&mut self, out: &mut Vec<u8>) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        self.scanner
+            .finish(|piece| self.writer.write(piece, out, &mut findings));
+        self.writer.json = self.writer.start;
+        findings
+    }
+
+    /// Writes what is held back, while the source is idle. See [`Scanner::release`].
+    pub fn release(&mut self, out: &mut Vec<u8>) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        self.scanner
+            .release(|piece| self.writer.write(piece, out, &mut findings));
+        findings
+    }
+
+    /// Whether any bytes are held back.
+    pub fn is_holding(&self) -> bool {
+        self.scanner.is_holding()
+    }
+}
+
+#[derive(Debug)]
+struct Writer {
+    mask: Mask,
+    start: Json,
+    json: Json,
+}
+
+impl Writer {
+    fn write(&mut self, piece: Piece<'_>, out: &mut Vec<u8>, findings: &mut Vec<Finding>) {
+        match piece {
+            Piece::Clean(bytes) => {
+                self.json = self.json.after(bytes);
+                out.extend_from_slice(bytes);
+            }
+            Piece::Secret(finding, source) => {
+                let number = self.json == Json::Value
+                    && source.len() > 1
+                    && source.iter().all(u8::is_ascii_digit);
+                if number && !finding.is_continuation() {
+                    // A mask is no JSON value, so a secret that was a number becomes a string.
+                    out.push(b'"');
+                    self.mask.write(finding, &source[2..], out);
+                    out.push(b'"');
+                } else {
+                    self.mask.write(finding, source, out);
+                }
+                self.json = self.json.after(source);
+                findings.extend((!finding.is_continuation()).then(|| finding.clone()));
+            }
+        }
+    }
+}
+
+/// Where a stream stands, for as long as it looks like JSON.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Json {
+    Start,
+    Value,
+    String,
+    Escape,
+    No,
+}
+
+impl Json {
+    fn after(mut self, bytes: &[u8]) -> Self {
+        for &byte in bytes {
+            self = match (self, byte) {
+                (Self::No, _) => break,
+                (Self::Start, b' ' | b'\t' | b'\r' | b'\n') => Self::Start,
+                (Self::Start, b'{' | b'[') | (Self::String, b'"') => Self::Value,
+                (Self::String, b'\\') => Self::Escape,
+                (Self::Value, b'"') | (Self::String | Self::Escape, _) => Self::String,
+                (Self::Value, _) if b"{}[],: \t\r\n0123456789+-.Etruefalsn".contains(&byte) => {
+                    Self::Value
+                }
+                (Self::Start | Self::Value, _) => Self::No,
+            };
+        }
+        self
+    }
+}
