@@ -1,0 +1,195 @@
+//! Holds a stream's bytes until its reader has cleared them, then lets them out, edited.
+
+use std::collections::VecDeque;
+
+use bytes::{Buf, Bytes};
+
+use crate::read::{Context, Reader, Tally};
+use crate::{Cause, Filter, Inspector, Judge, Step, Stop, limits};
+
+/// A small piece may keep a large buffer alive, so past this many, pieces are copied together.
+const MAX_PIECES: usize = 64;
+
+/// Input that is waiting to be read.
+#[derive(Default)]
+pub(crate) struct Inbox {
+    pieces: VecDeque<Bytes>,
+    pub(crate) finished: bool,
+}
+
+impl Inbox {
+    pub(crate) fn push(&mut self, input: Bytes) {
+        if !input.is_empty() && !self.finished {
+            self.pieces.push_back(input);
+        }
+    }
+
+    /// What `take` would return.
+    pub(crate) fn peek(&self, most: usize) -> Option<&[u8]> {
+        self.pieces
+            .front()
+            .map(|piece| &piece[..piece.len().min(most)])
+    }
+
+    pub(crate) fn take(&mut self, most: usize) -> Option<Bytes> {
+        take_front(&mut self.pieces, most)
+    }
+}
+
+pub(crate) fn take_front(pieces: &mut VecDeque<Bytes>, most: usize) -> Option<Bytes> {
+    match pieces.front_mut()? {
+        piece if piece.len() > most => Some(piece.split_to(most)),
+        _ => pieces.pop_front(),
+    }
+}
+
+pub(crate) struct Gate {
+    reader: Box<dyn Reader>,
+    pub(crate) inbox: Inbox,
+    held: VecDeque<Bytes>,
+    /// How many of the first pieces in `held` are copies.
+    gathered: usize,
+    fed: u64,
+    cleared: u64,
+    released: u64,
+    ended: bool,
+    /// The caller was told that the next step is heavy.
+    warned: bool,
+}
+
+impl Gate {
+    pub(crate) fn new(reader: Box<dyn Reader>) -> Self {
+        let (inbox, held) = Default::default();
+        Self {
+            reader,
+            inbox,
+            held,
+            gathered: 0,
+            fed: 0,
+            cleared: 0,
+            released: 0,
+            ended: false,
+            warned: false,
+        }
+    }
+
+    pub(crate) fn pull(&mut self, cx: &mut Context<'_>) -> Result<Step, Stop> {
+        loop {
+            if let Some(bytes) = self.release(cx.tally) {
+                return Ok(Step::Data(bytes));
+            }
+            let next = match self.inbox.peek(limits::STEP) {
+                _ if self.ended => return Ok(Step::Done),
+                Some(next) => next,
+                None if self.inbox.finished => &[],
+                None => return Ok(Step::NeedInput),
+            };
+            if !std::mem::take(&mut self.warned) && !self.reader.is_light(next) {
+                self.warned = true;
+                return Ok(Step::Heavy);
+            }
+            match self.inbox.take(limits::STEP) {
+                Some(next) => self.read(next, cx)?,
+                None => {
+                    self.reader.end(cx)?;
+                    (self.cleared, self.ended) = (self.fed, true);
+                }
+            }
+        }
+    }
+
+    fn read(&mut self, next: Bytes, cx: &mut Context<'_>) -> Result<(), Stop> {
+        cx.tally.earn(next.len());
+        self.reader.feed(&next, cx)?;
+        self.fed += next.len() as u64;
+        self.cleared = self.cleared.max(self.reader.cleared());
+        if self.fed - self.cleared > limits::HELD as u64 {
+            return Err(Cause::Limit("undecided data").into());
+        }
+        self.gathered = self.gathered.min(self.held.len());
+        if self.held.len() - self.gathered >= MAX_PIECES {
+            let joined = self
+                .held
+                .drain(self.gathered..)
+                .collect::<Vec<_>>()
+                .concat();
+            self.held.push_back(joined.into());
+            self.gathered += 1;
+        }
+        self.held.push_back(next);
+        Ok(())
+    }
+
+    fn release(&mut self, tally: &mut Tally) -> Option<Bytes> {
+        let cleared = self.cleared;
+        while let Some(edit) = tally
+            .edits
+            .pop_front_if(|edit| edit.range.start == self.released && edit.range.end <= cleared)
+        {
+            while self.released < edit.range.end {
+                self.released +=
+                    take_front(&mut self.held, (edit.range.end - self.released) as usize)?
+                        .remaining() as u64;
+            }
+            if !edit.with.is_empty() {
+                return Some(edit.with.into());
+            }
+        }
+        let until = tally
+            .edits
+            .front()
+            .map_or(cleared, |edit| edit.range.start.min(cleared));
+        let length = (until.saturating_sub(self.released) as usize).min(limits::STEP);
+        if length == 0 {
+            return None;
+        }
+        let bytes = take_front(&mut self.held, length)?;
+        self.released += bytes.len() as u64;
+        Some(bytes)
+    }
+}
+
+/// A judge and what goes with it, owned for the life of a stream.
+pub(crate) struct Court {
+    inspector: Inspector,
+    judge: Box<dyn Judge>,
+    tally: Tally,
+}
+
+impl Court {
+    pub(crate) fn new(inspector: &Inspector, judge: Box<dyn Judge>) -> Self {
+        Self {
+            inspector: inspector.clone(),
+            judge,
+            tally: Tally::default(),
+        }
+    }
+
+    pub(crate) fn context(&mut self) -> Context<'_> {
+        Context {
+            inspector: &self.inspector,
+            judge: &mut *self.judge,
+            tally: &mut self.tally,
+        }
+    }
+}
+
+/// The filter for one body that is read by one reader.
+pub(crate) struct Gated {
+    pub(crate) gate: Gate,
+    pub(crate) court: Court,
+}
+
+impl Filter for Gated {
+    fn push(&mut self, input: Bytes) {
+        self.gate.inbox.push(input);
+    }
+
+    fn finish(&mut self) {
+        self.gate.inbox.finished = true;
+    }
+
+    fn pull(&mut self) -> Result<Step, Stop> {
+        self.gate.pull(&mut self.court.context())
+    }
+}

@@ -1,0 +1,9 @@
+//! Just enough JSON to know where a byte stands, without parsing values or holding any.
+
+mod cursor;
+mod escapes;
+mod fields;
+
+pub(crate) use cursor::{Cursor, Span};
+pub(crate) use escapes::{escape, unescape};
+pub(crate) use fields::{escapes_at, is_media, is_signed};

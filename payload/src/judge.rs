@@ -1,0 +1,95 @@
+//! The caller's say over each secret.
+
+use std::borrow::Cow;
+
+use egressd_dlp::Finding;
+
+use crate::{Length, Unreadable, json};
+
+/// Decides what becomes of each secret in one body or stream.
+pub trait Judge: Send + 'static {
+    /// Rules on a secret. `source` is its bytes as they stand in the text that was scanned.
+    ///
+    /// A secret that was passed inside an archive is not shown again for each further copy.
+    fn judge(&mut self, finding: &Finding, source: &[u8], site: &Site) -> Ruling;
+
+    /// Whether to go on past something that cannot be read, scanning only its raw bytes.
+    /// A broken WebSocket or event stream, and too much held back, stop the stream regardless.
+    fn tolerates(&mut self, _what: &Unreadable) -> bool {
+        false
+    }
+}
+
+/// A judge's answer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Ruling {
+    /// Leave the secret as it is.
+    Pass,
+    /// Write these bytes, which should need no escaping, in its place. Where the length is fixed
+    /// and theirs differs, a mask of `*` is written. Where nothing can be rewritten, this blocks.
+    Replace(Vec<u8>),
+    /// Stop the stream before the secret.
+    Block,
+}
+
+/// What surrounds a secret.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Setting {
+    /// Text, which alone can be rewritten.
+    Text,
+    /// Data that is not text, whose structure a rewrite might break.
+    Binary,
+    /// An archive, a git pack, or a compressed stream that is forwarded as it came.
+    Packed,
+    /// A picture, sound or document in base64, inside JSON.
+    Media,
+    /// A model's signed or encrypted reasoning, going by its place in the JSON. It is sent again
+    /// with every turn, so blocking it ends the conversation. The signature is not checked.
+    Signed,
+}
+
+/// Where a secret stands.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Site {
+    pub(crate) setting: Setting,
+    pub(crate) length: Length,
+    pub(crate) location: String,
+    /// How many times the text here was escaped as a JSON string.
+    pub(crate) escapes: u8,
+}
+
+impl Site {
+    /// What surrounds the secret.
+    pub fn setting(&self) -> Setting {
+        self.setting
+    }
+
+    /// Whether [`Ruling::Replace`] rewrites here. If not, it blocks.
+    pub fn can_rewrite(&self) -> bool {
+        self.setting == Setting::Text
+    }
+
+    /// Whether a replacement may have another length than the secret.
+    pub fn can_resize(&self) -> bool {
+        self.can_rewrite() && self.length == Length::Free
+    }
+
+    /// The names of the parts and files around the secret, outermost first, as in
+    /// `upload.zip > config/.env`. Empty for the body itself. It is short, and holds no secret
+    /// and no control character.
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// The secret as its owner wrote it: `source` less the escapes that the JSON around it added.
+    /// Derive a placeholder's tag from this, and give this back from [`Originals`](crate::Originals).
+    pub fn original<'a>(&self, source: &'a [u8]) -> Cow<'a, [u8]> {
+        (0..self.escapes).fold(Cow::Borrowed(source), |text, _| {
+            match text.contains(&b'\\') {
+                true => Cow::Owned(json::unescape(&text)),
+                false => text,
+            }
+        })
+    }
+}

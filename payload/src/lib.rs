@@ -1,0 +1,47 @@
+//! Looks for secrets inside HTTP bodies, WebSocket messages and event streams.
+//! No sockets, no async and no clock.
+//!
+//! An [`Inspector`] checks a small body at once, or makes a [`Filter`] for a stream. Each secret
+//! goes before the caller's [`Judge`]. docs/payloads.md says what is looked into, and the limits.
+//!
+//! ```
+//! use egressd_dlp::{Engine, Finding};
+//! use egressd_payload::{DiskBudget, Head, Inspector, Judge, Ruling, Site};
+//!
+//! struct Redact;
+//! impl Judge for Redact {
+//!     fn judge(&mut self, _: &Finding, _: &[u8], _: &Site) -> Ruling {
+//!         Ruling::Replace(b"[gone]".to_vec())
+//!     }
+//! }
+//!
+//! let engine = Engine::builder().rule("acme-token", &["acme_"], "acme_[a-z0-9]{8}")?.build();
+//! let inspector = Inspector::new(engine, DiskBudget::new(std::env::temp_dir(), 1 << 30));
+//! let head = Head::default().content_type(b"application/json");
+//! let sent = inspector.whole_request(&head, br#"{"note":"acme_k3x9q7zw"}"#, &mut Redact)?;
+//! assert_eq!(sent.as_deref(), Some(&br#"{"note":"[gone]"}"#[..]));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod filter;
+mod gate;
+mod head;
+mod inspector;
+mod json;
+mod judge;
+pub mod limits;
+mod read;
+mod reply;
+mod spool;
+mod stop;
+mod websocket;
+
+pub use filter::{Filter, Step};
+pub use head::{Head, Length};
+pub use inspector::Inspector;
+pub use judge::{Judge, Ruling, Setting, Site};
+pub use reply::placeholder::{Originals, TAG_LENGTH, placeholder};
+pub use reply::{Response, ResponsePlan};
+pub use spool::DiskBudget;
+pub use stop::{Cause, Stop, Unreadable};
+pub use websocket::{Sender, close_frame};

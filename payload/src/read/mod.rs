@@ -1,0 +1,36 @@
+//! Readers: one for each format, nested as the formats are.
+//!
+//! A reader outputs nothing. It says how much of its input is cleared to leave, and where that
+//! input is the body's own bytes it may ask for edits. The [gate](crate::gate) does the rest.
+
+mod context;
+mod place;
+mod text;
+
+pub(crate) use context::{Context, Edit, Tally};
+pub(crate) use place::Place;
+pub(crate) use text::Text;
+
+use crate::Stop;
+
+pub(crate) trait Reader: Send {
+    /// Reads the next bytes.
+    fn feed(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop>;
+
+    /// Ends the input. If this succeeds, all of it is cleared.
+    fn end(&mut self, cx: &mut Context<'_>) -> Result<(), Stop>;
+
+    /// How many bytes from the start of the input stand for nothing that is still undecided.
+    fn cleared(&self) -> u64;
+
+    /// Whether feeding `next`, or ending, takes no longer than a scan.
+    fn is_light(&self, _next: &[u8]) -> bool {
+        false
+    }
+
+    /// Reads a whole input.
+    fn read_all(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
+        self.feed(bytes, cx)?;
+        self.end(cx)
+    }
+}

@@ -1,0 +1,72 @@
+//! Why a body goes no further.
+
+use std::fmt;
+
+/// The end of a body that must not be forwarded.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Stop {
+    /// The judge blocked the last secret it was shown, or replaced it where nothing can be rewritten.
+    #[error("it holds a secret")]
+    Blocked,
+    /// Some of the body cannot be checked.
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
+}
+
+/// What could not be read, and where. Its text is safe to log and to show.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct Unreadable {
+    pub(crate) cause: Cause,
+    pub(crate) location: String,
+}
+
+/// The kinds of [`Unreadable`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// A Content-Encoding or grpc-encoding that is not known.
+    #[error("an encoding other than gzip, deflate, br and zstd cannot be scanned")]
+    UnknownEncoding,
+    /// A format that is recognised, but not decoded.
+    #[error("{0} cannot be scanned")]
+    Unsupported(&'static str),
+    /// Data that breaks the rules of its format.
+    #[error("malformed {0}")]
+    Malformed(&'static str),
+    /// One of [`limits`](crate::limits), or the disk budget.
+    #[error("past the limit on {0}")]
+    Limit(&'static str),
+    /// A temporary file could not be used.
+    #[error("a temporary file failed: {0}")]
+    Disk(std::io::ErrorKind),
+}
+
+impl Unreadable {
+    /// What is wrong.
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    /// As [`Site::location`](crate::Site::location).
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+}
+
+impl From<Cause> for Stop {
+    fn from(cause: Cause) -> Self {
+        Self::Unreadable(Unreadable {
+            cause,
+            location: String::new(),
+        })
+    }
+}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.location.as_str() {
+            "" => self.cause.fmt(f),
+            location => write!(f, "{} (in {location})", self.cause),
+        }
+    }
+}
