@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use crate::reading::{Keys, Node, Reader};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct AuditSettings {
     /// In bytes.

@@ -17,6 +17,8 @@ pub struct DlpSettings {
     /// The kinds of personal data to look for.
     pub pii: Vec<Located>,
     pub rules: Vec<DlpRule>,
+    #[serde(skip)]
+    keys_given: Vec<&'static str>,
 }
 
 /// What is done with a secret in output or in a response.
@@ -98,11 +100,37 @@ impl Default for DlpSettings {
             exempt: Vec::new(),
             pii: Vec::new(),
             rules: Vec::new(),
+            keys_given: Vec::new(),
         }
     }
 }
 
 impl DlpSettings {
+    /// Whether the section is absent, so that a client has just the global settings.
+    pub(crate) fn is_absent(&self) -> bool {
+        self.keys_given.is_empty()
+    }
+
+    /// A client's settings on top of the global ones: lists add up, single values override.
+    pub(crate) fn on_top_of(&self, global: &Self) -> Self {
+        let giver = |key| {
+            if self.keys_given.contains(&key) {
+                self
+            } else {
+                global
+            }
+        };
+        Self {
+            output: giver("output").output,
+            requests: giver("requests").requests,
+            responses: giver("responses").responses,
+            exempt: [&global.exempt[..], &self.exempt].concat(),
+            pii: [&global.pii[..], &self.pii].concat(),
+            rules: [&global.rules[..], &self.rules].concat(),
+            keys_given: self.keys_given.clone(),
+        }
+    }
+
     /// Whether `target` is a model API that some preset knows, used or not.
     pub fn is_model_api(&self, target: &crate::Target) -> bool {
         crate::presets::is_model_api(target)
@@ -119,6 +147,7 @@ impl DlpSettings {
             "gitleaks",
         ]);
         for (key, value) in reader.fields(node, &KEYS) {
+            self.keys_given.push(key);
             match key {
                 "output" => self.output = reader.choice(value, ACTIONS).unwrap_or(self.output),
                 "requests" => {

@@ -10,7 +10,9 @@
 //! ```
 
 mod audit;
+mod clients;
 mod conversion;
+mod credentials;
 mod dlp;
 mod env;
 mod expectations;
@@ -24,12 +26,15 @@ mod network;
 mod policy;
 mod presets;
 mod provenance;
+mod quotas;
 mod reading;
 mod schema;
 mod target;
 
 pub use audit::{AuditSettings, OnFull};
+pub use clients::{Claim, Client, Clients, Stranger};
 pub use conversion::Conversion;
+pub use credentials::Credential;
 pub use dlp::{DlpAction, DlpRule, DlpSettings, Exemption, RequestAction};
 pub use env::EnvSettings;
 pub use expectations::Expectation;
@@ -38,10 +43,12 @@ pub use host::{DnsName, Host, HostError};
 pub use limits::LimitSettings;
 pub use loader::Loader;
 pub use network::{
-    ClearedAddr, Denial, HostSet, Inspection, Network, OwnAddresses, Permit, Refusal, Verdict,
+    ClearedAddr, Denial, HostSet, Inspection, Network, OwnAddresses, Permit, ProxyDns, ProxyUrl,
+    Refusal, UpstreamProxy, Verdict,
 };
 pub use policy::Policy;
 pub use presets::{Preset, Registries};
+pub use quotas::{Quotas, Rate};
 pub use reading::{Located, MAX_POLICY_BYTES, Mistake, Mistakes, Objection};
 pub use schema::json_schema;
 pub use target::{Target, TargetError};

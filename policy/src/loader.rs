@@ -101,13 +101,24 @@ impl Loader {
         objections.extend(
             self.check_dlp
                 .into_iter()
-                .flat_map(|check| check(policy.dlp())),
+                .flat_map(|check| policy.dlp_sections().flat_map(check)),
         );
+        policy.provenance.hash = hash(self.shelf.sources.iter());
+        let files = self
+            .shelf
+            .sources
+            .iter()
+            .filter(|source| source.kind == SourceKind::File);
+        policy.provenance.files_hash = hash(files);
         let Shelf {
-            sources,
+            mut sources,
             mut warnings,
+            secret_places,
             ..
         } = self.shelf;
+        for place in secret_places {
+            sources[place.source].blank(place.span);
+        }
         if !objections.is_empty() {
             return Err(Mistakes::new(objections, &sources));
         }
@@ -118,14 +129,9 @@ impl Loader {
             warnings.retain(is_users);
             policy.provenance.warnings = Mistakes::as_warnings(warnings, &sources);
         }
-        policy.provenance.hash = hash(sources.iter());
-        policy.provenance.files_hash = hash(
-            sources
-                .iter()
-                .filter(|source| source.kind == SourceKind::File),
-        );
+
         policy.provenance.named_files = self.shelf.named_files;
-        policy.provenance.notices = self.shelf.notices;
+        policy.provenance.notices.extend(self.shelf.notices);
         Ok(policy)
     }
 

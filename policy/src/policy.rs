@@ -1,8 +1,12 @@
 //! A compiled policy, and the sections that it is read from.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use crate::audit::AuditSettings;
+use crate::clients::Clients;
+use crate::credentials::Credential;
 use crate::dlp::DlpSettings;
 use crate::env::EnvSettings;
 use crate::expectations::Expectation;
@@ -25,16 +29,21 @@ pub(crate) const SECTIONS: Keys = Keys {
         "filesystem",
         "env",
         "limits",
+        "credentials",
+        "clients",
     ],
-    unenforced: &["credentials", "commands", "mcp", "clients"],
+    unenforced: &["commands", "mcp"],
 };
 
 /// A compiled policy. It serializes as a policy file with the same meaning.
 #[derive(Debug, Default, Serialize)]
 pub struct Policy {
     version: Version,
-    network: Network,
-    dlp: DlpSettings,
+    network: Arc<Network>,
+    dlp: Arc<DlpSettings>,
+    credentials: Vec<Credential>,
+    #[serde(skip)]
+    clients: Clients,
     filesystem: FilesystemSettings,
     env: EnvSettings,
     limits: LimitSettings,
@@ -63,6 +72,14 @@ impl Policy {
         &self.dlp
     }
 
+    pub fn credentials(&self) -> &[Credential] {
+        &self.credentials
+    }
+
+    pub fn clients(&self) -> &Clients {
+        &self.clients
+    }
+
     pub fn filesystem(&self) -> &FilesystemSettings {
         &self.filesystem
     }
@@ -81,7 +98,9 @@ impl Policy {
 
     /// The same policy, but letting unlisted hosts pass as `mode: report` does.
     pub fn in_report_mode(mut self) -> Self {
-        self.network.report_only();
+        if let Some(network) = Arc::get_mut(&mut self.network) {
+            network.report_only();
+        }
         self
     }
 
@@ -98,14 +117,58 @@ impl Policy {
     /// The checks that need the whole policy.
     pub(crate) fn finish(&mut self, objections: &mut Vec<Objection>) {
         self.network.finish(objections);
+        let (network, notices) = (&self.network, &mut self.provenance.notices);
+        self.credentials
+            .retain(|credential| match credential.check(network) {
+                Some(objection) if credential.optional => {
+                    notices.push(format!(
+                        "{} is not used: {}",
+                        credential.env, objection.message
+                    ));
+                    false
+                }
+                objection => {
+                    objections.extend(objection);
+                    true
+                }
+            });
+        let mut clients = std::mem::take(&mut self.clients);
+        clients.finish(self, objections);
+        self.clients = clients;
+    }
+
+    /// Makes a client's sections into its whole policy.
+    pub(crate) fn build_on(&mut self, global: &Self, objections: &mut Vec<Objection>) {
+        self.network_mut().build_on(&global.network);
+        self.dlp = if self.dlp.is_absent() {
+            global.dlp.clone()
+        } else {
+            Arc::new(self.dlp.on_top_of(&global.dlp))
+        };
+        self.finish(objections);
+        self.credentials.extend_from_slice(&global.credentials);
+    }
+
+    /// The global `dlp` section, and those of the clients that have their own.
+    pub(crate) fn dlp_sections(&self) -> impl Iterator<Item = &DlpSettings> {
+        let of_clients = self
+            .clients
+            .all()
+            .iter()
+            .map(|client| client.policy().dlp());
+        std::iter::once(self.dlp()).chain(of_clients.filter(|dlp| !std::ptr::eq(*dlp, self.dlp())))
     }
 }
 
 impl TakesPresets for Policy {
     fn read_section(&mut self, name: &str, value: &Node, reader: &mut Reader) {
         match name {
-            "network" => self.network.read(value, reader),
-            "dlp" => self.dlp.read(value, reader),
+            "network" => self.network_mut().read(value, reader),
+            "credentials" => self
+                .credentials
+                .extend(reader.each(value, Credential::read)),
+            "clients" => self.clients.read(value, reader),
+            "dlp" => Arc::make_mut(&mut self.dlp).read(value, reader),
             "filesystem" => self.filesystem.read(value, reader),
             "env" => self.env.read(value, reader),
             "limits" => self.limits.read(value, reader),
@@ -120,6 +183,6 @@ impl TakesPresets for Policy {
     }
 
     fn network_mut(&mut self) -> &mut Network {
-        &mut self.network
+        Arc::get_mut(&mut self.network).expect("clients share the rules only once all are read")
     }
 }

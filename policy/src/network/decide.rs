@@ -3,9 +3,8 @@
 use std::cell::LazyCell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::index::HostIndex;
 use super::path::Readings;
-use super::rule::Rule;
+use super::rule::{List, Rule};
 use super::section::{Inspect, Mode, Network, Unlisted};
 use super::verdict::{Denial, Grounds, Inspection, Permit, Refusal, Verdict};
 use crate::host::Host;
@@ -20,13 +19,13 @@ impl Network {
     /// Decides on a connection. Where rules have methods or paths, the permit asks for
     /// inspection, and each request must then pass [`decide_request`](Self::decide_request).
     pub fn decide(&self, target: &Target) -> Verdict {
-        let denied = Covering::find(&self.deny, target, |rule| {
+        let denied = Covering::find(self.matching(List::Deny, &target.host), target, |rule| {
             rule.request_conditions().is_none()
         });
         if let Some(rule) = denied.best {
             return Verdict::Deny(deny_rule(rule));
         }
-        let allowed = Covering::find(&self.allow, target, |_| true);
+        let allowed = Covering::find(self.matching(List::Allow, &target.host), target, |_| true);
         let judges_requests = denied.some_conditional || allowed.all_conditional();
         self.conclude(target, allowed.best, judges_requests)
             .unwrap_or_else(|| unlisted(target))
@@ -38,11 +37,11 @@ impl Network {
         let applies = |rule: &Rule| {
             rule.request_conditions().is_none() || rule.covers_request(method, &readings)
         };
-        let denied = Covering::find(&self.deny, target, applies);
+        let denied = Covering::find(self.matching(List::Deny, &target.host), target, applies);
         if let Some(rule) = denied.best {
             return Verdict::Deny(deny_rule(rule));
         }
-        let allowed = Covering::find(&self.allow, target, applies);
+        let allowed = Covering::find(self.matching(List::Allow, &target.host), target, applies);
         let judges_requests = denied.some_conditional || allowed.all_conditional();
         self.conclude(target, allowed.best, judges_requests)
             .unwrap_or_else(|| {
@@ -58,9 +57,13 @@ impl Network {
     pub fn static_addresses<'n>(&'n self, host: &'n Host) -> Option<&'n [IpAddr]> {
         match host {
             Host::Ip(address) => Some(std::slice::from_ref(address)),
-            Host::Name(name) => self.hosts.get(name).map(Vec::as_slice).or_else(|| {
-                (name.as_str().rsplit('.').next() == Some("localhost")).then_some(LOOPBACK)
-            }),
+            Host::Name(name) => self
+                .layers()
+                .find_map(|layer| layer.hosts.get(name))
+                .map(Vec::as_slice)
+                .or_else(|| {
+                    (name.as_str().rsplit('.').next() == Some("localhost")).then_some(LOOPBACK)
+                }),
         }
     }
 
@@ -72,6 +75,24 @@ impl Network {
     /// Whether the policy says `inspect: all`.
     pub fn inspects_everything(&self) -> bool {
         self.inspect == Inspect::All
+    }
+
+    /// The rules of `list` that fit `host`, each with its rank. A client's own come first.
+    pub(super) fn matching<'n>(
+        &'n self,
+        list: List,
+        host: &Host,
+    ) -> impl Iterator<Item = (usize, &'n Rule)> {
+        self.layers().enumerate().flat_map(move |(depth, layer)| {
+            let rules = if list == List::Allow {
+                &layer.allow
+            } else {
+                &layer.deny
+            };
+            rules
+                .matches(host)
+                .map(move |(rank, rule)| (depth << 16 | rank, rule))
+        })
     }
 
     fn conclude(
@@ -88,7 +109,12 @@ impl Network {
         };
         let inspection = match self.inspect {
             _ if judges_requests => Inspection::Required,
-            _ if self.passthrough.contains(target) => Inspection::Never,
+            _ if self
+                .layers()
+                .any(|layer| layer.passthrough.contains(target)) =>
+            {
+                Inspection::Never
+            }
             Inspect::None => Inspection::Never,
             Inspect::All => Inspection::Wanted,
             Inspect::Auto => Inspection::Optional,
@@ -111,17 +137,18 @@ struct Covering<'n> {
 }
 
 impl<'n> Covering<'n> {
-    fn find(rules: &'n HostIndex<Rule>, target: &Target, applies: impl Fn(&Rule) -> bool) -> Self {
+    fn find(
+        rules: impl Iterator<Item = (usize, &'n Rule)>,
+        target: &Target,
+        applies: impl Fn(&Rule) -> bool,
+    ) -> Self {
         let mut found = Self {
             best: None,
             some_conditional: false,
             some_unconditional: false,
         };
         let mut best_rank = usize::MAX;
-        for (rank, rule) in rules
-            .matches(&target.host)
-            .filter(|(_, rule)| rule.covers(target))
-        {
+        for (rank, rule) in rules.filter(|(_, rule)| rule.covers(target)) {
             match rule.request_conditions() {
                 Some(_) => found.some_conditional = true,
                 None => found.some_unconditional = true,

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use super::decide::deny_rule;
 use super::pattern::{HostPattern, Pattern};
 use super::ranges;
-use super::rule::Rule;
+use super::rule::{List, Rule};
 use super::section::Network;
 use super::verdict::{Denial, Permit, Refusal};
 use crate::target::Target;
@@ -82,11 +82,7 @@ impl Network {
             });
         }
         if let Some(service) = ranges::metadata_service(ip) {
-            if !self
-                .allow_private
-                .matches(&target)
-                .any(Pattern::is_one_address)
-            {
+            if !self.private_ranges(&target).any(Pattern::is_one_address) {
                 let remedy = format!("add exactly {ip} to network.allow_private");
                 return Err(guarded(
                     "guard:metadata",
@@ -98,8 +94,7 @@ impl Network {
             return Ok(ClearedAddr(address));
         }
         let mut exact_rules = self
-            .allow
-            .matches(&target.host)
+            .matching(List::Allow, &target.host)
             .map(|(_, rule)| rule)
             .filter(|rule| {
                 // Reached by a name, the address would escape its own rule's methods and paths.
@@ -126,7 +121,10 @@ impl Network {
             .flatten()
             .any(|ip| own.interfaces.contains(ip));
         match ranges::special_purpose(ip).or(is_own.then_some("an address of this machine")) {
-            Some(what) if exact_rules.next().is_none() && !self.allow_private.contains(&target) => {
+            Some(what)
+                if exact_rules.next().is_none()
+                    && self.private_ranges(&target).next().is_none() =>
+            {
                 let remedy = format!("add {ip} to network.allow_private, or pass --allow {target}");
                 Err(guarded(
                     "guard:private",
@@ -139,6 +137,11 @@ impl Network {
         }
     }
 
+    fn private_ranges<'n>(&'n self, address: &'n Target) -> impl Iterator<Item = &'n Pattern> {
+        self.layers()
+            .flat_map(|layer| layer.allow_private.matches(address))
+    }
+
     /// A denied address stays denied under any name, and inside any IPv6 address. A rule with
     /// methods or paths cannot be judged here, so it holds only for its own spelling.
     fn denied_range(&self, permit: &Permit, address: SocketAddr) -> Option<&Rule> {
@@ -148,7 +151,7 @@ impl Network {
                 host: ip.into(),
                 port: address.port(),
             };
-            let rules = self.deny.matches(&target.host).filter(|(_, rule)| {
+            let rules = self.matching(List::Deny, &target.host).filter(|(_, rule)| {
                 matches!(rule.pattern.host, HostPattern::Range(_))
                     && rule.request_conditions().is_none()
                     && rule.covers(&target)

@@ -4,6 +4,7 @@ mod decide;
 mod guard;
 mod index;
 mod list_file;
+mod parent;
 mod path;
 mod pattern;
 mod ranges;
@@ -13,7 +14,10 @@ mod section;
 mod verdict;
 
 pub use guard::{ClearedAddr, OwnAddresses};
+pub(crate) use index::HostIndex;
 pub use index::HostSet;
+pub use parent::{ProxyDns, ProxyUrl, UpstreamProxy};
+pub(crate) use pattern::{HostPattern, Pattern};
 pub(crate) use rule::List;
 pub use section::Network;
 pub use verdict::{Denial, Inspection, Permit, Refusal, Verdict};

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
 use super::index::{HostIndex, HostSet};
 use super::list_file;
+use super::parent::UpstreamProxy;
 use super::pattern::{HostPattern, Pattern};
 use super::rule::{List, Rule};
 use crate::host::{DnsName, Host};
@@ -26,6 +28,13 @@ pub struct Network {
     pub(super) inspect: Inspect,
     pub(super) passthrough: HostSet,
     extra_ca: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    upstream_proxy: Option<UpstreamProxy>,
+    /// For a client, the global rules, which all clients share.
+    #[serde(skip)]
+    global: Option<Arc<Self>>,
+    #[serde(skip)]
+    keys_given: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -64,8 +73,9 @@ const KEYS: Keys = Keys {
         "inspect",
         "passthrough",
         "extra_ca",
+        "upstream_proxy",
     ],
-    unenforced: &["ask", "upstream_proxy"],
+    unenforced: &["ask"],
 };
 const MODES: &[(&str, Mode)] = &[("enforce", Mode::Enforce), ("report", Mode::Report)];
 const DEFAULTS: &[(&str, Unlisted)] = &[("deny", Unlisted::Deny), ("allow", Unlisted::Allow)];
@@ -81,6 +91,38 @@ impl Network {
         &self.extra_ca
     }
 
+    pub fn upstream_proxy(&self) -> Option<&UpstreamProxy> {
+        self.layers()
+            .find_map(|layer| layer.upstream_proxy.as_ref())
+    }
+
+    /// These rules, and then the global ones if these are a client's.
+    pub(super) fn layers(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.global.as_deref())
+    }
+
+    /// Lists add up, without being copied; single values given here override.
+    pub(crate) fn build_on(&mut self, global: &Arc<Self>) {
+        let lacks = |key| !self.keys_given.contains(&key);
+        self.mode = if lacks("mode") {
+            global.mode
+        } else {
+            self.mode
+        };
+        self.default = if lacks("default") {
+            global.default
+        } else {
+            self.default
+        };
+        self.inspect = if lacks("inspect") {
+            global.inspect
+        } else {
+            self.inspect
+        };
+        self.extra_ca.splice(..0, global.extra_ca.iter().cloned());
+        self.global = Some(global.clone());
+    }
+
     /// The number of allow rules and of deny rules.
     pub fn rule_counts(&self) -> (usize, usize) {
         (self.allow.entries().len(), self.deny.entries().len())
@@ -88,6 +130,7 @@ impl Network {
 
     pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
         for (key, value) in reader.fields(node, &KEYS) {
+            self.keys_given.push(key);
             match key {
                 "mode" => self.mode = reader.choice(value, MODES).unwrap_or(self.mode),
                 "default" if matches!(&value.value, Value::Text(text) if text == "ask") => {
@@ -99,6 +142,7 @@ impl Network {
                 "allow_private" => self.read_private_ranges(value, reader),
                 "hosts" => self.read_static_names(value, reader),
                 "inspect" => self.inspect = reader.choice(value, INSPECT).unwrap_or(self.inspect),
+                "upstream_proxy" => self.upstream_proxy = UpstreamProxy::read(reader, value),
                 "passthrough" => self.passthrough.read(value, reader),
                 _ => self.extra_ca.extend(reader.each(value, Reader::file_path)),
             }
@@ -195,7 +239,11 @@ impl Network {
             };
             shares_a_port && skipped.host.overlaps(&hosts.host)
         };
-        let fix = match self.passthrough.patterns().iter().find(overlaps) {
+        let fix = match self
+            .layers()
+            .flat_map(|layer| layer.passthrough.patterns())
+            .find(overlaps)
+        {
             _ if self.inspect == Inspect::None => "remove `inspect: none`".to_owned(),
             Some(skipped) => format!("remove {skipped} from `passthrough`"),
             None => return None,

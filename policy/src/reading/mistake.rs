@@ -87,6 +87,8 @@ pub struct Mistakes {
 impl Mistakes {
     pub(crate) fn new(mut objections: Vec<Objection>, sources: &[Source]) -> Self {
         objections.sort_by_key(|objection| (objection.place.source, objection.place.span.start));
+        // Each client repeats the mistakes of the global sections that it builds on.
+        objections.dedup_by(|a, b| a.place == b.place && a.message == b.message);
         let total = objections.len();
         let shown = objections
             .into_iter()

@@ -6,7 +6,7 @@ mod mistake;
 mod reader;
 mod shelf;
 mod tree;
-mod units;
+pub(crate) mod units;
 
 pub(crate) use encoding::decode;
 pub use mistake::{Located, Mistake, Mistakes, Objection};

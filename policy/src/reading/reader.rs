@@ -218,6 +218,12 @@ impl Reader<'_> {
         self.exact_text(node).map(str::trim)
     }
 
+    /// A scalar that may hold a secret. It is blanked wherever its line is shown.
+    pub(crate) fn secret_text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
+        self.shelf.secret_places.push(self.place(node));
+        self.text(node)
+    }
+
     pub(crate) fn located(&mut self, node: &Node) -> Option<Located> {
         Some(Located {
             text: self.exact_text(node)?.to_owned(),

@@ -35,6 +35,12 @@ pub(crate) enum SourceKind {
 }
 
 impl Source {
+    pub(crate) fn blank(&mut self, span: std::ops::Range<usize>) {
+        if let Some(length) = self.text.get(span.clone()).map(str::len) {
+            Arc::make_mut(&mut self.text).replace_range(span, &"*".repeat(length));
+        }
+    }
+
     pub(crate) fn new(name: String, kind: SourceKind, text: impl Into<String>) -> Self {
         Self {
             name,
@@ -69,6 +75,8 @@ type FindRegistries = Box<dyn Fn(&str) -> Registries>;
 /// What the readers of one policy share.
 #[derive(Default)]
 pub(crate) struct Shelf {
+    /// Values that may hold a secret, which no message quotes.
+    pub(crate) secret_places: Vec<Place>,
     pub(crate) sources: Vec<Source>,
     /// The files that the policy names and is made from, as absolute paths.
     pub(crate) named_files: Vec<PathBuf>,
