@@ -1,0 +1,132 @@
+//! The SOCKS5 door (RFC 1928). Only CONNECT: BIND and UDP would open ways that no rule describes.
+
+use std::io;
+use std::net::IpAddr;
+
+use egressd_policy::{Host, Target};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{Instant, timeout_at};
+
+use crate::rejection::Cause;
+use crate::stream::{ClientStream, Stream};
+use crate::tunnel::Tunnel;
+use crate::visit::{Wish, refuse_host};
+
+const VERSION: u8 = 5;
+const NO_AUTHENTICATION: u8 = 0;
+const NO_ACCEPTABLE_METHOD: u8 = 0xff;
+const CONNECT: u8 = 1;
+const SOCKS4_REJECTED: &[u8] = &[0, 91, 0, 0, 0, 0, 0, 0];
+
+#[derive(Clone, Copy)]
+enum Reply {
+    Succeeded = 0,
+    Failure = 1,
+    NotAllowed = 2,
+    HostUnreachable = 4,
+    Refused = 5,
+    TimedOut = 6,
+    CommandNotSupported = 7,
+    AddressNotSupported = 8,
+}
+
+impl Reply {
+    /// The bound address is left zero: it would only tell the client about the proxy's network.
+    fn bytes(self) -> [u8; 10] {
+        [VERSION, self as u8, 0, 1, 0, 0, 0, 0, 0, 0]
+    }
+
+    fn to(cause: Cause) -> Self {
+        match cause {
+            Cause::Denied | Cause::Guarded => Self::NotAllowed,
+            Cause::Dns | Cause::Unreachable => Self::HostUnreachable,
+            Cause::Refused => Self::Refused,
+            Cause::DnsTimeout | Cause::ConnectTimeout => Self::TimedOut,
+            _ => Self::Failure,
+        }
+    }
+}
+
+enum Asked {
+    Connect {
+        host: String,
+        port: u16,
+    },
+    /// With the bytes that say so.
+    Unsupported(Vec<u8>),
+}
+
+pub(super) async fn serve(mut client: ClientStream, deadline: Instant) {
+    let (spelling, port) = match timeout_at(deadline, negotiate(&mut client)).await {
+        Ok(Ok(Asked::Connect { host, port })) => (host, port),
+        Ok(Ok(Asked::Unsupported(answer))) => return client.dismiss(&answer).await,
+        _ => return,
+    };
+    let peer = client.peer.clone();
+    let dug = match Host::parse(&spelling) {
+        Ok(host) if port != 0 => {
+            Tunnel::dig(
+                Wish {
+                    peer,
+                    door: "socks5",
+                    target: Target { host, port },
+                    request: None,
+                },
+                &spelling,
+            )
+            .await
+        }
+        Ok(_) => Err(refuse_host(&peer, "socks5", "the port is 0")),
+        Err(error) => Err(refuse_host(&peer, "socks5", error)),
+    };
+    match dug {
+        Ok(tunnel) if client.write_all(&Reply::Succeeded.bytes()).await.is_ok() => {
+            tokio::spawn(tunnel.carry(client));
+        }
+        Ok(_) => {}
+        Err(rejection) => client.dismiss(&Reply::to(rejection.cause).bytes()).await,
+    }
+}
+
+async fn negotiate(client: &mut impl Stream) -> io::Result<Asked> {
+    if client.read_u8().await? != VERSION {
+        return Ok(Asked::Unsupported(SOCKS4_REJECTED.into()));
+    }
+    if !read_counted(client).await?.contains(&NO_AUTHENTICATION) {
+        return Ok(Asked::Unsupported(vec![VERSION, NO_ACCEPTABLE_METHOD]));
+    }
+    client.write_all(&[VERSION, NO_AUTHENTICATION]).await?;
+    let [version, command, _, address_type] = read_array(client).await?;
+    if (version, command) != (VERSION, CONNECT) {
+        return Ok(Asked::Unsupported(
+            Reply::CommandNotSupported.bytes().into(),
+        ));
+    }
+    let host = match address_type {
+        1 => IpAddr::from(read_array::<4>(client).await?).to_string(),
+        3 => String::from_utf8_lossy(&read_counted(client).await?).into_owned(),
+        4 => IpAddr::from(read_array::<16>(client).await?).to_string(),
+        _ => {
+            return Ok(Asked::Unsupported(
+                Reply::AddressNotSupported.bytes().into(),
+            ));
+        }
+    };
+    Ok(Asked::Connect {
+        host,
+        port: client.read_u16().await?,
+    })
+}
+
+async fn read_array<const N: usize>(client: &mut impl Stream) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    client.read_exact(&mut bytes).await?;
+    Ok(bytes)
+}
+
+/// Reads a length byte and that many more.
+async fn read_counted(client: &mut impl Stream) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; client.read_u8().await?.into()];
+    client.read_exact(&mut bytes).await?;
+    Ok(bytes)
+}

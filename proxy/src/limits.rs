@@ -1,0 +1,43 @@
+//! Every wait and buffer of the proxy. docs/gateway.md lists them for operators.
+
+use std::time::Duration;
+
+/// From accepting a connection to a whole first request; also a whole TLS handshake.
+pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
+/// From one response on a kept-alive connection to the next whole request head.
+pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(60);
+/// A pause in a request body of known length.
+pub(crate) const BODY_PAUSE: Duration = Duration::from_secs(30);
+pub(crate) const DNS: Duration = Duration::from_secs(10);
+/// All attempts to connect to one host.
+pub(crate) const CONNECT: Duration = Duration::from_secs(10);
+/// A request with no byte moving either way. Model APIs may think for ten minutes in silence.
+pub(crate) const HTTP_IDLE: Duration = Duration::from_mins(15);
+pub(crate) const TUNNEL_IDLE: Duration = Duration::from_mins(60);
+/// The same, once one side has closed its half.
+pub(crate) const HALF_CLOSED_IDLE: Duration = Duration::from_mins(5);
+/// What lasts longer than this has its opening recorded as well as its close.
+pub(crate) const LONG_VISIT: Duration = Duration::from_millis(500);
+/// How long a refused client may go on sending, so that it can read why it was refused.
+pub(crate) const LINGER: Duration = Duration::from_secs(2);
+
+pub(crate) const HEAD_BYTES: usize = 64 << 10;
+/// What one HTTP/1 connection reads ahead of a slow receiver.
+pub(crate) const HTTP_BUFFER_BYTES: usize = 256 << 10;
+/// The first bytes of a tunnel that are read to learn what it carries.
+pub(crate) const OPENING_BYTES: usize = 64 << 10;
+
+/// Together 32 MiB: half of what Linux grants an ordinary user by default.
+pub(crate) const PIPES: usize = 64;
+pub(crate) const PIPE_BYTES: usize = 512 << 10;
+/// A receiver this slow loses its pipe to other tunnels.
+pub(crate) const PIPE_STALL: Duration = Duration::from_millis(100);
+pub(crate) const COPY_BYTES: usize = 64 << 10;
+
+/// Idle upstream connections of one client.
+pub(crate) const POOLED: usize = 1024;
+pub(crate) const POOLED_IDLE: Duration = Duration::from_secs(30);
+pub(crate) const CACHED_NAMES: usize = 16_384;
+pub(crate) const ADDRESSES_PER_NAME: usize = 16;
+/// Descriptors that client connections may not use up: pipes, the audit log, DNS, the admin port.
+pub(crate) const RESERVED_DESCRIPTORS: u64 = 256;

@@ -1,0 +1,86 @@
+//! What a process has once, however many sandboxes and clients it serves.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use egressd_audit::{Recorder, Unavailable};
+use rustix::process::{Resource, getrlimit};
+
+use crate::limits;
+use crate::metrics::Metrics;
+use crate::site::{Setup, Site};
+use crate::tunnel::Pipes;
+use crate::upstream::{Machine, Resolver};
+
+/// The resolver, pipes, metrics and audit recorder that all sites share. Cheap to make and clone.
+#[derive(Clone)]
+pub struct Proxy(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) recorder: Recorder,
+    pub(crate) metrics: Metrics,
+    pub(crate) resolver: Resolver,
+    pub(crate) machine: Machine,
+    pub(crate) pipes: Pipes,
+    pub(crate) max_connections: i64,
+    pub(crate) accept_is_failing: AtomicBool,
+}
+
+/// Why new connections are being refused.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NotReady {
+    #[error(transparent)]
+    Audit(#[from] Unavailable),
+    #[error("the proxy is out of file descriptors; raise its limit (ulimit -n)")]
+    Descriptors,
+}
+
+impl Proxy {
+    /// The descriptor limit at this moment sets how many clients may be connected.
+    pub fn new(recorder: Recorder) -> Self {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let usable = descriptors - limits::RESERVED_DESCRIPTORS.min(descriptors / 2);
+        Self(Arc::new(Shared {
+            recorder,
+            metrics: Metrics::new(),
+            resolver: Resolver::default(),
+            machine: Machine::default(),
+            pipes: Pipes::default(),
+            max_connections: (usable / 2).cast_signed(),
+            accept_is_failing: AtomicBool::new(false),
+        }))
+    }
+
+    pub fn site(&self, setup: Setup) -> Site {
+        Site::new(self.0.clone(), setup)
+    }
+
+    /// Has the address guard hold back a port of this machine on which egressd listens.
+    pub fn protect(&self, listener: SocketAddr) {
+        self.0.machine.add_listener(listener);
+    }
+
+    pub fn readiness(&self) -> Result<(), NotReady> {
+        self.0.recorder.health()?;
+        if self.0.accept_is_failing.load(Relaxed) || self.0.is_full() {
+            return Err(NotReady::Descriptors);
+        }
+        Ok(())
+    }
+
+    /// The metrics, in Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        self.0
+            .metrics
+            .render(&self.0.recorder.stats(), self.0.pipes.in_use())
+    }
+}
+
+impl Shared {
+    pub(crate) fn is_full(&self) -> bool {
+        self.metrics.open_connections.get() >= self.max_connections
+    }
+}

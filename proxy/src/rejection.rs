@@ -1,0 +1,206 @@
+//! Why a client does not get what it asked for, and how that is said in HTTP.
+
+use std::fmt::{Display, Write};
+use std::io;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use egressd_audit::Unavailable;
+use egressd_policy::{Denial, Refusal};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Response, StatusCode};
+
+/// A denial or a failure. Shared, since both the answer and the event tell of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Rejection(Arc<Details>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Details {
+    pub(crate) cause: Cause,
+    /// Set for a denial.
+    pub(crate) rule: Option<Arc<str>>,
+    pub(crate) reason: String,
+    pub(crate) remedy: Option<String>,
+    pub(crate) allow_entry: Option<String>,
+    /// What was asked for, with any secret masked.
+    subject: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Denied,
+    Guarded,
+    BadRequest,
+    SlowRequest,
+    Overloaded,
+    Dns,
+    DnsTimeout,
+    Refused,
+    Unreachable,
+    ConnectTimeout,
+    Terminated,
+    BadResponse,
+    ResponseTimeout,
+}
+
+impl Cause {
+    /// The status, and the error type of RFC 9209.
+    pub(crate) fn in_http(self) -> (StatusCode, &'static str) {
+        match self {
+            Self::Denied => (StatusCode::FORBIDDEN, "http_request_denied"),
+            Self::Guarded => (StatusCode::FORBIDDEN, "destination_ip_prohibited"),
+            Self::BadRequest => (StatusCode::BAD_REQUEST, "http_request_error"),
+            Self::SlowRequest => (StatusCode::REQUEST_TIMEOUT, "http_request_error"),
+            Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "proxy_internal_error"),
+            Self::Dns => (StatusCode::BAD_GATEWAY, "dns_error"),
+            Self::DnsTimeout => (StatusCode::GATEWAY_TIMEOUT, "dns_timeout"),
+            Self::Refused => (StatusCode::BAD_GATEWAY, "connection_refused"),
+            Self::Unreachable => (StatusCode::BAD_GATEWAY, "destination_ip_unroutable"),
+            Self::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "connection_timeout"),
+            Self::Terminated => (StatusCode::BAD_GATEWAY, "connection_terminated"),
+            Self::BadResponse => (StatusCode::BAD_GATEWAY, "http_protocol_error"),
+            Self::ResponseTimeout => (StatusCode::GATEWAY_TIMEOUT, "http_response_timeout"),
+        }
+    }
+}
+
+impl Rejection {
+    pub(crate) fn new(cause: Cause, reason: impl Display) -> Self {
+        let reason = reason.to_string();
+        Self(Arc::new(Details {
+            cause,
+            rule: None,
+            reason,
+            remedy: None,
+            allow_entry: None,
+            subject: None,
+        }))
+    }
+
+    /// A denial by one of the proxy's own rules.
+    pub(crate) fn denied(rule: impl Into<Arc<str>>, reason: impl Display) -> Self {
+        Self::new(Cause::Denied, reason).with(|details| details.rule = Some(rule.into()))
+    }
+
+    pub(crate) fn bad_request(reason: impl Display) -> Self {
+        Self::new(Cause::BadRequest, reason)
+    }
+
+    pub(crate) fn closing() -> Self {
+        Self::new(Cause::Overloaded, "the proxy is shutting down")
+    }
+
+    pub(crate) fn cannot_connect(error: &io::Error) -> Self {
+        use rustix::io::Errno;
+        let cause = match Errno::from_io_error(error) {
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => Cause::Overloaded,
+            Some(Errno::CONNREFUSED) => Cause::Refused,
+            Some(Errno::TIMEDOUT) => Cause::ConnectTimeout,
+            _ => Cause::Unreachable,
+        };
+        Self::new(cause, format_args!("cannot connect: {error}"))
+    }
+
+    pub(crate) fn remedy(self, remedy: impl Display) -> Self {
+        self.with(|details| details.remedy = Some(remedy.to_string()))
+    }
+
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    pub(crate) fn about(self, subject: String) -> Self {
+        self.with(|details| _ = details.subject.get_or_insert(subject))
+    }
+
+    /// A short answer that an agent can act on.
+    pub(crate) fn response(&self) -> Response<String> {
+        let subject = self.subject.as_deref().unwrap_or("the request");
+        let mut text = match &self.rule {
+            Some(rule) => format!("egressd denied {subject}: {}.\nRule: {rule}\n", self.reason),
+            None => format!("egressd could not serve {subject}: {}.\n", self.reason),
+        };
+        if let Some(remedy) = &self.remedy {
+            let _ = writeln!(text, "If you need this, ask your operator to {remedy}");
+        }
+        let (status, error) = self.cause.in_http();
+        let mut response = Response::new(text);
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+        );
+        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        if let Ok(value) = HeaderValue::try_from(format!("egressd; error={error}")) {
+            headers.insert("proxy-status", value);
+        }
+        if let Some(value) = self
+            .rule
+            .as_deref()
+            .and_then(|rule| HeaderValue::from_str(rule).ok())
+        {
+            headers.insert("x-egressd-rule", value);
+        }
+        if self.cause == Cause::Overloaded {
+            headers.insert(RETRY_AFTER, HeaderValue::from(1));
+        }
+        response
+    }
+
+    /// The same as bytes, for a connection that hyper does not serve.
+    pub(crate) fn raw_response(&self) -> Vec<u8> {
+        let response = self.response();
+        let mut text = format!("HTTP/1.1 {}\r\n", response.status());
+        for (name, value) in response.headers() {
+            let _ = write!(text, "{name}: {}\r\n", value.to_str().unwrap_or_default());
+        }
+        let body = response.body();
+        format!(
+            "{text}content-length: {}\r\nconnection: close\r\n\r\n{body}",
+            body.len()
+        )
+        .into()
+    }
+}
+
+impl Deref for Rejection {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl Display for Rejection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.reason)
+    }
+}
+
+impl std::error::Error for Rejection {}
+
+impl From<Denial> for Rejection {
+    fn from(denial: Denial) -> Self {
+        Self(Arc::new(Details {
+            cause: if denial.refusal == Refusal::Guarded {
+                Cause::Guarded
+            } else {
+                Cause::Denied
+            },
+            rule: Some(denial.rule),
+            reason: denial.reason,
+            remedy: Some(denial.remedy),
+            allow_entry: denial.allow_entry,
+            subject: None,
+        }))
+    }
+}
+
+impl From<Unavailable> for Rejection {
+    fn from(error: Unavailable) -> Self {
+        Self::new(Cause::Overloaded, error)
+    }
+}

@@ -1,0 +1,150 @@
+//! A bounded pool of pipes for splice(2). A tunnel borrows one only while data is moving.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use parking_lot::Mutex;
+
+use crate::limits;
+
+#[derive(Default)]
+pub(crate) struct Pipes(Mutex<Stock>);
+
+#[derive(Default)]
+struct Stock {
+    idle: Vec<(OwnedFd, OwnedFd)>,
+    in_use: usize,
+}
+
+/// A borrowed pipe. It goes back to the pool only if it is empty.
+pub(super) struct Pipe<'p> {
+    pool: &'p Pipes,
+    /// The reading and the writing end; None only while it is dropped.
+    ends: Option<(OwnedFd, OwnedFd)>,
+    held: usize,
+}
+
+impl Pipes {
+    pub(crate) fn in_use(&self) -> usize {
+        self.0.lock().in_use
+    }
+
+    /// None when the pool is used up, or where there is no splice: the tunnel then copies.
+    pub(super) fn borrow(&self) -> Option<Pipe<'_>> {
+        let mut stock = self.0.lock();
+        if stock.in_use >= limits::PIPES {
+            return None;
+        }
+        let ends = stock.idle.pop().or_else(|| system::pipe().ok())?;
+        stock.in_use += 1;
+        Some(Pipe {
+            pool: self,
+            ends: Some(ends),
+            held: 0,
+        })
+    }
+}
+
+impl Pipe<'_> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.held == 0
+    }
+
+    /// Only for an empty pipe, so that `WouldBlock` always means the socket.
+    pub(super) fn fill_from(&mut self, socket: BorrowedFd) -> io::Result<usize> {
+        self.held = system::splice(socket, self.ends()?.1, limits::PIPE_BYTES)?;
+        Ok(self.held)
+    }
+
+    pub(super) fn drain_to(&mut self, socket: BorrowedFd) -> io::Result<()> {
+        self.held -= system::splice(self.ends()?.0, socket, self.held)?;
+        Ok(())
+    }
+
+    /// Moves what the pipe holds into memory, and frees it for other tunnels.
+    pub(super) fn spill(mut self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.held];
+        while self.held > 0 {
+            let done = bytes.len() - self.held;
+            self.held -= rustix::io::read(self.ends()?.0, &mut bytes[done..])?;
+        }
+        Ok(bytes)
+    }
+
+    fn ends(&self) -> io::Result<(BorrowedFd<'_>, BorrowedFd<'_>)> {
+        use std::os::fd::AsFd;
+        let (reading, writing) = self.ends.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok((reading.as_fd(), writing.as_fd()))
+    }
+}
+
+impl Drop for Pipe<'_> {
+    fn drop(&mut self) {
+        let reusable = self.ends.take().filter(|_| self.held == 0);
+        let mut stock = self.pool.0.lock();
+        stock.in_use -= 1;
+        stock.idle.extend(reusable);
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use rustix::pipe::{PipeFlags, SpliceFlags};
+
+    use super::{BorrowedFd, OwnedFd, io, limits};
+
+    /// Fails if the user's allowance of pipe memory is spent: copying beats a tiny pipe.
+    pub(super) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+        let (reading, writing) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        rustix::pipe::fcntl_setpipe_size(&writing, limits::PIPE_BYTES)?;
+        Ok((reading, writing))
+    }
+
+    pub(super) fn splice(from: BorrowedFd, to: BorrowedFd, most: usize) -> io::Result<usize> {
+        Ok(rustix::pipe::splice(
+            from,
+            None,
+            to,
+            None,
+            most,
+            SpliceFlags::NONBLOCK,
+        )?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use super::{BorrowedFd, OwnedFd, io};
+
+    pub(super) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub(super) fn splice(_: BorrowedFd, _: BorrowedFd, _: usize) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn the_pool_is_bounded_and_never_lends_another_tunnels_bytes() {
+        let pipes = Pipes::default();
+        let mut borrowed: Vec<_> = std::iter::from_fn(|| pipes.borrow()).collect();
+        assert!((1..=limits::PIPES).contains(&borrowed.len()));
+
+        let (mut sender, socket) = UnixStream::pair().unwrap();
+        sender.write_all(b"first tunnel").unwrap();
+        borrowed.pop().unwrap().fill_from(socket.as_fd()).unwrap();
+        let mut next = pipes.borrow().unwrap();
+        sender.write_all(b"second").unwrap();
+        next.fill_from(socket.as_fd()).unwrap();
+        assert_eq!(next.spill().unwrap(), b"second");
+    }
+}

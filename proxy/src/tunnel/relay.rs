@@ -1,0 +1,162 @@
+//! Moves a tunnel's bytes. Small messages go through one buffer for each thread, and bulk through
+//! a borrowed pipe, so an idle tunnel holds neither.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::time::timeout;
+
+use super::pipes::Pipe;
+use crate::limits;
+use crate::progress::Direction;
+use crate::stream::Stream;
+use crate::visit::Visit;
+
+/// From this size on, a splice costs less than a copy.
+const BULK_BYTES: usize = 16 << 10;
+
+thread_local! {
+    static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; limits::COPY_BYTES].into());
+}
+
+enum Step {
+    /// With what the receiver has yet to take.
+    Moved(usize, Vec<u8>),
+    Ended,
+    /// The receiver is gone, but what it sent before is still to be delivered the other way.
+    Unwanted,
+}
+
+/// Relays one direction between two sockets until its sender closes. Fails if the sender does.
+pub(super) async fn pump(
+    from: &mut ReadHalf<'_>,
+    to: &mut WriteHalf<'_>,
+    visit: &Visit,
+    direction: Direction,
+) -> io::Result<()> {
+    let mut is_bulk = false;
+    loop {
+        poll_fn(|cx| from.as_ref().poll_read_ready(cx)).await?;
+        let pipe = is_bulk
+            .then(|| visit.caller.shared().pipes.borrow())
+            .flatten();
+        let step = match pipe {
+            Some(pipe) => {
+                Box::pin(splice_burst(
+                    from.as_ref(),
+                    to.as_ref(),
+                    pipe,
+                    visit,
+                    direction,
+                ))
+                .await?
+            }
+            None => poll_fn(|cx| copy_once(cx, from, to, visit, direction)).await?,
+        };
+        is_bulk = matches!(step, Step::Moved(BULK_BYTES.., _));
+        if !finish(step, to, visit).await {
+            return Ok(());
+        }
+    }
+}
+
+/// Relays both directions between streams that cannot be spliced.
+pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, visit: &Visit) {
+    async fn copy(
+        mut from: impl AsyncRead + Unpin,
+        mut to: impl AsyncWrite + Unpin,
+        visit: &Visit,
+        direction: Direction,
+    ) -> io::Result<()> {
+        loop {
+            let step = poll_fn(|cx| copy_once(cx, &mut from, &mut to, visit, direction)).await?;
+            if !finish(step, &mut to, visit).await {
+                return Ok(());
+            }
+        }
+    }
+    let (from_client, to_client) = tokio::io::split(client);
+    let (from_origin, to_origin) = tokio::io::split(origin);
+    let up = copy(from_client, to_origin, visit, Direction::Up);
+    let down = copy(from_origin, to_client, visit, Direction::Down);
+    let _ = futures_util::future::try_join(up, down).await;
+}
+
+/// Does what a step left to do, and says whether the direction goes on.
+async fn finish(step: Step, to: &mut (impl AsyncWrite + Unpin), visit: &Visit) -> bool {
+    let goes_on = match step {
+        Step::Moved(_, rest) => to.write_all(&rest).await.is_ok() && to.flush().await.is_ok(),
+        Step::Ended => {
+            let _ = to.shutdown().await;
+            false
+        }
+        Step::Unwanted => false,
+    };
+    if !goes_on {
+        visit.progress.set_idle_limit(limits::HALF_CLOSED_IDLE);
+    }
+    goes_on
+}
+
+fn copy_once(
+    cx: &mut Context,
+    from: &mut (impl AsyncRead + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+    visit: &Visit,
+    direction: Direction,
+) -> Poll<io::Result<Step>> {
+    BUFFER.with_borrow_mut(|buffer| {
+        let mut buffer = ReadBuf::new(buffer);
+        ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
+        let bytes = buffer.filled();
+        if bytes.is_empty() {
+            return Poll::Ready(Ok(Step::Ended));
+        }
+        visit.carried(direction, bytes.len());
+        Poll::Ready(Ok(match Pin::new(to).poll_write(cx, bytes) {
+            Poll::Ready(Ok(written)) => Step::Moved(bytes.len(), bytes[written..].to_vec()),
+            Poll::Ready(Err(_)) => Step::Unwanted,
+            Poll::Pending => Step::Moved(bytes.len(), bytes.to_vec()),
+        }))
+    })
+}
+
+/// Splices until the sender has no more for now, or the receiver stalls.
+async fn splice_burst(
+    from: &TcpStream,
+    to: &TcpStream,
+    mut pipe: Pipe<'_>,
+    visit: &Visit,
+    direction: Direction,
+) -> io::Result<Step> {
+    let mut total = 0usize;
+    loop {
+        let length = match from.try_io(Interest::READABLE, || pipe.fill_from(from.as_fd())) {
+            // Splice also stops at urgent data, so only a read can tell the end for sure.
+            Ok(0) => return Ok(Step::Moved(0, Vec::new())),
+            Ok(length) => length,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                return Ok(Step::Moved(total, Vec::new()));
+            }
+            Err(error) => return Err(error),
+        };
+        total = total.saturating_add(length);
+        visit.carried(direction, length);
+        while !pipe.is_empty() {
+            match to.try_io(Interest::WRITABLE, || pipe.drain_to(to.as_fd())) {
+                Ok(()) => {}
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Ok(Step::Unwanted),
+                Err(_) if timeout(limits::PIPE_STALL, to.writable()).await.is_ok() => {}
+                Err(_) => return Ok(Step::Moved(0, pipe.spill()?)),
+            }
+        }
+        tokio::task::consume_budget().await;
+    }
+}
