@@ -16,6 +16,8 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {
+    /// Run the proxy, as a sidecar or a shared gateway
+    Serve(crate::serve::Flags),
     /// Check a policy, or ask what it would decide
     #[command(subcommand)]
     Policy(crate::policy::Command),

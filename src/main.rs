@@ -4,7 +4,9 @@ mod audit;
 mod cli;
 mod context;
 mod policy;
+mod recording;
 mod registries;
+mod serve;
 mod terminal;
 mod trust;
 
@@ -35,6 +37,7 @@ fn main() -> ExitCode {
         }
     };
     let outcome = match verb {
+        Verb::Serve(flags) => serve::main(&flags, &context),
         Verb::Audit(command) => audit::main(command, &context),
         Verb::Policy(command) => policy::main(command, &context),
     };

@@ -11,4 +11,5 @@
 mod kit;
 
 mod audit;
+mod proxy;
 mod sealing;

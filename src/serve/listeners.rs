@@ -1,0 +1,80 @@
+//! The gateway's sockets: bound here, or handed over by systemd.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+
+use anyhow::{Context as _, Result, bail};
+use listenfd::ListenFd;
+
+use super::Flags;
+
+/// The kernel caps this at net.core.somaxconn.
+const BACKLOG: i32 = 8192;
+
+pub(super) struct Listeners {
+    pub(super) proxy: TcpListener,
+    pub(super) admin: TcpListener,
+}
+
+impl Listeners {
+    pub(super) fn open(flags: &Flags) -> Result<Self> {
+        let mut inherited = Inherited::from_systemd()?;
+        let mut open = |name: &str, flag: &str, address: SocketAddr| match inherited.take(name) {
+            Some(listener) => Ok(listener),
+            None => bind(address).with_context(|| {
+                format!("cannot listen on {address} (choose another with {flag})")
+            }),
+        };
+        let listeners = Self {
+            proxy: open("proxy", "--listen", flags.listen)?,
+            admin: open("admin", "--admin", flags.admin)?,
+        };
+        if !inherited.0.is_empty() {
+            bail!("systemd passed more sockets than are used; name each with FileDescriptorName=");
+        }
+        Ok(listeners)
+    }
+}
+
+/// Sockets by their FileDescriptorName. One with any other name is the proxy's.
+struct Inherited(Vec<(String, TcpListener)>);
+
+impl Inherited {
+    fn from_systemd() -> Result<Self> {
+        let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
+        let (mut names, mut passed, mut sockets) =
+            (names.split(':'), ListenFd::from_env(), Vec::new());
+        for index in 0..passed.len() {
+            let name = names
+                .next()
+                .filter(|name| matches!(*name, "admin"))
+                .unwrap_or("proxy");
+            let socket = passed
+                .take_tcp_listener(index)
+                .context("systemd passed a socket that is not TCP")?;
+            sockets.extend(socket.map(|socket| (name.to_owned(), socket)));
+        }
+        Ok(Self(sockets))
+    }
+
+    fn take(&mut self, wanted: &str) -> Option<TcpListener> {
+        let position = self.0.iter().position(|(name, _)| name == wanted)?;
+        Some(self.0.remove(position).1)
+    }
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let listener = TcpListener::bind(address)?;
+    rustix::net::listen(&listener, BACKLOG)?;
+    Ok(listener)
+}
+
+/// Takes `ADDRESS:PORT`; a port alone, or with `localhost`, means loopback.
+pub(super) fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let port = text
+        .strip_prefix("localhost:")
+        .unwrap_or(text)
+        .parse::<u16>();
+    port.map(|port| (Ipv4Addr::LOCALHOST, port).into())
+        .or_else(|_| text.parse())
+        .map_err(|_| "write it like 3128, 127.0.0.1:3128, 0.0.0.0:3128 or [::]:3128".into())
+}

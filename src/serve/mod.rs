@@ -1,0 +1,150 @@
+//! `egressd serve`: the proxy as a sidecar or a shared gateway.
+
+mod admin;
+mod listeners;
+mod reload;
+
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use clap::Args;
+use egressd_audit::{Event, Kind, Log, Recorder, Verdict};
+use egressd_proxy::{Door, Proxy};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
+
+use self::admin::Admin;
+use self::listeners::Listeners;
+use self::reload::{Loaded, Source};
+use crate::context::{Context, PolicyFlags};
+use crate::{recording, terminal};
+
+/// How long closed connections get to record their end.
+const CLOSE_LIMIT: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// Where to take HTTP, CONNECT and SOCKS5
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128", value_parser = listeners::parse_address)]
+    listen: SocketAddr,
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9128", value_parser = listeners::parse_address)]
+    admin: SocketAddr,
+    #[command(flatten)]
+    additions: PolicyFlags,
+    /// The threads that carry traffic [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroU16>,
+    /// How long open connections may go on after SIGTERM
+    #[arg(long, value_name = "SECONDS", default_value_t = 25)]
+    drain: u32,
+}
+
+pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .init();
+    // Services usually start with a soft limit of 1,024, and every tunnel takes two.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    );
+
+    let mut source = Source::new(context, &flags.additions);
+    let loaded = source.load()?;
+    let listeners = Listeners::open(flags)?;
+    let log = Log::open(
+        &context.create_state_dir()?,
+        recording::options(&loaded.policy),
+    )?;
+    let details = [("policy", loaded.policy.hash().into())];
+    log.recorder().record(
+        &Event::new(Kind::Start, Verdict::Allow)
+            .target("serve")
+            .details(&details),
+    );
+
+    let runtime = runtime(flags.threads)?;
+    let served = runtime.block_on(serve(flags, source, loaded, listeners, log.recorder()));
+    runtime.shutdown_timeout(CLOSE_LIMIT);
+    let exit = if served.is_ok() {
+        0
+    } else {
+        crate::EXIT_BAD_INPUT
+    };
+    log.recorder()
+        .record(&Event::new(Kind::End, Verdict::Allow).details(&[("exit", exit.into())]));
+    log.close()?;
+    served.map(|()| ExitCode::SUCCESS)
+}
+
+fn runtime(threads: Option<NonZeroU16>) -> Result<Runtime> {
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = match threads.map_or_else(cores, |threads| threads.get().into()) {
+        1 => Builder::new_current_thread().enable_all().build(),
+        threads => Builder::new_multi_thread()
+            .worker_threads(threads)
+            .enable_all()
+            .build(),
+    };
+    runtime.context("cannot start the threads")
+}
+
+async fn serve(
+    flags: &Flags,
+    mut source: Source,
+    loaded: Loaded,
+    listeners: Listeners,
+    recorder: &Recorder,
+) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut told_to_stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let hangup = signal(SignalKind::hangup())?;
+
+    let proxy = Proxy::new(recorder.clone());
+    let site = proxy.site(loaded.setup);
+    let (proxy_address, admin_address) =
+        (listeners.proxy.local_addr()?, listeners.admin.local_addr()?);
+    proxy.protect(proxy_address);
+    proxy.protect(admin_address);
+    site.serve(listeners.proxy, Door::Proxy)?;
+    let admin = Admin::start(listeners.admin, proxy)?;
+    terminal::notice(format_args!(
+        "proxy listening on {proxy_address}, admin on {admin_address}"
+    ));
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+
+    tokio::select! {
+        () = source.keep_reloading(hangup, &site, recorder, &admin) => {}
+        () = told_to_stop() => {}
+    }
+    let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    admin.begin_draining();
+    tracing::info!(
+        "draining for up to {} s; a second signal closes at once",
+        flags.drain
+    );
+    tokio::select! {
+        _ = timeout(Duration::from_secs(flags.drain.into()), site.drain()) => {}
+        () = told_to_stop() => {}
+    }
+    let _ = timeout(CLOSE_LIMIT, site.close()).await;
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! Loading the gateway's policy, and loading it again on SIGHUP or when its files change.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use egressd_audit::{Event, Kind, Recorder, Verdict};
+use egressd_policy::{AuditSettings, Loader, Policy};
+use egressd_proxy::{Setup, Site};
+use tokio::signal::unix::Signal;
+
+use super::admin::Admin;
+use crate::context::{Context, PolicyFlags};
+use crate::terminal;
+
+/// Polling follows links, so it sees Kubernetes swap a volume, and it works on any filesystem.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(super) struct Loaded {
+    pub(super) policy: Arc<Policy>,
+    pub(super) setup: Setup,
+}
+
+/// Where the policy comes from.
+#[derive(Clone)]
+pub(super) struct Source {
+    context: Context,
+    additions: PolicyFlags,
+    file: Option<PathBuf>,
+    /// The policy and the files it names, each as it was when last read.
+    watched: Vec<(PathBuf, Stamp)>,
+    audit: Option<AuditSettings>,
+}
+
+type Stamp = Option<[i128; 5]>;
+
+fn stamp(path: &PathBuf) -> Stamp {
+    let file = std::fs::metadata(path).ok()?;
+    Some([
+        file.dev().into(),
+        file.ino().into(),
+        file.len().into(),
+        file.ctime().into(),
+        file.ctime_nsec().into(),
+    ])
+}
+
+impl Source {
+    pub(super) fn new(context: &Context, additions: &PolicyFlags) -> Self {
+        let file = context.policy_file();
+        let watched = file.iter().map(|path| (path.clone(), None)).collect();
+        Self {
+            context: context.clone(),
+            additions: additions.clone(),
+            file,
+            watched,
+            audit: None,
+        }
+    }
+
+    pub(super) fn load(&mut self) -> Result<Loaded> {
+        // Before reading, so that a change during the read is noticed.
+        self.watched
+            .iter_mut()
+            .for_each(|(path, seen)| *seen = stamp(path));
+        ensure!(
+            self.context.policy_file() == self.file,
+            "the policy file has gone, or another has taken its place"
+        );
+        let policy = self
+            .context
+            .load_policy_with(Loader::new().for_gateway(), &self.additions)?;
+        let in_force = self.audit.get_or_insert_with(|| policy.audit().clone());
+        ensure!(
+            in_force == policy.audit(),
+            "a change to the `audit` section needs a restart"
+        );
+        for path in policy.included_files() {
+            if !self.watched.iter().any(|(watched, _)| watched == path) {
+                self.watched.push((path.clone(), stamp(path)));
+            }
+        }
+        let policy = Arc::new(policy);
+        let setup = Setup::new(policy.clone(), egressd_dlp::Engine::default());
+        Ok(Loaded { policy, setup })
+    }
+
+    pub(super) async fn keep_reloading(
+        &mut self,
+        mut hangup: Signal,
+        site: &Site,
+        recorder: &Recorder,
+        admin: &Admin,
+    ) {
+        loop {
+            tokio::select! {
+                _ = hangup.recv() => {}
+                () = self.changed() => {}
+            }
+            let loaded = self.load_aside().await;
+            admin.count_reload(loaded.is_ok());
+            match loaded {
+                Ok(Loaded { policy, setup }) => {
+                    site.reload(setup);
+                    let details = [("policy", policy.hash().into())];
+                    recorder.record(
+                        &Event::new(Kind::Policy, Verdict::Allow)
+                            .target("reload")
+                            .details(&details),
+                    );
+                    tracing::info!("reloaded the policy; its hash is {}", policy.hash());
+                }
+                Err(error) => {
+                    let reason = "the new policy cannot be used, so the old one stays in force";
+                    recorder.record(
+                        &Event::new(Kind::Policy, Verdict::Deny)
+                            .target("reload")
+                            .reason(reason),
+                    );
+                    terminal::report_error(&error);
+                    tracing::error!("{reason}");
+                }
+            }
+        }
+    }
+
+    /// A long list takes a second to compile, which traffic must not wait for.
+    async fn load_aside(&mut self) -> Result<Loaded> {
+        let mut source = self.clone();
+        let (loaded, source) = tokio::task::spawn_blocking(move || (source.load(), source)).await?;
+        *self = source;
+        loaded
+    }
+
+    /// Resolves once a file has changed and then stayed the same, so that none is read half written.
+    async fn changed(&self) {
+        let loaded: Vec<_> = self.watched.iter().map(|(_, seen)| *seen).collect();
+        let mut before = loaded.clone();
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let now: Vec<_> = self.watched.iter().map(|(path, _)| stamp(path)).collect();
+            if now != loaded && now == before {
+                return;
+            }
+            before = now;
+        }
+    }
+}
