@@ -16,6 +16,8 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {
+    /// Run a command in a sandbox whose only way out is the proxy
+    Run(crate::run::Flags),
     /// Run the proxy, as a sidecar or a shared gateway
     Serve(crate::serve::Flags),
     /// Check a policy, or ask what it would decide

@@ -6,6 +6,7 @@ mod context;
 mod policy;
 mod recording;
 mod registries;
+mod run;
 mod serve;
 mod terminal;
 mod trust;
@@ -24,6 +25,7 @@ const EXIT_BAD_INPUT: u8 = 2;
 const EXIT_RUN_FAILED: u8 = 125;
 
 fn main() -> ExitCode {
+    egressd_sandbox_launch::become_launcher_if_asked();
     let failure = if cli::verb_is_run() {
         EXIT_RUN_FAILED
     } else {
@@ -37,6 +39,7 @@ fn main() -> ExitCode {
         }
     };
     let outcome = match verb {
+        Verb::Run(flags) => run::main(&flags, &context),
         Verb::Serve(flags) => serve::main(&flags, &context),
         Verb::Audit(command) => audit::main(command, &context),
         Verb::Policy(command) => policy::main(command, &context),

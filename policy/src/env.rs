@@ -14,15 +14,22 @@ pub struct EnvSettings {
     pub allow: Vec<String>,
     /// Names that are withheld, whatever allows them.
     pub deny: Vec<String>,
+    /// A list, even an empty one, withholds every name that is neither on it nor allowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only: Option<Vec<String>>,
     pub set: BTreeMap<String, String>,
 }
 
 impl EnvSettings {
     pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        for (key, value) in reader.fields(node, &Keys::of(&["allow", "deny", "set"])) {
+        for (key, value) in reader.fields(node, &Keys::of(&["allow", "deny", "only", "set"])) {
             match key {
                 "allow" => self.allow.extend(reader.each(value, read_pattern)),
                 "deny" => self.deny.extend(reader.each(value, read_pattern)),
+                "only" => self
+                    .only
+                    .get_or_insert_default()
+                    .extend(reader.each(value, read_pattern)),
                 _ => self.read_values(value, reader),
             }
         }
@@ -66,6 +73,9 @@ impl fmt::Debug for EnvSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("EnvSettings");
         fields.field("allow", &self.allow).field("deny", &self.deny);
-        fields.field("set", &self.set.keys()).finish()
+        fields
+            .field("only", &self.only)
+            .field("set", &self.set.keys())
+            .finish()
     }
 }

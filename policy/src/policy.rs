@@ -104,6 +104,12 @@ impl Policy {
         self
     }
 
+    /// The same policy, with another `dlp.output`.
+    pub fn with_output(mut self, action: crate::DlpAction) -> Self {
+        Arc::make_mut(&mut self.dlp).output = action;
+        self
+    }
+
     /// The verdicts that the policy's `tests` expect.
     pub fn tests(&self) -> &[Expectation] {
         &self.tests

@@ -24,6 +24,6 @@ mod tunnel;
 mod upstream;
 mod visit;
 
-pub use door::Door;
+pub use door::{Door, Names};
 pub use proxy::{NotReady, Proxy};
 pub use site::{Decision, Setup, Site};

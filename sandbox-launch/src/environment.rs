@@ -34,6 +34,7 @@ const NOT_SECRET: &[&str] = &[
     "*_DIR",
     "*_SOCK",
     "*PUBLIC_KEY",
+    "*PUBLISHABLE_KEY",
 ];
 const LOADER: &[&str] = &["LD_*", "GCONV_PATH", "BASH_ENV"];
 /// These point at something that is not there inside.
@@ -78,6 +79,18 @@ pub struct Withheld {
     pub reason: Reason,
 }
 
+/// Changes to the defaults, by name. In each list, `*` stands for any text.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Selection {
+    /// Pass, although they would be withheld.
+    pub allow: Vec<String>,
+    /// Withheld, whatever allows them.
+    pub deny: Vec<String>,
+    /// If there is a list, what is neither on it nor allowed is withheld.
+    pub only: Option<Vec<String>>,
+}
+
 /// An environment under construction. It has no `Debug`, since it holds secrets.
 #[derive(Default)]
 pub struct Environment {
@@ -86,13 +99,11 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// Takes `variables`, less those that are withheld by default. `deny` withholds more and beats
-    /// `allow`, which lifts the defaults; in both, `*` stands for any text. `holds_secret` judges
-    /// the values of variables whose names give nothing away.
+    /// Takes `variables`, less those that are withheld. `holds_secret` judges the values of those
+    /// whose names give nothing away.
     pub fn inherit(
         variables: impl IntoIterator<Item = (OsString, OsString)>,
-        allow: &[String],
-        deny: &[String],
+        Selection { allow, deny, only }: &Selection,
         holds_secret: impl Fn(&OsStr) -> bool,
     ) -> Self {
         let mut environment = Self::default();
@@ -104,7 +115,7 @@ impl Environment {
                 None
             } else if is_secret_name(&name) || holds_secret(&value) {
                 Some(Reason::Secret)
-            } else if is_denied {
+            } else if is_denied || only.as_ref().is_some_and(|only| !matches_any(only, &name)) {
                 Some(Reason::Denied)
             } else if matches_any(LOADER, &name) {
                 Some(Reason::Loader)

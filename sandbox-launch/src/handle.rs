@@ -3,12 +3,12 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::DumpableBehavior;
@@ -16,7 +16,7 @@ use rustix::process::DumpableBehavior;
 use crate::error::During;
 use crate::inside::{LAUNCHER_NAME, draft_name};
 use crate::wire::{Channel, Order, Report};
-use crate::{Cgroups, Command, Error, Exit, Layer, Layers, Mount, Plan, sys};
+use crate::{Cgroups, Command, Dialer, Doors, Error, Exit, Layer, Layers, Mount, Plan, sys};
 
 const MAX_HOST_PORTS: usize = 200;
 const MAX_DRAFT_BYTES: u64 = 1 << 20;
@@ -145,36 +145,6 @@ impl Preparing {
             },
             doors,
         ))
-    }
-}
-
-/// Sockets that were made inside the sandbox's network namespace: its only ways in and out.
-#[non_exhaustive]
-pub struct Doors {
-    /// Listens at [`PROXY_ADDRESS`](crate::PROXY_ADDRESS).
-    pub proxy: TcpListener,
-    /// Accepts TCP to every IPv4 address but the sandbox's own. SO_ORIGINAL_DST says which.
-    pub captured: TcpListener,
-    /// The sandbox's name server.
-    pub dns_udp: UdpSocket,
-    pub dns_tcp: TcpListener,
-    /// One for each of [`Plan::host_ports`], in order.
-    pub host_ports: Vec<TcpListener>,
-    pub dialer: Dialer,
-}
-
-/// Makes sockets that can connect to the sandbox's own listeners.
-pub struct Dialer(Mutex<Channel>);
-
-impl Dialer {
-    /// An unconnected, non-blocking TCP socket inside the sandbox.
-    pub fn socket(&self, ipv6: bool) -> io::Result<TcpStream> {
-        let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        channel.send(&ipv6, &[])?;
-        let socket = channel.receive::<()>()?.and_then(|((), mut fds)| fds.pop());
-        socket
-            .map(TcpStream::from)
-            .ok_or_else(|| io::Error::other("the sandbox made no socket"))
     }
 }
 

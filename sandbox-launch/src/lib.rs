@@ -19,6 +19,7 @@
 
 mod cgroup;
 mod console;
+mod doors;
 pub mod environment;
 mod error;
 pub mod files;
@@ -31,7 +32,8 @@ mod wire;
 
 pub use cgroup::{Cgroups, LimitHit, Limits};
 pub use console::{Attached, Console, Filter, Stream, Unfiltered};
+pub use doors::{Backlog, Dialer, Doors};
 pub use error::{Error, Layer};
-pub use handle::{Dialer, Doors, Event, Launcher, Preparing, Running, Sandbox};
+pub use handle::{Event, Launcher, Preparing, Running, Sandbox};
 pub use inside::become_launcher_if_asked;
 pub use plan::{Command, Exit, Layers, Mount, Mounts, PROXY_ADDRESS, Plan};

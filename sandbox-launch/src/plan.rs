@@ -171,6 +171,14 @@ pub struct Layers {
 }
 
 impl Layers {
+    /// One line for each thing that does not work here.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let effect = "programs that ignore HTTP_PROXY will have no network";
+        self.capture_failure
+            .iter()
+            .map(move |cause| format!("{effect}: {cause}"))
+    }
+
     /// Short names for a record.
     pub fn names(&self) -> Vec<String> {
         let always = [

@@ -12,4 +12,5 @@ mod kit;
 
 mod audit;
 mod proxy;
+mod run;
 mod sealing;

@@ -15,7 +15,8 @@ use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use names::{Names, open_name_server};
+pub use names::Names;
+pub(crate) use names::open_name_server;
 
 use crate::limits;
 use crate::rejection::{Cause, Rejection};

@@ -25,8 +25,9 @@ const TTL_SECONDS: u32 = 60;
 const MAX_QUERY_BYTES: usize = 4096;
 const MAX_TCP_CLIENTS: usize = 32;
 
+/// The synthetic addresses that one sandbox has been given.
 #[derive(Default)]
-pub(crate) struct Names(Mutex<Table>);
+pub struct Names(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
@@ -55,7 +56,7 @@ impl Names {
         Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + position)
     }
 
-    pub(super) fn spelling_of(&self, address: IpAddr) -> Option<Arc<str>> {
+    pub fn spelling_of(&self, address: IpAddr) -> Option<Arc<str>> {
         let IpAddr::V4(address) = address.to_canonical() else {
             return None;
         };
@@ -64,7 +65,7 @@ impl Names {
     }
 
     /// Only A queries get a record; every other type gets an empty answer at once.
-    fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+    pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
         let query = Message::from_vec(query).ok()?;
         if query.metadata.message_type != MessageType::Query {
             return None;

@@ -346,6 +346,10 @@ impl Builder<'_> {
         }) {
             self.layout.variables.push(("TMPDIR", "/tmp".into()));
         }
+        // Chromium does not start without a writable folder for its profile and crash reports.
+        self.layout
+            .variables
+            .push(("CHROME_CONFIG_HOME", "/run/egressd/config".into()));
         self.layout
             .variables
             .push(("PWD", self.layout.start_directory().into()));

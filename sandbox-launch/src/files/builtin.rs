@@ -1,4 +1,4 @@
-//! The built-in file rules. docs/sandbox.md lists them, and a test keeps the two alike.
+//! The built-in file rules. docs/sandbox.md lists them too.
 
 /// Credential stores. `~/.config` also stands for $XDG_CONFIG_HOME.
 pub(super) const HIDDEN: &[&str] = &[

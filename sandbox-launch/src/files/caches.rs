@@ -41,11 +41,15 @@ pub(super) fn add(builder: &mut Builder, rules: &Rules) -> Result<(), Error> {
         }
     };
     let mut slot = match &rules.cache_store {
+        Some(store) if rules.create_nothing => Some(Slot::unused(store)),
         Some(store) => Some(Slot::take(store).map_err(unusable(store))?),
         None => None,
     };
     let home = builder.around.home;
-    for path in find(builder).into_iter().chain([SPARE.into()]) {
+    for path in find(builder, !rules.create_nothing)
+        .into_iter()
+        .chain([SPARE.into()])
+    {
         let Some(slot) = &mut slot else {
             builder.layout.mounts.set(path, Mount::Private);
             continue;
@@ -70,7 +74,7 @@ pub(super) fn add(builder: &mut Builder, rules: &Rules) -> Result<(), Error> {
 }
 
 /// The host's cache folders that no other rule speaks for. Tools that have none are sent to SPARE.
-fn find(builder: &mut Builder) -> Vec<PathBuf> {
+fn find(builder: &mut Builder, may_create: bool) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for &(default, variable, parts) in CACHES {
         let rule = variable.map_or(default.into(), |name| format!("${{{name}:-{default}}}"));
@@ -93,8 +97,10 @@ fn find(builder: &mut Builder) -> Vec<PathBuf> {
         for part in if parts.is_empty() { &["."] } else { parts } {
             let path = builder.resolve(&folder.real.join(part));
             // A mount needs a folder to stand on. The tool would make the same one.
-            let is_there =
-                path.real.is_dir() || (!path.exists && fs::create_dir(&path.real).is_ok());
+            let is_there = path.real.is_dir()
+                || (!path.exists
+                    && path.links.is_empty()
+                    && (!may_create || fs::create_dir(&path.real).is_ok()));
             let is_spoken_for = mounts
                 .covering(&path.real)
                 .is_some_and(|(at, mount)| at == path.real || *mount != Mount::ReadOnly);
@@ -110,7 +116,7 @@ fn find(builder: &mut Builder) -> Vec<PathBuf> {
 pub(super) struct Slot {
     folder: PathBuf,
     stores: BTreeSet<PathBuf>,
-    _lock: File,
+    lock: Option<File>,
 }
 
 impl Slot {
@@ -124,7 +130,7 @@ impl Slot {
                     return Ok(Self {
                         folder: folder.canonicalize()?,
                         stores: BTreeSet::new(),
-                        _lock: lock,
+                        lock: Some(lock),
                     });
                 }
                 Err(fs::TryLockError::WouldBlock) => {}
@@ -136,9 +142,17 @@ impl Slot {
         )))
     }
 
+    fn unused(store: &Path) -> Self {
+        Self {
+            folder: store.into(),
+            stores: BTreeSet::new(),
+            lock: None,
+        }
+    }
+
     fn store_for(&mut self, base: &Path) -> io::Result<PathBuf> {
         let store = self.folder.join(base.to_string_lossy().replace('/', "%"));
-        if self.stores.insert(store.clone()) {
+        if self.lock.is_some() && self.stores.insert(store.clone()) {
             fs::create_dir_all(store.join("upper"))?;
             fs::create_dir_all(store.join("work"))?;
             clear_work(&store);

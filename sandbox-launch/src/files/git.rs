@@ -15,6 +15,8 @@ const MAX_MODULE_FOLDERS: usize = 1000;
 pub(super) struct Repository {
     /// `.git`, be it a folder, a file or nothing yet.
     entry: PathBuf,
+    /// The git folder that a `.git` file names.
+    named: Option<PathBuf>,
     /// For a linked worktree or a submodule, the git folder that lies elsewhere.
     shared: Option<PathBuf>,
 }
@@ -22,9 +24,15 @@ pub(super) struct Repository {
 impl Repository {
     pub(super) fn find(workspace: &Path) -> Self {
         let entry = workspace.join(".git");
+        let named = read_small_file(&entry)
+            .and_then(|text| follow(workspace, text.strip_prefix(b"gitdir:")?));
+        let shared = named
+            .as_ref()
+            .and_then(|named| shared_folder(workspace, &entry, named));
         Self {
-            shared: shared_folder(workspace, &entry),
             entry,
+            named,
+            shared,
         }
     }
 
@@ -36,7 +44,11 @@ impl Repository {
         if self.entry.is_file() {
             protect(builder, &self.entry);
         }
-        let main = self.shared.as_ref().unwrap_or(&self.entry);
+        let main = self
+            .shared
+            .as_ref()
+            .or(self.named.as_ref())
+            .unwrap_or(&self.entry);
         if main.is_file() {
             return;
         }
@@ -65,22 +77,22 @@ impl Repository {
 
 /// A `.git` file is the repository's own word, so it counts only if the folder that it names points
 /// back at this workspace.
-fn shared_folder(workspace: &Path, entry: &Path) -> Option<PathBuf> {
-    let follow = |from: &Path, text: &[u8]| {
-        fs::canonicalize(from.join(OsStr::from_bytes(text.trim_ascii()))).ok()
-    };
-    let own = follow(workspace, read_small_file(entry)?.strip_prefix(b"gitdir:")?)?;
+fn shared_folder(workspace: &Path, entry: &Path, own: &Path) -> Option<PathBuf> {
     let shared = match read_small_file(&own.join("gitdir")) {
-        Some(back) if follow(&own, &back)? == entry && own.parent()?.ends_with("worktrees") => {
+        Some(back) if follow(own, &back)? == entry && own.parent()?.ends_with("worktrees") => {
             own.parent()?.parent()?
         }
-        _ if checkout_of(&own)? == workspace => &own,
+        _ if checkout_of(own)? == workspace => own,
         _ => return None,
     };
     // The way back proves nothing if the workspace holds it, unless all of the folder is there.
     let is_forged =
         own.starts_with(workspace) && (shared == workspace || !shared.starts_with(workspace));
     (!is_forged && shared.join("HEAD").is_file()).then(|| shared.to_owned())
+}
+
+fn follow(from: &Path, text: &[u8]) -> Option<PathBuf> {
+    fs::canonicalize(from.join(OsStr::from_bytes(text.trim_ascii()))).ok()
 }
 
 fn checkout_of(git_folder: &Path) -> Option<PathBuf> {

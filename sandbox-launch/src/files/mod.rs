@@ -40,6 +40,8 @@ pub struct Rules {
     pub always_read_only: Vec<PathBuf>,
     /// Where this workspace's package caches are kept. Without it they end with the sandbox.
     pub cache_store: Option<PathBuf>,
+    /// For a layout that is only looked at: no missing folder is made.
+    pub create_nothing: bool,
 }
 
 /// Rules that have been resolved against the files as they are now. Drop it after the sandbox.
@@ -62,6 +64,30 @@ pub struct Aftermath {
     pub set_aside: Vec<SetAside>,
     /// Git settings that the command changed and that were not kept.
     pub dropped_git_settings: Vec<String>,
+}
+
+impl Aftermath {
+    /// One line for each thing to tell the user, with the command's own text quoted.
+    pub fn notices(&self) -> impl Iterator<Item = String> {
+        const SHOWN: usize = 8;
+        let files = self.set_aside.iter().map(|SetAside { path, moved_to }| match moved_to {
+            Ok(aside) => format!(
+                "set aside {path:?}, which could make the host run code: read {:?} before you rename it back",
+                aside.file_name().unwrap_or_default()
+            ),
+            Err(cause) => format!("WARNING: {path:?} could make the host run code, and could not be set aside: {cause}"),
+        });
+        let dropped = &self.dropped_git_settings;
+        let settings = (!dropped.is_empty()).then(|| {
+            let names: Vec<_> = dropped.iter().take(SHOWN).map(|name| format!("{name:.100}").escape_debug().to_string()).collect();
+            let more = if dropped.len() > SHOWN { " and more" } else { "" };
+            format!(
+                "git settings made in the sandbox were not kept: {}{more}; make them outside, or expose .git/config",
+                names.join(", ")
+            )
+        });
+        files.chain(settings)
+    }
 }
 
 impl Layout {

@@ -73,7 +73,10 @@ impl Builder<'_> {
                 && !target.path.exists
             {
                 self.check_links(&target, &|link| link.starts_with(self.around.workspace))?;
-                fs::create_dir_all(&target.path.real).map_err(|cause| Error::rule(rule, cause))?;
+                if !rules.create_nothing {
+                    fs::create_dir_all(&target.path.real)
+                        .map_err(|cause| Error::rule(rule, cause))?;
+                }
                 target.path.exists = true;
             }
             // A name such as `[id]` may be meant as it stands.

@@ -72,6 +72,9 @@ impl View {
         }
         view.seal_host()
             .during(Layer::Mounts, "making the host's files read-only")?;
+        new_proc
+            .attach(&old_proc)
+            .during(Layer::Mounts, PROC_REMEDY)?;
         for path in view.to_pin().into_iter().rev() {
             view.pin(path).map_err(failed_at(path))?;
         }
@@ -79,9 +82,6 @@ impl View {
             view.attach(path, mount, originals.remove(path))
                 .map_err(failed_at(path))?;
         }
-        new_proc
-            .attach(&old_proc)
-            .during(Layer::Mounts, PROC_REMEDY)?;
         view.finish_dev().during(Layer::Mounts, "making /dev")?;
         Ok(view)
     }
@@ -213,7 +213,7 @@ impl View {
     fn attach(&self, path: &Path, mount: &Mount, original: Option<Tree>) -> io::Result<()> {
         if let Some(name) = self.lies_on_stage(path) {
             match (&original, mount) {
-                (_, Mount::Hide) => return Ok(()),
+                (_, Mount::Hide) if !self.staged.contains_key(path) => return Ok(()),
                 (Some(tree), _) if !tree.is_folder()? => self.stage.add_file(&name, b"")?,
                 (None, Mount::File(_) | Mount::Draft) => self.stage.add_file(&name, b"")?,
                 _ => self.stage.add_folder(&name)?,

@@ -1,0 +1,64 @@
+//! The sockets through which a supervisor serves its sandbox.
+
+use std::io;
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::fd::AsFd;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::poll;
+use crate::wire::Channel;
+
+/// Sockets that were made inside the sandbox's network namespace: its only ways in and out.
+#[non_exhaustive]
+pub struct Doors {
+    /// Listens at [`PROXY_ADDRESS`](crate::PROXY_ADDRESS).
+    pub proxy: TcpListener,
+    /// Accepts TCP to every IPv4 address but the sandbox's own. SO_ORIGINAL_DST says which.
+    pub captured: TcpListener,
+    /// The sandbox's name server.
+    pub dns_udp: UdpSocket,
+    pub dns_tcp: TcpListener,
+    /// One for each of [`Plan::host_ports`](crate::Plan::host_ports), in order.
+    pub host_ports: Vec<TcpListener>,
+    pub dialer: Dialer,
+}
+
+impl Doors {
+    pub fn backlog(&self) -> io::Result<Backlog> {
+        let listeners = [&self.proxy, &self.captured]
+            .into_iter()
+            .chain(&self.host_ports);
+        listeners
+            .map(TcpListener::try_clone)
+            .collect::<Result<_, _>>()
+            .map(Backlog)
+    }
+}
+
+/// The connections that wait to be accepted. A command may send something and end at once, so its
+/// doors are served until this is empty.
+pub struct Backlog(Vec<TcpListener>);
+
+impl Backlog {
+    pub fn is_empty(&self) -> bool {
+        let waits =
+            |door: &TcpListener| poll::ready([poll::readable(door.as_fd())], Some(Duration::ZERO));
+        self.0.iter().all(|door| !matches!(waits(door), Ok([true])))
+    }
+}
+
+/// Makes sockets that can connect to the sandbox's own listeners.
+pub struct Dialer(pub(crate) Mutex<Channel>);
+
+impl Dialer {
+    /// An unconnected, non-blocking TCP socket inside the sandbox.
+    pub fn socket(&self, ipv6: bool) -> io::Result<TcpStream> {
+        let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        channel.send(&ipv6, &[])?;
+        let socket = channel.receive::<()>()?.and_then(|((), mut fds)| fds.pop());
+        socket
+            .map(TcpStream::from)
+            .ok_or_else(|| io::Error::other("the sandbox made no socket"))
+    }
+}

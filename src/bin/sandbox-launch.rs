@@ -1,0 +1,122 @@
+//! `sandbox-launch`: the sandbox without the rest of egressd. It has no policy, no DLP and no log;
+//! the command has no network at all, or every connection goes to a gateway that has those.
+
+mod sandbox_launch {
+    pub(crate) mod gateway;
+}
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use egressd_sandbox_launch::environment::{Environment, Selection};
+use egressd_sandbox_launch::files::{Layout, Rules};
+use egressd_sandbox_launch::{Command, Console, Error, Launcher, Plan, Unfiltered};
+
+use sandbox_launch::gateway::Gateway;
+
+const EXIT_FAILED: u8 = 125;
+
+/// Runs a command in egressd's sandbox, with no network or with all of it sent to a gateway.
+#[derive(Parser)]
+#[command(name = "sandbox-launch", version, arg_required_else_help = true)]
+struct Flags {
+    /// Send every connection to this HTTP proxy, such as an `egressd serve`
+    #[arg(long, value_name = "HOST:PORT", value_parser = Gateway::find)]
+    gateway: Option<Gateway>,
+    /// The workspace, which the command may write [default: the current folder]
+    #[arg(long, value_name = "DIR")]
+    repo: Option<PathBuf>,
+    /// Let the command write this path too
+    #[arg(long, value_name = "PATH")]
+    write: Vec<String>,
+    /// Keep the command from changing this path
+    #[arg(long, value_name = "PATH")]
+    read_only: Vec<String>,
+    /// Make this path appear empty
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<String>,
+    /// Lift the built-in rule for this path
+    #[arg(long, value_name = "PATH")]
+    expose: Vec<String>,
+    /// Pass on a variable that would be withheld
+    #[arg(long, value_name = "NAME")]
+    env: Vec<String>,
+    /// Use no more of Landlock than this version, to see how an older kernel behaves
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    landlock_abi: Option<u32>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+fn main() -> ExitCode {
+    egressd_sandbox_launch::become_launcher_if_asked();
+    let flags = match Flags::try_parse() {
+        Ok(flags) => flags,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { EXIT_FAILED } else { 0 });
+        }
+    };
+    ExitCode::from(run(flags).unwrap_or_else(|error| {
+        notice(format_args!("{error:#}"));
+        error.downcast_ref().map_or(EXIT_FAILED, Error::exit_code)
+    }))
+}
+
+fn run(flags: Flags) -> anyhow::Result<u8> {
+    let console = Console::new()?;
+    let launcher = Launcher::spawn()?;
+    let mut rules = Rules::default();
+    (rules.write, rules.read_only) = (flags.write, flags.read_only);
+    (rules.hide, rules.expose) = (flags.hide, flags.expose);
+    let layout = Layout::resolve(&flags.repo.unwrap_or_else(|| ".".into()), &rules)?;
+    for rule in layout.unmatched() {
+        notice(format_args!(
+            "--write {rule:?} names nothing; end it in / to have the folder made"
+        ));
+    }
+    let mut plan = Plan::default();
+    plan.mounts = layout.mounts().clone();
+    plan.terminal = console.has_terminal();
+    plan.max_landlock_abi = flags.landlock_abi;
+    let (sandbox, doors) = launcher.prepare(&plan)?.ready()?;
+
+    let mut selection = Selection::default();
+    selection.allow = flags.env;
+    let mut environment = Environment::inherit(std::env::vars_os(), &selection, |_| false);
+    for (name, value) in layout.variables() {
+        environment.set(name, value);
+    }
+    let relays = match flags.gateway {
+        Some(gateway) => {
+            sandbox.layers().warnings().for_each(notice);
+            environment.use_proxy();
+            Some(gateway.serve(doors)?)
+        }
+        None => {
+            drop(doors);
+            None
+        }
+    };
+    let command = Command::new(
+        flags.command,
+        environment.to_vec(),
+        layout.start_directory(),
+    );
+    let mut attached = console.start(sandbox, &command, |_| Box::new(Unfiltered))?;
+    let exit = attached.wait();
+    let aftermath = layout.settle(attached.running());
+    let written = attached.drain();
+    relays.inspect(|relays| relays.finish().into_iter().for_each(notice));
+    aftermath.notices().for_each(notice);
+    written?;
+    Ok(exit?.code())
+}
+
+fn notice(message: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "sandbox-launch: {message}");
+}

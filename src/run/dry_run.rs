@@ -1,0 +1,82 @@
+//! `run --dry-run`: the effective policy, and what it comes to on this machine.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use egressd_sandbox_launch::Mount;
+use egressd_sandbox_launch::environment::Reason;
+use egressd_sandbox_launch::files::Layout;
+use serde_json::json;
+
+use super::summary::redacted;
+use super::{Flags, environment, files, secrets};
+use crate::context::Context;
+use crate::terminal::{print_json, print_line};
+
+pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
+    let policy = flags.load_policy(context)?;
+    let layout = Layout::resolve(&flags.workspace()?, &files::rules(&policy, flags, context)?)?;
+    let rules = secrets::rules(&policy)?;
+    let environment = environment::build(policy.env(), &layout, &rules);
+    let engine = secrets::add_known_values(&rules, &environment, layout.workspace());
+
+    let mut here: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    let mut list = |heading, item: &dyn std::fmt::Display| {
+        here.entry(heading).or_default().push(item.to_string())
+    };
+    for (path, mount) in layout.mounts().iter() {
+        let heading = match mount {
+            Mount::Hide if path == "/dev" || !path.exists() => continue,
+            Mount::Hide => "hidden",
+            Mount::Write => "writable",
+            Mount::Private => "private",
+            Mount::Cache { .. } => "caches",
+            Mount::Device => "devices",
+            Mount::Socket => "sockets",
+            _ => "read_only",
+        };
+        list(heading, &path.display());
+    }
+    layout
+        .mounts()
+        .readable()
+        .into_iter()
+        .flatten()
+        .for_each(|path| list("readable", &path.display()));
+    layout
+        .absent()
+        .iter()
+        .for_each(|path| list("set_aside_if_created", &path.display()));
+    layout
+        .unmatched()
+        .iter()
+        .for_each(|rule| list("rules_that_match_nothing", rule));
+    for variable in environment.withheld() {
+        list(
+            if variable.reason == Reason::Secret {
+                "withheld_secrets"
+            } else {
+                "withheld_variables"
+            },
+            &variable.name,
+        );
+    }
+
+    // `env.set` may hold a secret.
+    if context.json {
+        let policy: serde_json::Value =
+            serde_json::from_str(&redacted(&engine, &serde_json::to_string(&policy)?))?;
+        return Ok(print_json(&json!({"policy": policy, "sandbox": here}))?);
+    }
+    redacted(&engine, &policy.to_yaml()?)
+        .lines()
+        .try_for_each(print_line)?;
+    print_line("# On this machine, with the built-in rules:")?;
+    for (heading, items) in here {
+        print_line(format_args!("# {}:", heading.replace('_', " ")))?;
+        items
+            .iter()
+            .try_for_each(|item| print_line(format_args!("#   {item}")))?;
+    }
+    Ok(())
+}

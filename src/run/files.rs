@@ -1,0 +1,53 @@
+//! The sandbox's file rules: the policy's, and those that protect egressd's own files.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use egressd_policy::Policy;
+use egressd_sandbox_launch::files::Rules;
+use sha2::{Digest, Sha256};
+
+use super::Flags;
+use crate::context::Context;
+
+pub(super) fn rules(policy: &Policy, flags: &Flags, context: &Context) -> Result<Rules> {
+    if flags.ssh_agent
+        && !std::env::var_os("SSH_AUTH_SOCK").is_some_and(|path| Path::new(&path).exists())
+    {
+        bail!(
+            "--ssh-agent needs a running agent, and SSH_AUTH_SOCK names none: try `eval $(ssh-agent); ssh-add`"
+        );
+    }
+    let (written, state) = (policy.filesystem().clone(), context.state_dir()?);
+    let mut rules = Rules::default();
+    rules.write = written.write;
+    rules.read_only = written.read_only;
+    rules.hide = written.hide;
+    rules.expose = written.expose;
+    rules.read = written.read;
+    rules.sockets = written.sockets;
+    rules.devices = written.devices;
+    rules.ssh_agent = flags.ssh_agent;
+    rules.always_read_only.extend(context.policy_file());
+    rules
+        .always_read_only
+        .extend_from_slice(policy.included_files());
+    rules.always_read_only.extend(flags.summary.clone());
+    rules.create_nothing = flags.dry_run;
+    rules.cache_store = Some(state.join("caches").join(store_name(&flags.workspace()?)));
+    rules.always_hidden.push(state);
+    Ok(rules)
+}
+
+/// The folder's own name, so that a person can find it, and a hash of its whole path.
+fn store_name(workspace: &Path) -> String {
+    let hash = Sha256::digest(workspace.as_os_str().as_encoded_bytes());
+    let hash: String = hash[..16]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    format!(
+        "{:.40}-{hash}",
+        workspace.file_name().unwrap_or_default().to_string_lossy()
+    )
+}

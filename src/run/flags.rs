@@ -1,0 +1,117 @@
+//! The command line of `run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, bail};
+use clap::{Args, ValueEnum};
+use egressd_policy::{DlpAction, Policy};
+
+use super::publish::Mapping;
+use crate::context::{Context, PolicyFlags};
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    additions: PolicyFlags,
+    /// The workspace, which the command may write [default: the current folder]
+    #[arg(long, value_name = "DIR")]
+    repo: Option<PathBuf>,
+    /// Make a port of the sandbox's localhost reachable on the host's: PORT or HOST_PORT:PORT
+    #[arg(long, value_name = "PORT", value_delimiter = ',')]
+    pub(super) publish: Vec<Mapping>,
+    /// Make a port of the host's localhost reachable on the sandbox's
+    #[arg(long, value_name = "PORT", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
+    host_port: Vec<u16>,
+    /// Let the command use the keys in the ssh agent, without seeing them
+    #[arg(long)]
+    pub(super) ssh_agent: bool,
+    /// What to do with secrets in the command's output [default: dlp.output, which is redact]
+    #[arg(long, value_name = "MODE")]
+    output: Option<OutputMode>,
+    /// Exit with 123 if the command succeeds but something was denied, or a secret was found
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    pub(super) fail_on: Vec<FailOn>,
+    /// Write what was refused, found and set aside to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub(super) summary: Option<PathBuf>,
+    /// Print the effective policy, and run nothing
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    /// The command and its arguments
+    #[arg(
+        required_unless_present = "dry_run",
+        trailing_var_arg = true,
+        value_name = "CMD"
+    )]
+    pub(super) command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OutputMode {
+    /// End the command at the first secret, and exit with 126
+    Block,
+    /// Mask each secret
+    Redact,
+    /// Change nothing, and report each secret at the end
+    Report,
+    /// Do not look
+    Off,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum FailOn {
+    Denied,
+    Findings,
+}
+
+impl Flags {
+    /// The policy with what the flags add to it, which for each host port is an allow entry.
+    pub(super) fn load_policy(&self, context: &Context) -> Result<Policy> {
+        if let Some(mapping) = self
+            .publish
+            .iter()
+            .find(|mapping| self.host_port.contains(&mapping.inside))
+        {
+            bail!(
+                "port {} cannot be both published and a host port",
+                mapping.inside
+            );
+        }
+        let mut flags = self.additions.clone();
+        flags.workspace = self.repo.clone();
+        flags.allow.extend(
+            self.host_ports()
+                .iter()
+                .map(|port| format!("127.0.0.1:{port}")),
+        );
+        let policy = context.load_policy(&flags)?;
+        if policy.clients().all().into_iter().next().is_some() {
+            bail!(
+                "the policy has `clients`, which only `egressd serve` can tell apart; give `run` a policy without them"
+            );
+        }
+        Ok(match self.output {
+            None => policy,
+            Some(OutputMode::Block) => policy.with_output(DlpAction::Block),
+            Some(OutputMode::Redact) => policy.with_output(DlpAction::Redact),
+            Some(OutputMode::Report) => policy.with_output(DlpAction::Report),
+            Some(OutputMode::Off) => policy.with_output(DlpAction::Off),
+        })
+    }
+
+    pub(super) fn host_ports(&self) -> Vec<u16> {
+        let mut ports = self.host_port.clone();
+        ports.sort_unstable();
+        ports.dedup();
+        ports
+    }
+
+    /// With no symbolic link in its path.
+    pub(super) fn workspace(&self) -> Result<PathBuf> {
+        let folder = self.repo.clone().unwrap_or_else(|| ".".into());
+        folder
+            .canonicalize()
+            .with_context(|| format!("cannot use {} as the workspace", folder.display()))
+    }
+}

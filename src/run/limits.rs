@@ -1,0 +1,38 @@
+//! Puts the policy's limits in force, or says why the run cannot go ahead.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use egressd_policy::LimitSettings;
+use egressd_sandbox_launch::{Cgroups, Limits};
+
+use crate::context::Context;
+use crate::terminal::notice;
+
+/// May replace this process with itself under systemd, so nothing lasting is done before it.
+pub(super) fn hold(
+    settings: &LimitSettings,
+    workspace: &Path,
+    context: &Context,
+) -> Result<Cgroups> {
+    let mut limits = Limits::default();
+    limits.memory = settings.memory;
+    limits.pids = settings.pids;
+    limits.cpu_percent = settings.cpu;
+    limits.io = settings.io.map(|rate| (rate, workspace.to_owned()));
+    let (cgroups, failures) = Cgroups::create(&limits);
+    if failures.is_empty() {
+        return Ok(cgroups);
+    }
+    // A policy that came through a pipe would be empty the second time.
+    if context.policy_file().is_none_or(|file| file.is_file()) {
+        Cgroups::restart_under_systemd();
+    }
+    failures.iter().for_each(notice);
+    if !settings.best_effort {
+        bail!(
+            "nothing was run; to run without a limit that cannot hold, set limits.best_effort: true"
+        );
+    }
+    Ok(cgroups)
+}

@@ -1,0 +1,117 @@
+//! `egressd run`: a command in a sandbox whose only way out is the proxy in this process.
+
+mod dotenv;
+mod dry_run;
+mod environment;
+mod files;
+mod flags;
+mod limits;
+mod network;
+mod output;
+mod publish;
+mod record;
+mod secrets;
+mod summary;
+mod tally;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use egressd_audit::Log;
+use egressd_proxy::Setup;
+use egressd_sandbox_launch::files::Layout;
+use egressd_sandbox_launch::{Command, Console, Launcher, Plan};
+
+use crate::context::Context;
+use crate::terminal::notice;
+pub(crate) use flags::Flags;
+use network::Network;
+use record::Journal;
+use summary::{Summary, SummaryFile};
+
+pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
+    if flags.dry_run {
+        return dry_run::print(flags, context).map(|()| ExitCode::SUCCESS);
+    }
+    run(flags, context).map(ExitCode::from)
+}
+
+/// The launcher, the audit log and this thread each prepare their part at the same time, and the
+/// command starts when all three are ready.
+fn run(flags: &Flags, context: &Context) -> Result<u8> {
+    let console = Console::new()?;
+    let launcher = Launcher::spawn()?;
+    let policy = Arc::new(flags.load_policy(context)?);
+    let workspace = flags.workspace()?;
+    let cgroups = limits::hold(policy.limits(), &workspace, context)?;
+    let published = publish::bind(&flags.publish)?;
+    let summary_file = flags
+        .summary
+        .as_deref()
+        .map(|path| SummaryFile::create(path, &workspace))
+        .transpose()?;
+    let opening = Log::begin(&context.state_dir()?, crate::recording::options(&policy))?;
+
+    let layout = Layout::resolve(&workspace, &files::rules(&policy, flags, context)?)?;
+    let mut plan = Plan::default();
+    plan.mounts = layout.mounts().clone();
+    plan.host_ports = flags.host_ports();
+    plan.terminal = console.has_terminal();
+    let preparing = launcher.prepare(&plan)?;
+
+    let rules = secrets::rules(&policy)?;
+    let environment = environment::build(policy.env(), &layout, &rules);
+    let engine = secrets::add_known_values(&rules, &environment, &workspace);
+    let journal = Journal::new(opening.recorder().clone(), engine.clone());
+    let setup = Setup::new(policy.clone(), engine.clone()).observe(journal.observer());
+    let mut network = Network::new(opening.recorder().clone(), setup)?;
+
+    let (mut sandbox, doors) = preparing.ready()?;
+    sandbox.limit(&cgroups)?;
+    sandbox.layers().warnings().for_each(notice);
+    network
+        .serve(doors, published)
+        .context("cannot serve the sandbox's network")?;
+    let log = opening.finish()?;
+    journal.start(&flags.command, policy.hash(), sandbox.layers(), &workspace);
+
+    let mut command = Command::new(
+        flags.command.clone(),
+        environment.to_vec(),
+        layout.start_directory(),
+    );
+    command.timeout = policy.limits().timeout;
+    let action = policy.dlp().output;
+    let mut attached = console.start(sandbox, &command, |stream| {
+        output::filter(action, stream, &engine, &journal)
+    });
+
+    let mut summary = Summary::new(log.run().to_string());
+    match &mut attached {
+        Ok(attached) => {
+            summary.ended(attached.wait(), cgroups.hits());
+            let aftermath = layout.settle(attached.running());
+            journal.aftermath(&aftermath);
+            summary.left(aftermath);
+            if let Err(cause) = attached.drain() {
+                summary.fail(format_args!("cannot write the command's output: {cause}"));
+            }
+        }
+        Err(error) => summary.not_run(error),
+    }
+    network.close();
+    summary.judge(journal.tally(), &flags.fail_on);
+    journal.end(summary.exit());
+    if let Err(cause) = log.close() {
+        summary.fail(format_args!(
+            "the audit log is incomplete: {:#}",
+            anyhow::Error::from(cause)
+        ));
+    }
+    summary.tell(&engine);
+    if let Some(file) = summary_file {
+        file.write(&summary, &engine)?;
+    }
+    Ok(summary.exit())
+}

@@ -1,0 +1,71 @@
+//! The one place where known values are gathered: secrets that DLP matches exactly, whatever their
+//! format, because this run has seen them.
+
+use std::path::Path;
+
+use egressd_dlp::{Builder, Engine, Pii};
+use egressd_sandbox_launch::environment::{Environment, Reason, is_secret_name};
+
+use super::dotenv;
+
+/// The policy's rules, before any known value.
+pub(super) fn rules(_policy: &egressd_policy::Policy) -> anyhow::Result<Engine> {
+    Ok(Engine::default())
+}
+
+pub(super) fn add_known_values(
+    rules: &Engine,
+    environment: &Environment,
+    workspace: &Path,
+) -> Engine {
+    let mut builder = rules.to_builder();
+    for variable in environment
+        .withheld()
+        .iter()
+        .filter(|variable| variable.reason == Reason::Secret)
+    {
+        add(
+            &mut builder,
+            rules,
+            &variable.name,
+            variable.value.as_encoded_bytes(),
+        );
+    }
+    for (name, value) in dotenv::variables_in(workspace) {
+        add(&mut builder, rules, &name, value.as_bytes());
+    }
+    builder.build()
+}
+
+/// Adds the whole value if its name says that it is a secret, and otherwise the secrets in it, such
+/// as the password in a URL.
+fn add(builder: &mut Builder, rules: &Engine, name: &str, value: &[u8]) {
+    // Many such variables name the file that holds the secret.
+    let is_path = || {
+        std::str::from_utf8(value).is_ok_and(|text| text.contains('/') && Path::new(text).exists())
+    };
+    let secrets = match is_secret_name(name) {
+        true if is_path() => Vec::new(),
+        true => vec![value.trim_ascii()],
+        false => found_in(rules, value),
+    };
+    for secret in secrets {
+        // A value that is refused is too short or too plain to be told from ordinary text.
+        let _ = builder.known_value(name, secret);
+    }
+}
+
+/// The parts of `value` that are secrets. Personal data, such as an author's address, is none.
+pub(super) fn found_in<'v>(engine: &Engine, value: &'v [u8]) -> Vec<&'v [u8]> {
+    let findings = engine.scan(value);
+    let secrets = findings.iter().filter(|finding| {
+        Pii::ALL
+            .iter()
+            .all(|kind| kind.rule().id() != finding.rule().id())
+    });
+    secrets
+        .filter_map(|finding| {
+            value.get(finding.range().start as usize..finding.range().end as usize)
+        })
+        .collect()
+}

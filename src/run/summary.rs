@@ -1,0 +1,287 @@
+//! The end of a run: its exit status, the few lines that say what was refused, and `--summary`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use egressd_dlp::{Engine, Mask};
+use egressd_sandbox_launch::files::Aftermath;
+use egressd_sandbox_launch::{Error, Exit, LimitHit};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use serde_json::json;
+
+use super::flags::FailOn;
+use super::tally::{Connection, Counts, Tally};
+use crate::EXIT_RUN_FAILED;
+use crate::terminal::{inert, notice};
+
+const EXIT_FAIL_ON: u8 = 123;
+const EXIT_DENIED: u8 = 126;
+/// Of each sort; the audit log has the rest.
+const MAX_LINES: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Summary {
+    run: String,
+    exit: u8,
+    /// How the command itself ended, if it ran.
+    command: Option<Exit>,
+    limits_hit: Vec<&'static str>,
+    aftermath: Aftermath,
+    tally: Tally,
+    errors: Vec<String>,
+}
+
+impl Summary {
+    pub(super) fn new(run: String) -> Self {
+        Self {
+            run,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn exit(&self) -> u8 {
+        self.exit
+    }
+
+    pub(super) fn not_run(&mut self, error: &Error) {
+        self.exit = error.exit_code();
+        self.errors.push(error.to_string());
+    }
+
+    pub(super) fn ended(&mut self, outcome: Result<Exit, Error>, hits: Vec<LimitHit>) {
+        match outcome {
+            Ok(exit) => (self.command, self.exit) = (Some(exit), exit.code()),
+            Err(error) => self.not_run(&error),
+        }
+        let hits = hits.into_iter().map(|hit| {
+            if hit == LimitHit::Memory {
+                "memory"
+            } else {
+                "pids"
+            }
+        });
+        self.limits_hit = hits
+            .chain((self.command == Some(Exit::TimedOut)).then_some("timeout"))
+            .collect();
+    }
+
+    pub(super) fn left(&mut self, aftermath: Aftermath) {
+        self.aftermath = aftermath;
+    }
+
+    /// egressd could not do all of its job, whatever the command did.
+    pub(super) fn fail(&mut self, why: impl Display) {
+        self.exit = EXIT_RUN_FAILED;
+        self.errors.push(why.to_string());
+    }
+
+    pub(super) fn judge(&mut self, tally: Tally, fail_on: &[FailOn]) {
+        let findings = tally.findings.ranked();
+        let mut blocked = findings
+            .iter()
+            .map(|(secret, _)| secret)
+            .filter(|secret| secret.action == "deny");
+        let was_denied = tally.denied.total() > 0
+            || !self.aftermath.set_aside.is_empty()
+            || blocked.clone().next().is_some();
+        let applies = |what: &FailOn| match what {
+            FailOn::Denied => was_denied,
+            FailOn::Findings => tally.findings.total() > 0,
+        };
+        if self.errors.is_empty() && blocked.any(|secret| secret.is_output) {
+            self.exit = EXIT_DENIED;
+        } else if self.exit == 0 && fail_on.iter().any(applies) {
+            self.exit = EXIT_FAIL_ON;
+        }
+        self.tally = tally;
+    }
+
+    /// Says nothing when there is nothing to say.
+    pub(super) fn tell(&self, engine: &Engine) {
+        let mut lines = connection_lines(&self.tally.denied, "refused");
+        lines.extend(connection_lines(
+            &self.tally.unlisted,
+            "report mode let pass",
+        ));
+        lines.extend(connection_lines(&self.tally.failed, "could not serve"));
+        lines.extend(self.finding_lines());
+        lines.extend(self.aftermath.notices());
+        lines.extend(
+            self.limits_hit
+                .iter()
+                .map(|limit| format!("the command ran into limits.{limit}")),
+        );
+        lines.extend(self.errors.iter().cloned());
+        if self.exit == EXIT_FAIL_ON && self.command == Some(Exit::Code(0)) {
+            lines.push(format!(
+                "the command succeeded, but --fail-on applies: exit status {EXIT_FAIL_ON}"
+            ));
+        }
+        for line in lines {
+            notice(inert(&redacted(engine, &line)));
+        }
+    }
+
+    fn finding_lines(&self) -> Vec<String> {
+        let mut groups: BTreeMap<_, (u64, BTreeSet<&str>)> = BTreeMap::new();
+        for (secret, count) in self.tally.findings.ranked() {
+            let (total, names) = groups
+                .entry((secret.is_output, &secret.place, secret.action))
+                .or_default();
+            *total += count;
+            names.insert(secret.name.as_ref().unwrap_or(&secret.rule));
+        }
+        let line = |((is_output, place, action), (total, names)): (
+            (bool, &String, &str),
+            (u64, BTreeSet<&str>),
+        )| {
+            let names = names
+                .into_iter()
+                .take(MAX_LINES)
+                .collect::<Vec<_>>()
+                .join(", ");
+            let what = format!(
+                "{total} secret{} ({names})",
+                if total == 1 { "" } else { "s" }
+            );
+            match (is_output, action) {
+                (true, "deny") => format!(
+                    "ended the command at {what} in its output; to mask instead: --output redact"
+                ),
+                (true, "report") => format!("left {what} unmasked on {place}"),
+                (true, _) if place == "terminal" => {
+                    format!("masked {what}; to see the output as it is: --output off")
+                }
+                (true, _) => format!(
+                    "masked {what} on {place}, so the redirected output is changed; to keep it exact: --output off"
+                ),
+                (false, "deny") => format!(
+                    "blocked {what} going to {place}; `egressd audit log` has the fingerprints for dlp.exempt"
+                ),
+                (false, "report") => format!("saw {what} in traffic with {place}"),
+                (false, _) => format!("masked {what} in traffic with {place}"),
+            }
+        };
+        groups.into_iter().take(MAX_LINES).map(line).collect()
+    }
+}
+
+fn connection_lines(counts: &Counts<Connection>, verb: &str) -> Vec<String> {
+    let shown = counts.ranked().into_iter().take(MAX_LINES);
+    let rest = counts.total() - shown.clone().map(|(_, count)| count).sum::<u64>();
+    let line = |(connection, count): (&Connection, u64)| {
+        let Connection {
+            host, port, reason, ..
+        } = connection;
+        let target = if host.is_empty() {
+            "a request".into()
+        } else {
+            format!("{host}:{port}")
+        };
+        let times = if count > 1 {
+            format!(" ({count} times)")
+        } else {
+            String::new()
+        };
+        let advice = match (&connection.allow, &connection.remedy) {
+            (Some(entry), _) => format!("; to allow it: --allow {}", quoted(entry)),
+            (None, Some(remedy)) => format!(": {reason}; {remedy}"),
+            (None, None) => format!(": {reason}"),
+        };
+        format!("{verb} {target}{times}{advice}")
+    };
+    shown
+        .map(line)
+        .chain((rest > 0).then(|| format!("{verb} {rest} more; see `egressd audit log`")))
+        .collect()
+}
+
+/// One word of a shell command, safe to paste.
+pub(super) fn quoted(word: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.,:/=@%+".contains(&byte);
+    match !word.is_empty() && word.bytes().all(is_plain) {
+        true => word.into(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}
+
+pub(super) fn redacted(engine: &Engine, text: &str) -> String {
+    let (mut redactor, mut masked) = (engine.redactor(Mask::Label), Vec::new());
+    redactor.push(text.as_bytes(), &mut masked);
+    redactor.finish(&mut masked);
+    String::from_utf8_lossy(&masked).into_owned()
+}
+
+/// Opened before the command starts, and read-only to it, so that it can neither forge the summary
+/// nor leave a link in its place.
+pub(super) struct SummaryFile(File);
+
+impl SummaryFile {
+    pub(super) fn create(path: &Path, workspace: &Path) -> Result<Self> {
+        let open = || {
+            let path = std::path::absolute(path)?;
+            let flags =
+                OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::APPEND | OFlags::CLOEXEC;
+            // A link that came with the repository must not send it elsewhere.
+            let resolve = if path.starts_with(workspace) {
+                ResolveFlags::NO_SYMLINKS
+            } else {
+                ResolveFlags::empty()
+            };
+            std::io::Result::Ok(rustix::fs::openat2(
+                CWD,
+                path,
+                flags,
+                Mode::from(0o666),
+                resolve,
+            )?)
+        };
+        Ok(Self(
+            open()
+                .with_context(|| format!("cannot write the summary to {}", path.display()))?
+                .into(),
+        ))
+    }
+
+    pub(super) fn write(mut self, summary: &Summary, engine: &Engine) -> Result<()> {
+        let Summary {
+            tally, aftermath, ..
+        } = summary;
+        let set_aside = aftermath.set_aside.iter().map(|file| {
+            let moved_to = file
+                .moved_to
+                .as_ref()
+                .ok()
+                .map(|path| path.to_string_lossy());
+            json!({"path": file.path.to_string_lossy(), "moved_to": moved_to})
+        });
+        let hide_secrets = |texts: &[String]| {
+            texts
+                .iter()
+                .map(|text| redacted(engine, text))
+                .collect::<Vec<_>>()
+        };
+        let document = json!({
+            "version": 1,
+            "run": summary.run,
+            "exit": summary.exit,
+            "command_exit": summary.command.map(Exit::code),
+            "denied": tally.denied,
+            "denied_total": tally.denied.total(),
+            "unlisted": tally.unlisted,
+            "findings": tally.findings,
+            "findings_total": tally.findings.total(),
+            "set_aside": set_aside.collect::<Vec<_>>(),
+            "dropped_git_settings": hide_secrets(&aftermath.dropped_git_settings),
+            "limits_hit": summary.limits_hit,
+            "errors": hide_secrets(&summary.errors),
+        });
+        self.0
+            .write_all(format!("{document}\n").as_bytes())
+            .context("cannot write the summary")
+    }
+}

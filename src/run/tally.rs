@@ -1,0 +1,128 @@
+//! Counts a run's refusals and findings, like with like.
+
+use std::collections::BTreeMap;
+
+use egressd_audit::{Event, Kind, Verdict};
+use serde::{Serialize, Serializer};
+
+/// Of each sort. Past it, new ones are only counted.
+const MAX_DISTINCT: usize = 1000;
+
+#[derive(Default, Serialize)]
+pub(super) struct Tally {
+    pub(super) denied: Counts<Connection>,
+    /// What only `mode: report` let pass.
+    pub(super) unlisted: Counts<Connection>,
+    /// What was allowed but went wrong in a way that has a remedy.
+    pub(super) failed: Counts<Connection>,
+    pub(super) findings: Counts<Secret>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct Connection {
+    pub(super) host: String,
+    pub(super) port: u16,
+    pub(super) rule: String,
+    pub(super) reason: String,
+    pub(super) remedy: Option<String>,
+    /// The value of the `--allow` flag that would lift it.
+    pub(super) allow: Option<String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct Secret {
+    /// The event's verdict: deny, redact, tokenize or report.
+    pub(super) action: &'static str,
+    /// A host, or `stdout`, `stderr` or `terminal`.
+    pub(super) place: String,
+    #[serde(skip)]
+    pub(super) is_output: bool,
+    pub(super) rule: String,
+    /// For a known value, the variable that it came from.
+    pub(super) name: Option<String>,
+    pub(super) fingerprint: Option<String>,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, event: &Event, remedy: Option<&str>, allow: Option<&str>) {
+        let detail = |name| Some(event.detail(name).to_string()).filter(|text| !text.is_empty());
+        if event.kind == Kind::Dlp {
+            let is_output = event.host.is_empty();
+            return self.findings.add(Secret {
+                action: event.verdict.as_str(),
+                place: if is_output { event.target } else { event.host }.into(),
+                is_output,
+                rule: event.rule.into(),
+                name: detail("name"),
+                fingerprint: detail("fingerprint"),
+            });
+        }
+        let (counts, reason) = match event.verdict {
+            Verdict::Deny => (&mut self.denied, None),
+            Verdict::Report => (&mut self.unlisted, None),
+            _ => (&mut self.failed, detail("error")),
+        };
+        counts.add(Connection {
+            host: event.host.into(),
+            port: event.port,
+            rule: event.rule.into(),
+            reason: reason.unwrap_or_else(|| event.reason.into()),
+            remedy: remedy.map(Into::into),
+            allow: allow.map(Into::into),
+        });
+    }
+}
+
+pub(super) struct Counts<T> {
+    distinct: BTreeMap<T, u64>,
+    total: u64,
+}
+
+impl<T: Ord> Counts<T> {
+    fn add(&mut self, item: T) {
+        self.total += 1;
+        if self.distinct.len() < MAX_DISTINCT || self.distinct.contains_key(&item) {
+            *self.distinct.entry(item).or_default() += 1;
+        }
+    }
+
+    pub(super) fn total(&self) -> u64 {
+        self.total
+    }
+
+    /// The most frequent first.
+    pub(super) fn ranked(&self) -> Vec<(&T, u64)> {
+        let mut ranked: Vec<_> = self
+            .distinct
+            .iter()
+            .map(|(item, &count)| (item, count))
+            .collect();
+        ranked.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        ranked
+    }
+}
+
+impl<T> Default for Counts<T> {
+    fn default() -> Self {
+        Self {
+            distinct: BTreeMap::new(),
+            total: 0,
+        }
+    }
+}
+
+impl<T: Ord + Serialize> Serialize for Counts<T> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Counted<'t, T> {
+            #[serde(flatten)]
+            item: &'t T,
+            count: u64,
+        }
+        out.collect_seq(
+            self.ranked()
+                .into_iter()
+                .map(|(item, count)| Counted { item, count }),
+        )
+    }
+}

@@ -1,0 +1,30 @@
+//! `egressd run` and `sandbox-launch`: each guard, beside the same action without it.
+
+mod environment;
+mod files;
+mod git;
+mod limits;
+mod network;
+mod output;
+mod process;
+mod sockets;
+mod standalone;
+mod summary;
+mod terminal;
+
+use crate::kit::{Cmd, World, random_text};
+
+/// Runs `script` in a sandbox with this policy.
+fn under(world: &World, policy: &str, script: &str) -> Cmd {
+    world.sandboxed(["--policy", &world.policy(policy)], script)
+}
+
+/// Something that the built-in DLP rules take for a token.
+fn token() -> String {
+    format!("{}_{}", "ghp", random_text(36))
+}
+
+/// A shell command that runs a Python program, which must have no single quote in it.
+fn python(program: &str) -> String {
+    format!("python3 -c '{program}'")
+}
