@@ -26,7 +26,8 @@ pub(crate) struct Settings {
     pub(crate) known: KnownValues,
     pub(crate) pii: Vec<Pii>,
     exempt: Vec<Fingerprint>,
-    exempt_rules: Vec<String>,
+    /// A rule, and the one value of it that passes unless all do.
+    exempt_rules: Vec<(String, Option<Fingerprint>)>,
 }
 
 impl Settings {
@@ -36,7 +37,9 @@ impl Settings {
     }
 
     pub(crate) fn exempts_rule(&self, finding: &Finding) -> bool {
-        self.exempt_rules.iter().any(|id| id == finding.rule().id())
+        self.exempt_rules.iter().any(|(id, value)| {
+            id == finding.rule().id() && value.is_none_or(|value| value == finding.fingerprint)
+        })
     }
 }
 
@@ -67,7 +70,13 @@ impl Builder {
 
     /// Lets the findings of this rule pass.
     pub fn exempt_rule(&mut self, id: &str) -> &mut Self {
-        self.0.exempt_rules.push(id.to_owned());
+        self.0.exempt_rules.push((id.to_owned(), None));
+        self
+    }
+
+    /// Lets the value with this fingerprint pass, but only as a finding of this rule.
+    pub fn exempt_under(&mut self, id: &str, fingerprint: Fingerprint) -> &mut Self {
+        self.0.exempt_rules.push((id.to_owned(), Some(fingerprint)));
         self
     }
 

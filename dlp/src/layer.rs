@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::Finding;
 use crate::alphabet::WORD;
+use crate::decode::Decoders;
 use crate::detect::Detectors;
 use crate::engine::Settings;
 use crate::prefilter::{self, BLOCK, Marks};
@@ -12,9 +13,9 @@ use crate::text::{EDGE, Text};
 /// The position of a stream's first byte. Padding comes before it, so looking back needs no check.
 pub(crate) const ORIGIN: u64 = 2 * BLOCK as u64;
 /// How much is kept behind the earliest undecided byte, as context.
-const HISTORY: u64 = 5 * 1024;
+pub(crate) const HISTORY: u64 = 5 * 1024;
 /// How much of an unfinished word is held back: a marker 76 bytes in can still make it a token.
-pub(crate) const TAIL: usize = 96;
+const TAIL: usize = 96;
 
 #[derive(Clone, Default)]
 pub(crate) struct Layer {
@@ -24,6 +25,7 @@ pub(crate) struct Layer {
     /// The marks of the whole blocks of `bytes`.
     marks: Vec<Marks>,
     detectors: Detectors,
+    decoders: Decoders,
 }
 
 impl Layer {
@@ -39,6 +41,7 @@ impl Layer {
         &self.bytes[(range.start - self.base) as usize..(range.end - self.base) as usize]
     }
 
+    #[inline]
     pub(crate) fn extend(&mut self, bytes: &[u8]) {
         if self.bytes.is_empty() {
             self.bytes.reserve(ORIGIN as usize + bytes.len() + BLOCK);
@@ -53,7 +56,7 @@ impl Layer {
     pub(crate) fn advance(
         &mut self,
         settings: &Settings,
-        _depth: u8,
+        depth: u8,
         last: bool,
         out: &mut Vec<Finding>,
     ) -> u64 {
@@ -62,16 +65,19 @@ impl Layer {
         prefilter::mark(&self.bytes, &mut self.marks);
         self.bytes.truncate(len);
 
-        let text = Text {
+        let mut text = Text {
             bytes: &self.bytes,
             marks: &self.marks,
             base: self.base,
             last,
         };
-        let mut undecided = self.detectors.advance(settings, &text, out);
-        if !last {
-            undecided = undecided.min(text.run_back(&WORD, len, TAIL));
-        }
+        let decoding = self.decoders.advance(settings, depth, &mut text, out);
+        let mut undecided = decoding.min(self.detectors.advance(settings, &text, out));
+        undecided = if last {
+            len
+        } else {
+            undecided.min(text.run_back(&WORD, text.len(), TAIL))
+        };
         self.marks.truncate(len / BLOCK);
         self.base + undecided as u64
     }
@@ -93,5 +99,6 @@ impl Layer {
         self.marks.clear();
         self.base = 0;
         self.detectors.reset();
+        self.decoders.reset();
     }
 }

@@ -13,7 +13,7 @@
 //! let mut out = Vec::new();
 //! redactor.push(b"using acme_k3x", &mut out);
 //! assert_eq!(out, b"using "); // the rest may still become a secret
-//! redactor.push(b"9qz7w today\n", &mut out);
+//! redactor.push(b"9%71z7w today\n", &mut out);
 //! redactor.finish(&mut out);
 //! assert_eq!(out, b"using [REDACTED:acme-token] today\n");
 //! # Ok::<(), egressd_dlp::RuleError>(())
@@ -22,6 +22,7 @@
 //! Findings and output do not depend on how the input is cut, and memory does not grow with it.
 
 mod alphabet;
+mod decode;
 mod detect;
 mod engine;
 mod finding;
@@ -34,6 +35,8 @@ mod rules;
 #[cfg(any(test, feature = "samples"))]
 pub mod samples;
 mod scanner;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use detect::custom::{RuleError, check_regex};

@@ -69,17 +69,17 @@ const HIGH_BIT: Table = {
 const SETS: [Table; 9] = [
     nibbles(&WORD),
     nibbles(&BASE62),
-    // The first byte is also printable, or a tab, line break or escape.
+    // The first byte is also printable, or a zero, tab, line break or escape.
     nibbles(
         &Alphabet::EMPTY
-            .with(b"CDG")
+            .with(b"ACDG")
             .range(b'I', b'Z')
             .range(b'a', b'f'),
     ),
     nibbles(&Alphabet::EMPTY.with(b"ABCDEFGHQRSTUVWXghijklmnwxyz0123")),
     nibbles(&Alphabet::EMPTY.with(b"ABEFIJMNQRUVYZcdghklopstwx014589")),
     nibbles(&HEX),
-    nibbles(&Alphabet::EMPTY.range(b'2', b'7')),
+    nibbles(&Alphabet::EMPTY.with(b"0234567")),
     nibbles(&Alphabet::EMPTY.with(b"%\\\x1b")),
     nibbles(&Alphabet::EMPTY.with(b"\0")),
 ];

@@ -7,7 +7,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 
 use super::value::{self, Mix};
-use crate::alphabet::{GRAPHIC, TEXT};
+use crate::alphabet::{GRAPHIC, HEX, TEXT};
 use crate::finding::RuleRef;
 use crate::rules::KNOWN_VALUE;
 use crate::text::{MAX_SECRET, Step, Text, Wait, holding};
@@ -137,7 +137,7 @@ fn spellings(value: &[u8]) -> Vec<(Vec<u8>, u8)> {
     };
     let mut all = vec![(value.to_vec(), 0)];
     if !GRAPHIC.has_all(value) || value.contains(&b'%') {
-        // As a terminal, a form and JSON write it. The last matters where a `%` must not be decoded.
+        // As a terminal, a form and JSON write it. And as the decoder leaves it, if it has a `%41` of its own.
         all.push((replace(|byte| (byte == b'\n').then_some(b"\r\n")), 0));
         all.push((
             replace(|byte| (byte == b' ').then_some(b"+")),
@@ -150,6 +150,11 @@ fn spellings(value: &[u8]) -> Vec<(Vec<u8>, u8)> {
             _ => None,
         });
         all.push((json, Decoding::Json.bit()));
+        all.extend(
+            Some(percent_decoded(value))
+                .filter(|decoded| check(decoded).is_ok())
+                .map(|decoded| (decoded, Decoding::Percent.bit())),
+        );
     }
     if value.len() < ALWAYS_DECODED || !TEXT.has_all(value) {
         for offset in 0..3 {
@@ -169,6 +174,20 @@ fn spellings(value: &[u8]) -> Vec<(Vec<u8>, u8)> {
         );
     }
     all
+}
+
+fn percent_decoded(mut value: &[u8]) -> Vec<u8> {
+    let mut decoded = Vec::new();
+    while let [first, rest @ ..] = value {
+        let digits = rest
+            .get(..2)
+            .filter(|digits| *first == b'%' && HEX.has_all(digits));
+        let escaped =
+            digits.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok());
+        decoded.push(escaped.unwrap_or(*first));
+        value = &rest[if escaped.is_some() { 2 } else { 0 }..];
+    }
+    decoded
 }
 
 #[derive(Clone, Default)]

@@ -2,9 +2,13 @@
 
 pub(crate) mod anchor;
 pub(crate) mod custom;
+mod key;
 pub(crate) mod known;
+mod label;
+mod marker;
 pub(crate) mod pii;
 mod token;
+mod url;
 mod value;
 
 use crate::Finding;
@@ -14,6 +18,8 @@ use crate::text::{Step, Text, Wait};
 #[derive(Clone, Default)]
 pub(crate) struct Detectors {
     tokens: token::Tokens,
+    anchors: anchor::Anchors,
+    keys: key::Keys,
     known: known::Cursor,
     custom: custom::Cursor,
     pii: pii::Cursor,
@@ -29,6 +35,8 @@ impl Detectors {
     ) -> usize {
         let held = |step: Step<()>| step.err().map_or(text.len(), |Wait(index)| index);
         held(self.tokens.advance(text, out))
+            .min(held(self.anchors.advance(text, out)))
+            .min(held(self.keys.advance(text, out)))
             .min(held(self.known.advance(&settings.known, text, out)))
             .min(held(self.custom.advance(&settings.custom, text, out)))
             .min(held(self.pii.advance(&settings.pii, text, out)))

@@ -70,6 +70,8 @@ pub(super) struct Tokens {
     /// A would-be JWT failed here, so one that starts earlier in the same word would too.
     no_jwt_before: u64,
     aws_secret_before: u64,
+    /// Where the last token ended. Others are still sought inside it, lest an exempt one hide them.
+    covered_to: u64,
 }
 
 impl Tokens {
@@ -89,7 +91,11 @@ impl Tokens {
                 .checked_sub(1)
                 .map_or(&[][..], |first| &index.prefixes[usize::from(first)..]);
             if let Some((rule, span)) = self.look(text, start, prefixes)? {
-                from = span.end + TOKEN_LEN - 1;
+                let end = text.position(span.end);
+                if end <= self.covered_to {
+                    from = span.end + TOKEN_LEN - 1;
+                }
+                self.covered_to = self.covered_to.max(end);
                 if rule.id() == "aws-access-key-id" {
                     self.aws_secret_before = text.position(span.end) + AWS_SECRET_REACH;
                 }
@@ -155,7 +161,7 @@ impl Tokens {
         if value::is_words(head) || value::is_placeholder(head) {
             return Ok(None);
         }
-        if run_end < from + limit {
+        if run_end < from + limit || text.position(run_end) < self.covered_to {
             return Ok(Some(end));
         }
         self.rest(text, shape.alphabet, start, run_end).map(Some)
@@ -180,7 +186,7 @@ impl Tokens {
     }
 
     fn jwt(&mut self, text: &Text<'_>, start: usize) -> Step<Option<usize>> {
-        if text.position(start) < self.no_jwt_before {
+        if text.position(start) < self.no_jwt_before.max(self.covered_to) {
             return Ok(None);
         }
         let dot = text.run(&BASE64URL, start, MAX_JWT_HEADER)?;

@@ -1,6 +1,9 @@
 //! Tells secrets from placeholders, words and code.
 
 use crate::Fingerprint;
+use crate::alphabet::{Alphabet, WORD};
+
+static KEY: Alphabet = WORD.with(b"=:%\\");
 
 /// Under this many bits, a value's fingerprint must not single it out.
 const GUESSABLE_BELOW: usize = 80;
@@ -72,4 +75,162 @@ pub(crate) fn fingerprint(rule: &str, value: &[u8]) -> Fingerprint {
     } else {
         Fingerprint::of(value)
     }
+}
+
+/// Whether `text` contains one of the lower-case `words`, in any case.
+pub(crate) fn mentions(text: &[u8], words: &[&str]) -> bool {
+    let mut letters = 0u64;
+    for &byte in text {
+        letters |= 1 << (byte % 32);
+    }
+    words.iter().map(|word| word.as_bytes()).any(|word| {
+        word.iter().all(|byte| letters >> (byte % 32) & 1 == 1)
+            && text.windows(word.len()).any(|part| {
+                part[0].to_ascii_lowercase() == word[0] && part.eq_ignore_ascii_case(word)
+            })
+    })
+}
+
+/// Whether the value is filled in later, or points elsewhere.
+pub(crate) fn is_template(value: &[u8]) -> bool {
+    match value {
+        [b'$', name @ ..] if is_words(name) => true,
+        [b'%', b'(' | b's' | b'v', ..]
+        | [b'%', .., b'%']
+        | [b'{' | b'<' | b'[', .., b'}' | b'>' | b']'] => true,
+        _ => value.windows(2).any(|pair| {
+            matches!(
+                pair,
+                b"${" | b"$(" | b"#{" | b"{{" | b"{}" | b"::" | b"->" | b":/" | b"**" | b".."
+            )
+        }),
+    }
+}
+
+/// Whether the value is what people write where a secret would go.
+pub(crate) fn is_stand_in(value: &[u8]) -> bool {
+    const ANYWHERE: [&str; 10] = [
+        "example",
+        "changeme",
+        "placeholder",
+        "redacted",
+        "xxxxx",
+        "123456",
+        "abcdef",
+        "dummy",
+        "sample",
+        "00000000",
+    ];
+    const AMONG_WORDS: [&str; 12] = [
+        "pass", "secret", "token", "your", "test", "fake", "foo", "xxx", "abc", "key", "invalid",
+        "wrong",
+    ];
+    let is_plain = || {
+        Mix::of(value).digits == 0 && word_share(value) >= 60
+            || is_words(value)
+            || value.ends_with(b"123")
+    };
+    mentions(value, &ANYWHERE) || mentions(value, &AMONG_WORDS) && is_plain()
+}
+
+/// For each letter, the letters that commonly follow it in English and in identifiers.
+const FOLLOWERS: [u32; 26] = {
+    let lists: [&[u8]; 26] = [
+        b"bcdfgiklmnprstuvwxy",
+        b"aeijlorsuy",
+        b"acehiklortuy",
+        b"adegilorsuy",
+        b"abcdefgilmnopqrstvwxy",
+        b"aefilortuy",
+        b"aeghilnorsu",
+        b"aeimortu",
+        b"abcdefglmnoprstvxz",
+        b"aeosu",
+        b"aeins",
+        b"adefgilostuvy",
+        b"abeilmopsu",
+        b"acdefgiklnopstuvy",
+        b"abcdefgiklmnoprstuvwx",
+        b"aehiloprstuy",
+        b"lu",
+        b"acdegiklmnoprstuvy",
+        b"acehiklmopstuwy",
+        b"acehilmoprstuy",
+        b"abcdefgilmnprst",
+        b"aeio",
+        b"aehinors",
+        b"aceipt",
+        b"elmnopst",
+        b"aeio",
+    ];
+    let mut sets = [0; 26];
+    let mut i = 0;
+    while i < 26 * 26 {
+        if i % 26 < lists[i / 26].len() {
+            sets[i / 26] |= 1 << (lists[i / 26][i % 26] - b'a');
+        }
+        i += 1;
+    }
+    sets
+};
+
+/// What percentage of the value's letters and digits stand in runs that read as words.
+fn word_share(value: &[u8]) -> usize {
+    let (mut in_words, mut symbols, mut run, mut previous) = (0, 0, 0, 0u8);
+    for &byte in value.iter().chain(b" ") {
+        let place = |letter: u8| usize::from(letter.to_ascii_lowercase() - b'a');
+        let keeps_case = byte.is_ascii_lowercase() && (previous.is_ascii_lowercase() || run == 1)
+            || byte.is_ascii_uppercase() && previous.is_ascii_uppercase();
+        if run > 0 && keeps_case && FOLLOWERS[place(previous)] >> place(byte) & 1 == 1 {
+            run += 1;
+        } else {
+            in_words += if run >= 3 { run } else { 0 };
+            run = usize::from(byte.is_ascii_alphabetic());
+        }
+        symbols += usize::from(byte.is_ascii_alphanumeric());
+        previous = byte;
+    }
+    in_words * 100 / symbols.max(1)
+}
+
+/// A value is judged by this much of it.
+const JUDGED: usize = 96;
+
+/// Whether a labelled value looks like a key that a machine made.
+pub(crate) fn is_key(value: &[u8]) -> bool {
+    let value = &value[..value.len().min(JUDGED)];
+    if value.len() < 16 || !KEY.has_all(value) {
+        return false;
+    }
+    let mix = Mix::of(value);
+    let is_random = if mix.digits > 0 {
+        word_share(value) < 55
+    } else {
+        mix.other <= value.len() / 8 && word_share(value) < 40
+    };
+    is_random
+        && mix.distinct >= 9
+        && mix.lower + mix.upper > 0
+        && !is_template(value)
+        && !is_stand_in(value)
+}
+
+/// Whether a labelled value looks like someone's password. One that is not certainly a literal
+/// must not read as code.
+pub(crate) fn is_password(value: &[u8], is_literal: bool) -> bool {
+    let value = &value[..value.len().min(JUDGED)];
+    let mix = Mix::of(value);
+    let has_symbol = value[1..].iter().any(|byte| b"!@#$%^&*".contains(byte));
+    let is_mixed = mix.lower + mix.upper >= 3
+        && (mix.digits > 0 || has_symbol && mix.lower > 0 && mix.upper > 0);
+    let reads_as_code = || {
+        !has_symbol
+            && if is_literal {
+                mix.other > 0 && is_words(value)
+            } else {
+                word_share(value) >= 55
+            }
+    };
+    is_mixed && mix.distinct >= 6 && !reads_as_code() && !is_template(value) && !is_stand_in(value)
+        || is_key(value)
 }

@@ -1,0 +1,190 @@
+//! What a decoder wrote, and the way back from each of its bytes to their source.
+
+use crate::engine::Settings;
+use crate::layer::{HISTORY, Layer};
+use crate::text::EDGE;
+use crate::{Decoding, Finding};
+
+/// How a run of source symbols turns into output.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    /// Copied bytes that lead up to a first escape. The layer above has judged what ends in them.
+    Context,
+    /// Copied bytes.
+    Copied,
+    /// Copied bytes, after a colour code that was dropped.
+    AfterColour,
+    /// Symbols of `width` source bytes, each of which yields `bits`.
+    Symbols {
+        decoding: Decoding,
+        width: u8,
+        bits: u8,
+    },
+}
+
+#[derive(Clone, Copy)]
+struct Segment {
+    /// Where it starts in the output, in bits, since a base64 line may end inside a byte.
+    bit: u64,
+    position: u64,
+    source: Source,
+}
+
+impl Segment {
+    /// The source bytes of the symbol that yields `bit`.
+    fn symbol(&self, bit: u64) -> (u64, u64) {
+        let (width, bits, padding) = match self.source {
+            // The zero is left out: in big-endian text it belongs to the next character.
+            Source::Symbols {
+                decoding,
+                width,
+                bits,
+            } => (width, bits, decoding == Decoding::Utf16),
+            _ => (1, 8, false),
+        };
+        let start =
+            self.position + bit.saturating_sub(self.bit) / u64::from(bits) * u64::from(width);
+        (start, start + u64::from(width) - u64::from(padding))
+    }
+}
+
+/// Nothing is allocated until a decoder first writes.
+#[derive(Clone, Default)]
+pub(super) struct Output {
+    written: Option<Box<Written>>,
+    /// Where the stretch that is being written starts in the output.
+    open: Option<u64>,
+    unscanned: bool,
+    used: bool,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Written {
+    layer: Layer,
+    segments: Vec<Segment>,
+    undecided: u64,
+}
+
+impl Output {
+    pub(super) fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// Starts a stretch, unless one is open, and gives the place to write it.
+    #[inline]
+    pub(super) fn stretch(&mut self) -> &mut Written {
+        let written = self.written.get_or_insert_default();
+        self.open.get_or_insert(written.layer.end());
+        (self.unscanned, self.used) = (true, true);
+        written
+    }
+
+    /// Ends the stretch, so that no match runs from it into the next.
+    pub(super) fn close(&mut self) {
+        self.stretch().write(&[EDGE, b'\n']);
+        self.open = None;
+    }
+
+    /// Scans what is new, and appends its matches with their source ranges. Returns the first
+    /// source position that is held.
+    #[inline]
+    pub(super) fn scan(
+        &mut self,
+        settings: &Settings,
+        depth: u8,
+        last: bool,
+        out: &mut Vec<Finding>,
+    ) -> Option<u64> {
+        if last && self.is_open() {
+            self.close();
+        }
+        let written = self.written.as_mut()?;
+        if std::mem::take(&mut self.unscanned) {
+            written.scan(settings, depth, last, out);
+        }
+        let held = written.undecided.max(self.open?);
+        (held < written.layer.end()).then(|| {
+            written.segments[written.segment_at(held * 8)]
+                .symbol(held * 8)
+                .0
+        })
+    }
+
+    pub(super) fn reset(&mut self) {
+        if std::mem::take(&mut self.used)
+            && let Some(written) = &mut self.written
+        {
+            written.layer.reset();
+            written.segments.clear();
+            (self.open, written.undecided) = (None, 0);
+        }
+    }
+}
+
+impl Written {
+    /// What is written next comes from `position` on, after `pending` bits of a byte already begun.
+    #[inline]
+    pub(super) fn segment(&mut self, position: u64, source: Source, pending: u8) {
+        let bit = self.layer.end() * 8 + u64::from(pending);
+        match self.segments.last_mut() {
+            Some(empty)
+                if empty.bit == bit
+                    && (empty.source == source || empty.source == Source::Copied) =>
+            {
+                *empty = Segment {
+                    bit,
+                    position,
+                    source,
+                };
+            }
+            _ => self.segments.push(Segment {
+                bit,
+                position,
+                source,
+            }),
+        }
+    }
+
+    #[inline]
+    pub(super) fn write(&mut self, bytes: &[u8]) {
+        self.layer.extend(bytes);
+    }
+
+    fn scan(&mut self, settings: &Settings, depth: u8, last: bool, out: &mut Vec<Finding>) {
+        let first = out.len();
+        self.undecided = self.layer.advance(settings, depth, last, out);
+        let mut index = 0;
+        out.retain_mut(|found| {
+            index += 1;
+            index <= first || self.map_back(found)
+        });
+        self.layer.forget_before(self.undecided);
+        let needed = self.segment_at(self.undecided.saturating_sub(HISTORY) * 8);
+        if needed * 2 > self.segments.len() {
+            self.segments.drain(..needed);
+        }
+    }
+
+    fn segment_at(&self, bit: u64) -> usize {
+        self.segments
+            .partition_point(|segment| segment.bit <= bit)
+            .saturating_sub(1)
+    }
+
+    /// Gives a match its source range. False if it is to be dropped.
+    fn map_back(&self, found: &mut Finding) -> bool {
+        let (first_bit, last_bit) = (found.range.start * 8, found.range.end * 8 - 1);
+        let (first, last) = (self.segment_at(first_bit), self.segment_at(last_bit));
+        found.range =
+            self.segments[first].symbol(first_bit).0..self.segments[last].symbol(last_bit).1;
+        for segment in &self.segments[first..=last] {
+            found.decodings |= match segment.source {
+                Source::Symbols { decoding, .. } => decoding.bit(),
+                Source::AfterColour if segment.bit > first_bit => Decoding::Ansi.bit(),
+                _ => 0,
+            };
+        }
+        self.segments[self.segment_at(last_bit + 1)].source != Source::Context
+            && !found.range.is_empty()
+    }
+}

@@ -1,0 +1,79 @@
+//! Passwords in URLs: `scheme://user:password@host`.
+
+use super::value;
+use crate::Finding;
+use crate::alphabet::{Alphabet, BASE62, DIGITS, GRAPHIC};
+use crate::finding::RuleRef;
+use crate::rules::{MONGODB_URL, OTHER_URL, POSTGRES_URL};
+use crate::text::{Step, Text, holding};
+
+const MAX_USER: usize = 128;
+/// The longest password and host together.
+const MAX_REST: usize = 512;
+const MIN_PASSWORD: usize = 3;
+
+static AUTHORITY: Alphabet = GRAPHIC.without(b"/\\\"'`<>");
+static USER: Alphabet = AUTHORITY.without(b":?#[],");
+static SCHEME: Alphabet = BASE62.with(b"+");
+
+/// Looks at the URL whose `://` ends just before `user`.
+pub(super) fn look(text: &Text<'_>, user: usize) -> Step<Option<Finding>> {
+    if !text.bytes[..user].ends_with(b"://") {
+        return Ok(None);
+    }
+    let (start, end) = holding(user, || {
+        let colon = text.run(&USER, user, MAX_USER)?;
+        let has_password = text.get(colon)? == b':';
+        Ok((
+            colon + 1,
+            if has_password {
+                text.run(&AUTHORITY, colon + 1, MAX_REST)?
+            } else {
+                colon
+            },
+        ))
+    })?;
+    let rest = text.bytes.get(start..end).unwrap_or_default();
+    let Some(at_sign) = memchr::memrchr(b'@', rest) else {
+        return Ok(None);
+    };
+    let (password, host) = (&rest[..at_sign], &rest[at_sign + 1..]);
+    let port = DIGITS.leading(password);
+    let is_port = (2..=5).contains(&port)
+        && password
+            .get(port)
+            .is_some_and(|byte| b"?#,;".contains(byte));
+    if password.len() < MIN_PASSWORD
+        || host.is_empty()
+        || is_port
+        || is_stand_in(&text.bytes[user..start - 1], password, host)
+    {
+        return Ok(None);
+    }
+    let rule = match &text.bytes[text.run_back(&SCHEME, user - 3, 32)..user - 3] {
+        scheme if scheme.starts_with(b"postgres") => &POSTGRES_URL,
+        scheme if scheme.starts_with(b"mongodb") => &MONGODB_URL,
+        _ => &OTHER_URL,
+    };
+    Ok(Some(text.found(
+        RuleRef::Builtin(rule),
+        start..start + at_sign,
+        value::fingerprint(rule.id(), password),
+    )))
+}
+
+/// Whether this is a template, or a manual's or test's password rather than someone's.
+fn is_stand_in(user: &[u8], password: &[u8], host: &[u8]) -> bool {
+    let is_made_up = |name: &[u8]| {
+        value::mentions(
+            name,
+            &["example", "localhost", "127.0.0.1", "host", "foo", "test"],
+        )
+    };
+    password == user
+        || value::is_template(password)
+        || value::is_stand_in(password)
+        || matches!(password, b"x-oauth-basic" | b"pwd" | b"bar" | b"baz")
+        || value::is_words(password)
+            && (is_made_up(host) || value::is_stand_in(user) || user.starts_with(b"user"))
+}
