@@ -3,6 +3,7 @@
 mod audit;
 mod cli;
 mod context;
+mod learn;
 mod policy;
 mod recording;
 mod registries;

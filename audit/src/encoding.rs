@@ -117,6 +117,29 @@ pub(crate) fn substance(body: &[u8]) -> &[u8] {
     body.get(COUNT.end..).unwrap_or_default()
 }
 
+/// What queries choose by. It comes first in a body, and is read without checking the rest.
+pub(crate) struct Outline<'a> {
+    pub(crate) time: i64,
+    pub(crate) kind: Kind,
+    pub(crate) verdict: Verdict,
+    pub(crate) client: &'a [u8],
+    pub(crate) host: &'a [u8],
+}
+
+impl<'a> Outline<'a> {
+    pub(crate) fn of(body: &'a [u8]) -> Option<Self> {
+        let mut rest = Decoder(substance(body));
+        let [kind, verdict] = rest.array()?;
+        Some(Self {
+            time: time_of(body)?,
+            kind: Kind::from_code(kind)?,
+            verdict: Verdict::from_code(verdict)?,
+            client: rest.bytes()?,
+            host: rest.bytes()?,
+        })
+    }
+}
+
 /// What is left of a body to be read.
 pub(crate) struct Decoder<'a>(&'a [u8]);
 
@@ -182,8 +205,12 @@ impl<'a> Decoder<'a> {
         self.number()?.try_into().ok()
     }
 
-    fn text(&mut self) -> Option<&'a str> {
+    fn bytes(&mut self) -> Option<&'a [u8]> {
         let length = self.number()?.try_into().ok()?;
-        str::from_utf8(self.0.split_off(..length)?).ok()
+        self.0.split_off(..length)
+    }
+
+    fn text(&mut self) -> Option<&'a str> {
+        str::from_utf8(self.bytes()?).ok()
     }
 }

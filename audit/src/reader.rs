@@ -6,7 +6,7 @@ use std::path::Path;
 use rusqlite::{Connection, OptionalExtension};
 
 use crate::chain::{RunId, Span};
-use crate::encoding::Decoder;
+use crate::encoding::{Decoder, Outline};
 use crate::error::Error;
 use crate::event::{Event, Kind, Verdict};
 use crate::schema;
@@ -42,23 +42,23 @@ pub struct Filter {
     pub clients: Vec<String>,
     pub kinds: Vec<Kind>,
     pub verdicts: Vec<Verdict>,
-    /// Canonical hosts, or `*.name` for every name below one.
+    /// Canonical hosts (IPv6 without brackets), or `*.name` for every name below one.
     pub hosts: Vec<String>,
 }
 
 impl Filter {
-    fn admits(&self, time: i64, event: &Event<'_>) -> bool {
+    fn admits(&self, event: &Outline<'_>) -> bool {
         fn any<T>(choices: &[T], matches: impl FnMut(&T) -> bool) -> bool {
             choices.is_empty() || choices.iter().any(matches)
         }
-        self.since.is_none_or(|since| time >= since)
-            && self.until.is_none_or(|until| time < until)
+        self.since.is_none_or(|since| event.time >= since)
+            && self.until.is_none_or(|until| event.time < until)
             && any(&self.kinds, |kind| *kind == event.kind)
             && any(&self.verdicts, |verdict| *verdict == event.verdict)
-            && any(&self.clients, |client| client == event.client)
-            && any(&self.hosts, |host| match host.strip_prefix('*') {
-                Some(suffix) => event.host.ends_with(suffix),
-                None => host.trim_matches(['[', ']']) == event.host.trim_matches(['[', ']']),
+            && any(&self.clients, |client| client.as_bytes() == event.client)
+            && any(&self.hosts, |host| match (host.as_bytes(), event.host) {
+                ([b'*', suffix @ ..], name) => name.ends_with(suffix),
+                (host, [b'[', name @ .., b']'] | name) => host == name,
             })
     }
 }
@@ -222,13 +222,12 @@ impl Reader {
         let mut events = self.db.prepare_cached(sql)?;
         let mut rows = events.query((after.max(span.after.id), span.last_id()))?;
         while let Some(row) = rows.next()? {
-            let id = row.get(0)?;
             let body = row.get_ref(1)?.as_blob().unwrap_or_default();
-            let Some((time, event, _)) = Decoder::event(body) else {
-                return Err(Error::Damaged(id));
+            let Some(outline) = Outline::of(body) else {
+                return Err(Error::Damaged(row.get(0)?));
             };
-            if filter.admits(time, &event) {
-                visit(id, body);
+            if filter.admits(&outline) {
+                visit(row.get(0)?, body);
             }
         }
         Ok(())

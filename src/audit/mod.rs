@@ -1,5 +1,6 @@
 //! `egressd audit`: reading and checking the log.
 
+mod echo;
 mod formats;
 mod log;
 mod report;
@@ -11,12 +12,14 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
-use egressd_audit::{Event, Value};
+use egressd_audit::{Event, Value, Verdict};
 
 use crate::context::Context;
 
+pub(crate) use echo::Echo;
 pub(crate) use formats::{destination, print_json};
 pub(crate) use selection::Selection;
+pub(crate) use units::{counted, moment};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -39,9 +42,10 @@ pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
     }
 }
 
-/// How many decisions an event stands for. The close of a long tunnel repeats its opening's.
+/// How many decisions an event stands for. The close of a long tunnel repeats its opening's,
+/// unless a denial closed it.
 pub(crate) fn decisions(event: &Event<'_>) -> u64 {
-    if event.detail("phase") == Value::Text("close") {
+    if event.detail("phase") == Value::Text("close") && event.verdict != Verdict::Deny {
         0
     } else {
         event.count.into()

@@ -24,6 +24,10 @@ pub(crate) enum Command {
     Explain(explain::Flags),
     /// Approve ./egressd.yaml as it stands, so that it is used without --policy
     Trust(trust::Flags),
+    /// Print the smallest policy under which the traffic in the audit log passes
+    Suggest(crate::learn::suggest::Flags),
+    /// Show which decisions in the audit log a policy would change
+    Replay(crate::learn::replay::Flags),
     /// List the built-in presets, or print one
     Presets(presets::Flags),
     /// Print a JSON Schema of the policy file, for editors
@@ -34,6 +38,8 @@ pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
     match command {
         Command::Init(flags) => init::main(&flags, context),
         Command::Presets(flags) => presets::main(&flags, context),
+        Command::Suggest(flags) => crate::learn::suggest::main(flags, context),
+        Command::Replay(flags) => crate::learn::replay::main(flags, context),
         Command::Schema => schema::main(context),
         Command::Check(flags) => check::main(flags, context),
         Command::Explain(flags) => explain::main(&flags, context),

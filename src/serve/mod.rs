@@ -22,6 +22,7 @@ use tokio::time::timeout;
 use self::admin::Admin;
 use self::listeners::Listeners;
 use self::reload::{Loaded, Source};
+use crate::audit::Echo;
 use crate::context::{Context, PolicyFlags};
 use crate::{recording, terminal};
 
@@ -44,6 +45,9 @@ pub(crate) struct Flags {
     /// How long open connections may go on after SIGTERM
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     drain: u32,
+    /// Also print each audit event on standard output, as a line of JSON
+    #[arg(long)]
+    audit_stdout: bool,
 }
 
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
@@ -68,6 +72,10 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         &context.create_state_dir()?,
         recording::options(&loaded.policy),
     )?;
+    let echo = flags
+        .audit_stdout
+        .then(|| Echo::start(context, log.run()))
+        .transpose()?;
     let details = [("policy", loaded.policy.hash().into())];
     log.recorder().record(
         &Event::new(Kind::Start, Verdict::Allow)
@@ -86,6 +94,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     log.recorder()
         .record(&Event::new(Kind::End, Verdict::Allow).details(&[("exit", exit.into())]));
     log.close()?;
+    drop(echo);
     served.map(|()| ExitCode::SUCCESS)
 }
 

@@ -1,5 +1,6 @@
 //! The suites. Each module offers a list of workloads.
 
+mod audit;
 mod inspect;
 mod launch;
 mod proxy;
@@ -10,4 +11,5 @@ pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("proxy", proxy::WORKLOADS),
     ("inspect", inspect::WORKLOADS),
     ("launch", launch::WORKLOADS),
+    ("audit", audit::WORKLOADS),
 ];

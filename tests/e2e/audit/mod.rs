@@ -1,6 +1,8 @@
 //! The audit log, through the commands that write, read and check it.
 
 mod reading;
+mod replaying;
+mod surviving;
 mod verifying;
 
 use std::path::PathBuf;
