@@ -21,6 +21,7 @@ pub(crate) struct Learning {
     /// What the file will allow without new entries. It is read before the sandbox could change it.
     base: Policy,
     target: Target,
+    state: PathBuf,
 }
 
 struct Target {
@@ -56,12 +57,17 @@ impl Learning {
             presets,
             ..flags.clone()
         })?;
-        Ok(Self { base, target })
+        Ok(Self {
+            base,
+            target,
+            state: context.state_dir()?,
+        })
     }
 
-    /// Writes the policy. Call it once the sandbox has ended and the log is closed.
-    pub(crate) fn finish(self, state: &Path, run: RunId) -> Result<()> {
-        let (reader, mut filter) = (Reader::open(state)?, Filter::default());
+    /// Writes the policy, and gives what to tell the user. The sandbox has ended by now, and the log
+    /// is closed.
+    pub(crate) fn finish(self, run: RunId) -> Result<String> {
+        let (reader, mut filter) = (Reader::open(&self.state)?, Filter::default());
         filter.run = Some(run);
         let needs = Needs::gather(&reader, &filter, self.base)?;
         let path = self.target.path.display();
@@ -75,10 +81,9 @@ impl Learning {
             );
         }
         let hosts = counted(needs.passed.len() as u64, "host");
-        notice(format_args!(
+        Ok(format!(
             "learned {hosts}; review {path}, then enforce it with --policy"
-        ));
-        Ok(())
+        ))
     }
 }
 

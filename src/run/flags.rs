@@ -9,6 +9,7 @@ use egressd_policy::{DlpAction, Policy};
 
 use super::publish::Mapping;
 use crate::context::{Context, PolicyFlags};
+use crate::learn::Learning;
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -35,6 +36,9 @@ pub(crate) struct Flags {
     /// Write what was refused, found and set aside to this file, as JSON
     #[arg(long, value_name = "FILE")]
     pub(super) summary: Option<PathBuf>,
+    /// Let unlisted public hosts pass, and write the policy that this run needs to FILE
+    #[arg(long, value_name = "FILE")]
+    learn: Option<PathBuf>,
     /// Print the effective policy, and run nothing
     #[arg(long)]
     pub(super) dry_run: bool,
@@ -85,7 +89,10 @@ impl Flags {
                 .iter()
                 .map(|port| format!("127.0.0.1:{port}")),
         );
-        let policy = context.load_policy(&flags)?;
+        let mut policy = context.load_policy(&flags)?;
+        if self.learn.is_some() {
+            policy = policy.in_report_mode();
+        }
         if policy.clients().all().into_iter().next().is_some() {
             bail!(
                 "the policy has `clients`, which only `egressd serve` can tell apart; give `run` a policy without them"
@@ -98,6 +105,15 @@ impl Flags {
             Some(OutputMode::Report) => policy.with_output(DlpAction::Report),
             Some(OutputMode::Off) => policy.with_output(DlpAction::Off),
         })
+    }
+
+    pub(super) fn learning(&self, context: &Context) -> Result<Option<Learning>> {
+        let flags = PolicyFlags {
+            workspace: self.repo.clone(),
+            ..self.additions.clone()
+        };
+        let prepare = |file| Learning::prepare(file, context, &flags);
+        self.learn.as_deref().map(prepare).transpose()
     }
 
     pub(super) fn host_ports(&self) -> Vec<u16> {

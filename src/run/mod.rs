@@ -43,6 +43,7 @@ fn run(flags: &Flags, context: &Context) -> Result<u8> {
     let console = Console::new()?;
     let launcher = Launcher::spawn()?;
     let policy = Arc::new(flags.load_policy(context)?);
+    let learning = flags.learning(context)?;
     let workspace = flags.workspace()?;
     let cgroups = limits::hold(policy.limits(), &workspace, context)?;
     let published = publish::bind(&flags.publish)?;
@@ -103,13 +104,21 @@ fn run(flags: &Flags, context: &Context) -> Result<u8> {
     network.close();
     summary.judge(journal.tally(), &flags.fail_on);
     journal.end(summary.exit());
+    let run = log.run();
     if let Err(cause) = log.close() {
         summary.fail(format_args!(
             "the audit log is incomplete: {:#}",
             anyhow::Error::from(cause)
         ));
     }
+    let learned = learning
+        .filter(|_| attached.is_ok())
+        .map(|learning| learning.finish(run));
+    if let Some(Err(cause)) = &learned {
+        summary.fail(format_args!("{cause:#}"));
+    }
     summary.tell(&engine);
+    learned.into_iter().flatten().for_each(notice);
     if let Some(file) = summary_file {
         file.write(&summary, &engine)?;
     }

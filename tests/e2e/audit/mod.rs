@@ -1,5 +1,6 @@
 //! The audit log, through the commands that write, read and check it.
 
+mod learning;
 mod reading;
 mod replaying;
 mod surviving;
