@@ -14,3 +14,4 @@ mod audit;
 mod proxy;
 mod run;
 mod sealing;
+mod tools;
