@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
-use crate::read::{Context, Reader, Tally};
-use crate::{Cause, Filter, Inspector, Judge, Step, Stop, limits};
+use crate::filter::Fused;
+use crate::read::{Context, Place, Reader, Tally, body_reader};
+use crate::{Cause, Filter, Head, Inspector, Judge, Step, Stop, limits};
 
 /// A small piece may keep a large buffer alive, so past this many, pieces are copied together.
 const MAX_PIECES: usize = 64;
@@ -128,8 +129,8 @@ impl Gate {
         {
             while self.released < edit.range.end {
                 self.released +=
-                    take_front(&mut self.held, (edit.range.end - self.released) as usize)?
-                        .remaining() as u64;
+                    take_front(&mut self.held, (edit.range.end - self.released) as usize)?.len()
+                        as u64;
             }
             if !edit.with.is_empty() {
                 return Some(edit.with.into());
@@ -176,8 +177,24 @@ impl Court {
 
 /// The filter for one body that is read by one reader.
 pub(crate) struct Gated {
-    pub(crate) gate: Gate,
-    pub(crate) court: Court,
+    gate: Gate,
+    court: Court,
+}
+
+impl Gated {
+    pub(crate) fn start(
+        inspector: &Inspector,
+        head: &Head<'_>,
+        place: Place,
+        judge: Box<dyn Judge>,
+    ) -> Box<dyn Filter> {
+        let mut court = Court::new(inspector, judge);
+        let reader = body_reader(head, place, &mut court.context());
+        Fused::boxed(reader.map(|reader| Self {
+            gate: Gate::new(reader),
+            court,
+        }))
+    }
 }
 
 impl Filter for Gated {

@@ -3,9 +3,10 @@
 use egressd_dlp::Engine;
 
 use crate::filter::Fused;
-use crate::gate::{Court, Gate, Gated};
-use crate::read::{Context, Place, Reader, Tally, Text};
-use crate::{Cause, DiskBudget, Filter, Head, Judge, Length, Response, ResponsePlan, Sender, Stop};
+use crate::gate::{Court, Gated};
+use crate::read::{Context, Place, Tally};
+use crate::websocket::WebSocket;
+use crate::{DiskBudget, Filter, Head, Judge, Length, Response, ResponsePlan, Sender, Stop, whole};
 
 /// Checks bodies against one engine's rules. Making and cloning one is cheap.
 #[derive(Debug, Clone)]
@@ -21,8 +22,8 @@ impl Inspector {
     }
 
     /// Whether [`whole_request`](Self::whole_request) may decompress, and so belongs on a blocking thread.
-    pub fn is_heavy(&self, head: &Head<'_>, _body: &[u8]) -> bool {
-        head.codings().next().is_some()
+    pub fn is_heavy(&self, head: &Head<'_>, body: &[u8]) -> bool {
+        whole::is_heavy(head, body)
     }
 
     /// Checks a request body that is all in memory. Returns `None` if it goes on unchanged, or else
@@ -38,8 +39,7 @@ impl Inspector {
             judge,
             tally: &mut Tally::default(),
         };
-        self.reader(head, Length::Free)?.read_all(body, &mut cx)?;
-        Ok(cx.tally.apply(body))
+        whole::check(head, body, &mut cx)
     }
 
     /// Starts on a request body that is large or open-ended. Its encoding is never changed.
@@ -49,10 +49,7 @@ impl Inspector {
         length: Length,
         judge: Box<dyn Judge>,
     ) -> Box<dyn Filter> {
-        Fused::boxed(self.reader(head, length).map(|reader| Gated {
-            gate: Gate::new(reader),
-            court: Court::new(self, judge),
-        }))
+        Gated::start(self, head, Place::body(length), judge)
     }
 
     /// Starts on a response body.
@@ -62,14 +59,7 @@ impl Inspector {
 
     /// Starts on the frames that one side of a WebSocket sends. No extension may be in use.
     /// When the filter stops, what it has output ends with a whole frame.
-    pub fn websocket(&self, _sender: Sender, _judge: Box<dyn Judge>) -> Box<dyn Filter> {
-        Fused::<Gated>::boxed(Err(Cause::Unsupported("a WebSocket").into()))
-    }
-
-    fn reader(&self, head: &Head<'_>, length: Length) -> Result<Box<dyn Reader>, Stop> {
-        match head.codings().next() {
-            Some(_) => Err(Cause::UnknownEncoding.into()),
-            None => Ok(Box::new(Text::new(&self.engine, Place::body(length)))),
-        }
+    pub fn websocket(&self, sender: Sender, judge: Box<dyn Judge>) -> Box<dyn Filter> {
+        Fused::boxed(Ok(WebSocket::new(sender, Court::new(self, judge))))
     }
 }

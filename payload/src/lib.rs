@@ -23,6 +23,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod codec;
 mod filter;
 mod gate;
 mod head;
@@ -35,6 +36,7 @@ mod reply;
 mod spool;
 mod stop;
 mod websocket;
+mod whole;
 
 pub use filter::{Filter, Step};
 pub use head::{Head, Length};

@@ -24,7 +24,7 @@ pub(crate) struct Tally {
     allowance: u64,
     passed: Vec<Fingerprint>,
     /// The judge has refused something unreadable, so the readers around it do not ask again.
-    refused: bool,
+    pub(super) refused: bool,
 }
 
 impl Default for Tally {

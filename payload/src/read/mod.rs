@@ -3,13 +3,31 @@
 //! A reader outputs nothing. It says how much of its input is cleared to leave, and where that
 //! input is the body's own bytes it may ask for edits. The [gate](crate::gate) does the rest.
 
+mod aws_chunked;
+mod body;
+mod compressed;
+mod container;
 mod context;
+mod embedded;
+mod format;
+mod git;
+mod grpc;
+mod lag;
+mod multipart;
 mod place;
+mod protobuf;
+mod sniff;
+mod tar;
 mod text;
+mod zip;
 
-pub(crate) use context::{Context, Edit, Tally};
+pub(crate) use body::body_reader;
+use compressed::Compressed;
+pub(crate) use context::{Context, Tally};
 pub(crate) use place::Place;
-pub(crate) use text::Text;
+pub(crate) use sniff::Sniff;
+use text::Text;
+pub(crate) use text::scan;
 
 use crate::Stop;
 

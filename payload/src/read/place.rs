@@ -15,6 +15,8 @@ pub(crate) struct Place {
     pub(crate) length: Length,
     /// The offset in the body of the input's first byte. It means nothing once packed.
     pub(crate) origin: u64,
+    /// Files here are scanned as they stand, and not opened.
+    pub(crate) is_shallow: bool,
     depth: u8,
     /// As the sender wrote them, so they may hold anything.
     names: Option<Arc<[u8]>>,
@@ -26,6 +28,7 @@ impl Place {
             setting: Setting::Text,
             length,
             origin: 0,
+            is_shallow: false,
             depth: 0,
             names: None,
         }
@@ -52,6 +55,13 @@ impl Place {
     pub(crate) fn packed(&self) -> Self {
         Self {
             setting: Setting::Packed,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn shallow(&self) -> Self {
+        Self {
+            is_shallow: true,
             ..self.clone()
         }
     }

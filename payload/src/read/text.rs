@@ -2,12 +2,24 @@
 
 use egressd_dlp::{Engine, Finding, Piece, Scanner};
 
+use super::embedded::{self, Embedded};
 use super::{Context, Place, Reader};
 use crate::json::{self, Cursor, Span};
 use crate::{Setting, Stop};
 
 /// Whether an input is text is told from this much of its start.
 const OPENING: u64 = 1024;
+/// In a series of JSON documents, those that start later than this are plain text. Following
+/// their structure would slow down the bulk upload of logs.
+const LAST_DOCUMENT: u64 = 1024 * 1024;
+
+/// Scans a short input that holds no other format.
+pub(crate) fn scan(bytes: &[u8], place: &Place, cx: &mut Context<'_>) -> Result<(), Stop> {
+    if cx.engine().scan(bytes).is_empty() {
+        return Ok(());
+    }
+    Text::new(cx.engine(), place.shallow()).read_all(bytes, cx)
+}
 
 pub(crate) struct Text {
     scanner: Scanner,
@@ -19,19 +31,33 @@ struct Seen {
     place: Place,
     offset: u64,
     is_binary: bool,
-    json: Cursor,
+    /// Kept for as long as the input may be JSON.
+    json: Option<Cursor>,
+    embedded: Embedded,
 }
 
 impl Text {
     pub(crate) fn new(engine: &Engine, place: Place) -> Self {
+        let seen = Seen {
+            place,
+            offset: 0,
+            is_binary: false,
+            json: Some(Cursor::default()),
+            embedded: Embedded::default(),
+        };
         Self {
             scanner: engine.scanner(),
-            seen: Seen {
-                place,
-                offset: 0,
-                is_binary: false,
-                json: Cursor::default(),
-            },
+            seen,
+        }
+    }
+
+    /// Whether an input that opens with `bytes` may hold an archive in base64 there.
+    pub(super) fn may_embed(bytes: &[u8]) -> bool {
+        match bytes.trim_ascii_start() {
+            [b'{' | b'[', ..] | [b'd', b'a', b't', b'a', b':', ..] => {
+                embedded::may_hold_archive(bytes)
+            }
+            text => embedded::opens_with_archive(text),
         }
     }
 }
@@ -48,15 +74,16 @@ impl Reader for Text {
         let mut outcome = Ok(());
         self.scanner
             .finish(|piece| self.seen.take(piece, cx, &mut outcome));
-        outcome
+        outcome.and_then(|()| self.seen.embedded.close(cx))
     }
 
     fn cleared(&self) -> u64 {
-        self.seen.offset
+        self.seen.embedded.cleared().unwrap_or(self.seen.offset)
     }
 
-    fn is_light(&self, _next: &[u8]) -> bool {
-        true
+    fn is_light(&self, next: &[u8]) -> bool {
+        let may_open = self.seen.json.is_some() && !self.seen.place.is_shallow;
+        self.seen.embedded.cleared().is_none() && !(may_open && embedded::may_hold_archive(next))
     }
 }
 
@@ -64,26 +91,47 @@ impl Seen {
     fn take(&mut self, piece: Piece<'_>, cx: &mut Context<'_>, outcome: &mut Result<(), Stop>) {
         if outcome.is_ok() {
             *outcome = match piece {
-                Piece::Clean(bytes) => self.pass(bytes),
+                Piece::Clean(bytes) => self.pass(bytes, cx),
                 Piece::Secret(finding, source) => self
                     .secret(finding, source, cx)
-                    .and_then(|()| self.pass(source)),
+                    .and_then(|()| self.pass(source, cx)),
             };
         }
     }
 
-    fn pass(&mut self, mut bytes: &[u8]) -> Result<(), Stop> {
+    fn pass(&mut self, mut bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
         let opening = bytes
             .iter()
             .take(OPENING.saturating_sub(self.offset) as usize);
         self.is_binary |= opening.fold(false, |any, byte| {
-            any | matches!(byte, ..7 | 14..27 | 28..32 | 0xf8..)
+            any | matches!(byte, ..=6 | 14..=26 | 28..=31 | 0xf8..)
         });
-        self.offset += bytes.len() as u64;
-        while !bytes.is_empty() {
-            let (_, length): (Span, _) = self.json.step(bytes);
+        while let Some(json) = &mut self.json
+            && !bytes.is_empty()
+        {
+            let (span, length) = json.step(bytes);
+            match span {
+                Span::Foreign => {
+                    self.json = None;
+                    break;
+                }
+                Span::Open => self.embedded.open(),
+                Span::Content => {
+                    self.embedded
+                        .feed(&bytes[..length], self.offset, &self.place, cx)?
+                }
+                Span::Close => self.embedded.close(cx)?,
+                Span::Syntax if self.offset > LAST_DOCUMENT && !json.in_document() => {
+                    self.json = None
+                }
+                Span::Syntax | Span::Scalar => {}
+            }
+            self.offset += length as u64;
             bytes = &bytes[length..];
         }
+        // What is not JSON is taken as one long string.
+        self.embedded.feed(bytes, self.offset, &self.place, cx)?;
+        self.offset += bytes.len() as u64;
         Ok(())
     }
 
@@ -93,19 +141,32 @@ impl Seen {
         source: &[u8],
         cx: &mut Context<'_>,
     ) -> Result<(), Stop> {
-        let (setting, escapes) = match self.json.in_string() {
+        let (setting, escapes) = match self.json.as_ref().filter(|json| json.in_string()) {
             _ if self.is_binary => (Setting::Binary, 0),
-            true if json::is_signed(self.json.path()) => (Setting::Signed, 1),
-            true => (Setting::Text, json::escapes_at(self.json.path())),
-            false => (Setting::Text, 0),
+            Some(json) if json::is_signed(json.path()) => (Setting::Signed, 1),
+            Some(json) => (Setting::Text, json::escapes_at(json.path())),
+            None => (Setting::Text, 0),
         };
-        if let Some(with) = cx.rule(
-            finding,
-            source,
-            &self.place.site(cx.engine(), setting, escapes),
-        )? {
-            cx.edit(self.place.origin + self.offset, source.len(), with);
+        let site = self.place.site(
+            cx.engine(),
+            self.embedded.setting().unwrap_or(setting),
+            escapes,
+        );
+        let Some(mut with) = cx.rule(finding, source, &site)? else {
+            return Ok(());
+        };
+        let in_document = self.json.as_ref().is_some_and(Cursor::in_document);
+        if in_document && escapes == 0 && source.len() > 1 && source.iter().all(u8::is_ascii_digit)
+        {
+            // A mask is no JSON value, so a secret that was a number becomes a string.
+            with.truncate(if site.can_resize() {
+                with.len()
+            } else {
+                source.len() - 2
+            });
+            with = [b"\"", &with[..], b"\""].concat();
         }
+        cx.edit(self.place.origin + self.offset, source.len(), with);
         Ok(())
     }
 }

@@ -1,12 +1,23 @@
 //! Responses: scanning them, and putting secrets back in place of their placeholders.
 
+mod event;
 pub(crate) mod placeholder;
+mod restore;
+mod scan;
+mod sse;
+mod stages;
 
 use std::sync::Arc;
 
+use self::restore::{RestoreEvents, RestoreJson};
+use self::scan::ScanEvents;
+use self::sse::Sse;
+use self::stages::{Decode, Stages};
+use crate::codec::Coding;
 use crate::filter::Fused;
-use crate::gate::Gated;
-use crate::{Cause, Filter, Head, Inspector, Judge, Length, Originals};
+use crate::gate::{Court, Gated};
+use crate::read::Place;
+use crate::{Filter, Head, Inspector, Judge, Length, Originals, limits};
 
 /// What to do to a response.
 pub struct ResponsePlan {
@@ -65,15 +76,77 @@ pub struct Response {
 }
 
 pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) -> Response {
-    let filter = match (plan.judge, plan.originals) {
-        (Some(judge), None) => inspector.request(head, plan.length, judge),
-        _ => Fused::<Gated>::boxed(Err(
-            Cause::Unsupported("a response with placeholders").into()
-        )),
-    };
+    let essence = head
+        .content_type
+        .split(|&byte| byte == b';')
+        .next()
+        .unwrap_or_default()
+        .trim_ascii()
+        .to_ascii_lowercase();
+    let is_grpc =
+        essence.starts_with(b"application/grpc") || essence.starts_with(b"application/connect+");
+    let (is_events, is_json) = (
+        essence == b"text/event-stream",
+        essence.ends_with(b"json") && !is_grpc,
+    );
+    let is_text = is_json
+        || essence.starts_with(b"text/")
+        || essence.ends_with(b"xml")
+        || essence.ends_with(b"script");
+    let codings: Result<Vec<_>, _> = head.codings().rev().map(Coding::named).collect();
+    let codings = codings
+        .ok()
+        .filter(|codings| is_text && codings.len() <= limits::DEPTH.into());
+
+    // Without `codings`, the body stays as it is encoded, and can be scanned but not rewritten.
+    let originals = plan
+        .originals
+        .filter(|_| codings.is_some() && (is_events || is_json));
+    let codings = codings.filter(|_| originals.is_some() || plan.judge.is_some());
+    let decodes = codings.as_ref().is_some_and(|codings| !codings.is_empty());
+    let may_replace = plan.length == Length::Free && plan.judge.is_some() && codings.is_some();
+    let resizes = decodes || originals.is_some() || may_replace;
+    let length = if resizes { Length::Free } else { Length::Fixed };
+
+    let mut filter = Stages::default();
+    let mut add = |stage: Box<dyn Filter>| filter.stages.push(stage);
+    codings
+        .iter()
+        .flatten()
+        .for_each(|&coding| add(Box::new(Decode::new(coding))));
+    match plan.judge {
+        Some(judge) if is_events && codings.is_some() => {
+            add(Box::new(Sse::new(
+                ScanEvents {
+                    court: Court::new(inspector, judge),
+                    length,
+                },
+                plan.joins_deltas,
+            )));
+        }
+        Some(judge) => {
+            let head = if decodes {
+                head.content_encoding(b"")
+            } else {
+                *head
+            };
+            add(Gated::start(
+                inspector,
+                &head,
+                Place::body(length).shallow(),
+                judge,
+            ));
+        }
+        None => {}
+    }
+    match originals {
+        Some(originals) if is_events => add(Box::new(Sse::new(RestoreEvents(originals), true))),
+        Some(originals) => add(Box::new(RestoreJson::new(originals))),
+        None => {}
+    }
     Response {
-        filter,
-        decodes: false,
-        resizes: plan.length == Length::Free,
+        filter: Fused::boxed(Ok(filter)),
+        decodes,
+        resizes,
     }
 }

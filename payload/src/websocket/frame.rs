@@ -3,23 +3,127 @@
 use bytes::Bytes;
 
 use super::Sender;
+use crate::Cause;
 
+pub(super) const CONTINUATION: u8 = 0;
+pub(super) const TEXT: u8 = 1;
+const BINARY: u8 = 2;
+pub(super) const CLOSE: u8 = 8;
+const PONG: u8 = 10;
 const MAX_CONTROL: usize = 125;
+pub(super) const LONGEST_HEADER: usize = 14;
+
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    pub(super) is_final: bool,
+    pub(super) opcode: u8,
+    pub(super) key: Option<[u8; 4]>,
+}
+
+impl Header {
+    /// The header that `bytes` open with, its own length and its payload's, if all of it is there.
+    pub(super) fn parse(bytes: &[u8], sender: Sender) -> Result<Option<(Self, usize, u64)>, Cause> {
+        let &[first, second, ..] = bytes else {
+            return Ok(None);
+        };
+        let (is_final, opcode, is_masked, short) = (
+            first & 0x80 != 0,
+            first & 0x0f,
+            second & 0x80 != 0,
+            second & 0x7f,
+        );
+        let require = |holds: bool, fault| {
+            if holds {
+                Ok(())
+            } else {
+                Err(Cause::Malformed(fault))
+            }
+        };
+        require(first & 0x70 == 0, "WebSocket frame: it uses an extension")?;
+        require(
+            matches!(opcode, CONTINUATION..=BINARY | CLOSE..=PONG),
+            "WebSocket frame: unknown opcode",
+        )?;
+        require(
+            is_masked == (sender == Sender::Client),
+            "WebSocket frame: clients mask, and servers do not",
+        )?;
+        let is_short = is_final && usize::from(short) <= MAX_CONTROL;
+        require(
+            opcode < CLOSE || is_short,
+            "WebSocket frame: a long or fragmented control frame",
+        )?;
+
+        let key_at = match short {
+            126 => 4,
+            127 => 10,
+            _ => 2,
+        };
+        let Some(header) = bytes.get(..key_at + if is_masked { 4 } else { 0 }) else {
+            return Ok(None);
+        };
+        let length = match &header[2..key_at] {
+            [] => short.into(),
+            long => long
+                .iter()
+                .fold(0, |length, &byte| length << 8 | u64::from(byte)),
+        };
+        require(length >> 63 == 0, "WebSocket frame: impossible length")?;
+        Ok(Some((
+            Self {
+                is_final,
+                opcode,
+                key: header[key_at..].try_into().ok(),
+            },
+            header.len(),
+            length,
+        )))
+    }
+
+    pub(super) fn is_control(self) -> bool {
+        self.opcode >= CLOSE
+    }
+
+    /// Masks or unmasks `bytes`, which stand at `offset` in the payload.
+    pub(super) fn mask(self, bytes: &mut [u8], offset: u64) {
+        let Some(mut key) = self.key else { return };
+        key.rotate_left((offset % 4) as usize);
+        let (words, rest) = bytes.as_chunks_mut::<4>();
+        for word in words {
+            *word = (u32::from_ne_bytes(*word) ^ u32::from_ne_bytes(key)).to_ne_bytes();
+        }
+        rest.iter_mut()
+            .zip(key)
+            .for_each(|(byte, key)| *byte ^= key);
+    }
+
+    pub(super) fn frame(self, payload: &[u8]) -> Bytes {
+        let mut frame = Vec::with_capacity(LONGEST_HEADER + payload.len());
+        frame.push(u8::from(self.is_final) << 7 | self.opcode);
+        let length = (payload.len() as u64).to_be_bytes();
+        let (short, long) = match payload.len() {
+            0..=125 => (length[7], &[][..]),
+            126..=0xffff => (126, &length[6..]),
+            _ => (127, &length[..]),
+        };
+        frame.push(u8::from(self.key.is_some()) << 7 | short);
+        frame.extend(long.iter().chain(self.key.iter().flatten()));
+        let start = frame.len();
+        frame.extend_from_slice(payload);
+        self.mask(&mut frame[start..], 0);
+        frame.into()
+    }
+}
 
 /// A close frame as `sender` would write it. `reason` is cut to fit. 1008 means "against policy".
 pub fn close_frame(sender: Sender, code: u16, reason: &str) -> Bytes {
     let reason = &reason.as_bytes()[..reason.floor_char_boundary(MAX_CONTROL - 2)];
-    let (flag, key): (u8, &[u8]) = if sender == Sender::Client {
-        (0x80, &[0; 4])
-    } else {
-        (0, &[])
-    };
-    [
-        &[0x88, flag | (reason.len() as u8 + 2)],
+    // The key guards against payloads that an attacker chooses, which this is not.
+    let key = (sender == Sender::Client).then_some([0x5a, 0xc3, 0x1e, 0x97]);
+    Header {
+        is_final: true,
+        opcode: CLOSE,
         key,
-        &code.to_be_bytes(),
-        reason,
-    ]
-    .concat()
-    .into()
+    }
+    .frame(&[&code.to_be_bytes(), reason].concat())
 }

@@ -1,0 +1,210 @@
+//! The content codings: decoding them a piece at a time, and encoding a rewritten body again.
+
+use std::io::Write;
+
+use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, StandardAlloc};
+use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
+use flate2::{Compression, Decompress, FlushDecompress, Status};
+use zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer};
+
+use crate::{Cause, limits};
+
+const DEFLATE_WINDOW_BITS: u8 = 15;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Coding {
+    Gzip,
+    Zlib,
+    RawDeflate,
+    /// HTTP's `deflate`, which is sent both with and without zlib's header.
+    Deflate,
+    Brotli,
+    Zstd,
+}
+
+impl Coding {
+    pub(crate) fn named(name: &[u8]) -> Result<Self, Cause> {
+        Ok(match &name.to_ascii_lowercase()[..] {
+            b"gzip" | b"x-gzip" => Self::Gzip,
+            b"deflate" => Self::Deflate,
+            b"br" => Self::Brotli,
+            b"zstd" => Self::Zstd,
+            _ => return Err(Cause::UnknownEncoding),
+        })
+    }
+
+    /// Settles [`Coding::Deflate`] from a stream's first byte.
+    pub(crate) fn given(self, first: u8) -> Self {
+        match self {
+            Self::Deflate if first & 0x8f == 0x08 => Self::Zlib,
+            Self::Deflate => Self::RawDeflate,
+            other => other,
+        }
+    }
+
+    pub(crate) fn malformed(self) -> Cause {
+        Cause::Malformed(match self {
+            Self::Gzip => "gzip data",
+            Self::Zlib | Self::RawDeflate | Self::Deflate => "deflate data",
+            Self::Brotli => "brotli data",
+            Self::Zstd => "zstd data",
+        })
+    }
+
+    /// Whether `byte`, after the end of a stream, opens another member or frame of it.
+    fn continues_with(self, byte: u8) -> bool {
+        matches!(
+            (self, byte),
+            (Self::Gzip, 0x1f) | (Self::Zstd, 0x28 | 0x50..=0x5f)
+        )
+    }
+
+    pub(crate) fn encode(self, data: &[u8]) -> Result<Vec<u8>, Cause> {
+        let level = Compression::fast();
+        let written = |mut encoder: Box<dyn Write + '_>| encoder.write_all(data).is_ok();
+        let mut out = Vec::new();
+        // Each encoder ends its stream when it is dropped.
+        let done = match self {
+            Self::Gzip => written(Box::new(GzEncoder::new(&mut out, level))),
+            Self::Zlib | Self::Deflate => written(Box::new(ZlibEncoder::new(&mut out, level))),
+            Self::RawDeflate => written(Box::new(DeflateEncoder::new(&mut out, level))),
+            Self::Brotli => return Ok(stored_brotli(data)),
+            Self::Zstd => {
+                out.reserve(zstd_safe::compress_bound(data.len()));
+                zstd_safe::compress(&mut out, data, 1).is_ok()
+            }
+        };
+        done.then_some(out).ok_or(Cause::Limit("memory"))
+    }
+}
+
+/// Valid brotli that compresses nothing (RFC 7932, section 11.1). Rewrites are too rare to earn an encoder.
+fn stored_brotli(data: &[u8]) -> Vec<u8> {
+    // A 64 KiB window, then an empty metadata block to reach a byte boundary.
+    let mut out = vec![0x0c];
+    for block in data.chunks(1 << 16) {
+        let header = (block.len() as u32 - 1) << 3 | 1 << 19;
+        out.extend(&header.to_le_bytes()[..3]);
+        out.extend(block);
+    }
+    out.push(0x03);
+    out
+}
+
+enum Machine {
+    Flate(Decompress),
+    Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
+    Zstd(DCtx<'static>),
+}
+
+pub(crate) struct Decoder {
+    coding: Coding,
+    machine: Option<Machine>,
+    /// Whether further gzip members or zstd frames belong to the stream.
+    joins_members: bool,
+    ended: bool,
+}
+
+impl Decoder {
+    pub(crate) fn new(coding: Coding) -> Self {
+        Self {
+            coding,
+            machine: None,
+            joins_members: true,
+            ended: false,
+        }
+    }
+
+    /// A decoder that stops after one member or frame.
+    pub(crate) fn single(coding: Coding) -> Self {
+        Self {
+            joins_members: false,
+            ..Self::new(coding)
+        }
+    }
+
+    pub(crate) fn coding(&self) -> Coding {
+        self.coding
+    }
+
+    /// Whether the input so far ends where a stream may end.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Returns how much was read and written. Nothing of either means that more input is needed,
+    /// or, if there was some, that it is no part of the stream.
+    pub(crate) fn run(&mut self, input: &[u8], out: &mut [u8]) -> Result<(usize, usize), Cause> {
+        let machine = match (&mut self.machine, input.first()) {
+            (Some(machine), _) if !self.ended => machine,
+            (slot, Some(&first))
+                if !self.ended || self.joins_members && self.coding.continues_with(first) =>
+            {
+                self.coding = self.coding.given(first);
+                slot.insert(Machine::new(self.coding)?)
+            }
+            _ => return Ok((0, 0)),
+        };
+        let (read, wrote, ended) = machine
+            .run(input, out)
+            .map_err(|cause| cause.unwrap_or(self.coding.malformed()))?;
+        self.ended = ended;
+        Ok((read, wrote))
+    }
+}
+
+impl Machine {
+    fn new(coding: Coding) -> Result<Self, Cause> {
+        Ok(match coding {
+            Coding::Gzip => Self::Flate(Decompress::new_gzip(DEFLATE_WINDOW_BITS)),
+            Coding::Zlib | Coding::Deflate => Self::Flate(Decompress::new(true)),
+            Coding::RawDeflate => Self::Flate(Decompress::new(false)),
+            Coding::Brotli => {
+                let (bytes, words, codes) = Default::default();
+                Self::Brotli(Box::new(BrotliState::new_strict(bytes, words, codes)))
+            }
+            Coding::Zstd => {
+                let mut context = DCtx::try_create().ok_or(Cause::Limit("memory"))?;
+                let window = DParameter::WindowLogMax(limits::ZSTD_WINDOW_LOG);
+                context
+                    .set_parameter(window)
+                    .map_err(|_| Cause::Limit("the zstd window"))?;
+                Self::Zstd(context)
+            }
+        })
+    }
+
+    /// An error without a cause means malformed data.
+    fn run(&mut self, input: &[u8], out: &mut [u8]) -> Result<(usize, usize, bool), Option<Cause>> {
+        match self {
+            Self::Flate(flate) => {
+                let before = (flate.total_in(), flate.total_out());
+                let status = flate
+                    .decompress(input, out, FlushDecompress::None)
+                    .map_err(|_| None)?;
+                let (read, wrote) = (flate.total_in() - before.0, flate.total_out() - before.1);
+                Ok((read as usize, wrote as usize, status == Status::StreamEnd))
+            }
+            Self::Brotli(state) => {
+                let (mut left, mut room, mut read, mut wrote) = (input.len(), out.len(), 0, 0);
+                match BrotliDecompressStream(
+                    &mut left, &mut read, input, &mut room, &mut wrote, out, &mut 0, state,
+                ) {
+                    BrotliResult::ResultFailure => Err(None),
+                    result => Ok((read, wrote, matches!(result, BrotliResult::ResultSuccess))),
+                }
+            }
+            Self::Zstd(context) => {
+                let (mut input, mut out) = (InBuffer::around(input), OutBuffer::around(out));
+                let expected = context
+                    .decompress_stream(&mut out, &mut input)
+                    .map_err(|code| {
+                        zstd_safe::get_error_name(code)
+                            .contains("too much memory")
+                            .then_some(Cause::Limit("the zstd window"))
+                    })?;
+                Ok((input.pos(), out.pos(), expected == 0))
+            }
+        }
+    }
+}

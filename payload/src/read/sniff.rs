@@ -1,0 +1,237 @@
+//! Chooses the reader for an input by its first bytes, and deals with that reader giving up.
+
+use super::container::Framed;
+use super::format::{self, Format, SNIFFED};
+use super::git::Pack;
+use super::grpc::Grpc;
+use super::multipart::Multipart;
+use super::tar::Tar;
+use super::zip::Zip;
+use super::{Compressed, Context, Place, Reader, Text};
+use crate::codec::Coding;
+use crate::{Cause, Head, Stop};
+
+pub(crate) struct Sniff {
+    place: Place,
+    declared: Format,
+    grpc_coding: Option<Result<Coding, Cause>>,
+    /// The opening, for as long as it may change the choice.
+    head: Vec<u8>,
+    may_be_tar: bool,
+    /// The format rests on weak evidence, so data that does not follow it is simply other data.
+    is_guess: bool,
+    reader: Option<Guarded>,
+}
+
+impl Sniff {
+    pub(crate) fn new(place: Place) -> Self {
+        let (declared, head) = (Format::Plain, Vec::new());
+        Self {
+            place,
+            declared,
+            grpc_coding: None,
+            head,
+            may_be_tar: false,
+            is_guess: false,
+            reader: None,
+        }
+    }
+
+    pub(crate) fn body(head: &Head<'_>, place: Place) -> Self {
+        let name = head.grpc_encoding.trim_ascii();
+        let grpc_coding = (!name.is_empty() && name != b"identity").then(|| Coding::named(name));
+        Self {
+            declared: format::declared(head.content_type),
+            grpc_coding,
+            ..Self::new(place)
+        }
+    }
+
+    pub(super) fn guess(place: Place) -> Self {
+        Self {
+            is_guess: true,
+            ..Self::new(place)
+        }
+    }
+
+    /// Whether a whole input needs nothing but the scanner.
+    pub(crate) fn is_flat(&self, input: &[u8]) -> bool {
+        matches!(
+            self.format(input, true),
+            Some(Format::Plain | Format::Binary)
+        ) && !Text::may_embed(input)
+    }
+
+    fn format(&self, head: &[u8], is_whole: bool) -> Option<Format> {
+        match (&self.declared, head.first()) {
+            (Format::Grpc, Some(0..=3 | 0x80 | 0x81)) => Some(Format::Grpc),
+            (Format::Binary, _) if self.place.is_shallow => Some(Format::Binary),
+            _ if self.place.is_shallow => Some(Format::Plain),
+            (Format::Grpc, _) => format::sniff(head, is_whole),
+            (declared, _) => match format::sniff(head, is_whole)? {
+                Format::Plain => Some(declared.clone()),
+                sniffed => Some(sniffed),
+            },
+        }
+    }
+
+    fn open(&self, format: Format, cx: &Context<'_>) -> Result<Box<dyn Reader>, Stop> {
+        let packed = || self.place.packed().deeper();
+        Ok(match format {
+            Format::Plain => Box::new(Text::new(cx.engine(), self.place.clone())),
+            Format::Binary => Box::new(Text::new(cx.engine(), self.place.binary())),
+            Format::Compressed(coding) => {
+                let inner = Box::new(Self::new(packed()?));
+                Box::new(Compressed::new(coding, inner, packed()?, cx).may_be_cut())
+            }
+            Format::Zip => Framed::boxed(Zip::new(packed()?)),
+            Format::Tar => Framed::boxed(Tar::new(packed()?)),
+            Format::Git => Framed::boxed(Pack::new(packed()?, &cx.inspector.disk)),
+            Format::Grpc => Framed::boxed(Grpc::new(self.place.deeper()?, self.grpc_coding)),
+            Format::Multipart(boundary) => {
+                Framed::boxed(Multipart::new(self.place.deeper()?, &boundary))
+            }
+            Format::Unsupported(what) => return Err(Cause::Unsupported(what).into()),
+        })
+    }
+
+    /// Starts on `opening`, which is all the input so far, if that is enough to choose by.
+    fn start(&mut self, opening: &[u8], is_whole: bool, cx: &mut Context<'_>) -> Result<(), Stop> {
+        let format = self.format(opening, is_whole);
+        self.may_be_tar =
+            format == Some(Format::Plain) && opening.len() < SNIFFED && !self.place.is_shallow;
+        if format.is_none() || self.may_be_tar {
+            self.head = opening.to_vec();
+        }
+        let Some(format) = format else { return Ok(()) };
+        let is_guess = self.is_guess || format == Format::Compressed(Coding::Zlib);
+        let reader = Guarded::new(self.open(format, cx), self.place.clone(), cx)?;
+        self.reader
+            .insert(Guarded { is_guess, ..reader })
+            .feed(opening, cx)
+    }
+}
+
+impl Reader for Sniff {
+    fn feed(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
+        let Some(reader) = &mut self.reader else {
+            return match std::mem::take(&mut self.head) {
+                head if head.is_empty() => self.start(bytes, false, cx),
+                head => self.start(&[&head, bytes].concat(), false, cx),
+            };
+        };
+        if self.may_be_tar {
+            let (wanted, rest) = bytes.split_at(bytes.len().min(SNIFFED - self.head.len()));
+            self.head.extend_from_slice(wanted);
+            self.may_be_tar = self.head.len() < SNIFFED;
+            if format::is_tar(&self.head) {
+                return self.start(&[&self.head, rest].concat(), false, cx);
+            }
+        }
+        reader.feed(bytes, cx)
+    }
+
+    fn end(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
+        if self.reader.is_none() {
+            let head = std::mem::take(&mut self.head);
+            self.start(&head, true, cx)?;
+        }
+        self.reader.as_mut().map_or(Ok(()), |reader| reader.end(cx))
+    }
+
+    fn cleared(&self) -> u64 {
+        self.reader.as_ref().map_or(0, Guarded::cleared)
+    }
+
+    fn is_light(&self, next: &[u8]) -> bool {
+        let opening = || [&self.head, &next[..next.len().min(SNIFFED)]].concat();
+        match &self.reader {
+            Some(reader) => {
+                reader.is_light(next) && !(self.may_be_tar && format::is_tar(&opening()))
+            }
+            None => match self.format(&opening(), false) {
+                None | Some(Format::Plain | Format::Binary) => {
+                    self.place.is_shallow || !Text::may_embed(next)
+                }
+                Some(_) => false,
+            },
+        }
+    }
+}
+
+/// A reader that falls back on scanning raw bytes, if the judge tolerates what it cannot read.
+pub(crate) struct Guarded {
+    reader: Box<dyn Reader>,
+    place: Place,
+    is_guess: bool,
+    /// The offset at which `reader` took over.
+    start: u64,
+    /// The input that is not yet cleared, while that is little: the fall-back reads it again.
+    recent: Vec<u8>,
+    fed: u64,
+}
+
+impl Guarded {
+    const MAX_RECENT: u64 = 1024;
+
+    pub(crate) fn new(
+        reader: Result<Box<dyn Reader>, Stop>,
+        place: Place,
+        cx: &mut Context<'_>,
+    ) -> Result<Self, Stop> {
+        let reader = reader.or_else(|stop| {
+            cx.tolerate(stop, &place)?;
+            Ok::<Box<dyn Reader>, Stop>(Box::new(Text::new(cx.engine(), place.binary().shallow())))
+        })?;
+        Ok(Self {
+            reader,
+            place,
+            is_guess: false,
+            start: 0,
+            recent: Vec::new(),
+            fed: 0,
+        })
+    }
+
+    fn fall_back(&mut self, stop: Stop, bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
+        let is_malformed =
+            matches!(&stop, Stop::Unreadable(what) if matches!(what.cause, Cause::Malformed(_)));
+        if !(self.is_guess && is_malformed && !cx.tally.refused) {
+            cx.tolerate(stop, &self.place)?;
+        }
+        // Packed, so that it makes no edit behind one that the last reader made.
+        self.reader = Box::new(Text::new(cx.engine(), self.place.packed().shallow()));
+        self.start = self.fed - self.recent.len() as u64;
+        self.reader.feed(&self.recent, cx)?;
+        self.reader.feed(bytes, cx)
+    }
+}
+
+impl Reader for Guarded {
+    fn feed(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
+        self.reader
+            .feed(bytes, cx)
+            .or_else(|stop| self.fall_back(stop, bytes, cx))?;
+        self.fed += bytes.len() as u64;
+        let kept = (self.fed - self.cleared()).min(Self::MAX_RECENT) as usize;
+        self.recent
+            .extend_from_slice(&bytes[bytes.len().saturating_sub(kept)..]);
+        self.recent.drain(..self.recent.len().saturating_sub(kept));
+        Ok(())
+    }
+
+    fn end(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
+        self.reader.end(cx).or_else(|stop| {
+            self.fall_back(stop, &[], cx)?;
+            self.reader.end(cx)
+        })
+    }
+
+    fn cleared(&self) -> u64 {
+        self.start + self.reader.cleared()
+    }
+
+    fn is_light(&self, next: &[u8]) -> bool {
+        self.reader.is_light(next)
+    }
+}

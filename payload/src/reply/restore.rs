@@ -1,0 +1,149 @@
+//! Puts secrets back in place of their placeholders, in JSON and in event streams.
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use super::event::Field;
+use super::placeholder::{Search, restored, search};
+use super::sse::{Edits, Rewriter};
+use crate::gate::Inbox;
+use crate::json::{self, Cursor};
+use crate::{Filter, Originals, Setting, Step, Stop, limits};
+
+/// The filter for a body of one or more JSON documents.
+pub(super) struct RestoreJson {
+    originals: Arc<dyn Originals>,
+    inbox: Inbox,
+    cursor: Cursor,
+    unread: Bytes,
+}
+
+impl RestoreJson {
+    pub(super) fn new(originals: Arc<dyn Originals>) -> Self {
+        Self {
+            originals,
+            inbox: Inbox::default(),
+            cursor: Cursor::default(),
+            unread: Bytes::new(),
+        }
+    }
+
+    fn pass(&mut self, length: usize) -> Step {
+        let bytes = self.unread.split_to(length);
+        let mut rest = &bytes[..];
+        while !rest.is_empty() {
+            rest = &rest[self.cursor.step(rest).1..];
+        }
+        Step::Data(bytes)
+    }
+}
+
+impl Filter for RestoreJson {
+    fn push(&mut self, input: Bytes) {
+        self.inbox.push(input);
+    }
+
+    fn finish(&mut self) {
+        self.inbox.finished = true;
+    }
+
+    fn pull(&mut self) -> Result<Step, Stop> {
+        loop {
+            match search(&self.unread) {
+                Search::Found(range, tag) if range.start == 0 => {
+                    let path = Some(self.cursor.path())
+                        .filter(|path| self.cursor.in_string() && !json::is_signed(path));
+                    let secret = path
+                        .and_then(|path| restored(&*self.originals, &tag, json::escapes_at(path)));
+                    let Some(secret) = secret.filter(|secret| !secret.is_empty()) else {
+                        return Ok(self.pass(range.end));
+                    };
+                    self.unread.advance(range.end);
+                    return Ok(Step::Data(secret.into()));
+                }
+                Search::Found(range, _) => return Ok(self.pass(range.start)),
+                Search::ClearUntil(length @ 1..) => return Ok(self.pass(length)),
+                Search::ClearUntil(0) => match self.inbox.take(limits::STEP) {
+                    Some(next) if self.unread.is_empty() => self.unread = next,
+                    Some(next) => self.unread = [&self.unread[..], &next].concat().into(),
+                    None if !self.inbox.finished => return Ok(Step::NeedInput),
+                    None if self.unread.is_empty() => return Ok(Step::Done),
+                    None => return Ok(self.pass(self.unread.len())),
+                },
+            }
+        }
+    }
+}
+
+pub(super) struct RestoreEvents(pub(super) Arc<dyn Originals>);
+
+/// The end of a text so far, which may be the beginning of a placeholder.
+#[derive(Default)]
+pub(super) struct Undecided {
+    bytes: Vec<u8>,
+    offset: u64,
+}
+
+impl RestoreEvents {
+    /// Returns how much of `text`, which stands at `offset`, is decided.
+    fn restore(
+        &self,
+        text: &[u8],
+        offset: u64,
+        field: &Field,
+        edits: &mut Edits,
+    ) -> Result<usize, Stop> {
+        let mut at = 0;
+        while field.setting != Setting::Signed {
+            match search(&text[at..]) {
+                Search::ClearUntil(length) => return Ok(at + length),
+                Search::Found(range, tag) => {
+                    if let Some(secret) = restored(&*self.0, &tag, field.escapes) {
+                        edits.add(offset + (at + range.start) as u64, range.len(), secret)?;
+                    }
+                    at += range.end;
+                }
+            }
+        }
+        Ok(text.len())
+    }
+}
+
+impl Rewriter for RestoreEvents {
+    type Text = Undecided;
+
+    fn start(&mut self) -> Undecided {
+        Undecided::default()
+    }
+
+    fn delta(
+        &mut self,
+        text: &mut Undecided,
+        delta: &[u8],
+        field: &Field,
+        edits: &mut Edits,
+    ) -> Result<u64, Stop> {
+        text.bytes.extend_from_slice(delta);
+        let decided = self.restore(&text.bytes, text.offset, field, edits)?;
+        text.bytes.drain(..decided);
+        text.offset += decided as u64;
+        Ok(text.offset)
+    }
+
+    fn end(&mut self, _: &mut Undecided, _: &Field, _: &mut Edits) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    fn rest(&mut self, event: &[u8], fields: &[Field], edits: &mut Edits) -> Result<(), Stop> {
+        for field in fields.iter().filter(|field| field.channel.is_none()) {
+            self.restore(
+                &event[field.range.clone()],
+                field.range.start as u64,
+                field,
+                edits,
+            )?;
+        }
+        Ok(())
+    }
+}

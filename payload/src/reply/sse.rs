@@ -1,0 +1,322 @@
+//! Rewrites an event stream, also where a match is split over the deltas of several events.
+//!
+//! An event whose delta ends in what may become a match is held until that is decided. The
+//! replacement goes where the match began, and the rest of it is cut from the later events. No event
+//! is added or dropped, so sequence numbers stay right.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::event::{Channel, Event, Field, Splitter};
+use crate::gate::{Inbox, take_front};
+use crate::{Cause, Filter, Step, Stop, limits};
+
+/// What a held event counts as, beside its bytes.
+const EVENT_OVERHEAD: usize = 256;
+
+/// Replacements, by their offsets in a text or in an event.
+#[derive(Default)]
+pub(super) struct Edits {
+    list: Vec<(Range<u64>, Vec<u8>)>,
+    bytes: usize,
+}
+
+impl Edits {
+    pub(super) fn add(&mut self, start: u64, length: usize, with: Vec<u8>) -> Result<(), Stop> {
+        self.bytes += with.len();
+        self.list.push((start..start + length as u64, with));
+        if self.bytes > limits::EVENT {
+            Err(Cause::Limit("the size of an event").into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn apply(mut self, event: Bytes) -> Bytes {
+        if self.list.is_empty() {
+            return event;
+        }
+        self.list.sort_by_key(|(range, _)| range.start);
+        let (mut out, mut copied) = (Vec::new(), 0);
+        for (range, with) in self.list {
+            out.extend_from_slice(event.get(copied..range.start as usize).unwrap_or_default());
+            out.extend(with);
+            copied = copied.max(range.end as usize);
+        }
+        out.extend_from_slice(&event[copied..]);
+        out.into()
+    }
+}
+
+/// What is looked for. Texts are seen as they stand in the JSON, still escaped.
+pub(super) trait Rewriter: Send + 'static {
+    type Text: Send;
+
+    fn start(&mut self) -> Self::Text;
+
+    /// Takes the next delta of a text, and says how much of that text is decided.
+    fn delta(
+        &mut self,
+        text: &mut Self::Text,
+        delta: &[u8],
+        field: &Field,
+        edits: &mut Edits,
+    ) -> Result<u64, Stop>;
+
+    fn end(&mut self, text: &mut Self::Text, field: &Field, edits: &mut Edits) -> Result<(), Stop>;
+
+    /// Looks at all of an event but its deltas.
+    fn rest(&mut self, event: &[u8], fields: &[Field], edits: &mut Edits) -> Result<(), Stop>;
+}
+
+struct HeldEvent {
+    bytes: Bytes,
+    edits: Edits,
+    /// How many of its deltas are undecided.
+    waiting: usize,
+}
+
+/// An undecided delta: where it stands in its text, and in which event.
+struct Segment {
+    in_text: Range<u64>,
+    event: u64,
+    start_in_event: u64,
+}
+
+struct OpenText<T> {
+    channel: Channel,
+    field: Field,
+    state: T,
+    length: u64,
+    segments: VecDeque<Segment>,
+}
+
+#[derive(Default)]
+struct Held {
+    events: VecDeque<HeldEvent>,
+    /// The number of the first.
+    first: u64,
+    bytes: usize,
+}
+
+impl Held {
+    /// Moves a text's edits into its events, and frees those that lie before `decided`.
+    fn settle(
+        &mut self,
+        segments: &mut VecDeque<Segment>,
+        edits: Edits,
+        decided: u64,
+    ) -> Result<(), Stop> {
+        for (range, mut with) in edits.list {
+            for segment in segments.iter() {
+                let (start, end) = (
+                    range.start.max(segment.in_text.start),
+                    range.end.min(segment.in_text.end),
+                );
+                if start < end {
+                    let at = segment.start_in_event + (start - segment.in_text.start);
+                    self.event(segment).edits.add(
+                        at,
+                        (end - start) as usize,
+                        std::mem::take(&mut with),
+                    )?;
+                }
+            }
+        }
+        while let Some(segment) = segments.pop_front_if(|segment| segment.in_text.end <= decided) {
+            self.event(&segment).waiting -= 1;
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, segment: &Segment) -> &mut HeldEvent {
+        &mut self.events[(segment.event - self.first) as usize]
+    }
+
+    fn release(&mut self) -> Option<Bytes> {
+        let event = self.events.pop_front_if(|event| event.waiting == 0)?;
+        self.first += 1;
+        self.bytes -= event.bytes.len() + EVENT_OVERHEAD;
+        Some(event.edits.apply(event.bytes))
+    }
+}
+
+pub(super) struct Sse<R: Rewriter> {
+    rewriter: R,
+    joins_deltas: bool,
+    inbox: Inbox,
+    splitter: Splitter,
+    unfinished: Vec<u8>,
+    texts: Vec<OpenText<R::Text>>,
+    held: Held,
+    out: VecDeque<Bytes>,
+}
+
+impl<R: Rewriter> Sse<R> {
+    pub(super) fn new(rewriter: R, joins_deltas: bool) -> Self {
+        let (inbox, splitter, unfinished, texts, held, out) = Default::default();
+        Self {
+            rewriter,
+            joins_deltas,
+            inbox,
+            splitter,
+            unfinished,
+            texts,
+            held,
+            out,
+        }
+    }
+
+    fn take_event(&mut self, bytes: Bytes) -> Result<(), Stop> {
+        let (event, mut edits) = (Event::parse(&bytes, self.joins_deltas)?, Edits::default());
+        self.rewriter.rest(&bytes, &event.fields, &mut edits)?;
+        let deltas = || {
+            event
+                .fields
+                .iter()
+                .filter_map(|field| Some((field, field.channel.as_ref()?)))
+        };
+        let waiting = deltas().count();
+        if event.is_ping && waiting == 0 {
+            self.out.push_back(edits.apply(bytes));
+            return Ok(());
+        }
+        let number = self.held.first + self.held.events.len() as u64;
+        self.held.bytes += bytes.len() + EVENT_OVERHEAD;
+        self.held.events.push_back(HeldEvent {
+            bytes: bytes.clone(),
+            edits,
+            waiting,
+        });
+        for (field, channel) in deltas() {
+            self.take_delta(number, &bytes[field.range.clone()], field, channel)?;
+        }
+        // A choice goes from reasoning to text to tool calls, and says nothing when one ends.
+        let has_moved_on = |open: &Channel| {
+            let of_this_choice =
+                || deltas().filter(|(_, channel)| channel.indexes.first() == open.indexes.first());
+            of_this_choice().next().is_some()
+                && of_this_choice().all(|(_, channel)| channel.path != open.path)
+        };
+        self.close(|open| {
+            has_moved_on(open)
+                || event
+                    .closes
+                    .iter()
+                    .any(|indexes| open.indexes.starts_with(indexes))
+        })?;
+        if self.held.bytes > limits::HELD {
+            Err(Cause::Limit("undecided data").into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn take_delta(
+        &mut self,
+        event: u64,
+        delta: &[u8],
+        field: &Field,
+        channel: &Channel,
+    ) -> Result<(), Stop> {
+        let position = self
+            .texts
+            .iter()
+            .position(|text| text.channel == *channel)
+            .unwrap_or(self.texts.len());
+        if position == limits::CHANNELS {
+            return Err(Cause::Limit("the texts in one stream").into());
+        } else if position == self.texts.len() {
+            let (channel, field, state) = (channel.clone(), field.clone(), self.rewriter.start());
+            self.texts.push(OpenText {
+                channel,
+                field,
+                state,
+                length: 0,
+                segments: VecDeque::new(),
+            });
+        }
+        let (text, mut edits) = (&mut self.texts[position], Edits::default());
+        let in_text = text.length..text.length + delta.len() as u64;
+        text.length = in_text.end;
+        text.segments.push_back(Segment {
+            in_text,
+            event,
+            start_in_event: field.range.start as u64,
+        });
+        let decided = self
+            .rewriter
+            .delta(&mut text.state, delta, field, &mut edits)?;
+        self.held.settle(&mut text.segments, edits, decided)
+    }
+
+    fn close(&mut self, is_over: impl Fn(&Channel) -> bool) -> Result<(), Stop> {
+        for mut text in self.texts.extract_if(.., |text| is_over(&text.channel)) {
+            let mut edits = Edits::default();
+            self.rewriter
+                .end(&mut text.state, &text.field, &mut edits)?;
+            self.held.settle(&mut text.segments, edits, text.length)?;
+        }
+        Ok(())
+    }
+
+    /// Reads up to the end of one event. False if there is no input.
+    fn read(&mut self) -> Result<bool, Stop> {
+        let Some(next) = self.inbox.peek(limits::STEP) else {
+            return Ok(false);
+        };
+        let end = self.splitter.end(next);
+        let piece = self
+            .inbox
+            .take(end.unwrap_or(limits::STEP))
+            .unwrap_or_default();
+        if end.is_some() && self.unfinished.is_empty() {
+            return self.take_event(piece).map(|()| true);
+        }
+        self.unfinished.extend_from_slice(&piece);
+        if self.unfinished.len() > limits::EVENT {
+            return Err(Cause::Limit("the size of an event").into());
+        } else if end.is_some() {
+            self.take_unfinished()?;
+        }
+        Ok(true)
+    }
+
+    fn take_unfinished(&mut self) -> Result<(), Stop> {
+        let event = std::mem::take(&mut self.unfinished);
+        self.take_event(event.into())
+    }
+}
+
+impl<R: Rewriter> Filter for Sse<R> {
+    fn push(&mut self, input: Bytes) {
+        self.inbox.push(input);
+    }
+
+    fn finish(&mut self) {
+        self.inbox.finished = true;
+    }
+
+    fn pull(&mut self) -> Result<Step, Stop> {
+        loop {
+            if let Some(bytes) = take_front(&mut self.out, limits::STEP) {
+                return Ok(Step::Data(bytes));
+            } else if let Some(event) = self.held.release() {
+                self.out
+                    .extend(Some(event).filter(|event| !event.is_empty()));
+            } else if self.read()? {
+                continue;
+            } else if !self.inbox.finished {
+                return Ok(Step::NeedInput);
+            } else if !self.unfinished.is_empty() {
+                self.take_unfinished()?;
+            } else if !self.texts.is_empty() {
+                self.close(|_| true)?;
+            } else {
+                return Ok(Step::Done);
+            }
+        }
+    }
+}

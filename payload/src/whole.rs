@@ -1,0 +1,72 @@
+//! Checks a request body that is all in memory.
+
+use crate::codec::{Coding, Decoder};
+use crate::read::{Context, Place, Reader, Sniff, body_reader};
+use crate::{Head, Length, Stop, limits};
+
+pub(crate) fn is_heavy(head: &Head<'_>, body: &[u8]) -> bool {
+    head.codings().next().is_some() || !Sniff::body(head, Place::body(Length::Free)).is_flat(body)
+}
+
+pub(crate) fn check(
+    head: &Head<'_>,
+    body: &[u8],
+    cx: &mut Context<'_>,
+) -> Result<Option<Vec<u8>>, Stop> {
+    cx.tally.earn(body.len());
+    if head.codings().next().is_none() {
+        return check_decoded(head, body, cx);
+    }
+    let Some((decoded, coding)) = decode(head, body) else {
+        body_reader(head, Place::body(Length::Free), cx)?.read_all(body, cx)?;
+        return Ok(None);
+    };
+    let rewritten = match check_decoded(head, &decoded, cx)? {
+        Some(rewritten) => rewritten,
+        // Encoding it afresh drops a secret in a file name, a comment or a skippable frame.
+        None if !cx.engine().scan(body).is_empty() => decoded,
+        None => return Ok(None),
+    };
+    Ok(Some(coding.encode(&rewritten)?))
+}
+
+fn check_decoded(
+    head: &Head<'_>,
+    body: &[u8],
+    cx: &mut Context<'_>,
+) -> Result<Option<Vec<u8>>, Stop> {
+    let mut reader = Sniff::body(head, Place::body(Length::Free));
+    if reader.is_flat(body) && cx.engine().scan(body).is_empty() {
+        return Ok(None);
+    }
+    reader.read_all(body, cx)?;
+    Ok(cx.tally.apply(body))
+}
+
+/// The decoded body and its coding. `None` for all but the simple case, in which
+/// it can be rewritten: one known coding, well formed, nothing after it, and not too large.
+fn decode(head: &Head<'_>, body: &[u8]) -> Option<(Vec<u8>, Coding)> {
+    let mut names = head.codings();
+    let (Some(name), None) = (names.next(), names.next()) else {
+        return None;
+    };
+    let mut decoder = Decoder::new(Coding::named(name).ok()?);
+    let (mut out, mut at, mut filled) = (Vec::new(), 0, 0);
+    while at < body.len() || !decoder.has_ended() {
+        if filled == out.len() {
+            out.resize(
+                (filled * 2)
+                    .max(body.len() * 4)
+                    .clamp(1, limits::REWRITTEN + 1),
+                0,
+            );
+        }
+        let (read, wrote) = decoder.run(&body[at..], &mut out[filled..]).ok()?;
+        (at, filled) = (at + read, filled + wrote);
+        if read + wrote == 0 || filled > limits::REWRITTEN {
+            return None;
+        }
+    }
+    out.truncate(filled);
+    Some((out, decoder.coding()))
+}
