@@ -270,6 +270,9 @@ impl Writer<'_> {
             cause: cause.into(),
         }) {
             Err(error) if self.options.on_full == OnFull::Drop => {
+                self.shared
+                    .lost
+                    .fetch_add(events - self.noted_as_lost, Relaxed);
                 tracing::warn!("{error}");
                 Ok(())
             }

@@ -101,7 +101,12 @@ fn read_all<T: FromStr<Err = &'static str>>(arguments: &[String], field: &str) -
                     format!("--{field}: {form}, and {argument} is no readable file")
                 })?;
             let text = text.trim_start_matches('\u{feff}');
-            let json: Value = serde_json::from_str(text).unwrap_or_default();
+            let json = match serde_json::from_str(text) {
+                Err(cause) if text.contains('{') => {
+                    bail!("--{field}: {argument} is not JSON: {cause}")
+                }
+                other => other.unwrap_or(Value::Null),
+            };
             let value = json[field].as_str().unwrap_or(text).parse();
             value.map_err(|_| anyhow!("--{field}: {argument} holds no {field}: {form}"))
         })

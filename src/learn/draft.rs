@@ -106,6 +106,9 @@ pub(super) fn add_to_policy(policy: &str, needs: &Needs) -> Option<String> {
         return Some(policy.to_owned());
     }
     let mut lines: Vec<String> = policy.lines().map(str::to_owned).collect();
+    if lines.iter().any(|line| line.contains('\r')) {
+        return None;
+    }
     let network = find_or_add_key(&mut lines, None, "network");
     if !is_blank(lines[network].split_once(':')?.1) {
         return None;

@@ -104,11 +104,16 @@ fn run(flags: &Flags, context: &Context) -> Result<u8> {
     network.close();
     summary.judge(journal.tally(), &flags.fail_on);
     journal.end(summary.exit());
-    let run = log.run();
+    let (run, recorder) = (log.run(), log.recorder().clone());
     if let Err(cause) = log.close() {
         summary.fail(format_args!(
             "the audit log is incomplete: {:#}",
             anyhow::Error::from(cause)
+        ));
+    }
+    if let lost @ 1.. = recorder.stats().lost {
+        notice(format_args!(
+            "the audit log could not be written; events lost: {lost}"
         ));
     }
     let learned = learning

@@ -3,7 +3,7 @@
 use egressd_audit::{Event, Kind, Log, Options, Verdict};
 use serde_json::{Value, json};
 
-use super::{SAMPLE, STATE, column, egressd, install_sample};
+use super::{SAMPLE, STATE, column, egressd, in_state, install_sample};
 use crate::kit;
 
 #[test]
@@ -169,5 +169,24 @@ fn a_report_sums_up_one_run() {
             (&gateway["bytes_down"], &gateway["lost"]),
             (&json!(6_000_000_000u64), &json!(3))
         );
+    });
+}
+
+#[test]
+fn no_secret_in_a_command_host_path_or_query_is_stored() {
+    kit::sealed(|world| {
+        world.http("example.com");
+        let secret = kit::random_text(36);
+        let token = format!("ghp_{secret}");
+        let job = format!(
+            "curl -s http://example.com/plain http://example.com/{token} http://example.com/?t={token} http://{token}.example.com/"
+        );
+        world.sandboxed(["--learn", "learned.yaml"], &job).run();
+        let files =
+            ["audit.db", "audit.db-wal"].map(|name| std::fs::read(in_state(world, name)).unwrap());
+        let stored =
+            String::from_utf8_lossy(&files.concat()).to_lowercase() + &world.read("learned.yaml");
+        assert!(stored.contains("get /plain") && stored.contains("[redacted:"));
+        assert!(!stored.contains(&secret.to_lowercase()));
     });
 }

@@ -205,3 +205,33 @@ fn a_gateway_prints_its_own_events_for_a_log_shipper() {
         assert_eq!(printed.last().unwrap()["kind"], "end");
     });
 }
+
+#[test]
+fn on_a_full_disk_a_run_does_not_start_unless_it_may_drop_events_and_then_says_so() {
+    kit::sealed(|world| {
+        small_disk(world);
+        assert_eq!(world.sandboxed([], "echo ran").ok(), "ran");
+        fill_disk(world);
+        assert_eq!(
+            world
+                .sandboxed([], "echo ran")
+                .run()
+                .exits(125)
+                .says("audit.db")
+                .stdout,
+            ""
+        );
+        let policy = world.policy("version: 1\naudit: {on_full: drop}");
+        world
+            .sandboxed(["--policy", &policy], "echo ran")
+            .run()
+            .exits(0)
+            .says("ran")
+            .says("events lost: 2");
+        free_disk(world);
+        egressd(world, "audit verify")
+            .run()
+            .exits(0)
+            .says("2 events in 1 run");
+    });
+}
