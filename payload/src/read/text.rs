@@ -104,7 +104,7 @@ impl Seen {
             .iter()
             .take(OPENING.saturating_sub(self.offset) as usize);
         self.is_binary |= opening.fold(false, |any, byte| {
-            any | matches!(byte, ..=6 | 14..=26 | 28..=31 | 0xf8..)
+            any | matches!(byte, 0..=6 | 14..=26 | 28..=31 | 0xf8..)
         });
         while let Some(json) = &mut self.json
             && !bytes.is_empty()
