@@ -1,7 +1,7 @@
 //! The proxy without inspection, beside Squid and HAProxy.
 
 use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -46,6 +46,8 @@ pub(super) const WORKLOADS: &[Workload] = &[
 
 const BULK_BYTES: u64 = 1 << 30;
 const IDLE_TUNNELS: usize = 5000;
+/// Time for a proxy to do what it does about a tunnel that stays open, such as logging it.
+const SETTLE: Duration = Duration::from_secs(1);
 const POLICY_ENTRIES: usize = 1_000_000;
 
 fn plain_request() -> Vec<u8> {
@@ -145,10 +147,10 @@ fn idle(bench: &Bench) -> Result<()> {
             let proxy = proxy.start(bench, Job::Tunnel)?;
             block_on(async {
                 let _warm = open(&proxy.route, 10).await?;
-                proxy.server.cpu_when_idle()?;
+                tokio::time::sleep(SETTLE).await;
                 let before = proxy.server.resident_kib()?;
                 let tunnels = open(&proxy.route, IDLE_TUNNELS).await?;
-                proxy.server.cpu_when_idle()?;
+                tokio::time::sleep(SETTLE).await;
                 let grown = proxy.server.resident_kib()? - before;
                 // A proxy that had closed them would look frugal.
                 for mut tunnel in tunnels {
