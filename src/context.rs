@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use clap::Args;
+use egressd_import::Places;
 use egressd_policy::{Loader, MAX_POLICY_BYTES, Policy};
 
 use crate::registries::Search;
@@ -91,6 +92,7 @@ impl Context {
         let loader = loader.find_registries_with(move |tool| {
             Search::new(workspace.as_deref(), state.clone()).registries_of(tool)
         });
+        let loader = with_imports(loader, flags.workspace.as_deref());
         let policy = match self.policy_file() {
             None => compile(loader, flags)?,
             Some(file) if self.policy.is_none() && file == Path::new(PROJECT_POLICY) => {
@@ -103,6 +105,22 @@ impl Context {
         policy.notices().iter().for_each(terminal::notice);
         Ok(policy)
     }
+}
+
+/// Lets another tool's file stand wherever a policy file can.
+pub(crate) fn with_imports(loader: Loader, workspace: Option<&Path>) -> Loader {
+    let places = places(workspace);
+    loader.convert_with(move |text| Some(egressd_import::import(text, None, &places)?.into()))
+}
+
+pub(crate) fn places(workspace: Option<&Path>) -> Places {
+    let real = |folder: &Path| {
+        folder
+            .canonicalize()
+            .unwrap_or_else(|_| Path::new("/").join(folder))
+    };
+    let home = std::env::home_dir().unwrap_or_default();
+    Places::new(real(&home), real(workspace.unwrap_or(Path::new("."))))
 }
 
 pub(crate) fn compile(loader: Loader, flags: &PolicyFlags) -> Result<Policy> {

@@ -15,7 +15,8 @@ use crate::context;
 /// Approves `content` as the policy at `file`, replacing any earlier approval.
 pub(crate) fn grant(state: &Path, file: &Path, content: &[u8]) -> Result<Policy> {
     // What presets allow is the user's own configuration, and no part of the approval.
-    let loader = Loader::new().find_registries_with(|_| Registries::default());
+    let loader =
+        context::with_imports(Loader::new(), None).find_registries_with(|_| Registries::default());
     let policy = context::compile(loader.file(file, content), &context::PolicyFlags::default())?;
     let approval = format!(
         "{}\n{}\n",

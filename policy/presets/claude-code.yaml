@@ -10,3 +10,7 @@ filesystem:
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/hooks
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/plugins
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/local
+credentials:
+  - env: CLAUDE_CODE_OAUTH_TOKEN
+    hosts: [api.anthropic.com:443]
+    optional: true

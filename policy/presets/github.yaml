@@ -13,3 +13,10 @@ network:
     - objects.githubusercontent.com:443
     - release-assets.githubusercontent.com:443
     - github-cloud.githubusercontent.com:443
+credentials:
+  - env: GITHUB_TOKEN
+    hosts: [api.github.com:443, github.com:443, uploads.github.com:443, raw.githubusercontent.com:443]
+    optional: true
+  - env: GH_TOKEN
+    hosts: [api.github.com:443, github.com:443, uploads.github.com:443, raw.githubusercontent.com:443]
+    optional: true

@@ -9,6 +9,8 @@ pub struct Expectation {
     /// A URL or host:port, as `policy explain` takes it.
     pub target: String,
     pub method: Option<String>,
+    /// The client of a gateway who asks.
+    pub client: Option<String>,
     /// `allow`, `deny` or `ask`.
     pub verdict: &'static str,
     /// The id of the rule that must decide.
@@ -25,12 +27,15 @@ impl Expectation {
             location: reader.location(node),
             ..Self::default()
         };
-        for (key, value) in reader.fields(node, &Keys::of(&["target", "expect", "method", "rule"]))
-        {
+        for (key, value) in reader.fields(
+            node,
+            &Keys::of(&["target", "expect", "method", "client", "rule"]),
+        ) {
             let mut text = || reader.text(value).map(str::to_owned);
             match key {
                 "target" => test.target = text().unwrap_or_default(),
                 "method" => test.method = text(),
+                "client" => test.client = text(),
                 "rule" => test.rule = text(),
                 _ => test.verdict = reader.choice(value, VERDICTS).unwrap_or_default(),
             }

@@ -123,7 +123,16 @@ impl Loader {
             return Err(Mistakes::new(objections, &sources));
         }
         if self.reviews {
-            warnings.extend(policy.network().review());
+            let clients = policy
+                .clients()
+                .all()
+                .iter()
+                .map(|client| &**client.policy());
+            warnings.extend(
+                clients
+                    .chain([&policy])
+                    .flat_map(|policy| policy.network().review()),
+            );
             let is_users =
                 |warning: &Objection| sources[warning.place.source].kind != SourceKind::Preset;
             warnings.retain(is_users);

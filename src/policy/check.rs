@@ -58,6 +58,12 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     } else {
         let name = file.as_deref().unwrap_or("the built-in policy");
         let mut counts = format!("{allow} allow and {deny} deny rules");
+        if let clients @ 1.. = policy.clients().all().len() {
+            counts += &format!(
+                ", and those of {clients} client{}",
+                if clients == 1 { "" } else { "s" }
+            );
+        }
         if tests > 0 {
             counts += &format!("; {} of {tests} tests pass", tests - failed);
         }

@@ -76,6 +76,14 @@ pub(super) fn verdict_and_rule(
     policy: &Policy,
     test: &Expectation,
 ) -> Result<(&'static str, String)> {
+    let policy = match &test.client {
+        Some(name) => policy
+            .clients()
+            .named(name)
+            .with_context(|| format!("there is no client {name:?}"))?
+            .policy(),
+        None => policy,
+    };
     let (target, path) = parse_target(&test.target)?;
     let method = test.method.as_deref();
     let request = path

@@ -2,6 +2,7 @@
 
 mod check;
 mod explain;
+mod import;
 mod init;
 mod presets;
 mod schema;
@@ -28,6 +29,8 @@ pub(crate) enum Command {
     Suggest(crate::learn::suggest::Flags),
     /// Show which decisions in the audit log a policy would change
     Replay(crate::learn::replay::Flags),
+    /// Convert another tool's policy, and print the result
+    Import(import::Flags),
     /// List the built-in presets, or print one
     Presets(presets::Flags),
     /// Print a JSON Schema of the policy file, for editors
@@ -36,6 +39,7 @@ pub(crate) enum Command {
 
 pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
     match command {
+        Command::Import(flags) => import::main(&flags, context),
         Command::Init(flags) => init::main(&flags, context),
         Command::Presets(flags) => presets::main(&flags, context),
         Command::Suggest(flags) => crate::learn::suggest::main(flags, context),

@@ -11,6 +11,7 @@
 mod kit;
 
 mod audit;
+mod policy;
 mod proxy;
 mod run;
 mod sealing;

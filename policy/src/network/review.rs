@@ -59,8 +59,10 @@ impl Network {
 
     fn overridden(&self, rule: &Rule) -> Option<Finding> {
         let ports = allowed_ports(&rule.pattern);
-        if let Some(denier) = enclosing(&self.deny, rule, &ports, |other| {
-            vec![all_unless_named(other)]
+        if let Some(denier) = self.layers().find_map(|layer| {
+            enclosing(&layer.deny, rule, &ports, |other| {
+                vec![all_unless_named(other)]
+            })
         }) {
             let message = format!(
                 "this rule can never apply: the deny rule for {} covers all of it",
@@ -72,7 +74,9 @@ impl Network {
             ));
         }
         rule.request_conditions()?;
-        let wider = enclosing(&self.allow, rule, &ports, allowed_ports)?;
+        let wider = self
+            .layers()
+            .find_map(|layer| enclosing(&layer.allow, rule, &ports, allowed_ports))?;
         let message = format!(
             "these methods and paths restrict nothing: {} allows every request",
             wider.id
@@ -89,9 +93,8 @@ impl Network {
         };
         let is_opened = |opened: &Pattern| opened.host.overlaps(&rule.pattern.host);
         let mut opened = self
-            .allow_private
-            .patterns()
-            .iter()
+            .layers()
+            .flat_map(|layer| layer.allow_private.patterns())
             .filter(|opened| is_opened(opened));
         let what = if rule.pattern.is_one_address() {
             ranges::metadata_service(range.addr())

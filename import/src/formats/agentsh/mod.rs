@@ -1,0 +1,286 @@
+//! agentsh policies. In each list the first match wins, and what matches nothing is denied.
+
+mod files;
+mod network;
+
+use egressd_policy::syntax::{Node, translate_go_regex};
+
+use crate::commands::{self, Arguments};
+use crate::draft::Draft;
+use crate::notes::Kind::{Mistake, Narrowed, NoEquivalent, NotEnforced};
+use crate::notes::{Notes, field, items};
+use crate::{Action, Places};
+
+const DECISIONS: &[(&str, Action)] = &[
+    ("allow", Action::Allow),
+    ("audit", Action::Allow),
+    ("soft_delete", Action::Allow),
+    ("approve", Action::Ask),
+    ("redirect", Action::Deny),
+    ("deny", Action::Deny),
+];
+
+/// The most texts that the braces of one pattern may stand for.
+const MAX_ALTERNATIVES: usize = 256;
+
+pub(super) fn convert(policy: &Node, places: &Places, notes: &mut Notes) -> Draft {
+    let converted = [
+        "version",
+        "name",
+        "description",
+        "file_rules",
+        "network_rules",
+        "command_rules",
+        "env_policy",
+        "env_inject",
+        "resource_limits",
+        "audit",
+    ];
+    let restricting = [
+        "signal_rules",
+        "package_rules",
+        "mcp_rules",
+        "dns_redirects",
+        "connect_redirects",
+        "http_services",
+        "process_contexts",
+        "db_services",
+        "database_rules",
+        "database_connection_rules",
+        "policies",
+    ];
+    let others = [
+        "providers",
+        "transparent_commands",
+        "process_identities",
+        "registry_rules",
+        "metadata",
+    ];
+    notes.keys(
+        policy,
+        &[&converted[..], &["unix_socket_rules"]].concat(),
+        &[(NotEnforced, &restricting), (NoEquivalent, &others)],
+    );
+    let mut draft = Draft::default();
+    draft.insert(&["network"], network::convert(policy, notes));
+    files::convert(policy, places, &mut draft, notes);
+    if let Some(first) = items(field(policy, "unix_socket_rules")).first() {
+        notes.add(Narrowed, first, "unix_socket_rules: no socket of the host is reachable; list those needed under filesystem.sockets");
+    }
+    convert_commands(policy, &mut draft, notes);
+    convert_environment(policy, &mut draft, notes);
+    convert_limits(field(policy, "resource_limits"), &mut draft, notes);
+    let logging = [
+        "log_allowed",
+        "log_denied",
+        "log_approved",
+        "include_stdout",
+        "include_stderr",
+        "include_file_content",
+    ];
+    notes.keys(
+        field(policy, "audit"),
+        &["retention_days"],
+        &[(NoEquivalent, &logging)],
+    );
+    super::keep_log_for(field(policy, "audit"), &mut draft, notes);
+    draft
+}
+
+/// Checks the keys of a rule that has these `selectors`, and gives its decision.
+fn read_decision(rule: &Node, selectors: &[&str], lost: &[&str], notes: &mut Notes) -> Action {
+    let converted = [selectors, &["name", "description", "decision"]].concat();
+    let others = [
+        "message",
+        "timeout",
+        "redirect_to",
+        "preserve_tree",
+        "env_block_iteration",
+    ];
+    notes.keys(
+        rule,
+        &converted,
+        &[(NoEquivalent, &others), (NotEnforced, lost)],
+    );
+    if field(rule, "decision")
+        .as_text()
+        .is_some_and(|word| word.trim().eq_ignore_ascii_case("redirect"))
+    {
+        notes.add(Narrowed, rule, "what was redirected is denied");
+    }
+    notes
+        .choice(rule, "decision", DECISIONS)
+        .unwrap_or(Action::Deny)
+}
+
+/// The texts that `{a,b}` stands for. Nested braces, and those of a variable, are left as they are.
+fn alternatives(pattern: &str) -> Vec<String> {
+    let (mut texts, mut rest) = (vec![String::new()], pattern);
+    while let Some((before, (inside, after))) = rest
+        .split_once('{')
+        .and_then(|(before, open)| Some((before, open.split_once('}')?)))
+    {
+        if before.ends_with('$')
+            || inside.contains('{')
+            || texts.len() * inside.split(',').count() > MAX_ALTERNATIVES
+        {
+            break;
+        }
+        texts = texts
+            .iter()
+            .flat_map(|start| {
+                inside
+                    .split(',')
+                    .map(move |choice| format!("{start}{before}{choice}"))
+            })
+            .collect();
+        rest = after;
+    }
+    texts.into_iter().map(|start| start + rest).collect()
+}
+
+fn convert_commands(policy: &Node, draft: &mut Draft, notes: &mut Notes) {
+    let mut rules = Vec::new();
+    for node in items(field(policy, "command_rules")) {
+        let lost = ["env_allow", "env_deny", "env_max_bytes", "env_max_keys"];
+        let action = read_decision(
+            node,
+            &["commands", "args_patterns", "context"],
+            &lost,
+            notes,
+        );
+        let mut regexes = Vec::new();
+        for pattern in notes.words(node, "args_patterns") {
+            let translated = translate_go_regex(pattern.node.as_text().unwrap_or_default(), None);
+            regexes.extend(translated.map_err(|why| {
+                notes.add(Mistake, pattern.node, format_args!("invalid regex: {why}"))
+            }));
+        }
+        let arguments = match node.get("context") {
+            _ if !regexes.is_empty() => Arguments::Matching(regexes),
+            Some(_) => Arguments::Unknown,
+            None => Arguments::Any,
+        };
+        let mut names: Vec<_> = notes
+            .words(node, "commands")
+            .iter()
+            .flat_map(|name| alternatives(name.text))
+            .collect();
+        names.extend(names.is_empty().then(|| "*".to_owned()));
+        let label = notes.label(node, "a command rule");
+        rules.extend(names.into_iter().map(|name| commands::Rule {
+            node,
+            label: label.clone(),
+            action,
+            name,
+            arguments: arguments.clone(),
+        }));
+    }
+    if !rules
+        .iter()
+        .any(|rule| rule.name == "*" && rule.arguments == Arguments::Any)
+    {
+        let list = policy.get("command_rules").unwrap_or(policy);
+        notes.add(
+            NotEnforced,
+            list,
+            "a command that no rule names is denied there, and runs here",
+        );
+    }
+    commands::convert(&rules, draft, notes);
+}
+
+fn convert_environment(policy: &Node, draft: &mut Draft, notes: &mut Notes) {
+    let section = field(policy, "env_policy");
+    notes.keys(
+        section,
+        &["allow", "deny"],
+        &[(NotEnforced, &["max_bytes", "max_keys", "block_iteration"])],
+    );
+    for word in notes.words(section, "allow") {
+        for pattern in alternatives(word.text) {
+            if pattern.contains(['?', '[', '{']) {
+                notes.add(
+                    Narrowed,
+                    word.node,
+                    format_args!("{pattern} is left out; only * is a wildcard here"),
+                );
+                draft.list(&["env", "only"]);
+            } else {
+                draft.push(&["env", "only"], "", &pattern);
+            }
+        }
+    }
+    for word in notes.words(section, "deny") {
+        for pattern in alternatives(word.text) {
+            let wider = pattern
+                .find(['?', '[', '{'])
+                .map(|at| format!("{}*", &pattern[..at]));
+            if let Some(wider) = &wider {
+                notes.add(
+                    Narrowed,
+                    word.node,
+                    format_args!("{pattern} becomes {wider}; only * is a wildcard here"),
+                );
+            }
+            draft.push(&["env", "deny"], "", &wider.unwrap_or(pattern));
+        }
+    }
+    for (name, value) in notes.entries(field(policy, "env_inject")) {
+        draft.set(
+            &["env", "set", name.text],
+            value.as_text().unwrap_or_default(),
+        );
+    }
+}
+
+fn convert_limits(section: &Node, draft: &mut Draft, notes: &mut Notes) {
+    let converted = [
+        "max_memory_mb",
+        "cpu_quota_percent",
+        "pids_max",
+        "disk_read_bps_max",
+        "disk_write_bps_max",
+        "session_timeout",
+    ];
+    let lost = ["net_bandwidth_mbps", "command_timeout", "idle_timeout"];
+    notes.keys(
+        section,
+        &converted,
+        &[(NotEnforced, &lost), (Narrowed, &["memory_swap_max_mb"])],
+    );
+    for (theirs, ours, unit) in [
+        ("max_memory_mb", "memory", "MiB"),
+        ("cpu_quota_percent", "cpu", "%"),
+        ("pids_max", "pids", ""),
+    ] {
+        if let Some(number) = notes.number(section, theirs) {
+            draft.set(&["limits", ours], &format!("{number}{unit}"));
+        }
+    }
+    let rates = ["disk_read_bps_max", "disk_write_bps_max"].map(|key| notes.number(section, key));
+    if let Some(lowest) = rates.into_iter().flatten().min() {
+        let rate = if lowest % (1 << 20) == 0 {
+            format!("{}MiB/s", lowest >> 20)
+        } else {
+            format!("{lowest}/s")
+        };
+        draft.set(&["limits", "io"], &rate);
+        if rates[0] != rates[1] {
+            let place = section
+                .get("disk_read_bps_max")
+                .or(section.get("disk_write_bps_max"));
+            notes.add(
+                Narrowed,
+                place.unwrap_or(section),
+                "the lower disk rate holds for both reading and writing",
+            );
+        }
+    }
+    if let Some(time) = notes
+        .word(field(section, "session_timeout"))
+        .filter(|time| !matches!(time.text, "0" | "0s"))
+    {
+        draft.set(&["limits", "timeout"], time.text);
+    }
+}

@@ -1,0 +1,390 @@
+//! agentvault.yaml. One list of rules judges every kind of event, and the first match wins.
+
+use std::collections::BTreeSet;
+
+use egressd_policy::syntax::Node;
+
+use crate::commands::{self, Arguments};
+use crate::condition::Condition;
+use crate::draft::Draft;
+use crate::network::{self, Hosts};
+use crate::notes::Kind::{Mistake, Narrowed, NoEquivalent, NotEnforced};
+use crate::notes::{Notes, field, is_on, is_set, items};
+use crate::{Action, Fit, Places, files};
+
+const EFFECTS: &[(&str, Action)] = &[
+    ("allow", Action::Allow),
+    ("require_approval", Action::Ask),
+    ("deny", Action::Deny),
+];
+/// Each kind of event, and the selectors that it has something for.
+const EVENTS: &[(&str, &[&str])] = &[
+    ("fs.read", &["path", "tool"]),
+    ("fs.write", &["path", "tool"]),
+    ("fs.delete", &["path", "tool"]),
+    ("shell.exec", &[]),
+    ("net.egress", &["host", "not_host"]),
+    ("mcp.tool", &["tool"]),
+];
+
+struct Rule<'n> {
+    node: &'n Node<'n>,
+    label: String,
+    action: Action,
+    selectors: &'n Node<'n>,
+    events: Vec<&'static str>,
+    condition: Option<Condition>,
+}
+
+struct Original<'n> {
+    document: &'n Node<'n>,
+    rules: Vec<Rule<'n>>,
+    default: Action,
+    defaults: &'n Node<'n>,
+}
+
+pub(super) fn convert<'n>(document: &'n Node<'n>, places: &Places, notes: &mut Notes) -> Draft {
+    let converted = [
+        "version",
+        "defaults",
+        "rules",
+        "shims",
+        "sandbox",
+        "egress",
+        "audit",
+        "mcp_servers",
+    ];
+    notes.keys(
+        document,
+        &converted,
+        &[
+            (NoEquivalent, &["agent", "approvals"]),
+            (NotEnforced, &["budgets"]),
+        ],
+    );
+    for (section, converted, others) in [
+        ("defaults", &["action"][..], &["approval_timeout"][..]),
+        ("shims", &["binaries"], &[]),
+        (
+            "sandbox",
+            &["enabled", "extra_write_paths", "restrict_network"],
+            &[],
+        ),
+        ("egress", &["default", "allow_hosts", "listen"], &[]),
+        ("audit", &["retention_days", "sign_on_close"], &["path"]),
+    ] {
+        notes.keys(
+            field(document, section),
+            converted,
+            &[(NoEquivalent, others)],
+        );
+    }
+    let defaults = field(document, "defaults");
+    let original = Original {
+        document,
+        rules: items(field(document, "rules"))
+            .into_iter()
+            .map(|node| Rule::read(node, notes))
+            .collect(),
+        default: notes
+            .choice(defaults, "action", EFFECTS)
+            .unwrap_or(Action::Deny),
+        defaults,
+    };
+    let mut draft = Draft::default();
+    draft.insert(&["network"], original.network(notes));
+    files::convert(&original.file_rules(notes), places, &mut draft, notes);
+    commands::convert(&original.command_rules(notes), &mut draft, notes);
+    original.tools(&mut draft, notes);
+    super::keep_log_for(field(document, "audit"), &mut draft, notes);
+    draft
+}
+
+impl<'n> Rule<'n> {
+    fn read(node: &'n Node<'n>, notes: &mut Notes) -> Self {
+        let selectors = field(node, "match");
+        notes.keys(
+            node,
+            &["name", "effect", "match"],
+            &[(NoEquivalent, &["message"])],
+        );
+        notes.keys(
+            selectors,
+            &["action", "path", "host", "not_host", "tool", "cel"],
+            &[],
+        );
+        if !is_set(selectors) {
+            notes.add(Mistake, node, "this rule has no `match`");
+        }
+        let listed = notes.words(selectors, "action");
+        for word in listed.iter().filter(|word| {
+            !EVENTS
+                .iter()
+                .any(|(event, _)| event.eq_ignore_ascii_case(word.text))
+        }) {
+            notes.add(
+                Mistake,
+                word.node,
+                format_args!("unknown action {:?}", word.text),
+            );
+        }
+        let applies = |(event, has): &&(&str, &[&str])| {
+            (listed.is_empty()
+                || listed
+                    .iter()
+                    .any(|word| event.eq_ignore_ascii_case(word.text)))
+                && ["path", "host", "not_host", "tool"]
+                    .iter()
+                    .all(|key| has.contains(key) || !is_set(field(selectors, key)))
+        };
+        let source = notes
+            .word(field(selectors, "cel"))
+            .filter(|source| !source.text.is_empty());
+        Self {
+            node,
+            label: notes.label(node, "a rule"),
+            action: notes
+                .choice(node, "effect", EFFECTS)
+                .unwrap_or(Action::Deny),
+            selectors,
+            events: EVENTS
+                .iter()
+                .filter(applies)
+                .map(|&(event, _)| event)
+                .collect(),
+            condition: source.and_then(|source| {
+                Condition::parse(source.text)
+                    .map_err(|why| notes.add(Mistake, source.node, why))
+                    .ok()
+            }),
+        }
+    }
+
+    /// How far it covers the events of one kind that its lists select.
+    fn fit(&self, event: &str) -> Fit {
+        let by_condition = self.condition.as_ref().map_or(Fit::Yes, |condition| {
+            condition.for_event(event, "tool", None)
+        });
+        let by_tool = if event != "mcp.tool" && is_set(field(self.selectors, "tool")) {
+            Fit::Maybe
+        } else {
+            Fit::Yes
+        };
+        Fit::from(self.events.contains(&event))
+            .min(by_condition)
+            .min(by_tool)
+    }
+}
+
+impl<'n> Original<'n> {
+    fn network(&self, notes: &mut Notes) -> Draft {
+        let mut rules = Vec::new();
+        for rule in self
+            .rules
+            .iter()
+            .filter(|rule| rule.fit("net.egress") > Fit::No)
+        {
+            let action = super::for_network(rule.action, rule.node, notes);
+            let hosts = if is_set(field(rule.selectors, "host")) {
+                read_hosts(rule.selectors, "host", notes)
+            } else {
+                [Hosts::Any].into()
+            };
+            if rule
+                .condition
+                .as_ref()
+                .is_some_and(|condition| !condition.is_exact_for_connections())
+            {
+                notes.add(Narrowed, rule.node, "where this condition cannot be told from the host and port, the stricter outcome holds");
+            }
+            rules.push(network::Rule {
+                not_hosts: read_hosts(rule.selectors, "not_host", notes),
+                condition: rule.condition.as_ref(),
+                ..network::Rule::new(rule.node, rule.label.clone(), action, hosts)
+            });
+        }
+        let egress = field(self.document, "egress");
+        let allowed = read_hosts(egress, "allow_hosts", notes);
+        rules.push(network::Rule::new(
+            field(egress, "allow_hosts"),
+            "egress.allow_hosts".into(),
+            Action::Allow,
+            allowed,
+        ));
+        let (node, default) = match egress.get("default") {
+            Some(node) => (
+                node,
+                notes
+                    .choice(egress, "default", EFFECTS)
+                    .unwrap_or(Action::Deny),
+            ),
+            None => (self.defaults, self.default),
+        };
+        if !is_set(field(egress, "listen")) && default > Action::Allow {
+            notes.add(Narrowed, node, "with no egress.listen AgentVault judges no connection; here the rules and this default hold");
+        }
+        rules.push(network::Rule::new(
+            node,
+            "the default".into(),
+            super::for_network(default, node, notes),
+            [Hosts::Any],
+        ));
+        network::convert(&rules, notes)
+    }
+
+    fn file_rules(&self, notes: &mut Notes) -> Vec<files::Rule<'n>> {
+        let sandbox = field(self.document, "sandbox");
+        let (mut sealed, mut rules) = (Vec::new(), Vec::new());
+        for rule in &self.rules {
+            let [read, write, delete] =
+                ["fs.read", "fs.write", "fs.delete"].map(|event| rule.fit(event));
+            if read.max(write).max(delete) == Fit::No {
+                continue;
+            }
+            let permits = super::for_files(rule.action, rule.node, notes);
+            if [read, write].contains(&Fit::Maybe) {
+                let effect = if permits {
+                    "opens nothing"
+                } else {
+                    "always holds"
+                };
+                notes.add(
+                    Narrowed,
+                    rule.node,
+                    format_args!("for files, a rule with a condition or a tool {effect}"),
+                );
+            }
+            // AgentVault's kernel sandbox closes a denied path altogether, whatever the order.
+            let seals = rule.action == Action::Deny
+                && is_on(field(sandbox, "enabled"))
+                && is_set(field(rule.selectors, "path"));
+            let refuses_deleting = if permits {
+                write == Fit::Yes && delete != Fit::Yes && self.default > Action::Allow
+            } else {
+                delete > write && !seals
+            };
+            if refuses_deleting {
+                notes.add(
+                    NotEnforced,
+                    rule.node,
+                    "what can be written can also be deleted",
+                );
+            }
+            let says = |fit| {
+                (seals || fit == Fit::Yes || fit == Fit::Maybe && !permits).then_some(permits)
+            };
+            let mut paths: Vec<_> = notes
+                .words(rule.selectors, "path")
+                .iter()
+                .map(|word| (word.node, word.text))
+                .collect();
+            paths.extend(paths.is_empty().then_some((rule.node, "**")));
+            let list = if seals { &mut sealed } else { &mut rules };
+            list.extend(paths.into_iter().map(|(node, path)| files::Rule {
+                node,
+                label: rule.label.clone(),
+                path: files::tidy(path).into(),
+                read: says(read),
+                write: says(write),
+            }));
+        }
+        let whole = |node, label: &str, path: &str, permits| files::Rule {
+            node,
+            label: label.into(),
+            path: files::tidy(path).into(),
+            read: Some(permits),
+            write: Some(permits),
+        };
+        rules.extend(
+            notes
+                .words(sandbox, "extra_write_paths")
+                .iter()
+                .map(|word| whole(word.node, "extra_write_paths", word.text, true)),
+        );
+        rules.push(whole(
+            self.defaults,
+            "the default",
+            "**",
+            super::for_files(self.default, self.defaults, notes),
+        ));
+        sealed.extend(rules);
+        sealed
+    }
+
+    /// AgentVault judges only the commands that it shims. Those that a condition names count too.
+    fn command_rules(&self, notes: &mut Notes) -> Vec<commands::Rule<'n>> {
+        let shims = notes.words(field(self.document, "shims"), "binaries");
+        let judging: Vec<_> = self
+            .rules
+            .iter()
+            .filter(|rule| rule.fit("shell.exec") > Fit::No)
+            .collect();
+        let named = judging
+            .iter()
+            .filter_map(|rule| rule.condition.as_ref())
+            .flat_map(|condition| condition.names("cmd"));
+        let names: BTreeSet<_> = shims.iter().map(|word| word.text).chain(named).collect();
+        let mut rules = Vec::new();
+        for rule in judging {
+            rules.extend(names.iter().map(|&name| {
+                commands::Rule {
+                    node: rule.node,
+                    label: rule.label.clone(),
+                    action: rule.action,
+                    name: name.into(),
+                    arguments: rule
+                        .condition
+                        .as_ref()
+                        .map_or(Arguments::Any, |condition| condition.for_command(name)),
+                }
+            }));
+        }
+        let settled: BTreeSet<_> = rules
+            .iter()
+            .filter(|rule| rule.arguments == Arguments::Any)
+            .map(|rule| rule.name.clone())
+            .collect();
+        rules.extend(
+            shims
+                .iter()
+                .filter(|shim| !settled.contains(shim.text))
+                .map(|shim| commands::Rule {
+                    node: self.defaults,
+                    label: "the default, for shimmed commands".into(),
+                    action: self.default,
+                    name: shim.text.into(),
+                    arguments: Arguments::Any,
+                }),
+        );
+        rules
+    }
+
+    fn tools(&self, _draft: &mut Draft, notes: &mut Notes) {
+        let restricting = self
+            .rules
+            .iter()
+            .filter(|rule| rule.action > Action::Allow && rule.fit("mcp.tool") > Fit::No);
+        for node in restricting
+            .map(|rule| rule.node)
+            .chain(items(field(self.document, "mcp_servers")))
+        {
+            notes.add(NotEnforced, node, "a rule on MCP tools");
+        }
+    }
+}
+
+fn read_hosts<'n>(owner: &'n Node<'n>, key: &str, notes: &mut Notes) -> BTreeSet<Hosts> {
+    let mut sets = BTreeSet::new();
+    for word in notes.words(owner, key) {
+        if word.text == "*" {
+            notes.add(
+                crate::Kind::Unreachable,
+                word.node,
+                "a lone * matches no host in AgentVault",
+            );
+        } else {
+            sets.extend(Hosts::read(word, notes));
+        }
+    }
+    sets
+}

@@ -1,0 +1,144 @@
+//! File rules of every format, against a model of how egressd reads its own lists.
+
+use std::path::{Path, PathBuf};
+
+use egressd_policy::FilesystemSettings;
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+
+use crate::{HOME, WORKSPACE, load};
+
+const FOLDERS: &[&str] = &[
+    "~",
+    "~/keys",
+    "~/keys/public",
+    ".",
+    "./out",
+    "./out/kept",
+    "/nowhere/data",
+    "/nowhere/data/in",
+];
+
+fn place(path: &str) -> PathBuf {
+    path.strip_prefix('~').map_or_else(
+        || Path::new(WORKSPACE).join(path),
+        |rest| format!("{HOME}{rest}").into(),
+    )
+}
+
+/// Whether `file` can be read and written: the most specific path wins, and of two alike the stricter.
+fn access(lists: &FilesystemSettings, file: &Path) -> (bool, bool) {
+    let workspace = vec![".".to_owned()];
+    let unlisted = Vec::new();
+    let ranked = [
+        (&workspace, (true, true)),
+        (lists.read.as_ref().unwrap_or(&unlisted), (true, false)),
+        (&lists.write, (true, true)),
+        (&lists.read_only, (true, false)),
+        (&lists.hide, (false, false)),
+    ];
+    let entries = ranked
+        .iter()
+        .flat_map(|(paths, access)| paths.iter().map(|path| (place(path), *access)));
+    let nearest = entries
+        .filter(|(path, _)| file.starts_with(path))
+        .max_by_key(|(path, _)| path.components().count());
+    nearest.map_or((lists.read.is_none(), false), |(_, access)| access)
+}
+
+/// Holds the result against `original`, which says whether a file could be read or written.
+fn compare(text: &str, original: impl Fn(&Path, &str) -> bool) -> Result<(), TestCaseError> {
+    let policy = load(text);
+    for file in FOLDERS
+        .iter()
+        .chain(&["/nowhere"])
+        .map(|folder| place(folder).join("file"))
+    {
+        let (reads, writes) = access(policy.filesystem(), &file);
+        // The workspace itself cannot be hidden, which the import says.
+        let is_workspace_hidden =
+            file.starts_with(WORKSPACE) && !original(&place("./file"), "read");
+        prop_assert!(
+            reads == original(&file, "read") || is_workspace_hidden,
+            "reading {:?}\n{:?}",
+            file,
+            policy.filesystem()
+        );
+        prop_assert!(
+            !writes || original(&file, "write"),
+            "writing {:?}\n{:?}",
+            file,
+            policy.filesystem()
+        );
+        if file.starts_with(HOME)
+            && original(&file, "read")
+            && !original(Path::new("/file"), "write")
+        {
+            prop_assert_eq!(writes, original(&file, "write"), "writing {:?}", file);
+        }
+    }
+    Ok(())
+}
+
+type Rule = (&'static str, Vec<&'static str>, &'static str);
+
+fn ordered_rules() -> impl Strategy<Value = Vec<Rule>> {
+    prop::collection::vec(
+        (
+            select(FOLDERS),
+            subsequence(&["read", "write"][..], 1..=2),
+            select(&["allow", "deny"][..]),
+        ),
+        1..7,
+    )
+}
+
+fn first_match(rules: &[Rule], file: &Path, operation: &str) -> Option<bool> {
+    let rule = rules.iter().find(|(folder, operations, _)| {
+        file.starts_with(place(folder)) && operations.contains(&operation)
+    });
+    rule.map(|&(.., decision)| decision == "allow")
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn agentsh_files_are_no_more_open(rules in ordered_rules(), denies_the_rest: bool) {
+        let spell = |(folder, operations, decision): &Rule| {
+            let folder = folder.replace('~', "${HOME}").replace('.', "${PROJECT_ROOT}");
+            format!("- {{paths: ['{folder}/**'], operations: {operations:?}, decision: {decision}}}\n")
+        };
+        let last = if denies_the_rest { "- {paths: ['**'], decision: deny}" } else { "" };
+        let text = format!("file_rules:\n{}{last}", rules.iter().map(spell).collect::<String>());
+        compare(&text, |file, operation| first_match(&rules, file, operation).unwrap_or(operation == "read" && !denies_the_rest))?;
+    }
+
+    #[test]
+    fn agentvault_files_are_no_more_open(rules in ordered_rules(), default in select(&["allow", "deny"][..])) {
+        let spell = |(folder, operations, effect): &Rule| {
+            format!("- {{effect: {effect}, match: {{path: '{folder}/**', action: [fs.{}]}}}}\n", operations.join(", fs."))
+        };
+        let text = format!("defaults: {{action: {default}}}\nrules:\n{}", rules.iter().map(spell).collect::<String>());
+        compare(&text, |file, operation| first_match(&rules, file, operation).unwrap_or(default == "allow"))?;
+    }
+
+    #[test]
+    fn srt_files_are_no_more_open(lists in prop::array::uniform3(subsequence(FOLDERS, 0..3))) {
+        let [hidden, writable, protected] = &lists;
+        let text = format!(r#"{{"filesystem": {{"denyRead": {hidden:?}, "allowWrite": {writable:?}, "denyWrite": {protected:?}}}}}"#);
+        compare(&text, |file, operation| {
+            let is_in = |list: &[&str]| list.iter().any(|folder| file.starts_with(place(folder)));
+            if operation == "read" { !is_in(hidden) } else { is_in(writable) && !is_in(protected) }
+        })?;
+    }
+}
+
+#[test]
+fn a_glob_closes_paths_but_opens_none() {
+    let policy = load(
+        r#"{"filesystem": {"denyRead": ["/nowhere/*/.*"], "allowWrite": [".", "~/.cache", "/nowhere/da*"]}}"#,
+    );
+    assert_eq!(policy.filesystem().write, [""; 0]);
+    assert!(policy.filesystem().hide.contains(&"/nowhere/*/.*".into()));
+}
