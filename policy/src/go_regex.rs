@@ -7,7 +7,7 @@ use regex_syntax::is_meta_character;
 
 /// Translates `go`. Groups keep their numbers and lose their names, but for group number
 /// `secret_group`, which is named `secret`.
-pub fn translate(go: &str, secret_group: Option<usize>) -> Result<String, &'static str> {
+pub(crate) fn translate(go: &str, secret_group: Option<usize>) -> Result<String, &'static str> {
     let mut rest = Cursor(go);
     let (mut rust, mut groups) = (String::new(), 0);
     while let Some(next) = rest.next() {

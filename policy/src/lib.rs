@@ -56,7 +56,6 @@ pub use target::{Target, TargetError};
 /// What the importer shares with this crate. No part of its stable interface.
 #[doc(hidden)]
 pub mod syntax {
-    pub use crate::go_regex::translate as translate_go_regex;
     pub use crate::reading::{Node, Value, parse};
 
     /// The text of a file as the loader sees it, or why it has none.

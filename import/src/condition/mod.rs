@@ -3,7 +3,6 @@
 //! A condition is run with as much of the event as is known. CEL's logic gives an answer wherever
 //! the rest does not matter.
 
-mod arguments;
 mod tree;
 
 use std::collections::HashMap;
@@ -15,7 +14,6 @@ use cel::{Context, IdedExpr, Value};
 
 use self::tree::{event_field, literals, number, text, walk};
 use crate::Fit;
-use crate::commands::Arguments;
 use crate::network::Hosts;
 
 const MAX_SOURCE_BYTES: usize = 4096;
@@ -162,7 +160,7 @@ impl Condition {
             .collect()
     }
 
-    /// The commands or tools that it names.
+    /// The texts that it compares a field with.
     pub(crate) fn names(&self, field: &str) -> Vec<&str> {
         self.compared(field)
             .0
@@ -186,16 +184,12 @@ impl Condition {
             ("host", host.map(Value::from)),
             ("port", port.map(Value::from)),
         ];
-        self.run(&self.tree, "net.egress", &known)
+        self.run("net.egress", &known)
     }
 
     /// For an event of which only the action, and perhaps one more field, is known.
     pub(crate) fn for_event(&self, action: &str, field: &'static str, value: Option<&str>) -> Fit {
-        self.run(&self.tree, action, &[(field, value.map(Value::from))])
-    }
-
-    pub(crate) fn for_command(&self, name: &str) -> Arguments {
-        self.arguments(&self.tree, name)
+        self.run(action, &[(field, value.map(Value::from))])
     }
 
     /// Whether the host and port settle it, in a way that host entries can express.
@@ -210,7 +204,7 @@ impl Condition {
             && self.compared("port").1
     }
 
-    fn run(&self, part: &IdedExpr, action: &str, known: &[(&'static str, Option<Value>)]) -> Fit {
+    fn run(&self, action: &str, known: &[(&'static str, Option<Value>)]) -> Fit {
         let mut event = HashMap::from([("action", Value::from(action))]);
         event.extend(
             known
@@ -219,7 +213,10 @@ impl Condition {
         );
         let mut context = Context::default();
         context.add_variable_from_value("event", event);
-        match self.is_runnable.then(|| Value::resolve(part, &context)) {
+        match self
+            .is_runnable
+            .then(|| Value::resolve(&self.tree, &context))
+        {
             Some(Ok(Value::Bool(truth))) => truth.into(),
             _ => Fit::Maybe,
         }

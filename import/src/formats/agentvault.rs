@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use egressd_policy::syntax::Node;
 
-use crate::commands::{self, Arguments};
+use crate::commands;
 use crate::condition::Condition;
 use crate::draft::Draft;
 use crate::network::{self, Hosts};
@@ -94,8 +94,8 @@ pub(super) fn convert<'n>(document: &'n Node<'n>, places: &Places, notes: &mut N
     let mut draft = Draft::default();
     draft.insert(&["network"], original.network(notes));
     files::convert(&original.file_rules(notes), places, &mut draft, notes);
-    commands::convert(&original.command_rules(notes), &mut draft, notes);
-    original.tools(&mut draft, notes);
+    commands::list(&original.command_rules(notes), notes);
+    original.list_tools(notes);
     super::keep_log_for(field(document, "audit"), &mut draft, notes);
     draft
 }
@@ -326,22 +326,18 @@ impl<'n> Original<'n> {
         let names: BTreeSet<_> = shims.iter().map(|word| word.text).chain(named).collect();
         let mut rules = Vec::new();
         for rule in judging {
-            rules.extend(names.iter().map(|&name| {
-                commands::Rule {
-                    node: rule.node,
-                    label: rule.label.clone(),
-                    action: rule.action,
-                    name: name.into(),
-                    arguments: rule
-                        .condition
-                        .as_ref()
-                        .map_or(Arguments::Any, |condition| condition.for_command(name)),
-                }
+            rules.extend(names.iter().map(|&name| commands::Rule {
+                node: rule.node,
+                action: rule.action,
+                name: name.into(),
+                fit: rule.condition.as_ref().map_or(Fit::Yes, |condition| {
+                    condition.for_event("shell.exec", "cmd", Some(name))
+                }),
             }));
         }
         let settled: BTreeSet<_> = rules
             .iter()
-            .filter(|rule| rule.arguments == Arguments::Any)
+            .filter(|rule| rule.fit == Fit::Yes)
             .map(|rule| rule.name.clone())
             .collect();
         rules.extend(
@@ -350,16 +346,15 @@ impl<'n> Original<'n> {
                 .filter(|shim| !settled.contains(shim.text))
                 .map(|shim| commands::Rule {
                     node: self.defaults,
-                    label: "the default, for shimmed commands".into(),
                     action: self.default,
                     name: shim.text.into(),
-                    arguments: Arguments::Any,
+                    fit: Fit::Yes,
                 }),
         );
         rules
     }
 
-    fn tools(&self, _draft: &mut Draft, notes: &mut Notes) {
+    fn list_tools(&self, notes: &mut Notes) {
         let restricting = self
             .rules
             .iter()

@@ -155,7 +155,7 @@ impl FromStr for Format {
 
 /// What a connection that needs approval comes to.
 fn for_network(action: Action, rule: &Node, notes: &mut Notes) -> Action {
-    if action == Action::Ask && !crate::is_enforced("network: {ask: x}") {
+    if action == Action::Ask {
         notes.add(
             Kind::Narrowed,
             rule,

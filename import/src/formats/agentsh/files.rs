@@ -59,9 +59,7 @@ pub(super) fn convert<'n>(
             )
         };
         let is_left_to_others = |name: &&&str| !has(name);
-        if is_soft && crate::is_enforced("filesystem: {trash: true}") {
-            draft.set(&["filesystem", "trash"], "on");
-        } else if is_soft {
+        if is_soft {
             notes.add(NotEnforced, node, "deleted files are not kept");
         } else if permits && write && !WRITING.iter().all(has) {
             let others: Vec<_> = WRITING.iter().filter(is_left_to_others).copied().collect();

@@ -3,19 +3,20 @@
 mod files;
 mod network;
 
-use egressd_policy::syntax::{Node, translate_go_regex};
+use egressd_policy::syntax::Node;
 
-use crate::commands::{self, Arguments};
+use crate::commands;
 use crate::draft::Draft;
-use crate::notes::Kind::{Mistake, Narrowed, NoEquivalent, NotEnforced};
-use crate::notes::{Notes, field, items};
-use crate::{Action, Places};
+use crate::notes::Kind::{Narrowed, NoEquivalent, NotEnforced};
+use crate::notes::{Notes, field, is_set, items};
+use crate::{Action, Fit, Places};
 
 const DECISIONS: &[(&str, Action)] = &[
     ("allow", Action::Allow),
     ("audit", Action::Allow),
     ("soft_delete", Action::Allow),
     ("approve", Action::Ask),
+    // Where it led is listed as `redirect_to`.
     ("redirect", Action::Deny),
     ("deny", Action::Deny),
 ];
@@ -67,7 +68,7 @@ pub(super) fn convert(policy: &Node, places: &Places, notes: &mut Notes) -> Draf
     if let Some(first) = items(field(policy, "unix_socket_rules")).first() {
         notes.add(Narrowed, first, "unix_socket_rules: no socket of the host is reachable; list those needed under filesystem.sockets");
     }
-    convert_commands(policy, &mut draft, notes);
+    list_commands(policy, notes);
     convert_environment(policy, &mut draft, notes);
     convert_limits(field(policy, "resource_limits"), &mut draft, notes);
     let logging = [
@@ -102,12 +103,6 @@ fn read_decision(rule: &Node, selectors: &[&str], lost: &[&str], notes: &mut Not
         &converted,
         &[(NoEquivalent, &others), (NotEnforced, lost)],
     );
-    if field(rule, "decision")
-        .as_text()
-        .is_some_and(|word| word.trim().eq_ignore_ascii_case("redirect"))
-    {
-        notes.add(Narrowed, rule, "what was redirected is denied");
-    }
     notes
         .choice(rule, "decision", DECISIONS)
         .unwrap_or(Action::Deny)
@@ -139,7 +134,7 @@ fn alternatives(pattern: &str) -> Vec<String> {
     texts.into_iter().map(|start| start + rest).collect()
 }
 
-fn convert_commands(policy: &Node, draft: &mut Draft, notes: &mut Notes) {
+fn list_commands(policy: &Node, notes: &mut Notes) {
     let mut rules = Vec::new();
     for node in items(field(policy, "command_rules")) {
         let lost = ["env_allow", "env_deny", "env_max_bytes", "env_max_keys"];
@@ -149,36 +144,24 @@ fn convert_commands(policy: &Node, draft: &mut Draft, notes: &mut Notes) {
             &lost,
             notes,
         );
-        let mut regexes = Vec::new();
-        for pattern in notes.words(node, "args_patterns") {
-            let translated = translate_go_regex(pattern.node.as_text().unwrap_or_default(), None);
-            regexes.extend(translated.map_err(|why| {
-                notes.add(Mistake, pattern.node, format_args!("invalid regex: {why}"))
-            }));
-        }
-        let arguments = match node.get("context") {
-            _ if !regexes.is_empty() => Arguments::Matching(regexes),
-            Some(_) => Arguments::Unknown,
-            None => Arguments::Any,
-        };
+        let has_conditions = is_set(field(node, "args_patterns")) || is_set(field(node, "context"));
+        let fit = if has_conditions { Fit::Maybe } else { Fit::Yes };
         let mut names: Vec<_> = notes
             .words(node, "commands")
             .iter()
             .flat_map(|name| alternatives(name.text))
             .collect();
         names.extend(names.is_empty().then(|| "*".to_owned()));
-        let label = notes.label(node, "a command rule");
         rules.extend(names.into_iter().map(|name| commands::Rule {
             node,
-            label: label.clone(),
             action,
             name,
-            arguments: arguments.clone(),
+            fit,
         }));
     }
     if !rules
         .iter()
-        .any(|rule| rule.name == "*" && rule.arguments == Arguments::Any)
+        .any(|rule| rule.name == "*" && rule.fit == Fit::Yes)
     {
         let list = policy.get("command_rules").unwrap_or(policy);
         notes.add(
@@ -187,7 +170,7 @@ fn convert_commands(policy: &Node, draft: &mut Draft, notes: &mut Notes) {
             "a command that no rule names is denied there, and runs here",
         );
     }
-    commands::convert(&rules, draft, notes);
+    commands::list(&rules, notes);
 }
 
 fn convert_environment(policy: &Node, draft: &mut Draft, notes: &mut Notes) {

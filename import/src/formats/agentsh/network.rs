@@ -40,7 +40,7 @@ pub(super) fn convert<'n>(policy: &'n Node<'n>, notes: &mut Notes) -> Draft {
         if domains.is_empty() && ranges.is_empty() {
             rule.hosts.insert(Hosts::Any);
         } else if domains.is_empty() {
-            note_ranges(&mut rule, &rules, notes);
+            note_ranges(&rule, &rules, notes);
             opened.extend(
                 ranges
                     .iter()
@@ -80,7 +80,7 @@ pub(super) fn convert<'n>(policy: &'n Node<'n>, notes: &mut Notes) -> Draft {
 }
 
 /// Only a deny rule follows a name to its address in egressd.
-fn note_ranges(rule: &mut Rule, earlier: &[Rule], notes: &mut Notes) {
+fn note_ranges(rule: &Rule, earlier: &[Rule], notes: &mut Notes) {
     let allows_names = |rule: &Rule| {
         rule.action < Action::Deny
             && (!rule.children_of.is_empty()
@@ -91,16 +91,12 @@ fn note_ranges(rule: &mut Rule, earlier: &[Rule], notes: &mut Notes) {
     };
     let message = match rule.action {
         Action::Allow => "this allows the addresses, but not unlisted names that resolve to them",
-        Action::Ask => "addresses that needed approval are denied",
-        Action::Deny if earlier.iter().any(allows_names) => {
+        _ if earlier.iter().any(allows_names) => {
             "this also denies names of earlier rules that resolve to these addresses"
         }
-        Action::Deny => return,
+        _ => return,
     };
     notes.add(Narrowed, rule.node, message);
-    if rule.action == Action::Ask {
-        rule.action = Action::Deny;
-    }
 }
 
 fn add_domain(rule: &mut Rule, pattern: &str, word: Word, notes: &mut Notes) {
