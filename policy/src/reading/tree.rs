@@ -123,8 +123,10 @@ fn explain(text: &str, error: &serde_yaml::Error) -> SyntaxError {
         Some("put quotes around a value that starts with *, as in \"*.example.com\"")
     } else if full.contains("more than one document") {
         Some("remove the `---` between the documents")
-    } else if line.contains('\u{A0}') {
-        Some("this line has a no-break space; type an ordinary one")
+    } else if line.trim_start().starts_with("```") {
+        Some("remove the ``` lines that came along from a Markdown page")
+    } else if text[..line_end].contains('\u{A0}') {
+        Some("this line or an earlier one has a no-break space; type an ordinary one")
     } else {
         Some("check the indentation, and put quotes around values with any of [ ] { } : , #")
     };

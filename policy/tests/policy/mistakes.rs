@@ -79,6 +79,8 @@ fn each_common_slip_names_its_cause() {
         ),
         ("dlp: {exempt: [{hosts: a.example}]}", "every secret"),
         ("audit: {max_age: 30}", "30d"),
+        ("```yaml\nversion: 1\n```", "Markdown"),
+        ("version:\u{A0}1\nuse: github", "no-break space"),
         ("- a.example", "expected keys"),
         ("version: 1\n---\nversion: 1", "`---`"),
     ];
