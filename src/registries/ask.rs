@@ -72,11 +72,15 @@ impl Search {
         let kept = KEPT_VARIABLES
             .iter()
             .filter_map(|&name| Some((name, std::env::var_os(name)?)));
+        let kept = kept.filter(|(name, value)| {
+            *name == "PYENV_VERSION" || !self.is_in_workspace(Path::new(value))
+        });
         let (output, input) = std::io::pipe().ok()?;
         let mut command = Command::new(program);
         command.current_dir("/").process_group(0);
         command
             .env_clear()
+            .env("HOME", scratch.path())
             .envs(kept)
             .env("PATH", std::env::join_paths(folders).ok()?);
         command

@@ -16,6 +16,8 @@ use egressd_policy::{Registries, Target};
 
 /// The most that is read of a tool's configuration file.
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
+/// A path with more symbolic links than this is not gone by.
+const MAX_LINKS: usize = 40;
 
 /// One look-up, and what it has found so far.
 pub(crate) struct Search {
@@ -65,17 +67,30 @@ impl Search {
         self.found.targets.extend(target_of(url));
     }
 
-    /// Whether the path passes through a workspace, by its name or by a link.
+    /// Whether the path passes through a workspace, by its name or by any link on the way.
     fn is_in_workspace(&self, path: &Path) -> bool {
         let is_inside = |real: PathBuf| {
             self.workspaces
                 .iter()
                 .any(|folder| real.starts_with(folder))
         };
-        path.is_relative()
-            || path
-                .ancestors()
-                .any(|part| part.canonicalize().is_ok_and(is_inside))
+        let mut spellings = vec![path.to_owned()];
+        for _ in 0..MAX_LINKS {
+            let Some(spelling) = spellings.pop() else {
+                return false;
+            };
+            for part in spelling.ancestors() {
+                if spelling.is_relative() || part.canonicalize().is_ok_and(is_inside) {
+                    return true;
+                }
+                if let (Ok(target), Some(Ok(folder))) =
+                    (part.read_link(), part.parent().map(Path::canonicalize))
+                {
+                    spellings.push(folder.join(target));
+                }
+            }
+        }
+        true
     }
 
     /// The text of a configuration file; empty if there is none to go by.

@@ -293,8 +293,20 @@ fn convert_files<'n>(
     }
     files::convert(&rules, places, draft, notes);
     if rules.iter().any(|rule| rule.write == Some(true)) {
-        let nested = ["*/", "*/*/"]
-            .map(|depth| format!("{depth}{{{},.git/hooks,.git/config}}", PROTECTED.join(",")));
+        let names: Vec<_> = PROTECTED
+            .iter()
+            .copied()
+            .filter(|path| !path.contains('/'))
+            .collect();
+        let groups = [
+            &format!("{{{}}}", names.join(",")),
+            ".claude/{commands,agents}",
+            ".git/{hooks,config}",
+        ];
+        let nested: Vec<_> = ["*/", "*/*/"]
+            .iter()
+            .flat_map(|depth| groups.map(|group| format!("{depth}{group}")))
+            .collect();
         for path in PROTECTED
             .iter()
             .copied()

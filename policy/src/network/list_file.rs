@@ -34,6 +34,9 @@ pub(super) fn read(node: &Node, reader: &mut Reader, mut add: impl FnMut(&Node, 
     reader.require(node, &["file"]);
     let Some((path, source)) = file else { return };
     reader.read_source(source, &path.with_file_name(""), |text, reader| {
+        if text.lines().all(|line| words(line).next().is_none()) {
+            reader.warn(&Node::part_of(text, text), "this file lists no host", "");
+        }
         for line in text.lines() {
             let mut words = words(line).peekable();
             let Some(first) = words.next() else { continue };

@@ -58,3 +58,9 @@ fn a_sound_rule_is_not() {
         assert_eq!(warnings(network), [""; 0], "{network}");
     }
 }
+
+#[test]
+fn a_list_that_a_failed_download_left_empty_is_pointed_out() {
+    let policy = load_files(&[("policy.yaml", "network: {deny: {file: l}}"), ("l", "")]).unwrap();
+    assert_eq!(policy.warnings()[0].message, "this file lists no host");
+}

@@ -123,3 +123,17 @@ fn the_sandbox_enforces_a_foreign_files_paths() {
         }
     });
 }
+
+#[test]
+fn the_files_that_srt_always_protects_stay_protected_further_down() {
+    kit::sealed(|world| {
+        copy_fixtures(world, "import");
+        world.write("app/web/.claude/commands/a", "");
+        let change = "echo >> app/web/.claude/commands/a";
+        world.sandboxed([], change).ok();
+        world
+            .sandboxed(["--policy", "srt-settings.json"], change)
+            .run()
+            .fails_with("Read-only");
+    });
+}

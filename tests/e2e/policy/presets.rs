@@ -95,6 +95,9 @@ fn nothing_in_the_workspace_names_a_registry() {
         world.sh("ln -s project/.npmrc ~/.npmrc").ok();
         assert!(!says_allow(using(world, "npm"), "planted.example"));
 
+        world.sh("ln -sf ../elsewhere .npmrc").ok();
+        assert!(!says_allow(using(world, "npm"), "planted.example"));
+
         let first_on_path =
             |folder: String| on_path(world, "npm", &format!("{folder}:/usr/bin:/bin"));
         assert!(!says_allow(
