@@ -20,6 +20,10 @@ pub(crate) enum Verb {
     Run(crate::run::Flags),
     /// Run the proxy, as a sidecar or a shared gateway
     Serve(crate::serve::Flags),
+    /// Copy standard input to standard output, with secrets masked
+    Redact(crate::redact::Flags),
+    /// Find secrets in files, folders or standard input
+    Scan(crate::scan::Flags),
     /// Check a policy, or ask what it would decide
     #[command(subcommand)]
     Policy(crate::policy::Command),

@@ -136,7 +136,7 @@ pub(crate) fn compile(loader: Loader, flags: &PolicyFlags) -> Result<Policy> {
         .deny
         .iter()
         .fold(loader, |loader, entry| loader.deny(entry));
-    Ok(loader.load()?)
+    Ok(loader.check_dlp_with(crate::engine::check).load()?)
 }
 
 /// Reads one byte past the limit, so that the loader can tell that the file is too large.

@@ -3,11 +3,14 @@
 mod audit;
 mod cli;
 mod context;
+mod engine;
 mod learn;
 mod policy;
 mod recording;
+mod redact;
 mod registries;
 mod run;
+mod scan;
 mod serve;
 mod terminal;
 mod trust;
@@ -42,6 +45,8 @@ fn main() -> ExitCode {
     let outcome = match verb {
         Verb::Run(flags) => run::main(&flags, &context),
         Verb::Serve(flags) => serve::main(&flags, &context),
+        Verb::Redact(flags) => redact::main(flags, &context),
+        Verb::Scan(flags) => scan::main(flags, &context),
         Verb::Audit(command) => audit::main(command, &context),
         Verb::Policy(command) => policy::main(command, &context),
     };

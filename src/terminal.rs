@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use egressd_dlp::{Engine, Mask};
 use egressd_policy::Mistakes;
 use serde::Serialize;
 
@@ -39,7 +40,14 @@ pub(crate) fn report_error(error: &anyhow::Error) {
 }
 
 pub(crate) fn write_error_lines(text: &str) {
-    let lines: String = text.lines().map(|line| inert(line) + "\n").collect();
+    // A mistake in a policy quotes its line, and a path or a URL may hold a token.
+    let (mut redactor, mut masked) = (Engine::default().redactor(Mask::Label), Vec::new());
+    redactor.push(text.as_bytes(), &mut masked);
+    redactor.finish(&mut masked);
+    let lines: String = String::from_utf8_lossy(&masked)
+        .lines()
+        .map(|line| inert(line) + "\n")
+        .collect();
     let _ = io::stderr().write_all(lines.as_bytes());
 }
 

@@ -9,7 +9,8 @@ use crate::detect::known::KnownValues;
 use crate::rules::{self, examples};
 use crate::scanner::Stream;
 use crate::{
-    Finding, Fingerprint, Mask, Piece, Pii, Redactor, Rule, RuleError, Scanner, UnusableValue,
+    Conditions, Finding, Fingerprint, Mask, Piece, Pii, Redactor, Rule, RuleError, Scanner,
+    UnusableValue,
 };
 
 /// A set of rules. Cloning is cheap, and one engine serves any number of threads.
@@ -52,7 +53,18 @@ impl Builder {
         keywords: &[impl AsRef<str>],
         regex: &str,
     ) -> Result<&mut Self, RuleError> {
-        self.0.custom.add(id, keywords, regex)?;
+        self.rule_with(id, keywords, regex, Conditions::default())
+    }
+
+    /// Adds a rule whose matches must also meet `conditions`.
+    pub fn rule_with(
+        &mut self,
+        id: &str,
+        keywords: &[impl AsRef<str>],
+        regex: &str,
+        conditions: Conditions,
+    ) -> Result<&mut Self, RuleError> {
+        self.0.custom.add(id, keywords, regex, conditions)?;
         Ok(self)
     }
 

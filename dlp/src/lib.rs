@@ -39,6 +39,7 @@ mod scanner;
 mod tests;
 mod text;
 
+pub use detect::conditions::Conditions;
 pub use detect::custom::{RuleError, check_regex};
 pub use detect::known::UnusableValue;
 pub use detect::pii::Pii;

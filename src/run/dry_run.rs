@@ -16,7 +16,7 @@ use crate::terminal::{print_json, print_line};
 pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
     let policy = flags.load_policy(context)?;
     let layout = Layout::resolve(&flags.workspace()?, &files::rules(&policy, flags, context)?)?;
-    let rules = secrets::rules(&policy)?;
+    let rules = crate::engine::from_policy(&policy)?;
     let environment = environment::build(policy.env(), &layout, &rules);
     let engine = secrets::add_known_values(&rules, &environment, layout.workspace());
 

@@ -61,7 +61,7 @@ fn run(flags: &Flags, context: &Context) -> Result<u8> {
     plan.terminal = console.has_terminal();
     let preparing = launcher.prepare(&plan)?;
 
-    let rules = secrets::rules(&policy)?;
+    let rules = crate::engine::from_policy(&policy)?;
     let environment = environment::build(policy.env(), &layout, &rules);
     let engine = secrets::add_known_values(&rules, &environment, &workspace);
     let journal = Journal::new(opening.recorder().clone(), engine.clone());

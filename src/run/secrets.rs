@@ -8,11 +8,6 @@ use egressd_sandbox_launch::environment::{Environment, Reason, is_secret_name};
 
 use super::dotenv;
 
-/// The policy's rules, before any known value.
-pub(super) fn rules(_policy: &egressd_policy::Policy) -> anyhow::Result<Engine> {
-    Ok(Engine::default())
-}
-
 pub(super) fn add_known_values(
     rules: &Engine,
     environment: &Environment,

@@ -83,7 +83,7 @@ impl Source {
             }
         }
         let policy = Arc::new(policy);
-        let setup = Setup::new(policy.clone(), egressd_dlp::Engine::default());
+        let setup = Setup::new(policy.clone(), crate::engine::from_policy(&policy)?);
         Ok(Loaded { policy, setup })
     }
 

@@ -4,12 +4,14 @@ mod audit;
 mod inspect;
 mod launch;
 mod proxy;
+mod scan;
 
 use crate::harness::Workload;
 
 pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("proxy", proxy::WORKLOADS),
     ("inspect", inspect::WORKLOADS),
+    ("scan", scan::WORKLOADS),
     ("launch", launch::WORKLOADS),
     ("audit", audit::WORKLOADS),
 ];

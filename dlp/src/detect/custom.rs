@@ -14,14 +14,14 @@ use super::value;
 use crate::finding::RuleRef;
 use crate::layer::ORIGIN;
 use crate::text::{EDGE, Step, Text, Wait};
-use crate::{Finding, Rule};
+use crate::{Conditions, Finding, Rule};
 
 /// A match may start this far after a keyword's end, or as far before it on the same line.
 const REACH: usize = 256;
 /// A match of this length is always seen whole; one of twice this length never is.
 const MAX_MATCH: usize = 2048;
 const MAX_KEYWORD: usize = 64;
-const MAX_ID: usize = 64;
+const MAX_ID: usize = 128;
 
 /// Why a custom rule was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -59,6 +59,14 @@ fn dialect() -> syntax::Config {
 }
 
 fn compile(regex: &str) -> Result<meta::Regex, RuleError> {
+    match compile_any(regex)? {
+        (_, true) => Err(RuleError::MatchesEmpty),
+        (regex, false) => Ok(regex),
+    }
+}
+
+/// Compiles an expression, and tells whether it matches empty text.
+pub(super) fn compile_any(regex: &str) -> Result<(meta::Regex, bool), RuleError> {
     // A syntax error quotes the expression over several lines, and ends with the reason.
     let invalid = |error: &dyn std::error::Error| {
         RuleError::Regex(
@@ -72,13 +80,13 @@ fn compile(regex: &str) -> Result<meta::Regex, RuleError> {
         )
     };
     let tree = syntax::parse_with(regex, &dialect()).map_err(|error| invalid(&error))?;
-    if tree.properties().minimum_len() == Some(0) {
-        return Err(RuleError::MatchesEmpty);
-    }
+
     let built = meta::Regex::builder()
         .configure(meta::Config::new().utf8_empty(false))
         .build_from_hir(&tree);
-    built.map_err(|error| invalid(std::error::Error::source(&error).unwrap_or(&error)))
+    let regex =
+        built.map_err(|error| invalid(std::error::Error::source(&error).unwrap_or(&error)))?;
+    Ok((regex, tree.properties().minimum_len() == Some(0)))
 }
 
 type Caches = Pool<Option<Cache>, fn() -> Option<Cache>>;
@@ -87,6 +95,7 @@ struct Custom {
     rule: Arc<Rule>,
     keywords: Vec<String>,
     pattern: String,
+    conditions: Conditions,
     regex: meta::Regex,
     /// The same expression, to ask whether an unfinished text can still match.
     automaton: OnceLock<Option<DFA>>,
@@ -191,6 +200,7 @@ impl CustomRules {
         id: &str,
         keywords: &[impl AsRef<str>],
         regex: &str,
+        conditions: Conditions,
     ) -> Result<(), RuleError> {
         if !(1..=MAX_ID).contains(&id.len()) || !crate::alphabet::DOTTED.has_all(id.as_bytes()) {
             return Err(RuleError::Id);
@@ -212,6 +222,7 @@ impl CustomRules {
             rule: Arc::new(Rule::custom(id)),
             keywords,
             pattern: regex.to_owned(),
+            conditions,
             regex: compile(regex)?,
             automaton: OnceLock::new(),
             caches: Pool::new(|| None),
@@ -388,7 +399,13 @@ impl Progress {
             }
             self.next = text.position(found.as_ref().map_or(starts_end, |span| span.end));
             if let Some(whole) = found {
-                let secret = custom.secret_in(&input, whole);
+                let secret = custom.secret_in(&input, whole.clone());
+                if !custom
+                    .conditions
+                    .hold_for(&bytes[whole], &bytes[secret.clone()])
+                {
+                    continue;
+                }
                 let fingerprint = value::fingerprint(custom.rule.id(), &text.bytes[secret.clone()]);
                 out.push(text.found(RuleRef::Custom(custom.rule.clone()), secret, fingerprint));
             }

@@ -1,6 +1,7 @@
 //! The detectors. Each walks a layer by itself, stops where it must wait for more, and resumes there.
 
 pub(crate) mod anchor;
+pub(crate) mod conditions;
 pub(crate) mod custom;
 mod key;
 pub(crate) mod known;

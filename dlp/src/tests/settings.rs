@@ -2,7 +2,7 @@
 
 use super::{redact, redact_with, token};
 use crate::samples::{Encoding, Generator};
-use crate::{Builder, Engine, Pii, RuleError, UnusableValue, check_regex};
+use crate::{Builder, Conditions, Engine, Pii, RuleError, UnusableValue, check_regex};
 
 fn engine(set: impl FnOnce(&mut Builder)) -> Engine {
     let mut builder = Engine::builder();
@@ -183,4 +183,33 @@ fn an_exemption_covers_one_value_in_any_dress_and_nothing_beside_it() {
     }
     assert!(!redact_with(&engine, format!("token={secret}-{other}")).contains(&other));
     assert!(!redact_with(&engine, format!("{}-{other}", token("jwt"))).contains(&other));
+}
+
+#[test]
+fn conditions_thin_out_a_custom_rule() {
+    let input = "t:aaaaaaab t:1234test u:83kd92mf t:83kd92mf";
+    let redacted = |conditions: Conditions| {
+        let regex = r"[tu]:(?P<secret>\w{8})";
+        redact_with(
+            &engine(|builder| _ = builder.rule_with("r", &[":"], regex, conditions).unwrap()),
+            input,
+        )
+    };
+    assert_eq!(
+        redacted(Conditions::default())
+            .matches("[REDACTED:r]")
+            .count(),
+        4
+    );
+    let mut conditions = Conditions::default();
+    conditions
+        .entropy_above(2.0)
+        .ignore_secret("test$")
+        .unwrap()
+        .ignore_match("^u")
+        .unwrap();
+    assert_eq!(
+        redacted(conditions),
+        "t:aaaaaaab t:1234test u:83kd92mf t:[REDACTED:r]"
+    );
 }

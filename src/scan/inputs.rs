@@ -1,0 +1,90 @@
+//! Which files a scan reads.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, Mode, OFlags};
+
+pub(super) enum Input {
+    Stdin,
+    /// Named on the command line, so read whatever it is: a link, a pipe or a device.
+    Named(PathBuf),
+    /// A regular file in a folder.
+    Found(PathBuf),
+}
+
+impl Input {
+    pub(super) fn path(&self) -> &Path {
+        match self {
+            Self::Stdin => Path::new("-"),
+            Self::Named(path) | Self::Found(path) => path,
+        }
+    }
+
+    pub(super) fn open(&self) -> io::Result<File> {
+        match self {
+            Self::Stdin => Ok(io::stdin().as_fd().try_clone_to_owned()?.into()),
+            Self::Named(path) => File::open(path),
+            // It may have become a link or a pipe since it was listed.
+            Self::Found(path) => {
+                let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+                Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+            }
+        }
+    }
+}
+
+/// The inputs in the order given, with each folder's files sorted by name. Hidden and ignored files
+/// are included, since that is where secrets are kept.
+pub(super) fn list(mut paths: Vec<PathBuf>, unreadable: impl Fn(&Path, &io::Error)) -> Vec<Input> {
+    if paths.is_empty() {
+        paths.push(if stdin_has_data() { "-" } else { "." }.into());
+    }
+    let mut inputs = Vec::new();
+    for path in paths {
+        if path == Path::new("-") {
+            inputs.push(Input::Stdin);
+        } else if path.is_dir() {
+            walk(path, &mut inputs, &unreadable);
+        } else {
+            inputs.push(Input::Named(path));
+        }
+    }
+    inputs
+}
+
+/// False for a terminal, and for the /dev/null that CI gives: scanning that would pass anything.
+fn stdin_has_data() -> bool {
+    rustix::fs::fstat(io::stdin())
+        .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) != FileType::CharacterDevice)
+}
+
+fn walk(top: PathBuf, inputs: &mut Vec<Input>, unreadable: &impl Fn(&Path, &io::Error)) {
+    let mut pending = vec![(top, true)];
+    while let Some((path, is_folder)) = pending.pop() {
+        if !is_folder {
+            inputs.push(Input::Found(path));
+            continue;
+        }
+        match entries(&path) {
+            Ok(entries) => pending.extend(entries.into_iter().rev()),
+            Err(error) => unreadable(&path, &error),
+        }
+    }
+}
+
+/// A folder's regular files and folders, sorted, and for each whether it is a folder.
+fn entries(folder: &Path) -> io::Result<Vec<(PathBuf, bool)>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let kind = entry.file_type()?;
+        if kind.is_file() || kind.is_dir() {
+            entries.push((entry.path(), kind.is_dir()));
+        }
+    }
+    entries.sort_unstable_by(|a, b| a.0.as_os_str().cmp(b.0.as_os_str()));
+    Ok(entries)
+}

@@ -1,0 +1,196 @@
+//! What a scan prints. Findings come in the order of the inputs, however many threads find them.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt;
+use std::io;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context as _, Result};
+use egressd_dlp::{Decoding, Finding};
+use serde::Serialize;
+
+use super::progress::Progress;
+use crate::{EXIT_BAD_INPUT, EXIT_NEGATIVE, terminal};
+
+/// A finding as JSON. It never holds the secret.
+#[derive(Serialize)]
+pub(crate) struct Description<'a> {
+    rule: &'a str,
+    fingerprint: String,
+    offset: u64,
+    length: u64,
+    decodings: Vec<&'static str>,
+}
+
+impl<'a> Description<'a> {
+    pub(crate) fn of(finding: &'a Finding) -> Self {
+        Self {
+            rule: finding.rule().id(),
+            fingerprint: finding.fingerprint().to_string(),
+            offset: finding.range().start,
+            length: finding.range().end - finding.range().start,
+            decodings: finding.decodings().map(Decoding::name).collect(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Located<'a> {
+    pub(super) path: Cow<'a, str>,
+    pub(super) line: usize,
+    /// In bytes, from 1.
+    pub(super) column: usize,
+    #[serde(flatten)]
+    pub(super) finding: Description<'a>,
+}
+
+impl fmt::Display for Located<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            path,
+            line,
+            column,
+            finding,
+        } = self;
+        write!(f, "{path}:{line}:{column}: {}", finding.rule)?;
+        if !finding.decodings.is_empty() {
+            write!(f, " ({})", finding.decodings.join(", "))?;
+        }
+        write!(f, " {}", finding.fingerprint)
+    }
+}
+
+pub(super) struct Report {
+    json: bool,
+    state: Mutex<State>,
+    turn_passed: Condvar,
+}
+
+struct State {
+    files: usize,
+    bytes: u64,
+    findings: u64,
+    unreadable: usize,
+    first_fingerprint: Option<String>,
+    /// The first input that is not finished. Only it may print.
+    turn: usize,
+    finished_early: BTreeSet<usize>,
+    write_error: Option<io::Error>,
+    progress: Progress,
+}
+
+impl Report {
+    pub(super) fn new(json: bool) -> Self {
+        let state = State {
+            files: 0,
+            bytes: 0,
+            findings: 0,
+            unreadable: 0,
+            first_fingerprint: None,
+            turn: 0,
+            finished_early: BTreeSet::new(),
+            write_error: None,
+            progress: Progress::new(),
+        };
+        Self {
+            json,
+            state: Mutex::new(state),
+            turn_passed: Condvar::new(),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn expect(&self, files: usize) {
+        self.state().files = files;
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.state().write_error.is_none()
+    }
+
+    pub(super) fn read(&self, bytes: usize) {
+        let state = &mut *self.state();
+        state.bytes += bytes as u64;
+        state.progress.update(
+            state.turn + state.finished_early.len(),
+            state.files,
+            state.bytes,
+        );
+    }
+
+    /// Waits until the inputs before `number` are finished, so that findings need no buffer.
+    pub(super) fn found(&self, number: usize, found: &Located<'_>) {
+        let waited = self
+            .turn_passed
+            .wait_while(self.state(), |state| state.turn < number);
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+        state.findings += 1;
+        state
+            .first_fingerprint
+            .get_or_insert_with(|| found.finding.fingerprint.clone());
+        state.progress.erase();
+        let written = if self.json {
+            terminal::print_json(found)
+        } else {
+            terminal::print_line(found)
+        };
+        state.write_error = state.write_error.take().or(written.err());
+    }
+
+    pub(super) fn unreadable(&self, path: &Path, error: &io::Error) {
+        let mut state = self.state();
+        state.unreadable += 1;
+        state.progress.erase();
+        terminal::notice(format_args!(
+            "cannot read {}: {error}",
+            terminal::inert(&path.to_string_lossy())
+        ));
+    }
+
+    pub(super) fn finished(&self, number: usize) {
+        let state = &mut *self.state();
+        state.finished_early.insert(number);
+        while state.finished_early.remove(&state.turn) {
+            state.turn += 1;
+        }
+        self.turn_passed.notify_all();
+    }
+
+    pub(super) fn conclude(&self) -> Result<ExitCode> {
+        let mut state = self.state();
+        state.progress.erase();
+        if let Some(error) = state.write_error.take() {
+            return Err(error).context("cannot write to standard output");
+        }
+        let counted =
+            |count: u64, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        let (findings, files) = (
+            counted(state.findings, "finding"),
+            counted(state.files as u64, "file"),
+        );
+        let gap = match state.unreadable {
+            0 => String::new(),
+            count => format!("; {} could not be read", counted(count as u64, "path")),
+        };
+        terminal::notice(format_args!(
+            "{findings} in {files} ({:.1} MB){gap}",
+            state.bytes as f64 / 1e6
+        ));
+        if let Some(fingerprint) = &state.first_fingerprint {
+            terminal::notice(format_args!(
+                "to let a test key pass, add its fingerprint to the policy: dlp: {{exempt: [{{fingerprint: \"{fingerprint}\"}}]}}"
+            ));
+        }
+        Ok(ExitCode::from(match (state.unreadable, state.findings) {
+            (1.., _) => EXIT_BAD_INPUT,
+            (0, 1..) => EXIT_NEGATIVE,
+            (0, 0) => 0,
+        }))
+    }
+}
