@@ -4,7 +4,7 @@ use egressd_dlp::samples::{Encoding, Generator};
 
 use crate::kit;
 
-pub(crate) fn token(rule: &str) -> String {
+fn token(rule: &str) -> String {
     Generator::new(7).sample(rule).unwrap().secret
 }
 
@@ -78,10 +78,9 @@ fn scan_names_file_line_and_rule_in_order_and_never_the_secret() {
         );
 
         let found = world
-            .egressd(["scan", "--json"])
+            .sh("egressd scan --json; test $? = 1")
             .stdin(format!("\n\n{secret}"))
             .run()
-            .exits(1)
             .json_lines();
         assert_eq!(
             (&found[0]["path"], &found[0]["line"], &found[0]["length"]),
