@@ -22,6 +22,9 @@ const MODES: &[(&str, Mode)] = &[
     ("enforce", Mode::Enforce),
 ];
 
+/// The most entries that the clients' copies of the global lists may have together.
+const MAX_COPIED_ENTRIES: usize = 200_000;
+
 pub(super) fn convert(acl: &Node, notes: &mut Notes) -> Draft {
     notes.keys(
         acl,
@@ -36,6 +39,14 @@ pub(super) fn convert(acl: &Node, notes: &mut Notes) -> Draft {
     );
     notes.choice(acl, "version", &[("v1", ())]);
     let (services, default) = (items(field(acl, "services")), field(acl, "default"));
+    let global_lists = ["global_allow_list", "global_deny_list"].map(|key| field(acl, key));
+    if services.len() * global_lists.map(items).concat().len() > MAX_COPIED_ENTRIES {
+        let message = format!(
+            "services times global entries is over {MAX_COPIED_ENTRIES}; import the ACL without the global lists, and add those as list files"
+        );
+        notes.add(Mistake, field(acl, "services"), message);
+        return Draft::default();
+    }
     let (mut draft, mut names) = (Draft::default(), Vec::new());
     for service in &services {
         let role = field(service, "name").as_text().unwrap_or_default().trim();
@@ -63,11 +74,7 @@ pub(super) fn convert(acl: &Node, notes: &mut Notes) -> Draft {
         };
         draft.insert(path, network_of(default, acl, notes));
     } else if services.is_empty() {
-        for list in ["global_allow_list", "global_deny_list"]
-            .map(|key| field(acl, key))
-            .into_iter()
-            .filter(|list| is_set(list))
-        {
+        for list in global_lists.into_iter().filter(|list| is_set(list)) {
             notes.add(
                 crate::Kind::Unreachable,
                 list,

@@ -10,7 +10,13 @@ fn a_file_that_cannot_be_converted_names_the_cause() {
     let with_condition = |cel: &str| {
         format!("defaults: {{action: deny}}\nrules: [{{effect: deny, match: {{cel: '{cel}'}}}}]")
     };
+    let huge = format!(
+        "version: v1\nservices: [{}]\nglobal_deny_list: [{}]",
+        "{},".repeat(500),
+        "a,".repeat(500)
+    );
     for (text, hint) in [
+        (&*huge, "list files"),
         (
             r#"{"network": {"allowedDomains": ["https://a.test/x"]}}"#,
             "only the host, \"a.test\"",

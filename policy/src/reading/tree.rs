@@ -12,6 +12,8 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 /// Aliases may make a document this many values larger than its text has bytes.
 const MAX_ALIAS_GROWTH: usize = 100_000;
+/// A long text counts as one value more for each so many bytes.
+const BYTES_PER_VALUE: usize = 16;
 /// The parser takes quadratic time in the depth of brackets, so they are counted before it runs.
 const MAX_BRACKET_DEPTH: usize = 256;
 
@@ -146,7 +148,15 @@ struct Builder<'t> {
 
 impl<'t> Builder<'t> {
     fn node<E: de::Error>(&self, value: Value<'t>, span: Range<usize>) -> Result<Node<'t>, E> {
-        let left = self.values_left.get().checked_sub(1);
+        let length = if let Value::Text(text) = &value {
+            text.len()
+        } else {
+            0
+        };
+        let left = self
+            .values_left
+            .get()
+            .checked_sub(1 + length / BYTES_PER_VALUE);
         self.values_left
             .set(left.ok_or_else(|| E::custom("anchors are repeated too often"))?);
         Ok(Node { value, span })

@@ -134,6 +134,12 @@ fn deep_nesting_and_alias_bombs_are_refused() {
         );
     }
     assert!(mistakes(bomb).to_string().contains("not valid YAML"));
+    let long = format!(
+        "a: &a {}\nb: [{}]",
+        "x".repeat(50_000),
+        "*a,".repeat(10_000)
+    );
+    assert!(mistakes(long).to_string().contains("repeated too often"));
 }
 
 proptest! {
