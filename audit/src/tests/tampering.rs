@@ -174,7 +174,7 @@ fn spoil(value: Sql, how: usize) -> Sql {
 /// Spoils or deletes in any row of any table. `None` if SQLite refused, else the row's event id.
 fn tamper(db: &Connection, table: &str, [row, column, how]: [usize; 3]) -> Option<Option<i64>> {
     let mut select = db.prepare(&format!("SELECT * FROM {table}")).unwrap();
-    let names: Vec<String> = select.column_names().into_iter().map(Into::into).collect();
+    let names: Vec<String> = select.column_names().map(Into::into).collect();
     let column = column % (names.len() + 1);
     let rows = select.query_map([], |row| Ok((row.get(0)?, row.get(column % names.len())?)));
     let rows: Vec<(Sql, Sql)> = rows.unwrap().map(Result::unwrap).collect();
