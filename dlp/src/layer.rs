@@ -7,7 +7,7 @@ use crate::alphabet::WORD;
 use crate::decode::Decoders;
 use crate::detect::Detectors;
 use crate::engine::Settings;
-use crate::prefilter::{self, BLOCK, Marks};
+use crate::prefilter::{BATCH, BLOCK, Marks};
 use crate::text::{EDGE, Text};
 
 /// The position of a stream's first byte. Padding comes before it, so looking back needs no check.
@@ -20,10 +20,10 @@ const TAIL: usize = 96;
 #[derive(Clone, Default)]
 pub(crate) struct Layer {
     bytes: Vec<u8>,
-    /// The position of `bytes[0]`, a multiple of [`BLOCK`].
+    /// The position of `bytes[0]`, a multiple of [`BATCH`].
     base: u64,
-    /// The marks of the whole blocks of `bytes`.
-    marks: Vec<Marks>,
+
+    marks: Marks,
     detectors: Detectors,
     decoders: Decoders,
 }
@@ -47,7 +47,6 @@ impl Layer {
             self.bytes.reserve(ORIGIN as usize + bytes.len() + BLOCK);
             self.bytes.resize(ORIGIN as usize - 1, EDGE);
             self.bytes.push(b'\n');
-            self.marks.resize(ORIGIN as usize / BLOCK, Marks::default());
         }
         self.bytes.extend_from_slice(bytes);
     }
@@ -62,7 +61,7 @@ impl Layer {
     ) -> u64 {
         let len = self.bytes.len();
         self.bytes.resize(len.next_multiple_of(BLOCK), EDGE);
-        prefilter::mark(&self.bytes, &mut self.marks);
+        self.marks.extend(&self.bytes, len);
         self.bytes.truncate(len);
 
         let mut text = Text {
@@ -78,25 +77,25 @@ impl Layer {
         } else {
             undecided.min(text.run_back(&WORD, text.len(), TAIL))
         };
-        self.marks.truncate(len / BLOCK);
+
         self.base + undecided as u64
     }
 
     /// Drops what is no longer needed, given that nothing before `position` is undecided.
     pub(crate) fn forget_before(&mut self, position: u64) {
-        let blocks = (position.saturating_sub(HISTORY).saturating_sub(self.base)) as usize / BLOCK;
+        let dropped = position.saturating_sub(HISTORY + self.base) as usize / BATCH * BATCH;
         // Moving no more than is dropped keeps the cost linear.
-        if blocks * BLOCK * 2 > self.bytes.len() {
-            self.bytes.drain(..blocks * BLOCK);
-            self.marks.drain(..blocks);
-            self.base += (blocks * BLOCK) as u64;
+        if dropped * 2 > self.bytes.len() {
+            self.bytes.drain(..dropped);
+            self.marks.drop_first(dropped);
+            self.base += dropped as u64;
         }
     }
 
     /// Readies the layer for a new stream, keeping its buffers.
     pub(crate) fn reset(&mut self) {
         self.bytes.clear();
-        self.marks.clear();
+        self.marks.reset();
         self.base = 0;
         self.detectors.reset();
         self.decoders.reset();

@@ -6,7 +6,7 @@
 
 use std::sync::LazyLock;
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x64};
+use fearless_simd::{Level, dispatch, mask64x8, prelude::*, u8x64, u64x8};
 
 use crate::alphabet::{Alphabet, BASE62, HEX, WORD};
 use crate::detect::anchor::ANCHORS;
@@ -37,8 +37,7 @@ pub(crate) enum Mark {
     Break,
 }
 
-/// For each [`Mark`], one bit for each byte of a block.
-pub(crate) type Marks = [u64; 7];
+const MARKS: usize = Mark::Break as usize + 1;
 
 /// A 16-entry table, repeated for each 128-bit lane.
 type Table = [u8; BLOCK];
@@ -105,22 +104,120 @@ const ANCHOR_TABLES: [[Table; 2]; ANCHOR_LEN] = {
 
 static LEVEL: LazyLock<Level> = LazyLock::new(Level::new);
 
-/// Appends the marks of the blocks of `bytes` that `marks` lacks. `bytes` is whole blocks, and
-/// `marks` has two already.
-pub(crate) fn mark(bytes: &[u8], marks: &mut Vec<Marks>) {
-    dispatch!(*LEVEL, simd => mark_with(simd, bytes, marks));
+/// How many blocks have their shapes found at once, one in each lane of a vector.
+const LANES: usize = 8;
+pub(crate) const BATCH: usize = LANES * BLOCK;
+
+#[derive(Clone, Copy, Default)]
+struct Batch {
+    /// For each [`Mark`] and block, one bit for each byte.
+    bits: [[u64; LANES]; MARKS],
+    /// For each [`Mark`], one bit for each block that has any.
+    summary: [u8; MARKS],
 }
 
-#[inline(always)]
-fn mark_with<S: Simd>(simd: S, bytes: &[u8], marks: &mut Vec<Marks>) {
-    let first = marks.len();
-    marks.resize(bytes.len() / BLOCK, Marks::default());
-    let mut before = classify(simd, &bytes[(first - 1) * BLOCK..first * BLOCK]);
-    for (block, marks) in marks.iter_mut().enumerate().skip(first) {
-        let window = &bytes[block * BLOCK - (ANCHOR_LEN - 1)..][..BLOCK + ANCHOR_LEN - 1];
-        let now = classify(simd, &window[ANCHOR_LEN - 1..]);
-        *marks = combine(&before, &now, anchors(simd, window));
-        before = now;
+/// The marks of a layer.
+#[derive(Clone, Default)]
+pub(crate) struct Marks {
+    /// Those beyond the layer's end are stale, and kept for their memory.
+    batches: Vec<Batch>,
+    /// How many blocks are marked for good.
+    whole: usize,
+}
+
+impl Marks {
+    /// Marks what is new in `bytes`: two blocks of padding or history, text up to `len`, and
+    /// padding to the end of a block.
+    pub(crate) fn extend(&mut self, bytes: &[u8], len: usize) {
+        let batches = bytes.len().div_ceil(BATCH);
+        if self.batches.len() < batches {
+            self.batches.resize(batches, Batch::default());
+        }
+        dispatch!(*LEVEL, simd => self.extend_with(simd, bytes));
+        self.whole = len / BLOCK;
+    }
+
+    #[inline(always)]
+    fn extend_with<S: Simd>(&mut self, simd: S, bytes: &[u8]) {
+        // A shape may start in the block before the first new one.
+        let (new, blocks) = (self.whole.max(2), bytes.len() / BLOCK);
+        let mut block = new - usize::from(new > 2);
+        let mut before = [u64x8::splat(simd, 0); SETS.len()];
+        while block < blocks {
+            let (number, mut members, mut anchored) =
+                (block / LANES, [[0; LANES]; SETS.len()], [0; LANES]);
+            while block < blocks.min((number + 1) * LANES) {
+                let window = &bytes[block * BLOCK - (ANCHOR_LEN - 1)..][..BLOCK + ANCHOR_LEN - 1];
+                let found = classify(simd, &window[ANCHOR_LEN - 1..]);
+                for set in 0..SETS.len() {
+                    members[set][block % LANES] = found[set];
+                }
+                anchored[block % LANES] = anchors(simd, window);
+                block += 1;
+            }
+            let mut sets = [Bits {
+                now: before[0],
+                before: before[0],
+            }; SETS.len()];
+            for set in 0..SETS.len() {
+                let now = u64x8::from_slice(simd, &members[set]);
+                sets[set] = Bits {
+                    now,
+                    before: before[set].slide::<{ LANES - 1 }>(now),
+                };
+                before[set] = now;
+            }
+            let batch = &mut self.batches[number];
+            let kept = new.saturating_sub(number * LANES);
+            for (mark, &shape) in shapes(&sets, u64x8::from_slice(simd, &anchored))
+                .iter()
+                .enumerate()
+            {
+                let mut bits = shape;
+                if kept > 0 {
+                    let old = u64x8::from_slice(simd, &batch.bits[mark]);
+                    bits = mask64x8::from_bitmask(simd, (1 << kept) - 1).select(old, shape);
+                }
+                bits.store_slice(&mut batch.bits[mark]);
+                batch.summary[mark] = !bits.simd_eq(0).to_bitmask() as u8;
+            }
+        }
+    }
+
+    /// The first marked index in `from..end`.
+    #[inline]
+    pub(crate) fn next(&self, mark: Mark, from: usize, end: usize) -> Option<usize> {
+        let batches = &self.batches[..end.div_ceil(BATCH)];
+        let (mark, mut number, mut lane) = (mark as usize, from / BATCH, from / BLOCK % LANES);
+        let mut batch = batches.get(number)?;
+        let mut bits = batch.bits[mark][lane] & (u64::MAX << (from % BLOCK));
+        if bits == 0 {
+            let mut later = batch.summary[mark] & (0xfe << lane);
+            while later == 0 {
+                number += 1;
+                batch = batches.get(number)?;
+                later = batch.summary[mark];
+            }
+            lane = later.trailing_zeros() as usize % LANES;
+            bits = batch.bits[mark][lane];
+        }
+        Some(number * BATCH + lane * BLOCK + bits.trailing_zeros() as usize)
+            .filter(|&index| index < end)
+    }
+
+    /// Forgets the first `dropped` bytes, which are whole batches.
+    pub(crate) fn drop_first(&mut self, dropped: usize) {
+        self.batches
+            .copy_within(dropped / BATCH..self.whole.div_ceil(LANES), 0);
+        self.whole -= dropped / BLOCK;
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.whole = 0;
+        // The padding at the start is never marked again.
+        if let Some(first) = self.batches.first_mut() {
+            first.bits.iter_mut().for_each(|bits| bits[..2].fill(0));
+        }
     }
 }
 
@@ -159,24 +256,73 @@ fn look_up<S: Simd>(simd: S, table: &Table, nibbles: u8x64<S>) -> u8x64<S> {
     u8x64::from_slice(simd, table).swizzle_dyn_within_blocks(nibbles)
 }
 
-/// Finds the shapes, in the bits of two blocks side by side.
-#[inline(always)]
-fn combine(before: &[u64; SETS.len()], now: &[u64; SETS.len()], anchors: u64) -> Marks {
-    let both = |set: usize| u128::from(before[set]) | u128::from(now[set]) << BLOCK;
-    let ends = |bits: u128| (bits >> BLOCK) as u64;
-    let twice = |bits: u128, period: usize| bits & bits << period;
-    let (word, alnum, zero) = (both(0), both(1), both(8));
-    let mut marks = [0, anchors, now[7], 0, 0, 0, !now[0]];
+/// In each lane, one bit for each byte of a block and of the block before it.
+#[derive(Clone, Copy)]
+struct Bits<S: Simd> {
+    now: u64x8<S>,
+    before: u64x8<S>,
+}
 
-    let long = twice(twice(twice(twice(word, 1), 2), 4), 8);
-    marks[Mark::Token as usize] =
-        ends(twice(long, TOKEN_LEN - 16) & (alnum & !(alnum << 1)) << (TOKEN_LEN - 1));
-    let group = both(2) << 3 & both(3) << 2 & both(4) << 1 & word;
-    marks[Mark::Base64 as usize] = ends(twice(twice(group, 4), 8));
-    let pair = both(6) << 1 & both(5);
-    marks[Mark::Hex as usize] = ends(twice(twice(twice(twice(pair, 2), 4), 8), HEX_LEN - 16));
-    if now[8] != 0 {
-        marks[Mark::Utf16 as usize] = ends(twice(twice(word << 1 & zero, 2), 4));
+impl<S: Simd> Bits<S> {
+    /// Where `self` holds, and `other` held `distance` bytes earlier.
+    #[inline(always)]
+    fn after(self, other: Self, distance: usize) -> Self {
+        let (near, far) = (distance as u32, (BLOCK - distance) as u32);
+        Self {
+            now: self.now & (other.now << near | other.before >> far),
+            before: self.before & other.before << near,
+        }
     }
-    marks
+
+    /// Where `self` holds, and held `distance` bytes earlier too.
+    #[inline(always)]
+    fn twice(self, distance: usize) -> Self {
+        self.after(self, distance)
+    }
+}
+
+/// The bits of each [`Mark`], in its order.
+#[inline(always)]
+fn shapes<S: Simd>(sets: &[Bits<S>; SETS.len()], anchors: u64x8<S>) -> [u64x8<S>; MARKS] {
+    let [
+        word,
+        alnum,
+        first_symbol,
+        second_symbol,
+        third_symbol,
+        hex,
+        first_digit,
+        escape,
+        zero,
+    ] = *sets;
+    let opening = alnum.after(
+        Bits {
+            now: !alnum.now,
+            before: !alnum.before,
+        },
+        1,
+    );
+    let token = word
+        .twice(1)
+        .twice(2)
+        .twice(4)
+        .twice(8)
+        .twice(TOKEN_LEN - 16)
+        .after(opening, TOKEN_LEN - 1);
+    let base64 = word
+        .after(third_symbol, 1)
+        .after(second_symbol, 2)
+        .after(first_symbol, 3)
+        .twice(4)
+        .twice(BASE64_LEN - 8);
+    let hex = hex
+        .after(first_digit, 1)
+        .twice(2)
+        .twice(4)
+        .twice(8)
+        .twice(HEX_LEN - 16);
+    let utf16 = zero.after(word, 1).twice(2).twice(UTF16_LEN - 4);
+    [
+        token.now, anchors, escape.now, base64.now, hex.now, utf16.now, !word.now,
+    ]
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::alphabet::Alphabet;
 use crate::finding::RuleRef;
-use crate::prefilter::{BLOCK, Mark, Marks};
+use crate::prefilter::{Mark, Marks};
 use crate::{Finding, Fingerprint, Rule};
 
 /// Stands before and after all text. It is in no alphabet and never occurs in UTF-8.
@@ -29,7 +29,7 @@ pub(crate) fn holding<T>(start: usize, look: impl FnOnce() -> Step<T>) -> Step<T
 #[derive(Clone, Copy)]
 pub(crate) struct Text<'a> {
     pub(crate) bytes: &'a [u8],
-    pub(crate) marks: &'a [Marks],
+    pub(crate) marks: &'a Marks,
     /// The position of `bytes[0]`.
     pub(crate) base: u64,
     /// Whether the stream ends with this window.
@@ -52,13 +52,7 @@ impl Text<'_> {
     /// The first index from `from` on that the prefilter marked.
     #[inline]
     pub(crate) fn next_mark(&self, mark: Mark, from: usize) -> Option<usize> {
-        let mut block = from / BLOCK;
-        let mut bits = self.marks.get(block)?[mark as usize] & (u64::MAX << (from % BLOCK));
-        while bits == 0 {
-            block += 1;
-            bits = self.marks.get(block)?[mark as usize];
-        }
-        Some(block * BLOCK + bits.trailing_zeros() as usize).filter(|&index| index < self.len())
+        self.marks.next(mark, from, self.len())
     }
 
     #[inline]

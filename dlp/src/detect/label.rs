@@ -86,8 +86,9 @@ pub(super) fn look(text: &Text<'_>, at: usize, read_to: &mut u64) -> Step<Option
     let Some((start, quote)) = value_start(text, at)? else {
         return Ok(None);
     };
-    let name = &text.bytes[text.run_back(&BASE64URL, at, MAX_NAME)..at];
-    let Some(label) = label(name) else {
+    let (before, name) = text.bytes[..at].split_at(text.run_back(&BASE64URL, at, MAX_NAME));
+    // After `::` it names a type, as in `AWS::IAM::AccessKey`.
+    let Some(label) = label(name).filter(|_| !before.ends_with(b"::")) else {
         return Ok(None);
     };
     let (start, end, whole) = holding(start, || value_span(text, start, quote))?;

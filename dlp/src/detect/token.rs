@@ -15,6 +15,8 @@ use crate::{Finding, Rule};
 const HEAD: usize = 320;
 /// How much of a body is searched for signs of a placeholder.
 const PLACEHOLDER_HEAD: usize = 48;
+/// How much of a body must read as words for it to be a name rather than a token.
+const WORDS_HEAD: usize = 24;
 const MAX_JWT_HEADER: usize = 8 * 1024;
 /// How far after an AWS key id its secret is recognised without a label.
 const AWS_SECRET_REACH: u64 = 64;
@@ -144,6 +146,10 @@ impl Tokens {
         let from = start + prefix.bytes.len();
         // Room for a full stop or two after a token that may hold dots.
         let limit = shape.max.map_or(HEAD, |max| max + 4);
+        let head = &text.bytes[from..text.run(shape.alphabet, from, limit.min(WORDS_HEAD))?];
+        if head.len() < shape.min.min(WORDS_HEAD) || value::is_words(head) {
+            return Ok(None);
+        }
         let run_end = text.run(shape.alphabet, from, limit)?;
         let end = without_final_dots(text, from, run_end);
         let body = &text.bytes[from..end];
@@ -157,8 +163,7 @@ impl Tokens {
                 return Ok(None);
             }
         }
-        let head = &body[..body.len().min(PLACEHOLDER_HEAD)];
-        if value::is_words(head) || value::is_placeholder(head) {
+        if value::is_placeholder(&body[..body.len().min(PLACEHOLDER_HEAD)]) {
             return Ok(None);
         }
         if run_end < from + limit || text.position(run_end) < self.covered_to {

@@ -203,7 +203,14 @@ pub(crate) fn is_key(value: &[u8]) -> bool {
         return false;
     }
     let mix = Mix::of(value);
-    let is_random = if mix.digits > 0 {
+    // Such as `fs.s3.cse.enabled`.
+    let is_dotted_name = value.contains(&b'.')
+        && value
+            .split(|&byte| byte == b'.')
+            .all(|part| part.len() <= 8);
+    let is_random = if is_dotted_name {
+        false
+    } else if mix.digits > 0 {
         word_share(value) < 55
     } else {
         mix.other <= value.len() / 8 && word_share(value) < 40

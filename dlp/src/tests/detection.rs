@@ -254,6 +254,8 @@ fn code_placeholders_and_documented_examples_pass() {
         "password: ${DB_PASSWORD_1}",
         "api_key = \"your-api-key-goes-here\"",
         "PASSWORD=changeme123",
+        "CSE_KEY = 'fs.s3.cse.kms.keyId'",
+        &format!("\"AWS::IAM::AccessKey\": \"{random}\""),
         "PWD=/srv/build42/Output",
         "postgres://postgres:postgres@db/app https://user:password@host/ http://host:8080?to=a@b.c",
         &format!("nextPageToken={random} cache_key: {random} xghp_{random}"),
