@@ -1,0 +1,12 @@
+//! The filters, fed with what real tools write, and cut at every kind of place.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod archives;
+mod encodings;
+mod git;
+mod grpc;
+mod hostile;
+mod kit;
+mod plain;
+mod responses;
+mod websocket;

@@ -1,0 +1,386 @@
+//! Scanning replies, and restoring placeholders in them.
+
+use std::sync::{Arc, Mutex};
+
+use egressd_dlp::Finding;
+use egressd_payload::{
+    Filter, Head, Judge, Length, Originals, ResponsePlan, Ruling, Site, Stop, TAG_LENGTH,
+    placeholder,
+};
+use serde_json::{Value, json};
+
+use crate::kit::*;
+
+const EVENTS: &[u8] = b"text/event-stream; charset=utf-8";
+
+pub(crate) fn private_key() -> String {
+    sample("gcp-service-account-json").replace("\\n", "\n")
+}
+
+/// Numbers the secrets that it is shown, and gives them back.
+#[derive(Clone, Default)]
+struct Vault(Arc<Mutex<Vec<Vec<u8>>>>);
+
+impl Vault {
+    fn keep(&self, secret: &[u8]) -> String {
+        let mut secrets = self.0.lock().unwrap();
+        let index = secrets
+            .iter()
+            .position(|known| known == secret)
+            .unwrap_or(secrets.len());
+        secrets.push(secret.to_vec());
+        String::from_utf8(placeholder("test-key", &(index as u64).to_be_bytes())).unwrap()
+    }
+
+    fn filter(&self, content_type: &[u8]) -> Box<dyn Filter> {
+        let plan = ResponsePlan::new(Length::Fixed).restore(Arc::new(self.clone()));
+        inspector()
+            .response(&Head::default().content_type(content_type), plan)
+            .filter
+    }
+}
+
+impl Judge for Vault {
+    fn judge(&mut self, _: &Finding, source: &[u8], site: &Site) -> Ruling {
+        Ruling::Replace(self.keep(&site.original(source)).into())
+    }
+}
+
+impl Originals for Vault {
+    fn original(&self, tag: &[u8; TAG_LENGTH]) -> Option<Vec<u8>> {
+        self.0
+            .lock()
+            .unwrap()
+            .get(u64::from_be_bytes(*tag) as usize)
+            .cloned()
+    }
+}
+
+/// One kind of streamed text: an event with a delta, where that stands, and the event that ends it.
+struct Dialect {
+    event: Value,
+    pointer: &'static str,
+    last: Value,
+    is_arguments: bool,
+}
+
+fn dialects() -> Vec<Dialect> {
+    let stop = json!({"type": "content_block_stop", "index": 1});
+    let finish = json!({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]});
+    let done = json!({"type": "response.output_item.done", "output_index": 1});
+    let block = |delta| json!({"type": "content_block_delta", "index": 1, "delta": delta});
+    let choice = |delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]});
+    let item = |kind| json!({"type": kind, "output_index": 1, "content_index": 0, "delta": ""});
+    let call = json!({"tool_calls": [{"index": 2, "function": {"arguments": ""}}]});
+    [
+        (block(json!({"text": ""})), "/delta/text", &stop, false),
+        (
+            block(json!({"partial_json": ""})),
+            "/delta/partial_json",
+            &stop,
+            true,
+        ),
+        (
+            choice(json!({"content": ""})),
+            "/choices/0/delta/content",
+            &finish,
+            false,
+        ),
+        (
+            choice(call),
+            "/choices/0/delta/tool_calls/0/function/arguments",
+            &finish,
+            true,
+        ),
+        (item("response.output_text.delta"), "/delta", &done, false),
+        (
+            item("response.function_call_arguments.delta"),
+            "/delta",
+            &done,
+            true,
+        ),
+    ]
+    .map(|(event, pointer, last, is_arguments)| Dialect {
+        event,
+        pointer,
+        last: last.clone(),
+        is_arguments,
+    })
+    .into()
+}
+
+impl Dialect {
+    fn delta(&self, text: &str) -> String {
+        let mut event = self.event.clone();
+        *event.pointer_mut(self.pointer).unwrap() = text.into();
+        format!("event: delta\ndata: {event}\n\n")
+    }
+
+    fn wrap(&self, text: &str) -> String {
+        if self.is_arguments {
+            json!({"text": text}).to_string()
+        } else {
+            text.into()
+        }
+    }
+
+    fn stream(&self, text: &str, size: usize) -> String {
+        let pieces = self.wrap(text).into_bytes();
+        pieces
+            .chunks(size)
+            .map(|piece| self.delta(str::from_utf8(piece).unwrap()))
+            .collect::<String>()
+            + &self.end()
+    }
+
+    fn end(&self) -> String {
+        format!("data: {}\n\n", self.last)
+    }
+
+    /// The text that a client puts together, and from how many events.
+    fn read(&self, stream: &[u8]) -> (String, usize) {
+        let data = str::from_utf8(stream)
+            .unwrap()
+            .split(['\r', '\n'])
+            .filter_map(|line| line.strip_prefix("data: "));
+        let events: Vec<Value> = data
+            .map(|data| serde_json::from_str(data).unwrap())
+            .collect();
+        (
+            events
+                .iter()
+                .filter_map(|event| event.pointer(self.pointer)?.as_str())
+                .collect(),
+            events.len(),
+        )
+    }
+}
+
+fn scanning(plan: impl Fn(ResponsePlan) -> ResponsePlan, judge: &Always) -> Box<dyn Filter> {
+    inspector()
+        .response(
+            &Head::default().content_type(EVENTS),
+            plan(ResponsePlan::new(Length::Free).scan(judge.boxed())),
+        )
+        .filter
+}
+
+#[test]
+fn a_private_key_makes_the_round_trip_through_text_and_arguments() {
+    let document = |key: &str| {
+        let call =
+            json!({"function": {"arguments": json!({"file": format!("\"{key}\"\n")}).to_string()}});
+        let blocks = json!([{"text": format!("a\n{key}\nb")}, {"input": {"arguments": key}}]);
+        json!({"messages": [{"content": blocks, "tool_calls": [call]}]})
+            .to_string()
+            .into_bytes()
+    };
+    let mut vault = Vault::default();
+    let sent = inspector()
+        .whole_request(&Head::default(), &document(&private_key()), &mut vault)
+        .unwrap()
+        .unwrap();
+    let placeholder = vault.keep(private_key().as_bytes());
+    assert_eq!(
+        String::from_utf8_lossy(&sent),
+        String::from_utf8_lossy(&document(&placeholder))
+    );
+    for largest in CUTS {
+        assert_eq!(
+            run(vault.filter(b"application/json"), &sent, largest),
+            (document(&private_key()), Ok(()))
+        );
+    }
+}
+
+#[test]
+fn placeholders_are_restored_however_the_deltas_and_reads_fall() {
+    let (vault, secret) = (Vault::default(), "line \"one\"\n\tline\\two");
+    let unknown = String::from_utf8(placeholder("other", &[0xff; TAG_LENGTH])).unwrap();
+    let text = |secret: &str| format!("[{secret}{secret}] [RED {unknown} {secret} [REDACTED:");
+    for dialect in dialects() {
+        for (size, largest, line_end) in [
+            (1, 300, "\n"),
+            (2, 7, "\r"),
+            (5, 1, "\r\n"),
+            (23, 7, "\r\n"),
+            (999, usize::MAX, "\n"),
+        ] {
+            let stream = dialect
+                .stream(&text(&vault.keep(secret.as_bytes())), size)
+                .replace('\n', line_end);
+            let (out, end) = run(vault.filter(EVENTS), stream.as_bytes(), largest);
+            assert_eq!(
+                (dialect.read(&out), end),
+                (
+                    (
+                        dialect.wrap(&text(secret)),
+                        dialect.read(stream.as_bytes()).1
+                    ),
+                    Ok(())
+                )
+            );
+        }
+    }
+}
+
+#[test]
+fn only_an_event_that_may_begin_a_placeholder_waits() {
+    for dialect in dialects() {
+        let mut filter = Vault::default().filter(EVENTS);
+        let mut send =
+            |event: &str| String::from_utf8(feed(&mut *filter, event.as_bytes())).unwrap();
+        let (plain, open, ping) = (
+            dialect.delta("a[0] b"),
+            dialect.delta("see [RE"),
+            "event: ping\ndata: {\"type\": \"ping\"}\n\n",
+        );
+        assert_eq!([send(&plain), send(&open), send(ping)], [&plain, "", ping]);
+        assert_eq!(send(&plain), open.clone() + &plain);
+        assert_eq!(
+            [send(&open), send(&dialect.end())],
+            [String::new(), open + &dialect.end()]
+        );
+    }
+}
+
+#[test]
+fn choices_that_interleave_are_kept_apart() {
+    let vault = Vault::default();
+    let placeholder = vault.keep(b"secret");
+    let event = |index, text: &str| {
+        format!(
+            "data: {}\n\n",
+            json!({"choices": [{"delta": {"content": text}, "index": index}]})
+        )
+    };
+    let stream = |first, second| {
+        [event(0, first), event(1, "other"), event(0, second)]
+            .concat()
+            .into_bytes()
+    };
+    assert_eq!(
+        run(
+            vault.filter(EVENTS),
+            &stream(&placeholder[..9], &placeholder[9..]),
+            7
+        )
+        .0,
+        stream("secret", "")
+    );
+}
+
+#[test]
+fn signed_thinking_keeps_its_placeholders() {
+    let vault = Vault::default();
+    let placeholder = vault.keep(b"secret");
+    let reply = |text: &str| {
+        json!({"content": [{"thinking": placeholder}, {"text": text}]})
+            .to_string()
+            .into_bytes()
+    };
+    assert_eq!(
+        run(vault.filter(b"application/json"), &reply(&placeholder), 7).0,
+        reply("secret")
+    );
+    let events = |text: &str| {
+        format!(
+            "data: {}\n\ndata: {}\n\n",
+            json!({"delta": {"thinking": placeholder}}),
+            json!({"delta": {"text": text}})
+        )
+    };
+    assert_eq!(
+        run(vault.filter(EVENTS), events(&placeholder).as_bytes(), 7).0,
+        events("secret").as_bytes()
+    );
+}
+
+#[test]
+fn a_secret_that_is_split_over_deltas_is_replaced() {
+    let text = |secret: &str| format!("use {secret} or\n{secret}");
+    for dialect in dialects() {
+        for (secret, size) in [(token(), 1), (token(), 11), (private_key(), 3)] {
+            let stream = dialect.stream(&text(&secret), size).into_bytes();
+            assert_eq!(
+                run(scanning(|plan| plan, &Always::pass()), &stream, 300),
+                (stream.clone(), Ok(()))
+            );
+            assert_eq!(
+                dialect
+                    .read(&run(scanning(|plan| plan, &Always::replace()), &stream, 300).0)
+                    .0,
+                dialect.wrap(&text("[gone]"))
+            );
+            let (out, end) = run(scanning(|plan| plan, &Always::block()), &stream, 300);
+            assert!(
+                end == Err(Stop::Blocked)
+                    && dialect.wrap("use ").starts_with(&dialect.read(&out).0)
+            );
+        }
+    }
+}
+
+#[test]
+fn events_that_are_scanned_apart_never_wait() {
+    let (dialect, mut filter) = (
+        dialects().remove(0),
+        scanning(ResponsePlan::events_apart, &Always::replace()),
+    );
+    assert_eq!(
+        feed(&mut *filter, dialect.delta("ghp_").as_bytes()),
+        dialect.delta("ghp_").as_bytes()
+    );
+    assert_eq!(
+        feed(&mut *filter, dialect.delta(&token()).as_bytes()),
+        dialect.delta("[gone]").as_bytes()
+    );
+    assert_eq!(
+        feed(&mut *filter, format!(": {}\n\n", token()).as_bytes()),
+        b": [gone]\n\n"
+    );
+}
+
+#[test]
+fn an_encoded_reply_is_decoded_then_scanned_then_restored() {
+    let vault = Vault::default();
+    let body = json!([token(), vault.keep(token().as_bytes()), prose(2000)]).to_string();
+    for (name, encode) in [("gzip", "gzip"), ("br, zstd", "brotli -q 3 | zstd")] {
+        let plan = ResponsePlan::new(Length::Fixed)
+            .scan(Always::replace().boxed())
+            .restore(Arc::new(vault.clone()));
+        let response = inspector().response(
+            &Head::default()
+                .content_type(b"application/json")
+                .content_encoding(name.as_bytes()),
+            plan,
+        );
+        assert!(response.decodes && response.resizes);
+        let (out, end) = run(response.filter, &through(encode, &body), 300);
+        assert!(
+            end.is_ok()
+                && out
+                    == json!(["[gone]", token(), prose(2000)])
+                        .to_string()
+                        .as_bytes()
+        );
+    }
+}
+
+#[test]
+fn a_download_stays_byte_exact_and_is_not_opened() {
+    for (encoding, body) in [
+        ("", through("xz", token())),
+        ("gzip", through("gzip", prose(9))),
+    ] {
+        let head = Head::default()
+            .content_type(b"application/octet-stream")
+            .content_encoding(encoding.as_bytes());
+        let plan = ResponsePlan::new(Length::Free)
+            .scan(Always::pass().boxed())
+            .restore(Arc::new(Vault::default()));
+        let response = inspector().response(&head, plan);
+        assert!(!response.decodes && !response.resizes);
+        assert_eq!(run(response.filter, &body, 7), (body, Ok(())));
+    }
+}
