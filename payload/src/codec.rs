@@ -91,6 +91,14 @@ fn stored_brotli(data: &[u8]) -> Vec<u8> {
     out
 }
 
+#[derive(PartialEq, Eq)]
+enum Outcome {
+    GoesOn,
+    Ended,
+    Malformed,
+    WindowTooLarge,
+}
+
 enum Machine {
     Flate(Decompress),
     Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
@@ -103,6 +111,8 @@ pub(crate) struct Decoder {
     /// Whether further gzip members or zstd frames belong to the stream.
     joins_members: bool,
     ended: bool,
+    /// Kept for the next call, so that what was decoded before the damage is still read.
+    failure: Option<Cause>,
 }
 
 impl Decoder {
@@ -112,6 +122,7 @@ impl Decoder {
             machine: None,
             joins_members: true,
             ended: false,
+            failure: None,
         }
     }
 
@@ -135,6 +146,9 @@ impl Decoder {
     /// Returns how much was read and written. Nothing of either means that more input is needed,
     /// or, if there was some, that it is no part of the stream.
     pub(crate) fn run(&mut self, input: &[u8], out: &mut [u8]) -> Result<(usize, usize), Cause> {
+        if let Some(cause) = self.failure {
+            return Err(cause);
+        }
         let machine = match (&mut self.machine, input.first()) {
             (Some(machine), _) if !self.ended => machine,
             (slot, Some(&first))
@@ -145,11 +159,16 @@ impl Decoder {
             }
             _ => return Ok((0, 0)),
         };
-        let (read, wrote, ended) = machine
-            .run(input, out)
-            .map_err(|cause| cause.unwrap_or(self.coding.malformed()))?;
-        self.ended = ended;
-        Ok((read, wrote))
+        let (read, wrote, outcome) = machine.run(input, out);
+        self.ended = outcome == Outcome::Ended;
+        self.failure = match outcome {
+            Outcome::GoesOn | Outcome::Ended => None,
+            Outcome::Malformed => Some(self.coding.malformed()),
+            Outcome::WindowTooLarge => Some(Cause::Limit("the zstd window")),
+        };
+        self.failure
+            .filter(|_| wrote == 0)
+            .map_or(Ok((read, wrote)), Err)
     }
 }
 
@@ -174,36 +193,40 @@ impl Machine {
         })
     }
 
-    /// An error without a cause means malformed data.
-    fn run(&mut self, input: &[u8], out: &mut [u8]) -> Result<(usize, usize, bool), Option<Cause>> {
+    fn run(&mut self, input: &[u8], out: &mut [u8]) -> (usize, usize, Outcome) {
         match self {
             Self::Flate(flate) => {
                 let before = (flate.total_in(), flate.total_out());
-                let status = flate
-                    .decompress(input, out, FlushDecompress::None)
-                    .map_err(|_| None)?;
+                let outcome = match flate.decompress(input, out, FlushDecompress::None) {
+                    Ok(Status::StreamEnd) => Outcome::Ended,
+                    Ok(_) => Outcome::GoesOn,
+                    Err(_) => Outcome::Malformed,
+                };
                 let (read, wrote) = (flate.total_in() - before.0, flate.total_out() - before.1);
-                Ok((read as usize, wrote as usize, status == Status::StreamEnd))
+                (read as usize, wrote as usize, outcome)
             }
             Self::Brotli(state) => {
                 let (mut left, mut room, mut read, mut wrote) = (input.len(), out.len(), 0, 0);
-                match BrotliDecompressStream(
+                let outcome = match BrotliDecompressStream(
                     &mut left, &mut read, input, &mut room, &mut wrote, out, &mut 0, state,
                 ) {
-                    BrotliResult::ResultFailure => Err(None),
-                    result => Ok((read, wrote, matches!(result, BrotliResult::ResultSuccess))),
-                }
+                    BrotliResult::ResultSuccess => Outcome::Ended,
+                    BrotliResult::ResultFailure => Outcome::Malformed,
+                    _ => Outcome::GoesOn,
+                };
+                (read, wrote, outcome)
             }
             Self::Zstd(context) => {
                 let (mut input, mut out) = (InBuffer::around(input), OutBuffer::around(out));
-                let expected = context
-                    .decompress_stream(&mut out, &mut input)
-                    .map_err(|code| {
-                        zstd_safe::get_error_name(code)
-                            .contains("too much memory")
-                            .then_some(Cause::Limit("the zstd window"))
-                    })?;
-                Ok((input.pos(), out.pos(), expected == 0))
+                let outcome = match context.decompress_stream(&mut out, &mut input) {
+                    Ok(0) => Outcome::Ended,
+                    Ok(_) => Outcome::GoesOn,
+                    Err(code) if zstd_safe::get_error_name(code).contains("too much memory") => {
+                        Outcome::WindowTooLarge
+                    }
+                    Err(_) => Outcome::Malformed,
+                };
+                (input.pos(), out.pos(), outcome)
             }
         }
     }

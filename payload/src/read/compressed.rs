@@ -35,7 +35,11 @@ impl<R: Reader + ?Sized> Unpack<R> {
     pub(super) fn take(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Result<usize, Stop> {
         let (mut taken, wrote_before) = (0, self.wrote);
         loop {
-            let (read, wrote) = self.decoder.run(&bytes[taken..], &mut self.buffer)?;
+            let (read, wrote) = match self.decoder.run(&bytes[taken..], &mut self.buffer) {
+                Ok(progress) => progress,
+                // The caller may go on past damage, so what came before it must be decided.
+                Err(cause) => return self.inner.end(cx).and(Err(cause.into())),
+            };
             if read == 0 && wrote == 0 {
                 break;
             }

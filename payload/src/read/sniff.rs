@@ -18,7 +18,7 @@ pub(crate) struct Sniff {
     /// The opening, for as long as it may change the choice.
     head: Vec<u8>,
     may_be_tar: bool,
-    /// The format rests on weak evidence, so data that does not follow it is simply other data.
+    /// Text or noise may open like gzip here, so data that does not go on like it is simply other data.
     is_guess: bool,
     reader: Option<Guarded>,
 }
@@ -104,7 +104,11 @@ impl Sniff {
             self.head = opening.to_vec();
         }
         let Some(format) = format else { return Ok(()) };
-        let is_guess = self.is_guess || format == Format::Compressed(Coding::Zlib);
+        let is_guess = match format {
+            Format::Compressed(Coding::Zlib) => true,
+            Format::Compressed(Coding::Gzip) => self.is_guess,
+            _ => false,
+        };
         let reader = Guarded::new(self.open(format, cx), self.place.clone(), cx)?;
         self.reader
             .insert(Guarded { is_guess, ..reader })

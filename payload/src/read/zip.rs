@@ -26,7 +26,7 @@ enum State {
     },
     Compressed {
         start: u64,
-        stream: Unpack<Sniff>,
+        stream: Box<Unpack<Sniff>>,
     },
 }
 
@@ -72,6 +72,9 @@ impl Zip {
         else {
             return Ok(None);
         };
+        let Some(next) = window.bytes.get(header.len()..header.len() + 2) else {
+            return Ok(None);
+        };
         self.member.close(cx)?;
         let (name, extra) = (&header[FIXED_PART..name_end], &header[name_end..]);
         // Apart, because a length byte or a tag beside a name would hide where a token begins or ends.
@@ -90,15 +93,17 @@ impl Zip {
         let size_follows = flags & SIZE_FOLLOWS != 0;
         let compressed = |coding| State::Compressed {
             start,
-            stream: Unpack::new(Decoder::single(coding), Box::new(Sniff::new(place.clone()))),
+            stream: Box::new(Unpack::new(
+                Decoder::single(coding),
+                Box::new(Sniff::new(place.clone())),
+            )),
         };
         self.state = match little_endian(&fixed[8..10]) {
             _ if flags & ENCRYPTED != 0 => {
                 return unreadable("an encrypted zip entry", header, &place, cx);
             }
-            _ if size == 0 && !size_follows && extra.is_empty() && name.ends_with(b"/") => {
-                State::Between
-            }
+            // Some writers call an empty entry deflated, and write no data for it.
+            8 if size == 0 && !size_follows && next == b"PK" => State::Between,
             0 if size > 0 => State::Stored { left: size },
             0 if size_follows => State::StoredUntilDescriptor { start },
             0 => State::Between,

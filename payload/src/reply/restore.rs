@@ -94,8 +94,11 @@ impl RestoreEvents {
         field: &Field,
         edits: &mut Edits,
     ) -> Result<usize, Stop> {
+        if field.setting == Setting::Signed {
+            return Ok(text.len());
+        }
         let mut at = 0;
-        while field.setting != Setting::Signed {
+        loop {
             match search(&text[at..]) {
                 Search::ClearUntil(length) => return Ok(at + length),
                 Search::Found(range, tag) => {
@@ -106,7 +109,6 @@ impl RestoreEvents {
                 }
             }
         }
-        Ok(text.len())
     }
 }
 

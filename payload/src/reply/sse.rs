@@ -109,6 +109,7 @@ impl Held {
         edits: Edits,
         decided: u64,
     ) -> Result<(), Stop> {
+        self.bytes += edits.bytes;
         for (range, mut with) in edits.list {
             for segment in segments.iter() {
                 let (start, end) = (
@@ -138,7 +139,7 @@ impl Held {
     fn release(&mut self) -> Option<Bytes> {
         let event = self.events.pop_front_if(|event| event.waiting == 0)?;
         self.first += 1;
-        self.bytes -= event.bytes.len() + EVENT_OVERHEAD;
+        self.bytes -= event.bytes.len() + event.edits.bytes + EVENT_OVERHEAD;
         Some(event.edits.apply(event.bytes))
     }
 }
@@ -184,7 +185,7 @@ impl<R: Rewriter> Sse<R> {
             return Ok(());
         }
         let number = self.held.first + self.held.events.len() as u64;
-        self.held.bytes += bytes.len() + EVENT_OVERHEAD;
+        self.held.bytes += bytes.len() + edits.bytes + EVENT_OVERHEAD;
         self.held.events.push_back(HeldEvent {
             bytes: bytes.clone(),
             edits,

@@ -134,3 +134,10 @@ fn a_large_archive_streams_and_warns_before_it_unpacks() {
         }
     }
 }
+
+#[test]
+fn a_zip_header_that_claims_no_data_hides_nothing() {
+    let mut body = Folder::new(true).sh("zip -qX a.zip app/.env; cat a.zip");
+    body[18..26].fill(0);
+    assert_caught(&Head::default(), &body);
+}

@@ -186,3 +186,12 @@ fn a_tolerant_judge_still_sees_the_raw_bytes() {
         }
     }
 }
+
+#[test]
+fn a_wrong_checksum_hides_nothing() {
+    for (encode, wrap) in [(ZLIB, "cat"), ("gzip", "base64")] {
+        let mut data = through(encode, prose(9) + &token());
+        *data.last_mut().unwrap() ^= 1;
+        assert_caught(&Head::default(), &through(wrap, data));
+    }
+}

@@ -1,5 +1,9 @@
 //! The filters, fed with what real tools write, and cut at every kind of place.
-#![allow(clippy::unwrap_used, clippy::panic)]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a helper fails its test by panicking"
+)]
 
 mod archives;
 mod encodings;

@@ -28,7 +28,7 @@ enum State {
     Data {
         start: u64,
         entry: Entry,
-        stream: Unpack<Contents>,
+        stream: Box<Unpack<Contents>>,
     },
     /// The checksum, and anything after it.
     Tail,
@@ -127,7 +127,7 @@ impl Pack {
     fn entry(&mut self, window: Window<'_>, cx: &mut Context<'_>) -> Result<Option<usize>, Stop> {
         if self.entries_left == 0 {
             self.tail
-                .open(window.at, Box::new(Sniff::guess(self.place.deeper()?)));
+                .open(window.at, Box::new(Sniff::new(self.place.deeper()?)));
             self.state = State::Tail;
             return Ok(Some(0));
         }
@@ -144,7 +144,10 @@ impl Pack {
             true => Contents::Whole(Vec::new()),
             false => Contents::Streamed(self.unnamed_reader(&entry, cx)),
         };
-        let stream = Unpack::new(Decoder::single(Coding::Zlib), Box::new(contents));
+        let stream = Box::new(Unpack::new(
+            Decoder::single(Coding::Zlib),
+            Box::new(contents),
+        ));
         self.state = State::Data {
             start: window.at + header.len() as u64,
             entry,
