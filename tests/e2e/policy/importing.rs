@@ -137,3 +137,24 @@ fn the_files_that_srt_always_protects_stay_protected_further_down() {
             .fails_with("Read-only");
     });
 }
+
+#[test]
+fn a_gitleaks_rule_masks_its_secret_and_heeds_its_allowlist() {
+    kit::sealed(|world| {
+        copy_fixtures(world, "policies");
+        let (secret, sample, dull) = (
+            kit::random_text(24),
+            format!("sample{}", kit::random_text(18)),
+            "ab".repeat(12),
+        );
+        let input = format!("deploy-key = {secret}\ndeploy-key = {sample}\ndeploy-key = {dull}");
+        let output = world
+            .egressd(["redact", "--policy", "company.yaml"])
+            .stdin(input.clone())
+            .ok();
+        assert_eq!(
+            output,
+            input.replace(&secret, "[REDACTED:gitleaks.deploy-key]")
+        );
+    });
+}
