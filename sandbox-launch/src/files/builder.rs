@@ -44,7 +44,7 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
             unmatched: Vec::new(),
             absent: Vec::new(),
             git_configs: Vec::new(),
-            _caches: None,
+            caches: None,
         },
         exposed: BTreeSet::new(),
     };

@@ -6,6 +6,8 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::thread::{self, JoinHandle};
 
 use super::Rules;
 use super::builder::Builder;
@@ -69,7 +71,7 @@ pub(super) fn add(builder: &mut Builder, rules: &Rules) -> Result<(), Error> {
         };
         builder.layout.mounts.set(&path, mount);
     }
-    builder.layout._caches = slot;
+    builder.layout.caches = slot;
     Ok(())
 }
 
@@ -117,6 +119,7 @@ pub(super) struct Slot {
     folder: PathBuf,
     stores: BTreeSet<PathBuf>,
     lock: Option<File>,
+    tidying: OnceLock<io::Result<JoinHandle<()>>>,
 }
 
 impl Slot {
@@ -130,7 +133,7 @@ impl Slot {
                     return Ok(Self {
                         folder: folder.canonicalize()?,
                         stores: BTreeSet::new(),
-                        lock: Some(lock),
+                        lock: Some(lock), tidying: OnceLock::new(),
                     });
                 }
                 Err(fs::TryLockError::WouldBlock) => {}
@@ -146,8 +149,14 @@ impl Slot {
         Self {
             folder: store.into(),
             stores: BTreeSet::new(),
-            lock: None,
+            lock: None, tidying: OnceLock::new(),
         }
+    }
+
+    /// Removing folders can wait on the disk, so it is done while the sandbox is being torn down.
+    pub(super) fn start_tidying(&self) {
+        let stores = self.stores.clone();
+        self.tidying.get_or_init(|| thread::Builder::new().spawn(move || stores.iter().for_each(|store| clear_work(store))));
     }
 
     fn store_for(&mut self, base: &Path) -> io::Result<PathBuf> {
@@ -163,7 +172,10 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.stores.iter().for_each(|store| clear_work(store));
+        match self.tidying.take() {
+            Some(Ok(thread)) => drop(thread.join()),
+            _ => self.stores.iter().for_each(|store| clear_work(store)),
+        }
     }
 }
 

@@ -54,7 +54,7 @@ pub struct Layout {
     absent: Vec<PathBuf>,
     /// Each git configuration that the command gets a copy of, as it was.
     git_configs: Vec<(PathBuf, Vec<u8>)>,
-    _caches: Option<caches::Slot>,
+    caches: Option<caches::Slot>,
 }
 
 /// What the command left behind that the host might have run.
@@ -130,6 +130,7 @@ impl Layout {
 
     /// To be called once the command has ended.
     pub fn settle(&self, running: &Running) -> Aftermath {
+        self.caches.iter().for_each(caches::Slot::start_tidying);
         let git = git_config::Git::new(&self.mounts);
         let set_aside = self
             .absent
