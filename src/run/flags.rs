@@ -93,7 +93,7 @@ impl Flags {
         if self.learn.is_some() {
             policy = policy.in_report_mode();
         }
-        if policy.clients().all().into_iter().next().is_some() {
+        if !policy.clients().all().is_empty() {
             bail!(
                 "the policy has `clients`, which only `egressd serve` can tell apart; give `run` a policy without them"
             );

@@ -103,6 +103,9 @@ fn run(flags: &Flags, context: &Context) -> Result<u8> {
     }
     network.close();
     summary.judge(journal.tally(), &flags.fail_on);
+    if let Some(program) = flags.command.first() {
+        summary.explain_failure(program.as_ref(), &layout);
+    }
     journal.end(summary.exit());
     let (run, recorder) = (log.run(), log.recorder().clone());
     if let Err(cause) = log.close() {

@@ -14,6 +14,8 @@ use egressd_sandbox_launch::{Layers, Stream};
 use super::summary::{quoted, redacted};
 use super::tally::Tally;
 
+const SSH_PORT: u16 = 22;
+
 #[derive(Clone)]
 pub(super) struct Journal {
     recorder: Recorder,
@@ -34,6 +36,9 @@ impl Journal {
     pub(super) fn observer(&self) -> impl Fn(&Decision) + Send + Sync + use<> {
         let journal = self.clone();
         move |decision| {
+            if decision.event.port == SSH_PORT && decision.event.verdict != Verdict::Deny {
+                journal.lock().used_ssh = true;
+            }
             let is_news = decision.event.verdict != Verdict::Allow
                 && decision.event.detail("phase") != "close".into();
             if is_news || decision.remedy.is_some() {

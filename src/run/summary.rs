@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use egressd_dlp::{Engine, Mask};
-use egressd_sandbox_launch::files::Aftermath;
+use egressd_sandbox_launch::files::{Aftermath, Layout};
 use egressd_sandbox_launch::{Error, Exit, LimitHit};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde_json::json;
@@ -33,6 +33,7 @@ pub(super) struct Summary {
     aftermath: Aftermath,
     tally: Tally,
     errors: Vec<String>,
+    hints: Vec<String>,
 }
 
 impl Summary {
@@ -100,6 +101,33 @@ impl Summary {
         self.tally = tally;
     }
 
+    /// Names the sandbox's part in a failure whose own message does not point to it.
+    pub(super) fn explain_failure(&mut self, program: &Path, layout: &Layout) {
+        if self.command == Some(Exit::Code(0)) {
+            return;
+        }
+        let is_out_of_sight = |path: &Path| {
+            path.canonicalize()
+                .is_ok_and(|real| layout.mounts().conceals(&real))
+        };
+        if self.command.is_none() && program.is_absolute() && is_out_of_sight(program) {
+            self.hints.push(format!(
+                "{program:?} is in a private or hidden folder; list it under filesystem.expose"
+            ));
+        }
+        let has_keys = std::env::home_dir().is_none_or(|home| !is_out_of_sight(&home.join(".ssh")));
+        let has_agent = layout
+            .variables()
+            .iter()
+            .any(|(name, _)| *name == "SSH_AUTH_SOCK");
+        if self.tally.used_ssh && !has_agent && !has_keys {
+            self.hints.push(
+                "the keys in ~/.ssh are hidden; to let ssh use those in your agent: --ssh-agent"
+                    .into(),
+            );
+        }
+    }
+
     /// Says nothing when there is nothing to say.
     pub(super) fn tell(&self, engine: &Engine) {
         let mut lines = connection_lines(&self.tally.denied, "refused");
@@ -115,7 +143,7 @@ impl Summary {
                 .iter()
                 .map(|limit| format!("the command ran into limits.{limit}")),
         );
-        lines.extend(self.errors.iter().cloned());
+        lines.extend(self.errors.iter().chain(&self.hints).cloned());
         if self.exit == EXIT_FAIL_ON && self.command == Some(Exit::Code(0)) {
             lines.push(format!(
                 "the command succeeded, but --fail-on applies: exit status {EXIT_FAIL_ON}"

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 /// Of each sort. Past it, new ones are only counted.
 const MAX_DISTINCT: usize = 1000;
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub(super) struct Tally {
     pub(super) denied: Counts<Connection>,
     /// What only `mode: report` let pass.
@@ -16,6 +16,7 @@ pub(super) struct Tally {
     /// What was allowed but went wrong in a way that has a remedy.
     pub(super) failed: Counts<Connection>,
     pub(super) findings: Counts<Secret>,
+    pub(super) used_ssh: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]

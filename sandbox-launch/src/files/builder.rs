@@ -299,12 +299,37 @@ impl Builder<'_> {
                 "the workspace itself is hidden",
             ));
         }
+        self.check_writes_hold(targets)?;
         let mut grants = targets.iter().filter(|target| {
             target.path.exists && !matches!(target.list, List::Hide | List::ReadOnly)
         });
         let is_untrusted =
             |link: &Path| link.starts_with(self.around.workspace) || mounts.writes_through(link);
         grants.try_for_each(|target| self.check_links(target, &is_untrusted))
+    }
+
+    /// A `write` that a built-in rule overrides would otherwise be ignored without a word.
+    fn check_writes_hold(&self, targets: &[Target]) -> Result<(), Error> {
+        let is_meant = |real: &Path| {
+            targets
+                .iter()
+                .any(|other| other.list == List::ReadOnly && other.path.real == real)
+        };
+        for Target { rule, path, .. } in targets
+            .iter()
+            .filter(|target| target.list == List::Write && !target.by_wildcard)
+        {
+            let decided = self.layout.mounts.covering(&path.real);
+            if matches!(decided, Some((at, Mount::ReadOnly | Mount::Draft)) if at == path.real)
+                && !is_meant(&path.real)
+            {
+                return Err(Error::rule(
+                    rule,
+                    "it is read-only by default; filesystem.expose lifts that",
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// A link that a repository brought, or an earlier command left, must not widen a grant.

@@ -133,7 +133,8 @@ impl Slot {
                     return Ok(Self {
                         folder: folder.canonicalize()?,
                         stores: BTreeSet::new(),
-                        lock: Some(lock), tidying: OnceLock::new(),
+                        lock: Some(lock),
+                        tidying: OnceLock::new(),
                     });
                 }
                 Err(fs::TryLockError::WouldBlock) => {}
@@ -149,14 +150,17 @@ impl Slot {
         Self {
             folder: store.into(),
             stores: BTreeSet::new(),
-            lock: None, tidying: OnceLock::new(),
+            lock: None,
+            tidying: OnceLock::new(),
         }
     }
 
     /// Removing folders can wait on the disk, so it is done while the sandbox is being torn down.
     pub(super) fn start_tidying(&self) {
         let stores = self.stores.clone();
-        self.tidying.get_or_init(|| thread::Builder::new().spawn(move || stores.iter().for_each(|store| clear_work(store))));
+        self.tidying.get_or_init(|| {
+            thread::Builder::new().spawn(move || stores.iter().for_each(|store| clear_work(store)))
+        });
     }
 
     fn store_for(&mut self, base: &Path) -> io::Result<PathBuf> {

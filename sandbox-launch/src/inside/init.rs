@@ -66,8 +66,15 @@ fn watch(
         )
         .during(Layer::Launcher, "waiting")?;
         if mounts_changed || Instant::now() >= next_repair {
+            let start = Instant::now();
             view.repair()?;
-            next_repair = Instant::now() + REPAIR_INTERVAL;
+            // With thousands of rules a round takes a while; it gets a fiftieth of a core at most.
+            let pause = if view.is_large() {
+                start.elapsed() * 50
+            } else {
+                Duration::ZERO
+            };
+            next_repair = Instant::now() + pause.max(REPAIR_INTERVAL);
         }
         if child_changed {
             children.take();

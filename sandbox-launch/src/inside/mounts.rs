@@ -14,6 +14,7 @@ use super::tree::{DEVICE, Place, READ_ONLY, Tree, WRITABLE};
 use crate::error::During;
 use crate::{Error, Layer, Mount, Mounts, sys};
 
+const MANY_RULES: usize = 1000;
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
@@ -88,6 +89,10 @@ impl View {
 
     pub(super) fn mounts(&self) -> &Mounts {
         &self.mounts
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        self.mounts.iter().nth(MANY_RULES).is_some()
     }
 
     pub(super) fn draft_folder(&self) -> BorrowedFd<'_> {

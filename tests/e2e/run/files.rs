@@ -232,6 +232,10 @@ fn files_that_the_host_would_run_are_read_only_or_set_aside() {
             .sandboxed([], "echo x > .vscode/tasks.json")
             .run()
             .fails_with(READ_ONLY);
+        under(world, "filesystem: {write: [.vscode/tasks.json]}", "true")
+            .run()
+            .exits(125)
+            .says("filesystem.expose");
         let exposed = "filesystem: {expose: [.vscode/tasks.json, .envrc]}";
         assert_eq!(
             under(world, exposed, "echo x > .vscode/tasks.json; touch .envrc")
@@ -376,5 +380,24 @@ fn devices_are_few_unless_listed() {
             under(world, "filesystem: {devices: ['~/gpu*']}", read).ok(),
             "3"
         );
+    });
+}
+
+#[test]
+fn a_whole_home_can_be_hidden_and_thousands_of_files_masked() {
+    kit::sealed(|world| {
+        world.write("~/notes", "planted");
+        world.write("~/.ssh/known_hosts", "known");
+        for number in 0..1500 {
+            world.write(format!("{}/{number}.key", number / 10), "planted");
+        }
+        let script = "grep -rl planted ~ | wc -l; cat ~/.ssh/known_hosts";
+        assert_eq!(world.sh(script).ok(), "1501\nknown");
+        let policy = world.write("/srv/policy.yaml", "filesystem: {hide: [~, '**/*.key']}");
+        let limited = format!(
+            "ulimit -n 256; egressd run --policy {} -- sh -c '{script}'",
+            policy.display()
+        );
+        assert_eq!(world.sh(&limited).ok(), "0\nknown");
     });
 }

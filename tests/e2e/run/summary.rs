@@ -160,3 +160,26 @@ fn a_run_is_recorded_from_start_to_end_without_its_secrets() {
         world.egressd(["audit", "verify"]).ok();
     });
 }
+
+#[test]
+fn a_failure_that_the_sandbox_caused_says_so() {
+    kit::sealed(|world| {
+        world.write_with_mode("/tmp/tool", "#!/bin/sh\n", 0o755);
+        world
+            .egressd(["run", "/tmp/tool"])
+            .run()
+            .exits(127)
+            .says("filesystem.expose");
+        let policy = world.policy("filesystem: {expose: [/tmp/tool]}");
+        world
+            .egressd(["run", "--policy", &policy, "/tmp/tool"])
+            .ok();
+
+        world.write("~/.ssh/id", "");
+        let _server = world.tcp("git.example", 22, drop);
+        let ssh = world
+            .sandboxed(["--allow", "git.example:22"], "ssh git.example")
+            .run();
+        ssh.exits(255).says("--ssh-agent");
+    });
+}
