@@ -19,11 +19,13 @@ pub(crate) enum Verb {
     /// Run a command in a sandbox whose only way out is the proxy
     Run(crate::run::Flags),
     /// Run the proxy, as a sidecar or a shared gateway
-    Serve(crate::serve::Flags),
+    Serve(Box<crate::serve::Flags>),
     /// Copy standard input to standard output, with secrets masked
     Redact(crate::redact::Flags),
     /// Find secrets in files, folders or standard input
     Scan(crate::scan::Flags),
+    /// Print the certificate that the clients of `serve` must trust for HTTPS to be inspected
+    Ca(crate::ca::Flags),
     /// Check a policy, or ask what it would decide
     #[command(subcommand)]
     Policy(crate::policy::Command),

@@ -1,11 +1,15 @@
 //! The `egressd` command: one module for each verb.
 
 mod audit;
+mod ca;
 mod cli;
 mod context;
+mod credentials;
 mod engine;
+mod keys;
 mod learn;
 mod policy;
+mod proxying;
 mod recording;
 mod redact;
 mod registries;
@@ -47,6 +51,7 @@ fn main() -> ExitCode {
         Verb::Serve(flags) => serve::main(&flags, &context),
         Verb::Redact(flags) => redact::main(flags, &context),
         Verb::Scan(flags) => scan::main(flags, &context),
+        Verb::Ca(flags) => ca::main(&flags, &context),
         Verb::Audit(command) => audit::main(command, &context),
         Verb::Policy(command) => policy::main(command, &context),
     };

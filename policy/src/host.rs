@@ -81,6 +81,25 @@ impl Host {
         Ok(Self::Name(DnsName(name.into())))
     }
 
+    /// Whether this is a loopback address, or a name under `localhost`.
+    pub fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) => name.as_str().rsplit('.').next() == Some("localhost"),
+            Self::Ip(address) => address.is_loopback(),
+        }
+    }
+
+    /// Whether both name one host. `localhost` is one with a loopback address.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let is_localhost =
+            |host: &Self| matches!(host, Self::Name(name) if name.as_str() == "localhost");
+        let is_its_address =
+            |host: &Self| matches!(host, Self::Ip(address) if address.is_loopback());
+        self == other
+            || is_localhost(self) && is_its_address(other)
+            || is_localhost(other) && is_its_address(self)
+    }
+
     /// The host as text; IPv6 has no brackets.
     pub fn as_text(&self) -> Cow<'_, str> {
         match self {

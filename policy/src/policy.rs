@@ -49,6 +49,8 @@ pub struct Policy {
     limits: LimitSettings,
     audit: AuditSettings,
     #[serde(skip)]
+    sandbox_sections: std::collections::BTreeSet<String>,
+    #[serde(skip)]
     tests: Vec<Expectation>,
     #[serde(skip)]
     pub(crate) provenance: Provenance,
@@ -90,6 +92,11 @@ impl Policy {
 
     pub fn limits(&self) -> &LimitSettings {
         &self.limits
+    }
+
+    /// The sections that were given and that only a sandbox can enforce.
+    pub fn sandbox_sections(&self) -> impl Iterator<Item = &str> {
+        self.sandbox_sections.iter().map(String::as_str)
     }
 
     pub fn audit(&self) -> &AuditSettings {
@@ -168,6 +175,9 @@ impl Policy {
 
 impl TakesPresets for Policy {
     fn read_section(&mut self, name: &str, value: &Node, reader: &mut Reader) {
+        if matches!(name, "filesystem" | "env" | "limits") {
+            self.sandbox_sections.insert(name.to_owned());
+        }
         match name {
             "network" => self.network_mut().read(value, reader),
             "credentials" => self

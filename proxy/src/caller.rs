@@ -1,52 +1,98 @@
-//! One client under one generation of the policy. Its pool is its own, so no upstream connection
-//! crosses clients or survives a reload.
+//! One client under one generation of the policy. Its pool, TLS sessions, credentials and
+//! placeholders are its own, so none of them crosses clients or survives a reload.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use egressd_audit::{Event, Slot};
 use egressd_dlp::{Engine, Mask};
-use egressd_policy::{Network, Policy};
+use egressd_payload::Inspector;
+use egressd_policy::{Client, Network, Policy, Target};
 
 use crate::forward::Pool;
+use crate::generation::{Common, Exit};
 use crate::proxy::Shared;
+use crate::quota::Allowance;
 use crate::rejection::Rejection;
-use crate::site::{Decision, Observer, Setup, SiteState};
+use crate::screen::{HeldCredential, Vault};
+use crate::setup::{Decision, Setup};
+use crate::tls::OriginTls;
+use crate::upstream::Parent;
 
 pub(crate) struct Caller {
-    pub(crate) site: Arc<SiteState>,
+    pub(crate) common: Arc<Common>,
+    /// Empty where the policy has no clients.
+    pub(crate) name: Arc<str>,
     pub(crate) policy: Arc<Policy>,
     pub(crate) engine: Engine,
+    pub(crate) inspector: Inspector,
+    pub(crate) vault: Option<Arc<Vault>>,
+    pub(crate) allowance: Option<Arc<Allowance>>,
     pub(crate) pool: Pool,
-    observers: Vec<Observer>,
+    pub(crate) tls: OriginTls,
+    parent: Option<Arc<Parent>>,
+    credentials: Vec<Arc<HeldCredential>>,
 }
 
 impl Caller {
-    pub(crate) fn new(site: Arc<SiteState>, setup: Setup) -> Self {
-        let Setup {
-            policy,
-            engine,
-            observers,
-        } = setup;
+    pub(crate) fn new(common: Arc<Common>, client: Option<&Client>, exit: Exit) -> Self {
+        let (setup, site) = (&common.setup, &common.site);
+        let name = client
+            .map(|client| client.name().clone())
+            .unwrap_or_default();
+        let secrets = setup.by_client.get(&*name).unwrap_or(&setup.global).clone();
         Self {
-            site,
-            policy,
-            engine,
+            policy: client.map_or(&setup.policy, Client::policy).clone(),
+            inspector: Inspector::new(secrets.engine.clone(), site.shared.disk.clone()),
+            engine: secrets.engine,
+            vault: setup
+                .placeholder_key
+                .map(|key| Arc::new(Vault::new(&key, &name))),
+            allowance: client.and_then(|client| site.allowances.of(client)),
             pool: Pool::default(),
-            observers,
+            tls: OriginTls::new(exit.roots),
+            parent: exit.parent,
+            credentials: secrets.credentials,
+            name,
+            common,
         }
     }
 
     pub(crate) fn shared(&self) -> &Shared {
-        &self.site.shared
+        &self.common.site.shared
+    }
+
+    pub(crate) fn setup(&self) -> &Setup {
+        &self.common.setup
     }
 
     pub(crate) fn network(&self) -> &Network {
         self.policy.network()
     }
 
+    pub(crate) fn holds_credentials(&self) -> bool {
+        !self.credentials.is_empty()
+    }
+
+    pub(crate) fn credentials_for<'c>(
+        &'c self,
+        target: &'c Target,
+    ) -> impl Iterator<Item = &'c Arc<HeldCredential>> {
+        self.credentials
+            .iter()
+            .filter(|credential| credential.rule.hosts.contains(target))
+    }
+
+    /// The upstream proxy, if `target` is reached through one.
+    pub(crate) fn parent_for(&self, target: &Target) -> Option<&Parent> {
+        self.parent
+            .as_deref()
+            .filter(|parent| parent.carries(target))
+    }
+
     /// Writes an event, into the room taken for it if there is some.
-    pub(crate) fn record(&self, slot: Option<Slot>, event: &Event, advice: Option<&Rejection>) {
+    pub(crate) fn record(&self, slot: Option<Slot>, event: Event, advice: Option<&Rejection>) {
+        let event = &event.client(&self.name);
         match slot {
             Some(slot) => slot.record(event),
             None => self.shared().recorder.record(event),
@@ -56,14 +102,15 @@ impl Caller {
             remedy: advice.and_then(|rejection| rejection.remedy.as_deref()),
             allow_entry: advice.and_then(|rejection| rejection.allow_entry.as_deref()),
         };
-        self.observers
+        self.setup()
+            .observers
             .iter()
             .for_each(|observer| observer(&decision));
     }
 
     /// Text from the client, made fit for a log.
     pub(crate) fn redacted<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        if self.engine.scan(text.as_bytes()).is_empty() {
+        if text.is_empty() || self.engine.scan(text.as_bytes()).is_empty() {
             return Cow::Borrowed(text);
         }
         let (mut redactor, mut masked) = (self.engine.redactor(Mask::Label), Vec::new());

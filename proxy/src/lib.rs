@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! door -> Caller -> Visit (decide on the name) -> upstream (resolve, guard, dial)
-//!      -> tunnel (splice) or forward (HTTP) -> one event
+//!      -> tunnel (splice or inspect) -> forward (HTTP) -> screen (DLP, credentials) -> one event
 //! ```
 //!
 //! A [`Proxy`] holds what a process has once. Each [`Site`] on it, a sandbox or a gateway, has its
@@ -13,17 +13,25 @@
 mod caller;
 mod door;
 mod forward;
+mod generation;
 mod limits;
 mod metrics;
 mod progress;
 mod proxy;
+mod quota;
 mod rejection;
+mod screen;
+mod setup;
 mod site;
 mod stream;
+mod tls;
 mod tunnel;
 mod upstream;
 mod visit;
 
 pub use door::{Door, Names};
 pub use proxy::{NotReady, Proxy};
-pub use site::{Decision, Setup, Site};
+pub use screen::HeldCredential;
+pub use setup::{Decision, Setup, SetupError};
+pub use site::Site;
+pub use tls::{Authority, ListenerTls};

@@ -27,6 +27,23 @@ pub(crate) const HTTP_BUFFER_BYTES: usize = 256 << 10;
 /// The first bytes of a tunnel that are read to learn what it carries.
 pub(crate) const OPENING_BYTES: usize = 64 << 10;
 
+pub(crate) const HTTP2_STREAMS: u32 = 256;
+pub(crate) const HTTP2_STREAM_WINDOW: u32 = 2 << 20;
+pub(crate) const HTTP2_WINDOW: u32 = 16 << 20;
+
+/// A request body up to this size is scanned whole before any of the request is sent.
+pub(crate) const GATHERED_BYTES: usize = 4 << 20;
+/// All such bodies together. Past this, further ones are scanned as they stream.
+pub(crate) const GATHERED_TOTAL_BYTES: usize = 256 << 20;
+/// A body of unknown length that pauses this long is a stream, and is not waited for.
+pub(crate) const GATHER_PAUSE: Duration = Duration::from_millis(50);
+/// All the packs and zips that wait on disk to be scanned.
+pub(crate) const SPOOLED_BYTES: u64 = 4 << 30;
+/// The secrets in one request that get an event each. All are counted in the metrics.
+pub(crate) const RECORDED_FINDINGS: usize = 64;
+/// What one client's placeholders may stand for. The oldest are forgotten first.
+pub(crate) const VAULT_BYTES: usize = 1 << 20;
+
 /// Together 32 MiB: half of what Linux grants an ordinary user by default.
 pub(crate) const PIPES: usize = 64;
 pub(crate) const PIPE_BYTES: usize = 512 << 10;

@@ -6,11 +6,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use egressd_audit::{Recorder, Unavailable};
+use egressd_payload::DiskBudget;
 use rustix::process::{Resource, getrlimit};
+use tokio::sync::Semaphore;
 
 use crate::limits;
 use crate::metrics::Metrics;
-use crate::site::{Setup, Site};
+use crate::setup::{Setup, SetupError};
+use crate::site::Site;
 use crate::tunnel::Pipes;
 use crate::upstream::{Machine, Resolver};
 
@@ -24,6 +27,9 @@ pub(crate) struct Shared {
     pub(crate) resolver: Resolver,
     pub(crate) machine: Machine,
     pub(crate) pipes: Pipes,
+    /// One permit for each byte of request bodies that wait to be scanned whole.
+    pub(crate) gathering: Arc<Semaphore>,
+    pub(crate) disk: DiskBudget,
     pub(crate) max_connections: i64,
     pub(crate) accept_is_failing: AtomicBool,
 }
@@ -40,7 +46,8 @@ pub enum NotReady {
 
 impl Proxy {
     /// The descriptor limit at this moment sets how many clients may be connected.
-    pub fn new(recorder: Recorder) -> Self {
+    /// Packs and zips wait to be scanned in unnamed files under `spool_folder`.
+    pub fn new(recorder: Recorder, spool_folder: std::path::PathBuf) -> Self {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let usable = descriptors - limits::RESERVED_DESCRIPTORS.min(descriptors / 2);
         Self(Arc::new(Shared {
@@ -49,12 +56,14 @@ impl Proxy {
             resolver: Resolver::default(),
             machine: Machine::default(),
             pipes: Pipes::default(),
+            gathering: Arc::new(Semaphore::new(limits::GATHERED_TOTAL_BYTES)),
+            disk: DiskBudget::new(spool_folder, limits::SPOOLED_BYTES),
             max_connections: (usable / 2).cast_signed(),
             accept_is_failing: AtomicBool::new(false),
         }))
     }
 
-    pub fn site(&self, setup: Setup) -> Site {
+    pub fn site(&self, setup: Setup) -> Result<Site, SetupError> {
         Site::new(self.0.clone(), setup)
     }
 

@@ -4,10 +4,14 @@ use std::fmt::{Display, Write};
 use std::io;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
-use egressd_audit::Unavailable;
+use egressd_audit::{Kind, Unavailable};
+use egressd_payload::Stop;
 use egressd_policy::{Denial, Refusal};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
+use http::header::{
+    CACHE_CONTROL, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS,
+};
 use http::{HeaderValue, Response, StatusCode};
 
 /// A denial or a failure. Shared, since both the answer and the event tell of it.
@@ -22,6 +26,11 @@ pub(crate) struct Details {
     pub(crate) reason: String,
     pub(crate) remedy: Option<String>,
     pub(crate) allow_entry: Option<String>,
+    /// What the event of a denial is filed under.
+    pub(crate) kind: Kind,
+    /// Of the secret that was blocked.
+    pub(crate) fingerprint: Option<String>,
+    pub(crate) retry_after: Duration,
     /// What was asked for, with any secret masked.
     subject: Option<String>,
 }
@@ -30,6 +39,11 @@ pub(crate) struct Details {
 pub(crate) enum Cause {
     Denied,
     Guarded,
+    Unidentified,
+    OverQuota,
+    Distrusted,
+    Tls,
+    Certificate,
     BadRequest,
     SlowRequest,
     Overloaded,
@@ -49,6 +63,14 @@ impl Cause {
         match self {
             Self::Denied => (StatusCode::FORBIDDEN, "http_request_denied"),
             Self::Guarded => (StatusCode::FORBIDDEN, "destination_ip_prohibited"),
+            Self::Unidentified => (
+                StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+                "http_request_denied",
+            ),
+            Self::OverQuota => (StatusCode::TOO_MANY_REQUESTS, "http_request_denied"),
+            Self::Distrusted => (StatusCode::BAD_REQUEST, "tls_alert_received"),
+            Self::Tls => (StatusCode::BAD_GATEWAY, "tls_protocol_error"),
+            Self::Certificate => (StatusCode::BAD_GATEWAY, "tls_certificate_error"),
             Self::BadRequest => (StatusCode::BAD_REQUEST, "http_request_error"),
             Self::SlowRequest => (StatusCode::REQUEST_TIMEOUT, "http_request_error"),
             Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "proxy_internal_error"),
@@ -73,6 +95,9 @@ impl Rejection {
             reason,
             remedy: None,
             allow_entry: None,
+            kind: Kind::Network,
+            fingerprint: None,
+            retry_after: Duration::ZERO,
             subject: None,
         }))
     }
@@ -144,8 +169,17 @@ impl Rejection {
         {
             headers.insert("x-egressd-rule", value);
         }
-        if self.cause == Cause::Overloaded {
-            headers.insert(RETRY_AFTER, HeaderValue::from(1));
+        match self.cause {
+            Cause::Overloaded | Cause::OverQuota => {
+                headers.insert(RETRY_AFTER, (self.retry_after.as_secs() + 1).into());
+            }
+            Cause::Unidentified => {
+                headers.insert(
+                    PROXY_AUTHENTICATE,
+                    HeaderValue::from_static("Basic realm=\"egressd\""),
+                );
+            }
+            _ => {}
         }
         response
     }
@@ -184,18 +218,26 @@ impl std::error::Error for Rejection {}
 
 impl From<Denial> for Rejection {
     fn from(denial: Denial) -> Self {
-        Self(Arc::new(Details {
-            cause: if denial.refusal == Refusal::Guarded {
-                Cause::Guarded
-            } else {
-                Cause::Denied
-            },
-            rule: Some(denial.rule),
-            reason: denial.reason,
-            remedy: Some(denial.remedy),
-            allow_entry: denial.allow_entry,
-            subject: None,
-        }))
+        Self::denied(denial.rule, denial.reason)
+            .remedy(denial.remedy)
+            .with(|details| {
+                details.allow_entry = denial.allow_entry;
+                if denial.refusal == Refusal::Guarded {
+                    details.cause = Cause::Guarded;
+                }
+            })
+    }
+}
+
+/// A blocked secret has been given its own denial by then, and the first reason stands.
+impl From<Stop> for Rejection {
+    fn from(stop: Stop) -> Self {
+        Self::denied(
+            "dlp:unreadable",
+            format_args!("its body cannot be checked: {stop}"),
+        )
+        .remedy("add the host to network.passthrough, or set dlp.requests to report")
+        .with(|details| details.kind = Kind::Dlp)
     }
 }
 

@@ -4,50 +4,14 @@ use std::io;
 use std::net::{TcpListener, UdpSocket};
 use std::sync::Arc;
 
-use egressd_audit::Event;
-use egressd_dlp::Engine;
-use egressd_policy::Policy;
 use tokio::sync::watch;
 
-use crate::caller::Caller;
 use crate::door::{self, Door, Names};
+use crate::generation::Generation;
 use crate::proxy::Shared;
-
-/// An event as it is recorded, with advice for whoever runs the agent.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Decision<'d> {
-    pub event: &'d Event<'d>,
-    /// What would lift a denial or mend a failure, such as "add a.example to network.allow".
-    pub remedy: Option<&'d str>,
-    /// The value of an `--allow` flag that would lift a denial, if one can.
-    pub allow_entry: Option<&'d str>,
-}
-
-pub(crate) type Observer = Arc<dyn Fn(&Decision) + Send + Sync>;
-
-/// What a site enforces.
-pub struct Setup {
-    pub(crate) policy: Arc<Policy>,
-    pub(crate) engine: Engine,
-    pub(crate) observers: Vec<Observer>,
-}
-
-impl Setup {
-    pub fn new(policy: Arc<Policy>, engine: Engine) -> Self {
-        Self {
-            policy,
-            engine,
-            observers: Vec::new(),
-        }
-    }
-
-    /// Also hands each event to `observer`, on the request's own task: it must not block.
-    pub fn observe(mut self, observer: impl Fn(&Decision) + Send + Sync + 'static) -> Self {
-        self.observers.push(Arc::new(observer));
-        self
-    }
-}
+use crate::quota::Allowances;
+use crate::rejection::Rejection;
+use crate::setup::{Setup, SetupError};
 
 /// Dropping a site closes its listeners and connections. Each connection records its end as it
 /// goes, so await [`close`](Self::close), or drop the runtime, before closing the audit log.
@@ -56,10 +20,12 @@ pub struct Site(Arc<SiteState>);
 pub(crate) struct SiteState {
     pub(crate) shared: Arc<Shared>,
     /// None once the site is closed. Open connections watch it, to notice a new policy.
-    pub(crate) current: watch::Sender<Option<Arc<Caller>>>,
+    pub(crate) current: watch::Sender<Option<Arc<Generation>>>,
     /// Each listener and connection holds a receiver, so the sender can tell when all are gone.
     pub(crate) stage: watch::Sender<Stage>,
     pub(crate) names: Names,
+    /// Kept here, so that a reload refills no quota.
+    pub(crate) allowances: Allowances,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,15 +36,16 @@ pub(crate) enum Stage {
 }
 
 impl Site {
-    pub(crate) fn new(shared: Arc<Shared>, setup: Setup) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, setup: Setup) -> Result<Self, SetupError> {
         let site = Self(Arc::new(SiteState {
             shared,
             current: watch::Sender::new(None),
             stage: watch::Sender::new(Stage::Serving),
             names: Names::default(),
+            allowances: Allowances::default(),
         }));
-        site.reload(setup);
-        site
+        site.reload(setup)?;
+        Ok(site)
     }
 
     /// Serves `listener` on the current tokio runtime.
@@ -93,10 +60,14 @@ impl Site {
     }
 
     /// Replaces the policy at once. Open connections stay, unless the new policy forbids them.
-    pub fn reload(&self, setup: Setup) {
+    /// On an error the old policy stays in force.
+    pub fn reload(&self, setup: Setup) -> Result<(), SetupError> {
+        let generation = Generation::new(self.0.clone(), setup)?;
         self.0
-            .current
-            .send_replace(Some(Arc::new(Caller::new(self.0.clone(), setup))));
+            .allowances
+            .keep_only(generation.common.setup.policy.clients());
+        self.0.current.send_replace(Some(Arc::new(generation)));
+        Ok(())
     }
 
     /// Stops accepting, and resolves once the open connections have ended by themselves.
@@ -123,8 +94,8 @@ impl Drop for Site {
 }
 
 impl SiteState {
-    pub(crate) fn caller(&self) -> Option<Arc<Caller>> {
-        self.current.borrow().clone()
+    pub(crate) fn generation(&self) -> Result<Arc<Generation>, Rejection> {
+        self.current.borrow().clone().ok_or_else(Rejection::closing)
     }
 
     /// Resolves at `wanted` or any later stage.

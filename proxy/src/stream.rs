@@ -1,11 +1,13 @@
-//! A client's connection: counted while it is open, and able to take back bytes read too early.
+//! Connections: a client's is counted while it is open, and can take back bytes read too early.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes};
+use egressd_policy::Claim;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -13,76 +15,114 @@ use tokio::sync::watch;
 use crate::limits;
 use crate::progress::{Direction, Progress};
 use crate::site::{SiteState, Stage};
+use crate::tls::ClientCertificate;
+
+/// Enough for the first request or ClientHello of nearly every client, in one read.
+const READ_AHEAD_BYTES: usize = 2048;
 
 /// Any byte stream.
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
-pub(crate) type ClientStream = Replay<TcpStream>;
+/// A socket, which can be spliced, or anything on top of one.
+pub(crate) enum Transport {
+    Tcp(TcpStream),
+    Other(Box<dyn Stream>),
+}
 
-/// What is known of a client connection. It counts as open until this is dropped.
-pub(crate) struct Peer {
-    pub(crate) site: Arc<SiteState>,
-    pub(crate) progress: Progress,
+/// Counts a client connection as open until it is dropped.
+pub(crate) struct Presence {
+    site: Arc<SiteState>,
     _keeps_site_draining: watch::Receiver<Stage>,
 }
 
-impl Peer {
-    pub(crate) fn new(site: Arc<SiteState>) -> Arc<Self> {
+impl Presence {
+    pub(crate) fn new(site: Arc<SiteState>) -> Self {
         site.shared.metrics.open_connections.inc();
-        let progress = Progress::new(limits::TUNNEL_IDLE);
-        Arc::new(Self {
+        Self {
             _keeps_site_draining: site.stage.subscribe(),
-            progress,
             site,
-        })
+        }
+    }
+
+    pub(crate) fn site(&self) -> &SiteState {
+        &self.site
     }
 }
 
-impl Drop for Peer {
+impl Drop for Presence {
     fn drop(&mut self) {
         self.site.shared.metrics.open_connections.dec();
     }
 }
 
-/// A client's stream, which first yields the bytes that were handed back to it.
-pub(crate) struct Replay<S> {
-    pub(crate) unread: Bytes,
-    pub(crate) inner: S,
+/// What is known of a client connection.
+pub(crate) struct Peer {
+    pub(crate) site: Arc<SiteState>,
+    pub(crate) progress: Progress,
+    /// What the connection itself shows; a request may add a token.
+    pub(crate) claim: Claim,
+    pub(crate) certificate: Option<Box<ClientCertificate>>,
+    /// Whether it can be asked for a token.
+    pub(crate) knows_of_proxy: bool,
+    _presence: Presence,
+}
+
+impl Peer {
+    pub(crate) fn new(
+        presence: Presence,
+        source: SocketAddr,
+        certificate: Option<ClientCertificate>,
+        knows_of_proxy: bool,
+    ) -> Arc<Self> {
+        let mut claim = Claim::default();
+        claim.source = Some(source.ip());
+        claim.certificate_names = certificate
+            .as_ref()
+            .map(ClientCertificate::names)
+            .unwrap_or_default();
+        Arc::new(Self {
+            site: presence.site.clone(),
+            progress: Progress::new(limits::TUNNEL_IDLE),
+            claim,
+            certificate: certificate.map(Box::new),
+            knows_of_proxy,
+            _presence: presence,
+        })
+    }
+}
+
+/// A client's stream, which first yields the bytes that were read ahead.
+pub(crate) struct ClientStream {
+    pub(crate) ahead: Bytes,
+    pub(crate) inner: Transport,
     pub(crate) peer: Arc<Peer>,
 }
 
-impl<S: Stream> Replay<S> {
-    pub(crate) fn new(inner: S, peer: Arc<Peer>) -> Self {
+impl ClientStream {
+    pub(crate) fn new(inner: Transport, peer: Arc<Peer>) -> Self {
         Self {
-            unread: Bytes::new(),
+            ahead: Bytes::new(),
             inner,
             peer,
         }
     }
 
-    pub(crate) fn unread(&mut self, bytes: impl Into<Bytes>) {
-        let bytes = bytes.into();
-        if !bytes.is_empty() {
-            self.unread = if self.unread.is_empty() {
-                bytes
-            } else {
-                [bytes, self.unread.clone()].concat().into()
-            };
-        }
+    /// Hands back bytes that were read too early.
+    pub(crate) fn unread(&mut self, bytes: &[u8]) {
+        self.ahead = [bytes, &self.ahead].concat().into();
     }
 
     /// Sends a last answer. Closing with input unread would reset the connection and lose it.
     pub(crate) async fn dismiss(&mut self, answer: &[u8]) {
         let farewell = async {
             self.write_all(answer).await?;
-            self.shutdown().await?;
-            let mut discarded = vec![0; limits::COPY_BYTES];
-            while self.read(&mut discarded).await? > 0 {}
-            io::Result::Ok(())
+            // hyper may have done this already.
+            let _ = self.shutdown().await;
+            tokio::io::copy(self, &mut tokio::io::sink()).await
         };
-        let _ = tokio::time::timeout(limits::LINGER, farewell).await;
+        let _ = Box::pin(tokio::time::timeout(limits::LINGER, farewell)).await;
     }
 
     fn count_written(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
@@ -93,13 +133,30 @@ impl<S: Stream> Replay<S> {
     }
 }
 
-impl<S: Stream> AsyncRead for Replay<S> {
+/// Adds to `ahead` what can be read next, and returns how much that is. It holds no buffer while
+/// it waits, and loses nothing if cancelled.
+pub(crate) async fn read_ahead(
+    from: &mut (impl AsyncRead + Unpin),
+    ahead: &mut Bytes,
+) -> io::Result<usize> {
+    std::future::poll_fn(|cx| {
+        let mut chunk = [0; READ_AHEAD_BYTES];
+        let length = std::task::ready!(std::pin::pin!(from.read(&mut chunk)).poll(cx))?;
+        let mut bytes = Vec::from(std::mem::take(ahead));
+        bytes.extend_from_slice(&chunk[..length]);
+        *ahead = bytes.into();
+        Poll::Ready(Ok(length))
+    })
+    .await
+}
+
+impl AsyncRead for ClientStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context,
         out: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        if self.unread.is_empty() {
+        if self.ahead.is_empty() {
             let before = out.filled().len();
             std::task::ready!(Pin::new(&mut self.inner).poll_read(cx, out))?;
             self.peer
@@ -107,18 +164,18 @@ impl<S: Stream> AsyncRead for Replay<S> {
                 .add(Direction::Up, out.filled().len() - before);
             return Poll::Ready(Ok(()));
         }
-        let length = self.unread.len().min(out.remaining());
-        out.put_slice(&self.unread[..length]);
-        self.unread.advance(length);
-        if self.unread.is_empty() {
+        let length = self.ahead.len().min(out.remaining());
+        out.put_slice(&self.ahead[..length]);
+        self.ahead.advance(length);
+        if self.ahead.is_empty() {
             // An empty slice would still keep its buffer alive.
-            self.unread = Bytes::new();
+            self.ahead = Bytes::new();
         }
         Poll::Ready(Ok(()))
     }
 }
 
-impl<S: Stream> AsyncWrite for Replay<S> {
+impl AsyncWrite for ClientStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context,
@@ -138,7 +195,7 @@ impl<S: Stream> AsyncWrite for Replay<S> {
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.inner.is_write_vectored()
+        true
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
@@ -147,5 +204,50 @@ impl<S: Stream> AsyncWrite for Replay<S> {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         Pin::new(&mut self.inner).poll_shutdown(cx)
+    }
+}
+
+impl Transport {
+    fn stream(self: Pin<&mut Self>) -> Pin<&mut dyn Stream> {
+        Pin::new(match self.get_mut() {
+            Self::Tcp(socket) => socket,
+            Self::Other(stream) => &mut **stream,
+        })
+    }
+}
+
+impl AsyncRead for Transport {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        out: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        self.stream().poll_read(cx, out)
+    }
+}
+
+impl AsyncWrite for Transport {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.stream().poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        self.stream().poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.stream().poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.stream().poll_shutdown(cx)
     }
 }

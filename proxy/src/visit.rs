@@ -1,45 +1,51 @@
-//! The one decision path. A [`Visit`] is a tunnel or request that the policy has allowed; nothing
-//! can be dialled without one, and it records itself however it ends.
+//! The one decision path. A [`Visit`] is a tunnel or request that is being decided or carried;
+//! nothing can be dialled without one, and it records itself however it ends.
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use egressd_audit::{Event, Kind, Slot, Verdict};
-use egressd_policy::{Network, Permit, Target};
+use egressd_policy::{Claim, Network, Permit, Target};
 use http::Method;
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::caller::Caller;
-use crate::limits;
+use crate::generation::Generation;
 use crate::progress::{Direction, Progress};
+use crate::quota::Seat;
 use crate::rejection::{Cause, Rejection};
 use crate::stream::Peer;
+use crate::{limits, screen, tunnel};
 
-/// What a client asks for.
-pub(crate) struct Wish {
+/// Who asks to go where, as a door made it out.
+#[derive(Clone)]
+pub(crate) struct Route {
     pub(crate) peer: Arc<Peer>,
+    pub(crate) claim: Claim,
     /// The name of the door, as events give it.
     pub(crate) door: &'static str,
     pub(crate) target: Target,
-    /// None for a tunnel.
-    pub(crate) request: Option<(Method, PathAndQuery)>,
 }
+
+/// A request's method and path.
+pub(crate) type RequestLine = (Method, PathAndQuery);
 
 pub(crate) struct Visit {
     pub(crate) caller: Arc<Caller>,
-    pub(crate) wish: Wish,
+    pub(crate) route: Route,
     pub(crate) started: Instant,
     pub(crate) progress: Progress,
+    /// None for a tunnel.
+    request: Option<RequestLine>,
     /// The host as it may be shown, if its name holds a secret.
     masked_host: Option<Box<str>>,
     outcome: Mutex<Outcome>,
 }
 
-/// A visit and its permit.
-#[derive(Clone)]
+/// A visit that the policy allows.
 pub(crate) struct Admitted {
     pub(crate) visit: Arc<Visit>,
     pub(crate) permit: Permit,
@@ -51,64 +57,100 @@ pub(crate) struct Outcome {
     pub(crate) address: Option<SocketAddr>,
     pub(crate) status: Option<u16>,
     pub(crate) inspected: Option<bool>,
+    /// Where a tunnel's TLS server name leads, if not to its target.
+    pub(crate) server_name: Option<Box<Target>>,
+    /// Released early by an inspected tunnel, whose requests each take their own.
+    pub(crate) seat: Option<Seat>,
+    /// Set once the visit has no more to record.
+    is_settled: bool,
     allowed_by: Option<(Arc<str>, &'static str, Verdict)>,
     rejection: Option<Rejection>,
     /// Taken by the first event.
     slot: Option<Slot>,
 }
 
-impl Wish {
-    fn decide(&self, network: &Network) -> Result<Permit, Rejection> {
-        let verdict = match &self.request {
-            Some((method, path)) => {
-                network.decide_request(&self.target, method.as_str(), path.path())
-            }
-            None => network.decide(&self.target),
-        };
-        Ok(verdict.permit()?)
-    }
-
+impl Route {
     /// Decides, before any DNS query. `spelling` is the host as the client wrote it.
-    pub(crate) async fn admit(self, spelling: &str) -> Result<Admitted, Rejection> {
-        let caller = self.peer.site.caller().ok_or_else(Rejection::closing)?;
-        let slot = caller.shared().recorder.reserve().await?;
+    pub(crate) async fn admit(
+        self,
+        spelling: &str,
+        request: Option<RequestLine>,
+    ) -> Result<Admitted, Rejection> {
+        let generation = self.peer.site.generation()?;
+        let slot = self.peer.site.shared.recorder.reserve().await?;
+        let identified = generation.identify(&self.peer, &self.claim);
+        let caller = identified
+            .as_ref()
+            .map_or(&generation.anyone, |caller| caller)
+            .clone();
         let masked_host = match caller.redacted(spelling) {
             Cow::Owned(masked) => Some(masked.into()),
             Cow::Borrowed(_) => None,
         };
-        let idle_limit = if self.request.is_some() {
-            limits::HTTP_IDLE
-        } else {
-            limits::TUNNEL_IDLE
-        };
         let visit = Arc::new(Visit {
             caller,
-            wish: self,
+            route: self,
             started: Instant::now(),
-            progress: Progress::new(idle_limit),
+            progress: Progress::new(if request.is_some() {
+                limits::HTTP_IDLE
+            } else {
+                limits::TUNNEL_IDLE
+            }),
+            request,
             masked_host,
             outcome: Mutex::new(Outcome {
                 slot: Some(slot),
                 ..Outcome::default()
             }),
         });
-        let permit = visit
-            .wish
-            .decide(visit.caller.network())
-            .map_err(|denial| visit.reject(denial))?;
-        let verdict = if permit.is_listed() || &**permit.rule() == "default" {
-            Verdict::Allow
-        } else {
-            Verdict::Report
+        let decided = match identified {
+            Ok(_) => visit.decide(spelling).await,
+            Err(stranger) => Err(stranger),
         };
-        visit.outcome.lock().allowed_by = Some((permit.rule().clone(), permit.reason(), verdict));
+        let permit = decided.map_err(|denial| visit.reject(denial))?;
         Ok(Admitted { visit, permit })
     }
 }
 
 impl Visit {
+    async fn decide(self: &Arc<Self>, spelling: &str) -> Result<Permit, Rejection> {
+        // The quota comes first, so that a flood of denials counts against it too.
+        let seat = match &self.caller.allowance {
+            Some(allowance) => Some(allowance.admit().await?),
+            None => None,
+        };
+        let permit = self.permit_under(self.caller.network())?;
+        if self.masked_host.is_some() {
+            screen::host_name(self, spelling)?;
+        }
+        let verdict = if permit.is_only_reported() {
+            Verdict::Report
+        } else {
+            Verdict::Allow
+        };
+        self.note(|outcome| {
+            outcome.seat = seat;
+            outcome.allowed_by = Some((permit.rule().clone(), permit.reason(), verdict));
+        });
+        Ok(permit)
+    }
+
+    fn permit_under(&self, network: &Network) -> Result<Permit, Rejection> {
+        let verdict = match &self.request {
+            Some((method, path)) => {
+                network.decide_request(self.target(), method.as_str(), path.path())
+            }
+            None => network.decide(self.target()),
+        };
+        Ok(verdict.permit()?)
+    }
+
     pub(crate) fn target(&self) -> &Target {
-        &self.wish.target
+        &self.route.target
+    }
+
+    pub(crate) fn request(&self) -> Option<&RequestLine> {
+        self.request.as_ref()
     }
 
     /// The canonical host, fit for a log.
@@ -122,15 +164,30 @@ impl Visit {
         change(&mut self.outcome.lock());
     }
 
-    pub(crate) fn carried(&self, direction: Direction, bytes: usize) {
-        self.progress.add(direction, bytes);
+    /// Counts bytes that are about to be passed on. On an error they must not be.
+    pub(crate) fn carry(&self, direction: Direction, bytes: usize) -> Result<(), Rejection> {
         let metrics = &self.caller.shared().metrics;
-        let total = if direction == Direction::Up {
-            &metrics.bytes_up
+        if direction == Direction::Up {
+            self.spend_upload(bytes)?;
+            metrics.bytes_up.inc_by(bytes as u64);
         } else {
-            &metrics.bytes_down
-        };
-        total.inc_by(bytes as u64);
+            metrics.bytes_down.inc_by(bytes as u64);
+        }
+        self.progress.add(direction, bytes);
+        Ok(())
+    }
+
+    pub(crate) fn spend_upload(&self, bytes: usize) -> Result<(), Rejection> {
+        if self.caller.allowance.is_none() {
+            return Ok(());
+        }
+        let spent = self
+            .outcome
+            .lock()
+            .seat
+            .as_ref()
+            .map_or(Ok(()), |seat| seat.upload(bytes));
+        spent.map_err(|denial| self.reject(denial))
     }
 
     /// Notes why the visit ends. The first reason stands: later ones only follow from it.
@@ -154,15 +211,19 @@ impl Visit {
     /// Resolves when the visit has to end: it is idle, a new policy forbids it, or the site closes.
     pub(crate) async fn overstayed(&self) -> Rejection {
         tokio::time::sleep_until(self.started + limits::LONG_VISIT).await;
-        self.record_opening();
+        self.note(|outcome| {
+            if outcome.slot.is_some() && outcome.rejection.is_none() {
+                self.record(outcome, Some("open"));
+            }
+        });
         self.reject(tokio::select! {
             () = self.progress.stalled() => Rejection::new(Cause::ResponseTimeout, "it was idle for too long"),
             denial = self.revoked() => denial,
         })
     }
 
-    async fn revoked(&self) -> Rejection {
-        let mut generations = self.caller.site.current.subscribe();
+    pub(crate) async fn revoked(&self) -> Rejection {
+        let mut generations = self.route.peer.site.current.subscribe();
         loop {
             let current = generations.borrow_and_update().clone();
             if let Err(rejection) = current
@@ -177,38 +238,56 @@ impl Visit {
         }
     }
 
-    fn recheck(&self, new: &Arc<Caller>) -> Result<(), Rejection> {
-        if Arc::ptr_eq(new, &self.caller) {
+    fn recheck(&self, generation: &Generation) -> Result<(), Rejection> {
+        if generation.common.number == self.caller.common.number {
             return Ok(());
         }
-        let permit = self.wish.decide(new.network())?;
-        if let Some(address) = self.outcome.lock().address {
-            new.network()
-                .clear(&permit, address.ip(), &new.shared().machine.addresses())?;
+        let caller = generation.identify(&self.route.peer, &self.route.claim)?;
+        let permit = self.permit_under(caller.network())?;
+        let outcome = self.outcome.lock();
+        if let Some(address) = outcome.address {
+            caller
+                .network()
+                .clear(&permit, address.ip(), &caller.shared().machine.addresses())?;
+        }
+        if outcome.inspected == Some(false) {
+            tunnel::may_relay_unread(&permit)?;
+        }
+        if let Some(named) = &outcome.server_name {
+            tunnel::may_relay_unread(&caller.network().decide(named).permit()?)?;
         }
         Ok(())
     }
 
-    /// Records that a long visit is under way, unless that is done already.
-    pub(crate) fn record_opening(&self) {
-        let mut outcome = self.outcome.lock();
-        if outcome.slot.is_some() && outcome.rejection.is_none() {
-            self.record(&mut outcome, Some("open"));
+    /// Records the visit now, as its only event. For a tunnel whose requests record themselves.
+    pub(crate) fn settle(&self) {
+        self.note(|outcome| {
+            self.record_end(outcome);
+            outcome.is_settled = true;
+            outcome.seat = None;
+        });
+    }
+
+    fn record_end(&self, outcome: &mut Outcome) {
+        let is_denied = outcome
+            .rejection
+            .as_ref()
+            .is_some_and(|rejection| rejection.rule.is_some());
+        if !outcome.is_settled || is_denied {
+            self.record(outcome, outcome.slot.is_none().then_some("close"));
         }
     }
 
     fn record(&self, outcome: &mut Outcome, phase: Option<&str>) {
-        let denial = outcome
-            .rejection
-            .as_ref()
-            .and_then(|denial| Some((denial.rule.as_deref()?, denial)));
-        let (verdict, rule, reason) = match (denial, &outcome.allowed_by) {
-            (Some((rule, denial)), _) => (Verdict::Deny, rule, denial.reason.as_str()),
-            (None, Some((rule, reason, verdict))) => (*verdict, &**rule, *reason),
+        let rejection = outcome.rejection.as_ref();
+        let denial = rejection.and_then(|denial| Some((denial.rule.as_deref()?, denial)));
+        let (kind, verdict, rule, reason) = match (denial, &outcome.allowed_by) {
+            (Some((rule, denial)), _) => (denial.kind, Verdict::Deny, rule, denial.reason.as_str()),
+            (None, Some((rule, reason, verdict))) => (Kind::Network, *verdict, &**rule, *reason),
             // The client left before there was a decision.
             (None, None) => return,
         };
-        let failure = outcome.rejection.as_ref().filter(|_| denial.is_none());
+        let failure = rejection.filter(|_| denial.is_none());
         let metrics = &self.caller.shared().metrics;
         if outcome.slot.is_some() || denial.is_some() {
             metrics.count_decision(verdict);
@@ -220,7 +299,6 @@ impl Visit {
                 .inc();
         }
         let request = self
-            .wish
             .request
             .as_ref()
             .map(|(method, path)| [method.as_str(), path.path()].join(" "));
@@ -230,8 +308,12 @@ impl Visit {
         } else {
             self.progress.totals()
         };
+        let server_name = outcome
+            .server_name
+            .as_ref()
+            .map(|named| named.host.as_text());
         let details = [
-            ("door", self.wish.door.into()),
+            ("door", self.route.door.into()),
             ("phase", phase.into()),
             ("address", outcome.address.into()),
             ("status", outcome.status.into()),
@@ -240,38 +322,44 @@ impl Visit {
                 "error",
                 failure.map(|failure| failure.reason.as_str()).into(),
             ),
+            ("server_name", server_name.as_deref().into()),
+            (
+                "fingerprint",
+                rejection.and_then(|why| why.fingerprint.as_deref()).into(),
+            ),
         ];
         let host = self.shown_host();
-        let event = Event::new(Kind::Network, verdict)
+        let event = Event::new(kind, verdict)
             .host(&host, self.target().port)
-            .target(&request)
+            .target(&request);
+        let event = event
             .rule(rule)
             .reason(reason)
             .bytes(up, down)
             .details(&details);
-        self.caller
-            .record(outcome.slot.take(), &event, outcome.rejection.as_ref());
+        self.caller.record(outcome.slot.take(), event, rejection);
     }
 }
 
 impl Drop for Visit {
     fn drop(&mut self) {
         let mut outcome = std::mem::take(self.outcome.get_mut());
-        let phase = outcome.slot.is_none().then_some("close");
-        self.record(&mut outcome, phase);
+        self.record_end(&mut outcome);
     }
 }
 
 /// Records that a client named no valid host, which leaves the policy nothing to decide on.
 pub(crate) fn refuse_host(peer: &Peer, door: &str, why: impl std::fmt::Display) -> Rejection {
     let rejection = Rejection::bad_request(format_args!("its host is not valid: {why}"));
-    if let Some(caller) = peer.site.caller() {
-        caller.shared().metrics.count_decision(Verdict::Deny);
+    if let Ok(generation) = peer.site.generation() {
+        peer.site.shared.metrics.count_decision(Verdict::Deny);
         let details = [("door", door.into())];
         let event = Event::new(Kind::Network, Verdict::Deny)
             .rule("proxy:invalid-host")
             .reason(&rejection.reason);
-        caller.record(None, &event.details(&details), None);
+        generation
+            .anyone
+            .record(None, event.details(&details), None);
     }
     rejection
 }

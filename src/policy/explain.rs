@@ -1,5 +1,6 @@
 //! `egressd policy explain`: the decision that the proxy would make, as far as it needs no DNS.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
@@ -13,7 +14,17 @@ use crate::terminal::{print_json, print_line};
 #[derive(Args)]
 pub(crate) struct Flags {
     /// A URL, host:port, or a host (on port 443)
-    target: String,
+    #[arg(required_unless_present_any = ["read", "write"], conflicts_with_all = ["read", "write"])]
+    target: Option<String>,
+    /// Ask for this client of a gateway
+    #[arg(long, value_name = "NAME", requires = "target")]
+    client: Option<String>,
+    /// Ask whether a sandbox in the current folder could read this path
+    #[arg(long, value_name = "PATH", conflicts_with = "write")]
+    read: Option<PathBuf>,
+    /// Ask whether it could write there
+    #[arg(long, value_name = "PATH")]
+    write: Option<PathBuf>,
     /// The method of the request, where TARGET is a URL
     #[arg(long, default_value = "GET")]
     method: String,
@@ -34,7 +45,11 @@ struct Explanation<'e> {
 
 pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let policy = context.load_policy(&flags.additions)?;
-    let (target, path) = parse_target(flags.target.trim())?;
+    if let Some(path) = flags.read.as_ref().or(flags.write.as_ref()) {
+        return explain_path(&policy, context, path, flags.write.is_some());
+    }
+    let policy = of_client(&policy, flags.client.as_deref())?;
+    let (target, path) = parse_target(flags.target.as_deref().unwrap_or_default().trim())?;
     let decision = decide(
         policy.network(),
         &target,
@@ -55,20 +70,59 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
             remedy,
         })?;
     } else {
-        print_line(format_args!("{verdict} {target}"))?;
-        print_line(format_args!("  rule:   {rule}"))?;
-        print_line(format_args!("  reason: {reason}"))?;
+        print_verdict(verdict, &target, rule, reason)?;
         if let Some(remedy) = remedy {
             print_line(format_args!("  to allow it, {remedy}"))?;
         } else if policy.network().static_addresses(&target.host).is_none() {
             print_line("  the addresses it resolves to must also pass the address guard")?;
         }
     }
-    Ok(if decision.is_ok() {
-        ExitCode::SUCCESS
+    Ok(exit_code(decision.is_ok()))
+}
+
+fn explain_path(
+    policy: &Policy,
+    context: &Context,
+    path: &Path,
+    is_write: bool,
+) -> Result<ExitCode> {
+    let access = crate::run::access(policy, context, path, is_write)?;
+    let (verdict, path) = (
+        if access.is_allowed { "allow" } else { "deny" },
+        access.path.display().to_string(),
+    );
+    if context.json {
+        print_json(
+            &serde_json::json!({"verdict": verdict, "rule": access.rule, "reason": access.reason, "path": path}),
+        )?;
     } else {
-        ExitCode::from(crate::EXIT_NEGATIVE)
-    })
+        print_verdict(verdict, &path, &access.rule, access.reason)?;
+    }
+    Ok(exit_code(access.is_allowed))
+}
+
+fn print_verdict(
+    verdict: &str,
+    subject: &dyn std::fmt::Display,
+    rule: &str,
+    reason: &str,
+) -> std::io::Result<()> {
+    print_line(format_args!("{verdict} {subject}"))?;
+    print_line(format_args!("  rule:   {rule}"))?;
+    print_line(format_args!("  reason: {reason}"))
+}
+
+fn exit_code(is_allowed: bool) -> ExitCode {
+    ExitCode::from(if is_allowed { 0 } else { crate::EXIT_NEGATIVE })
+}
+
+fn of_client<'p>(policy: &'p Policy, name: Option<&str>) -> Result<&'p Policy> {
+    let Some(name) = name else { return Ok(policy) };
+    Ok(policy
+        .clients()
+        .named(name)
+        .with_context(|| format!("there is no client {name:?}"))?
+        .policy())
 }
 
 /// What `explain` would say about one of the policy's own tests.
@@ -76,14 +130,7 @@ pub(super) fn verdict_and_rule(
     policy: &Policy,
     test: &Expectation,
 ) -> Result<(&'static str, String)> {
-    let policy = match &test.client {
-        Some(name) => policy
-            .clients()
-            .named(name)
-            .with_context(|| format!("there is no client {name:?}"))?
-            .policy(),
-        None => policy,
-    };
+    let policy = of_client(policy, test.client.as_deref())?;
     let (target, path) = parse_target(&test.target)?;
     let method = test.method.as_deref();
     let request = path

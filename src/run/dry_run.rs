@@ -17,7 +17,7 @@ pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
     let policy = flags.load_policy(context)?;
     let layout = Layout::resolve(&flags.workspace()?, &files::rules(&policy, flags, context)?)?;
     let rules = crate::engine::from_policy(&policy)?;
-    let environment = environment::build(policy.env(), &layout, &rules);
+    let environment = environment::build(policy.env(), &layout, &rules, |_| {});
     let engine = secrets::add_known_values(&rules, &environment, layout.workspace());
 
     let mut here: BTreeMap<&str, Vec<String>> = BTreeMap::new();

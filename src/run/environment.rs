@@ -5,7 +5,12 @@ use egressd_policy::EnvSettings;
 use egressd_sandbox_launch::environment::{Environment, Selection};
 use egressd_sandbox_launch::files::Layout;
 
-pub(super) fn build(settings: &EnvSettings, layout: &Layout, engine: &Engine) -> Environment {
+pub(super) fn build(
+    settings: &EnvSettings,
+    layout: &Layout,
+    engine: &Engine,
+    add: impl FnOnce(&mut Environment),
+) -> Environment {
     let mut selection = Selection::default();
     selection.allow = settings.allow.clone();
     selection.deny = settings.deny.clone();
@@ -19,6 +24,7 @@ pub(super) fn build(settings: &EnvSettings, layout: &Layout, engine: &Engine) ->
     for (name, value) in layout.variables() {
         environment.set(name, value);
     }
+    add(&mut environment);
     // The policy has the last word.
     for (name, value) in &settings.set {
         environment.set(name, value);

@@ -36,6 +36,15 @@ pub(super) fn rules(policy: &Policy, flags: &Flags, context: &Context) -> Result
     rules.create_nothing = flags.dry_run;
     rules.cache_store = Some(state.join("caches").join(store_name(&flags.workspace()?)));
     rules.always_hidden.push(state);
+    rules.always_hidden.extend(
+        policy
+            .credentials()
+            .iter()
+            .filter_map(|credential| credential.file.clone()),
+    );
+    rules
+        .always_read_only
+        .extend_from_slice(policy.network().extra_ca());
     Ok(rules)
 }
 

@@ -11,7 +11,7 @@ use super::publish::Mapping;
 use crate::context::{Context, PolicyFlags};
 use crate::learn::Learning;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct Flags {
     #[command(flatten)]
     additions: PolicyFlags,

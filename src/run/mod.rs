@@ -1,10 +1,13 @@
 //! `egressd run`: a command in a sandbox whose only way out is the proxy in this process.
 
+mod access;
+mod authority;
 mod dotenv;
 mod dry_run;
 mod environment;
 mod files;
 mod flags;
+mod java_store;
 mod limits;
 mod network;
 mod output;
@@ -19,12 +22,15 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use egressd_audit::Log;
-use egressd_proxy::Setup;
 use egressd_sandbox_launch::files::Layout;
 use egressd_sandbox_launch::{Command, Console, Launcher, Plan};
 
 use crate::context::Context;
+use crate::credentials::{Fetcher, Placeholders};
+use crate::proxying;
 use crate::terminal::notice;
+pub(crate) use access::access;
+use authority::RunAuthority;
 pub(crate) use flags::Flags;
 use network::Network;
 use record::Journal;
@@ -59,14 +65,36 @@ fn run(flags: &Flags, context: &Context) -> Result<u8> {
     plan.mounts = layout.mounts().clone();
     plan.host_ports = flags.host_ports();
     plan.terminal = console.has_terminal();
+    let authority = (!policy.network().inspects_nothing())
+        .then(|| RunAuthority::install(&mut plan.mounts))
+        .transpose()?;
     let preparing = launcher.prepare(&plan)?;
 
     let rules = crate::engine::from_policy(&policy)?;
-    let environment = environment::build(policy.env(), &layout, &rules);
-    let engine = secrets::add_known_values(&rules, &environment, &workspace);
+    let credentials = Fetcher::new(Placeholders::LikeTheValue).fetch(policy.credentials())?;
+    let environment = environment::build(policy.env(), &layout, &rules, |environment| {
+        authority
+            .iter()
+            .for_each(|authority| authority.announce(environment));
+        credentials
+            .iter()
+            .for_each(|(held, _)| environment.set(held.name(), held.placeholder()));
+    });
+    let for_traffic = secrets::add_known_values(&rules, &environment, &workspace);
+    let engine = secrets::for_output(&for_traffic, &credentials);
     let journal = Journal::new(opening.recorder().clone(), engine.clone());
-    let setup = Setup::new(policy.clone(), engine.clone()).observe(journal.observer());
-    let mut network = Network::new(opening.recorder().clone(), setup)?;
+    let mut setup = proxying::setup(
+        policy.clone(),
+        for_traffic,
+        Some(workspace.clone()),
+        context,
+    )?
+    .credentials(credentials.into_iter().map(|(held, _)| held).collect())
+    .observe(journal.observer());
+    if let Some(RunAuthority { authority, .. }) = authority {
+        setup = setup.authority(authority).inspect_by_default();
+    }
+    let mut network = Network::new(opening.recorder().clone(), setup, context.state_dir()?)?;
 
     let (mut sandbox, doors) = preparing.ready()?;
     sandbox.limit(&cgroups)?;

@@ -8,7 +8,6 @@ use anyhow::{Context as _, Result};
 use egressd_audit::Recorder;
 use egressd_proxy::{Door, Proxy, Setup, Site};
 use egressd_sandbox_launch::{Backlog, Doors};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 
 use super::publish::{Published, Relays};
@@ -25,16 +24,9 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub(super) fn new(recorder: Recorder, setup: Setup) -> Result<Self> {
+    pub(super) fn new(recorder: Recorder, setup: Setup, state: std::path::PathBuf) -> Result<Self> {
         // The launcher has started already, so the command keeps the caller's limit.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: maximum,
-                maximum,
-            },
-        );
+        crate::proxying::raise_descriptor_limit();
         let cores =
             rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize);
         let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -44,7 +36,7 @@ impl Network {
             .context("cannot start the proxy")?;
         let site = {
             let _context = runtime.enter();
-            Proxy::new(recorder).site(setup)
+            Proxy::new(recorder, state).site(setup)?
         };
         Ok(Self {
             site,

@@ -2,8 +2,10 @@
 //! format, because this run has seen them.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use egressd_dlp::{Builder, Engine, Pii};
+use egressd_proxy::HeldCredential;
 use egressd_sandbox_launch::environment::{Environment, Reason, is_secret_name};
 
 use super::dotenv;
@@ -63,4 +65,20 @@ pub(super) fn found_in<'v>(engine: &Engine, value: &'v [u8]) -> Vec<&'v [u8]> {
             value.get(finding.range().start as usize..finding.range().end as usize)
         })
         .collect()
+}
+
+/// The engine for the command's output: real credentials are masked there, and placeholders are not.
+pub(super) fn for_output(engine: &Engine, credentials: &[(Arc<HeldCredential>, String)]) -> Engine {
+    if credentials.is_empty() {
+        return engine.clone();
+    }
+    let mut builder = engine.to_builder();
+    for (held, value) in credentials {
+        // `HeldCredential` has made sure that the engine takes the value.
+        let _ = builder.known_value(held.name(), value.as_bytes());
+        for finding in engine.scan(format!("{}={}", held.name(), held.placeholder()).as_bytes()) {
+            builder.exempt(finding.fingerprint());
+        }
+    }
+    builder.build()
 }

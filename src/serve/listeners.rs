@@ -2,7 +2,8 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
+use egressd_proxy::Door;
 use listenfd::ListenFd;
 
 use super::Flags;
@@ -11,27 +12,58 @@ use super::Flags;
 const BACKLOG: i32 = 8192;
 
 pub(super) struct Listeners {
-    pub(super) proxy: TcpListener,
+    pub(super) doors: Vec<(&'static str, Door, TcpListener)>,
     pub(super) admin: TcpListener,
 }
 
 impl Listeners {
     pub(super) fn open(flags: &Flags) -> Result<Self> {
         let mut inherited = Inherited::from_systemd()?;
-        let mut open = |name: &str, flag: &str, address: SocketAddr| match inherited.take(name) {
-            Some(listener) => Ok(listener),
-            None => bind(address).with_context(|| {
+        let mut open = |name: &str, flag: &str, address: Option<SocketAddr>| match (
+            inherited.take(name),
+            address,
+        ) {
+            (None, Some(address)) => bind(address).map(Some).with_context(|| {
                 format!("cannot listen on {address} (choose another with {flag})")
             }),
+            (listener, _) => Ok(listener),
         };
-        let listeners = Self {
-            proxy: open("proxy", "--listen", flags.listen)?,
-            admin: open("admin", "--admin", flags.admin)?,
-        };
+        let mut doors = Vec::new();
+        for (name, flag, door, address) in [
+            ("proxy", "--listen", Door::Proxy, Some(flags.listen)),
+            ("tls", "--listen-tls", Door::Tls, flags.listen_tls),
+            (
+                "transparent",
+                "--listen-transparent",
+                Door::Transparent,
+                flags.listen_transparent,
+            ),
+        ] {
+            doors.extend(open(name, flag, address)?.map(|listener| (name, door, listener)));
+        }
+        let admin =
+            open("admin", "--admin", Some(flags.admin))?.context("there is no admin port")?;
         if !inherited.0.is_empty() {
             bail!("systemd passed more sockets than are used; name each with FileDescriptorName=");
         }
-        Ok(listeners)
+        let has_tls_door = doors.iter().any(|(_, door, _)| *door == Door::Tls);
+        ensure!(
+            has_tls_door == flags.setup.has_certificate(),
+            "--listen-tls and --tls-cert go together"
+        );
+        Ok(Self { doors, admin })
+    }
+
+    /// Whether other machines can reach the proxy.
+    pub(super) fn is_exposed(&self) -> Result<bool> {
+        let addresses = self
+            .doors
+            .iter()
+            .map(|(.., listener)| listener.local_addr());
+        Ok(addresses
+            .collect::<Result<Vec<_>, _>>()?
+            .iter()
+            .any(|address| !address.ip().to_canonical().is_loopback()))
     }
 }
 
@@ -46,7 +78,7 @@ impl Inherited {
         for index in 0..passed.len() {
             let name = names
                 .next()
-                .filter(|name| matches!(*name, "admin"))
+                .filter(|name| matches!(*name, "admin" | "tls" | "transparent"))
                 .unwrap_or("proxy");
             let socket = passed
                 .take_tcp_listener(index)

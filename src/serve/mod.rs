@@ -3,6 +3,7 @@
 mod admin;
 mod listeners;
 mod reload;
+mod setup;
 
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
@@ -12,8 +13,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use clap::Args;
 use egressd_audit::{Event, Kind, Log, Recorder, Verdict};
-use egressd_proxy::{Door, Proxy};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use egressd_proxy::Proxy;
 use sd_notify::NotifyState;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -24,7 +24,7 @@ use self::listeners::Listeners;
 use self::reload::{Loaded, Source};
 use crate::audit::Echo;
 use crate::context::{Context, PolicyFlags};
-use crate::{recording, terminal};
+use crate::{proxying, recording, terminal};
 
 /// How long closed connections get to record their end.
 const CLOSE_LIMIT: Duration = Duration::from_secs(2);
@@ -34,11 +34,19 @@ pub(crate) struct Flags {
     /// Where to take HTTP, CONNECT and SOCKS5
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128", value_parser = listeners::parse_address)]
     listen: SocketAddr,
+    /// Where to take the same inside TLS
+    #[arg(long, value_name = "ADDR", requires = "tls_cert", value_parser = listeners::parse_address)]
+    listen_tls: Option<SocketAddr>,
+    /// Where to take connections that a firewall redirects
+    #[arg(long, value_name = "ADDR", value_parser = listeners::parse_address)]
+    listen_transparent: Option<SocketAddr>,
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9128", value_parser = listeners::parse_address)]
     admin: SocketAddr,
     #[command(flatten)]
     additions: PolicyFlags,
+    #[command(flatten)]
+    setup: setup::Flags,
     /// The threads that carry traffic [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroU16>,
@@ -55,19 +63,11 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         .with_writer(std::io::stderr)
         .with_target(false)
         .init();
-    // Services usually start with a soft limit of 1,024, and every tunnel takes two.
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: most,
-            maximum: most,
-        },
-    );
+    proxying::raise_descriptor_limit();
 
-    let mut source = Source::new(context, &flags.additions);
-    let loaded = source.load()?;
     let listeners = Listeners::open(flags)?;
+    let mut source = Source::new(context, flags, listeners.is_exposed()?);
+    let loaded = source.load()?;
     let log = Log::open(
         &context.create_state_dir()?,
         recording::options(&loaded.policy),
@@ -127,16 +127,20 @@ async fn serve(
     };
     let hangup = signal(SignalKind::hangup())?;
 
-    let proxy = Proxy::new(recorder.clone());
-    let site = proxy.site(loaded.setup);
-    let (proxy_address, admin_address) =
-        (listeners.proxy.local_addr()?, listeners.admin.local_addr()?);
-    proxy.protect(proxy_address);
+    let proxy = Proxy::new(recorder.clone(), source.context.state_dir()?);
+    let site = proxy.site(loaded.setup)?;
+    let mut places = Vec::new();
+    for (name, door, listener) in listeners.doors {
+        places.push(format!("{name} listening on {}", listener.local_addr()?));
+        proxy.protect(listener.local_addr()?);
+        site.serve(listener, door)?;
+    }
+    let admin_address = listeners.admin.local_addr()?;
     proxy.protect(admin_address);
-    site.serve(listeners.proxy, Door::Proxy)?;
     let admin = Admin::start(listeners.admin, proxy)?;
     terminal::notice(format_args!(
-        "proxy listening on {proxy_address}, admin on {admin_address}"
+        "{}, admin on {admin_address}",
+        places.join(", ")
     ));
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 

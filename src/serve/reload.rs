@@ -12,6 +12,7 @@ use egressd_proxy::{Setup, Site};
 use tokio::signal::unix::Signal;
 
 use super::admin::Admin;
+use super::{Flags, setup};
 use crate::context::{Context, PolicyFlags};
 use crate::terminal;
 
@@ -26,8 +27,10 @@ pub(super) struct Loaded {
 /// Where the policy comes from.
 #[derive(Clone)]
 pub(super) struct Source {
-    context: Context,
+    pub(super) context: Context,
     additions: PolicyFlags,
+    flags: setup::Flags,
+    is_exposed: bool,
     file: Option<PathBuf>,
     /// The policy and the files it names, each as it was when last read.
     watched: Vec<(PathBuf, Stamp)>,
@@ -48,12 +51,14 @@ fn stamp(path: &PathBuf) -> Stamp {
 }
 
 impl Source {
-    pub(super) fn new(context: &Context, additions: &PolicyFlags) -> Self {
+    pub(super) fn new(context: &Context, flags: &Flags, is_exposed: bool) -> Self {
         let file = context.policy_file();
         let watched = file.iter().map(|path| (path.clone(), None)).collect();
         Self {
             context: context.clone(),
-            additions: additions.clone(),
+            additions: flags.additions.clone(),
+            flags: flags.setup.clone(),
+            is_exposed,
             file,
             watched,
             audit: None,
@@ -77,13 +82,17 @@ impl Source {
             in_force == policy.audit(),
             "a change to the `audit` section needs a restart"
         );
-        for path in policy.included_files() {
+        for path in policy
+            .included_files()
+            .iter()
+            .chain(&self.flags.files(&policy))
+        {
             if !self.watched.iter().any(|(watched, _)| watched == path) {
                 self.watched.push((path.clone(), stamp(path)));
             }
         }
         let policy = Arc::new(policy);
-        let setup = Setup::new(policy.clone(), crate::engine::from_policy(&policy)?);
+        let setup = self.flags.setup(&policy, self.is_exposed, &self.context)?;
         Ok(Loaded { policy, setup })
     }
 
@@ -99,11 +108,13 @@ impl Source {
                 _ = hangup.recv() => {}
                 () = self.changed() => {}
             }
-            let loaded = self.load_aside().await;
+            let loaded = self
+                .load_aside()
+                .await
+                .and_then(|Loaded { policy, setup }| Ok(site.reload(setup).map(|()| policy)?));
             admin.count_reload(loaded.is_ok());
             match loaded {
-                Ok(Loaded { policy, setup }) => {
-                    site.reload(setup);
+                Ok(policy) => {
                     let details = [("policy", policy.hash().into())];
                     recorder.record(
                         &Event::new(Kind::Policy, Verdict::Allow)

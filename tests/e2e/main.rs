@@ -12,6 +12,8 @@ mod dlp;
 mod kit;
 
 mod audit;
+mod gateway;
+mod inspection;
 mod policy;
 mod proxy;
 mod run;

@@ -56,19 +56,22 @@ impl KnownValues {
         let name = Arc::<str>::from(name);
         let fingerprint = value::fingerprint(KNOWN_VALUE.id(), value);
         for (bytes, decodings) in spellings(value) {
-            if let Err(place) = self
+            let name = name.clone();
+            match self
                 .spellings
                 .binary_search_by(|known| known.bytes.cmp(&bytes))
             {
-                self.spellings.insert(
+                // Of two names for one value, the later one stands.
+                Ok(place) => self.spellings[place].name = name,
+                Err(place) => self.spellings.insert(
                     place,
                     Spelling {
                         bytes,
                         decodings,
-                        name: name.clone(),
+                        name,
                         fingerprint,
                     },
-                );
+                ),
             }
         }
         self.heads = OnceLock::new();

@@ -64,6 +64,15 @@ impl Rule {
             .chain(UNPREFIXED)
     }
 
+    /// The longest of the vendors' prefixes that `value` starts with, such as `ghp_`.
+    pub fn vendor_prefix(value: &[u8]) -> Option<&'static str> {
+        let shapes = prefixed::VENDORS.iter().flat_map(|vendor| vendor.shapes);
+        let prefixes = shapes.flat_map(|shape| shape.prefixes.split(' '));
+        prefixes
+            .filter(|prefix| value.starts_with(prefix.as_bytes()))
+            .max_by_key(|prefix| prefix.len())
+    }
+
     /// The name in masks, reports and exemptions.
     pub fn id(&self) -> &str {
         &self.id

@@ -61,15 +61,18 @@ impl Network {
                 .layers()
                 .find_map(|layer| layer.hosts.get(name))
                 .map(Vec::as_slice)
-                .or_else(|| {
-                    (name.as_str().rsplit('.').next() == Some("localhost")).then_some(LOOPBACK)
-                }),
+                .or_else(|| host.is_loopback().then_some(LOOPBACK)),
         }
     }
 
     /// Lets unlisted hosts pass, as `mode: report` does.
     pub(crate) fn report_only(&mut self) {
         self.mode = Mode::Report;
+    }
+
+    /// Whether the policy says `inspect: none`.
+    pub fn inspects_nothing(&self) -> bool {
+        self.inspect == Inspect::None
     }
 
     /// Whether the policy says `inspect: all`.

@@ -44,6 +44,17 @@ impl OwnAddresses {
     }
 }
 
+impl super::ProxyUrl {
+    /// The operator named this proxy, so its own addresses need not pass the guard.
+    pub fn dial_at(&self, addresses: &[IpAddr]) -> Vec<ClearedAddr> {
+        let port = self.target().port;
+        addresses
+            .iter()
+            .map(|&address| ClearedAddr(SocketAddr::new(address, port)))
+            .collect()
+    }
+}
+
 impl Network {
     /// Keeps the addresses of a permitted target that may be dialled. If some were given and
     /// none is left, says why the first was held back.

@@ -74,6 +74,11 @@ impl Permit {
         self.grounds == Grounds::Listed
     }
 
+    /// True if only `mode: report` lets it pass.
+    pub fn is_only_reported(&self) -> bool {
+        self.grounds == Grounds::ReportMode
+    }
+
     pub fn inspection(&self) -> Inspection {
         self.inspection
     }

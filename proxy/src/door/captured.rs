@@ -1,59 +1,99 @@
-//! The door for programs that know of no proxy: their connections are redirected to it.
+//! The doors for programs that know of no proxy: their connections are redirected here.
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use egressd_policy::{Host, Target};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::Door;
+use crate::limits;
 use crate::rejection::Rejection;
-use crate::stream::ClientStream;
-use crate::tunnel::{Opening, Tunnel};
-use crate::visit::{Wish, refuse_host};
+use crate::stream::{ClientStream, Peer, Presence, Transport};
+use crate::tunnel::{self, Opening, Tunnel};
+use crate::visit::{Route, refuse_host};
 
-/// How long a refused client has to show that it speaks HTTP, in which it can be told why.
+/// How long a client has to show what it speaks, where its protocol may wait for the server.
 const PROTOCOL_WAIT: Duration = Duration::from_millis(250);
 
-pub(super) async fn serve(client: ClientStream) {
-    match dig(&client).await {
-        Ok(tunnel) => _ = tokio::spawn(tunnel.carry(client)),
-        Err(rejection) => explain(client, &rejection).await,
+pub(super) async fn serve(socket: TcpStream, source: SocketAddr, door: Door, presence: Presence) {
+    let Ok(dialled) = original_destination(&socket) else {
+        return;
+    };
+    let mut client = ClientStream::new(
+        Transport::Tcp(socket),
+        Peer::new(presence, source, None, false),
+    );
+    let (door_name, name) = match door {
+        Door::Transparent => (
+            "transparent",
+            name_in_opening(&mut client, dialled.port()).await,
+        ),
+        _ => ("captured", client.peer.site.names.spelling_of(dialled.ip())),
+    };
+    let spelling = name.unwrap_or_else(|| dialled.ip().to_string().into());
+    let peer = client.peer.clone();
+    let dug = match Host::parse(&spelling) {
+        Ok(host) => {
+            let target = Target {
+                host,
+                port: dialled.port(),
+            };
+            Tunnel::dig(
+                Route {
+                    claim: peer.claim.clone(),
+                    peer,
+                    door: door_name,
+                    target,
+                },
+                &spelling,
+            )
+            .await
+        }
+        Err(error) => Err(refuse_host(&peer, door_name, error)),
+    };
+    match dug {
+        Ok(tunnel) => tunnel.carry(async { Some(client) }),
+        Err(rejection) => explain(client, &rejection, dialled.port()).await,
     }
 }
 
-async fn dig(client: &ClientStream) -> Result<Tunnel, Rejection> {
-    let peer = client.peer.clone();
-    let refuse = |why: &dyn std::fmt::Display| refuse_host(&client.peer, "captured", why);
-    let dialled = original_destination(&client.inner).map_err(|error| refuse(&error))?;
-    let spelling = peer
-        .site
-        .names
-        .spelling_of(dialled.ip())
-        .unwrap_or_else(|| dialled.ip().to_string().into());
-    let host = Host::parse(&spelling).map_err(|error| refuse(&error))?;
-    let target = Target {
-        host,
-        port: dialled.port(),
+/// The name is then resolved and dialled afresh, so it cannot be paired with another address.
+async fn name_in_opening(client: &mut ClientStream, port: u16) -> Option<Arc<str>> {
+    let patience = if matches!(port, 80 | 443) {
+        limits::HANDSHAKE
+    } else {
+        PROTOCOL_WAIT
     };
-    Tunnel::dig(
-        Wish {
-            peer,
-            door: "captured",
-            target,
-            request: None,
-        },
-        &spelling,
-    )
-    .await
+    let reading = async {
+        match Opening::read(client, port).await.ok()? {
+            Opening::Tls(hello) => hello.server_name,
+            Opening::Http1 => tunnel::read_host_header(client).await,
+            _ => None,
+        }
+    };
+    timeout(patience, reading).await.ok()?.map(Arc::from)
 }
 
-async fn explain(mut client: ClientStream, rejection: &Rejection) {
-    match timeout(PROTOCOL_WAIT, Opening::read(&mut client)).await {
+/// Tells a refused client why, in its own protocol where that has a way.
+async fn explain(mut client: ClientStream, rejection: &Rejection, port: u16) {
+    let patience = if matches!(port, 80 | 443) {
+        limits::LINGER
+    } else {
+        PROTOCOL_WAIT
+    };
+    match timeout(patience, Opening::read(&mut client, port)).await {
         Ok(Ok(Opening::Http1)) => client.dismiss(&rejection.raw_response()).await,
+        Ok(Ok(Opening::Tls(_))) => client.dismiss(tunnel::TLS_ACCESS_DENIED).await,
         // A reset reads as a failure, where a close would read as an empty answer.
-        _ => _ = rustix::net::sockopt::set_socket_linger(&client.inner, Some(Duration::ZERO)),
+        _ => {
+            if let Transport::Tcp(socket) = &client.inner {
+                let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
+            }
+        }
     }
 }
 

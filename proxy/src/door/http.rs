@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use egressd_policy::Target;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use egressd_policy::{Claim, Target};
+use http::header::PROXY_AUTHORIZATION;
 use http::{Method, Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
-use crate::forward::{self, Carried, Route};
+use crate::forward::{self, Carried, Lane};
 use crate::rejection::Rejection;
 use crate::stream::{ClientStream, Peer};
 use crate::tunnel::Tunnel;
-use crate::visit::{Wish, refuse_host};
+use crate::visit::{Route, refuse_host};
 
 pub(super) async fn serve(client: ClientStream, first_request_by: Instant) {
     let peer = client.peer.clone();
@@ -26,14 +28,16 @@ async fn answer(
     peer: Arc<Peer>,
     request: Request<Incoming>,
 ) -> Result<Response<Carried>, Rejection> {
+    let claim = claim(&peer, &request);
     if request.method() == Method::CONNECT {
-        return connect(peer, request).await;
+        return connect(peer, claim, request).await;
     }
-    let default_port = match request.uri().scheme_str() {
-        Some("http" | "ws") => 80,
+    let (default_port, is_tls) = match request.uri().scheme_str() {
+        Some("http" | "ws") => (80, false),
+        Some("https" | "wss") => (443, true),
         Some(_) => {
             return Err(Rejection::bad_request(
-                "only http URLs are forwarded; use CONNECT",
+                "only http and https URLs are forwarded",
             ));
         }
         None => {
@@ -44,19 +48,48 @@ async fn answer(
     };
     let target = Target::parse(forward::host_and_port(request.uri()), Some(default_port))
         .map_err(|error| refuse_host(&peer, "http", error))?;
+    let lane = Lane {
+        is_tls,
+        tunnel_pool: None,
+    };
     forward::exchange(
         Route {
             peer,
+            claim,
             door: "http",
             target,
         },
+        lane,
         request,
     )
     .await
 }
 
+fn claim(peer: &Peer, request: &Request<Incoming>) -> Claim {
+    let mut claim = peer.claim.clone();
+    if let Some(header) = request.headers().get(PROXY_AUTHORIZATION) {
+        let (scheme, value) = header
+            .to_str()
+            .unwrap_or_default()
+            .split_once(' ')
+            .unwrap_or_default();
+        match BASE64_STANDARD.decode(value.trim()) {
+            Ok(login) if scheme.eq_ignore_ascii_case("basic") => {
+                let mut halves = login.splitn(2, |&byte| byte == b':');
+                claim.set_token(super::token_of(
+                    halves.next().unwrap_or_default(),
+                    halves.next().unwrap_or_default(),
+                ));
+            }
+            _ => claim.set_token(value.trim().as_bytes()),
+        }
+    }
+    claim
+}
+
 async fn connect(
     peer: Arc<Peer>,
+    claim: Claim,
     mut request: Request<Incoming>,
 ) -> Result<Response<Carried>, Rejection> {
     let upgrade = hyper::upgrade::on(&mut request);
@@ -67,27 +100,24 @@ async fn connect(
     let target =
         Target::parse(spelling, None).map_err(|error| refuse_host(&peer, "connect", error))?;
     let tunnel = Tunnel::dig(
-        Wish {
+        Route {
             peer,
+            claim,
             door: "connect",
             target,
-            request: None,
         },
         spelling,
     )
     .await?;
-    // A task of its own, so that an idle tunnel keeps none of hyper's state.
-    tokio::spawn(async move {
-        let client = {
-            let Ok(upgraded) = upgrade.await else { return };
-            let Ok(parts) = upgraded.downcast::<TokioIo<ClientStream>>() else {
-                return;
-            };
-            let mut client = parts.io.into_inner();
-            client.unread(parts.read_buf);
-            client
-        };
-        tunnel.carry(client).await;
+    tunnel.carry(async {
+        let parts = upgrade
+            .await
+            .ok()?
+            .downcast::<TokioIo<ClientStream>>()
+            .ok()?;
+        let mut client = parts.io.into_inner();
+        client.unread(&parts.read_buf);
+        Some(client)
     });
     Ok(Response::new(Carried::default()))
 }

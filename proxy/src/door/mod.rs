@@ -1,17 +1,18 @@
 //! The ways in. Each door only learns what the client wants; the decision is the same for all.
 
 mod captured;
+mod greeting;
 mod http;
 mod names;
 mod socks5;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout_at};
 
@@ -21,7 +22,7 @@ pub(crate) use names::open_name_server;
 use crate::limits;
 use crate::rejection::{Cause, Rejection};
 use crate::site::{SiteState, Stage};
-use crate::stream::{ClientStream, Peer, Replay};
+use crate::stream::Presence;
 
 /// What arrives on a listener.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,12 +33,14 @@ pub enum Door {
     /// A sandbox's connections to anywhere, redirected here. The destination is SO_ORIGINAL_DST,
     /// or else the address that was dialled.
     Captured,
+    /// As [`Proxy`](Self::Proxy), inside TLS. It needs [`Setup::listener_tls`](crate::Setup::listener_tls).
+    Tls,
+    /// Other machines' connections, redirected here. The name comes from TLS or the Host header.
+    Transparent,
 }
 
 /// The pause after a failed accept, so that a lasting failure does not spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
-/// Enough for the first request of nearly every client, in one read.
-const FIRST_READ_BYTES: usize = 1024;
 
 pub(crate) fn open(
     site: Arc<SiteState>,
@@ -59,21 +62,23 @@ pub(crate) fn open(
 
 async fn accept_all(site: &Arc<SiteState>, listener: &TcpListener, door: Door) {
     loop {
-        let stream = accept(site, listener).await;
+        let (stream, source) = accept(site, listener).await;
         if site.shared.is_full() {
             turn_away(site, stream, door);
             continue;
         }
-        let client = Replay::new(stream, Peer::new(site.clone()));
+        let presence = Presence::new(site.clone());
         match door {
-            Door::Proxy => tokio::spawn(greet(client)),
-            Door::Captured => tokio::spawn(captured::serve(client)),
+            Door::Proxy | Door::Tls => tokio::spawn(serve(stream, source, door, presence)),
+            Door::Captured | Door::Transparent => {
+                tokio::spawn(captured::serve(stream, source, door, presence))
+            }
         };
     }
 }
 
 /// Outlasts any failure, and keeps readiness off while one lasts.
-async fn accept(site: &SiteState, listener: &TcpListener) -> TcpStream {
+async fn accept(site: &SiteState, listener: &TcpListener) -> (TcpStream, SocketAddr) {
     let failing = &site.shared.accept_is_failing;
     let mut has_warned = false;
     loop {
@@ -86,7 +91,7 @@ async fn accept(site: &SiteState, listener: &TcpListener) -> TcpStream {
             attempt
         });
         match attempt.await {
-            Ok((stream, _)) => return stream,
+            Ok(accepted) => return accepted,
             Err(error) if Errno::from_io_error(&error) == Some(Errno::CONNABORTED) => {}
             Err(error) => {
                 failing.store(true, Relaxed);
@@ -108,26 +113,27 @@ fn turn_away(site: &SiteState, stream: TcpStream, door: Door) {
         .with_label_values(&["connection_limit_reached"])
         .inc();
     if door == Door::Proxy {
-        let _ = rustix::io::read(&stream, &mut [0; FIRST_READ_BYTES]);
+        let _ = rustix::io::read(&stream, &mut [0; 4096]);
         let _ = rustix::io::write(&stream, &rejection.raw_response());
     }
 }
 
 /// Tells SOCKS from HTTP by the first byte.
-async fn greet(mut client: ClientStream) {
+async fn serve(socket: TcpStream, source: SocketAddr, door: Door, presence: Presence) {
     let deadline = Instant::now() + limits::HANDSHAKE;
-    let mut first = Vec::with_capacity(FIRST_READ_BYTES);
-    if !matches!(
-        timeout_at(deadline, client.read_buf(&mut first)).await,
-        Ok(Ok(1..))
-    ) {
+    let Ok(Ok(client)) =
+        timeout_at(deadline, greeting::greet(socket, source, door, presence)).await
+    else {
         return;
+    };
+    match client.ahead.first() {
+        Some(4 | 5) => Box::pin(socks5::serve(client, deadline)).await,
+        Some(_) => http::serve(client, deadline).await,
+        None => {}
     }
-    let is_socks = matches!(first[0], 4 | 5);
-    client.unread(first);
-    if is_socks {
-        Box::pin(socks5::serve(client, deadline)).await;
-    } else {
-        http::serve(client, deadline).await;
-    }
+}
+
+/// A login's token is its password, or its user name if it has no password.
+fn token_of<'l>(user: &'l [u8], password: &'l [u8]) -> &'l [u8] {
+    if password.is_empty() { user } else { password }
 }

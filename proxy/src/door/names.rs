@@ -139,7 +139,7 @@ async fn answer_datagrams(names: &Names, socket: &UdpSocket) {
 async fn answer_streams(site: &Arc<SiteState>, listener: &TcpListener) {
     let room = Arc::new(Semaphore::new(MAX_TCP_CLIENTS));
     while let Ok(place) = room.clone().acquire_owned().await {
-        let (stream, site) = (super::accept(site, listener).await, site.clone());
+        let ((stream, _), site) = (super::accept(site, listener).await, site.clone());
         tokio::spawn(async move {
             let _ = timeout(limits::HANDSHAKE, answer_stream(&site.names, stream)).await;
             drop(place);

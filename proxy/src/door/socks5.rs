@@ -3,17 +3,19 @@
 use std::io;
 use std::net::IpAddr;
 
-use egressd_policy::{Host, Target};
+use egressd_policy::{Claim, Host, Target};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout_at};
 
 use crate::rejection::Cause;
 use crate::stream::{ClientStream, Stream};
 use crate::tunnel::Tunnel;
-use crate::visit::{Wish, refuse_host};
+use crate::visit::{Route, refuse_host};
 
 const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;
+const PASSWORD: u8 = 2;
+const PASSWORD_TAKEN: &[u8] = &[1, 0];
 const NO_ACCEPTABLE_METHOD: u8 = 0xff;
 const CONNECT: u8 = 1;
 const SOCKS4_REJECTED: &[u8] = &[0, 91, 0, 0, 0, 0, 0, 0];
@@ -38,7 +40,9 @@ impl Reply {
 
     fn to(cause: Cause) -> Self {
         match cause {
-            Cause::Denied | Cause::Guarded => Self::NotAllowed,
+            Cause::Denied | Cause::Guarded | Cause::Unidentified | Cause::OverQuota => {
+                Self::NotAllowed
+            }
             Cause::Dns | Cause::Unreachable => Self::HostUnreachable,
             Cause::Refused => Self::Refused,
             Cause::DnsTimeout | Cause::ConnectTimeout => Self::TimedOut,
@@ -57,7 +61,8 @@ enum Asked {
 }
 
 pub(super) async fn serve(mut client: ClientStream, deadline: Instant) {
-    let (spelling, port) = match timeout_at(deadline, negotiate(&mut client)).await {
+    let mut claim = client.peer.claim.clone();
+    let (spelling, port) = match timeout_at(deadline, negotiate(&mut client, &mut claim)).await {
         Ok(Ok(Asked::Connect { host, port })) => (host, port),
         Ok(Ok(Asked::Unsupported(answer))) => return client.dismiss(&answer).await,
         _ => return,
@@ -66,11 +71,11 @@ pub(super) async fn serve(mut client: ClientStream, deadline: Instant) {
     let dug = match Host::parse(&spelling) {
         Ok(host) if port != 0 => {
             Tunnel::dig(
-                Wish {
+                Route {
                     peer,
+                    claim,
                     door: "socks5",
                     target: Target { host, port },
-                    request: None,
                 },
                 &spelling,
             )
@@ -80,22 +85,40 @@ pub(super) async fn serve(mut client: ClientStream, deadline: Instant) {
         Err(error) => Err(refuse_host(&peer, "socks5", error)),
     };
     match dug {
-        Ok(tunnel) if client.write_all(&Reply::Succeeded.bytes()).await.is_ok() => {
-            tokio::spawn(tunnel.carry(client));
-        }
-        Ok(_) => {}
+        Ok(tunnel) => tunnel.carry(async move {
+            send(&mut client, &Reply::Succeeded.bytes())
+                .await
+                .ok()
+                .map(|()| client)
+        }),
         Err(rejection) => client.dismiss(&Reply::to(rejection.cause).bytes()).await,
     }
 }
 
-async fn negotiate(client: &mut impl Stream) -> io::Result<Asked> {
+async fn send(client: &mut impl Stream, bytes: &[u8]) -> io::Result<()> {
+    client.write_all(bytes).await?;
+    client.flush().await
+}
+
+async fn negotiate(client: &mut impl Stream, claim: &mut Claim) -> io::Result<Asked> {
     if client.read_u8().await? != VERSION {
         return Ok(Asked::Unsupported(SOCKS4_REJECTED.into()));
     }
-    if !read_counted(client).await?.contains(&NO_AUTHENTICATION) {
+    let methods = read_counted(client).await?;
+    if methods.contains(&PASSWORD) {
+        // RFC 1929. The token is judged with the request, so that a refusal is recorded with its target.
+        send(client, &[VERSION, PASSWORD]).await?;
+        client.read_u8().await?;
+        claim.set_token(super::token_of(
+            &read_counted(client).await?,
+            &read_counted(client).await?,
+        ));
+        send(client, PASSWORD_TAKEN).await?;
+    } else if methods.contains(&NO_AUTHENTICATION) {
+        send(client, &[VERSION, NO_AUTHENTICATION]).await?;
+    } else {
         return Ok(Asked::Unsupported(vec![VERSION, NO_ACCEPTABLE_METHOD]));
     }
-    client.write_all(&[VERSION, NO_AUTHENTICATION]).await?;
     let [version, command, _, address_type] = read_array(client).await?;
     if (version, command) != (VERSION, CONNECT) {
         return Ok(Asked::Unsupported(

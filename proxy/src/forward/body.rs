@@ -1,28 +1,37 @@
-//! A body on its way through the proxy: streamed, counted, and ended if its visit has to end.
+//! A body on its way through the proxy: streamed, filtered, counted, and ended if its visit must end.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use egressd_payload::{Filter, Step};
 use futures_util::future::BoxFuture;
+use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::pool::Lease;
+use super::sieve::Sieve;
 use crate::limits;
 use crate::progress::Direction;
 use crate::rejection::{Cause, Rejection};
 use crate::visit::Visit;
 
+type Polled = Poll<Option<Result<Frame<Bytes>, Rejection>>>;
+type CheckTrailers = Box<dyn FnOnce(&mut HeaderMap) -> Result<(), Rejection> + Send>;
+
 #[derive(Default)]
 pub(crate) struct Carried {
-    /// Sent before anything from the flow.
-    ready: Bytes,
-    flow: Option<Flow>,
+    whole: Bytes,
+    flow: Option<Box<Flow>>,
 }
 
 struct Flow {
     source: Incoming,
+    /// Frames that were read ahead.
+    early: VecDeque<Frame<Bytes>>,
+    filtering: Option<Filtering>,
     visit: Arc<Visit>,
     direction: Direction,
     /// Made at the first wait, which the body of a small message never comes to.
@@ -31,51 +40,138 @@ struct Flow {
     lease: Option<Lease>,
 }
 
+struct Filtering {
+    sieve: Sieve,
+    check_trailers: Option<CheckTrailers>,
+    /// They wait until the filter has given out all the data.
+    trailers: Option<HeaderMap>,
+}
+
 impl Carried {
-    pub(super) fn new(source: Incoming, visit: Arc<Visit>, direction: Direction) -> Self {
+    pub(crate) fn whole(bytes: Bytes) -> Self {
         Self {
-            ready: Bytes::new(),
-            flow: Some(Flow {
-                source,
-                visit,
-                direction,
-                deadline: None,
-                lease: None,
-            }),
+            whole: bytes,
+            flow: None,
         }
     }
 
-    pub(super) fn holding(mut self, lease: Lease) -> Self {
-        if let Some(flow) = &mut self.flow {
-            flow.lease = Some(lease);
+    pub(super) fn new(source: Incoming, visit: Arc<Visit>, direction: Direction) -> Self {
+        if source.is_end_stream() && direction == Direction::Up {
+            return Self::default();
         }
+        let flow = Flow {
+            source,
+            early: VecDeque::new(),
+            filtering: None,
+            visit,
+            direction,
+            deadline: None,
+            lease: None,
+        };
+        Self {
+            whole: Bytes::new(),
+            flow: Some(Box::new(flow)),
+        }
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Flow)) -> Self {
+        self.flow.as_deref_mut().map(change);
         self
+    }
+
+    pub(super) fn holding(self, lease: Lease) -> Self {
+        self.change(|flow| flow.lease = Some(lease))
+    }
+
+    pub(crate) fn through(self, filter: Box<dyn Filter>, check_trailers: CheckTrailers) -> Self {
+        let filtering = Filtering {
+            sieve: Sieve::Here(filter),
+            check_trailers: Some(check_trailers),
+            trailers: None,
+        };
+        self.change(|flow| flow.filtering = Some(filtering))
+    }
+
+    /// Reads ahead, and returns the whole body if it ends within `most` bytes, has no trailers,
+    /// and, if its length is unknown, never pauses. Otherwise what was read is sent first.
+    pub(crate) async fn gather(&mut self, most: usize) -> Result<Option<Bytes>, Rejection> {
+        let Some(flow) = &mut self.flow else {
+            return Ok(Some(self.whole.clone()));
+        };
+        let is_open_ended = flow.source.size_hint().exact().is_none();
+        let (mut first, mut joined) = (Bytes::new(), Vec::new());
+        let is_whole = loop {
+            if flow.source.is_end_stream() {
+                break true;
+            }
+            let next = std::future::poll_fn(|cx| flow.poll_source(cx));
+            let next = if is_open_ended {
+                tokio::time::timeout(limits::GATHER_PAUSE, next).await
+            } else {
+                Ok(next.await)
+            };
+            let Ok(next) = next else { break false };
+            match next.transpose()?.map(Frame::into_data) {
+                None => break true,
+                Some(Ok(data)) if first.is_empty() && joined.is_empty() => first = data,
+                Some(Ok(data)) => {
+                    joined.extend_from_slice(&std::mem::take(&mut first));
+                    joined.extend_from_slice(&data);
+                }
+                Some(Err(trailers)) => {
+                    flow.early.push_back(trailers);
+                    break false;
+                }
+            }
+            if first.len() + joined.len() > most {
+                break false;
+            }
+        };
+        let read = if joined.is_empty() {
+            first
+        } else {
+            joined.into()
+        };
+        if !is_whole && !read.is_empty() {
+            flow.early.push_front(Frame::data(read.clone()));
+        }
+        Ok(is_whole.then_some(read))
     }
 
     /// A second copy, if the whole body is at hand.
     pub(super) fn replica(&self) -> Option<Self> {
-        let is_whole = self
-            .flow
-            .as_ref()
-            .is_none_or(|flow| flow.source.is_end_stream());
-        is_whole.then(|| Self {
-            ready: self.ready.clone(),
-            flow: None,
-        })
-    }
-}
-
-impl From<String> for Carried {
-    fn from(text: String) -> Self {
-        Self {
-            ready: text.into(),
-            flow: None,
-        }
+        self.flow.is_none().then(|| Self::whole(self.whole.clone()))
     }
 }
 
 impl Flow {
-    fn poll_frame(&mut self, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Rejection>>> {
+    fn poll_filtered(&mut self, cx: &mut Context) -> Polled {
+        loop {
+            let Some(filtering) = &mut self.filtering else {
+                return self.poll_unfiltered(cx);
+            };
+            match ready!(filtering.sieve.poll_step(cx))? {
+                Step::Data(data) => return Poll::Ready(Some(Ok(Frame::data(data)))),
+                Step::Done => {
+                    return Poll::Ready(filtering.trailers.take().map(Frame::trailers).map(Ok));
+                }
+                Step::NeedInput | Step::Heavy => {}
+            }
+            let input = ready!(self.poll_unfiltered(cx)).transpose()?;
+            if let Some(filtering) = &mut self.filtering {
+                filtering.take_in(input)?;
+            }
+        }
+    }
+
+    fn poll_unfiltered(&mut self, cx: &mut Context) -> Polled {
+        self.early.pop_front().map_or_else(
+            || self.poll_source(cx),
+            |frame| Poll::Ready(Some(Ok(frame))),
+        )
+    }
+
+    fn poll_source(&mut self, cx: &mut Context) -> Polled {
         let polled = Pin::new(&mut self.source).poll_frame(cx);
         if polled.is_pending() && self.deadline.is_none() {
             self.deadline = Some(self.new_deadline());
@@ -90,21 +186,17 @@ impl Flow {
         }
         if let Poll::Ready(Some(Ok(frame))) = &polled {
             self.visit
-                .carried(self.direction, frame.data_ref().map_or(0, Bytes::len));
+                .carry(self.direction, frame.data_ref().map_or(0, Bytes::len))?;
             if self.direction == Direction::Up {
                 self.deadline = None;
             }
         }
-        polled.map_err(|error| {
-            self.visit.reject(match self.direction {
-                Direction::Up => {
-                    Rejection::bad_request(format_args!("its body broke off: {error}"))
-                }
-                Direction::Down => Rejection::new(
-                    Cause::Terminated,
-                    format_args!("the response broke off: {error}"),
-                ),
-            })
+        polled.map_err(|error| match self.direction {
+            Direction::Up => Rejection::bad_request(format_args!("its body broke off: {error}")),
+            Direction::Down => Rejection::new(
+                Cause::Terminated,
+                format_args!("the response broke off: {error}"),
+            ),
         })
     }
 
@@ -116,11 +208,26 @@ impl Flow {
         }
         Box::pin(async move {
             tokio::time::sleep(limits::BODY_PAUSE).await;
-            visit.reject(Rejection::new(
-                Cause::SlowRequest,
-                "its body came too slowly",
-            ))
+            Rejection::new(Cause::SlowRequest, "its body came too slowly")
         })
+    }
+}
+
+impl Filtering {
+    fn take_in(&mut self, input: Option<Frame<Bytes>>) -> Result<(), Rejection> {
+        match input.map(Frame::into_data) {
+            Some(Ok(data)) => self.sieve.feed(Some(data)),
+            end => {
+                self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                if let Some((trailers, check)) =
+                    self.trailers.as_mut().zip(self.check_trailers.take())
+                {
+                    check(trailers)?;
+                }
+                self.sieve.feed(None);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -128,33 +235,31 @@ impl Body for Carried {
     type Data = Bytes;
     type Error = Rejection;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, Rejection>>> {
-        if !self.ready.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.ready)))));
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled {
+        match &mut self.flow {
+            Some(flow) => flow
+                .poll_filtered(cx)
+                .map_err(|rejection| flow.visit.reject(rejection)),
+            None => Poll::Ready(
+                (!self.whole.is_empty()).then(|| Ok(Frame::data(std::mem::take(&mut self.whole)))),
+            ),
         }
-        self.flow
-            .as_mut()
-            .map_or(Poll::Ready(None), |flow| flow.poll_frame(cx))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.ready.is_empty()
-            && self
-                .flow
-                .as_ref()
-                .is_none_or(|flow| flow.source.is_end_stream())
+        self.flow.as_ref().map_or(self.whole.is_empty(), |flow| {
+            flow.filtering.is_none() && flow.early.is_empty() && flow.source.is_end_stream()
+        })
     }
 
+    /// Once a body is filtered, only its Content-Length header says how long it is.
     fn size_hint(&self) -> SizeHint {
-        let rest = self
-            .flow
-            .as_ref()
-            .map_or(Some(0), |flow| flow.source.size_hint().exact());
-        rest.map_or_else(SizeHint::default, |rest| {
-            SizeHint::with_exact(rest + self.ready.len() as u64)
-        })
+        match &self.flow {
+            None => SizeHint::with_exact(self.whole.len() as u64),
+            Some(flow) if flow.filtering.is_none() && flow.early.is_empty() => {
+                flow.source.size_hint()
+            }
+            Some(_) => SizeHint::default(),
+        }
     }
 }

@@ -1,15 +1,70 @@
 //! What a proxy has to change in a message's head: the headers of one hop go, and the framing
 //! must have only one reading.
 
+use egressd_policy::Target;
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
     TRANSFER_ENCODING, UPGRADE,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, Version, request, response};
+use http::uri::PathAndQuery;
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version, request,
+    response,
+};
 
 use super::host_and_port;
+use super::pool::Form;
 use crate::rejection::{Cause, Rejection};
 
+/// The host that a request names, as it was written.
+pub(super) fn named_host<B>(request: &Request<B>) -> &str {
+    match request.uri().authority() {
+        Some(_) => host_and_port(request.uri()),
+        None => request
+            .headers()
+            .get(HOST)
+            .and_then(|host| host.to_str().ok())
+            .unwrap_or_default(),
+    }
+}
+
+/// Inside a tunnel, every host that a request names must be the tunnel's.
+pub(super) fn check_host<B>(request: &Request<B>, tunnel: &Target) -> Result<(), Rejection> {
+    let in_url = request
+        .uri()
+        .authority()
+        .map(|_| host_and_port(request.uri()));
+    let in_headers = request
+        .headers()
+        .get_all(HOST)
+        .iter()
+        .map(|host| host.to_str().unwrap_or_default());
+    let agrees = |named: &str| {
+        Target::parse(named, Some(tunnel.port))
+            .is_ok_and(|named| named.port == tunnel.port && named.host.is_same_as(&tunnel.host))
+    };
+    if request.method() == Method::CONNECT || !in_url.into_iter().chain(in_headers).all(agrees) {
+        return Err(Rejection::denied(
+            "proxy:host-mismatch",
+            "the request names another host than its tunnel",
+        ));
+    }
+    Ok(())
+}
+
+/// What a request's head takes on the wire, near enough.
+pub(super) fn size(head: &request::Parts) -> usize {
+    let headers = head
+        .headers
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len());
+    head.uri
+        .path_and_query()
+        .map_or(0, |path| path.as_str().len())
+        + headers.sum::<usize>()
+}
+
+/// Leaves the request with a bare path and a Host header, whatever its version.
 /// Returns whether the request still offers to switch protocols.
 pub(super) fn prepare_request(head: &mut request::Parts) -> Result<bool, Rejection> {
     if !has_plain_framing(&head.headers) {
@@ -42,24 +97,69 @@ pub(super) fn prepare_request(head: &mut request::Parts) -> Result<bool, Rejecti
     let offers_upgrade = upgrade.is_some();
     restore_upgrade(&mut head.headers, upgrade);
 
+    // The proxy has told the client to go on by the time it sends anything.
+    head.headers.remove(EXPECT);
+
     // The URL was decided on, so it overrules the Host header (RFC 9112, section 3.2.2).
-    let host = host_and_port(&head.uri);
-    let mut given = head.headers.get_all(HOST).iter();
-    if given.next().is_none_or(|given| given != host) || given.next().is_some() {
-        head.headers.insert(
-            HOST,
-            HeaderValue::from_str(host).map_err(Rejection::bad_request)?,
-        );
+    if head.uri.authority().is_some() {
+        let host = host_and_port(&head.uri);
+        let mut given = head.headers.get_all(HOST).iter();
+        if given.next().is_none_or(|given| given != host) || given.next().is_some() {
+            head.headers.insert(
+                HOST,
+                HeaderValue::from_str(host).map_err(Rejection::bad_request)?,
+            );
+        }
+        head.uri = path_of(&head.uri)?.into();
     }
-    head.uri = match head.uri.path_and_query() {
+    Ok(offers_upgrade)
+}
+
+fn path_of(uri: &Uri) -> Result<PathAndQuery, Rejection> {
+    match uri.path_and_query() {
         Some(path) if path.as_str().starts_with('?') => format!("/{}", path.as_str())
             .parse()
-            .map_err(Rejection::bad_request)?,
-        Some(path) => path.clone().into(),
-        None => Uri::default(),
+            .map_err(Rejection::bad_request),
+        path => Ok(path.cloned().unwrap_or(PathAndQuery::from_static("/"))),
+    }
+}
+
+/// Names the request's target as its connection needs it, whichever way it is named now.
+pub(super) fn shape<B>(request: &mut Request<B>, form: Form) -> Result<(), Rejection> {
+    let is_from_http2 = request.version() == Version::HTTP_2;
+    *request.version_mut() = if matches!(form, Form::Parts(_)) {
+        Version::HTTP_2
+    } else {
+        Version::HTTP_11
     };
-    head.version = Version::HTTP_11;
-    Ok(offers_upgrade)
+    if let Some(authority) = request.uri().authority() {
+        let host = HeaderValue::from_str(authority.as_str()).map_err(Rejection::bad_request)?;
+        request.headers_mut().insert(HOST, host);
+        *request.uri_mut() = path_of(request.uri())?.into();
+    }
+    let headers = request.headers_mut();
+    if is_from_http2 && !matches!(form, Form::Parts(_)) && headers.contains_key(COOKIE) {
+        let crumbs: Vec<_> = headers
+            .get_all(COOKIE)
+            .iter()
+            .map(HeaderValue::as_bytes)
+            .collect();
+        let joined =
+            HeaderValue::from_bytes(&crumbs.join(&b"; "[..])).map_err(Rejection::bad_request)?;
+        headers.insert(COOKIE, joined);
+    }
+    let (scheme, host) = match form {
+        Form::Path => return Ok(()),
+        Form::Parts(scheme) => (scheme, headers.remove(HOST)),
+        Form::WholeUrl => ("http", headers.get(HOST).cloned()),
+    };
+    let host = host.ok_or_else(|| Rejection::bad_request("it has no Host header"))?;
+    let uri = Uri::builder()
+        .scheme(scheme)
+        .authority(host.as_bytes())
+        .path_and_query(path_of(request.uri())?);
+    *request.uri_mut() = uri.build().map_err(Rejection::bad_request)?;
+    Ok(())
 }
 
 pub(super) fn prepare_response(head: &mut response::Parts) -> Result<(), Rejection> {

@@ -1,34 +1,38 @@
-//! Forwarding HTTP: each request is decided by itself, and sent over a pooled connection.
+//! Forwarding HTTP: each request is decided by itself, screened, and sent over a pooled connection.
 
 mod body;
 mod headers;
 mod pool;
 mod send;
 mod server;
+mod sieve;
+mod tunnelled;
+mod upgrade;
 
 use std::sync::Arc;
 
-use egressd_policy::Target;
 use http::uri::PathAndQuery;
 use http::{Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 
 pub(crate) use body::Carried;
 pub(crate) use pool::Pool;
+pub(crate) use send::Established;
 pub(crate) use server::serve_http1;
+pub(crate) use tunnelled::serve_tunnel;
 
 use crate::progress::Direction;
-use crate::rejection::{Cause, Rejection};
-use crate::stream::Peer;
-use crate::visit::{Admitted, Visit, Wish};
+use crate::rejection::Rejection;
+use crate::screen::Screen;
+use crate::visit::{Admitted, Route};
 
-/// Where a request is to go, as its door made it out.
-pub(crate) struct Route {
-    pub(crate) peer: Arc<Peer>,
-    pub(crate) door: &'static str,
-    pub(crate) target: Target,
+/// How a request reaches its origin.
+#[derive(Clone)]
+pub(crate) struct Lane {
+    pub(crate) is_tls: bool,
+    /// A tunnel's requests keep to its own connections, and must name its host.
+    pub(crate) tunnel_pool: Option<Arc<Pool>>,
 }
 
 /// The host and port of a URL as they were written, less any user name and password.
@@ -40,39 +44,48 @@ pub(crate) fn host_and_port(uri: &Uri) -> &str {
 
 pub(crate) async fn exchange(
     route: Route,
+    lane: Lane,
     request: Request<Incoming>,
 ) -> Result<Response<Carried>, Rejection> {
-    let Route { peer, door, target } = route;
     let path = request
         .uri()
         .path_and_query()
         .cloned()
         .unwrap_or(PathAndQuery::from_static("/"));
-    let wish = Wish {
-        peer,
-        door,
-        target,
-        request: Some((request.method().clone(), path)),
-    };
-    let admitted = wish.admit(host_and_port(request.uri())).await?;
+    let admitted = route
+        .admit(
+            headers::named_host(&request),
+            Some((request.method().clone(), path)),
+        )
+        .await?;
     let visit = &admitted.visit;
     tokio::select! {
         biased;
-        answer = relay(&admitted, request) => answer.map_err(|rejection| visit.reject(rejection)),
+        answer = relay(&admitted, &lane, request) => answer.map_err(|rejection| visit.reject(rejection)),
         rejection = visit.overstayed() => Err(rejection),
     }
 }
 
 async fn relay(
     admitted: &Admitted,
+    lane: &Lane,
     mut request: Request<Incoming>,
 ) -> Result<Response<Carried>, Rejection> {
     let visit = &admitted.visit;
+    if lane.tunnel_pool.is_some() {
+        headers::check_host(&request, visit.target())?;
+    }
     let client_upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let (mut head, body) = request.into_parts();
     let offers_upgrade = headers::prepare_request(&mut head)?;
-    let body = Carried::new(body, visit.clone(), Direction::Up);
-    let (mut response, lease) = send::send(admitted, head, body).await?;
+    visit.spend_upload(headers::size(&head))?;
+    let screen = Screen::new(visit, lane.is_tls);
+    screen.request_head(&mut head).await?;
+    let body = screen
+        .request_body(&mut head, Carried::new(body, visit.clone(), Direction::Up))
+        .await?;
+    let has_no_body = head.method == http::Method::HEAD;
+    let (mut response, lease) = send::send(admitted, lane, Request::from_parts(head, body)).await?;
 
     let status = response.status();
     visit.note(|outcome| outcome.status = Some(status.as_u16()));
@@ -85,32 +98,19 @@ async fn relay(
     let origin_upgrade = response.extensions_mut().remove::<OnUpgrade>();
     let (mut head, body) = response.into_parts();
     headers::prepare_response(&mut head)?;
+    screen.response_headers(&mut head.headers)?;
     if status == StatusCode::SWITCHING_PROTOCOLS {
-        let (Some(client), Some(origin), true) = (client_upgrade, origin_upgrade, offers_upgrade)
-        else {
-            return Err(Rejection::new(
-                Cause::BadResponse,
-                "the origin switched protocols unasked",
-            ));
-        };
-        tokio::spawn(join_upgrades(visit.clone(), client, origin));
+        let ends = client_upgrade
+            .filter(|_| offers_upgrade)
+            .zip(origin_upgrade);
+        upgrade::join(admitted, &screen, &head.headers, ends)?;
         return Ok(Response::from_parts(head, Carried::default()));
     }
-    Ok(Response::from_parts(
-        head,
-        Carried::new(body, visit.clone(), Direction::Down).holding(lease),
-    ))
-}
-
-async fn join_upgrades(visit: Arc<Visit>, client: OnUpgrade, origin: OnUpgrade) {
-    visit.progress.set_idle_limit(crate::limits::TUNNEL_IDLE);
-    let relaying = async {
-        if let Ok((client, origin)) = tokio::try_join!(client, origin) {
-            crate::tunnel::copy_both(TokioIo::new(client), TokioIo::new(origin), &visit).await;
-        }
+    let body = Carried::new(body, visit.clone(), Direction::Down).holding(lease);
+    let body = if has_no_body {
+        body
+    } else {
+        screen.response_body(&mut head, body)
     };
-    tokio::select! {
-        () = relaying => {}
-        _ = visit.overstayed() => {}
-    }
+    Ok(Response::from_parts(head, body))
 }

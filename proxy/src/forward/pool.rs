@@ -1,17 +1,20 @@
-//! Idle upstream connections. Each passed the guard under the policy of the caller that owns the
-//! pool, and every request is still decided before it gets one.
+//! Idle upstream connections. Each passed the guard under one generation of the policy and serves
+//! no other, and every request is still decided before it gets one.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
 use egressd_policy::Target;
-use hyper::client::conn::http1::SendRequest;
+use hyper::client::conn::{http1, http2};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Carried;
 use crate::limits;
+
+/// A target, and whether it is spoken to over TLS.
+pub(super) type Origin = (Target, bool);
 
 #[derive(Default)]
 pub(crate) struct Pool(Arc<Mutex<Idle>>);
@@ -19,41 +22,84 @@ pub(crate) struct Pool(Arc<Mutex<Idle>>);
 #[derive(Default)]
 struct Idle {
     /// The most recently used last.
-    by_origin: HashMap<Target, Vec<(Connection, Instant)>>,
+    by_origin: HashMap<Origin, Vec<(Connection, Instant)>>,
     count: usize,
     is_swept: bool,
 }
 
 pub(super) struct Connection {
-    pub(super) sender: SendRequest<Carried>,
-    pub(super) address: SocketAddr,
+    pub(super) sender: Sender,
+    pub(super) address: Option<SocketAddr>,
+    pub(super) generation: u64,
+    pub(super) form: Form,
+}
+
+pub(super) enum Sender {
+    Http1(http1::SendRequest<Carried>),
+    Http2(http2::SendRequest<Carried>),
+}
+
+/// How a request names its target on a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Path,
+    /// HTTP/2, with this scheme.
+    Parts(&'static str),
+    /// For an upstream proxy.
+    WholeUrl,
 }
 
 /// A connection in use, which returns to its pool when dropped.
 pub(super) struct Lease {
     pool: Weak<Mutex<Idle>>,
-    connection: Option<(Target, Connection)>,
+    connection: Option<(Origin, Connection)>,
+}
+
+impl Connection {
+    fn is_closed(&self) -> bool {
+        match &self.sender {
+            Sender::Http1(sender) => sender.is_closed(),
+            Sender::Http2(sender) => sender.is_closed(),
+        }
+    }
+
+    /// A second handle, if the connection carries many requests at once.
+    pub(super) fn share(&self) -> Option<Self> {
+        let Sender::Http2(sender) = &self.sender else {
+            return None;
+        };
+        Some(Self {
+            sender: Sender::Http2(sender.clone()),
+            ..*self
+        })
+    }
 }
 
 impl Pool {
-    pub(super) fn take(&self, origin: &Target) -> Option<Connection> {
+    /// An HTTP/2 connection is shared, and stays in the pool.
+    pub(super) fn take(&self, origin: &Origin, generation: u64) -> Option<Connection> {
         let idle = &mut *self.0.lock();
         let connections = idle.by_origin.get_mut(origin)?;
         while connections
-            .pop_if(|(connection, _)| connection.sender.is_closed())
+            .pop_if(|(last, _)| last.is_closed() || last.generation != generation)
             .is_some()
         {
             idle.count -= 1;
         }
         // One whose response has ended may still be sending its request's body.
+        let is_free = |connection: &Connection| !matches!(&connection.sender, Sender::Http1(sender) if !sender.is_ready());
         let position = connections
             .iter()
-            .rposition(|(connection, _)| connection.sender.is_ready())?;
-        idle.count -= 1;
-        Some(connections.remove(position).0)
+            .rposition(|(one, _)| one.generation == generation && is_free(one))?;
+        let (connection, since) = &mut connections[position];
+        *since = Instant::now();
+        connection.share().or_else(|| {
+            idle.count -= 1;
+            Some(connections.remove(position).0)
+        })
     }
 
-    pub(super) fn lease(&self, origin: Target, connection: Connection) -> Lease {
+    pub(super) fn lease(&self, origin: Origin, connection: Connection) -> Lease {
         Lease {
             pool: Arc::downgrade(&self.0),
             connection: Some((origin, connection)),
@@ -68,14 +114,20 @@ impl Drop for Lease {
         else {
             return;
         };
-        let mut idle = pool.lock();
-        if connection.sender.is_closed() || idle.count >= limits::POOLED {
+        let idle = &mut *pool.lock();
+        if connection.is_closed() || idle.count >= limits::POOLED {
             return;
         }
-        idle.by_origin
-            .entry(origin)
-            .or_default()
-            .push((connection, Instant::now()));
+        let connections = idle.by_origin.entry(origin).or_default();
+        let is_shared_already = |(other, _): &(Connection, Instant)| {
+            matches!(other.sender, Sender::Http2(_))
+                && other.generation >= connection.generation
+                && !other.is_closed()
+        };
+        if connections.last().is_some_and(is_shared_already) {
+            return;
+        }
+        connections.push((connection, Instant::now()));
         idle.count += 1;
         if !idle.is_swept
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
@@ -94,7 +146,7 @@ async fn sweep(pool: Weak<Mutex<Idle>>) {
         let mut idle = pool.lock();
         idle.by_origin.retain(|_, connections| {
             connections.retain(|(connection, since)| {
-                since.elapsed() < limits::POOLED_IDLE && !connection.sender.is_closed()
+                since.elapsed() < limits::POOLED_IDLE && !connection.is_closed()
             });
             !connections.is_empty()
         });

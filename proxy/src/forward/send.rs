@@ -1,53 +1,103 @@
 //! Sends a request to its origin, over an idle connection if there is one.
 
-use http::{Request, Response, request};
+use http::header::PROXY_AUTHORIZATION;
+use http::{Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use super::Carried;
-use super::pool::{Connection, Lease};
+use super::pool::{Connection, Form, Lease, Sender};
+use super::{Carried, Lane, headers};
+use crate::caller::Caller;
+use crate::limits;
 use crate::rejection::{Cause, Rejection};
+use crate::stream::Transport;
+use crate::upstream::{self, Dialled, Parent};
 use crate::visit::Admitted;
-use crate::{limits, upstream};
+
+/// A connection that is ready for HTTP.
+pub(crate) struct Established {
+    pub(crate) dialled: Dialled,
+    pub(crate) is_http2: bool,
+}
+
+/// Why there is no response, and the request if none of it was sent.
+struct Unanswered(Rejection, Option<Box<Request<Carried>>>);
 
 pub(super) async fn send(
     admitted: &Admitted,
-    head: request::Parts,
-    body: Carried,
+    lane: &Lane,
+    mut request: Request<Carried>,
 ) -> Result<(Response<Incoming>, Lease), Rejection> {
-    let (visit, origin) = (&admitted.visit, admitted.permit.target());
-    let pool = &visit.caller.pool;
-    let mut request = Request::from_parts(head, body);
-    if let Some(mut connection) = pool.take(origin) {
-        visit.note(|outcome| outcome.address = Some(connection.address));
+    let (visit, caller) = (&admitted.visit, &admitted.visit.caller);
+    let pool = lane.tunnel_pool.as_deref().unwrap_or(&caller.pool);
+    let origin = (admitted.permit.target().clone(), lane.is_tls);
+    let wants_http2 = request.version() == Version::HTTP_2;
+    if let Some(mut connection) = pool.take(&origin, caller.common.number) {
+        visit.note(|outcome| outcome.address = connection.address);
         // The origin may close an idle connection just as it is used.
         let replica = replica(&request);
-        match connection.sender.try_send_request(request).await {
-            Ok(response) => return Ok((response, pool.lease(origin.clone(), connection))),
-            Err(mut error) => {
-                let retry = error
-                    .take_message()
-                    .or(replica.filter(|_| !error.error().is_parse()));
-                request = retry.ok_or_else(|| failed(error.error()))?;
+        match exchange(admitted, &mut connection, request).await {
+            Ok(response) => return Ok((response, pool.lease(origin, connection))),
+            Err(Unanswered(failure, unsent)) => {
+                let retry = unsent
+                    .map(|request| *request)
+                    .or(replica.filter(|_| failure.cause == Cause::Terminated));
+                request = retry.ok_or(failure)?;
             }
         }
     }
-    let mut connection = Box::pin(connect(admitted)).await?;
-    let response = connection
-        .sender
-        .send_request(request)
+    let mut connection = Box::pin(connect(admitted, lane, wants_http2)).await?;
+    drop(
+        connection
+            .share()
+            .map(|shared| pool.lease(origin.clone(), shared)),
+    );
+    let response = exchange(admitted, &mut connection, request)
         .await
-        .map_err(|error| failed(&error))?;
-    Ok((response, pool.lease(origin.clone(), connection)))
+        .map_err(|Unanswered(failure, _)| failure)?;
+    Ok((response, pool.lease(origin, connection)))
+}
+
+async fn exchange(
+    admitted: &Admitted,
+    connection: &mut Connection,
+    mut request: Request<Carried>,
+) -> Result<Response<Incoming>, Unanswered> {
+    let refuse = |failure| Unanswered(failure, None);
+    headers::shape(&mut request, connection.form).map_err(refuse)?;
+    let parent = (connection.form == Form::WholeUrl)
+        .then(|| admitted.visit.caller.parent_for(admitted.permit.target()))
+        .flatten();
+    if let Some(parent) = parent {
+        // It resolves the name anew for each request.
+        Box::pin(parent.guard(admitted)).await.map_err(refuse)?;
+        request.headers_mut().extend(
+            parent
+                .authorization
+                .clone()
+                .map(|value| (PROXY_AUTHORIZATION, value)),
+        );
+    }
+    let answered = match &mut connection.sender {
+        Sender::Http1(sender) => sender.try_send_request(request).await,
+        Sender::Http2(sender) => sender.try_send_request(request).await,
+    };
+    let response = answered.map_err(|mut error| {
+        Unanswered(failed(error.error()), error.take_message().map(Box::new))
+    })?;
+    if parent.is_some() && response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+        return Err(refuse(Parent::refused(response.status().as_u16())));
+    }
+    Ok(response)
 }
 
 /// A second copy of a request that may safely be sent twice.
 fn replica(request: &Request<Carried>) -> Option<Request<Carried>> {
     let body = request
-        .body()
-        .replica()
-        .filter(|_| request.method().is_idempotent())?;
+        .method()
+        .is_idempotent()
+        .then(|| request.body().replica())??;
     let mut replica = Request::new(body);
     *replica.method_mut() = request.method().clone();
     *replica.uri_mut() = request.uri().clone();
@@ -55,19 +105,92 @@ fn replica(request: &Request<Carried>) -> Option<Request<Carried>> {
     Some(replica)
 }
 
-async fn connect(admitted: &Admitted) -> Result<Connection, Rejection> {
-    let (stream, address) = upstream::connect(admitted).await?;
-    let (sender, driver) = http1::Builder::new()
-        .max_header_size(limits::HEAD_BYTES)
-        .max_buf_size(limits::HTTP_BUFFER_BYTES)
-        .title_case_headers(true)
-        .allow_obsolete_multiline_headers_in_responses(true)
-        .allow_spaces_after_header_name_in_responses(true)
-        .handshake(TokioIo::new(stream))
-        .await
-        .map_err(|error| failed(&error))?;
-    tokio::spawn(driver.with_upgrades());
-    Ok(Connection { sender, address })
+async fn connect(
+    admitted: &Admitted,
+    lane: &Lane,
+    wants_http2: bool,
+) -> Result<Connection, Rejection> {
+    let (caller, target) = (&admitted.visit.caller, admitted.permit.target());
+    if let Some(parent) = caller
+        .parent_for(target)
+        .filter(|parent| parent.takes_urls() && !lane.is_tls && !wants_http2)
+        && parent.guard(admitted).await?.is_none()
+    {
+        let dialled = Dialled {
+            stream: parent.connect(caller).await?,
+            address: None,
+        };
+        let connection = handshake(
+            Established {
+                dialled,
+                is_http2: false,
+            },
+            false,
+            caller,
+        )
+        .await?;
+        return Ok(Connection {
+            form: Form::WholeUrl,
+            ..connection
+        });
+    }
+    let mut dialled = upstream::connect(admitted).await?;
+    let mut is_http2 = wants_http2;
+    if lane.is_tls {
+        let protocols = [&b"h2"[..], b"http/1.1"]
+            .into_iter()
+            .skip((!wants_http2).into())
+            .map(<[u8]>::to_vec);
+        let stream = caller
+            .tls
+            .connect(dialled.stream, &target.host, protocols.collect())
+            .await?;
+        is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        dialled.stream = Transport::Other(Box::new(stream));
+    }
+    handshake(Established { dialled, is_http2 }, lane.is_tls, caller).await
+}
+
+pub(super) async fn handshake(
+    origin: Established,
+    is_tls: bool,
+    caller: &Caller,
+) -> Result<Connection, Rejection> {
+    let io = TokioIo::new(origin.dialled.stream);
+    let (sender, form) = if origin.is_http2 {
+        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+            .max_header_list_size(limits::HEAD_BYTES as u32)
+            .initial_stream_window_size(limits::HTTP2_STREAM_WINDOW)
+            .initial_connection_window_size(limits::HTTP2_WINDOW)
+            .handshake(io)
+            .await
+            .map_err(|error| failed(&error))?;
+        tokio::spawn(driver);
+        (
+            Sender::Http2(sender),
+            Form::Parts(if is_tls { "https" } else { "http" }),
+        )
+    } else {
+        let (mut sender, driver) = http1::Builder::new()
+            .max_header_size(limits::HEAD_BYTES)
+            .max_buf_size(limits::HTTP_BUFFER_BYTES)
+            .title_case_headers(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .handshake(io)
+            .await
+            .map_err(|error| failed(&error))?;
+        tokio::spawn(driver.with_upgrades());
+        // A pool lends only what is ready.
+        sender.ready().await.map_err(|error| failed(&error))?;
+        (Sender::Http1(sender), Form::Path)
+    };
+    Ok(Connection {
+        sender,
+        form,
+        address: origin.dialled.address,
+        generation: caller.common.number,
+    })
 }
 
 fn failed(error: &hyper::Error) -> Rejection {

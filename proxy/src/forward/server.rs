@@ -1,40 +1,46 @@
 //! Serves HTTP on a client's connection, with a limit on every wait.
 
 use std::convert::Infallible;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use http::{Request, Response};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::time::{Instant, sleep_until};
 
 use super::Carried;
 use crate::limits;
 use crate::rejection::Rejection;
 use crate::site::Stage;
-use crate::stream::{Replay, Stream};
+use crate::stream::{ClientStream, Peer};
+
+type Answered = Result<Response<Carried>, Rejection>;
+
+fn respond(answer: Answered) -> Result<Response<Carried>, Infallible> {
+    Ok(answer.unwrap_or_else(|why| why.response().map(|text| Carried::whole(text.into()))))
+}
 
 pub(crate) async fn serve_http1<Answer>(
-    client: Replay<impl Stream>,
+    client: ClientStream,
     first_request_by: Instant,
     answer: impl Fn(Request<Incoming>) -> Answer,
 ) where
-    Answer: Future<Output = Result<Response<Carried>, Rejection>>,
+    Answer: Future<Output = Answered>,
 {
     let peer = client.peer.clone();
-    let has_asked = AtomicBool::new(false);
+    let (has_asked, was_refused) = (&AtomicBool::new(false), &AtomicBool::new(false));
     let service = service_fn(|request| {
         has_asked.store(true, Relaxed);
-        answer(request).map(|answer| {
-            Ok::<_, Infallible>(answer.unwrap_or_else(|why| why.response().map(Carried::from)))
-        })
+        answer(request)
+            .inspect(|answer| was_refused.store(answer.is_err(), Relaxed))
+            .map(respond)
     });
-    let connection = http1::Builder::new()
+    let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(limits::KEEP_ALIVE)
         .max_header_size(limits::HEAD_BYTES)
@@ -44,22 +50,70 @@ pub(crate) async fn serve_http1<Answer>(
         .auto_date_header(false)
         .serve_connection(TokioIo::new(client), service)
         .with_upgrades();
-    let mut connection = pin!(connection);
-    let mut overdue = pin!(async {
+    let overdue = async {
         sleep_until(first_request_by).await;
         if has_asked.load(Relaxed) {
             peer.progress.stalled().await;
         }
+    };
+    let ended = drive(
+        &peer,
+        &mut connection,
+        |connection| connection.graceful_shutdown(),
+        overdue,
+    )
+    .await;
+    let has_answered_early = ended.is_some_and(|ended| {
+        ended.map_or_else(|error| error.is_parse(), |()| was_refused.load(Relaxed))
     });
+    if has_answered_early && let Some(parts) = connection.into_parts() {
+        parts.io.into_inner().dismiss(b"").await;
+    }
+}
+
+pub(super) async fn serve_http2<Answer>(
+    client: ClientStream,
+    answer: impl Fn(Request<Incoming>) -> Answer + Unpin,
+) where
+    Answer: Future<Output = Answered> + Send + 'static,
+{
+    let peer = client.peer.clone();
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .max_concurrent_streams(limits::HTTP2_STREAMS)
+        .max_header_list_size(limits::HEAD_BYTES as u32)
+        .initial_stream_window_size(limits::HTTP2_STREAM_WINDOW)
+        .initial_connection_window_size(limits::HTTP2_WINDOW)
+        .auto_date_header(false)
+        .serve_connection(
+            TokioIo::new(client),
+            service_fn(move |request| answer(request).map(respond)),
+        );
+    drive(
+        &peer,
+        &mut { connection },
+        |connection| connection.graceful_shutdown(),
+        peer.progress.stalled(),
+    )
+    .await;
+}
+
+/// Runs a connection to its end, letting it finish its requests when the site drains.
+async fn drive<C: Future + Unpin>(
+    peer: &Peer,
+    connection: &mut C,
+    wind_down: impl FnOnce(Pin<&mut C>),
+    overdue: impl Future,
+) -> Option<C::Output> {
+    let mut overdue = pin!(overdue);
     tokio::select! {
         biased;
-        _ = &mut connection => return,
-        () = &mut overdue => return,
-        () = peer.site.reaches(Stage::Draining) => connection.as_mut().graceful_shutdown(),
+        ended = &mut *connection => return Some(ended),
+        _ = &mut overdue => return None,
+        () = peer.site.reaches(Stage::Draining) => wind_down(Pin::new(connection)),
     }
     tokio::select! {
-        _ = connection => {}
-        () = overdue => {}
-        () = peer.site.reaches(Stage::Closed) => {}
+        ended = connection => Some(ended),
+        _ = overdue => None,
+        () = peer.site.reaches(Stage::Closed) => None,
     }
 }

@@ -1,129 +1,97 @@
-//! A tunnel: a connection to an allowed target, whose first bytes are looked at before it is relayed.
+//! A tunnel: a connection to an allowed target, which is either inspected or relayed.
 
 mod hello;
+mod inspect;
 mod opening;
 mod pipes;
 mod relay;
+mod unread;
 
-use egressd_policy::{Host, Inspection, Target};
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
+use egressd_policy::{Inspection, Permit};
 
-pub(crate) use opening::Opening;
+pub(crate) use opening::{Opening, read_host_header};
 pub(crate) use pipes::Pipes;
-pub(crate) use relay::copy_both;
+pub(crate) use relay::{copy, copy_both};
 
-use crate::progress::Direction;
+use crate::caller::Caller;
 use crate::rejection::Rejection;
-use crate::stream::ClientStream;
-use crate::upstream;
-use crate::visit::{Admitted, Wish};
+use crate::stream::{ClientStream, Transport};
+use crate::upstream::{self, Dialled};
+use crate::visit::{Admitted, Route};
 
 /// A fatal `access_denied` alert, which TLS clients put into words.
-const TLS_ACCESS_DENIED: &[u8] = &[21, 3, 3, 0, 2, 2, 49];
+pub(crate) const TLS_ACCESS_DENIED: &[u8] = &[21, 3, 3, 0, 2, 2, 49];
 
 pub(crate) struct Tunnel {
     admitted: Admitted,
-    upstream: TcpStream,
+    origin: Dialled,
+}
+
+/// What of a tunnel is looked into.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Depth {
+    Nothing,
+    PlainHttp,
+    TlsToo,
 }
 
 impl Tunnel {
     /// Decides and connects, so that the door can tell its client how that went.
-    pub(crate) async fn dig(wish: Wish, spelling: &str) -> Result<Self, Rejection> {
-        let admitted = wish.admit(spelling).await?;
-        if admitted.permit.inspection() == Inspection::Required {
-            return Err(admitted.visit.reject(Rejection::denied(
-                "proxy:inspect",
-                "its rules need inspection",
-            )));
-        }
-        let (upstream, _) = upstream::connect(&admitted).await?;
-        Ok(Self { admitted, upstream })
+    pub(crate) async fn dig(route: Route, spelling: &str) -> Result<Self, Rejection> {
+        let admitted = route.admit(spelling, None).await?;
+        let origin = upstream::connect(&admitted).await?;
+        Ok(Self { admitted, origin })
     }
 
-    pub(crate) async fn carry(mut self, mut client: ClientStream) {
-        let visit = &*self.admitted.visit;
-        visit.note(|outcome| outcome.inspected = Some(false));
-        let (mut from_client, mut to_client) = client.inner.split();
-        let (mut from_origin, mut to_origin) = self.upstream.split();
-        // The origin's bytes flow from the start, since in some protocols it speaks first.
-        let up = async {
-            if client.unread.is_empty() {
-                std::future::poll_fn(|cx| from_client.as_ref().poll_read_ready(cx)).await?;
-            }
-            Box::pin(async {
-                let mut first = std::mem::take(&mut client.unread).to_vec();
-                let checked = opening::read_tls(&mut from_client, &mut first).await?;
-                if let Err(denial) =
-                    checked.and_then(|hello| check_server_name(&self.admitted, hello.as_ref()))
-                {
-                    visit.reject(denial);
-                    let _ = from_client.as_ref().try_write(TLS_ACCESS_DENIED);
-                    return Err(std::io::ErrorKind::PermissionDenied.into());
-                }
-                visit.carried(Direction::Up, first.len());
-                // If the origin is gone, what it sent before is still to be delivered.
-                let _ = to_origin.write_all(&first).await;
-                std::io::Result::Ok(())
-            })
-            .await?;
-            relay::pump(&mut from_client, &mut to_origin, visit, Direction::Up).await
-        };
-        let down = relay::pump(&mut from_origin, &mut to_client, visit, Direction::Down);
-        tokio::select! {
-            biased;
-            _ = futures_util::future::try_join(up, down) => {}
-            _ = visit.overstayed() => {}
+    /// Carries the tunnel on a small task of its own, which keeps none of the door's state.
+    pub(crate) fn carry(self, client: impl Future<Output = Option<ClientStream>> + Send + 'static) {
+        let Self {
+            admitted: Admitted { visit, permit },
+            origin,
+        } = self;
+        let depth = depth(&visit.caller, &permit, visit.route.door);
+        if depth == Depth::Nothing {
+            let origin: Transport = origin.stream;
+            tokio::spawn(async move {
+                let Some(client) = client.await else { return };
+                unread::relay(&visit, client, origin).await;
+            });
+        } else {
+            tokio::spawn(async move {
+                let Some(client) = client.await else { return };
+                inspect::look_inside(Admitted { visit, permit }, depth, client, origin).await;
+            });
         }
     }
 }
 
-/// On a shared address the server name picks the site, so it must be allowed as well.
-fn check_server_name(
-    Admitted { visit, .. }: &Admitted,
-    hello: Option<&hello::Hello>,
-) -> Result<(), Rejection> {
-    let Some(spelling) = hello.and_then(|hello| hello.server_name.as_deref()) else {
+fn depth(caller: &Caller, permit: &Permit, door: &str) -> Depth {
+    let target = permit.target();
+    // A port of the host that was opened to a sandbox is no way out, and often has a home-made certificate.
+    let is_host_port = door == "captured" && target.host.is_loopback();
+    match permit.inspection() {
+        Inspection::Required | Inspection::Wanted => Depth::TlsToo,
+        Inspection::Optional if caller.credentials_for(target).next().is_some() => Depth::TlsToo,
+        Inspection::Optional if caller.setup().inspects_by_default && !is_host_port => {
+            Depth::TlsToo
+        }
+        // These clients would have sent plain HTTP to the proxy as requests, had they known of it.
+        _ if matches!(door, "captured" | "transparent") && !is_host_port => Depth::PlainHttp,
+        _ => Depth::Nothing,
+    }
+}
+
+/// Refuses where rules judge each request, which needs the requests to be read.
+pub(crate) fn may_relay_unread(permit: &Permit) -> Result<(), Rejection> {
+    if permit.inspection() != Inspection::Required {
         return Ok(());
-    };
-    let invalid = |error| {
-        Rejection::denied(
-            "proxy:server-name",
-            format_args!("its TLS server name is not valid: {error}"),
-        )
-    };
-    let named = Target {
-        host: Host::parse(spelling).map_err(invalid)?,
-        port: visit.target().port,
-    };
-    if named == *visit.target() {
-        return Ok(());
     }
-    let shown = visit.caller.redacted(spelling);
-    if shown != spelling {
-        return Err(Rejection::denied(
-            "proxy:server-name",
-            format_args!("its TLS server name {shown} holds a secret"),
-        ));
-    }
-    let permit = visit
-        .caller
-        .network()
-        .decide(&named)
-        .permit()
-        .map_err(|denial| {
-            let reason = format!(
-                "its TLS server name is {}, and {}",
-                named.host, denial.reason
-            );
-            Rejection::from(denial).with(|details| details.reason = reason)
-        })?;
-    if permit.inspection() == Inspection::Required {
-        let reason = format!(
-            "its TLS server name is {}, which must be reached by that name",
-            named.host
-        );
-        return Err(Rejection::denied("proxy:server-name", reason));
-    }
-    Ok(())
+    let denial = Rejection::denied(
+        "proxy:not-http",
+        "its rules judge each HTTP request, and none can be read here",
+    );
+    Err(denial.remedy(format_args!(
+        "allow {} without methods or paths",
+        permit.target()
+    )))
 }

@@ -1,65 +1,118 @@
-//! Tells from a client's first bytes what a tunnel carries.
+//! Tells from a client's first bytes what a tunnel carries. The bytes stay in the stream.
 
-use std::io;
+use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use bytes::Bytes;
+use tokio::io::AsyncRead;
 use tokio::time::timeout;
 
 use super::hello::{self, Hello, Parsed};
 use crate::limits;
 use crate::rejection::Rejection;
-use crate::stream::{Replay, Stream};
+use crate::stream::{ClientStream, read_ahead};
 
-const READ_BYTES: usize = 2048;
+/// How long bytes that may yet become a request line are waited on, off the web's ports.
+const UNDECIDED_WAIT: Duration = Duration::from_millis(250);
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+const MAX_METHOD_BYTES: usize = 24;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Opening {
     Tls(Hello),
     Http1,
+    Http2,
     Other,
 }
 
 impl Opening {
-    /// Reads the first bytes and hands them back to the stream.
-    pub(crate) async fn read(client: &mut Replay<impl Stream>) -> io::Result<Self> {
-        let mut first = Vec::new();
-        let opening = match read_tls(client, &mut first).await? {
-            Ok(Some(hello)) => Self::Tls(hello),
-            _ if first.windows(7).any(|bytes| bytes == b" HTTP/1") => Self::Http1,
-            _ => Self::Other,
+    /// The wait for the very first byte is the caller's to limit.
+    pub(crate) async fn read(client: &mut ClientStream, port: u16) -> Result<Self, Rejection> {
+        if client.ahead.is_empty() && !has_more(&mut client.inner, &mut client.ahead).await {
+            return Ok(Self::Other);
+        }
+        if let Some(hello) = read_hello(&mut client.inner, &mut client.ahead).await? {
+            return Ok(Self::Tls(hello));
+        }
+        let reading = async {
+            loop {
+                match http_version(&client.ahead) {
+                    Some(opening) => return opening,
+                    None if client.ahead.len() >= limits::OPENING_BYTES => return Self::Http1,
+                    None if has_more(&mut client.inner, &mut client.ahead).await => {}
+                    None => return Self::Other,
+                }
+            }
         };
-        client.unread(first);
-        Ok(opening)
+        // Where HTTP is expected, sending it slowly must not get it relayed unread.
+        let (patience, otherwise) = if matches!(port, 80 | 443) {
+            (limits::HANDSHAKE, Self::Http1)
+        } else {
+            (UNDECIDED_WAIT, Self::Other)
+        };
+        Ok(timeout(patience, reading).await.unwrap_or(otherwise))
     }
 }
 
-/// Adds to `first` until it holds a whole ClientHello, or shows that this is not TLS.
-pub(super) async fn read_tls(
+async fn has_more(client: &mut (impl AsyncRead + Unpin), ahead: &mut Bytes) -> bool {
+    matches!(read_ahead(client, ahead).await, Ok(1..))
+}
+
+/// None while it cannot be told. Whatever a lenient server would take for HTTP counts as HTTP.
+fn http_version(bytes: &[u8]) -> Option<Opening> {
+    if bytes.starts_with(HTTP2_PREFACE) {
+        return Some(Opening::Http2);
+    }
+    let line = bytes.trim_ascii_start();
+    let method = line
+        .iter()
+        .take_while(|byte| byte.is_ascii_alphabetic() || b"-_".contains(byte))
+        .count();
+    let target = match &line[method..] {
+        _ if method > MAX_METHOD_BYTES => return Some(Opening::Other),
+        [] => return None,
+        [b' ' | b'\t', target @ ..] => {
+            &target[target
+                .iter()
+                .take_while(|byte| b" \t".contains(byte))
+                .count()..]
+        }
+        _ => return Some(Opening::Other),
+    };
+    let starts = ["/", "* HTTP/1", "http://", "https://"].map(str::as_bytes);
+    let agrees = |start: &&[u8]| {
+        start
+            .iter()
+            .zip(target)
+            .all(|(a, b)| a.eq_ignore_ascii_case(b))
+    };
+    match starts.into_iter().find(agrees) {
+        Some(start) => (target.len() >= start.len()).then_some(Opening::Http1),
+        None => (!HTTP2_PREFACE.starts_with(bytes)).then_some(Opening::Other),
+    }
+}
+
+/// Reads ahead until there is a whole ClientHello, or it is clear that this is not TLS.
+pub(super) async fn read_hello(
     client: &mut (impl AsyncRead + Unpin),
-    first: &mut Vec<u8>,
-) -> io::Result<Result<Option<Hello>, Rejection>> {
+    ahead: &mut Bytes,
+) -> Result<Option<Hello>, Rejection> {
     let unreadable = |why: &str| {
-        Ok(Err(Rejection::denied(
+        Err(Rejection::denied(
             "proxy:server-name",
             format_args!("its TLS ClientHello {why}"),
-        )))
+        ))
     };
-    if first.is_empty() && read_more(client, first).await? == 0 {
-        return Ok(Ok(None));
-    }
     let reading = async {
         loop {
-            match hello::parse(first) {
-                Parsed::Hello(hello) => return Ok(Ok(Some(hello))),
-                Parsed::NotTls => return Ok(Ok(None)),
+            match hello::parse(ahead) {
+                Parsed::Hello(hello) => return Ok(Some(hello)),
+                Parsed::NotTls => return Ok(None),
                 Parsed::Malformed => return unreadable("is malformed"),
-                Parsed::Incomplete if first.len() >= limits::OPENING_BYTES => {
+                Parsed::Incomplete if ahead.len() >= limits::OPENING_BYTES => {
                     return unreadable("is too large");
                 }
-                Parsed::Incomplete if read_more(client, first).await? == 0 => {
-                    return unreadable("is cut short");
-                }
-                Parsed::Incomplete => {}
+                Parsed::Incomplete if has_more(client, ahead).await => {}
+                Parsed::Incomplete => return unreadable("is cut short"),
             }
         }
     };
@@ -68,10 +121,61 @@ pub(super) async fn read_tls(
         .unwrap_or_else(|_| unreadable("came too slowly"))
 }
 
-async fn read_more(
-    client: &mut (impl AsyncRead + Unpin),
-    first: &mut Vec<u8>,
-) -> io::Result<usize> {
-    first.reserve(READ_BYTES);
-    client.read_buf(first).await
+/// The Host of the first request, without its port.
+pub(crate) async fn read_host_header(client: &mut ClientStream) -> Option<String> {
+    loop {
+        let mut headers = vec![httparse::EMPTY_HEADER; 100];
+        let mut request = httparse::Request::new(&mut headers);
+        if request.parse(&client.ahead).ok()?.is_complete() {
+            let host = request
+                .headers
+                .iter()
+                .find(|header| header.name.eq_ignore_ascii_case("host"))?;
+            return Some(
+                http::uri::Authority::try_from(host.value)
+                    .ok()?
+                    .host()
+                    .to_owned(),
+            );
+        }
+        if client.ahead.len() >= limits::HEAD_BYTES
+            || !has_more(&mut client.inner, &mut client.ahead).await
+        {
+            return None;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn http_is_told_from_other_protocols_however_it_is_cut() {
+        let http1 = [
+            "GET /",
+            "\r\n\r\nget\t /",
+            "M-SEARCH * HTTP/1",
+            "POST HTTP://",
+            "GET https://",
+        ]
+        .map(|text| (text, Opening::Http1));
+        let others = ["SSH-2", "PING\r", "GET k", "*", "\0", "EHLO a", "CONNECT a"]
+            .map(|text| (text, Opening::Other));
+        for (text, expected) in http1
+            .into_iter()
+            .chain(others)
+            .chain([("PRI * HTTP/2.0", Opening::Http2)])
+        {
+            assert_eq!(http_version(text.as_bytes()), Some(expected), "{text:?}");
+            for cut in 0..text.len() {
+                assert_eq!(
+                    http_version(&text.as_bytes()[..cut]),
+                    None,
+                    "{:?}",
+                    &text[..cut]
+                );
+            }
+        }
+    }
 }

@@ -67,21 +67,22 @@ pub(super) async fn pump(
     }
 }
 
-/// Relays both directions between streams that cannot be spliced.
-pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, visit: &Visit) {
-    async fn copy(
-        mut from: impl AsyncRead + Unpin,
-        mut to: impl AsyncWrite + Unpin,
-        visit: &Visit,
-        direction: Direction,
-    ) -> io::Result<()> {
-        loop {
-            let step = poll_fn(|cx| copy_once(cx, &mut from, &mut to, visit, direction)).await?;
-            if !finish(step, &mut to, visit).await {
-                return Ok(());
-            }
+/// Relays one direction between streams that cannot be spliced.
+pub(crate) async fn copy(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    visit: &Visit,
+    direction: Direction,
+) -> io::Result<()> {
+    loop {
+        let step = poll_fn(|cx| copy_once(cx, &mut from, &mut to, visit, direction)).await?;
+        if !finish(step, &mut to, visit).await {
+            return Ok(());
         }
     }
+}
+
+pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, visit: &Visit) {
     let (from_client, to_client) = tokio::io::split(client);
     let (from_origin, to_origin) = tokio::io::split(origin);
     let up = copy(from_client, to_origin, visit, Direction::Up);
@@ -119,7 +120,9 @@ fn copy_once(
         if bytes.is_empty() {
             return Poll::Ready(Ok(Step::Ended));
         }
-        visit.carried(direction, bytes.len());
+        visit
+            .carry(direction, bytes.len())
+            .map_err(io::Error::other)?;
         Poll::Ready(Ok(match Pin::new(to).poll_write(cx, bytes) {
             Poll::Ready(Ok(written)) => Step::Moved(bytes.len(), bytes[written..].to_vec()),
             Poll::Ready(Err(_)) => Step::Unwanted,
@@ -148,7 +151,7 @@ async fn splice_burst(
             Err(error) => return Err(error),
         };
         total = total.saturating_add(length);
-        visit.carried(direction, length);
+        visit.carry(direction, length).map_err(io::Error::other)?;
         while !pipe.is_empty() {
             match to.try_io(Interest::WRITABLE, || pipe.drain_to(to.as_fd())) {
                 Ok(()) => {}

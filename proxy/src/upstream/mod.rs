@@ -3,48 +3,66 @@
 mod dial;
 mod dns;
 mod machine;
+mod parent;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use egressd_policy::Host;
-use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 pub(crate) use dns::Resolver;
 pub(crate) use machine::Machine;
+pub(crate) use parent::Parent;
 
+use crate::caller::Caller;
 use crate::rejection::Rejection;
+use crate::stream::Transport;
 use crate::visit::Admitted;
 
-pub(crate) async fn connect(admitted: &Admitted) -> Result<(TcpStream, SocketAddr), Rejection> {
-    let (stream, address) = resolve_and_dial(admitted)
-        .await
-        .map_err(|why| admitted.visit.reject(why))?;
-    admitted
-        .visit
-        .note(|outcome| outcome.address = Some(address));
-    Ok((stream, address))
+/// A connection that reaches an allowed target.
+pub(crate) struct Dialled {
+    pub(crate) stream: Transport,
+    /// The target's address, unless only an upstream proxy knows it.
+    pub(crate) address: Option<SocketAddr>,
 }
 
-async fn resolve_and_dial(
-    Admitted { visit, permit }: &Admitted,
-) -> Result<(TcpStream, SocketAddr), Rejection> {
-    let (shared, network) = (visit.caller.shared(), visit.caller.network());
-    let host = &permit.target().host;
-    let resolved;
-    let addresses = match (network.static_addresses(host), host) {
-        (None, Host::Name(name)) => {
-            resolved = shared.resolver.resolve(name, &shared.metrics).await?;
-            &resolved
-        }
-        (addresses, _) => addresses.unwrap_or_default(),
+pub(crate) async fn connect(admitted: &Admitted) -> Result<Dialled, Rejection> {
+    let visit = &admitted.visit;
+    let dialled = match visit.caller.parent_for(visit.target()) {
+        Some(parent) => Box::pin(parent.tunnel(admitted)).await,
+        None => connect_directly(admitted).await,
     };
-    let cleared = network.clear_all(permit, addresses, &shared.machine.addresses())?;
+    let dialled = dialled.map_err(|why| visit.reject(why))?;
+    visit.note(|outcome| outcome.address = dialled.address);
+    Ok(dialled)
+}
+
+async fn connect_directly(Admitted { visit, permit }: &Admitted) -> Result<Dialled, Rejection> {
+    let (shared, network) = (visit.caller.shared(), visit.caller.network());
+    let addresses = addresses_of(&visit.caller, &permit.target().host).await?;
+    let cleared = network.clear_all(permit, &addresses, &shared.machine.addresses())?;
     let start = Instant::now();
-    let connected = dial::first_to_answer(&cleared).await?;
+    let (stream, address) = dial::first_to_answer(&cleared).await?;
     shared
         .metrics
         .connect_seconds
         .observe(start.elapsed().as_secs_f64());
-    Ok(connected)
+    Ok(Dialled {
+        stream: Transport::Tcp(stream),
+        address: Some(address),
+    })
+}
+
+async fn addresses_of(caller: &Caller, host: &Host) -> Result<Arc<[IpAddr]>, Rejection> {
+    match (caller.network().static_addresses(host), host) {
+        (None, Host::Name(name)) => {
+            caller
+                .shared()
+                .resolver
+                .resolve(name, &caller.shared().metrics)
+                .await
+        }
+        (addresses, _) => Ok(addresses.unwrap_or_default().into()),
+    }
 }

@@ -1,0 +1,126 @@
+//! After a switch of protocols. WebSocket messages are screened; anything else is relayed unread.
+
+use std::future::poll_fn;
+
+use bytes::BytesMut;
+use egressd_payload::{Filter, Sender, Step, close_frame};
+use http::HeaderMap;
+use http::header::{SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::sieve::Sieve;
+use crate::limits;
+use crate::progress::Direction;
+use crate::rejection::{Cause, Rejection};
+use crate::screen::Screen;
+use crate::stream::Stream;
+use crate::tunnel::{copy_both, may_relay_unread};
+use crate::visit::{Admitted, Visit};
+
+const POLICY_VIOLATION: u16 = 1008;
+const READ_BYTES: usize = 16 << 10;
+
+/// `ends` are the client's and the origin's, if the client did offer to switch.
+pub(super) fn join(
+    admitted: &Admitted,
+    screen: &Screen,
+    headers: &HeaderMap,
+    ends: Option<(OnUpgrade, OnUpgrade)>,
+) -> Result<(), Rejection> {
+    let (client, origin) = ends.ok_or_else(|| {
+        Rejection::new(Cause::BadResponse, "the origin switched protocols unasked")
+    })?;
+    let visit = admitted.visit.clone();
+    let filters = if headers
+        .get(UPGRADE)
+        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    {
+        screen.websocket()
+    } else {
+        may_relay_unread(&admitted.permit)?;
+        visit.note(|outcome| outcome.inspected = Some(false));
+        [None, None]
+    };
+    if filters.iter().any(Option::is_some) && headers.contains_key(SEC_WEBSOCKET_EXTENSIONS) {
+        return Err(Rejection::new(
+            Cause::BadResponse,
+            "the origin chose a WebSocket extension that was not offered",
+        ));
+    }
+    visit.progress.set_idle_limit(limits::TUNNEL_IDLE);
+    tokio::spawn(async move {
+        let relaying = async {
+            let Ok((client, origin)) = tokio::try_join!(client, origin) else {
+                return;
+            };
+            let [client, origin] = [client, origin].map(TokioIo::new);
+            match filters {
+                [None, None] => copy_both(client, origin, &visit).await,
+                filters => relay_messages(client, origin, filters, &visit).await,
+            }
+        };
+        tokio::select! {
+            () = relaying => {}
+            _ = visit.overstayed() => {}
+        }
+    });
+    Ok(())
+}
+
+async fn relay_messages(
+    client: impl Stream,
+    origin: impl Stream,
+    [up, down]: [Option<Box<dyn Filter>>; 2],
+    visit: &Visit,
+) {
+    let ((mut from_client, mut to_client), (from_origin, mut to_origin)) =
+        (tokio::io::split(client), tokio::io::split(origin));
+    let up = relay(&mut from_client, &mut to_origin, up, visit, Direction::Up);
+    let down = relay(from_origin, &mut to_client, down, visit, Direction::Down);
+    if let Err(Some(denial)) = tokio::try_join!(up, down) {
+        let denial = visit.reject(denial);
+        let reason = format!(
+            "egressd denied a message: {}",
+            denial.rule.as_deref().unwrap_or_default()
+        );
+        let farewell = async {
+            to_client
+                .write_all(&close_frame(Sender::Server, POLICY_VIOLATION, &reason))
+                .await?;
+            to_client.shutdown().await?;
+            tokio::io::copy(&mut from_client, &mut tokio::io::sink()).await
+        };
+        let _ = tokio::time::timeout(limits::LINGER, farewell).await;
+    }
+}
+
+/// Fails with the denial, or with none if a connection broke.
+async fn relay(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    filter: Option<Box<dyn Filter>>,
+    visit: &Visit,
+    direction: Direction,
+) -> Result<(), Option<Rejection>> {
+    let Some(mut sieve) = filter.map(Sieve::Here) else {
+        return crate::tunnel::copy(from, to, visit, direction)
+            .await
+            .map_err(|_| None);
+    };
+    let mut buffer = BytesMut::new();
+    loop {
+        match poll_fn(|cx| sieve.poll_step(cx)).await? {
+            Step::Data(data) => to.write_all(&data).await.map_err(|_| None)?,
+            Step::Done => return to.shutdown().await.map_err(|_| None),
+            Step::NeedInput | Step::Heavy => {
+                to.flush().await.map_err(|_| None)?;
+                buffer.reserve(READ_BYTES);
+                let length = from.read_buf(&mut buffer).await.map_err(|_| None)?;
+                visit.carry(direction, length)?;
+                sieve.feed((length > 0).then(|| buffer.split().freeze()));
+            }
+        }
+    }
+}

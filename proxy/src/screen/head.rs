@@ -1,0 +1,168 @@
+//! Screens what cannot be rewritten: a request's URL, headers and trailers. And a response's headers.
+
+use std::sync::Arc;
+
+use egressd_dlp::{Finding, Mask};
+use http::header::{ACCEPT_ENCODING, SEC_WEBSOCKET_EXTENSIONS};
+use http::{HeaderMap, HeaderName, HeaderValue, request};
+
+use super::credentials::Swaps;
+use super::judge::{Action, Examiner};
+use super::{Screen, belonging};
+use crate::rejection::Rejection;
+use crate::visit::Visit;
+
+/// The secrets in some headers, scanned as lines so that a name can label its value.
+fn scan_headers<'h>(
+    visit: &Visit,
+    first_line: &[&str],
+    headers: &'h HeaderMap,
+) -> Vec<(Finding, Option<(&'h HeaderName, &'h HeaderValue)>)> {
+    let mut text = Vec::with_capacity(1024);
+    first_line
+        .iter()
+        .for_each(|part| text.extend_from_slice(part.as_bytes()));
+    let first_line_length = text.len();
+    for (name, value) in headers {
+        for part in [b"\n", name.as_str().as_bytes(), b": ", value.as_bytes()] {
+            text.extend_from_slice(part);
+        }
+    }
+    let header_at = |offset: u64| {
+        let mut rest = (offset as usize).checked_sub(first_line_length)?;
+        headers.iter().find(|(name, value)| {
+            rest.checked_sub(name.as_str().len() + value.len() + 3)
+                .map(|less| rest = less)
+                .is_none()
+        })
+    };
+    let findings = visit.caller.engine.scan(&text).into_iter();
+    findings
+        .map(|finding| (header_at(finding.range().start), finding))
+        .map(|(header, finding)| (finding, header))
+        .collect()
+}
+
+/// The query parameter in which the byte at `offset` of a path and query stands.
+fn parameter_at(path: &str, offset: usize) -> Option<(&str, &str)> {
+    let query = path.find('?').filter(|&mark| mark < offset)? + 1;
+    let start = path
+        .get(query..offset)?
+        .rfind('&')
+        .map_or(query, |separator| query + separator + 1);
+    path[start..].split('&').next()?.split_once('=')
+}
+
+/// A response in any other encoding would have to be refused.
+fn keep_readable_encodings(headers: &mut HeaderMap) {
+    let is_readable = |offer: &&str| {
+        let name = offer.split(';').next().unwrap_or_default().trim();
+        ["gzip", "deflate", "br", "zstd", "identity"]
+            .iter()
+            .any(|known| name.eq_ignore_ascii_case(known))
+    };
+    let offers = || {
+        headers
+            .get_all(ACCEPT_ENCODING)
+            .iter()
+            .flat_map(|value| value.to_str().unwrap_or("?").split(','))
+    };
+    if !offers().all(|offer| is_readable(&offer)) {
+        let kept: Vec<_> = offers().filter(is_readable).chain(["identity"]).collect();
+        let kept =
+            HeaderValue::try_from(kept.join(",")).unwrap_or(HeaderValue::from_static("identity"));
+        headers.insert(ACCEPT_ENCODING, kept);
+    }
+}
+
+impl Screen<'_> {
+    /// Checks a request's head, and then puts real credentials in place of their placeholders.
+    pub(crate) async fn request_head(&self, head: &mut request::Parts) -> Result<(), Rejection> {
+        if self.scans_requests() || self.response_action() != Action::Pass {
+            // Compressed messages could not be read.
+            head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+        }
+        if self.response_action() != Action::Pass || !self.credentials.is_empty() {
+            keep_readable_encodings(&mut head.headers);
+        }
+        if !self.scans_requests() {
+            return Ok(());
+        }
+        let swaps = Swaps::take_from(head, self)?;
+        let path = head.uri.path_and_query().map_or("", |path| path.as_str());
+        let findings = scan_headers(
+            self.visit,
+            &[path, " ", head.method.as_str()],
+            &head.headers,
+        );
+        if !findings.is_empty() {
+            Box::pin(self.judge_head(path, findings)).await?;
+        }
+        swaps.put_into(head, self.visit)
+    }
+
+    async fn judge_head(
+        &self,
+        path: &str,
+        findings: Vec<(Finding, Option<(&HeaderName, &HeaderValue)>)>,
+    ) -> Result<(), Rejection> {
+        let mut examiner = Examiner::of_request(self.visit);
+        for (finding, header) in findings {
+            let field = match header {
+                Some((name, value)) => Some((name.as_str(), value.as_bytes())),
+                None => parameter_at(path, finding.range().start as usize)
+                    .map(|(name, value)| (name, value.as_bytes())),
+            };
+            if let Some((name, value)) = field
+                && belonging::fits_field(&finding, name, value, self.visit).await
+            {
+                continue;
+            }
+            let place = header.map_or("URL".to_owned(), |(name, _)| {
+                format!("header {}", self.visit.caller.redacted(name.as_str()))
+            });
+            examiner.fixed(&finding, &place)?;
+        }
+        Ok(())
+    }
+
+    /// An origin may echo a credential back. Other secrets in headers are cookies and the like.
+    pub(crate) fn response_headers(&self, headers: &mut HeaderMap) -> Result<(), Rejection> {
+        if self.credentials.is_empty() {
+            Ok(())
+        } else {
+            scrub(self.visit, headers)
+        }
+    }
+}
+
+pub(super) fn check_request_trailers(
+    visit: &Arc<Visit>,
+    trailers: &HeaderMap,
+) -> Result<(), Rejection> {
+    let mut examiner = Examiner::of_request(visit);
+    scan_headers(visit, &[], trailers)
+        .iter()
+        .try_for_each(|(finding, _)| examiner.fixed(finding, "trailer"))
+}
+
+pub(super) fn scrub(visit: &Arc<Visit>, headers: &mut HeaderMap) -> Result<(), Rejection> {
+    let mut examiner = Examiner::of_response(visit, Action::Pass);
+    for value in headers.values_mut() {
+        let mut findings = visit.caller.engine.scan(value.as_bytes());
+        findings.retain(|finding| examiner.action(finding) == Action::Redact);
+        for finding in findings.iter().rev() {
+            let (range, bytes) = (
+                finding.range().start as usize..finding.range().end as usize,
+                value.as_bytes(),
+            );
+            let mut masked = bytes[..range.start].to_vec();
+            Mask::Label.write(finding, &bytes[range.clone()], &mut masked);
+            masked.extend_from_slice(&bytes[range.end..]);
+            *value =
+                HeaderValue::from_bytes(&masked).map_err(|_| examiner.block(finding, "header"))?;
+            examiner.record(finding, Action::Redact, "header");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! What a site enforces, and the keys and secrets that it needs for that.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use egressd_audit::Event;
+use egressd_dlp::Engine;
+use egressd_policy::{Policy, Target};
+use ipnet::IpNet;
+
+use crate::screen::HeldCredential;
+use crate::tls::{Authority, ListenerTls};
+
+/// An event as it is recorded, with advice for whoever runs the agent.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Decision<'d> {
+    pub event: &'d Event<'d>,
+    /// What would lift a denial or mend a failure, such as "add a.example to network.allow".
+    pub remedy: Option<&'d str>,
+    /// The value of an `--allow` flag that would lift a denial, if one can.
+    pub allow_entry: Option<&'d str>,
+}
+
+type Observer = Box<dyn Fn(&Decision) + Send + Sync>;
+pub(crate) type FindRegistries = Arc<dyn Fn(&str) -> Vec<Target> + Send + Sync>;
+
+pub struct Setup {
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) global: Secrets,
+    pub(crate) by_client: HashMap<String, Secrets>,
+    pub(crate) observers: Vec<Observer>,
+    pub(crate) authority: Option<Arc<Authority>>,
+    pub(crate) inspects_by_default: bool,
+    pub(crate) placeholder_key: Option<[u8; 32]>,
+    pub(crate) find_registries: Option<FindRegistries>,
+    pub(crate) listener_tls: Option<ListenerTls>,
+    pub(crate) balancers: Vec<IpNet>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Secrets {
+    pub(crate) engine: Engine,
+    pub(crate) credentials: Vec<Arc<HeldCredential>>,
+}
+
+impl Secrets {
+    fn new(engine: Engine, credentials: Vec<Arc<HeldCredential>>) -> Self {
+        if credentials.is_empty() {
+            return Self {
+                engine,
+                credentials,
+            };
+        }
+        let mut builder = engine.to_builder();
+        credentials
+            .iter()
+            .for_each(|credential| credential.teach(&mut builder));
+        Self {
+            engine: builder.build(),
+            credentials,
+        }
+    }
+}
+
+/// Why a site cannot enforce a policy. It never quotes a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(pub(crate) String);
+
+impl Setup {
+    /// `engine` has the policy's DLP rules.
+    pub fn new(policy: Arc<Policy>, engine: Engine) -> Self {
+        Self {
+            policy,
+            global: Secrets::new(engine, Vec::new()),
+            by_client: HashMap::new(),
+            observers: Vec::new(),
+            authority: None,
+            inspects_by_default: false,
+            placeholder_key: None,
+            find_registries: None,
+            listener_tls: None,
+            balancers: Vec::new(),
+        }
+    }
+
+    /// Also hands each event to `observer`, on the request's own task: it must not block.
+    pub fn observe(mut self, observer: impl Fn(&Decision) + Send + Sync + 'static) -> Self {
+        self.observers.push(Box::new(observer));
+        self
+    }
+
+    /// The values of the policy's credentials.
+    pub fn credentials(mut self, credentials: Vec<Arc<HeldCredential>>) -> Self {
+        self.global = Secrets::new(self.global.engine, credentials);
+        self
+    }
+
+    /// The engine and all the credentials of a client whose policy has some of its own.
+    pub fn client(
+        mut self,
+        name: &str,
+        engine: Engine,
+        credentials: Vec<Arc<HeldCredential>>,
+    ) -> Self {
+        self.by_client
+            .insert(name.to_owned(), Secrets::new(engine, credentials));
+        self
+    }
+
+    /// Signs for inspected hosts. Without one, TLS that would be inspected is refused.
+    pub fn authority(mut self, authority: Arc<Authority>) -> Self {
+        self.authority = Some(authority);
+        self
+    }
+
+    /// Makes `inspect: auto` cover every host, as it does in a sandbox.
+    pub fn inspect_by_default(mut self) -> Self {
+        self.inspects_by_default = true;
+        self
+    }
+
+    /// Keys the placeholders that `tokenize` writes, which stay the same for as long as it does.
+    /// Without one, what would be tokenized is blocked.
+    pub fn placeholder_key(mut self, key: [u8; 32]) -> Self {
+        self.placeholder_key = Some(key);
+        self
+    }
+
+    /// Says where the tokens of `npm`, `pip` and `cargo` belong. `find` may block; it is called
+    /// at most once for each, when such a token is first seen.
+    pub fn find_registries_with(
+        mut self,
+        find: impl Fn(&str) -> Vec<Target> + Send + Sync + 'static,
+    ) -> Self {
+        self.find_registries = Some(Arc::new(find));
+        self
+    }
+
+    /// For [`Door::Tls`](crate::Door::Tls).
+    pub fn listener_tls(mut self, tls: ListenerTls) -> Self {
+        self.listener_tls = Some(tls);
+        self
+    }
+
+    /// Connections from these ranges must start with a PROXY header. No others may.
+    pub fn balancers(mut self, ranges: Vec<IpNet>) -> Self {
+        self.balancers = ranges;
+        self
+    }
+}

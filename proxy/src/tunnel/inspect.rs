@@ -1,0 +1,275 @@
+//! Looking inside a tunnel: its TLS ends here, and each HTTP request in it is decided by itself.
+
+use std::time::Duration;
+
+use egressd_policy::{Host, Inspection};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::{Instant, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::hello::Hello;
+use super::{Depth, Opening, TLS_ACCESS_DENIED, copy_both, may_relay_unread, unread};
+use crate::forward::{self, Established};
+use crate::limits;
+use crate::rejection::{Cause, Rejection};
+use crate::stream::{ClientStream, Transport, read_ahead};
+use crate::upstream::Dialled;
+use crate::visit::{Admitted, Visit};
+
+/// Some clients check a certificate only after the handshake, and hang up at once if it fails.
+const PROMPT_HANG_UP: Duration = Duration::from_secs(1);
+
+pub(super) async fn look_inside(
+    admitted: Admitted,
+    depth: Depth,
+    mut client: ClientStream,
+    mut origin: Dialled,
+) {
+    let visit = &admitted.visit;
+    let opening = tokio::select! {
+        opening = first_words(&admitted, &mut client, &mut origin.stream) => opening,
+        _ = visit.overstayed() => return,
+    };
+    match opening {
+        Ok(Opening::Tls(hello)) if depth == Depth::TlsToo => {
+            Box::pin(end_tls(admitted, hello, client, origin)).await
+        }
+        Ok(opening @ (Opening::Http1 | Opening::Http2)) => {
+            let is_http2 = opening == Opening::Http2;
+            let origin = Established {
+                dialled: origin,
+                is_http2,
+            };
+            Box::pin(forward::serve_tunnel(
+                admitted.visit,
+                client,
+                false,
+                is_http2,
+                Some(origin),
+            ))
+            .await;
+        }
+        other => match other.and_then(|_| may_relay_unread(&admitted.permit)) {
+            Ok(()) => unread::relay(visit, client, origin.stream).await,
+            Err(denial) => _ = visit.reject(denial),
+        },
+    }
+}
+
+/// What the client opens with. If the origin speaks first, it is not HTTP.
+async fn first_words(
+    admitted: &Admitted,
+    client: &mut ClientStream,
+    origin: &mut Transport,
+) -> Result<Opening, Rejection> {
+    if client.ahead.is_empty() {
+        tokio::select! {
+            biased;
+            _ = read_ahead(&mut client.inner, &mut client.ahead) => {}
+            () = speaks(origin) => return Ok(Opening::Other),
+        }
+    }
+    Opening::read(client, admitted.permit.target().port).await
+}
+
+/// Resolves when the origin sends or closes, leaving its bytes unread. An HTTP/2 server's
+/// SETTINGS do not count, since it sends them without waiting.
+async fn speaks(origin: &mut Transport) {
+    let is_settings = |bytes: &[u8]| matches!(bytes, [0, _, _, 4, 0, 0, 0, 0, 0, ..]);
+    let is_http2 = match origin {
+        Transport::Tcp(socket) => {
+            let mut first = [0; 9];
+            socket
+                .peek(&mut first)
+                .await
+                .is_ok_and(|length| is_settings(&first[..length]))
+        }
+        Transport::Other(stream) => {
+            const PEEKED_BYTES: usize = 64;
+            let inner = std::mem::replace(stream, Box::new(tokio::io::empty()));
+            let mut peeking = Restore {
+                reader: Some(BufReader::with_capacity(PEEKED_BYTES, inner)),
+                to: stream,
+            };
+            peeking.first_bytes().await.is_some_and(is_settings)
+        }
+    };
+    if is_http2 {
+        std::future::pending().await
+    }
+}
+
+/// Puts a stream back with what was peeked from it, even if the wait is cancelled.
+struct Restore<'s> {
+    reader: Option<BufReader<Box<dyn crate::stream::Stream>>>,
+    to: &'s mut Box<dyn crate::stream::Stream>,
+}
+
+impl Restore<'_> {
+    async fn first_bytes(&mut self) -> Option<&[u8]> {
+        self.reader.as_mut()?.fill_buf().await.ok()
+    }
+}
+
+impl Drop for Restore<'_> {
+    fn drop(&mut self) {
+        if let Some(reader) = self.reader.take() {
+            *self.to = if reader.buffer().is_empty() {
+                reader.into_inner()
+            } else {
+                Box::new(reader)
+            };
+        }
+    }
+}
+
+/// The origin is asked first, with the client's own protocols, so that both sides agree on one.
+async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, origin: Dialled) {
+    let visit = &admitted.visit;
+    visit.note(|outcome| outcome.inspected = Some(true));
+    let name = match certified_name(visit, &hello) {
+        Ok(name) => name,
+        Err(denial) => {
+            visit.reject(denial);
+            return client.dismiss(TLS_ACCESS_DENIED).await;
+        }
+    };
+    let secured = visit
+        .caller
+        .tls
+        .connect(origin.stream, &name, hello.protocols.clone())
+        .await;
+    let protocol = secured
+        .as_ref()
+        .ok()
+        .and_then(|stream| stream.get_ref().1.alpn_protocol().map(<[u8]>::to_vec));
+    // A client is let in even if the origin failed, so that its request gets an answer that says why.
+    let offers_only_http2 = hello.protocols.iter().any(|name| name == b"h2")
+        && !hello.protocols.iter().any(|name| name == b"http/1.1");
+    let protocol =
+        protocol.or_else(|| (secured.is_err() && offers_only_http2).then(|| b"h2".to_vec()));
+    let mut client = match accept(visit, client, &name, protocol.as_deref()).await {
+        Ok(client) => client,
+        Err(failure) => return drop(visit.reject(failure)),
+    };
+    let is_http2 = protocol.as_deref() == Some(b"h2");
+    let mut origin = match secured {
+        Ok(stream) => Dialled {
+            stream: Transport::Other(Box::new(stream)),
+            ..origin
+        },
+        Err(failure) => {
+            visit.reject(failure);
+            return forward::serve_tunnel(admitted.visit, client, true, is_http2, None).await;
+        }
+    };
+    let accepted = Instant::now();
+    let opening = tokio::select! {
+        opening = first_words(&admitted, &mut client, &mut origin.stream), if !is_http2 => opening,
+        () = async {}, if is_http2 => Ok(Opening::Http2),
+        _ = visit.overstayed() => return,
+    };
+    match opening {
+        Ok(opening @ (Opening::Http1 | Opening::Http2)) => {
+            let is_http2 = opening == Opening::Http2;
+            let origin = Established {
+                dialled: origin,
+                is_http2,
+            };
+            forward::serve_tunnel(admitted.visit, client, true, is_http2, Some(origin)).await;
+        }
+        _ if client.ahead.is_empty()
+            && accepted.elapsed() < PROMPT_HANG_UP
+            && has_hung_up(&mut client) =>
+        {
+            visit.reject(rejected_us(visit, &"it hung up right after the handshake"));
+        }
+        _ => relay_decrypted(&admitted, client, origin.stream).await,
+    }
+}
+
+fn has_hung_up(client: &mut ClientStream) -> bool {
+    use futures_util::FutureExt;
+    matches!(
+        read_ahead(&mut client.inner, &mut client.ahead).now_or_never(),
+        Some(Ok(0) | Err(_))
+    )
+}
+
+async fn relay_decrypted(
+    Admitted { visit, permit }: &Admitted,
+    client: ClientStream,
+    origin: Transport,
+) {
+    if permit.inspection() == Inspection::Required && client.ahead.is_empty() {
+        // Nothing was sent, as when a browser's spare connection is closed.
+        return;
+    }
+    visit.note(|outcome| outcome.inspected = Some(false));
+    if let Err(denial) = may_relay_unread(permit) {
+        return drop(visit.reject(denial));
+    }
+    tokio::select! {
+        () = copy_both(client, origin, visit) => {}
+        _ = visit.overstayed() => {}
+    }
+}
+
+/// The host to certify: the tunnel's, with which the server name must agree.
+fn certified_name(visit: &Visit, hello: &Hello) -> Result<Host, Rejection> {
+    let target = &visit.target().host;
+    let Some(spelling) = &hello.server_name else {
+        return Ok(target.clone());
+    };
+    Host::parse(spelling)
+        .ok()
+        .filter(|name| name.is_same_as(target))
+        .ok_or_else(|| {
+            let name = visit.caller.redacted(spelling).escape_default().to_string();
+            Rejection::denied(
+                "proxy:server-name",
+                format_args!("its TLS server name, {name}, is not the tunnel's host"),
+            )
+        })
+}
+
+async fn accept(
+    visit: &Visit,
+    client: ClientStream,
+    name: &Host,
+    protocol: Option<&[u8]>,
+) -> Result<ClientStream, Rejection> {
+    let cannot_sign = |why: &dyn std::fmt::Display| {
+        Rejection::new(
+            Cause::Tls,
+            format_args!("no certificate can be made for it: {why}"),
+        )
+    };
+    let authority = visit
+        .caller
+        .setup()
+        .authority
+        .as_ref()
+        .ok_or_else(|| cannot_sign(&"there is no authority"))?;
+    let config = authority
+        .server_config(name, protocol)
+        .map_err(|error| cannot_sign(&error))?;
+    let peer = client.peer.clone();
+    match timeout(limits::HANDSHAKE, TlsAcceptor::from(config).accept(client)).await {
+        Ok(Ok(stream)) => Ok(ClientStream::new(Transport::Other(Box::new(stream)), peer)),
+        Ok(Err(error)) => Err(rejected_us(visit, &error)),
+        Err(_) => Err(Rejection::new(
+            Cause::SlowRequest,
+            "the client's TLS handshake timed out",
+        )),
+    }
+}
+
+fn rejected_us(visit: &Visit, how: &dyn std::fmt::Display) -> Rejection {
+    let reason = format!("the client seems not to trust egressd's certificate ({how})");
+    let remedy = format!(
+        "add {} to network.passthrough, or make the client trust egressd's CA",
+        visit.shown_host()
+    );
+    Rejection::new(Cause::Distrusted, reason).remedy(remedy)
+}

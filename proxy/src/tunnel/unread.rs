@@ -1,0 +1,129 @@
+//! A tunnel that is relayed unread, once the server name in its first bytes has passed.
+
+use std::io;
+
+use bytes::Bytes;
+use egressd_policy::{Host, Target};
+use futures_util::future::try_join;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+
+use super::relay::{copy, pump};
+use super::{Depth, TLS_ACCESS_DENIED, depth, opening};
+use crate::progress::Direction;
+use crate::rejection::Rejection;
+use crate::stream::{ClientStream, Transport, read_ahead};
+use crate::visit::Visit;
+
+/// The origin's bytes flow from the start, since in some protocols it speaks first.
+pub(super) async fn relay(visit: &Visit, mut client: ClientStream, mut origin: Transport) {
+    visit.note(|outcome| outcome.inspected = Some(false));
+    let ahead = &mut client.ahead;
+    let relaying = async {
+        match (&mut client.inner, &mut origin) {
+            (Transport::Tcp(client), Transport::Tcp(origin)) => {
+                let ((mut from_client, mut to_client), (mut from_origin, mut to_origin)) =
+                    (client.split(), origin.split());
+                let up = async {
+                    pass_opening(visit, ahead, &mut from_client, &mut to_origin).await?;
+                    pump(&mut from_client, &mut to_origin, visit, Direction::Up).await
+                };
+                try_join(
+                    up,
+                    pump(&mut from_origin, &mut to_client, visit, Direction::Down),
+                )
+                .await
+            }
+            (client, origin) => {
+                Box::pin(async {
+                    let ((mut from_client, to_client), (from_origin, mut to_origin)) =
+                        (tokio::io::split(client), tokio::io::split(origin));
+                    let up = async {
+                        pass_opening(visit, ahead, &mut from_client, &mut to_origin).await?;
+                        copy(from_client, to_origin, visit, Direction::Up).await
+                    };
+                    try_join(up, copy(from_origin, to_client, visit, Direction::Down)).await
+                })
+                .await
+            }
+        }
+    };
+    let is_refused = tokio::select! {
+        biased;
+        ended = relaying => ended.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied),
+        _ = visit.overstayed() => false,
+    };
+    if is_refused {
+        client.dismiss(TLS_ACCESS_DENIED).await;
+    }
+}
+
+async fn pass_opening(
+    visit: &Visit,
+    ahead: &mut Bytes,
+    client: &mut (impl AsyncRead + Unpin),
+    origin: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<()> {
+    if ahead.is_empty() && read_ahead(client, ahead).await? == 0 {
+        return Ok(());
+    }
+    // Boxed only now, so that a tunnel that has yet to speak is as small as any idle one.
+    Box::pin(async {
+        let name = opening::read_hello(client, ahead)
+            .await
+            .map(|hello| hello.and_then(|hello| hello.server_name));
+        if let Err(denial) =
+            name.and_then(|name| name.map_or(Ok(()), |name| check_server_name(visit, &name)))
+        {
+            visit.reject(denial);
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        let first = std::mem::take(ahead);
+        visit
+            .carry(Direction::Up, first.len())
+            .map_err(io::Error::other)?;
+        // If the origin is gone, what it sent before is still to be delivered.
+        let _ = origin.write_all(&first).await.and(origin.flush().await);
+        Ok(())
+    })
+    .await
+}
+
+/// On a shared address the server name picks the site, so it must be allowed as well.
+fn check_server_name(visit: &Visit, spelling: &str) -> Result<(), Rejection> {
+    let refuse = |why: &dyn std::fmt::Display| {
+        Rejection::denied(
+            "proxy:server-name",
+            format_args!("its TLS server name {why}"),
+        )
+    };
+    let host =
+        Host::parse(spelling).map_err(|error| refuse(&format_args!("is not valid: {error}")))?;
+    if host.is_same_as(&visit.target().host) {
+        return Ok(());
+    }
+    if visit.caller.redacted(spelling) != spelling {
+        return Err(refuse(&"holds a secret"));
+    }
+    let named = Target {
+        host,
+        port: visit.target().port,
+    };
+    visit.note(|outcome| outcome.server_name = Some(Box::new(named.clone())));
+    let denial = match visit.caller.network().decide(&named).permit() {
+        Ok(permit) if depth(&visit.caller, &permit, visit.route.door) != Depth::TlsToo => {
+            return Ok(());
+        }
+        Ok(_) => refuse(&format_args!(
+            "is {}, which is inspected and must be reached by that name",
+            named.host
+        )),
+        Err(denial) => {
+            let reason = format!(
+                "its TLS server name is {}, and {}",
+                named.host, denial.reason
+            );
+            Rejection::from(denial).with(|details| details.reason = reason)
+        }
+    };
+    Err(denial)
+}

@@ -1,0 +1,161 @@
+//! Leaving through an upstream proxy. The policy and the guard are applied here first.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use egressd_policy::{Network, ProxyDns, ProxyUrl, Target, UpstreamProxy};
+use http::HeaderValue;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{Dialled, addresses_of, dial};
+use crate::caller::Caller;
+use crate::limits;
+use crate::rejection::{Cause, Rejection};
+use crate::setup::SetupError;
+use crate::stream::Transport;
+use crate::visit::Admitted;
+
+const MAX_ANSWER_BYTES: usize = 8 << 10;
+
+pub(crate) struct Parent {
+    settings: UpstreamProxy,
+    url: ProxyUrl,
+    pub(crate) authorization: Option<HeaderValue>,
+}
+
+impl Parent {
+    pub(crate) fn of(network: &Network) -> Result<Option<Arc<Self>>, SetupError> {
+        let Some(settings) = network.upstream_proxy().cloned() else {
+            return Ok(None);
+        };
+        let variable = settings.env.as_deref().unwrap_or_default();
+        let url = settings
+            .url
+            .clone()
+            .or_else(|| ProxyUrl::parse(&std::env::var(variable).ok()?));
+        let url = url.ok_or_else(|| {
+            SetupError(format!(
+                "upstream_proxy needs {variable} to hold the URL of an HTTP proxy"
+            ))
+        })?;
+        let basic =
+            |login| HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(login))).ok();
+        let mut authorization = url.expose_login().and_then(basic);
+        authorization
+            .iter_mut()
+            .for_each(|value| value.set_sensitive(true));
+        Ok(Some(Arc::new(Self {
+            settings,
+            url,
+            authorization,
+        })))
+    }
+
+    /// Another machine's loopback is not what a client means by it.
+    pub(crate) fn carries(&self, target: &Target) -> bool {
+        !target.host.is_loopback() && !self.settings.except.contains(target)
+    }
+
+    /// Whether plain HTTP is handed over as whole URLs. Many proxies refuse CONNECT to port 80.
+    pub(crate) fn takes_urls(&self) -> bool {
+        self.settings.dns != ProxyDns::Pin
+    }
+
+    /// Guards the target. Returns the address to ask for, unless the proxy is given the name.
+    pub(crate) async fn guard(
+        &self,
+        Admitted { visit, permit }: &Admitted,
+    ) -> Result<Option<SocketAddr>, Rejection> {
+        let (network, host) = (visit.caller.network(), &permit.target().host);
+        let is_static = network.static_addresses(host).is_some();
+        if self.settings.dns == ProxyDns::Remote && !is_static {
+            return Ok(None);
+        }
+        let remedy = "set upstream_proxy.dns to remote, if only that proxy can resolve names";
+        let addresses = addresses_of(&visit.caller, host)
+            .await
+            .map_err(|failure| failure.remedy(remedy))?;
+        let own = visit.caller.shared().machine.addresses();
+        if self.settings.dns == ProxyDns::Pin || is_static {
+            let cleared = network.clear_all(permit, &addresses, &own)?;
+            return Ok(cleared
+                .iter()
+                .map(|address| address.get())
+                .min_by_key(SocketAddr::is_ipv6));
+        }
+        // The proxy may pick any of them.
+        addresses
+            .iter()
+            .try_for_each(|&address| network.clear(permit, address, &own).map(drop))?;
+        Ok(None)
+    }
+
+    pub(crate) async fn connect(&self, caller: &Caller) -> Result<Transport, Rejection> {
+        let connect = async {
+            let host = &self.url.target().host;
+            let (stream, _) =
+                dial::first_to_answer(&self.url.dial_at(&addresses_of(caller, host).await?))
+                    .await?;
+            if !self.url.is_tls() {
+                return Ok(Transport::Tcp(stream));
+            }
+            Ok(Transport::Other(Box::new(
+                caller.tls.connect(stream, host, Vec::new()).await?,
+            )))
+        };
+        connect.await.map_err(|failure: Rejection| {
+            failure.with(|details| details.reason.insert_str(0, "the upstream proxy: "))
+        })
+    }
+
+    pub(super) async fn tunnel(&self, admitted: &Admitted) -> Result<Dialled, Rejection> {
+        let address = self.guard(admitted).await?;
+        let target = address.map_or_else(|| admitted.permit.target().clone(), Target::from);
+        let mut stream = self.connect(&admitted.visit.caller).await?;
+        let asked = tokio::time::timeout(limits::CONNECT, self.ask(&mut stream, &target)).await;
+        match asked.map_err(|_| {
+            Rejection::new(Cause::ConnectTimeout, "the upstream proxy did not answer")
+        })? {
+            Ok(Some(200..300)) => Ok(Dialled { stream, address }),
+            Ok(Some(status)) => Err(Self::refused(status)),
+            _ => Err(Rejection::new(
+                Cause::BadResponse,
+                "the upstream proxy gave no valid answer",
+            )),
+        }
+    }
+
+    pub(crate) fn refused(status: u16) -> Rejection {
+        let refusal = Rejection::new(
+            Cause::Refused,
+            format_args!("the upstream proxy answered {status}"),
+        );
+        if status == 407 {
+            refusal.remedy("check the user and password of upstream_proxy")
+        } else {
+            refusal
+        }
+    }
+
+    async fn ask(&self, stream: &mut Transport, target: &Target) -> std::io::Result<Option<u16>> {
+        let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n").into_bytes();
+        if let Some(value) = &self.authorization {
+            request.extend([b"Proxy-Authorization: ", value.as_bytes(), b"\r\n"].concat());
+        }
+        request.extend(b"\r\n");
+        stream.write_all(&request).await?;
+        stream.flush().await?;
+        // Byte by byte, since what follows the answer belongs to the tunnel.
+        let mut answer = Vec::new();
+        while !answer.ends_with(b"\r\n\r\n") {
+            if answer.len() == MAX_ANSWER_BYTES {
+                return Ok(None);
+            }
+            answer.push(stream.read_u8().await?);
+        }
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut response = httparse::Response::new(&mut headers);
+        Ok(response.parse(&answer).ok().and(response.code))
+    }
+}

@@ -1,0 +1,202 @@
+//! Fetches the real values of a policy's credentials, and makes their placeholders.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use egressd_policy::Credential;
+use egressd_proxy::HeldCredential;
+use sha2::{Digest, Sha256};
+
+use crate::{keys, terminal};
+
+const MAX_VALUE_BYTES: u64 = 16 << 10;
+/// Long enough to unlock a password manager.
+const COMMAND_LIMIT: Duration = Duration::from_secs(60);
+const MIN_RANDOM_CHARACTERS: usize = 24;
+
+/// How a placeholder is made where the policy gives none.
+#[derive(Clone, Copy)]
+pub(crate) enum Placeholders {
+    /// Random, with the vendor's prefix and the value's length, for tools that check the shape.
+    LikeTheValue,
+    /// From the name alone, so that every replica takes the same one.
+    ByName,
+}
+
+/// Asks each source once, however many clients use it.
+pub(crate) struct Fetcher {
+    placeholders: Placeholders,
+    fetched: HashMap<(String, Option<PathBuf>, Vec<String>), Option<(String, String)>>,
+}
+
+impl Fetcher {
+    pub(crate) fn new(placeholders: Placeholders) -> Self {
+        Self {
+            placeholders,
+            fetched: HashMap::new(),
+        }
+    }
+
+    /// Each credential with its real value. Optional ones that are not to be had are left out.
+    pub(crate) fn fetch(
+        &mut self,
+        credentials: &[Credential],
+    ) -> Result<Vec<(Arc<HeldCredential>, String)>> {
+        let mut held: Vec<(Arc<HeldCredential>, String)> = Vec::new();
+        for credential in credentials {
+            match self.hold(credential) {
+                Ok(Some((new, value))) => {
+                    let is_rival = |(other, _): &(Arc<HeldCredential>, String)| {
+                        other.name() == new.name() && other.placeholder() != new.placeholder()
+                    };
+                    ensure!(
+                        !held.iter().any(is_rival) || credential.optional,
+                        "the credential {} is given twice, with different sources",
+                        new.name()
+                    );
+                    held.extend((!held.iter().any(is_rival)).then(|| (Arc::new(new), value)));
+                }
+                Ok(None) if credential.optional => {}
+                Ok(None) => bail!(
+                    "the credential {} has no value: {}",
+                    credential.env,
+                    lack(credential)
+                ),
+                Err(error) if credential.optional => {
+                    terminal::notice(format_args!("{error:#}; going on without it"))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(held)
+    }
+
+    fn hold(&mut self, credential: &Credential) -> Result<Option<(HeldCredential, String)>> {
+        let source = (
+            credential.env.clone(),
+            credential.file.clone(),
+            credential.command.clone(),
+        );
+        if !self.fetched.contains_key(&source) {
+            let value = read(credential)
+                .with_context(|| format!("cannot get the credential {}", credential.env))?;
+            let placeholder = value
+                .as_deref()
+                .map(|value| self.placeholders.make(&credential.env, value))
+                .transpose()?;
+            self.fetched.insert(source.clone(), value.zip(placeholder));
+        }
+        let Some((value, generated)) = self.fetched[&source].clone() else {
+            return Ok(None);
+        };
+        let placeholder = credential.placeholder.clone().unwrap_or(generated);
+        Ok(Some((
+            HeldCredential::new(credential.clone(), value.clone(), placeholder)?,
+            value,
+        )))
+    }
+}
+
+fn lack(credential: &Credential) -> String {
+    match &credential.file {
+        Some(file) => format!("{} is missing or empty", file.display()),
+        None if credential.command.is_empty() => {
+            "set that variable, or mark the credential `optional: true`".into()
+        }
+        None => "its command printed nothing".into(),
+    }
+}
+
+fn read(credential: &Credential) -> Result<Option<String>> {
+    let bytes = match (&credential.file, credential.command.split_first()) {
+        (Some(file), _) if !file.try_exists()? => Vec::new(),
+        (Some(file), _) => read_limited(std::fs::File::open(file)?)?,
+        (None, Some((program, arguments))) => run(program, arguments)?,
+        (None, None) => std::env::var_os(&credential.env)
+            .unwrap_or_default()
+            .into_encoded_bytes(),
+    };
+    let text = String::from_utf8(bytes)
+        .ok()
+        .context("it is not UTF-8 text")?;
+    Ok(Some(text.trim_start_matches('\u{FEFF}').trim().to_owned())
+        .filter(|value| !value.is_empty()))
+}
+
+fn read_limited(source: impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_VALUE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_VALUE_BYTES,
+        "it is longer than {MAX_VALUE_BYTES} bytes"
+    );
+    Ok(bytes)
+}
+
+/// Runs outside any sandbox, so not in the workspace, where an agent may have left a program or
+/// its settings. Its standard error is dropped, since that may quote the secret.
+fn run(program: &str, arguments: &[String]) -> Result<Vec<u8>> {
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut child = command
+        .spawn()
+        .with_context(|| format!("cannot run {program}"))?;
+    let (done, finished) = mpsc::channel();
+    let output = child.stdout.take().context("it has no output")?;
+    std::thread::Builder::new().spawn(move || done.send(read_limited(output)))?;
+    let deadline = std::time::Instant::now() + COMMAND_LIMIT;
+    let printed = finished.recv_timeout(COMMAND_LIMIT);
+    while matches!(printed, Ok(Ok(_)))
+        && child.try_wait()?.is_none()
+        && std::time::Instant::now() < deadline
+    {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let _ = child.kill();
+    let status = child.wait()?;
+    let printed = printed
+        .ok()
+        .with_context(|| format!("{program} took over {} s", COMMAND_LIMIT.as_secs()))??;
+    ensure!(
+        status.success(),
+        "{program} failed ({status}); run it yourself to see why"
+    );
+    Ok(printed)
+}
+
+impl Placeholders {
+    fn make(self, name: &str, value: &str) -> Result<String> {
+        const LETTERS: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+        let (seed, prefix) = match self {
+            Self::LikeTheValue => (
+                keys::random::<32>()?,
+                egressd_dlp::Rule::vendor_prefix(value.as_bytes()).unwrap_or_default(),
+            ),
+            Self::ByName => (Sha256::digest(name).into(), "egressd-"),
+        };
+        let (length, alphabet) = match (self, value.get(prefix.len()..).unwrap_or_default()) {
+            (Self::ByName, _) => (MIN_RANDOM_CHARACTERS, &LETTERS[..16]),
+            (_, body) if body.bytes().all(|byte| LETTERS[..16].contains(&byte)) => {
+                (body.len(), &LETTERS[..16])
+            }
+            (_, body) => (body.len(), LETTERS),
+        };
+        let bytes =
+            std::iter::successors(Some(seed), |block| Some(Sha256::digest(block).into())).flatten();
+        let body = bytes.map(|byte| char::from(alphabet[usize::from(byte) % alphabet.len()]));
+        Ok(prefix
+            .chars()
+            .chain(body.take(length.max(MIN_RANDOM_CHARACTERS)))
+            .collect())
+    }
+}

@@ -1,0 +1,62 @@
+//! The keys in the state folder. Each is made at its first use, for its owner alone.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use egressd_proxy::Authority;
+
+use crate::context::create_private_folder;
+
+const CA_LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
+
+/// The file with a gateway's own CA: its certificate and its private key.
+pub(crate) fn authority_file(state: &Path) -> Result<PathBuf> {
+    let path = state.join("ca.key");
+    if !path.try_exists()? {
+        let authority = Authority::generate("egressd gateway", CA_LIFETIME)?;
+        create_private_folder(state)?;
+        create_once(&path, authority.export().as_bytes())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(path)
+}
+
+/// The key that makes `tokenize` write the same placeholder for a secret after a restart.
+pub(crate) fn placeholder_key(state: &Path) -> Result<[u8; 32]> {
+    let path = state.join("placeholder.key");
+    if !path.try_exists()? {
+        let fresh = random()?;
+        create_private_folder(state)?;
+        match create_once(&path, &fresh) {
+            // Whether a full disk stops egressd is for `audit.on_full` to say.
+            Err(error) if error.kind() == ErrorKind::StorageFull => return Ok(fresh),
+            other => other.with_context(|| format!("cannot write {}", path.display()))?,
+        }
+    }
+    let key = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    key.try_into().ok().with_context(|| {
+        format!(
+            "{} is damaged; delete it to have a new one made",
+            path.display()
+        )
+    })
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).context("the system has no randomness")?;
+    Ok(bytes)
+}
+
+/// The file appears whole or not at all. Of several processes, the first wins.
+fn create_once(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(path) {
+        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
+        _ => Ok(()),
+    }
+}

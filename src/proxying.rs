@@ -1,0 +1,41 @@
+//! What `run` and `serve` both do to set up a proxy.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use egressd_dlp::Engine;
+use egressd_policy::Policy;
+use egressd_proxy::Setup;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::context::Context;
+use crate::keys;
+use crate::registries::Search;
+
+pub(crate) fn setup(
+    policy: Arc<Policy>,
+    engine: Engine,
+    workspace: Option<PathBuf>,
+    context: &Context,
+) -> Result<Setup> {
+    let state = context.state_dir()?;
+    let setup = Setup::new(policy, engine).placeholder_key(keys::placeholder_key(&state)?);
+    Ok(setup.find_registries_with(move |tool| {
+        Search::new(workspace.as_deref(), Some(state.clone()))
+            .registries_of(tool)
+            .targets
+    }))
+}
+
+/// Programs usually start with a soft limit of 1,024, and every tunnel takes two.
+pub(crate) fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+}

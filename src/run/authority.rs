@@ -1,0 +1,149 @@
+//! The CA of one run. Its key stays in this process's memory; its certificate is put wherever
+//! programs in the sandbox look for roots.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use egressd_proxy::Authority;
+use egressd_sandbox_launch::environment::Environment;
+use egressd_sandbox_launch::{Mount, Mounts};
+
+use super::java_store;
+
+const LIFETIME: Duration = Duration::from_hours(365 * 24);
+const MAX_BUNDLE_BYTES: u64 = 8 << 20;
+/// The run's CA, and any that the user's NODE_EXTRA_CA_CERTS named.
+const EXTRA_FILE: &str = "/run/egressd/ca.pem";
+/// Stands in where the system has no bundle.
+const OWN_BUNDLE: &str = "/run/egressd/ca-bundle.pem";
+const SYSTEM_BUNDLES: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+/// Each replaces a tool's roots, so each names the whole bundle.
+const BUNDLE_VARIABLES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HTTPLIB2_CA_CERTS",
+    "NIX_SSL_CERT_FILE",
+    "DENO_CERT",
+    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
+    "CONDA_SSL_VERIFY",
+    "BUNDLE_SSL_CA_CERT",
+];
+const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
+/// These browsers take further roots only from an administrator's policy.
+const BROWSER_SETTINGS: &[&str] = &["/etc/chromium", "/etc/opt/chrome"];
+
+pub(super) struct RunAuthority {
+    pub(super) authority: Arc<Authority>,
+    bundle: PathBuf,
+}
+
+impl RunAuthority {
+    pub(super) fn install(mounts: &mut Mounts) -> Result<Self> {
+        let authority = Arc::new(Authority::generate("egressd run", LIFETIME)?);
+        let pem = authority.certificates_pem();
+        let system = SYSTEM_BUNDLES
+            .iter()
+            .find_map(|path| visible(Path::new(path), mounts));
+        let read = |path: Option<&Path>| path.and_then(read_limited).unwrap_or_default();
+        // Hosts under `passthrough` still need the roots that the user has chosen.
+        let chosen = |variable| {
+            let path = visible(Path::new(&std::env::var_os(variable)?), mounts)?;
+            Some(path).filter(|path| Some(path) != system.as_ref())
+        };
+        let [users, nodes] =
+            ["SSL_CERT_FILE", NODE_VARIABLE].map(|variable| read(chosen(variable).as_deref()));
+        let bundle = [read(system.as_deref()), users, pem.clone().into()].join(&b'\n');
+
+        for store in java_store::locations()
+            .filter_map(|path| visible(&path, mounts))
+            .collect::<std::collections::BTreeSet<_>>()
+        {
+            let content =
+                java_store::with_root(&read(Some(&store)), authority.certificate(), &bundle);
+            mounts.set(store, Mount::File(content));
+        }
+        for folder in BROWSER_SETTINGS {
+            add_browser_policy(Path::new(folder), &pem, mounts);
+        }
+        let bundle_path = system.unwrap_or(OWN_BUNDLE.into());
+        mounts.set(&bundle_path, Mount::File(bundle));
+        mounts.set(EXTRA_FILE, Mount::File([pem.into(), nodes].concat()));
+        Ok(Self {
+            authority,
+            bundle: bundle_path,
+        })
+    }
+
+    pub(super) fn announce(&self, environment: &mut Environment) {
+        BUNDLE_VARIABLES
+            .iter()
+            .for_each(|name| environment.set(name, &self.bundle));
+        environment.set(NODE_VARIABLE, EXTRA_FILE);
+    }
+}
+
+/// The real path of a file that the sandbox would see anyway, and could not change.
+fn visible(path: &Path, mounts: &Mounts) -> Option<PathBuf> {
+    path.canonicalize()
+        .ok()
+        .filter(|path| path.is_file() && !mounts.conceals(path) && !mounts.writes_through(path))
+}
+
+fn read_limited(path: &Path) -> Option<Vec<u8>> {
+    path.metadata()
+        .ok()
+        .filter(|file| file.len() <= MAX_BUNDLE_BYTES)
+        .and_then(|_| std::fs::read(path).ok())
+}
+
+/// Adds a file to a folder of the host's, by putting the folder together anew from its entries.
+fn add_browser_policy(settings: &Path, pem: &str, mounts: &mut Mounts) {
+    let managed = settings.join("policies/managed");
+    let Some(folder) = managed
+        .ancestors()
+        .take(3)
+        .find(|folder| folder.canonicalize().is_ok_and(|real| real == *folder))
+    else {
+        return;
+    };
+    if mounts
+        .covering(folder)
+        .is_some_and(|(_, mount)| *mount != Mount::ReadOnly)
+    {
+        return;
+    }
+    mounts.set(folder, Mount::Private);
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        if !entry.path().is_symlink() {
+            mounts.set(entry.path(), Mount::ReadOnly);
+        } else if let Some(content) = visible(&entry.path(), mounts)
+            .as_deref()
+            .and_then(read_limited)
+        {
+            mounts.set(entry.path(), Mount::File(content));
+        }
+    }
+    let base64: String = pem.lines().filter(|line| !line.starts_with('-')).collect();
+    // The last file by name wins.
+    mounts.set(
+        managed.join("zz-egressd.json"),
+        Mount::File(
+            serde_json::json!({"CACertificates": [base64]})
+                .to_string()
+                .into(),
+        ),
+    );
+}
