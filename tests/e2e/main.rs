@@ -14,6 +14,7 @@ mod kit;
 mod audit;
 mod gateway;
 mod inspection;
+mod payloads;
 mod policy;
 mod proxy;
 mod run;
