@@ -16,6 +16,7 @@ mod registries;
 mod run;
 mod scan;
 mod serve;
+mod stores;
 mod terminal;
 mod trust;
 

@@ -32,6 +32,13 @@ pub enum Error {
         "the audit log did not answer in time: the disk is stalled, or a stopped process holds its lock"
     )]
     Stalled,
+    #[error("the audit log has reached audit.max_size with events that are not shipped yet")]
+    SpoolFull,
+    #[error(
+        "the archive's event {0} is not this log's: the state folder was copied, or restored from \
+         a backup; give each replica a new one of its own"
+    )]
+    Diverged(i64),
     #[error("{events} audit events were not written: {cause}")]
     Unwritten { events: u64, cause: Box<Error> },
 }
@@ -84,6 +91,7 @@ impl Error {
     pub(crate) fn is_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         match self {
+            Self::SpoolFull => true,
             Self::File { cause, .. } => matches!(cause.kind(), StorageFull | QuotaExceeded),
             // SQLite reports a full quota, or no room for its shared index, as an I/O failure.
             _ => matches!(

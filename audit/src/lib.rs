@@ -30,6 +30,7 @@ mod reader;
 mod recorder;
 mod retention;
 mod schema;
+pub mod shipping;
 mod store;
 mod verify;
 mod writer;

@@ -47,7 +47,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    fn admits(&self, event: &Outline<'_>) -> bool {
+    pub(crate) fn admits(&self, event: &Outline<'_>) -> bool {
         fn any<T>(choices: &[T], matches: impl FnMut(&T) -> bool) -> bool {
             choices.is_empty() || choices.iter().any(matches)
         }

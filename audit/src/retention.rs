@@ -1,5 +1,7 @@
 //! Removes the oldest spans, and leaves a signed note of where the log now starts.
 
+use std::cell::LazyCell;
+
 use rusqlite::Connection;
 
 use crate::chain::{Cut, Signature, Span};
@@ -7,6 +9,7 @@ use crate::error::Error;
 use crate::keys::{PublicKey, SigningKey};
 use crate::log::Options;
 use crate::schema;
+use crate::shipping::mark;
 use crate::store::Store;
 
 /// One step removes about this many events at most, so that no writer waits long for its turn.
@@ -56,6 +59,19 @@ pub(crate) fn step(store: &Store, options: &Options, now: i64) -> Result<bool, E
     let surplus = (pages.total - pages.allowed).min(STEP_PAGES);
     db.pragma(None, "incremental_vacuum", surplus as i64, |_| Ok(()))?;
     Ok(Pages::of(db, options)?.total < pages.total)
+}
+
+/// Fails while the log is at its limit and retention may take nothing, since nothing is shipped.
+pub(crate) fn require_room(store: &Store, options: &Options) -> Result<(), Error> {
+    let pages = Pages::of(&store.db, options)?;
+    if pages.used < pages.allowed {
+        return Ok(());
+    }
+    let sql = "SELECT 1 FROM (SELECT * FROM spans ORDER BY first_id LIMIT 1) WHERE first_id + events - 1 > ?";
+    match mark::read(&store.state) {
+        Some(shipped) if store.db.prepare_cached(sql)?.exists([shipped])? => Err(Error::SpoolFull),
+        _ => Ok(()),
+    }
 }
 
 fn remove(store: &Store, options: &Options, now: i64) -> Result<bool, Error> {
@@ -108,19 +124,22 @@ fn due(store: &Store, options: &Options, pages: &Pages, now: i64) -> Result<Opti
     let share = pages.excess() as f64 / pages.used.max(1) as f64;
     let too_many = (newest.saturating_sub(first) as f64 * share).ceil() as i64;
 
+    let shipped = LazyCell::new(|| mark::read(&store.state));
     let (mut for_size, mut for_age) = (None, None);
     let mut spans = db.prepare_cached("SELECT * FROM spans ORDER BY first_id")?;
     for row in spans.query_map([], schema::span)? {
         let (span, signature) = row?;
         let before = span.first_id().saturating_sub(first);
-        if before >= STEP_EVENTS {
+        let is_surplus = before < too_many && span.first_id() < newest;
+        if before >= STEP_EVENTS
+            || !(is_surplus || span.latest < oldest_kept)
+            || shipped.is_some_and(|shipped| span.last_id() > shipped)
+        {
             break;
-        } else if before < too_many && span.first_id() < newest {
+        } else if is_surplus {
             for_size = Some(span);
-        } else if span.latest < oldest_kept {
-            for_age = Some((span, signature));
         } else {
-            break;
+            for_age = Some((span, signature));
         }
     }
     // An edited time must not get the installation key to sign events away.

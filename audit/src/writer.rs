@@ -180,7 +180,11 @@ impl Writer<'_> {
         if self.batch.is_empty() {
             return;
         }
-        match self.write(false) {
+        let room = (self.store.as_ref().filter(|store| !store.has_moved()))
+            .map_or(Ok(()), |store| {
+                retention::require_room(store, &self.options)
+            });
+        match room.and_then(|()| self.write(false)) {
             Ok(()) => {
                 self.shared.caught_up();
                 if self.shared.failing.swap(false, Relaxed) {

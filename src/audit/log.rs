@@ -9,10 +9,12 @@ use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use egressd_audit::{Error, Filter, Kind, Reader, Verdict};
+use egressd_fleet::archive::Archive;
 
-use super::Selection;
 use super::formats::Format;
+use super::{Selection, archive};
 use crate::context::Context;
+use crate::stores::PostgresFlags;
 use crate::terminal::notice;
 
 /// How often a follower looks for new events.
@@ -41,6 +43,8 @@ pub(crate) struct Flags {
     /// The same as --format csv
     #[arg(long, conflicts_with = "format")]
     csv: bool,
+    #[command(flatten)]
+    postgres: PostgresFlags,
 }
 
 fn one_of<T: Copy + Send + Sync>(
@@ -64,6 +68,14 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
         (Some(_), true) => bail!("--json cannot go with another format"),
         (format, false) => format.unwrap_or(Format::Table),
     };
+    if let Some(endpoint) = flags.postgres.endpoint()? {
+        let source = Archive::open(&endpoint)?;
+        let mut filter = flags
+            .selection
+            .filter_with(|run| archive::find_run(&source, run))?;
+        (filter.kinds, filter.verdicts) = (flags.kind, flags.verdict);
+        return archive::log(source, &filter, flags.tail, flags.follow, format);
+    }
     let state = context.state_dir()?;
     let mut reader = open(&state, flags.follow)?;
     let mut filter = flags.selection.filter(&reader)?;

@@ -1,5 +1,6 @@
 //! `egressd audit`: reading and checking the log.
 
+mod archive;
 mod echo;
 mod formats;
 mod log;
@@ -32,6 +33,10 @@ pub(crate) enum Command {
     Verify(verify::Flags),
     /// Sum up one run
     Report(report::Flags),
+    /// Copy to a fleet's archive what it lacks of this log, such as a stopped replica's
+    Ship(crate::stores::PostgresFlags),
+    /// Remove old events from a fleet's archive
+    Prune(archive::PruneFlags),
 }
 
 pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
@@ -39,6 +44,8 @@ pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Log(flags) => log::main(flags, context),
         Command::Verify(flags) => verify::main(&flags, context),
         Command::Report(flags) => report::main(&flags, context),
+        Command::Ship(flags) => archive::ship(&flags, context),
+        Command::Prune(flags) => archive::prune(&flags, context),
     }
 }
 

@@ -28,13 +28,17 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub(crate) fn filter(self, reader: &Reader) -> Result<Filter> {
+        self.filter_with(|run| find_run(reader, run))
+    }
+
+    pub(super) fn filter_with(self, find_run: impl Fn(&str) -> Result<RunId>) -> Result<Filter> {
         if let (Some(since), Some(until)) = (self.since, self.until) {
             ensure!(since <= until, "--since is later than --until");
         }
         let mut filter = Filter::default();
         filter.since = self.since;
         filter.until = self.until;
-        filter.run = self.run.map(|run| find_run(reader, &run)).transpose()?;
+        filter.run = self.run.map(|run| find_run(&run)).transpose()?;
         filter.clients = self.client;
         filter.hosts = self.host;
         Ok(filter)

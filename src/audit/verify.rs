@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::units::{counted, exact_moment, moment};
 use crate::context::Context;
+use crate::stores::PostgresFlags;
 use crate::terminal::{notice, print_json, print_line};
 
 const EXIT_UNSIGNED_TAIL: u8 = 3;
@@ -29,9 +30,19 @@ pub(crate) struct Flags {
     /// Require the history that this earlier head pins: ID:HASH, or a file as for --key
     #[arg(long, value_name = "HEAD|FILE")]
     head: Vec<String>,
+    /// In an archive, check only from this time on, as after `audit prune`
+    #[arg(long, value_name = "TIME", value_parser = super::units::parse_time)]
+    since: Option<i64>,
+    #[command(flatten)]
+    postgres: PostgresFlags,
 }
 
 pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
+    if let Some(endpoint) = flags.postgres.endpoint()? {
+        return super::archive::verify(&endpoint, &flags.key, &flags.head, flags.since, context);
+    } else if flags.since.is_some() {
+        bail!("--since is for an archive; a state folder's log is checked whole");
+    }
     let state = context.state_dir()?;
     let mut keys: Vec<PublicKey> = read_all(&flags.key, "key")?;
     let given_heads: Vec<Head> = read_all(&flags.head, "head")?;
@@ -49,11 +60,7 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let heads: Vec<Head> = given_heads.iter().copied().chain(own_head).collect();
     let outcome = egressd_audit::verify(&state, &keys, &heads)?;
 
-    let (status, code) = match (&outcome.damage, &outcome.open_runs[..]) {
-        (Some(_), _) => ("tampered", crate::EXIT_NEGATIVE),
-        (None, []) => ("intact", 0),
-        (None, _) => ("unsigned-tail", EXIT_UNSIGNED_TAIL),
-    };
+    let (status, code) = status(&outcome);
     if outcome.damage.is_none() {
         if let Some(head) = given_heads
             .iter()
@@ -72,11 +79,33 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     if context.json {
         print_json(&as_json(status, &outcome, keys[0]))?;
     } else if let Some(damage) = &outcome.damage {
-        print_damage(damage, &outcome)?;
+        print_damage(damage)?;
+        if damage.fault == Fault::Missing && outcome.head.id() == 0 {
+            notice(format_args!(
+                "if the log was removed on purpose, start a new one by moving {DATABASE}* and {KEY_FOLDER} away together"
+            ));
+        }
     } else {
         print_intact(&outcome, keys[0])?;
     }
     Ok(ExitCode::from(code))
+}
+
+/// The outcome's name and exit status.
+pub(super) fn status(outcome: &Outcome) -> (&'static str, u8) {
+    match (&outcome.damage, &outcome.open_runs[..]) {
+        (Some(_), _) => ("tampered", crate::EXIT_NEGATIVE),
+        (None, []) => ("intact", 0),
+        (None, _) => ("unsigned-tail", EXIT_UNSIGNED_TAIL),
+    }
+}
+
+pub(super) fn read_small(path: &str) -> std::io::Result<String> {
+    let mut text = String::new();
+    File::open(path)?
+        .take(MAX_FILE_BYTES)
+        .read_to_string(&mut text)?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 fn own_key(state: &Path) -> Result<PublicKey> {
@@ -94,13 +123,9 @@ fn own_key(state: &Path) -> Result<PublicKey> {
 fn read_all<T: FromStr<Err = &'static str>>(arguments: &[String], field: &str) -> Result<Vec<T>> {
     let read = |argument: &String| {
         argument.parse().or_else(|form| {
-            let mut text = String::new();
-            File::open(argument)
-                .and_then(|file| file.take(MAX_FILE_BYTES).read_to_string(&mut text))
-                .with_context(|| {
-                    format!("--{field}: {form}, and {argument} is no readable file")
-                })?;
-            let text = text.trim_start_matches('\u{feff}');
+            let text = &read_small(argument).with_context(|| {
+                format!("--{field}: {form}, and {argument} is no readable file")
+            })?;
             let json = match serde_json::from_str(text) {
                 Err(cause) if text.contains('{') => {
                     bail!("--{field}: {argument} is not JSON: {cause}")
@@ -114,7 +139,7 @@ fn read_all<T: FromStr<Err = &'static str>>(arguments: &[String], field: &str) -
     arguments.iter().map(read).collect()
 }
 
-fn as_json(status: &str, outcome: &Outcome, key: PublicKey) -> Value {
+pub(super) fn as_json(status: &str, outcome: &Outcome, key: PublicKey) -> Value {
     let damage = outcome.damage.map(|damage| {
         json!({
             "fault": damage.fault.as_str(),
@@ -138,7 +163,7 @@ fn as_json(status: &str, outcome: &Outcome, key: PublicKey) -> Value {
     })
 }
 
-fn print_damage(damage: &Damage, outcome: &Outcome) -> Result<()> {
+pub(super) fn print_damage(damage: &Damage) -> Result<()> {
     let events = match (damage.first, damage.last) {
         (first, last) if first >= last => format!("event {first}"),
         (first, last) => format!("events {first} to {last}"),
@@ -151,15 +176,10 @@ fn print_damage(damage: &Damage, outcome: &Outcome) -> Result<()> {
         "tampered: {events}{run}: {}",
         damage.fault.describe()
     ))?;
-    if damage.fault == Fault::Missing && outcome.head.id() == 0 {
-        notice(format_args!(
-            "if the log was removed on purpose, start a new one by moving {DATABASE}* and {KEY_FOLDER} away together"
-        ));
-    }
     Ok(())
 }
 
-fn print_intact(outcome: &Outcome, key: PublicKey) -> Result<()> {
+pub(super) fn print_intact(outcome: &Outcome, key: PublicKey) -> Result<()> {
     let extent = format!(
         "{} in {}",
         counted(outcome.events, "event"),

@@ -33,7 +33,11 @@ pub(super) struct Admin {
 }
 
 impl Admin {
-    pub(super) fn start(listener: std::net::TcpListener, proxy: Proxy) -> Result<Arc<Self>> {
+    pub(super) fn start(
+        listener: std::net::TcpListener,
+        proxy: Proxy,
+        registry: Registry,
+    ) -> Result<Arc<Self>> {
         let reloads = IntCounterVec::new(
             Opts::new("egressd_reloads_total", "Reloads of the policy"),
             &["result"],
@@ -45,7 +49,6 @@ impl Admin {
             "egressd_policy_stale",
             "1 while the last reload was refused",
         )?;
-        let registry = Registry::new();
         registry.register(Box::new(reloads.clone()))?;
         registry.register(Box::new(policy_is_stale.clone()))?;
         let admin = Arc::new(Self {

@@ -1,6 +1,7 @@
 //! `egressd serve`: the proxy as a sidecar or a shared gateway.
 
 mod admin;
+mod fleet;
 mod listeners;
 mod reload;
 mod setup;
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use egressd_audit::{Event, Kind, Log, Recorder, Verdict};
+use egressd_audit::{Event, Kind, Recorder, Verdict};
 use egressd_proxy::Proxy;
 use sd_notify::NotifyState;
 use tokio::runtime::{Builder, Runtime};
@@ -20,6 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 use self::admin::Admin;
+use self::fleet::{Fleet, FleetFlags};
 use self::listeners::Listeners;
 use self::reload::{Loaded, Source};
 use crate::audit::Echo;
@@ -53,6 +55,8 @@ pub(crate) struct Flags {
     /// How long open connections may go on after SIGTERM
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     drain: u32,
+    #[command(flatten)]
+    fleet: FleetFlags,
     /// Also print each audit event on standard output, as a line of JSON
     #[arg(long)]
     audit_stdout: bool,
@@ -68,7 +72,8 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let listeners = Listeners::open(flags)?;
     let mut source = Source::new(context, flags, listeners.is_exposed()?);
     let loaded = source.load()?;
-    let log = Log::open(
+    let (fleet, log) = Fleet::join(
+        &flags.fleet,
         &context.create_state_dir()?,
         recording::options(&loaded.policy),
     )?;
@@ -84,7 +89,14 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     );
 
     let runtime = runtime(flags.threads)?;
-    let served = runtime.block_on(serve(flags, source, loaded, listeners, log.recorder()));
+    let served = runtime.block_on(serve(
+        flags,
+        source,
+        loaded,
+        listeners,
+        log.recorder(),
+        &fleet,
+    ));
     runtime.shutdown_timeout(CLOSE_LIMIT);
     let exit = if served.is_ok() {
         0
@@ -93,7 +105,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     };
     log.recorder()
         .record(&Event::new(Kind::End, Verdict::Allow).details(&[("exit", exit.into())]));
-    log.close()?;
+    fleet.leave(log)?;
     drop(echo);
     served.map(|()| ExitCode::SUCCESS)
 }
@@ -116,6 +128,7 @@ async fn serve(
     loaded: Loaded,
     listeners: Listeners,
     recorder: &Recorder,
+    fleet: &Fleet,
 ) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -137,7 +150,7 @@ async fn serve(
     }
     let admin_address = listeners.admin.local_addr()?;
     proxy.protect(admin_address);
-    let admin = Admin::start(listeners.admin, proxy)?;
+    let admin = Admin::start(listeners.admin, proxy, fleet.registry.clone())?;
     terminal::notice(format_args!(
         "{}, admin on {admin_address}",
         places.join(", ")

@@ -9,6 +9,7 @@
 )]
 
 mod dlp;
+mod fleet;
 mod kit;
 
 mod audit;

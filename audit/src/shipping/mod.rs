@@ -1,0 +1,47 @@
+//! Copying a log to an archive elsewhere, and checking and reading the copy.
+//!
+//! The archive keeps each [`Entry`] and each [`Seal`] unchanged, so the copy proves what the
+//! original does.
+
+mod checker;
+pub(crate) mod mark;
+mod seal;
+mod spool;
+
+pub use checker::Checker;
+pub use seal::{Gap, Seal};
+pub use spool::{Backlog, Parcel, Position, Spool};
+
+use crate::encoding::{self, Decoder, Outline};
+use crate::error::Error;
+use crate::reader::{Filter, Record};
+
+/// One event, as it is stored and hashed.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub id: i64,
+    /// Part of the chain's hash after this event.
+    pub link: i64,
+    pub body: Vec<u8>,
+}
+
+impl Entry {
+    /// The event's time, if `filter` lets it through. The filter's run is left to the caller.
+    pub fn time_if_chosen(&self, filter: &Filter) -> Result<Option<i64>, Error> {
+        let outline = Outline::of(&self.body).ok_or(Error::Damaged(self.id))?;
+        Ok(encoding::time_of(&self.body).filter(|_| filter.admits(&outline)))
+    }
+
+    /// Shows the event, which `seal` covers, to `visit`.
+    pub fn read<T>(&self, seal: &Seal, visit: impl FnOnce(&Record<'_>) -> T) -> Result<T, Error> {
+        let (time, event, rest) = Decoder::event(&self.body).ok_or(Error::Damaged(self.id))?;
+        let details = rest.details().ok_or(Error::Damaged(self.id))?;
+        Ok(visit(&Record {
+            id: self.id,
+            run: seal.run(),
+            seq: (seal.span.first_seq).saturating_add(self.id.saturating_sub(seal.first_id())),
+            time,
+            event: event.details(&details),
+        }))
+    }
+}
