@@ -36,6 +36,26 @@ impl PostgresFlags {
     }
 }
 
+#[derive(Args)]
+pub(crate) struct RedisFlags {
+    /// Where replicas share quotas, Redis or Valkey: rediss://HOST:PORT/NUMBER. Give a URL that
+    /// has a password in EGRESSD_REDIS or --redis-file
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
+    /// A file that holds that URL
+    #[arg(long, value_name = "FILE", conflicts_with = "redis")]
+    redis_file: Option<PathBuf>,
+    /// The CA of Redis's certificate [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    redis_ca: Option<PathBuf>,
+}
+
+impl RedisFlags {
+    pub(crate) fn endpoint(&self) -> Result<Option<Endpoint>> {
+        endpoint("redis", &self.redis, &self.redis_file, &self.redis_ca)
+    }
+}
+
 fn endpoint(
     flag: &str,
     url: &Option<String>,

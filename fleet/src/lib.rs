@@ -6,7 +6,9 @@
 pub mod archive;
 mod endpoint;
 mod error;
+mod quotas;
 mod worker;
 
 pub use endpoint::Endpoint;
 pub use error::Error;
+pub use quotas::Sharer;

@@ -31,6 +31,7 @@ mod visit;
 
 pub use door::{Door, Names};
 pub use proxy::{NotReady, Proxy};
+pub use quota::{Ledger, Report, Spending, Totals};
 pub use screen::HeldCredential;
 pub use setup::{Decision, Setup, SetupError};
 pub use site::Site;

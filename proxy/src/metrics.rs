@@ -16,6 +16,8 @@ pub(crate) struct Metrics {
     pub(crate) open_connections: IntGauge,
     pub(crate) errors: IntCounterVec,
     pub(crate) findings: IntCounterVec,
+    /// For requests, connections and upload.
+    pub(crate) quota_refusals: [IntCounter; 3],
     pub(crate) dns_cached: IntCounter,
     pub(crate) dns_answered: IntCounter,
     pub(crate) dns_failed: IntCounter,
@@ -68,6 +70,12 @@ impl Metrics {
                 "dlp_findings_total",
                 "Secrets found in traffic",
                 &["rule", "action"],
+            ),
+            quota_refusals: new.counters(
+                "quota_refusals_total",
+                "Requests that a client's quota stopped",
+                "quota",
+                ["requests", "connections", "upload"],
             ),
             dns_cached,
             dns_answered,

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use crate::door::{self, Door, Names};
 use crate::generation::Generation;
 use crate::proxy::Shared;
-use crate::quota::Allowances;
+use crate::quota::{Allowances, Ledger};
 use crate::rejection::Rejection;
 use crate::setup::{Setup, SetupError};
 
@@ -38,11 +38,11 @@ pub(crate) enum Stage {
 impl Site {
     pub(crate) fn new(shared: Arc<Shared>, setup: Setup) -> Result<Self, SetupError> {
         let site = Self(Arc::new(SiteState {
+            allowances: Allowances::new(&shared.metrics),
             shared,
             current: watch::Sender::new(None),
             stage: watch::Sender::new(Stage::Serving),
             names: Names::default(),
-            allowances: Allowances::default(),
         }));
         site.reload(setup)?;
         Ok(site)
@@ -68,6 +68,11 @@ impl Site {
             .keep_only(generation.common.setup.policy.clients());
         self.0.current.send_replace(Some(Arc::new(generation)));
         Ok(())
+    }
+
+    /// For sharing this site's quotas with other replicas.
+    pub fn ledger(&self) -> Ledger {
+        self.0.allowances.ledger()
     }
 
     /// Stops accepting, and resolves once the open connections have ended by themselves.

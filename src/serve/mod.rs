@@ -72,7 +72,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let listeners = Listeners::open(flags)?;
     let mut source = Source::new(context, flags, listeners.is_exposed()?);
     let loaded = source.load()?;
-    let (fleet, log) = Fleet::join(
+    let (mut fleet, log) = Fleet::join(
         &flags.fleet,
         &context.create_state_dir()?,
         recording::options(&loaded.policy),
@@ -95,7 +95,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         loaded,
         listeners,
         log.recorder(),
-        &fleet,
+        &mut fleet,
     ));
     runtime.shutdown_timeout(CLOSE_LIMIT);
     let exit = if served.is_ok() {
@@ -128,7 +128,7 @@ async fn serve(
     loaded: Loaded,
     listeners: Listeners,
     recorder: &Recorder,
-    fleet: &Fleet,
+    fleet: &mut Fleet,
 ) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -142,6 +142,7 @@ async fn serve(
 
     let proxy = Proxy::new(recorder.clone(), source.context.state_dir()?);
     let site = proxy.site(loaded.setup)?;
+    fleet.share_quotas(&site).await?;
     let mut places = Vec::new();
     for (name, door, listener) in listeners.doors {
         places.push(format!("{name} listening on {}", listener.local_addr()?));

@@ -138,11 +138,11 @@ fn a_full_spool_refuses_traffic_rather_than_lose_events() {
     kit::sealed(|world| {
         let (_origin, mut postgres) = (world.http(ALLOWED), Postgres::new(world));
         let policy =
-            format!("version: 1\nnetwork: {{allow: [{ALLOWED}]}}\naudit: {{max_size: 1MiB}}\n");
+            format!("version: 1\nnetwork: {{allow: [{ALLOWED}]}}\naudit: {{max_size: 256KiB}}\n");
         let policy = world.policy(&policy);
         let long = "x".repeat(1000);
         let plain = world.serve_with(replica(world, "plain").args(["--policy", &policy]));
-        assert_eq!(fetch(&plain, &long, 1500), ["200"; 1500]);
+        assert_eq!(fetch(&plain, &long, 300), ["200"; 300]);
         plain.stop();
         assert_ne!(local_log(world, "plain")[0]["id"], 1, "retention made room");
 
@@ -151,9 +151,9 @@ fn a_full_spool_refuses_traffic_rather_than_lose_events() {
         postgres.stop();
         let mut served = 0;
         kit::wait_until("the spool is full", || {
-            let statuses = fetch(&gateway, &long, 300);
+            let statuses = fetch(&gateway, &long, 50);
             served += statuses.iter().filter(|status| *status == "200").count();
-            statuses[299] == "503"
+            statuses[49] == "503"
         });
         gateway
             .process
@@ -219,5 +219,28 @@ fn the_server_is_verified_and_the_password_is_never_shown() {
             .run()
             .exits(2)
             .says("must look like");
+    });
+}
+
+#[test]
+fn a_replica_needs_no_right_to_change_or_remove_an_event() {
+    kit::sealed(|world| {
+        let postgres = Postgres::new(world);
+        world
+            .serve_with(postgres.given_to(replica(world, "a")))
+            .stop();
+        postgres.sql(&format!(
+            "CREATE ROLE replica LOGIN PASSWORD '{}';
+             GRANT SELECT, INSERT ON ALL TABLES IN SCHEMA public TO replica;
+             GRANT UPDATE ON egressd_logs, egressd_spans TO replica",
+            postgres.password
+        ));
+        let url = postgres.url.replace("tester", "replica");
+        let gateway = world.serve_with(replica(world, "b").env("EGRESSD_POSTGRES", url));
+        wait_for_metric(&gateway, "egressd_archive_events_total", |events| {
+            events == 1.0
+        });
+        gateway.stop().exits(0);
+        assert_eq!(postgres.events().len(), 4);
     });
 }

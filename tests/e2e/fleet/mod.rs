@@ -1,14 +1,23 @@
 //! Replicas with a real PostgreSQL, Redis, HAProxy and Prometheus.
 
 mod archive;
+mod hosts;
+mod monitoring;
+mod quotas;
 mod servers;
 mod tampering;
+mod upheaval;
 
 use serde_json::Value;
 
 use crate::kit::{self, Cmd, Gateway, World};
 
 const ALLOWED: &str = "allowed.example";
+
+/// A file of deploy/.
+fn deployed(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/deploy/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
 
 /// `egressd serve` with a state folder of its own.
 fn replica(world: &World, name: &str) -> Cmd {

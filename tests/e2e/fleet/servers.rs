@@ -108,3 +108,51 @@ impl Drop for Postgres<'_> {
         }
     }
 }
+
+pub(super) const REDIS_HOST: &str = "redis.example";
+
+/// It keeps nothing across a restart.
+pub(super) struct Redis<'a> {
+    world: &'a World,
+    pub(super) process: Option<Process>,
+    pub(super) password: String,
+    pub(super) url: String,
+}
+
+impl<'a> Redis<'a> {
+    pub(super) fn new(world: &'a World) -> Self {
+        let (folder, password) = (certify(world, REDIS_HOST), kit::random_text(24));
+        let address = world.host(REDIS_HOST);
+        // The rights that docs/fleet.md asks for, and no more.
+        let settings = format!(
+            "bind {address}\nport 0\ntls-port 6379\ntls-cert-file server.crt\n\
+             tls-key-file server.key\ntls-auth-clients no\nsave \"\"\nuser default off\n\
+             user egressd on >{password} ~egressd:* +@hash +@sortedset +expire +time +select \
+             +evalsha +script|load\n"
+        );
+        world.write(folder.join("redis.conf"), settings);
+        let mut redis = Self {
+            url: format!("rediss://egressd:{password}@{REDIS_HOST}/2"),
+            world,
+            process: None,
+            password,
+        };
+        redis.start();
+        redis
+    }
+
+    pub(super) fn start(&mut self) {
+        let server = self.world.cmd("redis-server").arg("redis.conf");
+        let server = server.cwd(format!("/srv/{REDIS_HOST}")).spawn();
+        server.wait_for_stdout("Ready to accept connections");
+        self.process = Some(server);
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.process = None;
+    }
+
+    pub(super) fn given_to(&self, command: Cmd) -> Cmd {
+        command.env("EGRESSD_REDIS", &self.url)
+    }
+}

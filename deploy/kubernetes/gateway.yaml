@@ -1,0 +1,164 @@
+# A shared gateway. It expects a Secret `egressd-stores` with the keys `postgres` and `redis`, each
+# a URL; to go without either, remove its flag. agents.yaml is the other half.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: egressd
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: egressd-policy
+  namespace: egressd
+data:
+  # An edit reaches running replicas without a restart.
+  policy.yaml: |
+    version: 1
+    network:
+      allow: [example.com]
+    audit:
+      max_size: 8GiB
+    clients:
+      # Whoever the NetworkPolicy admits. Give each team or agent a client with a token instead.
+      default:
+        quotas: {requests: 5000/s, connections: 50000}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: egressd
+  namespace: egressd
+spec:
+  replicas: 3
+  serviceName: egressd-replicas
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {app.kubernetes.io/name: egressd}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: egressd}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9128"
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # 5 s to leave the Service, 25 s to drain, then time to ship the last events.
+      terminationGracePeriodSeconds: 60
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10128
+        runAsGroup: 10128
+        fsGroup: 10128
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: egressd}
+      containers:
+        - name: egressd
+          image: egressd:0.1.0
+          args:
+            - serve
+            - --policy=/etc/egressd/policy.yaml
+            - --state=/var/lib/egressd/state
+            - --listen=0.0.0.0:3128
+            - --admin=0.0.0.0:9128
+            - --threads=2
+            - --postgres-file=/run/egressd/postgres
+            - --redis-file=/run/egressd/redis
+            - --replicas=3
+          ports:
+            - {name: proxy, containerPort: 3128}
+            - {name: admin, containerPort: 9128}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          resources:
+            requests: {cpu: "2", memory: 1Gi}
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: policy, mountPath: /etc/egressd, readOnly: true}
+            - {name: stores, mountPath: /run/egressd, readOnly: true}
+            - {name: spool, mountPath: /var/lib/egressd}
+      volumes:
+        - name: policy
+          configMap: {name: egressd-policy}
+        - name: stores
+          secret: {secretName: egressd-stores, defaultMode: 0440}
+  # Each replica keeps its spool, so one that is killed ships the rest when it comes back.
+  volumeClaimTemplates:
+    - metadata: {name: spool}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 16Gi}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: egressd
+  namespace: egressd
+spec:
+  selector: {app.kubernetes.io/name: egressd}
+  ports:
+    - {name: proxy, port: 3128, targetPort: proxy}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: egressd-replicas
+  namespace: egressd
+spec:
+  clusterIP: None
+  # Prometheus must still find a replica that is refusing traffic.
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: egressd}
+  ports:
+    - {name: admin, port: 9128, targetPort: admin}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: egressd
+  namespace: egressd
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: egressd}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: egressd
+  namespace: egressd
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: egressd}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels: {egressd/agents: "true"}
+      ports:
+        - {protocol: TCP, port: 3128}
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}
+      ports:
+        - {protocol: TCP, port: 9128}

@@ -1,0 +1,143 @@
+//! Each client's quotas. A rate is a bucket that holds one period's amount and refills evenly.
+//!
+//! In a fleet, each replica decides by its own copy of what the whole fleet has spent. It may
+//! spend a small lease before that copy must be brought up to date, and [`Ledger`] is how someone
+//! else does so, in batches. Only a request that overdraws the lease waits for it.
+
+mod balance;
+mod ledger;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use egressd_policy::Quotas;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use self::balance::{Balance, Exceeded, Quota};
+use self::ledger::{BATCH_WAIT, Exchange};
+use crate::rejection::{Cause, Rejection};
+
+pub(crate) use self::ledger::Allowances;
+pub use self::ledger::{Ledger, Report, Spending, Totals};
+
+/// The longest that a request waits for one exchange. It is then decided by what is known.
+const EXCHANGE_LIMIT: Duration = Duration::from_secs(1);
+
+/// What one client has left.
+pub(crate) struct Allowance {
+    client: Arc<str>,
+    balance: Mutex<Balance>,
+    exchange: Arc<Exchange>,
+    settled: Notify,
+}
+
+/// One visit under way, which counts against `connections` until it is dropped.
+pub(crate) struct Seat(Arc<Allowance>);
+
+impl Allowance {
+    fn new(client: Arc<str>, quotas: Quotas, exchange: Arc<Exchange>) -> Self {
+        Self {
+            client,
+            balance: Mutex::new(Balance::new(quotas)),
+            exchange,
+            settled: Notify::new(),
+        }
+    }
+
+    pub(crate) async fn admit(self: &Arc<Self>) -> Result<Seat, Rejection> {
+        let mut admitted = self.try_admit().await;
+        if let Err(Exceeded(Quota::ConnectionsElsewhere, _)) = admitted {
+            // The connection that this one follows may have just ended on another replica.
+            // Boxed, so that rare waits do not enlarge every connection's future.
+            admitted = Box::pin(async {
+                sleep(2 * BATCH_WAIT).await;
+                self.catch_up().await;
+                self.try_admit().await
+            })
+            .await;
+        }
+        admitted.map_err(|exceeded| self.refuse(exceeded))
+    }
+
+    async fn try_admit(self: &Arc<Self>) -> Result<Seat, Exceeded> {
+        let is_overdrawn = self.change(Balance::admit)?;
+        let seat = Seat(self.clone());
+        if is_overdrawn {
+            Box::pin(self.catch_up()).await;
+            self.balance.lock().confirm(self.exchange.fleet())?;
+        }
+        Ok(seat)
+    }
+
+    fn refuse(&self, Exceeded(quota, wait): Exceeded) -> Rejection {
+        let [requests, connections, upload] = &self.exchange.refusals;
+        let (quota, refusals) = match quota {
+            Quota::Requests => ("requests", requests),
+            Quota::Connections | Quota::ConnectionsElsewhere => ("connections", connections),
+            Quota::Upload => ("upload", upload),
+        };
+        refusals.inc();
+        let denial = Rejection::denied(
+            format!("quota:{quota}"),
+            format_args!("the client's `{quota}` quota is used up"),
+        );
+        denial
+            .remedy(format_args!("raise quotas.{quota}"))
+            .with(|details| {
+                details.cause = Cause::OverQuota;
+                details.retry_after = wait;
+            })
+    }
+
+    /// Changes the balance, and sees to it that the fleet hears.
+    fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Balance, balance::Fleet) -> T) -> T {
+        let (fleet, balance) = (self.exchange.fleet(), &mut *self.balance.lock());
+        let outcome = change(balance, fleet);
+        if fleet.is_reachable {
+            let is_urgent = balance.overdraws(fleet, 0.5);
+            self.exchange.enqueue(self, balance, is_urgent);
+        }
+        outcome
+    }
+
+    /// Waits for an exchange that begins after this moment.
+    async fn catch_up(self: &Arc<Self>) {
+        let wanted = {
+            let balance = &mut *self.balance.lock();
+            if !self.exchange.enqueue(self, balance, true) {
+                return;
+            }
+            balance.exchanges_begun + 1
+        };
+        self.exchange.waits.fetch_add(1, Relaxed);
+        let ended = async {
+            loop {
+                let news = self.settled.notified();
+                if self.balance.lock().exchanges_ended >= wanted {
+                    return;
+                }
+                news.await;
+            }
+        };
+        let _ = timeout(EXCHANGE_LIMIT, ended).await;
+    }
+}
+
+impl Seat {
+    /// Asked before the bytes are sent, so that one replica never lets more than the budget leave.
+    pub(crate) fn upload(&self, bytes: usize) -> Result<(), Rejection> {
+        let spent = self.0.change(|balance, fleet| balance.upload(bytes, fleet));
+        spent.map_err(|exceeded| self.0.refuse(exceeded))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.change(|balance, _| balance.open -= 1);
+    }
+}
