@@ -60,14 +60,7 @@ impl Proxy {
     pub(crate) fn start(self, bench: &Bench, job: Job<'_>) -> Result<Running> {
         let folder = bench.folder("proxy")?;
         let (program, config, arguments) = match self {
-            Self::Egressd => (
-                "egressd",
-                egressd_policy(job),
-                format!(
-                    "serve --policy config --state state --threads 1 \
-                     --listen {LISTEN} --admin {ADMIN}"
-                ),
-            ),
+            Self::Egressd => ("egressd", egressd_policy(job), serve_arguments()),
             Self::Squid => ("squid", squid_config(job, &folder)?, "-N -f config".into()),
             Self::Haproxy => ("haproxy", haproxy_config(job), "-db -f config".into()),
         };
@@ -114,20 +107,49 @@ impl Running {
         if self.proxy != Proxy::Egressd {
             return Ok(());
         }
-        let mut admin = client::connect_blocking(ADMIN)?;
-        admin.write_all(format!("GET /metrics HTTP/1.0\r\nHost: {ADMIN}\r\n\r\n").as_bytes())?;
-        let mut metrics = String::new();
-        admin.read_to_string(&mut metrics)?;
-        let counted: u64 = (metrics.lines())
-            .find_map(|line| line.strip_prefix(r#"egressd_decisions_total{verdict="allow"} "#))
-            .context("no count of decisions in /metrics")?
-            .parse()?;
+        let counted = metric(r#"egressd_decisions_total{verdict="allow"}"#)?;
         ensure!(counted >= decisions, "counted {counted} of {decisions}");
         let log = egressd_says(&self.folder, &["audit", "log", "--json"])?;
         let written = log.lines().count() as u64;
         ensure!(written >= decisions, "logged {written} of {decisions}");
         Ok(())
     }
+}
+
+/// One series of the running egressd, as /metrics spells it.
+pub(crate) fn metric(series: &str) -> Result<u64> {
+    let mut admin = client::connect_blocking(ADMIN)?;
+    admin.write_all(format!("GET /metrics HTTP/1.0\r\nHost: {ADMIN}\r\n\r\n").as_bytes())?;
+    let mut metrics = String::new();
+    admin.read_to_string(&mut metrics)?;
+    let value = (metrics.lines()).find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    Ok(value
+        .with_context(|| format!("no {series} in /metrics"))?
+        .parse()?)
+}
+
+fn serve_arguments() -> String {
+    format!("serve --policy config --state state --threads 1 --listen {LISTEN} --admin {ADMIN}")
+}
+
+/// A fresh egressd with a policy and flags of the workload's own.
+pub(crate) fn start_egressd(bench: &Bench, policy: &str, flags: &str) -> Result<Running> {
+    let folder = bench.folder("proxy")?;
+    fs::write(folder.join("config"), policy)?;
+    let mut command = bench.on_own_core("egressd");
+    command
+        .args(serve_arguments().split(' '))
+        .args(flags.split_whitespace());
+    Ok(Running {
+        server: Server::start(command, &folder, LISTEN)?,
+        route: Route {
+            first_hop: LISTEN,
+            connect_port: None,
+            tls: None,
+        },
+        proxy: Proxy::Egressd,
+        folder,
+    })
 }
 
 fn egressd_says(folder: &Path, verb: &[&str]) -> Result<String> {

@@ -1,6 +1,7 @@
 //! The suites. Each module offers a list of workloads.
 
 mod audit;
+mod fleet;
 mod inspect;
 mod launch;
 mod proxy;
@@ -14,4 +15,5 @@ pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("scan", scan::WORKLOADS),
     ("launch", launch::WORKLOADS),
     ("audit", audit::WORKLOADS),
+    ("fleet", fleet::WORKLOADS),
 ];
