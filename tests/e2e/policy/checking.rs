@@ -165,3 +165,25 @@ print(json.dumps([jsonschema.Draft7Validator(schema).is_valid(yaml.safe_load(ope
         assert_eq!(by_parser.iter().filter(|&&loads| !loads).count(), 5);
     });
 }
+
+#[test]
+fn explain_says_what_the_sandbox_then_does_with_a_path() {
+    kit::sealed(|world| {
+        for file in ["~/.ssh/key", "~/notes", "source"] {
+            world.write(file, "planted");
+        }
+        let cases = [
+            ("--read", "~/.ssh/key", false),
+            ("--read", "~/notes", true),
+            ("--write", "~/notes", false),
+            ("--write", "source", true),
+        ];
+        for (flag, path, is_allowed) in cases {
+            let action = if flag == "--read" { "cat" } else { "touch" };
+            let explained = world.egressd(["policy", "explain", flag, path]).run();
+            explained.exits(if is_allowed { 0 } else { 1 });
+            let done = world.sandboxed([], &format!("{action} {path}")).run();
+            assert_eq!(done.code == 0, is_allowed, "{flag} {path}");
+        }
+    });
+}
