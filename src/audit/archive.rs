@@ -143,7 +143,7 @@ fn read_pins(file: &str, flag: &str) -> Result<Vec<(PublicKey, Option<Head>)>> {
         let json: Value = serde_json::from_str(line).unwrap_or_default();
         let key = json["key"].as_str().unwrap_or(line).parse().ok();
         let key =
-            key.with_context(|| format!("--{flag}: line {} of {file} has no key", index + 1))?;
+            key.with_context(|| format!("--{flag}: line {} of {file} is neither a key nor a line that `audit verify --json` printed", index + 1))?;
         Ok((
             key,
             json["head"].as_str().and_then(|head| head.parse().ok()),
