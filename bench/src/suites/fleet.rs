@@ -60,8 +60,8 @@ enum Load {
 }
 
 impl Load {
-    /// Asks as fast as answers come for `time`, and gives their count.
-    fn apply(self, route: &Route, clients: usize, time: Duration) -> Result<u64> {
+    /// Asks as fast as answers come for `time` and at least `count` times, and gives the count.
+    fn apply(self, route: &Route, clients: usize, time: Duration, count: usize) -> Result<u64> {
         let line = match self {
             Self::KeptAlive => format!("GET http://{HOST}/small"),
             Self::Tunnels => format!("CONNECT {HOST}:80"),
@@ -80,7 +80,7 @@ impl Load {
                 workers.spawn(async move {
                     let (mut done, mut connection) = (0, route.open().await?);
                     let first = worker * clients / CONNECTIONS;
-                    while Instant::now() < end {
+                    while Instant::now() < end || done < count.div_ceil(CONNECTIONS) {
                         if let Self::KeptAlive = self {
                             connection
                                 .fetch(heads[first].as_bytes(), SMALL_BYTES)
@@ -103,9 +103,10 @@ impl Load {
 
     /// The proxy's CPU µs for each request, and how many it has served.
     fn cost(self, proxy: &Running, clients: usize) -> Result<(f64, u64)> {
-        let mut done = self.apply(&proxy.route, clients, WARM_UP)?;
+        // A client's state is made at its first visit, which a running gateway has long had.
+        let mut done = self.apply(&proxy.route, clients, WARM_UP, CLIENTS)?;
         let seconds = proxy.cpu_per_unit(|| {
-            let measured = self.apply(&proxy.route, clients, SAMPLE)?;
+            let measured = self.apply(&proxy.route, clients, SAMPLE, 0)?;
             done += measured;
             Ok(measured as f64)
         })?;
