@@ -66,7 +66,7 @@ impl Route {
     /// connections would hold gigabytes, and the kernel would throttle every socket.
     pub(crate) async fn open_narrow(&self) -> Result<Connection> {
         let socket = TcpSocket::new_v4()?;
-        socket.set_recv_buffer_size(16 * 1024)?;
+        socket.set_recv_buffer_size(4096)?;
         setsockopt(&socket, sockopt::TcpMaxSeg, &1460)?;
         self.open_on(socket).await
     }

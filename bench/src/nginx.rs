@@ -1,4 +1,4 @@
-//! The plain origin: nginx, serving a small and a large file at the namespace's one mock host.
+//! The plain origin: nginx, serving files of three sizes at the namespace's one mock host.
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -16,10 +16,13 @@ pub(crate) const ADDRESS: Ipv4Addr = Ipv4Addr::new(11, 22, 33, 44);
 /// The sizes of `/small` and `/large`.
 pub(crate) const SMALL_BYTES: u64 = 1024;
 pub(crate) const LARGE_BYTES: u64 = 64 << 20;
+/// The size of `/medium`: more than a narrow connection's buffers take.
+const MEDIUM_BYTES: u64 = 384 << 10;
 
 pub(crate) fn start(bench: &Bench) -> Result<Server> {
     let folder = bench.folder("nginx")?;
     fs::write(folder.join("small"), [b'a'; SMALL_BYTES as usize])?;
+    File::create(folder.join("medium"))?.set_len(MEDIUM_BYTES)?;
     File::create(folder.join("large"))?.set_len(LARGE_BYTES)?;
     let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path temporary;"))

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use crate::client::{self, Connection, Route, block_on};
 use crate::harness::{Bench, Workload};
@@ -105,17 +105,18 @@ fn bulk(bench: &Bench, work: &str, stalled_tunnels: usize) -> Result<()> {
     let request = client::get("/large");
     bench.compare(work, "CPU s/GB", PROXIES, |proxy| {
         let proxy = proxy.start(bench, Job::Tunnel)?;
+        let shortages = tcp_memory_shortages()?;
         // Each has begun a download that it never reads.
         let _stalled = block_on(async {
             let mut tunnels = Vec::new();
             for _ in 0..stalled_tunnels {
                 let mut tunnel = proxy.route.open_narrow().await?;
-                tunnel.ask(&request).await?;
+                tunnel.ask(&client::get("/medium")).await?;
                 tunnels.push(tunnel);
             }
             Ok(tunnels)
         })?;
-        proxy.cpu_per_unit(|| {
+        let seconds = proxy.cpu_per_unit(|| {
             block_on(async {
                 let mut tunnel = proxy.route.open().await?;
                 for _ in 0..BULK_BYTES / LARGE_BYTES {
@@ -123,8 +124,25 @@ fn bulk(bench: &Bench, work: &str, stalled_tunnels: usize) -> Result<()> {
                 }
                 Ok(BULK_BYTES as f64 / 1e9)
             })
-        })
+        })?;
+        ensure!(
+            tcp_memory_shortages()? == shortages,
+            "the kernel ran short of TCP memory, which throttles every socket: see net.ipv4.tcp_mem"
+        );
+        Ok(seconds)
     })
+}
+
+/// How often this namespace has put the kernel's TCP memory under pressure.
+fn tcp_memory_shortages() -> Result<u64> {
+    let counters = fs::read_to_string("/proc/net/netstat")?;
+    let mut lines = counters.lines().filter(|line| line.starts_with("TcpExt:"));
+    let [names, values] =
+        [lines.next(), lines.next()].map(|line| line.unwrap_or_default().split(' '));
+    let counter = names
+        .zip(values)
+        .find(|(name, _)| *name == "TCPMemoryPressures");
+    Ok(counter.context("no TCPMemoryPressures")?.1.parse()?)
 }
 
 fn idle(bench: &Bench) -> Result<()> {
