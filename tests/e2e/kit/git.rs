@@ -43,7 +43,7 @@ fn http_backend(request: &Received) -> Reply {
     let (path, query) = (request.target.split_once('?')).unwrap_or((&request.target, ""));
     let header = |name| request.header(name).unwrap_or_default();
     let mut command = Command::new("git");
-    command.arg("http-backend");
+    command.arg("http-backend").current_dir(REMOTES);
     // git serves only its own user's repositories.
     let owner = std::fs::metadata(REMOTES).unwrap();
     command.uid(owner.uid()).gid(owner.gid());

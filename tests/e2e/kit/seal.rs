@@ -95,7 +95,7 @@ fn run_again_sealed(call: u32, user: User) {
     print!("{}{}", output.stdout, output.stderr);
     for line in output.stderr.lines().filter(|l| l.starts_with(SKIPPED)) {
         // Written directly, because the harness hides what a passing test prints.
-        writeln!(std::io::stderr(), "{test}: {line}").unwrap();
+        let _ = writeln!(std::io::stderr(), "{test}: {line}");
     }
     assert!(
         output.stdout.contains("running 1 test"),
