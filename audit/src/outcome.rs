@@ -2,7 +2,7 @@
 
 use crate::chain::{Head, RunId};
 
-/// The result of [`verify`](crate::verify). With `damage`, the rest describes the log before it.
+/// The result of [`verify`](crate::verify()). With `damage`, the rest describes the log before it.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Outcome {

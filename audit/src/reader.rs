@@ -63,7 +63,7 @@ impl Filter {
     }
 }
 
-/// Reads the log while others write it. It checks nothing: [`verify`](crate::verify) does.
+/// Reads the log while others write it. It checks nothing: [`verify`](crate::verify()) does.
 #[derive(Debug)]
 pub struct Reader {
     db: Connection,
