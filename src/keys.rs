@@ -17,7 +17,7 @@ pub(crate) fn authority_file(state: &Path) -> Result<PathBuf> {
     if !path.try_exists()? {
         let authority = Authority::generate("egressd gateway", CA_LIFETIME)?;
         create_private_folder(state)?;
-        create_once(&path, authority.export().as_bytes())
+        create_once(&path, authority.export()?.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(path)

@@ -45,9 +45,7 @@ impl Caller {
             policy: client.map_or(&setup.policy, Client::policy).clone(),
             inspector: Inspector::new(secrets.engine.clone(), site.shared.disk.clone()),
             engine: secrets.engine,
-            vault: setup
-                .placeholder_key
-                .map(|key| Arc::new(Vault::new(&key, &name))),
+            vault: setup.placeholder_key.map(|key| site.vaults.of(&name, &key)),
             allowance: client.and_then(|client| site.allowances.of(client)),
             pool: Pool::default(),
             tls: OriginTls::new(exit.roots),

@@ -11,6 +11,7 @@ use crate::generation::Generation;
 use crate::proxy::Shared;
 use crate::quota::{Allowances, Ledger};
 use crate::rejection::Rejection;
+use crate::screen::Vaults;
 use crate::setup::{Setup, SetupError};
 
 /// Dropping a site closes its listeners and connections. Each connection records its end as it
@@ -24,6 +25,7 @@ pub(crate) struct SiteState {
     /// Each listener and connection holds a receiver, so the sender can tell when all are gone.
     pub(crate) stage: watch::Sender<Stage>,
     pub(crate) names: Names,
+    pub(crate) vaults: Vaults,
     /// Kept here, so that a reload refills no quota.
     pub(crate) allowances: Allowances,
 }
@@ -43,6 +45,7 @@ impl Site {
             current: watch::Sender::new(None),
             stage: watch::Sender::new(Stage::Serving),
             names: Names::default(),
+            vaults: Vaults::default(),
         }));
         site.reload(setup)?;
         Ok(site)
@@ -65,6 +68,9 @@ impl Site {
         let generation = Generation::new(self.0.clone(), setup)?;
         self.0
             .allowances
+            .keep_only(generation.common.setup.policy.clients());
+        self.0
+            .vaults
             .keep_only(generation.common.setup.policy.clients());
         self.0.current.send_replace(Some(Arc::new(generation)));
         Ok(())

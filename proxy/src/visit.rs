@@ -28,6 +28,8 @@ pub(crate) struct Route {
     /// The name of the door, as events give it.
     pub(crate) door: &'static str,
     pub(crate) target: Target,
+    /// Whether it is inside a tunnel, which counts as the connection for all its requests.
+    pub(crate) is_tunnelled: bool,
 }
 
 /// A request's method and path.
@@ -59,8 +61,7 @@ pub(crate) struct Outcome {
     pub(crate) inspected: Option<bool>,
     /// Where a tunnel's TLS server name leads, if not to its target.
     pub(crate) server_name: Option<Box<Target>>,
-    /// Released early by an inspected tunnel, whose requests each take their own.
-    pub(crate) seat: Option<Seat>,
+    seat: Option<Seat>,
     /// Set once the visit has no more to record.
     is_settled: bool,
     allowed_by: Option<(Arc<str>, &'static str, Verdict)>,
@@ -70,6 +71,16 @@ pub(crate) struct Outcome {
 }
 
 impl Route {
+    pub(crate) fn new(peer: Arc<Peer>, claim: Claim, door: &'static str, target: Target) -> Self {
+        Self {
+            peer,
+            claim,
+            door,
+            target,
+            is_tunnelled: false,
+        }
+    }
+
     /// Decides, before any DNS query. `spelling` is the host as the client wrote it.
     pub(crate) async fn admit(
         self,
@@ -116,7 +127,7 @@ impl Visit {
     async fn decide(self: &Arc<Self>, spelling: &str) -> Result<Permit, Rejection> {
         // The quota comes first, so that a flood of denials counts against it too.
         let seat = match &self.caller.allowance {
-            Some(allowance) => Some(allowance.admit().await?),
+            Some(allowance) => Some(allowance.admit((!self.route.is_tunnelled).into()).await?),
             None => None,
         };
         let permit = self.permit_under(self.caller.network())?;
@@ -250,11 +261,24 @@ impl Visit {
                 .network()
                 .clear(&permit, address.ip(), &caller.shared().machine.addresses())?;
         }
-        if outcome.inspected == Some(false) {
-            tunnel::may_relay_unread(&permit)?;
+        if outcome.inspected != Some(false) {
+            return Ok(());
         }
-        if let Some(named) = &outcome.server_name {
-            tunnel::may_relay_unread(&caller.network().decide(named).permit()?)?;
+        for target in [self.target()]
+            .into_iter()
+            .chain(outcome.server_name.as_deref())
+        {
+            let depth_under = |caller: &Caller| -> Result<_, Rejection> {
+                let permit = caller.network().decide(target).permit()?;
+                tunnel::may_relay_unread(caller, &permit, false)?;
+                Ok(tunnel::depth(caller, &permit, self.route.door))
+            };
+            if depth_under(caller)? > depth_under(&self.caller)? {
+                return Err(Rejection::denied(
+                    "proxy:inspect",
+                    "the new policy inspects it, and it was opened unread",
+                ));
+            }
         }
         Ok(())
     }
@@ -264,7 +288,6 @@ impl Visit {
         self.note(|outcome| {
             self.record_end(outcome);
             outcome.is_settled = true;
-            outcome.seat = None;
         });
     }
 

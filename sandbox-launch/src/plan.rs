@@ -39,7 +39,7 @@ pub enum Mount {
     /// An empty, writable folder that ends with the sandbox.
     Private,
     /// A read-only file with this content. The path must exist, or lie in a private folder.
-    File(Vec<u8>),
+    File(#[serde(with = "serde_bytes")] Vec<u8>),
     /// A link to a private copy of the file. See [`Running::draft`](crate::Running::draft).
     Draft,
     /// A host device, or a folder of them.

@@ -156,7 +156,8 @@ impl Summary {
 
     fn finding_lines(&self) -> Vec<String> {
         let mut groups: BTreeMap<_, (u64, BTreeSet<&str>)> = BTreeMap::new();
-        for (secret, count) in self.tally.findings.ranked() {
+        let ranked = self.tally.findings.ranked();
+        for &(secret, count) in &ranked {
             let (total, names) = groups
                 .entry((secret.is_output, &secret.place, secret.action))
                 .or_default();
@@ -187,9 +188,15 @@ impl Summary {
                 (true, _) => format!(
                     "masked {what} on {place}, so the redirected output is changed; to keep it exact: --output off"
                 ),
-                (false, "deny") => format!(
-                    "blocked {what} going to {place}; `egressd audit log` has the fingerprints for dlp.exempt"
-                ),
+                (false, "deny") => {
+                    // git and npm do not show the refusal itself.
+                    let mut here = ranked.iter().filter(|(secret, _)| secret.place == *place);
+                    let advice = here.find_map(|(secret, _)| secret.advice.as_deref());
+                    format!(
+                        "blocked {what} going to {place}: {}",
+                        advice.unwrap_or("see `egressd audit log`")
+                    )
+                }
                 (false, "report") => format!("saw {what} in traffic with {place}"),
                 (false, _) => format!("masked {what} in traffic with {place}"),
             }

@@ -42,6 +42,9 @@ pub(super) struct Secret {
     /// For a known value, the variable that it came from.
     pub(super) name: Option<String>,
     pub(super) fingerprint: Option<String>,
+    /// For a blocked request: where in it the secret stood, and what would let it pass.
+    #[serde(skip)]
+    pub(super) advice: Option<String>,
 }
 
 impl Tally {
@@ -56,6 +59,7 @@ impl Tally {
                 rule: event.rule.into(),
                 name: detail("name"),
                 fingerprint: detail("fingerprint"),
+                advice: remedy.map(|remedy| format!("{}; {remedy}", event.reason)),
             });
         }
         let (counts, reason) = match event.verdict {

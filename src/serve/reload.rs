@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use egressd_audit::{Event, Kind, Recorder, Verdict};
-use egressd_policy::{AuditSettings, Loader, Policy};
+use egressd_policy::{AuditSettings, Loader, Mistakes, Policy};
 use egressd_proxy::{Setup, Site};
 use tokio::signal::unix::Signal;
 
@@ -18,6 +18,8 @@ use crate::terminal;
 
 /// Polling follows links, so it sees Kubernetes swap a volume, and it works on any filesystem.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(super) struct Loaded {
     pub(super) policy: Arc<Policy>,
@@ -103,15 +105,28 @@ impl Source {
         recorder: &Recorder,
         admin: &Admin,
     ) {
+        let mut mistakes = None;
         loop {
             tokio::select! {
                 _ = hangup.recv() => {}
                 () = self.changed() => {}
+                // The mistake may be in a file that only the refused policy names, and is not watched.
+                () = tokio::time::sleep(RETRY_INTERVAL), if mistakes.is_some() => {
+                    let again = self.load_aside().await.err().map(|error| error.to_string());
+                    if again == mistakes {
+                        continue;
+                    }
+                }
             }
             let loaded = self
                 .load_aside()
                 .await
                 .and_then(|Loaded { policy, setup }| Ok(site.reload(setup).map(|()| policy)?));
+            mistakes = loaded
+                .as_ref()
+                .err()
+                .filter(|error| error.is::<Mistakes>())
+                .map(ToString::to_string);
             admin.count_reload(loaded.is_ok());
             match loaded {
                 Ok(policy) => {

@@ -161,8 +161,8 @@ fn policies(policy: &Policy) -> impl Iterator<Item = &Policy> {
 fn tell_what_is_not_covered(policy: &Policy) {
     if !policies(policy).all(|policy| policy.network().inspects_everything()) {
         notice(
-            "HTTPS goes unscanned, except to hosts with credentials or method and path rules. \
-             To scan it, set `network.inspect: all` and have clients trust `egressd ca`",
+            "HTTPS goes unscanned, as does all else in a tunnel, except to hosts with credentials \
+             or method and path rules. To scan it, set `network.inspect: all` and have clients trust `egressd ca`",
         );
     }
     for section in policy.sandbox_sections() {

@@ -43,12 +43,7 @@ pub(super) async fn serve(socket: TcpStream, source: SocketAddr, door: Door, pre
                 port: dialled.port(),
             };
             Tunnel::dig(
-                Route {
-                    claim: peer.claim.clone(),
-                    peer,
-                    door: door_name,
-                    target,
-                },
+                Route::new(peer.clone(), peer.claim.clone(), door_name, target),
                 &spelling,
             )
             .await

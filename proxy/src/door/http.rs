@@ -52,17 +52,7 @@ async fn answer(
         is_tls,
         tunnel_pool: None,
     };
-    forward::exchange(
-        Route {
-            peer,
-            claim,
-            door: "http",
-            target,
-        },
-        lane,
-        request,
-    )
-    .await
+    forward::exchange(Route::new(peer, claim, "http", target), lane, request).await
 }
 
 fn claim(peer: &Peer, request: &Request<Incoming>) -> Claim {
@@ -99,16 +89,7 @@ async fn connect(
         .map_or("", |authority| authority.as_str());
     let target =
         Target::parse(spelling, None).map_err(|error| refuse_host(&peer, "connect", error))?;
-    let tunnel = Tunnel::dig(
-        Route {
-            peer,
-            claim,
-            door: "connect",
-            target,
-        },
-        spelling,
-    )
-    .await?;
+    let tunnel = Tunnel::dig(Route::new(peer, claim, "connect", target), spelling).await?;
     tunnel.carry(async {
         let parts = upgrade
             .await

@@ -71,12 +71,7 @@ pub(super) async fn serve(mut client: ClientStream, deadline: Instant) {
     let dug = match Host::parse(&spelling) {
         Ok(host) if port != 0 => {
             Tunnel::dig(
-                Route {
-                    peer,
-                    claim,
-                    door: "socks5",
-                    target: Target { host, port },
-                },
+                Route::new(peer, claim, "socks5", Target { host, port }),
                 &spelling,
             )
             .await

@@ -210,7 +210,9 @@ fn remove_hop_headers(headers: &mut HeaderMap) {
     };
     let named =
         tokens(headers, CONNECTION).filter(|token| !token.eq_ignore_ascii_case("keep-alive"));
-    let named = named.filter_map(|token| HeaderName::try_from(token).ok());
+    let named = named
+        .filter_map(|token| HeaderName::try_from(token).ok())
+        .filter(|name| name != HOST);
     let unwanted: Vec<_> = headers
         .keys()
         .filter(|name| is_for_one_hop(name))

@@ -98,7 +98,7 @@ async fn relay(
     let origin_upgrade = response.extensions_mut().remove::<OnUpgrade>();
     let (mut head, body) = response.into_parts();
     headers::prepare_response(&mut head)?;
-    screen.response_headers(&mut head.headers)?;
+    screen.response_head(&mut head)?;
     if status == StatusCode::SWITCHING_PROTOCOLS {
         let ends = client_upgrade
             .filter(|_| offers_upgrade)

@@ -17,7 +17,7 @@ use super::Carried;
 use crate::limits;
 use crate::rejection::Rejection;
 use crate::site::Stage;
-use crate::stream::{ClientStream, Peer};
+use crate::stream::{ClientStream, Peer, Transport};
 
 type Answered = Result<Response<Carried>, Rejection>;
 
@@ -33,6 +33,8 @@ pub(crate) async fn serve_http1<Answer>(
     Answer: Future<Output = Answered>,
 {
     let peer = client.peer.clone();
+    // Inside TLS, a client that closes has given up, and its request should end at once.
+    let may_half_close = matches!(client.inner, Transport::Tcp(_));
     let (has_asked, was_refused) = (&AtomicBool::new(false), &AtomicBool::new(false));
     let service = service_fn(|request| {
         has_asked.store(true, Relaxed);
@@ -45,7 +47,7 @@ pub(crate) async fn serve_http1<Answer>(
         .header_read_timeout(limits::KEEP_ALIVE)
         .max_header_size(limits::HEAD_BYTES)
         .max_buf_size(limits::HTTP_BUFFER_BYTES)
-        .half_close(true)
+        .half_close(may_half_close)
         .title_case_headers(true)
         .auto_date_header(false)
         .serve_connection(TokioIo::new(client), service)

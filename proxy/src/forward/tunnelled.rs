@@ -8,7 +8,7 @@ use super::send::{self, Established};
 use super::{Lane, Pool, exchange, server};
 use crate::limits;
 use crate::stream::ClientStream;
-use crate::visit::Visit;
+use crate::visit::{Route, Visit};
 
 /// `origin` is the connection that the tunnel came with. Without one, each request dials anew.
 pub(crate) async fn serve_tunnel(
@@ -27,7 +27,10 @@ pub(crate) async fn serve_tunnel(
     visit.note(|outcome| outcome.inspected = Some(true));
     visit.settle();
     let (route, lane) = (
-        visit.route.clone(),
+        Route {
+            is_tunnelled: true,
+            ..visit.route.clone()
+        },
         Lane {
             is_tls,
             tunnel_pool: Some(pool),

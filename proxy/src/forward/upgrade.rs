@@ -39,7 +39,7 @@ pub(super) fn join(
     {
         screen.websocket()
     } else {
-        may_relay_unread(&admitted.permit)?;
+        may_relay_unread(&visit.caller, &admitted.permit, true)?;
         visit.note(|outcome| outcome.inspected = Some(false));
         [None, None]
     };

@@ -76,11 +76,11 @@ impl Balance {
     }
 
     /// Charges for one visit. True if the fleet must hear of it before [`Self::confirm`] decides.
-    pub(super) fn admit(&mut self, fleet: Fleet) -> Result<bool, Exceeded> {
-        self.has_room_for(self.open + 1, fleet)?;
+    pub(super) fn admit(&mut self, connections: u64, fleet: Fleet) -> Result<bool, Exceeded> {
+        self.has_room_for(self.open + connections, fleet)?;
         let spent = self.requests.spend(self.quotas.requests, 1, fleet);
         spent.map_err(|wait| Exceeded(Quota::Requests, wait))?;
-        self.open += 1;
+        self.open += connections;
         let needs_fresh_budget = |rate: Rate| {
             fleet.lease(rate.amount) < BYTES_PER_EXCHANGE
                 && self

@@ -36,8 +36,8 @@ pub(crate) struct Allowance {
     settled: Notify,
 }
 
-/// One visit under way, which counts against `connections` until it is dropped.
-pub(crate) struct Seat(Arc<Allowance>);
+/// One visit under way, and how much it counts against `connections` until it is dropped.
+pub(crate) struct Seat(Arc<Allowance>, u64);
 
 impl Allowance {
     fn new(client: Arc<str>, quotas: Quotas, exchange: Arc<Exchange>) -> Self {
@@ -49,24 +49,24 @@ impl Allowance {
         }
     }
 
-    pub(crate) async fn admit(self: &Arc<Self>) -> Result<Seat, Rejection> {
-        let mut admitted = self.try_admit().await;
+    pub(crate) async fn admit(self: &Arc<Self>, connections: u64) -> Result<Seat, Rejection> {
+        let mut admitted = self.try_admit(connections).await;
         if let Err(Exceeded(Quota::ConnectionsElsewhere, _)) = admitted {
             // The connection that this one follows may have just ended on another replica.
             // Boxed, so that rare waits do not enlarge every connection's future.
             admitted = Box::pin(async {
                 sleep(2 * BATCH_WAIT).await;
                 self.catch_up().await;
-                self.try_admit().await
+                self.try_admit(connections).await
             })
             .await;
         }
         admitted.map_err(|exceeded| self.refuse(exceeded))
     }
 
-    async fn try_admit(self: &Arc<Self>) -> Result<Seat, Exceeded> {
-        let is_overdrawn = self.change(Balance::admit)?;
-        let seat = Seat(self.clone());
+    async fn try_admit(self: &Arc<Self>, connections: u64) -> Result<Seat, Exceeded> {
+        let is_overdrawn = self.change(|balance, fleet| balance.admit(connections, fleet))?;
+        let seat = Seat(self.clone(), connections);
         if is_overdrawn {
             Box::pin(self.catch_up()).await;
             self.balance.lock().confirm(self.exchange.fleet())?;
@@ -138,6 +138,6 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.0.change(|balance, _| balance.open -= 1);
+        self.0.change(|balance, _| balance.open -= self.1);
     }
 }

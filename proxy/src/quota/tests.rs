@@ -17,7 +17,7 @@ fn allowance(quotas: &str) -> (Arc<Allowance>, Ledger) {
 
 async fn take_all(allowance: &Arc<Allowance>) -> Vec<Seat> {
     let mut seats = Vec::new();
-    while let Ok(seat) = allowance.admit().await {
+    while let Ok(seat) = allowance.admit(1).await {
         seats.push(seat);
     }
     seats
@@ -27,7 +27,7 @@ async fn take_all(allowance: &Arc<Allowance>) -> Vec<Seat> {
 async fn a_rate_allows_a_burst_and_then_refills_evenly() {
     let (allowance, _) = allowance("requests: 10/m");
     assert_eq!(take_all(&allowance).await.len(), 10);
-    let wait = allowance.admit().await.err().unwrap().retry_after;
+    let wait = allowance.admit(1).await.err().unwrap().retry_after;
     assert_eq!(wait.as_secs_f64().round(), 6.0);
     advance(Duration::from_secs(19)).await;
     assert_eq!(take_all(&allowance).await.len(), 3);
@@ -55,7 +55,7 @@ async fn only_a_request_past_the_lease_waits_and_the_answer_decides_it() {
     ledger.set_replicas(2);
     ledger.connect();
     for _ in 0..10 {
-        allowance.admit().await.unwrap();
+        allowance.admit(1).await.unwrap();
     }
     assert_eq!(ledger.waits(), 0);
     let answer = async {
@@ -68,7 +68,7 @@ async fn only_a_request_past_the_lease_waits_and_the_answer_decides_it() {
             open_elsewhere: 0,
         });
     };
-    let (admitted, ()) = tokio::join!(biased; allowance.admit(), answer);
+    let (admitted, ()) = tokio::join!(biased; allowance.admit(1), answer);
     assert!(admitted.is_err());
     assert_eq!(ledger.take_reports(9)[0].requests.unwrap().news, -1.0);
 }
@@ -78,9 +78,9 @@ async fn a_request_outlasts_a_store_that_is_silent_or_lost() {
     let (allowance, ledger) = allowance("requests: 5/h");
     ledger.connect();
     let start = tokio::time::Instant::now();
-    allowance.admit().await.unwrap();
+    allowance.admit(1).await.unwrap();
     assert_eq!(start.elapsed(), EXCHANGE_LIMIT);
-    let (admitted, ()) = tokio::join!(biased; allowance.admit(), async { ledger.disconnect() });
+    let (admitted, ()) = tokio::join!(biased; allowance.admit(1), async { ledger.disconnect() });
     assert!(admitted.is_ok());
     assert_eq!((start.elapsed(), ledger.waits()), (EXCHANGE_LIMIT, 2));
 }

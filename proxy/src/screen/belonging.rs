@@ -1,6 +1,6 @@
 //! Where a secret belongs: authenticating to its own provider, and nowhere else.
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use egressd_dlp::{Finding, Rule};
 use egressd_policy::{Host, Target};
 use http::Method;
@@ -71,28 +71,36 @@ pub(super) async fn fits_field(finding: &Finding, name: &str, value: &[u8], visi
                 .any(|known| name.eq_ignore_ascii_case(known));
             is_presigned || name == "authorization" && value.starts_with(b"AWS")
         }
-        "jwt" => jwt_is_for(value, &host),
+        "jwt" => {
+            let login = value
+                .strip_prefix(b"Basic ")
+                .and_then(|login| BASE64_STANDARD.decode(login).ok());
+            jwt_is_for(login.as_deref().unwrap_or(value), &host)
+        }
         _ if rule.is_identifier() => rule.belongs_at(&host) || name == "sig",
         // The user's own secret has no known home, while a session's was handed out by some site.
-        _ if rule.is_generic() => finding.known_name().is_none(),
+        "labelled-secret" => finding.known_name().is_none(),
         _ => rule.belongs_at(&host) || visit.caller.common.registries.take(rule, visit).await,
     }
 }
 
 /// Refresh tokens, client secrets and assertions go in the body of a request for a token.
-pub(super) fn fits_body(finding: &Finding, visit: &Visit) -> bool {
+pub(super) fn fits_body(finding: &Finding, source: &[u8], visit: &Visit) -> bool {
     let (Some(rule), Some((Method::POST, path))) = (format_of(finding), visit.request()) else {
         return false;
     };
     let path = path.path().to_ascii_lowercase();
     let mut segments = path.split(['/', ':']);
     let asks_for_token = segments.any(|segment| {
-        segment.starts_with("oauth")
-            || matches!(segment, "token" | "access_token" | "refresh" | "revoke")
+        matches!(
+            segment,
+            "oauth" | "oauth2" | "token" | "access_token" | "refresh" | "revoke"
+        )
     });
     asks_for_token
         && match rule.id() {
-            "labelled-secret" | "jwt" => finding.known_name().is_none(),
+            "labelled-secret" => finding.known_name().is_none(),
+            "jwt" => jwt_is_for(source, &visit.target().host.as_text()),
             _ => rule.is_sent_in_body() && rule.belongs_at(&visit.target().host.as_text()),
         }
 }
@@ -103,34 +111,40 @@ fn format_of(finding: &Finding) -> Option<&Rule> {
     (Held::of(finding).is_none() && !PERSONAL.contains(&rule.id())).then_some(rule)
 }
 
-/// False if a JWT in `field` names its issuer and audience by host, and `host` is of neither.
+/// False if a JWT in `field` names its issuer and audience by host, and `host` is of neither; or
+/// if none stands there plainly.
 fn jwt_is_for(field: &[u8], host: &str) -> bool {
     let words = field.split(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte));
-    let payloads = words
-        .filter(|word| word.starts_with(b"eyJ"))
-        .filter_map(|jwt| jwt.split(|&byte| byte == b'.').nth(1));
+    let jwts = words.filter_map(|word| {
+        Some(&word[memchr::memmem::find(word, b"eyJ").or(word.starts_with(b"ew").then_some(0))?..])
+    });
+    let mut payloads = jwts
+        .filter_map(|jwt| jwt.split(|&byte| byte == b'.').nth(1))
+        .peekable();
+    let has_some = payloads.peek().is_some();
     let mut claims = payloads.filter_map(|payload| {
         serde_json::from_slice::<serde_json::Value>(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?)
             .ok()
     });
-    claims.all(|claims| {
-        let audiences = claims["aud"]
-            .as_array()
-            .map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
-        let audiences: Vec<_> = audiences
-            .iter()
-            .filter_map(|party| party.as_str())
-            .map(host_of)
-            .collect();
-        let issuer = claims["iss"].as_str().and_then(host_of);
-        let is_unbound = audiences.contains(&None) || audiences.is_empty() && issuer.is_none();
-        is_unbound
-            || audiences
-                .into_iter()
-                .chain([issuer])
-                .flatten()
-                .any(|party| are_related(&party, host))
-    })
+    has_some
+        && claims.all(|claims| {
+            let audiences = claims["aud"]
+                .as_array()
+                .map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
+            let audiences: Vec<_> = audiences
+                .iter()
+                .filter_map(|party| party.as_str())
+                .map(host_of)
+                .collect();
+            let issuer = claims["iss"].as_str().and_then(host_of);
+            let is_unbound = audiences.contains(&None) || audiences.is_empty() && issuer.is_none();
+            is_unbound
+                || audiences
+                    .into_iter()
+                    .chain([issuer])
+                    .flatten()
+                    .any(|party| are_related(&party, host))
+        })
 }
 
 fn host_of(party: &str) -> Option<String> {
@@ -208,5 +222,9 @@ mod tests {
             "c.example"
         ));
         assert!(is_for(r#"{"sub":"x"}"#, "c.example"));
+        assert!(!jwt_is_for(
+            b"one that is hidden by an encoding",
+            "c.example"
+        ));
     }
 }

@@ -174,21 +174,19 @@ impl Screen<'_> {
             self.visit.caller.vault.as_ref().filter(|vault| {
                 !vault.is_empty() && request_action(self.visit) == Action::Tokenize
             });
-        let has_nothing_to_do = |action, restores: bool| {
-            action == Action::Pass && self.credentials.is_empty() && !restores
-        };
-        if has_nothing_to_do(self.response_action(), vault.is_some()) || body.is_end_stream() {
+        let holds_credentials = self.visit.caller.holds_credentials();
+        if self.response_action() == Action::Pass && !holds_credentials && vault.is_none()
+            || body.is_end_stream()
+        {
             return body;
         }
         let labels = Labels::of(&head.headers);
-        let (action, vault) = if labels.is_text() {
-            (self.response_action(), vault)
-        } else {
-            (Action::Pass, None)
+        let (action, vault) = match labels.is_text() {
+            true => (self.response_action(), vault),
+            // A download is looked at only where a credential is used, and only for that.
+            false if self.credentials.is_empty() => return body,
+            false => (Action::Pass, None),
         };
-        if has_nothing_to_do(action, vault.is_some()) {
-            return body;
-        }
         let is_part = head.status == http::StatusCode::PARTIAL_CONTENT;
         let may_resize = (action == Action::Redact
             || vault.is_some()
@@ -199,7 +197,7 @@ impl Screen<'_> {
         } else {
             Length::Fixed
         });
-        if action != Action::Pass || !self.credentials.is_empty() {
+        if action != Action::Pass || holds_credentials {
             plan = plan.scan(Box::new(Examiner::of_response(self.visit, action)));
         }
         if action == Action::Pass {
@@ -232,7 +230,7 @@ impl Screen<'_> {
             .scans_requests()
             .then(|| inspector.websocket(Sender::Client, Box::new(examiner)));
         let action = self.response_action();
-        let scans_down = action != Action::Pass || !self.credentials.is_empty();
+        let scans_down = action != Action::Pass || self.visit.caller.holds_credentials();
         let down = scans_down.then(|| {
             inspector.websocket(
                 Sender::Server,

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use egressd_dlp::{Finding, Mask};
-use http::header::{ACCEPT_ENCODING, SEC_WEBSOCKET_EXTENSIONS};
-use http::{HeaderMap, HeaderName, HeaderValue, request};
+use http::header::{ACCEPT_ENCODING, RANGE, SEC_WEBSOCKET_EXTENSIONS};
+use http::{HeaderMap, HeaderName, HeaderValue, request, response};
 
-use super::credentials::Swaps;
+use super::credentials::{Held, HeldCredential, Swaps};
 use super::judge::{Action, Examiner};
 use super::{Screen, belonging};
 use crate::rejection::Rejection;
@@ -67,7 +67,10 @@ fn keep_readable_encodings(headers: &mut HeaderMap) {
             .iter()
             .flat_map(|value| value.to_str().unwrap_or("?").split(','))
     };
-    if !offers().all(|offer| is_readable(&offer)) {
+    if headers.contains_key(RANGE) {
+        // A part of a compressed stream cannot be decoded.
+        headers.remove(ACCEPT_ENCODING);
+    } else if !offers().all(|offer| is_readable(&offer)) {
         let kept: Vec<_> = offers().filter(is_readable).chain(["identity"]).collect();
         let kept =
             HeaderValue::try_from(kept.join(",")).unwrap_or(HeaderValue::from_static("identity"));
@@ -82,7 +85,7 @@ impl Screen<'_> {
             // Compressed messages could not be read.
             head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
         }
-        if self.response_action() != Action::Pass || !self.credentials.is_empty() {
+        if self.response_action() != Action::Pass || self.visit.caller.holds_credentials() {
             keep_readable_encodings(&mut head.headers);
         }
         if !self.scans_requests() {
@@ -127,12 +130,13 @@ impl Screen<'_> {
     }
 
     /// An origin may echo a credential back. Other secrets in headers are cookies and the like.
-    pub(crate) fn response_headers(&self, headers: &mut HeaderMap) -> Result<(), Rejection> {
-        if self.credentials.is_empty() {
-            Ok(())
-        } else {
-            scrub(self.visit, headers)
+    pub(crate) fn response_head(&self, head: &mut response::Parts) -> Result<(), Rejection> {
+        if !self.visit.caller.holds_credentials() {
+            return Ok(());
         }
+        // The status line's own words could quote it too.
+        head.extensions.remove::<hyper::ext::ReasonPhrase>();
+        scrub(self.visit, &mut head.headers)
     }
 }
 
@@ -157,7 +161,15 @@ pub(super) fn scrub(visit: &Arc<Visit>, headers: &mut HeaderMap) -> Result<(), R
                 value.as_bytes(),
             );
             let mut masked = bytes[..range.start].to_vec();
-            Mask::Label.write(finding, &bytes[range.clone()], &mut masked);
+            // With the placeholder in it, a link to the next page can still be followed.
+            let is_found = |held: &&Arc<HeldCredential>| {
+                finding.is_plain()
+                    && matches!(Held::of(finding), Some(Held::Value(name)) if name == held.name())
+            };
+            match visit.caller.credentials_for(visit.target()).find(is_found) {
+                Some(held) => masked.extend_from_slice(held.placeholder().as_bytes()),
+                None => Mask::Label.write(finding, &bytes[range.clone()], &mut masked),
+            }
             masked.extend_from_slice(&bytes[range.end..]);
             *value =
                 HeaderValue::from_bytes(&masked).map_err(|_| examiner.block(finding, "header"))?;

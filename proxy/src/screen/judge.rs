@@ -210,7 +210,7 @@ impl Judge for Examiner {
         let is_request = self.response_action.is_none();
         if is_request
             && site.setting() == Setting::Text
-            && belonging::fits_body(finding, &self.visit)
+            && belonging::fits_body(finding, source, &self.visit)
         {
             return Ruling::Pass;
         }

@@ -13,7 +13,7 @@ use egressd_policy::{DlpAction, RequestAction};
 
 pub(crate) use belonging::Registries;
 pub use credentials::HeldCredential;
-pub(crate) use vault::Vault;
+pub(crate) use vault::{Vault, Vaults};
 
 use self::judge::{Action, Examiner};
 use crate::rejection::Rejection;

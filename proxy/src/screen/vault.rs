@@ -2,19 +2,48 @@
 //! is sent whole with every turn, so after a restart the same secret refills the same placeholder.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use aws_lc_rs::hmac;
 use egressd_payload::{Originals, TAG_LENGTH};
+use egressd_policy::Clients;
 use parking_lot::Mutex;
 
 use crate::limits;
 
 type Tag = [u8; TAG_LENGTH];
 
+/// Kept by the site, so that a reload forgets nothing that a model may still write back.
+#[derive(Default)]
+pub(crate) struct Vaults(Mutex<HashMap<Arc<str>, Arc<Vault>>>);
+
+impl Vaults {
+    pub(crate) fn of(&self, client: &Arc<str>, key: &[u8; 32]) -> Arc<Vault> {
+        let new = || {
+            Arc::new(Vault {
+                key: *key,
+                client: client.clone(),
+                contents: Mutex::default(),
+            })
+        };
+        self.0
+            .lock()
+            .entry(client.clone())
+            .or_insert_with(new)
+            .clone()
+    }
+
+    pub(crate) fn keep_only(&self, clients: &Clients) {
+        self.0
+            .lock()
+            .retain(|name, _| name.is_empty() || clients.named(name).is_some());
+    }
+}
+
 pub(crate) struct Vault {
     key: [u8; 32],
     /// Part of each tag, so that no two clients' placeholders are alike.
-    client: String,
+    client: Arc<str>,
     contents: Mutex<Contents>,
 }
 
@@ -26,14 +55,6 @@ struct Contents {
 }
 
 impl Vault {
-    pub(crate) fn new(key: &[u8; 32], client: &str) -> Self {
-        Self {
-            key: *key,
-            client: client.to_owned(),
-            contents: Mutex::default(),
-        }
-    }
-
     pub(super) fn is_empty(&self) -> bool {
         self.contents.lock().secrets.is_empty()
     }

@@ -9,13 +9,14 @@ use egressd_policy::Host;
 use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, SanType,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
 };
 use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
+use super::signer::Signer;
 use super::{provider, read_pem};
 use crate::setup::SetupError;
 
@@ -27,7 +28,7 @@ const MAX_CACHED_LEAVES: usize = 4096;
 
 /// Its key never leaves it, except through [`export`](Self::export).
 pub struct Authority {
-    issuer: Issuer<'static, KeyPair>,
+    issuer: Issuer<'static, Signer>,
     /// The signing certificate, and after it any others that clients should trust.
     certificates: Vec<CertificateDer<'static>>,
     leaves: Mutex<HashMap<Host, (Arc<SingleCertAndKey>, SystemTime)>>,
@@ -39,10 +40,10 @@ impl Authority {
     /// A new authority, which can sign no further authority.
     pub fn generate(name: &str, lifetime: Duration) -> Result<Self, SetupError> {
         let generate = || -> Result<Self, Failure> {
-            let key = KeyPair::generate()?;
+            let key = Signer::generate()?;
             // Clients look an issuer up by its name, so no two may share one.
             let unique: String = key
-                .public_key_raw()
+                .der_bytes()
                 .iter()
                 .skip(1)
                 .take(4)
@@ -95,8 +96,8 @@ impl Authority {
             }
             _ => {}
         }
-        let issuer =
-            Issuer::from_ca_cert_der(&certificates[0], key).map_err(|error| unusable(&error))?;
+        let issuer = Issuer::from_ca_cert_der(&certificates[0], Signer::Read(key.into()))
+            .map_err(|error| unusable(&error))?;
         Ok(Self {
             issuer,
             certificates,
@@ -119,8 +120,13 @@ impl Authority {
     }
 
     /// The certificate and the private key in one PEM text, which [`read`](Self::read) takes as both files.
-    pub fn export(&self) -> String {
-        self.certificates_pem() + &self.issuer.key().serialize_pem()
+    pub fn export(&self) -> Result<String, SetupError> {
+        let key = self
+            .issuer
+            .key()
+            .to_pem()
+            .ok_or_else(|| SetupError("the authority's key cannot be encoded".into()))?;
+        Ok(self.certificates_pem() + &key)
     }
 
     /// For one handshake as `host`, in which `protocol` is chosen.

@@ -3,6 +3,7 @@
 mod authority;
 mod listener;
 mod origin;
+mod signer;
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use egressd_policy::{Host, Inspection};
+use egressd_policy::Host;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -49,7 +49,8 @@ pub(super) async fn look_inside(
             ))
             .await;
         }
-        other => match other.and_then(|_| may_relay_unread(&admitted.permit)) {
+        other => match other.and_then(|_| may_relay_unread(&visit.caller, &admitted.permit, false))
+        {
             Ok(()) => unread::relay(visit, client, origin.stream).await,
             Err(denial) => _ = visit.reject(denial),
         },
@@ -163,13 +164,20 @@ async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, ori
             return forward::serve_tunnel(admitted.visit, client, true, is_http2, None).await;
         }
     };
+    let is_http = is_http2 || protocol.as_deref() == Some(b"http/1.1");
     let accepted = Instant::now();
     let opening = tokio::select! {
         opening = first_words(&admitted, &mut client, &mut origin.stream), if !is_http2 => opening,
         () = async {}, if is_http2 => Ok(Opening::Http2),
         _ = visit.overstayed() => return,
     };
-    match opening {
+    match opening.map(|opening| {
+        if is_http && opening != Opening::Http2 && !client.ahead.is_empty() {
+            Opening::Http1
+        } else {
+            opening
+        }
+    }) {
         Ok(opening @ (Opening::Http1 | Opening::Http2)) => {
             let is_http2 = opening == Opening::Http2;
             let origin = Established {
@@ -184,6 +192,8 @@ async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, ori
         {
             visit.reject(rejected_us(visit, &"it hung up right after the handshake"));
         }
+        // The origin has closed a connection that the client never used.
+        _ if is_http => {}
         _ => relay_decrypted(&admitted, client, origin.stream).await,
     }
 }
@@ -198,15 +208,15 @@ fn has_hung_up(client: &mut ClientStream) -> bool {
 
 async fn relay_decrypted(
     Admitted { visit, permit }: &Admitted,
-    client: ClientStream,
+    mut client: ClientStream,
     origin: Transport,
 ) {
-    if permit.inspection() == Inspection::Required && client.ahead.is_empty() {
+    if client.ahead.is_empty() && has_hung_up(&mut client) {
         // Nothing was sent, as when a browser's spare connection is closed.
         return;
     }
     visit.note(|outcome| outcome.inspected = Some(false));
-    if let Err(denial) = may_relay_unread(permit) {
+    if let Err(denial) = may_relay_unread(&visit.caller, permit, true) {
         return drop(visit.reject(denial));
     }
     tokio::select! {

@@ -28,8 +28,8 @@ pub(crate) struct Tunnel {
 }
 
 /// What of a tunnel is looked into.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Depth {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Depth {
     Nothing,
     PlainHttp,
     TlsToo,
@@ -65,7 +65,7 @@ impl Tunnel {
     }
 }
 
-fn depth(caller: &Caller, permit: &Permit, door: &str) -> Depth {
+pub(crate) fn depth(caller: &Caller, permit: &Permit, door: &str) -> Depth {
     let target = permit.target();
     // A port of the host that was opened to a sandbox is no way out, and often has a home-made certificate.
     let is_host_port = door == "captured" && target.host.is_loopback();
@@ -81,17 +81,32 @@ fn depth(caller: &Caller, permit: &Permit, door: &str) -> Depth {
     }
 }
 
-/// Refuses where rules judge each request, which needs the requests to be read.
-pub(crate) fn may_relay_unread(permit: &Permit) -> Result<(), Rejection> {
-    if permit.inspection() != Inspection::Required {
+/// Refuses where requests have to be read: to judge each by its rules, or to keep other
+/// credentials from a host that has one. `is_web` is false for such a host's other ports, as for SSH.
+pub(crate) fn may_relay_unread(
+    caller: &Caller,
+    permit: &Permit,
+    is_web: bool,
+) -> Result<(), Rejection> {
+    let target = permit.target();
+    let (reason, remedy) = if permit.inspection() == Inspection::Required {
+        (
+            "its rules judge each HTTP request",
+            format!("allow {target} without methods or paths"),
+        )
+    } else if (is_web || matches!(target.port, 80 | 443))
+        && caller.credentials_for(target).next().is_some()
+    {
+        (
+            "it has a credential",
+            format!("remove {target} from the credential's hosts"),
+        )
+    } else {
         return Ok(());
-    }
-    let denial = Rejection::denied(
+    };
+    Err(Rejection::denied(
         "proxy:not-http",
-        "its rules judge each HTTP request, and none can be read here",
-    );
-    Err(denial.remedy(format_args!(
-        "allow {} without methods or paths",
-        permit.target()
-    )))
+        format_args!("{reason}, and what is sent cannot be read as HTTP"),
+    )
+    .remedy(remedy))
 }

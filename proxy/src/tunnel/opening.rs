@@ -14,7 +14,6 @@ use crate::stream::{ClientStream, read_ahead};
 /// How long bytes that may yet become a request line are waited on, off the web's ports.
 const UNDECIDED_WAIT: Duration = Duration::from_millis(250);
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
-const MAX_METHOD_BYTES: usize = 24;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Opening {
@@ -59,36 +58,34 @@ async fn has_more(client: &mut (impl AsyncRead + Unpin), ahead: &mut Bytes) -> b
 
 /// None while it cannot be told. Whatever a lenient server would take for HTTP counts as HTTP.
 fn http_version(bytes: &[u8]) -> Option<Opening> {
-    if bytes.starts_with(HTTP2_PREFACE) {
-        return Some(Opening::Http2);
+    if HTTP2_PREFACE.starts_with(bytes) || bytes.starts_with(HTTP2_PREFACE) {
+        return (bytes.len() >= HTTP2_PREFACE.len()).then_some(Opening::Http2);
     }
-    let line = bytes.trim_ascii_start();
-    let method = line
-        .iter()
-        .take_while(|byte| byte.is_ascii_alphabetic() || b"-_".contains(byte))
-        .count();
-    let target = match &line[method..] {
-        _ if method > MAX_METHOD_BYTES => return Some(Opening::Other),
-        [] => return None,
-        [b' ' | b'\t', target @ ..] => {
-            &target[target
-                .iter()
-                .take_while(|byte| b" \t".contains(byte))
-                .count()..]
-        }
-        _ => return Some(Opening::Other),
-    };
-    let starts = ["/", "* HTTP/1", "http://", "https://"].map(str::as_bytes);
-    let agrees = |start: &&[u8]| {
-        start
-            .iter()
-            .zip(target)
-            .all(|(a, b)| a.eq_ignore_ascii_case(b))
-    };
-    match starts.into_iter().find(agrees) {
-        Some(start) => (target.len() >= start.len()).then_some(Opening::Http1),
-        None => (!HTTP2_PREFACE.starts_with(bytes)).then_some(Opening::Other),
+    let text = bytes.trim_ascii_start();
+    let line = text.split(|&byte| byte == b'\n').next().unwrap_or(text);
+    let mut words = line
+        .split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty());
+    if words
+        .next()
+        .is_some_and(|method| !method.iter().all(u8::is_ascii_graphic))
+    {
+        return Some(Opening::Other);
     }
+    let is_version = |word: &[u8]| {
+        word.get(..5)
+            .is_some_and(|start| start.eq_ignore_ascii_case(b"HTTP/"))
+    };
+    // The oldest form of a request has a path and no version.
+    if words
+        .clone()
+        .next()
+        .is_some_and(|target| target.starts_with(b"/"))
+        || words.any(is_version)
+    {
+        return Some(Opening::Http1);
+    }
+    (line.len() < text.len()).then_some(Opening::Other)
 }
 
 /// Reads ahead until there is a whole ClientHello, or it is clear that this is not TLS.
@@ -155,13 +152,20 @@ mod tests {
         let http1 = [
             "GET /",
             "\r\n\r\nget\t /",
-            "M-SEARCH * HTTP/1",
-            "POST HTTP://",
-            "GET https://",
+            "M-SEARCH * HTTP/",
+            "GET ftp://a/ HTTP/",
+            "X1 x http/",
         ]
         .map(|text| (text, Opening::Http1));
-        let others = ["SSH-2", "PING\r", "GET k", "*", "\0", "EHLO a", "CONNECT a"]
-            .map(|text| (text, Opening::Other));
+        let others = [
+            "SSH-2.0-x\r\n",
+            "PING\r\n",
+            "GET k\n",
+            "*1\r\n",
+            "\0",
+            "p\x01",
+        ]
+        .map(|text| (text, Opening::Other));
         for (text, expected) in http1
             .into_iter()
             .chain(others)

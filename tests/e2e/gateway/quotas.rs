@@ -71,3 +71,21 @@ fn no_more_than_the_upload_budget_leaves() {
         assert_eq!(origin.requests().len(), 1);
     });
 }
+
+#[test]
+fn an_inspected_tunnel_is_one_connection_for_as_long_as_it_is_open() {
+    kit::sealed(|world| {
+        world.http("example.com");
+        let policy = "{network: {allow: example.com, inspect: all}, clients: {default: {quotas: {connections: 1}}}}";
+        let gateway = world.serve(["--policy", &world.policy(policy)]);
+        let mut open = tunnel(&gateway, "example.com:80");
+        open.write_all(b"HEAD / HTTP/1.1\r\nHost: example.com\r\n\r\n")
+            .unwrap();
+        assert!(crate::proxy::read_head(&mut open).contains("200"));
+        assert!(
+            ask(&gateway, "CONNECT example.com:80 HTTP/1.1\r\n\r\n")
+                .0
+                .contains("quota:connections")
+        );
+    });
+}

@@ -309,3 +309,27 @@ post('https://api.anthropic.com/v1/messages', {}, {'Authorization': 'Bearer ' + 
         assert!(api.only_request().contains(&access));
     });
 }
+
+#[test]
+fn neither_a_status_line_nor_another_host_gives_the_value_away() {
+    kit::sealed(|world| {
+        let token = kit::random_text(32);
+        let answer = format!(
+            "HTTP/1.1 401 Bad {token}\r\nContent-Type: text/plain\r\nContent-Length: 32\r\n\r\n{token}"
+        );
+        for host in ["api.example.com", "other.example.com"] {
+            let answer = answer.clone();
+            world.tls(host, 443, move |stream| {
+                crate::proxy::read_head(stream);
+                std::io::Write::write_all(stream, answer.as_bytes()).unwrap();
+            });
+        }
+        let script = "curl -isS https://api.example.com/ https://other.example.com/";
+        assert_eq!(world.sh(script).ok().matches(&token).count(), 4);
+        let shown = run_with(world, POLICY, &token, script).ok();
+        assert!(
+            shown.matches("HTTP/1.1 401").count() == 2 && !shown.contains(&token),
+            "{shown}"
+        );
+    });
+}

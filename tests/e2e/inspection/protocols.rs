@@ -263,3 +263,30 @@ fn http_sent_slowly_or_oddly_is_still_read() {
         assert!(origin.requests().is_empty());
     });
 }
+
+#[test]
+fn an_odd_request_line_is_still_http() {
+    kit::sealed(|world| {
+        let origin = world.tcp_echo("example.com", 80);
+        let gateway = inspecting(world, "");
+        for line in ["GET ftp://other.test/", "X1 /", "GET x"] {
+            let mut stream = tunnel(&gateway, "example.com:80");
+            write!(stream, "{line} HTTP/1.1\r\nHost: other.test\r\n\r\n").unwrap();
+            assert!(read_head(&mut stream).starts_with("HTTP/1.1 4"), "{line}");
+        }
+        assert!(echoes(&mut tunnel(&gateway, "example.com:80")));
+        assert_eq!(origin.connections(), 4);
+    });
+}
+
+#[test]
+fn a_reload_that_turns_inspection_on_closes_unread_tunnels() {
+    kit::sealed(|world| {
+        world.tcp_echo("example.com", 7);
+        let gateway = serve_policy(world, "network: {allow: 'example.com:7'}");
+        let mut stream = tunnel(&gateway, "example.com:7");
+        assert!(echoes(&mut stream));
+        world.policy("network: {allow: 'example.com:7', inspect: all}");
+        assert_eq!(read_rest(&mut stream), "");
+    });
+}

@@ -140,3 +140,17 @@ fn it_takes_its_socket_from_systemd_and_reports_readiness() {
         assert!(message.starts_with(b"READY=1"));
     });
 }
+
+#[test]
+fn mending_a_file_that_only_the_refused_policy_names_reloads() {
+    kit::sealed(|world| {
+        let gateway = world.serve(["--policy", &world.policy("version: 1")]);
+        let base = world.write("base.yaml", "netwrok: {}");
+        world.policy(&format!("extends: {}", base.display()));
+        gateway
+            .process
+            .wait_for_stderr("the old one stays in force");
+        world.write("base.yaml", "network: {}");
+        gateway.process.wait_for_stderr("reloaded the policy");
+    });
+}
