@@ -39,7 +39,14 @@ pub enum Mount {
     /// An empty, writable folder that ends with the sandbox.
     Private,
     /// A read-only file with this content. The path must exist, or lie in a private folder.
-    File(#[serde(with = "serde_bytes")] Vec<u8>),
+    File(Vec<u8>),
+    /// A read-only copy of the `kept` bytes of the host's file, with others before and after them.
+    /// The kernel makes the copy, so a large file does not slow the start.
+    Amended {
+        before: Vec<u8>,
+        kept: std::ops::Range<u64>,
+        after: Vec<u8>,
+    },
     /// A link to a private copy of the file. See [`Running::draft`](crate::Running::draft).
     Draft,
     /// A host device, or a folder of them.

@@ -1,6 +1,7 @@
 //! The CA of one run. Its key stays in this process's memory; its certificate is put wherever
 //! programs in the sandbox look for roots.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,21 +66,36 @@ impl RunAuthority {
         };
         let [users, nodes] =
             ["SSL_CERT_FILE", NODE_VARIABLE].map(|variable| read(chosen(variable).as_deref()));
-        let bundle = [read(system.as_deref()), users, pem.clone().into()].join(&b'\n');
+        let added = [Vec::new(), users, pem.clone().into()].join(&b'\n');
+        let whole_bundle = || [read(system.as_deref()), added.clone()].concat();
 
-        for store in java_store::locations()
+        let stores: BTreeSet<_> = java_store::locations()
             .filter_map(|path| visible(&path, mounts))
-            .collect::<std::collections::BTreeSet<_>>()
-        {
-            let content =
-                java_store::with_root(&read(Some(&store)), authority.certificate(), &bundle);
-            mounts.set(store, Mount::File(content));
+            .collect();
+        for store in stores {
+            if let Ok(mount) = java_store::with_root(&store, authority.certificate(), whole_bundle)
+            {
+                mounts.set(store, mount);
+            }
         }
         for folder in BROWSER_SETTINGS {
             add_browser_policy(Path::new(folder), &pem, mounts);
         }
-        let bundle_path = system.unwrap_or(OWN_BUNDLE.into());
-        mounts.set(&bundle_path, Mount::File(bundle));
+        let (bundle_path, bundle) = match system {
+            Some(path) => {
+                let kept = 0..path.metadata()?.len();
+                (
+                    path,
+                    Mount::Amended {
+                        before: Vec::new(),
+                        kept,
+                        after: added,
+                    },
+                )
+            }
+            None => (OWN_BUNDLE.into(), Mount::File(added)),
+        };
+        mounts.set(&bundle_path, bundle);
         mounts.set(EXTRA_FILE, Mount::File([pem.into(), nodes].concat()));
         Ok(Self {
             authority,

@@ -1,12 +1,15 @@
 //! Java's trust store, `cacerts`, with one more root in it.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
 
+use egressd_sandbox_launch::Mount;
 use sha1::{Digest, Sha1};
 
 /// The magic number and version of the JKS format, which every Java reads whatever its default.
 const JKS: &[u8] = &[0xFE, 0xED, 0xFE, 0xED, 0, 0, 0, 2];
-const DIGEST_BYTES: usize = 20;
+const DIGEST_BYTES: u64 = 20;
 const TRUSTED_CERTIFICATE: u32 = 2;
 
 /// Where the system's Java, JAVA_HOME's and the one on PATH keep their stores.
@@ -30,51 +33,60 @@ pub(super) fn locations() -> impl Iterator<Item = PathBuf> {
 }
 
 /// A JKS `store` gains `root`. One in any other format is replaced by the roots of `bundle`, in PEM.
-pub(super) fn with_root(store: &[u8], root: &[u8], bundle: &[u8]) -> Vec<u8> {
-    let kept = store
-        .strip_prefix(JKS)
-        .and_then(<[u8]>::split_first_chunk)
-        .and_then(|(count, rest)| {
-            Some((
-                u32::from_be_bytes(*count),
-                &rest[..rest.len().checked_sub(DIGEST_BYTES)?],
-            ))
-        });
-    let ((count, entries), added) = match kept {
-        Some(kept) => (kept, vec![root.to_vec()]),
-        None => {
-            let blocks = pem::parse_many(bundle).unwrap_or_default().into_iter();
-            let roots = blocks
-                .filter(|block| block.tag() == "CERTIFICATE")
-                .map(pem::Pem::into_contents);
-            ((0, &[][..]), roots.chain([root.to_vec()]).collect())
-        }
+pub(super) fn with_root(
+    store: &Path,
+    root: &[u8],
+    bundle: impl Fn() -> Vec<u8>,
+) -> io::Result<Mount> {
+    let mut file = BufReader::new(File::open(store)?);
+    let length = file.get_ref().metadata()?.len();
+    let (mut format, mut count) = ([0; JKS.len()], [0; 4]);
+    file.read_exact(&mut format)?;
+    file.read_exact(&mut count)?;
+    let start = (format.len() + count.len()) as u64;
+    let (count, kept, added) = if format == JKS && length >= start + DIGEST_BYTES {
+        (
+            u32::from_be_bytes(count),
+            start..length - DIGEST_BYTES,
+            vec![root.to_vec()],
+        )
+    } else {
+        let blocks = pem::parse_many(bundle()).unwrap_or_default().into_iter();
+        let roots = blocks
+            .filter(|block| block.tag() == "CERTIFICATE")
+            .map(pem::Pem::into_contents);
+        (0, start..start, roots.chain([root.to_vec()]).collect())
     };
-    let mut out = [
-        JKS,
-        &count.saturating_add(added.len() as u32).to_be_bytes(),
-        entries,
-    ]
-    .concat();
+    let before = [JKS, &count.saturating_add(added.len() as u32).to_be_bytes()].concat();
+    let mut after = Vec::new();
     for (number, certificate) in added.iter().enumerate() {
-        out.extend(TRUSTED_CERTIFICATE.to_be_bytes());
-        write_text(&mut out, &format!("egressd-{number}"));
-        out.extend(0u64.to_be_bytes());
-        write_text(&mut out, "X.509");
-        out.extend((certificate.len() as u32).to_be_bytes());
-        out.extend(certificate);
+        after.extend(TRUSTED_CERTIFICATE.to_be_bytes());
+        write_text(&mut after, &format!("egressd-{number}"));
+        after.extend(0u64.to_be_bytes());
+        write_text(&mut after, "X.509");
+        after.extend((certificate.len() as u32).to_be_bytes());
+        after.extend(certificate);
     }
     // The format's checksum: Java's default password in UTF-16, a fixed phrase, and the content.
     let password: Vec<u8> = "changeit"
         .encode_utf16()
         .flat_map(u16::to_be_bytes)
         .collect();
-    let digest = Sha1::new_with_prefix(password)
+    let mut digest = Sha1::new_with_prefix(password)
         .chain_update("Mighty Aphrodite")
-        .chain_update(&out)
-        .finalize();
-    out.extend(digest);
-    out
+        .chain_update(&before);
+    let mut entries = file.take(kept.end - kept.start);
+    while let chunk @ [_, ..] = entries.fill_buf()? {
+        let length = chunk.len();
+        digest.update(chunk);
+        entries.consume(length);
+    }
+    after.extend(digest.chain_update(&after).finalize());
+    Ok(Mount::Amended {
+        before,
+        kept,
+        after,
+    })
 }
 
 fn write_text(out: &mut Vec<u8>, text: &str) {

@@ -20,7 +20,7 @@ pub(crate) use origin::{OriginTls, Roots};
 use crate::setup::SetupError;
 
 /// Named everywhere, since rustls panics if it has to choose among several.
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
         let mut provider = aws_lc_rs::default_provider();
         // As browsers prefer it: a quarter cheaper than AES-256.

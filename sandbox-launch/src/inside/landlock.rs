@@ -54,7 +54,7 @@ fn apply(mounts: &Mounts, abi: ABI) -> Result<(), Box<dyn std::error::Error>> {
         let rights = match mount {
             Mount::Write | Mount::Private | Mount::Cache { .. } => write,
             Mount::Socket => read | AccessFs::ResolveUnix,
-            Mount::ReadOnly | Mount::File(_) => read,
+            Mount::ReadOnly | Mount::File(_) | Mount::Amended { .. } => read,
             Mount::Hide | Mount::Draft | Mount::Device => BitFlags::EMPTY,
         };
         (path, rights)

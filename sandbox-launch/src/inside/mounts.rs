@@ -110,7 +110,11 @@ impl View {
         for (path, mount) in self.mounts.iter() {
             let restricts = matches!(
                 mount,
-                Mount::Hide | Mount::ReadOnly | Mount::File(_) | Mount::Draft
+                Mount::Hide
+                    | Mount::ReadOnly
+                    | Mount::File(_)
+                    | Mount::Amended { .. }
+                    | Mount::Draft
             );
             if !restricts || self.lies_on_stage(path).is_some() {
                 continue;
@@ -220,7 +224,9 @@ impl View {
             match (&original, mount) {
                 (_, Mount::Hide) if !self.staged.contains_key(path) => return Ok(()),
                 (Some(tree), _) if !tree.is_folder()? => self.stage.add_file(&name, b"")?,
-                (None, Mount::File(_) | Mount::Draft) => self.stage.add_file(&name, b"")?,
+                (None, Mount::File(_) | Mount::Amended { .. } | Mount::Draft) => {
+                    self.stage.add_file(&name, b"")?
+                }
                 _ => self.stage.add_folder(&name)?,
             }
         }
@@ -284,6 +290,11 @@ fn stage_own_files(stage: &Stage, mounts: &Mounts) -> Result<HashMap<PathBuf, Pa
                     .and_then(|()| stage.set_mode(&name, mode))
             }
             Mount::File(content) => stage.add_file(&name, content),
+            Mount::Amended {
+                before,
+                kept,
+                after,
+            } => stage.add_amended(&name, path, before, kept, after),
             Mount::Draft => {
                 let copy = draft_name(drafts);
                 drafts += 1;

@@ -69,11 +69,33 @@ impl Stage {
     }
 
     pub(super) fn add_file(&self, name: &Path, content: &[u8]) -> io::Result<()> {
+        self.new_file(name)?.write_all(content)
+    }
+
+    pub(super) fn add_amended(
+        &self,
+        name: &Path,
+        original: &Path,
+        before: &[u8],
+        kept: &std::ops::Range<u64>,
+        after: &[u8],
+    ) -> io::Result<()> {
+        let (mut copy, mut original) = (self.new_file(name)?, File::open(original)?);
+        copy.write_all(before)?;
+        io::Seek::seek(&mut original, io::SeekFrom::Start(kept.start))?;
+        io::copy(
+            &mut io::Read::take(original, kept.end.saturating_sub(kept.start)),
+            &mut copy,
+        )?;
+        copy.write_all(after)
+    }
+
+    fn new_file(&self, name: &Path) -> io::Result<File> {
         if let Some(parent) = name.parent().filter(|parent| *parent != Path::new("")) {
             self.add_folder(parent)?;
         }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        File::from(rustix::fs::openat(&self.0, name, flags, Mode::from(0o444))?).write_all(content)
+        Ok(rustix::fs::openat(&self.0, name, flags, Mode::from(0o444))?.into())
     }
 
     pub(super) fn add_link(&self, name: &Path, target: &Path) -> io::Result<()> {

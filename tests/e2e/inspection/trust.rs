@@ -203,3 +203,12 @@ fn each_run_has_its_own_ca_and_no_key_is_in_the_sandbox() {
         assert!(!world.state.join("ca.key").exists());
     });
 }
+
+#[test]
+fn javas_store_keeps_its_roots_and_its_checksum() {
+    kit::sealed(|world| {
+        let list = "keytool -list -cacerts -storepass changeit | grep -c trustedCertEntry";
+        let outside: u32 = world.sh(list).ok().parse().unwrap();
+        assert_eq!(world.sandboxed([], list).ok().parse(), Ok(outside + 1));
+    });
+}
