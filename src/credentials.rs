@@ -28,10 +28,14 @@ pub(crate) enum Placeholders {
     ByName,
 }
 
+/// A credential's variable, file and command.
+type Source = (String, Option<PathBuf>, Vec<String>);
+
 /// Asks each source once, however many clients use it.
 pub(crate) struct Fetcher {
     placeholders: Placeholders,
-    fetched: HashMap<(String, Option<PathBuf>, Vec<String>), Option<(String, String)>>,
+    /// The value and its placeholder, if the source has one.
+    fetched: HashMap<Source, Option<(String, String)>>,
 }
 
 impl Fetcher {
