@@ -68,6 +68,16 @@ impl Builder<'_> {
         for path in self.built_in_paths(builtin::HIDDEN) {
             self.hide(&path);
         }
+        // Unlike the other variables, this one holds a list.
+        for file in std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default()) {
+            let path = self.resolve(&self.around.workspace.join(&file));
+            if !file.as_os_str().is_empty()
+                && !self.is_exposed(&path)
+                && !path.real.starts_with("/dev")
+            {
+                self.hide(&path);
+            }
+        }
         for target in of(List::Hide) {
             self.hide(&target.path);
         }

@@ -39,7 +39,6 @@ pub(super) const HIDDEN: &[&str] = &[
     "~/.bash_history",
     "~/.zsh_history",
     "$GNUPGHOME",
-    "$KUBECONFIG",
     "$DOCKER_CONFIG",
     "$CLOUDSDK_CONFIG",
     "$AWS_SHARED_CREDENTIALS_FILE",

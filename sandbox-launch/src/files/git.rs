@@ -11,6 +11,7 @@ use crate::Mount;
 
 /// How many folders are looked at for submodules.
 const MAX_MODULE_FOLDERS: usize = 1000;
+const MAX_HOOKS: usize = 200;
 
 pub(super) struct Repository {
     /// `.git`, be it a folder, a file or nothing yet.
@@ -56,6 +57,19 @@ impl Repository {
         for worktree in subfolders(&main.join("worktrees")) {
             protect(builder, &worktree.join("commondir"));
             protect(builder, &worktree.join("config.worktree"));
+            // A checkout that is out of sight looks deleted, and `git worktree prune` would drop it.
+            let checkout =
+                read_small_file(&worktree.join("gitdir")).and_then(|text| follow(&worktree, &text));
+            let mounts = &mut builder.layout.mounts;
+            if checkout.is_some_and(|entry| {
+                !entry
+                    .parent()
+                    .is_some_and(|folder| mounts.writes_through(folder))
+            }) {
+                for name in ["gitdir", "HEAD", "index"] {
+                    mounts.pin(worktree.join(name));
+                }
+            }
         }
         // A submodule's name may have slashes in it, and it may have submodules of its own.
         let mut pending = subfolders(&main.join("modules"));
@@ -101,19 +115,36 @@ fn checkout_of(git_folder: &Path) -> Option<PathBuf> {
 }
 
 fn protect_git_folder(builder: &mut Builder, folder: &Path, checkout: &Path) {
-    for name in ["hooks", "commondir", "config.worktree"] {
+    for name in ["commondir", "config.worktree"] {
         protect(builder, &folder.join(name));
     }
     let config = builder.resolve(&folder.join("config"));
     let content = read_small_file(&config.real);
-    for (section, key, from) in [("core", "hookspath", checkout), ("include", "path", folder)] {
-        for value in values(content.as_deref().unwrap_or_default(), section, key) {
-            let path = match (value.strip_prefix("~/"), builder.around.home) {
-                (Some(rest), Some(home)) => home.join(rest),
-                _ => from.join(value),
-            };
-            protect(builder, &path);
-        }
+    let home = builder.around.home;
+    let paths = |config: &[u8], section, key, from: &Path| -> Vec<PathBuf> {
+        let path = |value: String| match (value.strip_prefix("~/"), home) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => from.join(value),
+        };
+        values(config, section, key).into_iter().map(path).collect()
+    };
+    for included in paths(
+        content.as_deref().unwrap_or_default(),
+        "include",
+        "path",
+        folder,
+    ) {
+        protect(builder, &included);
+    }
+    let users = home.iter().flat_map(|home| {
+        [".gitconfig", ".config/git/config"].map(|name| read_small_file(&home.join(name)))
+    });
+    let elsewhere = users
+        .chain([content.clone()])
+        .flatten()
+        .flat_map(|config| paths(&config, "core", "hookspath", checkout));
+    for hooks in elsewhere.chain([folder.join("hooks")]).collect::<Vec<_>>() {
+        protect_hooks(builder, &hooks);
     }
     if builder.is_exposed(&config) {
         return;
@@ -123,6 +154,24 @@ fn protect_git_folder(builder: &mut Builder, folder: &Path, checkout: &Path) {
     if let Some(content) = content.filter(|_| is_writable && config.links.is_empty()) {
         builder.layout.mounts.set(&config.real, Mount::Draft);
         builder.layout.git_configs.push((config.real, content));
+    }
+}
+
+/// A hook is often a link to a script in the checkout.
+fn protect_hooks(builder: &mut Builder, folder: &Path) {
+    protect(builder, folder);
+    if builder.is_exposed(&builder.resolve(folder)) {
+        return;
+    }
+    for hook in fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(MAX_HOOKS)
+    {
+        if hook.file_type().is_ok_and(|kind| kind.is_symlink()) {
+            protect(builder, &hook.path());
+        }
     }
 }
 

@@ -161,3 +161,33 @@ fn a_submodules_hooks_and_settings_are_guarded_too() {
             .says("not kept: core.pager");
     });
 }
+
+#[test]
+fn a_linked_hook_and_the_users_own_hooks_folder_are_read_only() {
+    kit::sealed(|world| {
+        clone(world);
+        world.sh("mkdir .hooks && touch check && ln -s ../../check .git/hooks/pre-commit && git config --global core.hooksPath .hooks").ok();
+        for plant in [
+            "echo >> .git/hooks/pre-commit",
+            "echo >> check",
+            "touch .hooks/pre-push",
+        ] {
+            assert_ne!(world.sandboxed([], plant).run().code, 0, "{plant}");
+            world.sh(plant).ok();
+        }
+    });
+}
+
+#[test]
+fn pruning_inside_spares_a_worktree_that_is_out_of_sight() {
+    kit::sealed(|world| {
+        clone(world);
+        world.sh("git worktree add -q ~/other").ok();
+        let policy = world.policy("filesystem: {hide: ~/other}");
+        world
+            .sandboxed(["--policy", &policy], "git worktree prune")
+            .run();
+        assert!(world.sh("git worktree list").ok().contains("other"));
+        world.sh("git -C ~/other status").ok();
+    });
+}
