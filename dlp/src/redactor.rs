@@ -87,6 +87,11 @@ impl Redactor {
         findings
     }
 
+    /// See [`Scanner::holds_long_word`].
+    pub fn holds_long_word(&self) -> bool {
+        self.scanner.holds_long_word()
+    }
+
     /// Whether any bytes are held back.
     pub fn is_holding(&self) -> bool {
         self.scanner.is_holding()

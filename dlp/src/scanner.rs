@@ -59,6 +59,19 @@ impl Scanner {
         self.stream.release(self.engine.settings(), &mut sink);
     }
 
+    /// Whether what is held back ends in a word so long that it may be most of a secret. A prompt
+    /// does not, so where nobody is typing it is better not to release it.
+    pub fn holds_long_word(&self) -> bool {
+        const LONG: usize = 12;
+        let held = self
+            .stream
+            .layer
+            .slice(self.stream.emitted..self.stream.layer.end());
+        let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+/".contains(byte);
+        held.last_chunk::<LONG>()
+            .is_some_and(|end| end.iter().all(is_word))
+    }
+
     /// Whether any bytes are held back.
     pub fn is_holding(&self) -> bool {
         self.stream.held() > 0

@@ -58,7 +58,12 @@ impl Filter for Redacting {
     }
 
     fn idle(&mut self, out: &mut Vec<u8>) -> ControlFlow<()> {
-        let findings = self.redactor.release(out);
+        let waits = self.stream != Stream::Terminal && self.redactor.holds_long_word();
+        let findings = if waits {
+            Vec::new()
+        } else {
+            self.redactor.release(out)
+        };
         self.record(&findings)
     }
 
@@ -128,7 +133,12 @@ impl Filter for Blocking {
     }
 
     fn idle(&mut self, out: &mut Vec<u8>) -> ControlFlow<()> {
-        self.pass(out, |scanner, each| scanner.release(each))
+        let is_terminal = self.stream == Stream::Terminal;
+        self.pass(out, |scanner, each| {
+            if is_terminal || !scanner.holds_long_word() {
+                scanner.release(each);
+            }
+        })
     }
 
     fn finish(&mut self, out: &mut Vec<u8>) {

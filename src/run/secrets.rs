@@ -41,7 +41,12 @@ fn add(builder: &mut Builder, rules: &Engine, name: &str, value: &[u8]) {
     let is_path = || {
         std::str::from_utf8(value).is_ok_and(|text| text.contains('/') && Path::new(text).exists())
     };
-    let secrets = match is_secret_name(name) {
+    // As in AUTH_URL. A password in such an address is still found.
+    let ends = ["_URL", "_URI", "_DOMAIN", "_HOST", "_ENDPOINT", "_ISSUER"];
+    let is_address = ends
+        .iter()
+        .any(|end| name.to_ascii_uppercase().ends_with(end));
+    let secrets = match is_secret_name(name) && !is_address {
         true if is_path() => Vec::new(),
         true => vec![value.trim_ascii()],
         false => found_in(rules, value),

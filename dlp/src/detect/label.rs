@@ -91,7 +91,13 @@ pub(super) fn look(text: &Text<'_>, at: usize, read_to: &mut u64) -> Step<Option
     let Some(label) = label(name).filter(|_| !before.ends_with(b"::")) else {
         return Ok(None);
     };
-    let (start, end, whole) = holding(start, || value_span(text, start, quote))?;
+    // A line such as `DB_PASSWORD=…` is a setting, whose value may hold any symbol.
+    let is_setting = label == Label::Password
+        && text.bytes[at] == b'='
+        && !name.iter().any(u8::is_ascii_lowercase)
+        && (before.is_empty() || before.ends_with(b"\n") || before.ends_with(b"export "));
+    let bare = if is_setting { &QUOTED } else { &BARE };
+    let (start, end, whole) = holding(start, || value_span(text, start, quote, bare))?;
     if end - start > LONG_VALUE {
         *read_to = text.position(end);
     }
@@ -108,7 +114,14 @@ pub(super) fn look(text: &Text<'_>, at: usize, read_to: &mut u64) -> Step<Option
         || text.bytes[at] == b'=' && start == at + 1;
     let is_secret = match label {
         Label::Password => value::is_password(secret, is_literal),
-        Label::Key => value::is_key(secret),
+        // Django's keys, among others, are full of symbols.
+        Label::Key => {
+            value::is_key(secret)
+                || quote.is_some()
+                    && secret.len() >= 32
+                    && name.ends_with(b"SECRET_KEY")
+                    && !value::is_placeholder(secret)
+        }
         Label::Signature => false,
     };
     Ok(is_secret.then(|| {
@@ -169,14 +182,19 @@ fn needs_no_separator(text: &Text<'_>, name_end: usize) -> bool {
 }
 
 /// The value's span, and whether it ends as a value does.
-fn value_span(text: &Text<'_>, mut start: usize, quote: Option<u8>) -> Step<(usize, usize, bool)> {
+fn value_span(
+    text: &Text<'_>,
+    mut start: usize,
+    quote: Option<u8>,
+    bare: &Alphabet,
+) -> Step<(usize, usize, bool)> {
     for scheme in [&b"Bearer "[..], b"Basic ", b"Token ", b"token "] {
         if text.has_at(start, scheme)? {
             start += scheme.len();
         }
     }
     let Some(quote) = quote else {
-        let end = text.run(&BARE, start, MAX_VALUE)?;
+        let end = text.run(bare, start, MAX_VALUE)?;
         let is_code = matches!(text.get(end)?, b'(' | b'[' | b'{' | b'<');
         return Ok((
             start,

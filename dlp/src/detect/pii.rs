@@ -254,6 +254,19 @@ const FILE_TYPES: [&[u8]; 9] = [
 
 fn email(text: &Text<'_>, at: usize) -> Step<Option<Range<usize>>> {
     let mut start = text.run_back(&MAILBOX, at, 64);
+    // The letters of an escape before the address are not part of it.
+    start += match &text.bytes[start..at] {
+        _ if !text.bytes[..start].ends_with(b"\\") => 0,
+        [b'u', digits @ ..]
+            if digits
+                .get(..4)
+                .is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit)) =>
+        {
+            5
+        }
+        [b'n' | b'r' | b't', ..] => 1,
+        _ => 0,
+    };
     start += text.bytes[start..at]
         .iter()
         .take_while(|byte| !byte.is_ascii_alphanumeric())

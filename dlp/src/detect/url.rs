@@ -27,7 +27,7 @@ pub(super) fn look(text: &Text<'_>, user: usize) -> Step<Option<Finding>> {
         Ok((
             colon + 1,
             if has_password {
-                text.run(&AUTHORITY, colon + 1, MAX_REST)?
+                end_of_authority(text, colon + 1)?
             } else {
                 colon
             },
@@ -60,6 +60,24 @@ pub(super) fn look(text: &Text<'_>, user: usize) -> Step<Option<Finding>> {
         start..start + at_sign,
         value::fingerprint(rule.id(), password),
     )))
+}
+
+/// A password in base64 may hold a slash, which would otherwise start the path.
+fn end_of_authority(text: &Text<'_>, password: usize) -> Step<usize> {
+    const MIN_BASE64: usize = 16;
+    const MAX_BASE64: usize = 128;
+    static PADDED: Alphabet = BASE62.with(b"+/=");
+    let end = text.run(&AUTHORITY, password, MAX_REST)?;
+    let head = &text.bytes[password..end];
+    let is_port = (2..=5).contains(&head.len()) && DIGITS.leading(head) == head.len();
+    if is_port || head.contains(&b'@') || text.get(end)? != b'/' {
+        return Ok(end);
+    }
+    let at_sign = text.run(&PADDED, password, MAX_BASE64)?;
+    if at_sign > end && at_sign - password >= MIN_BASE64 && text.get(at_sign)? == b'@' {
+        return text.run(&AUTHORITY, at_sign, MAX_REST);
+    }
+    Ok(end)
 }
 
 /// Whether this is a template, or a manual's or test's password rather than someone's.

@@ -277,3 +277,28 @@ fn rules_say_where_their_secrets_belong() {
     assert!(engine.rule("npm-token").unwrap().belongs_at_registry());
     assert!(engine.rule("no-such-rule").is_none());
 }
+
+#[test]
+fn secrets_with_symbols_in_them_are_masked_whole() {
+    let random = token("github-pat-classic").split_off(4);
+    let (head, tail) = (&random[..12], &random[12..]);
+    let cases = [
+        (
+            format!("DB_PASSWORD={head}&({tail}\n"),
+            "DB_PASSWORD=[REDACTED:labelled-secret]\n",
+        ),
+        (
+            format!("SECRET_KEY = '{head}!#(^{tail}'"),
+            "SECRET_KEY = '[REDACTED:labelled-secret]'",
+        ),
+        (
+            format!("postgres://app:{head}/{tail}=@db/main"),
+            "postgres://app:[REDACTED:postgres-url]@db/main",
+        ),
+    ];
+    for (text, masked) in cases {
+        assert_eq!(redact(text), masked);
+    }
+    let package = "http://mirror:4873/some/long/folder/name/@scope/tool";
+    assert_eq!(redact(package), package);
+}

@@ -213,3 +213,12 @@ fn conditions_thin_out_a_custom_rule() {
         "t:aaaaaaab t:1234test u:83kd92mf t:[REDACTED:r]"
     );
 }
+
+#[test]
+fn the_escape_before_an_address_is_kept() {
+    let engine = engine(|builder| _ = builder.pii(Pii::Email));
+    for escape in [r"\n", r"\u003c"] {
+        let masked = redact_with(&engine, format!(r#""{escape}bob@corp.io""#));
+        assert_eq!(masked, format!(r#""{escape}[REDACTED:email]""#));
+    }
+}

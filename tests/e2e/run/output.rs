@@ -102,3 +102,26 @@ fn a_reader_that_leaves_ends_the_command_and_a_full_disk_is_an_error() {
             .says("No space left");
     });
 }
+
+#[test]
+fn a_pause_within_a_secret_does_not_let_it_into_a_pipe() {
+    kit::sealed(|world| {
+        let password = kit::random_text(24);
+        world.write("start", format!("postgres://app:{password}"));
+        let shown = world
+            .sandboxed([], "cat start; sleep 0.5; echo @db/main")
+            .ok();
+        assert_eq!(shown, "postgres://app:[REDACTED:postgres-url]@db/main");
+    });
+}
+
+#[test]
+fn an_address_in_a_dotenv_file_is_no_secret() {
+    kit::sealed(|world| {
+        world.write(".env", "AUTH_URL=http://localhost:3000\n");
+        assert_eq!(
+            world.sandboxed([], "echo http://localhost:3000").ok(),
+            "http://localhost:3000"
+        );
+    });
+}
