@@ -62,9 +62,16 @@ impl Journal {
     ) {
         // Each word by itself first, since quoting changes a secret that has a quote in it; then the
         // whole, since one word may be the label of the next.
+        let before = std::iter::once(None).chain(command.iter().map(|word| word.to_str()));
         let words: Vec<_> = command
             .iter()
-            .map(|word| quoted(&redacted(&self.engine, &word.to_string_lossy())))
+            .zip(before)
+            .map(|(word, before)| {
+                quoted(&without_logins(
+                    &redacted(&self.engine, &word.to_string_lossy()),
+                    before,
+                ))
+            })
             .collect();
         let command = redacted(&self.engine, &words.join(" "));
         let (layers, workspace) = (layers.names().join(","), workspace.to_string_lossy());
@@ -136,4 +143,21 @@ impl Journal {
     fn lock(&self) -> MutexGuard<'_, Tally> {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Leaves out the query of each URL in an argument, and the password of a `-u user:password`.
+fn without_logins(word: &str, before: Option<&str>) -> String {
+    if let (Some("-u" | "--user" | "-U" | "--proxy-user"), Some((user, _))) =
+        (before, word.split_once(':'))
+    {
+        return format!("{user}:…");
+    }
+    let is_end = |c: char| c.is_whitespace() || matches!(c, '\'' | '"');
+    let shorten = |piece: &str| match piece.split_once('?') {
+        Some((url, query)) if url.contains("://") => {
+            format!("{url}?…{}", query.trim_start_matches(|c| !is_end(c)))
+        }
+        _ => piece.to_owned(),
+    };
+    word.split_inclusive(is_end).map(shorten).collect()
 }

@@ -80,3 +80,37 @@ fn the_supervisor_cannot_be_read_from_inside() {
         );
     });
 }
+
+#[test]
+fn every_file_that_kubeconfig_lists_is_hidden() {
+    kit::sealed(|world| {
+        let files = ["~/a", "~/b"].map(|name| world.write(name, "planted").display().to_string());
+        assert_eq!(world.sandboxed([], "cat ~/a ~/b").ok(), "plantedplanted");
+        let shown = world
+            .sandboxed([], "cat ~/a ~/b")
+            .env("KUBECONFIG", files.join(":"))
+            .run();
+        assert_eq!(shown.stdout, "");
+    });
+}
+
+#[test]
+fn the_recorded_command_has_no_login_and_no_query() {
+    kit::sealed(|world| {
+        let secret = kit::random_text(20);
+        let (login, script) = (
+            format!("bob:{secret}"),
+            format!("get 'https://a.example/?code={secret}' now"),
+        );
+        world
+            .egressd(["run", "--", "true", "-u", &login, &script])
+            .ok();
+        let recorded = world.audit_log()[0]["target"].to_string();
+        assert!(
+            recorded.contains("a.example/?…")
+                && recorded.contains("now")
+                && !recorded.contains(&secret),
+            "{recorded}"
+        );
+    });
+}
