@@ -1,6 +1,7 @@
 //! From a gateway's policy and flags to what its proxy enforces.
 
 use std::collections::{BTreeSet, HashSet};
+use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -115,9 +116,20 @@ impl Flags {
         };
         let mut setup = proxying::setup(policy.clone(), rules.clone(), None, context)?
             .credentials(fetch(policy)?)
-            .authority(Arc::new(self.authority.authority(context)?))
             .balancers(self.proxy_protocol_from.clone())
             .observe(log_hints());
+        let is_disk_full = |error: &anyhow::Error| {
+            error
+                .downcast_ref()
+                .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::StorageFull)
+        };
+        match self.authority.authority(context) {
+            // Whether a full disk stops egressd is for `audit.on_full` to say.
+            Err(error) if is_disk_full(&error) => notice(format_args!(
+                "{error:#}; until a reload, HTTPS that would be inspected is refused"
+            )),
+            authority => setup = setup.authority(Arc::new(authority?)),
+        }
         for client in clients.all() {
             let own = client.policy();
             let has_own_rules = !std::ptr::eq(own.dlp(), policy.dlp());

@@ -207,8 +207,19 @@ fn each_run_has_its_own_ca_and_no_key_is_in_the_sandbox() {
 #[test]
 fn javas_store_keeps_its_roots_and_its_checksum() {
     kit::sealed(|world| {
-        let list = "keytool -list -cacerts -storepass changeit | grep -c trustedCertEntry";
-        let outside: u32 = world.sh(list).ok().parse().unwrap();
-        assert_eq!(world.sandboxed([], list).ok().parse(), Ok(outside + 1));
+        std::fs::create_dir("/etc/ssl/certs/java").unwrap();
+        world.give_to_user("/etc/ssl/certs/java");
+        let store = "-keystore /etc/ssl/certs/java/cacerts -storepass changeit";
+        let bundle = kit::SYSTEM_BUNDLE;
+        world
+            .sh(&format!(
+                "keytool -importcert -noprompt -storetype JKS -file {bundle} {store}"
+            ))
+            .ok();
+        let count = format!("keytool -list {store} | grep -c trustedCertEntry");
+        assert_eq!(
+            (world.sh(&count).ok(), world.sandboxed([], &count).ok()),
+            ("1".into(), "2".into())
+        );
     });
 }
