@@ -153,6 +153,9 @@ fn with_drop_a_full_disk_lets_traffic_pass_and_the_chain_counts_the_loss() {
         let gateway = world.serve(["--policy", &policy]);
         (0..5).for_each(|_| assert_eq!(status(&gateway), "200"));
         assert_eq!(gateway.admin_get("/readyz").0, 200);
+        kit::wait_until("events are dropped", || {
+            gateway.metric(r#"egressd_audit_events_total{result="lost"}"#) > Some(0.0)
+        });
 
         free_disk(world);
         gateway.process.wait_for_stderr("can be written again");
