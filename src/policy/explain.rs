@@ -44,7 +44,8 @@ struct Explanation<'e> {
 }
 
 pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
-    let policy = context.load_policy(&flags.additions)?;
+    // Freeing a large policy entry by entry would only delay the exit.
+    let policy = std::mem::ManuallyDrop::new(context.load_policy(&flags.additions)?);
     if let Some(path) = flags.read.as_ref().or(flags.write.as_ref()) {
         return explain_path(&policy, context, path, flags.write.is_some());
     }

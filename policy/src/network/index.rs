@@ -56,6 +56,13 @@ impl<T> HostIndex<T> {
         self.entries.push(entry);
     }
 
+    /// Makes room at once. Growing step by step would hash every name of a long list again and again.
+    pub(crate) fn reserve(&mut self, entries: usize, wildcards: usize) {
+        self.entries.reserve(entries);
+        self.exact.reserve(entries - wildcards);
+        self.below.reserve(wildcards);
+    }
+
     pub(crate) fn entries(&self) -> &[T] {
         &self.entries
     }
