@@ -146,20 +146,22 @@ async fn send_upload(route: &Route, kind: &str, piece: Bytes) -> Result<f64> {
 
 fn sse(bench: &Bench) -> Result<()> {
     let pki = &Pki::new(bench)?;
-    let job = Job::Inspect {
-        pki,
-        dlp: SCAN_BOTH_WAYS,
-    };
     let direct = Route {
         first_hop: SocketAddrV4::new(ADDRESS, 443),
         connect_port: None,
         tls: Some(pki::connector(&pki.ca)?),
     };
-    bench.compare("Delay added to a streamed event", "ms", PROXIES, |proxy| {
-        let proxy = proxy.start(bench, job)?;
-        let through = event_delay(pki, &proxy.route)?;
-        Ok((through - event_delay(pki, &direct)?) * 1e3)
-    })
+    for (work, dlp) in [
+        ("Delay added to a streamed event", "{requests: tokenize}"),
+        ("The same, with `responses: redact`", SCAN_BOTH_WAYS),
+    ] {
+        bench.compare(work, "ms", PROXIES, |proxy| {
+            let proxy = proxy.start(bench, Job::Inspect { pki, dlp })?;
+            let through = event_delay(pki, &proxy.route)?;
+            Ok((through - event_delay(pki, &direct)?) * 1e3)
+        })?;
+    }
+    Ok(())
 }
 
 /// The median seconds from the origin's sending an event to the client's having all of it.
