@@ -150,21 +150,16 @@ impl Network {
     }
 
     pub(crate) fn read_list(&mut self, list: List, node: &Node, reader: &mut Reader) {
-        if let Value::List(items) = &node.value {
-            let is_wildcard =
-                |item: &&Node| item.as_text().is_some_and(|text| text.starts_with('*'));
-            let rules = if list == List::Allow {
-                &mut self.allow
-            } else {
-                &mut self.deny
-            };
-            rules.reserve(items.len(), items.iter().filter(is_wildcard).count());
-        }
         let rules = if list == List::Allow {
             &mut self.allow
         } else {
             &mut self.deny
         };
+        if let Value::List(items) = &node.value {
+            let is_wildcard =
+                |item: &&Node| item.as_text().is_some_and(|text| text.starts_with('*'));
+            rules.reserve(items.len(), items.iter().filter(is_wildcard).count());
+        }
         let mut add = |item: &Node, reader: &mut Reader| {
             if let Some(rule) = Rule::read(list, item, reader) {
                 rules.insert(rule.pattern.host.clone(), rule);
