@@ -52,7 +52,10 @@ const SECRET_KEYS: [&str; 17] = [
     "consumer",
 ];
 /// What makes a `token` a cursor or a piece of syntax.
-const PLAIN_TOKENS: [&str; 16] = [
+const PLAIN_TOKENS: [&str; 19] = [
+    "backward",
+    "forward",
+    "starting",
     "page",
     "next",
     "continuation",
@@ -91,6 +94,11 @@ pub(super) fn look(text: &Text<'_>, at: usize, read_to: &mut u64) -> Step<Option
     let Some(label) = label(name).filter(|_| !before.ends_with(b"::")) else {
         return Ok(None);
     };
+    // A part of an ARN, as in `…:secret:Name`; or a constant, whose type follows.
+    let is_arn_part = before.ends_with(b":") && start == at + 1;
+    if text.bytes[at] == b':' && (is_arn_part || before.ends_with(b"const ")) {
+        return Ok(None);
+    }
     // A line such as `DB_PASSWORD=…` is a setting, whose value may hold any symbol.
     let is_setting = label == Label::Password
         && text.bytes[at] == b'='

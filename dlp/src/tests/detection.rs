@@ -302,3 +302,15 @@ fn secrets_with_symbols_in_them_are_masked_whole() {
     let package = "http://mirror:4873/some/long/folder/name/@scope/tool";
     assert_eq!(redact(package), package);
 }
+
+#[test]
+fn arns_constants_and_cursors_are_no_secrets() {
+    let random = token("github-pat-classic").split_off(4);
+    for text in [
+        format!("arn:aws:secretsmanager:us-west-2:1:secret:{random}"),
+        "pub const ERROR_INVALID_PASSWORD: WIN32_ERROR = 86;".to_owned(),
+        format!(r#"{{"nextForwardToken": "{random}"}}"#),
+    ] {
+        assert_eq!(redact(&text), text);
+    }
+}
