@@ -1,0 +1,202 @@
+//! What is asked, and what is answered.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// The most bytes of a question that a person is shown.
+const MAX_SHOWN_BYTES: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Topic {
+    Network,
+    Command,
+    File,
+    Tool,
+}
+
+impl Topic {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Network => "network",
+            Self::Command => "command",
+            Self::File => "file",
+            Self::Tool => "tool",
+        }
+    }
+}
+
+/// An action that an `ask` rule holds. Its text is shown and recorded, so it must hold no secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Question {
+    pub topic: Topic,
+    /// The action: `example.com:443`, `git push origin`, `write docs/a.md`.
+    pub target: String,
+    pub rule: String,
+    /// The gateway's client or the session that asks. Answers never pass from one to another.
+    pub client: String,
+    /// What an answer for the run or for always covers. With none, an answer for the run covers
+    /// only this very action, and none can be written into the policy.
+    pub covers: Option<String>,
+    /// The entry for `network.allow` that would make the question needless, if one can.
+    pub allow_entry: Option<String>,
+    #[serde(skip)]
+    digest: [u8; 32],
+}
+
+impl Question {
+    pub fn new(topic: Topic, target: &str, rule: &str) -> Self {
+        let shown = &target[..target.floor_char_boundary(MAX_SHOWN_BYTES)];
+        let is_whole = shown.len() == target.len();
+        Self {
+            topic,
+            target: if is_whole {
+                target.to_owned()
+            } else {
+                format!("{shown}… ({} more bytes)", target.len() - shown.len())
+            },
+            rule: rule.to_owned(),
+            client: String::new(),
+            covers: is_whole.then(|| target.to_owned()),
+            allow_entry: None,
+            digest: Sha256::digest(target).into(),
+        }
+    }
+
+    pub fn client(mut self, client: &str) -> Self {
+        client.clone_into(&mut self.client);
+        self
+    }
+
+    /// For a target in which something is masked: the action itself, of which only a hash is kept.
+    /// Two actions that look alike are then still two questions.
+    pub fn exactly(mut self, action: &[u8]) -> Self {
+        self.digest = Sha256::digest(action).into();
+        self.covers = None;
+        self
+    }
+
+    /// Makes a lasting answer cover more than the target, such as a tool with any arguments.
+    pub fn covering(mut self, actions: &str) -> Self {
+        self.covers = Some(actions.to_owned());
+        self
+    }
+
+    pub fn allow_entry(mut self, entry: Option<String>) -> Self {
+        self.allow_entry = entry;
+        self
+    }
+
+    pub(crate) fn digest(&self) -> [u8; 32] {
+        self.digest
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        (self.topic, self.digest) == (other.topic, other.digest)
+            && (&self.client, &self.rule) == (&other.client, &other.rule)
+    }
+}
+
+/// A question that nobody has answered yet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// Eight hex digits.
+    pub id: String,
+    pub question: Question,
+    pub asked_at: SystemTime,
+    pub expires_at: SystemTime,
+    /// How many identical actions wait for this one answer.
+    pub count: usize,
+}
+
+/// How long an answer holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    /// For the actions that wait now.
+    #[default]
+    Once,
+    /// Until the run, the session or the gateway ends.
+    Run,
+    /// The same, and it is written into the policy.
+    Always,
+}
+
+impl Scope {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Once => "once",
+            Self::Run => "run",
+            Self::Always => "always",
+        }
+    }
+}
+
+/// What a person says.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reply {
+    pub is_allowed: bool,
+    pub scope: Scope,
+    /// Who, as far as the channel can tell: `ada (uid 1000), with egressd approve`.
+    pub by: String,
+    /// The person's own words, with no secret in them.
+    pub note: String,
+}
+
+impl Reply {
+    pub fn allow(scope: Scope, by: &str) -> Self {
+        Self::new(true, scope, by)
+    }
+
+    pub fn deny(scope: Scope, by: &str) -> Self {
+        Self::new(false, scope, by)
+    }
+
+    pub fn new(is_allowed: bool, scope: Scope, by: &str) -> Self {
+        Self {
+            is_allowed,
+            scope,
+            by: by.to_owned(),
+            note: String::new(),
+        }
+    }
+
+    pub fn note(mut self, note: &str) -> Self {
+        note.clone_into(&mut self.note);
+        self
+    }
+}
+
+/// Why a reply was not taken. The question, if there is one, goes on waiting.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReplyError {
+    #[error("no such question is waiting; it may have been answered, or have timed out")]
+    Unknown,
+    #[error("the answer cannot be written into the policy: {0}")]
+    NotKept(String),
+}
+
+/// What the held action is told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Answer {
+    pub is_allowed: bool,
+    /// Fit to show to the agent: it names nobody.
+    pub reason: String,
+}
+
+impl Answer {
+    pub(crate) fn new(is_allowed: bool, reason: impl fmt::Display) -> Self {
+        Self {
+            is_allowed,
+            reason: reason.to_string(),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use egressd_audit::{Log, Options};
+use tempfile::TempDir;
+
+use crate::desk::MAX_QUESTIONS_OF_A_CLIENT;
+use crate::{Answer, Desk, Question, Reply, ReplyError, Scope, Settings, Topic};
+
+struct Office {
+    desk: Desk,
+    _log: Log,
+    _state: TempDir,
+}
+
+fn office(change: impl FnOnce(&mut Settings)) -> Office {
+    let state = tempfile::tempdir().unwrap();
+    let log = Log::open(state.path(), Options::default()).unwrap();
+    let mut settings = Settings::default();
+    change(&mut settings);
+    Office {
+        desk: Desk::new(log.recorder().clone(), settings),
+        _log: log,
+        _state: state,
+    }
+}
+
+impl Office {
+    fn ask(&self, question: Question) -> Receiver<Answer> {
+        let (sender, answer) = channel();
+        self.desk
+            .ask_then(question, move |answer| drop(sender.send(answer)));
+        answer
+    }
+
+    fn answer_first(&self, reply: &Reply) -> Result<(), ReplyError> {
+        let first = &self.desk.waiting()[0];
+        self.desk.answer(&first.id, reply).map(drop)
+    }
+}
+
+fn push() -> Question {
+    Question::new(Topic::Command, "git push", "ask:git")
+}
+
+#[test]
+fn identical_questions_share_one_answer_which_holds_once() {
+    let office = office(|_| ());
+    let answers = [office.ask(push()), office.ask(push())];
+    assert_eq!(office.desk.waiting()[0].count, 2);
+    office.answer_first(&Reply::allow(Scope::Once, "")).unwrap();
+    assert!(answers.iter().all(|each| each.recv().unwrap().is_allowed));
+    assert!(office.ask(push()).try_recv().is_err());
+}
+
+#[test]
+fn an_answer_for_the_run_stays_with_its_client() {
+    let office = office(|_| ());
+    let _held = office.ask(push().client("a"));
+    office.answer_first(&Reply::allow(Scope::Run, "")).unwrap();
+    assert!(office.ask(push().client("a")).recv().unwrap().is_allowed);
+    assert!(office.ask(push().client("b")).try_recv().is_err());
+    office.desk.dismiss("a");
+    assert!(office.ask(push().client("a")).try_recv().is_err());
+}
+
+#[test]
+fn actions_that_only_look_alike_are_separate_questions() {
+    let office = office(|settings| settings.granted = vec![(Topic::Command, "git push".into())]);
+    assert!(office.ask(push()).recv().unwrap().is_allowed);
+    let long = |end| Question::new(Topic::Command, &format!("{}{end}", "é".repeat(5000)), "");
+    let questions = [
+        push().exactly(b"1"),
+        push().exactly(b"2"),
+        long('a'),
+        long('b'),
+    ];
+    let answers = questions.map(|question| office.ask(question));
+    office.answer_first(&Reply::allow(Scope::Run, "")).unwrap();
+    assert!(answers[0].recv().unwrap().is_allowed);
+    assert_eq!(office.desk.waiting().len(), 3);
+}
+
+#[test]
+fn a_lasting_answer_settles_all_that_it_covers() {
+    let office = office(|_| ());
+    let call = |text| Question::new(Topic::Tool, text, "").covering("write");
+    let answers = [office.ask(call("write a")), office.ask(call("write b"))];
+    office.answer_first(&Reply::deny(Scope::Run, "")).unwrap();
+    assert!(answers.iter().all(|each| !each.recv().unwrap().is_allowed));
+}
+
+#[test]
+fn an_answer_that_cannot_be_kept_leaves_the_question_waiting() {
+    let office = office(|_| ());
+    office.desk.keep_with(|_, _| Err("read-only".into()));
+    let _held = office.ask(push());
+    let refused = office.answer_first(&Reply::allow(Scope::Always, ""));
+    assert_eq!(refused, Err(ReplyError::NotKept("read-only".into())));
+    assert_eq!(office.desk.waiting().len(), 1);
+}
+
+#[test]
+fn silence_no_channel_and_the_end_all_deny() {
+    let hurried = office(|settings| settings.timeout = Duration::from_millis(10));
+    for _ in 0..2 {
+        assert!(hurried.desk.ask_and_wait(push()).reason.contains("in time"));
+    }
+    let alone = office(|settings| settings.has_channel = false);
+    assert!(!alone.desk.ask_and_wait(push()).is_allowed);
+    let ending = office(|_| ());
+    let held = ending.ask(push());
+    ending.desk.close();
+    assert!(!held.recv().unwrap().is_allowed);
+    assert!(!ending.desk.ask_and_wait(push()).is_allowed);
+}
+
+#[test]
+fn one_client_cannot_fill_the_desk() {
+    let office = office(|_| ());
+    let numbered = |number: usize| Question::new(Topic::File, &number.to_string(), "");
+    for number in 0..MAX_QUESTIONS_OF_A_CLIENT {
+        assert!(office.ask(numbered(number)).try_recv().is_err());
+    }
+    assert!(!office.ask(push()).recv().unwrap().is_allowed);
+    assert!(office.ask(push().client("other")).try_recv().is_err());
+}

@@ -1,0 +1,1 @@
+//! Judges the messages between an MCP client and its server.

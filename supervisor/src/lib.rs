@@ -1,0 +1,1 @@
+//! Judges the system calls that a sandbox hands to its supervisor.

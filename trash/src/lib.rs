@@ -1,0 +1,1 @@
+//! Keeps deleted files where they can be restored from.
