@@ -14,6 +14,7 @@ mod recording;
 mod redact;
 mod registries;
 mod run;
+mod sandbox;
 mod scan;
 mod serve;
 mod stores;

@@ -21,7 +21,7 @@ use crate::upstream::Parent;
 
 pub(crate) struct Caller {
     pub(crate) common: Arc<Common>,
-    /// Empty where the policy has no clients.
+    /// Where the policy has no clients, the site's label, which may be empty.
     pub(crate) name: Arc<str>,
     pub(crate) policy: Arc<Policy>,
     pub(crate) engine: Engine,
@@ -37,9 +37,7 @@ pub(crate) struct Caller {
 impl Caller {
     pub(crate) fn new(common: Arc<Common>, client: Option<&Client>, exit: Exit) -> Self {
         let (setup, site) = (&common.setup, &common.site);
-        let name = client
-            .map(|client| client.name().clone())
-            .unwrap_or_default();
+        let name = client.map_or(&setup.name, Client::name).clone();
         let secrets = setup.by_client.get(&*name).unwrap_or(&setup.global).clone();
         Self {
             policy: client.map_or(&setup.policy, Client::policy).clone(),
@@ -90,7 +88,10 @@ impl Caller {
 
     /// Writes an event, into the room taken for it if there is some.
     pub(crate) fn record(&self, slot: Option<Slot>, event: Event, advice: Option<&Rejection>) {
-        let event = &event.client(&self.name);
+        let id = self.setup().command_id.as_deref();
+        let labelled = id.map(|id| [&[("command_id", id.into())], event.details].concat());
+        let details = labelled.as_deref().unwrap_or(event.details);
+        let event = &event.client(&self.name).details(details);
         match slot {
             Some(slot) => slot.record(event),
             None => self.shared().recorder.record(event),

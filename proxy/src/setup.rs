@@ -30,6 +30,8 @@ pub struct Setup {
     pub(crate) global: Secrets,
     pub(crate) by_client: HashMap<String, Secrets>,
     pub(crate) observers: Vec<Observer>,
+    pub(crate) name: Arc<str>,
+    pub(crate) command_id: Option<String>,
     pub(crate) authority: Option<Arc<Authority>>,
     pub(crate) inspects_by_default: bool,
     pub(crate) placeholder_key: Option<[u8; 32]>,
@@ -76,6 +78,8 @@ impl Setup {
             global: Secrets::new(engine, Vec::new()),
             by_client: HashMap::new(),
             observers: Vec::new(),
+            name: Arc::default(),
+            command_id: None,
             authority: None,
             inspects_by_default: false,
             placeholder_key: None,
@@ -88,6 +92,13 @@ impl Setup {
     /// Also hands each event to `observer`, on the request's own task: it must not block.
     pub fn observe(mut self, observer: impl Fn(&Decision) + Send + Sync + 'static) -> Self {
         self.observers.push(Box::new(observer));
+        self
+    }
+
+    /// For a site that is one of many sandboxes: the `client` of its events, and their detail
+    /// `command_id`.
+    pub fn label(mut self, client: &str, command_id: Option<&str>) -> Self {
+        (self.name, self.command_id) = (client.into(), command_id.map(Into::into));
         self
     }
 

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use egressd_policy::Policy;
 use egressd_sandbox_launch::Mount;
-use egressd_sandbox_launch::files::Layout;
 
-use super::{Flags, files};
+use super::Flags;
 use crate::context::Context;
+use crate::sandbox::files;
 
 pub(crate) struct Access {
     /// With its links resolved.
@@ -28,7 +28,7 @@ pub(crate) fn access(
 ) -> Result<Access> {
     let mut flags = Flags::default();
     flags.dry_run = true;
-    let layout = Layout::resolve(&flags.workspace()?, &files::rules(policy, &flags, context)?)?;
+    let layout = files::layout(policy, &flags.options()?, context)?;
     let (mounts, path) = (layout.mounts(), resolve(path)?);
     let is_unlisted = mounts
         .readable()

@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use egressd_sandbox_launch::Mount;
 use egressd_sandbox_launch::environment::Reason;
-use egressd_sandbox_launch::files::Layout;
 use serde_json::json;
 
-use super::summary::redacted;
-use super::{Flags, environment, files, secrets};
+use super::Flags;
 use crate::context::Context;
+use crate::sandbox::summary::redacted;
+use crate::sandbox::{environment, files, secrets};
 use crate::terminal::{print_json, print_line};
 
 pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
     let policy = flags.load_policy(context)?;
-    let layout = Layout::resolve(&flags.workspace()?, &files::rules(&policy, flags, context)?)?;
+    let layout = files::layout(&policy, &flags.options()?, context)?;
     let rules = crate::engine::from_policy(&policy)?;
     let environment = environment::build(policy.env(), &layout, &rules, |_| {});
     let engine = secrets::add_known_values(&rules, &environment, layout.workspace());

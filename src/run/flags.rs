@@ -7,9 +7,11 @@ use anyhow::{Context as _, Result, bail};
 use clap::{Args, ValueEnum};
 use egressd_policy::{DlpAction, Policy};
 
-use super::publish::Mapping;
 use crate::context::{Context, PolicyFlags};
 use crate::learn::Learning;
+use crate::sandbox::Options;
+use crate::sandbox::publish::Mapping;
+use crate::sandbox::summary::FailOn;
 
 #[derive(Args, Default)]
 pub(crate) struct Flags {
@@ -20,35 +22,35 @@ pub(crate) struct Flags {
     repo: Option<PathBuf>,
     /// Make a port of the sandbox's localhost reachable on the host's: PORT or HOST_PORT:PORT
     #[arg(long, value_name = "PORT", value_delimiter = ',')]
-    pub(super) publish: Vec<Mapping>,
+    pub(crate) publish: Vec<Mapping>,
     /// Make a port of the host's localhost reachable on the sandbox's
     #[arg(long, value_name = "PORT", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     host_port: Vec<u16>,
     /// Let the command use the keys in the ssh agent, without seeing them
     #[arg(long)]
-    pub(super) ssh_agent: bool,
+    pub(crate) ssh_agent: bool,
     /// What to do with secrets in the command's output [default: dlp.output, which is redact]
     #[arg(long, value_name = "MODE")]
     output: Option<OutputMode>,
     /// Exit with 123 if the command succeeds but something was denied, or a secret was found
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
-    pub(super) fail_on: Vec<FailOn>,
+    pub(crate) fail_on: Vec<FailOn>,
     /// Write what was refused, found and set aside to this file, as JSON
     #[arg(long, value_name = "FILE")]
-    pub(super) summary: Option<PathBuf>,
+    pub(crate) summary: Option<PathBuf>,
     /// Let unlisted public hosts pass, and write the policy that this run needs to FILE
     #[arg(long, value_name = "FILE")]
     learn: Option<PathBuf>,
     /// Print the effective policy, and run nothing
     #[arg(long)]
-    pub(super) dry_run: bool,
+    pub(crate) dry_run: bool,
     /// The command and its arguments
     #[arg(
         required_unless_present = "dry_run",
         trailing_var_arg = true,
         value_name = "CMD"
     )]
-    pub(super) command: Vec<OsString>,
+    pub(crate) command: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -63,15 +65,9 @@ enum OutputMode {
     Off,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(super) enum FailOn {
-    Denied,
-    Findings,
-}
-
 impl Flags {
     /// The policy with what the flags add to it, which for each host port is an allow entry.
-    pub(super) fn load_policy(&self, context: &Context) -> Result<Policy> {
+    pub(crate) fn load_policy(&self, context: &Context) -> Result<Policy> {
         if let Some(mapping) = self
             .publish
             .iter()
@@ -107,7 +103,7 @@ impl Flags {
         })
     }
 
-    pub(super) fn learning(&self, context: &Context) -> Result<Option<Learning>> {
+    pub(crate) fn learning(&self, context: &Context) -> Result<Option<Learning>> {
         let flags = PolicyFlags {
             workspace: self.repo.clone(),
             ..self.additions.clone()
@@ -116,7 +112,18 @@ impl Flags {
         self.learn.as_deref().map(prepare).transpose()
     }
 
-    pub(super) fn host_ports(&self) -> Vec<u16> {
+    pub(crate) fn options(&self) -> Result<Options> {
+        Ok(Options {
+            workspace: self.workspace()?,
+            ssh_agent: self.ssh_agent,
+            host_ports: self.host_ports(),
+            read_only: self.summary.iter().cloned().collect(),
+            create_nothing: self.dry_run,
+            ..Options::default()
+        })
+    }
+
+    fn host_ports(&self) -> Vec<u16> {
         let mut ports = self.host_port.clone();
         ports.sort_unstable();
         ports.dedup();
@@ -124,7 +131,7 @@ impl Flags {
     }
 
     /// With no symbolic link in its path.
-    pub(super) fn workspace(&self) -> Result<PathBuf> {
+    pub(crate) fn workspace(&self) -> Result<PathBuf> {
         let folder = self.repo.clone().unwrap_or_else(|| ".".into());
         folder
             .canonicalize()

@@ -7,14 +7,14 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
+use clap::ValueEnum;
 use egressd_dlp::{Engine, Mask};
 use egressd_sandbox_launch::files::{Aftermath, Layout};
 use egressd_sandbox_launch::{Error, Exit, LimitHit};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde_json::json;
 
-use super::flags::FailOn;
-use super::tally::{Connection, Counts, Tally};
+use super::tally::{Action, Connection, Counts, Tally};
 use crate::EXIT_RUN_FAILED;
 use crate::terminal::{inert, notice};
 
@@ -23,9 +23,16 @@ const EXIT_DENIED: u8 = 126;
 /// Of each sort; the audit log has the rest.
 const MAX_LINES: usize = 8;
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum FailOn {
+    Denied,
+    Findings,
+}
+
 #[derive(Default)]
-pub(super) struct Summary {
+pub(crate) struct Summary {
     run: String,
+    fail_on: Vec<FailOn>,
     exit: u8,
     /// How the command itself ended, if it ran.
     command: Option<Exit>,
@@ -37,23 +44,24 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub(super) fn new(run: String) -> Self {
+    pub(crate) fn new(run: String, fail_on: &[FailOn]) -> Self {
         Self {
             run,
+            fail_on: fail_on.to_vec(),
             ..Self::default()
         }
     }
 
-    pub(super) fn exit(&self) -> u8 {
+    pub(crate) fn exit(&self) -> u8 {
         self.exit
     }
 
-    pub(super) fn not_run(&mut self, error: &Error) {
+    pub(crate) fn not_run(&mut self, error: &Error) {
         self.exit = error.exit_code();
         self.errors.push(error.to_string());
     }
 
-    pub(super) fn ended(&mut self, outcome: Result<Exit, Error>, hits: Vec<LimitHit>) {
+    pub(crate) fn ended(&mut self, outcome: Result<Exit, Error>, hits: Vec<LimitHit>) {
         match outcome {
             Ok(exit) => (self.command, self.exit) = (Some(exit), exit.code()),
             Err(error) => self.not_run(&error),
@@ -70,23 +78,24 @@ impl Summary {
             .collect();
     }
 
-    pub(super) fn left(&mut self, aftermath: Aftermath) {
+    pub(crate) fn left(&mut self, aftermath: Aftermath) {
         self.aftermath = aftermath;
     }
 
     /// egressd could not do all of its job, whatever the command did.
-    pub(super) fn fail(&mut self, why: impl Display) {
+    pub(crate) fn fail(&mut self, why: impl Display) {
         self.exit = EXIT_RUN_FAILED;
         self.errors.push(why.to_string());
     }
 
-    pub(super) fn judge(&mut self, tally: Tally, fail_on: &[FailOn]) {
+    pub(crate) fn judge(&mut self, tally: Tally) {
         let findings = tally.findings.ranked();
         let mut blocked = findings
             .iter()
             .map(|(secret, _)| secret)
             .filter(|secret| secret.action == "deny");
         let was_denied = tally.denied.total() > 0
+            || tally.refused.total() > 0
             || !self.aftermath.set_aside.is_empty()
             || blocked.clone().next().is_some();
         let applies = |what: &FailOn| match what {
@@ -95,14 +104,14 @@ impl Summary {
         };
         if self.errors.is_empty() && blocked.any(|secret| secret.is_output) {
             self.exit = EXIT_DENIED;
-        } else if self.exit == 0 && fail_on.iter().any(applies) {
+        } else if self.exit == 0 && self.fail_on.iter().any(applies) {
             self.exit = EXIT_FAIL_ON;
         }
         self.tally = tally;
     }
 
     /// Names the sandbox's part in a failure whose own message does not point to it.
-    pub(super) fn explain_failure(&mut self, program: &Path, layout: &Layout) {
+    pub(crate) fn explain_failure(&mut self, program: &Path, layout: &Layout) {
         if self.command == Some(Exit::Code(0)) {
             return;
         }
@@ -129,13 +138,14 @@ impl Summary {
     }
 
     /// Says nothing when there is nothing to say.
-    pub(super) fn tell(&self, engine: &Engine) {
+    pub(crate) fn tell(&self, engine: &Engine) {
         let mut lines = connection_lines(&self.tally.denied, "refused");
         lines.extend(connection_lines(
             &self.tally.unlisted,
             "report mode let pass",
         ));
         lines.extend(connection_lines(&self.tally.failed, "could not serve"));
+        lines.extend(action_lines(&self.tally.refused));
         lines.extend(self.finding_lines());
         lines.extend(self.aftermath.notices());
         lines.extend(
@@ -235,8 +245,24 @@ fn connection_lines(counts: &Counts<Connection>, verb: &str) -> Vec<String> {
         .collect()
 }
 
+fn action_lines(counts: &Counts<Action>) -> Vec<String> {
+    let shown = counts.ranked().into_iter().take(MAX_LINES);
+    let rest = counts.total() - shown.clone().map(|(_, count)| count).sum::<u64>();
+    let line = |(action, count): (&Action, u64)| {
+        let Action { target, reason, .. } = action;
+        let times = (count > 1).then(|| format!(" ({count} times)"));
+        let remedy = action.remedy.as_ref().map(|remedy| format!("; {remedy}"));
+        let (times, remedy) = (times.unwrap_or_default(), remedy.unwrap_or_default());
+        format!("refused `{target:.200}`{times}: {reason}{remedy}")
+    };
+    shown
+        .map(line)
+        .chain((rest > 0).then(|| format!("refused {rest} more; see `egressd audit log`")))
+        .collect()
+}
+
 /// One word of a shell command, safe to paste.
-pub(super) fn quoted(word: &str) -> String {
+pub(crate) fn quoted(word: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.,:/=@%+".contains(&byte);
     match !word.is_empty() && word.bytes().all(is_plain) {
         true => word.into(),
@@ -244,7 +270,7 @@ pub(super) fn quoted(word: &str) -> String {
     }
 }
 
-pub(super) fn redacted(engine: &Engine, text: &str) -> String {
+pub(crate) fn redacted(engine: &Engine, text: &str) -> String {
     let (mut redactor, mut masked) = (engine.redactor(Mask::Label), Vec::new());
     redactor.push(text.as_bytes(), &mut masked);
     redactor.finish(&mut masked);
@@ -253,10 +279,10 @@ pub(super) fn redacted(engine: &Engine, text: &str) -> String {
 
 /// Opened before the command starts, and read-only to it, so that it can neither forge the summary
 /// nor leave a link in its place.
-pub(super) struct SummaryFile(File);
+pub(crate) struct SummaryFile(File);
 
 impl SummaryFile {
-    pub(super) fn create(path: &Path, workspace: &Path) -> Result<Self> {
+    pub(crate) fn create(path: &Path, workspace: &Path) -> Result<Self> {
         let open = || {
             let path = std::path::absolute(path)?;
             let flags =
@@ -282,7 +308,7 @@ impl SummaryFile {
         ))
     }
 
-    pub(super) fn write(mut self, summary: &Summary, engine: &Engine) -> Result<()> {
+    pub(crate) fn write(mut self, summary: &Summary, engine: &Engine) -> Result<()> {
         let Summary {
             tally, aftermath, ..
         } = summary;
@@ -307,6 +333,8 @@ impl SummaryFile {
             "command_exit": summary.command.map(Exit::code),
             "denied": tally.denied,
             "denied_total": tally.denied.total(),
+            "refused": tally.refused,
+            "refused_total": tally.refused.total(),
             "unlisted": tally.unlisted,
             "findings": tally.findings,
             "findings_total": tally.findings.total(),

@@ -4,14 +4,21 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use egressd_policy::Policy;
-use egressd_sandbox_launch::files::Rules;
+use egressd_sandbox_launch::files::{Layout, Rules};
 use sha2::{Digest, Sha256};
 
-use super::Flags;
+use super::Options;
 use crate::context::Context;
 
-pub(super) fn rules(policy: &Policy, flags: &Flags, context: &Context) -> Result<Rules> {
-    if flags.ssh_agent
+pub(crate) fn layout(policy: &Policy, options: &Options, context: &Context) -> Result<Layout> {
+    Ok(Layout::resolve(
+        &options.workspace,
+        &rules(policy, options, context)?,
+    )?)
+}
+
+fn rules(policy: &Policy, options: &Options, context: &Context) -> Result<Rules> {
+    if options.ssh_agent
         && !std::env::var_os("SSH_AUTH_SOCK").is_some_and(|path| Path::new(&path).exists())
     {
         bail!(
@@ -27,14 +34,14 @@ pub(super) fn rules(policy: &Policy, flags: &Flags, context: &Context) -> Result
     rules.read = written.read;
     rules.sockets = written.sockets;
     rules.devices = written.devices;
-    rules.ssh_agent = flags.ssh_agent;
+    rules.ssh_agent = options.ssh_agent;
     rules.always_read_only.extend(context.policy_file());
     rules
         .always_read_only
         .extend_from_slice(policy.included_files());
-    rules.always_read_only.extend(flags.summary.clone());
-    rules.create_nothing = flags.dry_run;
-    rules.cache_store = Some(state.join("caches").join(store_name(&flags.workspace()?)));
+    rules.always_read_only.extend_from_slice(&options.read_only);
+    rules.create_nothing = options.create_nothing;
+    rules.cache_store = Some(state.join("caches").join(store_name(&options.workspace)));
     rules.always_hidden.push(state);
     rules.always_hidden.extend(
         policy

@@ -18,9 +18,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
     host: u16,
-    pub(super) inside: u16,
+    pub(crate) inside: u16,
 }
 
 impl FromStr for Mapping {
@@ -40,12 +40,12 @@ impl FromStr for Mapping {
     }
 }
 
-pub(super) struct Published {
+pub(crate) struct Published {
     listener: std::net::TcpListener,
     inside: u16,
 }
 
-pub(super) fn bind(mappings: &[Mapping]) -> Result<Vec<Published>> {
+pub(crate) fn bind(mappings: &[Mapping]) -> Result<Vec<Published>> {
     let bind = |&Mapping { host, inside }| {
         let listener =
             std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, host)).with_context(|| {
@@ -59,10 +59,10 @@ pub(super) fn bind(mappings: &[Mapping]) -> Result<Vec<Published>> {
 }
 
 /// The connections that are being carried.
-pub(super) struct Relays(Arc<Semaphore>);
+pub(crate) struct Relays(Arc<Semaphore>);
 
 impl Relays {
-    pub(super) fn start(published: Vec<Published>, dialer: &Arc<Dialer>) -> io::Result<Self> {
+    pub(crate) fn start(published: Vec<Published>, dialer: &Arc<Dialer>) -> io::Result<Self> {
         let room = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
         for Published { listener, inside } in published {
             listener.set_nonblocking(true)?;
@@ -77,7 +77,7 @@ impl Relays {
     }
 
     /// Resolves when no connection is left.
-    pub(super) async fn drain(&self) {
+    pub(crate) async fn drain(&self) {
         let _ = self.0.acquire_many(MAX_CONNECTIONS).await;
     }
 }

@@ -5,7 +5,7 @@ use egressd_policy::EnvSettings;
 use egressd_sandbox_launch::environment::{Environment, Selection};
 use egressd_sandbox_launch::files::Layout;
 
-pub(super) fn build(
+pub(crate) fn build(
     settings: &EnvSettings,
     layout: &Layout,
     engine: &Engine,

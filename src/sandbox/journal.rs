@@ -1,41 +1,103 @@
-//! A run's own events. Each goes to the audit log and, like the proxy's, into the tally.
+//! A sandbox's own events. Each goes to the audit log and, like the proxy's, to the observers and
+//! into the tally.
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use egressd_approval::{Answer, Desk, Question};
 use egressd_audit::{Event, Kind, Recorder, Verdict};
 use egressd_dlp::{Engine, Finding};
 use egressd_policy::DlpAction;
-use egressd_proxy::Decision;
+use egressd_proxy::Setup;
 use egressd_sandbox_launch::files::Aftermath;
 use egressd_sandbox_launch::{Layers, Stream};
 
+use super::Host;
 use super::summary::{quoted, redacted};
 use super::tally::Tally;
 
 const SSH_PORT: u16 = 22;
 
+type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
+
+/// Whose a sandbox's events are, where a process has several.
+#[derive(Clone, Default)]
+pub(crate) struct Label {
+    /// The events' `client`.
+    pub(crate) client: String,
+    /// Their detail `command_id`.
+    pub(crate) command_id: Option<String>,
+    /// Each is handed every event, the proxy's too, and must not block.
+    pub(crate) observers: Vec<Observer>,
+}
+
+/// Cheap to clone.
 #[derive(Clone)]
-pub(super) struct Journal {
+pub(crate) struct Journal {
     recorder: Recorder,
+    desk: Desk,
     engine: Engine,
+    label: Arc<Label>,
     tally: Arc<Mutex<Tally>>,
 }
 
 impl Journal {
-    pub(super) fn new(recorder: Recorder, engine: Engine) -> Self {
+    pub(super) fn new(host: &Host, engine: Engine, label: Label) -> Self {
         Self {
-            recorder,
+            recorder: host.recorder.clone(),
+            desk: host.desk.clone(),
             engine,
+            label: Arc::new(label),
             tally: Arc::default(),
         }
     }
 
-    /// Counts the proxy's events, which it records itself.
-    pub(super) fn observer(&self) -> impl Fn(&Decision) + Send + Sync + use<> {
+    /// Labels an event, records it, tells the observers, and counts it for the summary if it is a
+    /// denial or a finding. Its text must be [`redacted`](Self::redacted) already. It never waits.
+    pub(crate) fn record(&self, event: &Event, remedy: Option<&str>) {
+        self.write(event);
+        if event.verdict == Verdict::Deny || event.kind == Kind::Dlp {
+            self.lock().add(event, remedy, None);
+        }
+    }
+
+    fn write(&self, event: &Event) {
+        let id = self.label.command_id.as_deref();
+        let labelled = id.map(|id| [&[("command_id", id.into())], event.details].concat());
+        let details = labelled.as_deref().unwrap_or(event.details);
+        let event = event.client(&self.label.client).details(details);
+        self.recorder.record(&event);
+        self.notify(&event);
+    }
+
+    fn notify(&self, event: &Event) {
+        for observer in &self.label.observers {
+            observer(event);
+        }
+    }
+
+    pub(crate) fn redacted(&self, text: &str) -> String {
+        redacted(&self.engine, text)
+    }
+
+    /// Puts a question to a person in this sandbox's name; see [`Desk::ask_then`].
+    #[allow(dead_code, reason = "for the rules that ask")]
+    pub(crate) fn ask_then(
+        &self,
+        question: Question,
+        resume: impl FnOnce(Answer) + Send + 'static,
+    ) {
+        self.desk
+            .ask_then(question.client(&self.label.client), resume);
+    }
+
+    /// Has the proxy, which records its events itself, label them and show them to this journal.
+    pub(super) fn follow(&self, setup: Setup) -> Setup {
         let journal = self.clone();
-        move |decision| {
+        let setup = setup.label(&self.label.client, self.label.command_id.as_deref());
+        setup.observe(move |decision| {
+            journal.notify(decision.event);
             if decision.event.port == SSH_PORT && decision.event.verdict != Verdict::Deny {
                 journal.lock().used_ssh = true;
             }
@@ -46,20 +108,15 @@ impl Journal {
                     .lock()
                     .add(decision.event, decision.remedy, decision.allow_entry);
             }
-        }
+        })
     }
 
-    pub(super) fn tally(&self) -> Tally {
+    pub(crate) fn tally(&self) -> Tally {
         std::mem::take(&mut self.lock())
     }
 
-    pub(super) fn start(
-        &self,
-        command: &[OsString],
-        policy: &str,
-        layers: &Layers,
-        workspace: &Path,
-    ) {
+    /// The words as one line for a shell, with no secret in it.
+    pub(crate) fn command_line(&self, command: &[OsString]) -> String {
         // Each word by itself first, since quoting changes a secret that has a quote in it; then the
         // whole, since one word may be the label of the next.
         let before = std::iter::once(None).chain(command.iter().map(|word| word.to_str()));
@@ -73,26 +130,35 @@ impl Journal {
                 ))
             })
             .collect();
-        let command = redacted(&self.engine, &words.join(" "));
+        self.redacted(&words.join(" "))
+    }
+
+    pub(super) fn start(
+        &self,
+        command: &[OsString],
+        policy: &str,
+        layers: &Layers,
+        workspace: &Path,
+    ) {
+        let command = self.command_line(command);
         let (layers, workspace) = (layers.names().join(","), workspace.to_string_lossy());
         let details = [
             ("policy", policy.into()),
             ("layers", layers.as_str().into()),
             ("workspace", (*workspace).into()),
         ];
-        self.recorder.record(
+        self.write(
             &Event::new(Kind::Start, Verdict::Allow)
                 .target(&command)
                 .details(&details),
         );
     }
 
-    pub(super) fn end(&self, exit: u8) {
-        self.recorder
-            .record(&Event::new(Kind::End, Verdict::Allow).details(&[("exit", exit.into())]));
+    pub(crate) fn end(&self, exit: u8) {
+        self.write(&Event::new(Kind::End, Verdict::Allow).details(&[("exit", exit.into())]));
     }
 
-    pub(super) fn output_finding(&self, finding: &Finding, action: DlpAction, stream: Stream) {
+    pub(crate) fn output_finding(&self, finding: &Finding, action: DlpAction, stream: Stream) {
         let verdict = match action {
             DlpAction::Block => Verdict::Deny,
             DlpAction::Redact => Verdict::Redact,
@@ -114,14 +180,13 @@ impl Journal {
         let event = event
             .reason("a secret in the command's output")
             .details(&details);
-        self.recorder.record(&event);
-        self.lock().add(&event, None, None);
+        self.record(&event, None);
     }
 
-    pub(super) fn aftermath(&self, aftermath: &Aftermath) {
+    pub(crate) fn aftermath(&self, aftermath: &Aftermath) {
         let record = |target: &str, rule, reason| {
             let target = redacted(&self.engine, target);
-            self.recorder.record(
+            self.write(
                 &Event::new(Kind::File, Verdict::Deny)
                     .target(&target)
                     .rule(rule)

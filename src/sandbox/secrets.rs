@@ -4,13 +4,32 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::Result;
 use egressd_dlp::{Builder, Engine, Pii};
+use egressd_policy::Policy;
 use egressd_proxy::HeldCredential;
 use egressd_sandbox_launch::environment::{Environment, Reason, is_secret_name};
 
 use super::dotenv;
+use crate::credentials::{Fetcher, Placeholders};
 
-pub(super) fn add_known_values(
+/// A policy's DLP rules and credentials, which any number of its sandboxes can share.
+pub(crate) struct Secrets {
+    pub(crate) rules: Engine,
+    /// Each with its real value.
+    pub(crate) credentials: Vec<(Arc<HeldCredential>, String)>,
+}
+
+impl Secrets {
+    pub(crate) fn fetch(policy: &Policy) -> Result<Self> {
+        Ok(Self {
+            rules: crate::engine::from_policy(policy)?,
+            credentials: Fetcher::new(Placeholders::LikeTheValue).fetch(policy.credentials())?,
+        })
+    }
+}
+
+pub(crate) fn add_known_values(
     rules: &Engine,
     environment: &Environment,
     workspace: &Path,
@@ -58,7 +77,7 @@ fn add(builder: &mut Builder, rules: &Engine, name: &str, value: &[u8]) {
 }
 
 /// The parts of `value` that are secrets. Personal data, such as an author's address, is none.
-pub(super) fn found_in<'v>(engine: &Engine, value: &'v [u8]) -> Vec<&'v [u8]> {
+pub(crate) fn found_in<'v>(engine: &Engine, value: &'v [u8]) -> Vec<&'v [u8]> {
     let findings = engine.scan(value);
     let secrets = findings.iter().filter(|finding| {
         Pii::ALL
@@ -73,7 +92,7 @@ pub(super) fn found_in<'v>(engine: &Engine, value: &'v [u8]) -> Vec<&'v [u8]> {
 }
 
 /// The engine for the command's output: real credentials are masked there, and placeholders are not.
-pub(super) fn for_output(engine: &Engine, credentials: &[(Arc<HeldCredential>, String)]) -> Engine {
+pub(crate) fn for_output(engine: &Engine, credentials: &[(Arc<HeldCredential>, String)]) -> Engine {
     if credentials.is_empty() {
         return engine.clone();
     }

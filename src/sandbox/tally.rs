@@ -9,46 +9,57 @@ use serde::{Serialize, Serializer};
 const MAX_DISTINCT: usize = 1000;
 
 #[derive(Default)]
-pub(super) struct Tally {
-    pub(super) denied: Counts<Connection>,
+pub(crate) struct Tally {
+    pub(crate) denied: Counts<Connection>,
+    /// Commands, changes to files and tool calls.
+    pub(crate) refused: Counts<Action>,
     /// What only `mode: report` let pass.
-    pub(super) unlisted: Counts<Connection>,
+    pub(crate) unlisted: Counts<Connection>,
     /// What was allowed but went wrong in a way that has a remedy.
-    pub(super) failed: Counts<Connection>,
-    pub(super) findings: Counts<Secret>,
-    pub(super) used_ssh: bool,
+    pub(crate) failed: Counts<Connection>,
+    pub(crate) findings: Counts<Secret>,
+    pub(crate) used_ssh: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(super) struct Connection {
-    pub(super) host: String,
-    pub(super) port: u16,
-    pub(super) rule: String,
-    pub(super) reason: String,
-    pub(super) remedy: Option<String>,
+pub(crate) struct Connection {
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) rule: String,
+    pub(crate) reason: String,
+    pub(crate) remedy: Option<String>,
     /// The value of the `--allow` flag that would lift it.
-    pub(super) allow: Option<String>,
+    pub(crate) allow: Option<String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(super) struct Secret {
+pub(crate) struct Action {
+    pub(crate) kind: &'static str,
+    pub(crate) target: String,
+    pub(crate) rule: String,
+    pub(crate) reason: String,
+    pub(crate) remedy: Option<String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) struct Secret {
     /// The event's verdict: deny, redact, tokenize or report.
-    pub(super) action: &'static str,
+    pub(crate) action: &'static str,
     /// A host, or `stdout`, `stderr` or `terminal`.
-    pub(super) place: String,
+    pub(crate) place: String,
     #[serde(skip)]
-    pub(super) is_output: bool,
-    pub(super) rule: String,
+    pub(crate) is_output: bool,
+    pub(crate) rule: String,
     /// For a known value, the variable that it came from.
-    pub(super) name: Option<String>,
-    pub(super) fingerprint: Option<String>,
+    pub(crate) name: Option<String>,
+    pub(crate) fingerprint: Option<String>,
     /// For a blocked request: where in it the secret stood, and what would let it pass.
     #[serde(skip)]
-    pub(super) advice: Option<String>,
+    pub(crate) advice: Option<String>,
 }
 
 impl Tally {
-    pub(super) fn add(&mut self, event: &Event, remedy: Option<&str>, allow: Option<&str>) {
+    pub(crate) fn add(&mut self, event: &Event, remedy: Option<&str>, allow: Option<&str>) {
         let detail = |name| Some(event.detail(name).to_string()).filter(|text| !text.is_empty());
         if event.kind == Kind::Dlp {
             let is_output = event.host.is_empty();
@@ -61,6 +72,18 @@ impl Tally {
                 fingerprint: detail("fingerprint"),
                 advice: remedy.map(|remedy| format!("{}; {remedy}", event.reason)),
             });
+        }
+        if !matches!(event.kind, Kind::Network | Kind::Credential) {
+            if event.verdict == Verdict::Deny {
+                self.refused.add(Action {
+                    kind: event.kind.as_str(),
+                    target: event.target.into(),
+                    rule: event.rule.into(),
+                    reason: event.reason.into(),
+                    remedy: remedy.map(Into::into),
+                });
+            }
+            return;
         }
         let (counts, reason) = match event.verdict {
             Verdict::Deny => (&mut self.denied, None),
@@ -78,7 +101,7 @@ impl Tally {
     }
 }
 
-pub(super) struct Counts<T> {
+pub(crate) struct Counts<T> {
     distinct: BTreeMap<T, u64>,
     total: u64,
 }
@@ -91,12 +114,12 @@ impl<T: Ord> Counts<T> {
         }
     }
 
-    pub(super) fn total(&self) -> u64 {
+    pub(crate) fn total(&self) -> u64 {
         self.total
     }
 
     /// The most frequent first.
-    pub(super) fn ranked(&self) -> Vec<(&T, u64)> {
+    pub(crate) fn ranked(&self) -> Vec<(&T, u64)> {
         let mut ranked: Vec<_> = self
             .distinct
             .iter()

@@ -2,20 +2,15 @@
 
 use std::ops::ControlFlow;
 
-use egressd_dlp::{Engine, Mask, Piece, Redactor, Scanner};
+use egressd_dlp::{Mask, Piece, Redactor, Scanner};
 use egressd_policy::DlpAction;
 use egressd_sandbox_launch::{Filter, Stream, Unfiltered};
 
-use super::record::Journal;
+use super::{Assembly, Journal};
 
-pub(super) fn filter(
-    action: DlpAction,
-    stream: Stream,
-    engine: &Engine,
-    journal: &Journal,
-) -> Box<dyn Filter> {
-    let journal = journal.clone();
-    match action {
+pub(crate) fn filter(assembly: &Assembly, stream: Stream) -> Box<dyn Filter> {
+    let (engine, journal) = (&assembly.engine, assembly.journal.clone());
+    match assembly.policy.dlp().output {
         DlpAction::Off => Box::new(Unfiltered),
         DlpAction::Redact => Box::new(Redacting {
             redactor: engine.redactor(Mask::Label),

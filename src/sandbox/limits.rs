@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::terminal::notice;
 
 /// May replace this process with itself under systemd, so nothing lasting is done before it.
-pub(super) fn hold(
+pub(crate) fn hold(
     settings: &LimitSettings,
     workspace: &Path,
     context: &Context,

@@ -1,0 +1,48 @@
+//! What the sandboxes of one process share.
+
+use anyhow::{Context as _, Result};
+use egressd_approval::{Desk, Settings};
+use egressd_audit::Recorder;
+use egressd_proxy::Proxy;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::context::Context;
+
+/// Enough for any one command; each more would only slow the start.
+const MAX_THREADS: usize = 4;
+
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub(crate) context: Context,
+    pub(crate) recorder: Recorder,
+    pub(crate) proxy: Proxy,
+    pub(crate) desk: Desk,
+    pub(crate) runtime: Handle,
+}
+
+impl Host {
+    /// For a process with one sandbox, whose launcher has started. The runtime is the caller's
+    /// to keep.
+    pub(crate) fn start(recorder: Recorder, context: &Context) -> Result<(Self, Runtime)> {
+        // The launcher has started already, so the command keeps the caller's limit.
+        crate::proxying::raise_descriptor_limit();
+        let cores =
+            rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize);
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(cores.clamp(1, MAX_THREADS))
+            .enable_all()
+            .build()
+            .context("cannot start the proxy")?;
+        let host = {
+            let _context = runtime.enter();
+            Self {
+                context: context.clone(),
+                proxy: Proxy::new(recorder.clone(), context.state_dir()?),
+                desk: Desk::new(recorder.clone(), Settings::default()),
+                recorder,
+                runtime: runtime.handle().clone(),
+            }
+        };
+        Ok((host, runtime))
+    }
+}

@@ -1,0 +1,189 @@
+//! Puts one sandbox together from a policy: its files, environment, credentials, CA, proxy site
+//! and journal. `run` and `mcp` have one each; a gateway's sessions have one for each command.
+//!
+//! The launcher works on a [`Draft`] while this process makes the [`Host`] and the [`Secrets`].
+
+mod authority;
+mod dotenv;
+pub(crate) mod environment;
+pub(crate) mod files;
+mod host;
+mod java_store;
+mod journal;
+pub(crate) mod limits;
+mod network;
+pub(crate) mod output;
+pub(crate) mod publish;
+pub(crate) mod secrets;
+pub(crate) mod summary;
+mod tally;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use egressd_dlp::Engine;
+use egressd_policy::Policy;
+use egressd_sandbox_launch::environment::Environment;
+use egressd_sandbox_launch::files::Layout;
+use egressd_sandbox_launch::{
+    Cgroups, Command, Error, Exit, Launcher, Plan, Preparing, Running, Sandbox,
+};
+
+use crate::context::Context;
+use crate::proxying;
+use authority::RunAuthority;
+pub(crate) use host::Host;
+pub(crate) use journal::{Journal, Label};
+use network::Network;
+use publish::Published;
+pub(crate) use secrets::Secrets;
+use summary::Summary;
+
+/// What a sandbox has beside its policy.
+#[derive(Default)]
+pub(crate) struct Options {
+    /// With no symbolic link in its path.
+    pub(crate) workspace: PathBuf,
+    pub(crate) has_terminal: bool,
+    pub(crate) ssh_agent: bool,
+    pub(crate) host_ports: Vec<u16>,
+    pub(crate) published: Vec<Published>,
+    /// Files of egressd's own, which the command must not change.
+    pub(crate) read_only: Vec<PathBuf>,
+    /// For a layout that is only looked at.
+    pub(crate) create_nothing: bool,
+}
+
+/// A sandbox that its launcher is building.
+pub(crate) struct Draft {
+    preparing: Preparing,
+    policy: Arc<Policy>,
+    options: Options,
+    layout: Layout,
+    authority: Option<RunAuthority>,
+    cgroups: Cgroups,
+}
+
+impl Draft {
+    /// Hands the plan to the launcher, and does not wait for it.
+    pub(crate) fn begin(
+        launcher: Launcher,
+        policy: Arc<Policy>,
+        options: Options,
+        cgroups: Cgroups,
+        context: &Context,
+    ) -> Result<Self> {
+        let layout = files::layout(&policy, &options, context)?;
+        let mut plan = Plan::default();
+        plan.mounts = layout.mounts().clone();
+        plan.host_ports = options.host_ports.clone();
+        plan.terminal = options.has_terminal;
+        let authority = (!policy.network().inspects_nothing())
+            .then(|| RunAuthority::install(&mut plan.mounts))
+            .transpose()?;
+        Ok(Self {
+            preparing: launcher.prepare(&plan)?,
+            policy,
+            options,
+            layout,
+            authority,
+            cgroups,
+        })
+    }
+
+    /// Blocks until every layer is in force and the sandbox's network is served.
+    pub(crate) fn finish(
+        self,
+        host: &Host,
+        secrets: &Secrets,
+        label: Label,
+    ) -> Result<(Assembly, Sandbox)> {
+        let (policy, workspace) = (&self.policy, &self.options.workspace);
+        let Secrets { rules, credentials } = secrets;
+        let environment = environment::build(policy.env(), &self.layout, rules, |environment| {
+            self.authority
+                .iter()
+                .for_each(|authority| authority.announce(environment));
+            credentials
+                .iter()
+                .for_each(|(held, _)| environment.set(held.name(), held.placeholder()));
+        });
+        let for_traffic = secrets::add_known_values(rules, &environment, workspace);
+        let engine = secrets::for_output(&for_traffic, credentials);
+        let journal = Journal::new(host, engine.clone(), label);
+        let setup = proxying::setup(
+            policy.clone(),
+            for_traffic,
+            Some(workspace.clone()),
+            &host.context,
+        )?;
+        let held = credentials.iter().map(|(held, _)| held.clone());
+        let mut setup = journal.follow(setup.credentials(held.collect()));
+        if let Some(RunAuthority { authority, .. }) = self.authority {
+            setup = setup.authority(authority).inspect_by_default();
+        }
+        let mut network = Network::new(host, setup)?;
+
+        let (mut sandbox, doors) = self.preparing.ready()?;
+        sandbox.limit(&self.cgroups)?;
+        network
+            .serve(doors, self.options.published)
+            .context("cannot serve the sandbox's network")?;
+        let assembly = Assembly {
+            policy: self.policy,
+            layout: self.layout,
+            environment,
+            engine,
+            journal,
+            network,
+            cgroups: self.cgroups,
+        };
+        Ok((assembly, sandbox))
+    }
+}
+
+/// All that stands around a [`Sandbox`]. It must outlive it.
+pub(crate) struct Assembly {
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) layout: Layout,
+    pub(crate) environment: Environment,
+    /// For what the command writes: it knows this sandbox's own secrets.
+    pub(crate) engine: Engine,
+    pub(crate) journal: Journal,
+    network: Network,
+    cgroups: Cgroups,
+}
+
+impl Assembly {
+    /// Records the start of `argv`, and makes the command for [`Sandbox::start`].
+    pub(crate) fn command(&self, sandbox: &Sandbox, argv: Vec<OsString>) -> Command {
+        let (policy, layout) = (&self.policy, &self.layout);
+        self.journal
+            .start(&argv, policy.hash(), sandbox.layers(), layout.workspace());
+        let mut command = Command::new(argv, self.environment.to_vec(), layout.start_directory());
+        command.timeout = policy.limits().timeout;
+        command
+    }
+
+    /// Looks at what a command that has ended left behind.
+    pub(crate) fn settle(
+        &self,
+        outcome: Result<Exit, Error>,
+        running: &Running,
+        summary: &mut Summary,
+    ) {
+        summary.ended(outcome, self.cgroups.hits());
+        let aftermath = self.layout.settle(running);
+        self.journal.aftermath(&aftermath);
+        summary.left(aftermath);
+    }
+
+    /// Stops serving the sandbox, whether or not its command ran, and completes `summary`.
+    /// When this returns, every event but the end has been recorded.
+    pub(crate) fn close(&mut self, summary: &mut Summary) {
+        self.network.close();
+        summary.judge(self.journal.tally());
+    }
+}
