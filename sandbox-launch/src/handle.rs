@@ -15,6 +15,7 @@ use rustix::process::DumpableBehavior;
 
 use crate::error::During;
 use crate::inside::{LAUNCHER_NAME, draft_name};
+use crate::listener::Listener;
 use crate::wire::{Channel, Order, Report};
 use crate::{Cgroups, Command, Dialer, Doors, Error, Exit, Layer, Layers, Mount, Plan, sys};
 
@@ -73,6 +74,7 @@ impl Launcher {
             dialer,
             drafts,
             terminal: plan.terminal,
+            is_supervised: !plan.supervised.is_empty(),
         })
     }
 
@@ -105,6 +107,7 @@ pub struct Preparing {
     launcher: Launcher,
     drafts: Vec<PathBuf>,
     terminal: bool,
+    is_supervised: bool,
 }
 
 impl Preparing {
@@ -116,6 +119,7 @@ impl Preparing {
         let layers = outcome?;
         let mut fds = fds.into_iter();
         let mut next = || fds.next().ok_or_else(lost);
+        let listener = self.is_supervised.then(&mut next).transpose()?;
         let draft_folder = next()?;
         let terminal = if self.terminal {
             Some((next()?, next()?))
@@ -141,6 +145,7 @@ impl Preparing {
                 running,
                 layers,
                 terminal,
+                listener: listener.map(Listener::new),
                 cgroups: Vec::new(),
             },
             doors,
@@ -154,6 +159,7 @@ pub struct Sandbox {
     running: Running,
     layers: Layers,
     terminal: Option<(OwnedFd, OwnedFd)>,
+    listener: Option<Listener>,
     cgroups: Vec<File>,
 }
 
@@ -167,6 +173,12 @@ impl Sandbox {
         self.terminal.take()
     }
 
+    /// Where the calls that the plan has supervised arrive. It must be served before the command
+    /// starts; left here, it is closed, and they all fail.
+    pub fn take_listener(&mut self) -> Option<Listener> {
+        self.listener.take()
+    }
+
     /// Has the command start in `cgroups`, which must outlive the sandbox.
     pub fn limit(&mut self, cgroups: &Cgroups) -> Result<(), Error> {
         self.cgroups = cgroups
@@ -177,6 +189,7 @@ impl Sandbox {
 
     /// Executes the command with these as its standard input, output and error.
     pub fn start(self, command: &Command, stdio: [BorrowedFd<'_>; 3]) -> Result<Running, Error> {
+        drop(self.listener);
         if let Some(timeout) = command.timeout {
             self.running.order(&Order::EndAfter(timeout));
         }

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Calls;
+
 /// Where the proxy listens inside every sandbox. The port is above the ephemeral range and far
 /// from those that development servers use.
 pub const PROXY_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 61080);
@@ -24,6 +26,9 @@ pub struct Plan {
     pub terminal: bool,
     /// Uses no more of Landlock than this ABI version, as an older kernel would.
     pub max_landlock_abi: Option<u32>,
+    /// The calls that wait for the supervisor's answer; see
+    /// [`Sandbox::take_listener`](crate::Sandbox::take_listener).
+    pub supervised: Vec<Calls>,
 }
 
 /// What stands at a path inside the sandbox.

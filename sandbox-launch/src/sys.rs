@@ -1,6 +1,8 @@
 //! The system calls that no safe crate offers. All of the project's `unsafe` is here.
 #![allow(unsafe_code)]
 
+pub(crate) mod notify;
+
 use std::io;
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};

@@ -1,1 +1,30 @@
 //! Judges the system calls that a sandbox hands to its supervisor.
+//!
+//! A process tree can have only one seccomp listener, so one [`Dispatcher`] serves each sandbox. It
+//! hands each [`Call`] to the handler of its group. A call is an owned value that any thread can
+//! answer, so one that waits for a person holds up no other.
+//!
+//! ```no_run
+//! use egressd_sandbox_launch::{Calls, Launcher, Plan};
+//! use egressd_supervisor::{Call, Dispatcher};
+//!
+//! let mut plan = Plan::default();
+//! plan.supervised.push(Calls::Delete);
+//! let (mut sandbox, _doors) = Launcher::spawn()?.prepare(&plan)?.ready()?;
+//! let mut dispatcher = Dispatcher::default();
+//! dispatcher.handle(Calls::Delete, |call: Call| call.proceed());
+//! let _dispatching = sandbox.take_listener().map(|calls| dispatcher.start(calls)).transpose()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod call;
+mod dispatcher;
+mod memory;
+mod process;
+mod view;
+
+pub use call::Call;
+pub use dispatcher::{Dispatcher, Dispatching};
+pub use memory::Memory;
+pub use rustix::io::Errno;
+pub use view::{Entry, Found, path_of};

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -13,7 +13,7 @@ use rustix::thread::{CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 use super::{landlock, seccomp};
 use crate::error::During;
 use crate::wire::Channel;
-use crate::{Command, Error, Layer, Layers, Mounts, sys};
+use crate::{Calls, Command, Error, Layer, Layers, Mounts, sys};
 
 /// Confines this process, says so over `gate` with `fds`, and executes the command that comes back.
 pub(super) fn run(
@@ -21,14 +21,24 @@ pub(super) fn run(
     mounts: &Mounts,
     terminal: Option<BorrowedFd<'_>>,
     layers: Layers,
+    supervised: &[Calls],
     fds: &[BorrowedFd<'_>],
 ) -> ! {
     let confined = take_foreground(terminal)
         .and_then(|()| landlock::restrict(mounts, layers.landlock_abi))
         .and_then(|()| drop_privileges().during(Layer::Privileges, "dropping capabilities"))
-        .and_then(|()| seccomp::install())
-        .map(|()| layers);
-    if gate.send(&confined, fds).is_ok()
+        .and_then(|()| seccomp::install(supervised));
+    let (confined, listener) = match confined {
+        Ok(listener) => (Ok(layers), listener),
+        Err(error) => (Err(error), None),
+    };
+    let first = listener.iter().map(AsFd::as_fd);
+    let sent = gate.send(
+        &confined,
+        &first.chain(fds.iter().copied()).collect::<Vec<_>>(),
+    );
+    drop(listener);
+    if sent.is_ok()
         && confined.is_ok()
         && let Ok(Some((command, fds))) = gate.receive()
     {

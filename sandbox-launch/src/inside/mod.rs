@@ -104,7 +104,14 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
         fds.extend(network.doors());
         let slave = terminal.as_ref().map(|[_, slave]| slave.as_fd());
-        command::run(&gate.into(), view.mounts(), slave, layers, &fds)
+        command::run(
+            &gate.into(),
+            view.mounts(),
+            slave,
+            layers,
+            &plan.supervised,
+            &fds,
+        )
     };
     // The terminal must hang up, and the doors close, when the supervisor lets go of them.
     drop((gate, terminal));

@@ -3,13 +3,18 @@
 //! The filter is assembled here because seccompiler gives one action to a whole filter and lets x32
 //! numbers pass. Refusals are errors, not kills, so that programs can fall back.
 
+use std::os::fd::OwnedFd;
+
 use libc::{
-    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, EAFNOSUPPORT, ENOSYS, EPERM,
-    SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, c_long, sock_filter,
+    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, EAFNOSUPPORT,
+    EBUSY, ENOSYS, EPERM, SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO,
+    SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_USER_NOTIF, c_long, sock_filter,
 };
 
+use rustix::process::DumpableBehavior;
+
 use crate::error::During;
-use crate::{Error, Layer, sys};
+use crate::{Calls, Error, Layer, sys};
 
 #[cfg(target_arch = "x86_64")]
 const AUDIT_ARCH: u32 = 0xC000_003E;
@@ -117,14 +122,23 @@ const SOCKET_FAMILIES: [i32; 4] = [
 /// These type into a terminal.
 const REFUSED_IOCTLS: [u32; 2] = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
 
-pub(super) fn install() -> Result<(), Error> {
-    sys::install_seccomp(&program()).during(
-        Layer::Seccomp,
-        "the kernel must be built with CONFIG_SECCOMP_FILTER",
-    )
+/// Returns the listener, if any calls are supervised.
+pub(super) fn install(supervised: &[Calls]) -> Result<Option<OwnedFd>, Error> {
+    let program = program(supervised);
+    if supervised.is_empty() {
+        let remedy = "the kernel must be built with CONFIG_SECCOMP_FILTER";
+        sys::install_seccomp(&program).during(Layer::Seccomp, remedy)?;
+        return Ok(None);
+    }
+    // The supervisor reads the arguments of this process's own exec.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
+        .during(Layer::Seccomp, "opening this process to the supervisor")?;
+    let step = "making a listener, of which a process can have only one";
+    let listener = sys::notify::install(&program).during(Layer::Seccomp, step)?;
+    Ok(Some(listener))
 }
 
-fn program() -> Vec<sock_filter> {
+fn program(supervised: &[Calls]) -> Vec<sock_filter> {
     // Another architecture's calls have other numbers, so none of them can be judged.
     let mut program = vec![
         load(ARCH),
@@ -162,6 +176,20 @@ fn program() -> Vec<sock_filter> {
     for (calls, errno) in REFUSED {
         let numbers: Vec<_> = calls.iter().map(|&call| call as u32).collect();
         program.extend(if_one_of(&numbers, fail(*errno)));
+    }
+    for calls in supervised {
+        let numbers: Vec<_> = calls.numbers().iter().map(|&call| call as u32).collect();
+        program.extend(if_one_of(&numbers, give(SECCOMP_RET_USER_NOTIF)));
+    }
+    if !supervised.is_empty() {
+        // The kernel refuses a second listener only while the first is open, and the newer one
+        // would get the calls.
+        program.extend([
+            jump(BPF_JEQ, libc::SYS_seccomp as u32, 0, 3),
+            load(ARGUMENTS[1]),
+            jump(BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER as u32, 0, 1),
+            fail(EBUSY),
+        ]);
     }
     program.push(allow);
     program
@@ -211,8 +239,12 @@ mod tests {
 
     /// Runs the filter as the kernel would.
     fn verdict(arch: u32, call: c_long, arguments: [u32; 2]) -> u32 {
+        verdict_with(&[], arch, call, arguments)
+    }
+
+    fn verdict_with(supervised: &[Calls], arch: u32, call: c_long, arguments: [u32; 2]) -> u32 {
         let data = [call as u32, arch, 0, 0, arguments[0], 0, arguments[1]];
-        let (program, mut at, mut word) = (program(), 0, 0);
+        let (program, mut at, mut word) = (program(supervised), 0, 0);
         loop {
             let step = program[at];
             at += 1;
@@ -220,6 +252,7 @@ mod tests {
                 code if code == BPF_RET | BPF_K => return step.k,
                 code if code == BPF_JMP | BPF_JEQ => word == step.k,
                 code if code == BPF_JMP | BPF_JGE => word >= step.k,
+                code if code == BPF_JMP | BPF_JSET => word & step.k != 0,
                 _ => {
                     word = data[step.k as usize / 4];
                     continue;
@@ -240,6 +273,21 @@ mod tests {
                 "{call}"
             );
         }
+    }
+
+    #[test]
+    fn exactly_the_supervised_calls_wait_and_no_second_listener_can_be_made() {
+        let groups = [Calls::Exec, Calls::Delete];
+        let supervised = |call, arguments| verdict_with(&groups, AUDIT_ARCH, call, arguments);
+        for call in 0..600 {
+            let expected = match groups.iter().any(|calls| calls.numbers().contains(&call)) {
+                true => SECCOMP_RET_USER_NOTIF,
+                false => verdict(AUDIT_ARCH, call, [1, 0]),
+            };
+            assert_eq!(supervised(call, [1, 0]), expected, "{call}");
+        }
+        let listening = [1, SECCOMP_FILTER_FLAG_NEW_LISTENER as u32];
+        assert_eq!(supervised(libc::SYS_seccomp, listening), fail(EBUSY).k);
     }
 
     #[test]

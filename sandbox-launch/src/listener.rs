@@ -1,0 +1,134 @@
+//! The system calls that wait for the supervisor, and the descriptor on which they arrive.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use libc::c_long;
+use serde::{Deserialize, Serialize};
+
+use crate::sys::notify;
+
+/// A group of system calls that a [`Plan`](crate::Plan) can hand to the supervisor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Calls {
+    Exec,
+    /// Whatever can take a name away: unlink, rmdir and rename, in each form.
+    Delete,
+}
+
+impl Calls {
+    pub fn numbers(self) -> &'static [c_long] {
+        match self {
+            Self::Exec => &[libc::SYS_execve, libc::SYS_execveat],
+            Self::Delete => &[
+                libc::SYS_unlinkat,
+                SYS_RENAMEAT,
+                libc::SYS_renameat2,
+                #[cfg(target_arch = "x86_64")]
+                libc::SYS_unlink,
+                #[cfg(target_arch = "x86_64")]
+                libc::SYS_rmdir,
+                #[cfg(target_arch = "x86_64")]
+                libc::SYS_rename,
+            ],
+        }
+    }
+}
+
+/// The libc crate does not name it on every architecture that has it.
+pub const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") {
+    264
+} else {
+    38
+};
+
+/// A call that waits for its [`Response`].
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    id: u64,
+    /// The calling thread, as this process numbers it.
+    pub thread: u32,
+    pub number: c_long,
+    pub arguments: [u64; 6],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Response {
+    /// The kernel carries the call out, and reads its arguments anew.
+    Proceed,
+    Fail(rustix::io::Errno),
+    Return(i64),
+}
+
+/// Readable when a [`Request`] waits, and hung up once the sandbox has no process left. When it is
+/// closed, each supervised call fails with ENOSYS.
+#[derive(Debug)]
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    pub(crate) fn new(fd: OwnedFd) -> Self {
+        // An older kernel is only slower.
+        let _ = notify::wake_in_step(fd.as_fd());
+        Self(fd)
+    }
+
+    /// Blocks unless the listener is readable. `None` if the caller was interrupted meanwhile.
+    pub fn receive(&self) -> io::Result<Option<Request>> {
+        match uninterrupted(|| notify::receive(self.as_fd())) {
+            Ok(call) => Ok(Some(Request {
+                id: call.id,
+                thread: call.pid,
+                number: call.data.nr.into(),
+                arguments: call.data.args,
+            })),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// False if the caller no longer waits.
+    pub fn respond(&self, request: &Request, response: Response) -> bool {
+        let (val, error, flags) = match response {
+            Response::Proceed => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Response::Fail(errno) => (0, -errno.raw_os_error(), 0),
+            Response::Return(value) => (value, 0, 0),
+        };
+        let response = libc::seccomp_notif_resp {
+            id: request.id,
+            val,
+            error,
+            flags,
+        };
+        uninterrupted(|| notify::send(self.as_fd(), response)).is_ok()
+    }
+
+    /// While this holds, the request's thread id has not passed to another thread.
+    pub fn is_waiting(&self, request: &Request) -> bool {
+        uninterrupted(|| notify::check_id(self.as_fd(), request.id)).is_ok()
+    }
+
+    /// Reads the caller's memory, up to the first page that is not mapped.
+    pub fn read(&self, request: &Request, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = notify::read_memory(request.thread, address, buffer)?;
+        match self.is_waiting(request) {
+            true => Ok(count),
+            false => Err(rustix::io::Errno::SRCH.into()),
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn uninterrupted<T>(call: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
+    }
+}

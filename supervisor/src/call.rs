@@ -1,0 +1,86 @@
+//! A system call that waits for its answer.
+
+use std::ffi::c_long;
+use std::sync::Arc;
+
+use egressd_sandbox_launch::{Listener, Request, Response};
+use rustix::io::{Errno, Result};
+
+/// Dropped without an answer, it fails with EPERM.
+///
+/// What is learnt about the caller is checked against its still waiting, so it is never about
+/// another process that has taken its id; ESRCH means that it has gone. Its memory, descriptors and
+/// files can still be changed by its other threads: before [`proceed`](Self::proceed), what was read
+/// is only what the kernel will probably read.
+#[derive(Debug)]
+pub struct Call {
+    pub(crate) listener: Arc<Listener>,
+    pub(crate) request: Request,
+    is_answered: bool,
+}
+
+impl Call {
+    pub(crate) fn new(listener: Arc<Listener>, request: Request) -> Self {
+        Self {
+            listener,
+            request,
+            is_answered: false,
+        }
+    }
+
+    /// To compare with `libc::SYS_*`.
+    pub fn number(&self) -> c_long {
+        self.request.number
+    }
+
+    /// The kernel reads only the low half of an `int`, so cast such an argument with `as i32`.
+    pub fn arguments(&self) -> [u64; 6] {
+        self.request.arguments
+    }
+
+    /// The calling thread, as this process numbers it.
+    pub fn thread(&self) -> u32 {
+        self.request.thread
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.listener.is_waiting(&self.request)
+    }
+
+    /// Has the kernel carry the call out, under all the sandbox's other layers.
+    pub fn proceed(self) {
+        self.answer(Response::Proceed);
+    }
+
+    pub fn fail(self, errno: Errno) {
+        self.answer(Response::Fail(errno));
+    }
+
+    /// Returns `value` from a call that the kernel never carries out.
+    pub fn succeed(self, value: i64) {
+        self.answer(Response::Return(value));
+    }
+
+    /// False if the caller no longer waits.
+    pub fn answer(mut self, response: Response) -> bool {
+        self.is_answered = true;
+        self.listener.respond(&self.request, response)
+    }
+
+    /// Passes on what was found under the caller's id, if the id is still the caller's.
+    pub(crate) fn confirmed<T>(&self, found: Result<T>) -> Result<T> {
+        match self.is_waiting() {
+            true => found,
+            false => Err(Errno::SRCH),
+        }
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if !self.is_answered {
+            self.listener
+                .respond(&self.request, Response::Fail(Errno::PERM));
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The one thread that receives a sandbox's calls.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use egressd_sandbox_launch::{Calls, Listener};
+use rustix::event::{EventfdFlags, PollFd, PollFlags};
+
+use crate::Call;
+
+type Handler = Box<dyn FnMut(Call) + Send>;
+
+/// A call of a group that has no handler is denied.
+#[derive(Default)]
+pub struct Dispatcher {
+    handlers: Vec<(Calls, Handler)>,
+}
+
+impl Dispatcher {
+    /// `handler` runs on the dispatcher's thread, and every other call waits meanwhile. Whatever may
+    /// take long belongs on another thread, with its [`Call`].
+    pub fn handle(&mut self, calls: Calls, handler: impl FnMut(Call) + Send + 'static) {
+        self.handlers.push((calls, Box::new(handler)));
+    }
+
+    /// To be called before the sandbox's command starts, whose exec may be the first call.
+    pub fn start(self, listener: Listener) -> io::Result<Dispatching> {
+        if std::fs::read_link("/proc/self")? != Path::new(&std::process::id().to_string()) {
+            return Err(io::Error::other("/proc belongs to another PID namespace"));
+        }
+        let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?);
+        let thread = std::thread::Builder::new().name("calls".into()).spawn({
+            let stop = stop.clone();
+            // After an error the listener closes, and each call fails.
+            move || drop(self.serve(&Arc::new(listener), &stop))
+        })?;
+        Ok(Dispatching {
+            stop,
+            thread: Some(thread),
+        })
+    }
+
+    fn serve(mut self, listener: &Arc<Listener>, stop: &OwnedFd) -> io::Result<()> {
+        loop {
+            // Not epoll, which would lose the kernel's hint to wake this thread on the caller's CPU.
+            let mut watched = [
+                PollFd::new(&**listener, PollFlags::IN),
+                PollFd::new(stop, PollFlags::IN),
+            ];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, None))?;
+            let [called, stopped] = watched.map(|fd| fd.revents());
+            if called.contains(PollFlags::HUP) || !stopped.is_empty() {
+                return Ok(());
+            }
+            // A signal to this thread shows as POLLERR.
+            if called.contains(PollFlags::IN)
+                && let Some(request) = listener.receive()?
+            {
+                self.dispatch(Call::new(listener.clone(), request));
+            }
+        }
+    }
+
+    fn dispatch(&mut self, call: Call) {
+        let mut handlers = self.handlers.iter_mut();
+        let found = handlers.find(|(calls, _)| calls.numbers().contains(&call.number()));
+        if let Some((_, handler)) = found {
+            handler(call);
+        }
+    }
+}
+
+/// A dispatcher at work. It ends with its sandbox, or when this is dropped, which waits until the
+/// handlers have been dropped too.
+pub struct Dispatching {
+    stop: Arc<OwnedFd>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Drop for Dispatching {
+    fn drop(&mut self) {
+        let _ = rustix::io::write(&*self.stop, &1u64.to_ne_bytes());
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}

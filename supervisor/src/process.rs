@@ -1,0 +1,86 @@
+//! The caller's root, working folder and descriptors.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+
+use crate::Call;
+
+/// Opens a place in the file tree, and not what is there.
+pub(crate) const PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+/// Linux 6.9.
+const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
+/// The ids come early in a status file, though after the list of groups.
+const MAX_STATUS_BYTES: usize = 16 << 10;
+
+impl Call {
+    /// The caller's root folder, opened with O_PATH. After a chroot it is not the sandbox's.
+    pub fn root(&self) -> Result<OwnedFd> {
+        self.own("root")
+    }
+
+    /// What the caller's descriptor `fd` is open on, or its working folder for AT_FDCWD. It is good
+    /// for `fstat` and as the start of a path.
+    pub fn place(&self, fd: i32) -> Result<OwnedFd> {
+        if fd == libc::AT_FDCWD {
+            return self.own("cwd");
+        }
+        match self.own(&format!("fd/{fd}")) {
+            Err(Errno::NOENT) => Err(Errno::BADF),
+            // A process that is not dumpable has its list of descriptors closed.
+            Err(Errno::ACCESS) => self.descriptor(fd),
+            outcome => outcome,
+        }
+    }
+
+    /// A copy of the caller's descriptor, which shares its offset and its flags.
+    pub fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
+        let open = |id: u32, flags| {
+            rustix::process::pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags)
+        };
+        let caller = match open(self.thread(), PIDFD_THREAD) {
+            Err(Errno::INVAL) => open(self.process()?, PidfdFlags::empty()),
+            outcome => outcome,
+        };
+        rustix::process::pidfd_getfd(self.confirmed(caller)?, fd, PidfdGetfdFlags::empty())
+    }
+
+    /// The calling process, as this process numbers it.
+    pub fn process(&self) -> Result<u32> {
+        self.status()?.id("Tgid", 0).ok_or(Errno::SRCH)
+    }
+
+    pub(crate) fn status(&self) -> Result<Status> {
+        self.confirmed(Status::read(
+            CWD,
+            &format!("/proc/{}/status", self.thread()),
+        ))
+    }
+
+    fn own(&self, name: &str) -> Result<OwnedFd> {
+        let path = format!("/proc/{}/{name}", self.thread());
+        self.confirmed(rustix::fs::open(path, PLACE, Mode::empty()))
+    }
+}
+
+/// A thread's `status` file.
+pub(crate) struct Status(String);
+
+impl Status {
+    pub(crate) fn read(folder: impl AsFd, path: &str) -> Result<Self> {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(folder, path, flags, Mode::empty())?;
+        let mut text = vec![0; MAX_STATUS_BYTES];
+        let count = rustix::io::read(file, &mut text)?;
+        Ok(Self(String::from_utf8_lossy(&text[..count]).into_owned()))
+    }
+
+    /// The number in `field`, which for NSpid and NStgid has a column for each PID namespace.
+    pub(crate) fn id(&self, field: &str, column: usize) -> Option<u32> {
+        let mut lines = self.0.lines();
+        let ids = lines.find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+        ids.split_whitespace().nth(column)?.parse().ok()
+    }
+}

@@ -1,0 +1,187 @@
+//! Following a path as the caller would: from its root, through its mounts, with its /proc/self.
+//!
+//! The rights are this process's, which may be more than the caller's, and Landlock has no say. An
+//! error is the one that the kernel would give the caller, so it can be the call's answer.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, StatxFlags};
+use rustix::io::{Errno, Result};
+
+use crate::Call;
+use crate::process::{PLACE, Status};
+
+/// The kernel's MAXSYMLINKS.
+const MAX_LINKS: usize = 40;
+const PROC_ROOT_INODE: u64 = 1;
+
+/// Where a path leads.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Found {
+    /// Opened with O_PATH, on the sandbox's own mount.
+    pub file: OwnedFd,
+    /// The names that the last component had on the way, one after each symbolic link.
+    pub aliases: Vec<OsString>,
+}
+
+/// The last component of a path, which need not exist, and the folder that holds it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Opened with O_PATH, on the sandbox's own mount.
+    pub folder: OwnedFd,
+    /// May be `.` or `..`, and is empty for the root.
+    pub name: OsString,
+    pub has_trailing_slash: bool,
+}
+
+/// The path of an open file or folder in the sandbox, whatever chroot the caller is in. It ends in
+/// ` (deleted)` if the file has lost that name.
+pub fn path_of(file: impl AsFd) -> Result<PathBuf> {
+    let link = format!("/proc/self/fd/{}", file.as_fd().as_raw_fd());
+    Ok(OsString::from_vec(rustix::fs::readlink(link, Vec::new())?.into_bytes()).into())
+}
+
+impl Call {
+    /// Follows every link in `path`, which if relative starts at the caller's descriptor `from`, or
+    /// at AT_FDCWD.
+    pub fn find(&self, from: i32, path: &Path) -> Result<Found> {
+        let path = path.as_os_str().as_bytes();
+        let (start, confined) = match path {
+            [] => return Err(Errno::NOENT),
+            [b'/', ..] => (self.root()?, ResolveFlags::IN_ROOT),
+            _ => (self.place(from)?, ResolveFlags::BENEATH),
+        };
+        let plain = confined | ResolveFlags::NO_SYMLINKS;
+        match rustix::fs::openat2(&start, path, PLACE, Mode::empty(), plain) {
+            // A link, a `..` above the start, or a rename meanwhile.
+            Err(Errno::LOOP | Errno::XDEV | Errno::AGAIN) => self.walk(start, path),
+            file => Ok(Found {
+                file: file?,
+                aliases: Vec::new(),
+            }),
+        }
+    }
+
+    /// Follows `path` up to its last component, as unlink and rename do.
+    pub fn find_entry(&self, from: i32, path: &Path) -> Result<Entry> {
+        let whole = path.as_os_str().as_bytes();
+        let end = whole.iter().rposition(|&byte| byte != b'/');
+        let trimmed = &whole[..end.map_or(whole.len(), |last| last + 1)];
+        let slash = trimmed.iter().rposition(|&byte| byte == b'/');
+        let (folder, name) = trimmed.split_at(slash.map_or(0, |slash| slash + 1));
+        Ok(Entry {
+            folder: match (folder, name) {
+                ([], [_, ..]) => self.place(from)?,
+                _ => self.find(from, OsStr::from_bytes(folder).as_ref())?.file,
+            },
+            name: OsStr::from_bytes(name).into(),
+            has_trailing_slash: trimmed.len() < whole.len(),
+        })
+    }
+
+    fn walk(&self, mut here: OwnedFd, path: &[u8]) -> Result<Found> {
+        let (mut ahead, mut aliases, mut links) = (Vec::new(), Vec::new(), 0);
+        push_components(&mut ahead, path);
+        while let Some(name) = ahead.pop() {
+            if name == ".." && identity(&here)? == identity(&self.root()?)? {
+                continue;
+            }
+            let target = match rustix::fs::readlinkat(&here, &name, Vec::new()) {
+                Err(Errno::INVAL) => {
+                    here = open(&here, &name, OFlags::NOFOLLOW)?;
+                    continue;
+                }
+                target => target.map(|target| target.into_bytes()),
+            };
+            links += 1;
+            if links > MAX_LINKS {
+                return Err(Errno::LOOP);
+            }
+            let target = if rustix::fs::fstatfs(&here)?.f_type != PROC_SUPER_MAGIC {
+                target?
+            } else if rustix::fs::fstat(&here)?.st_ino != PROC_ROOT_INODE {
+                target?;
+                self.check_magic_link(&here)?;
+                here = open(&here, &name, OFlags::empty())?;
+                continue;
+            } else if name == "self" || name == "thread-self" {
+                self.own_folder(&here, &name)?.into_bytes()
+            } else {
+                target?
+            };
+            if target.starts_with(b"/") {
+                here = self.root()?;
+            }
+            let is_last = ahead.is_empty();
+            push_components(&mut ahead, &target);
+            aliases.extend(ahead.first().filter(|_| is_last).cloned());
+        }
+        Ok(Found {
+            file: here,
+            aliases,
+        })
+    }
+
+    /// What the link `name` in the root of a proc file system is to the caller.
+    fn own_folder(&self, proc: &OwnedFd, name: &OsStr) -> Result<String> {
+        let (status, column) = (self.status()?, namespace_depth(proc)?);
+        let id = |field| status.id(field, column).ok_or(Errno::NOENT);
+        Ok(match name == "self" {
+            true => id("NStgid")?.to_string(),
+            false => format!("{}/task/{}", id("NStgid")?, id("NSpid")?),
+        })
+    }
+
+    /// A link such as /proc/PID/cwd leads wherever that process can reach, so this process follows
+    /// only those of processes that are as confined as the caller.
+    fn check_magic_link(&self, folder: &OwnedFd) -> Result<()> {
+        let status = Status::read(folder, "status").or_else(|_| Status::read(folder, "../status"));
+        let owner = status.ok().and_then(|status| status.id("Tgid", 0));
+        let mut proc = open(folder, "..".as_ref(), OFlags::empty())?;
+        // The deepest of these links is PID/task/TID/fd/N.
+        for _ in 0..3 {
+            if rustix::fs::fstat(&proc)?.st_ino != PROC_ROOT_INODE {
+                proc = open(&proc, "..".as_ref(), OFlags::empty())?;
+            }
+        }
+        match (namespace_depth(&proc)?, owner) {
+            (0, Some(owner)) if owner == self.process()? => Ok(()),
+            // The first process of the sandbox is the launcher.
+            (1, Some(2..)) => Ok(()),
+            _ => Err(Errno::ACCESS),
+        }
+    }
+}
+
+/// 0 for a proc file system of this process's PID namespace, and 1 for the sandbox's own, in which
+/// this process has no id. Nothing in a sandbox can mount another.
+fn namespace_depth(proc: &OwnedFd) -> Result<usize> {
+    match rustix::fs::readlinkat(proc, "self", Vec::new()) {
+        Ok(id) if id.as_bytes() == std::process::id().to_string().as_bytes() => Ok(0),
+        Err(Errno::NOENT) => Ok(1),
+        _ => Err(Errno::ACCESS),
+    }
+}
+
+/// The first component ends up on top. A trailing slash asks for a folder, as `/.` does.
+fn push_components(ahead: &mut Vec<OsString>, path: &[u8]) {
+    ahead.extend(path.ends_with(b"/").then(|| ".".into()));
+    let components = path.rsplit(|&byte| byte == b'/');
+    let named = components.filter(|name| !name.is_empty());
+    ahead.extend(named.map(|name| OsStr::from_bytes(name).to_owned()));
+}
+
+fn open(folder: &OwnedFd, name: &OsStr, flags: OFlags) -> Result<OwnedFd> {
+    rustix::fs::openat(folder, name, PLACE | flags, Mode::empty())
+}
+
+fn identity(folder: &OwnedFd) -> Result<(u64, u64)> {
+    let wanted = StatxFlags::INO | StatxFlags::MNT_ID;
+    let found = rustix::fs::statx(folder, "", AtFlags::EMPTY_PATH, wanted)?;
+    Ok((found.stx_mnt_id, found.stx_ino))
+}
