@@ -32,6 +32,9 @@ pub(crate) enum Verb {
     /// Read or verify the audit log
     #[command(subcommand)]
     Audit(crate::audit::Command),
+    /// Print the token of a gateway's admin side, or a link to its live page
+    #[command(subcommand)]
+    Admin(crate::admin::Command),
 }
 
 /// Tells the verb even from a command line that does not parse: `run` has its own exit codes.

@@ -51,7 +51,7 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
 }
 
 /// The file appears whole or not at all. Of several processes, the first wins.
-fn create_once(path: &Path, content: &[u8]) -> io::Result<()> {
+pub(crate) fn create_once(path: &Path, content: &[u8]) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
     file.write_all(content)?;
     file.as_file().sync_all()?;

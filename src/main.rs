@@ -1,5 +1,6 @@
 //! The `egressd` command: one module for each verb.
 
+mod admin;
 mod audit;
 mod ca;
 mod cli;
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
         Verb::Redact(flags) => redact::main(flags, &context),
         Verb::Scan(flags) => scan::main(flags, &context),
         Verb::Ca(flags) => ca::main(&flags, &context),
+        Verb::Admin(command) => admin::main(&command, &context),
         Verb::Audit(command) => audit::main(command, &context),
         Verb::Policy(command) => policy::main(command, &context),
     };

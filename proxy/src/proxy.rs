@@ -72,6 +72,11 @@ impl Proxy {
         self.0.machine.add_listener(listener);
     }
 
+    /// Has the address guard hold back the admin port, which no policy can open.
+    pub fn forbid(&self, admin: SocketAddr) {
+        self.0.machine.set_admin(admin);
+    }
+
     pub fn readiness(&self) -> Result<(), NotReady> {
         self.0.recorder.health()?;
         if self.0.accept_is_failing.load(Relaxed) || self.0.is_full() {

@@ -1,19 +1,20 @@
 //! The gateway's sockets: bound here, or handed over by systemd.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use egressd_proxy::Door;
 use listenfd::ListenFd;
 
 use super::Flags;
+use crate::admin;
 
 /// The kernel caps this at net.core.somaxconn.
 const BACKLOG: i32 = 8192;
 
 pub(super) struct Listeners {
     pub(super) doors: Vec<(&'static str, Door, TcpListener)>,
-    pub(super) admin: TcpListener,
+    pub(super) admin: admin::Listener,
 }
 
 impl Listeners {
@@ -41,9 +42,16 @@ impl Listeners {
         ] {
             doors.extend(open(name, flag, address)?.map(|listener| (name, door, listener)));
         }
-        let admin =
-            open("admin", "--admin", Some(flags.admin))?.context("there is no admin port")?;
-        if !inherited.0.is_empty() {
+        let admin = match inherited.admin {
+            Some(listener) => listener,
+            None => admin::Listener::bind(&flags.admin).with_context(|| {
+                format!(
+                    "cannot listen on {} (choose another with --admin)",
+                    flags.admin
+                )
+            })?,
+        };
+        if !inherited.doors.is_empty() {
             bail!("systemd passed more sockets than are used; name each with FileDescriptorName=");
         }
         let has_tls_door = doors.iter().any(|(_, door, _)| *door == Door::Tls);
@@ -68,29 +76,46 @@ impl Listeners {
 }
 
 /// Sockets by their FileDescriptorName. One with any other name is the proxy's.
-struct Inherited(Vec<(String, TcpListener)>);
+struct Inherited {
+    doors: Vec<(String, TcpListener)>,
+    admin: Option<admin::Listener>,
+}
 
 impl Inherited {
     fn from_systemd() -> Result<Self> {
         let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
         let (mut names, mut passed, mut sockets) =
             (names.split(':'), ListenFd::from_env(), Vec::new());
+        let mut admin = None;
         for index in 0..passed.len() {
             let name = names
                 .next()
                 .filter(|name| matches!(*name, "admin" | "tls" | "transparent"))
                 .unwrap_or("proxy");
+            if name == "admin" && admin.is_none() {
+                admin = match passed.take_unix_listener(index) {
+                    Ok(socket) => socket.map(admin::Listener::Unix),
+                    Err(_) => passed
+                        .take_tcp_listener(index)
+                        .context("systemd passed an admin socket that is neither TCP nor Unix")?
+                        .map(admin::Listener::Tcp),
+                };
+                continue;
+            }
             let socket = passed
                 .take_tcp_listener(index)
                 .context("systemd passed a socket that is not TCP")?;
             sockets.extend(socket.map(|socket| (name.to_owned(), socket)));
         }
-        Ok(Self(sockets))
+        Ok(Self {
+            doors: sockets,
+            admin,
+        })
     }
 
     fn take(&mut self, wanted: &str) -> Option<TcpListener> {
-        let position = self.0.iter().position(|(name, _)| name == wanted)?;
-        Some(self.0.remove(position).1)
+        let position = self.doors.iter().position(|(name, _)| name == wanted)?;
+        Some(self.doors.remove(position).1)
     }
 }
 
@@ -98,15 +123,4 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let listener = TcpListener::bind(address)?;
     rustix::net::listen(&listener, BACKLOG)?;
     Ok(listener)
-}
-
-/// Takes `ADDRESS:PORT`; a port alone, or with `localhost`, means loopback.
-pub(super) fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let port = text
-        .strip_prefix("localhost:")
-        .unwrap_or(text)
-        .parse::<u16>();
-    port.map(|port| (Ipv4Addr::LOCALHOST, port).into())
-        .or_else(|_| text.parse())
-        .map_err(|_| "write it like 3128, 127.0.0.1:3128, 0.0.0.0:3128 or [::]:3128".into())
 }

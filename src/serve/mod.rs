@@ -1,6 +1,5 @@
 //! `egressd serve`: the proxy as a sidecar or a shared gateway.
 
-mod admin;
 mod fleet;
 mod listeners;
 mod reload;
@@ -20,10 +19,10 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use self::admin::Admin;
 use self::fleet::{Fleet, FleetFlags};
 use self::listeners::Listeners;
 use self::reload::{Loaded, Source};
+use crate::admin::{self, Health, Token};
 use crate::audit::Echo;
 use crate::context::{Context, PolicyFlags};
 use crate::{proxying, recording, terminal};
@@ -34,17 +33,17 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(2);
 #[derive(Args)]
 pub(crate) struct Flags {
     /// Where to take HTTP, CONNECT and SOCKS5
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128", value_parser = listeners::parse_address)]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128", value_parser = admin::parse_tcp_address)]
     listen: SocketAddr,
     /// Where to take the same inside TLS
-    #[arg(long, value_name = "ADDR", requires = "tls_cert", value_parser = listeners::parse_address)]
+    #[arg(long, value_name = "ADDR", requires = "tls_cert", value_parser = admin::parse_tcp_address)]
     listen_tls: Option<SocketAddr>,
     /// Where to take connections that a firewall redirects
-    #[arg(long, value_name = "ADDR", value_parser = listeners::parse_address)]
+    #[arg(long, value_name = "ADDR", value_parser = admin::parse_tcp_address)]
     listen_transparent: Option<SocketAddr>,
-    /// Where to serve /metrics, /healthz and /readyz
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9128", value_parser = listeners::parse_address)]
-    admin: SocketAddr,
+    /// Where to serve the probes, metrics, API and live page: an address, or unix:PATH
+    #[arg(long, value_name = "ADDR", default_value = admin::DEFAULT_ADDRESS, value_parser = admin::Address::parse)]
+    admin: admin::Address,
     #[command(flatten)]
     additions: PolicyFlags,
     #[command(flatten)]
@@ -140,7 +139,11 @@ async fn serve(
     };
     let hangup = signal(SignalKind::hangup())?;
 
-    let proxy = Proxy::new(recorder.clone(), source.context.state_dir()?);
+    let state = source.context.state_dir()?;
+    let token = Token::of_gateway_or_unknown(&state)?;
+    let desk = egressd_approval::Desk::new(recorder.clone(), Default::default());
+    let proxy = Proxy::new(recorder.clone(), state);
+    listeners.admin.hide_from(&proxy)?;
     let site = proxy.site(loaded.setup)?;
     fleet.share_quotas(&site).await?;
     let mut places = Vec::new();
@@ -149,9 +152,11 @@ async fn serve(
         proxy.protect(listener.local_addr()?);
         site.serve(listener, door)?;
     }
-    let admin_address = listeners.admin.local_addr()?;
-    proxy.protect(admin_address);
-    let admin = Admin::start(listeners.admin, proxy, fleet.registry.clone())?;
+    let admin_address = listeners.admin.address()?;
+    let health = Health::new(proxy, fleet.registry.clone())?;
+    let engine = crate::engine::from_policy(&loaded.policy)?;
+    let routes = health.routes().merge(admin::approval_routes(desk, engine));
+    admin::start(listeners.admin, token, routes)?;
     terminal::notice(format_args!(
         "{}, admin on {admin_address}",
         places.join(", ")
@@ -159,11 +164,11 @@ async fn serve(
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     tokio::select! {
-        () = source.keep_reloading(hangup, &site, recorder, &admin) => {}
+        () = source.keep_reloading(hangup, &site, recorder, &health) => {}
         () = told_to_stop() => {}
     }
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
-    admin.begin_draining();
+    health.begin_draining();
     tracing::info!(
         "draining for up to {} s; a second signal closes at once",
         flags.drain

@@ -11,8 +11,8 @@ use egressd_policy::{AuditSettings, Loader, Mistakes, Policy};
 use egressd_proxy::{Setup, Site};
 use tokio::signal::unix::Signal;
 
-use super::admin::Admin;
 use super::{Flags, setup};
+use crate::admin::Health;
 use crate::context::{Context, PolicyFlags};
 use crate::terminal;
 
@@ -103,7 +103,7 @@ impl Source {
         mut hangup: Signal,
         site: &Site,
         recorder: &Recorder,
-        admin: &Admin,
+        health: &Health,
     ) {
         let mut mistakes = None;
         loop {
@@ -127,7 +127,7 @@ impl Source {
                 .err()
                 .filter(|error| error.is::<Mistakes>())
                 .map(ToString::to_string);
-            admin.count_reload(loaded.is_ok());
+            health.count_reload(loaded.is_ok());
             match loaded {
                 Ok(policy) => {
                     let details = [("policy", policy.hash().into())];

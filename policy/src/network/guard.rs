@@ -27,13 +27,15 @@ pub struct OwnAddresses {
     pub interfaces: Vec<IpAddr>,
     /// Where egressd itself listens.
     pub listeners: Vec<SocketAddr>,
+    /// Where its admin side listens. No rule opens that.
+    pub admin: Option<SocketAddr>,
 }
 
 impl OwnAddresses {
-    fn is_listener(&self, address: SocketAddr) -> bool {
+    fn is_among(&self, listeners: &[SocketAddr], address: SocketAddr) -> bool {
         let ip = address.ip();
         let is_local = ip.is_loopback() || self.interfaces.contains(&ip);
-        self.listeners
+        listeners
             .iter()
             .filter(|listener| listener.port() == address.port())
             .any(|listener| {
@@ -114,7 +116,15 @@ impl Network {
                 rule.pattern.is_one_address() && rule.covers(&target) && conditions_hold
             });
         let entry = || Some(target.to_string());
-        if own.is_listener(address) {
+        if own.is_among(own.admin.as_slice(), address) {
+            return Err(guarded(
+                "guard:self",
+                format!("{target} is egressd's admin side"),
+                "no policy opens it; use it from outside".into(),
+                None,
+            ));
+        }
+        if own.is_among(&own.listeners, address) {
             let only_this_port = Some(address.port()..=address.port());
             if !exact_rules.any(|rule| rule.pattern.ports == only_this_port) {
                 let remedy = format!("add exactly {target} to network.allow");

@@ -18,6 +18,10 @@ impl Machine {
         Arc::make_mut(&mut self.0.lock().0).listeners.push(listener);
     }
 
+    pub(crate) fn set_admin(&self, admin: SocketAddr) {
+        Arc::make_mut(&mut self.0.lock().0).admin = Some(admin);
+    }
+
     pub(crate) fn addresses(&self) -> Arc<OwnAddresses> {
         let (own, read_at) = &mut *self.0.lock();
         if read_at.is_none_or(|time| time.elapsed() > REFRESH) {

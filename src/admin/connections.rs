@@ -1,0 +1,131 @@
+//! Accepts connections, so that neither strangers nor long calls can crowd out a health check.
+//!
+//! A connection carries one request. It is a stranger's until the gate gives it a seat, and the
+//! oldest stranger makes way for the newest.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{fs, io};
+
+use axum::Router;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::unix::UCred;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::AbortHandle;
+
+use super::listener::AsyncListener;
+
+const MAX_STRANGERS: usize = 128;
+pub(super) const MAX_CALLS: usize = 256;
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const HEAD_LIMIT: Duration = Duration::from_secs(5);
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+pub(super) enum Peer {
+    Tcp { from: SocketAddr, to: SocketAddr },
+    Unix { uid: u32, is_confined: bool },
+}
+
+/// What the gate knows of a request's connection.
+pub(super) struct Line {
+    pub(super) peer: Peer,
+    seats: Arc<Semaphore>,
+    seat: OnceLock<OwnedSemaphorePermit>,
+}
+
+impl Line {
+    /// The seat is kept until the whole response is sent.
+    pub(super) fn take_seat(&self) -> bool {
+        let seat = self.seats.clone().try_acquire_owned();
+        seat.map(|seat| self.seat.set(seat)).is_ok()
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+pub(super) async fn accept_all(listener: AsyncListener, routes: Router) {
+    let seats = Arc::new(Semaphore::new(MAX_CALLS));
+    let mut strangers = VecDeque::<(AbortHandle, std::sync::Weak<Line>)>::new();
+    loop {
+        let Ok((stream, peer)) = accept(&listener).await else {
+            tokio::time::sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        strangers.retain(|(_, line)| line.upgrade().is_some_and(|line| line.seat.get().is_none()));
+        if strangers.len() >= MAX_STRANGERS
+            && let Some((oldest, _)) = strangers.pop_front()
+        {
+            oldest.abort();
+        }
+        let line = Arc::new(Line {
+            peer,
+            seats: seats.clone(),
+            seat: OnceLock::new(),
+        });
+        let watched = Arc::downgrade(&line);
+        let task = tokio::spawn(serve(stream, line, routes.clone()));
+        strangers.push_back((task.abort_handle(), watched));
+        // In a burst, each gets to send its request before the next could push it out.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn accept(listener: &AsyncListener) -> io::Result<(Box<dyn Stream>, Peer)> {
+    match listener {
+        AsyncListener::Tcp(listener) => {
+            let (stream, from) = listener.accept().await?;
+            let to = stream.local_addr()?;
+            let _ = stream.set_nodelay(true);
+            Ok((Box::new(stream), Peer::Tcp { from, to }))
+        }
+        AsyncListener::Unix(listener) => {
+            let (stream, _) = listener.accept().await?;
+            let peer = stream.peer_cred()?;
+            let (uid, is_confined) = (peer.uid(), is_confined(&peer));
+            Ok((Box::new(stream), Peer::Unix { uid, is_confined }))
+        }
+    }
+}
+
+/// Whether the peer is in a PID namespace below ours, as a sandbox is. A sandbox has its owner's
+/// user id, so the socket's permissions do not keep it out.
+fn is_confined(peer: &UCred) -> bool {
+    let depth = |process: &str| {
+        let status = fs::read(format!("/proc/{process}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let ids = status.lines().find(|line| line.starts_with("NSpid:"))?;
+        Some(ids.split_whitespace().count())
+    };
+    match peer.pid() {
+        // It is outside our namespace altogether.
+        None | Some(0) => false,
+        Some(pid) => match depth(&pid.to_string()) {
+            // /proc may hide other users' processes. One of our own user's has ended.
+            None => peer.uid() == rustix::process::geteuid().as_raw(),
+            theirs => theirs > depth("self"),
+        },
+    }
+}
+
+async fn serve(stream: Box<dyn Stream>, line: Arc<Line>, routes: Router) {
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(move |mut request: hyper::Request<Incoming>| {
+        request.extensions_mut().insert(line.clone());
+        routes.call(request)
+    });
+    let _ = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_LIMIT)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service)
+        .await;
+}

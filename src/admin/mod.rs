@@ -1,0 +1,41 @@
+//! The admin side of `serve` and of `run --ui`: probes, metrics, the API and the live page.
+//!
+//! A feature brings an [`OpenApiRouter`]. The [`gate`] stands before every route, so a handler
+//! runs only for a [`Caller`] who may do anything.
+
+mod approvals;
+mod command;
+mod connections;
+mod description;
+mod error;
+mod gate;
+mod health;
+mod listener;
+mod token;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::http::StatusCode;
+use axum::middleware;
+use utoipa_axum::router::OpenApiRouter;
+
+pub(crate) use approvals::routes as approval_routes;
+pub(crate) use command::{Command, main};
+pub(crate) use error::{ApiError, JsonBody, Problem};
+pub(crate) use gate::Caller;
+pub(crate) use health::Health;
+pub(crate) use listener::{Address, DEFAULT_ADDRESS, Listener, parse_tcp_address};
+pub(crate) use token::Token;
+
+/// Serves `routes`, and their description, until the runtime ends.
+pub(crate) fn start(listener: Listener, token: Token, routes: OpenApiRouter) -> Result<()> {
+    let routes = description::publish(routes)?
+        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"));
+    // Around the whole router, so that nobody learns without the token which routes exist.
+    let gated = axum::Router::new()
+        .fallback_service(routes)
+        .layer(middleware::from_fn_with_state(Arc::new(token), gate::pass));
+    tokio::spawn(connections::accept_all(listener.into_async()?, gated));
+    Ok(())
+}
