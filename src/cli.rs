@@ -29,6 +29,9 @@ pub(crate) enum Verb {
     /// Check a policy, or ask what it would decide
     #[command(subcommand)]
     Policy(crate::policy::Command),
+    /// Answer what an `ask` rule holds, or open a host to a run in progress
+    #[command(subcommand)]
+    Approve(crate::approvals::Command),
     /// Read or verify the audit log
     #[command(subcommand)]
     Audit(crate::audit::Command),

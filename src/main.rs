@@ -1,6 +1,7 @@
 //! The `egressd` command: one module for each verb.
 
 mod admin;
+mod approvals;
 mod audit;
 mod ca;
 mod cli;
@@ -56,6 +57,7 @@ fn main() -> ExitCode {
         Verb::Scan(flags) => scan::main(flags, &context),
         Verb::Ca(flags) => ca::main(&flags, &context),
         Verb::Admin(command) => admin::main(&command, &context),
+        Verb::Approve(command) => approvals::main(command, &context),
         Verb::Audit(command) => audit::main(command, &context),
         Verb::Policy(command) => policy::main(command, &context),
     };

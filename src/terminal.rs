@@ -39,12 +39,17 @@ pub(crate) fn report_error(error: &anyhow::Error) {
     }
 }
 
-pub(crate) fn write_error_lines(text: &str) {
-    // A mistake in a policy quotes its line, and a path or a URL may hold a token.
+/// `text` without the secrets that the built-in rules find.
+pub(crate) fn masked(text: &str) -> String {
     let (mut redactor, mut masked) = (Engine::default().redactor(Mask::Label), Vec::new());
     redactor.push(text.as_bytes(), &mut masked);
     redactor.finish(&mut masked);
-    let lines: String = String::from_utf8_lossy(&masked)
+    String::from_utf8_lossy(&masked).into_owned()
+}
+
+pub(crate) fn write_error_lines(text: &str) {
+    // A mistake in a policy quotes its line, and a path or a URL may hold a token.
+    let lines: String = masked(text)
         .lines()
         .map(|line| inert(line) + "\n")
         .collect();

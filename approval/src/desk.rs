@@ -24,8 +24,9 @@ pub struct Settings {
     pub timeout: Duration,
     /// Whether a person has any way to answer. If not, each question is denied at once.
     pub has_channel: bool,
-    /// What the policy has approved for always: a topic, and what a question [covers](Question).
-    pub granted: Vec<(Topic, String)>,
+    /// What the policy has approved for always: a topic, what a question [covers](Question), and
+    /// the client if it is for only one.
+    pub granted: Vec<(Topic, String, Option<String>)>,
 }
 
 impl Default for Settings {
@@ -301,12 +302,16 @@ impl Desk {
 
 impl State {
     fn standing_answer(&self, question: &Question) -> Option<Answer> {
-        let is_granted = |(topic, actions): &(Topic, String)| {
-            *topic == question.topic && question.covers.as_ref() == Some(actions)
+        let is_granted = |(topic, actions, client): &(Topic, String, Option<String>)| {
+            *topic == question.topic
+                && question.covers.as_ref() == Some(actions)
+                && client
+                    .as_ref()
+                    .is_none_or(|client| *client == question.client)
         };
         match self.memory.recall(question) {
             Some(true) => Some(Answer::new(true, "a person approved it for this run")),
-            Some(false) => Some(Answer::new(false, "a person refused it for this run")),
+            Some(false) => Some(Answer::new(false, "a person refused approval for this run")),
             None => (self.settings.granted.iter().any(is_granted))
                 .then(|| Answer::new(true, "the policy lists it as approved")),
         }
@@ -315,12 +320,10 @@ impl State {
 
 impl Answer {
     fn of(reply: &Reply) -> Self {
-        let verb = if reply.is_allowed {
-            "approved"
-        } else {
-            "refused"
-        };
-        Self::new(reply.is_allowed, format_args!("a person {verb} it"))
+        match reply.is_allowed {
+            true => Self::new(true, "a person approved it"),
+            false => Self::new(false, "a person refused approval"),
+        }
     }
 }
 

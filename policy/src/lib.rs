@@ -9,6 +9,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod approvals;
 mod audit;
 mod clients;
 mod conversion;
@@ -31,6 +32,7 @@ mod reading;
 mod schema;
 mod target;
 
+pub use approvals::{ApprovalSettings, Channel, Grant, WebhookUrl};
 pub use audit::{AuditSettings, OnFull};
 pub use clients::{Claim, Client, Clients, Stranger};
 pub use conversion::Conversion;
@@ -43,8 +45,8 @@ pub use host::{DnsName, Host, HostError};
 pub use limits::LimitSettings;
 pub use loader::Loader;
 pub use network::{
-    ClearedAddr, Denial, HostSet, Inspection, Network, OwnAddresses, Permit, ProxyDns, ProxyUrl,
-    Refusal, UpstreamProxy, Verdict,
+    ClearedAddr, Denial, Held, HostSet, Inspection, Network, OwnAddresses, Permit, ProxyDns,
+    ProxyUrl, Refusal, UpstreamProxy, Verdict,
 };
 pub use policy::Policy;
 pub use presets::{Preset, Registries};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::approvals::ApprovalSettings;
 use crate::audit::AuditSettings;
 use crate::clients::Clients;
 use crate::credentials::Credential;
@@ -26,6 +27,7 @@ pub(crate) const SECTIONS: Keys = Keys {
         "network",
         "dlp",
         "audit",
+        "approvals",
         "filesystem",
         "env",
         "limits",
@@ -47,6 +49,7 @@ pub struct Policy {
     filesystem: FilesystemSettings,
     env: EnvSettings,
     limits: LimitSettings,
+    approvals: ApprovalSettings,
     audit: AuditSettings,
     #[serde(skip)]
     sandbox_sections: std::collections::BTreeSet<String>,
@@ -97,6 +100,10 @@ impl Policy {
     /// The sections that were given and that only a sandbox can enforce.
     pub fn sandbox_sections(&self) -> impl Iterator<Item = &str> {
         self.sandbox_sections.iter().map(String::as_str)
+    }
+
+    pub fn approvals(&self) -> &ApprovalSettings {
+        &self.approvals
     }
 
     pub fn audit(&self) -> &AuditSettings {
@@ -188,6 +195,7 @@ impl TakesPresets for Policy {
             "filesystem" => self.filesystem.read(value, reader),
             "env" => self.env.read(value, reader),
             "limits" => self.limits.read(value, reader),
+            "approvals" => self.approvals.read(value, reader),
             "audit" => self.audit.read(value, reader),
             "tests" => self.tests.extend(reader.each(value, Expectation::read)),
             _ => _ = reader.choice(value, &[("1", ()), ("1.0", ())]),

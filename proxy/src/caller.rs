@@ -7,7 +7,7 @@ use std::sync::Arc;
 use egressd_audit::{Event, Slot};
 use egressd_dlp::{Engine, Mask};
 use egressd_payload::Inspector;
-use egressd_policy::{Client, Network, Policy, Target};
+use egressd_policy::{Client, Network, Policy, Target, Verdict};
 
 use crate::forward::Pool;
 use crate::generation::{Common, Exit};
@@ -64,6 +64,32 @@ impl Caller {
 
     pub(crate) fn network(&self) -> &Network {
         self.policy.network()
+    }
+
+    /// The policy's verdict, given what people have approved.
+    pub(crate) fn decide(
+        &self,
+        target: &Target,
+        request: Option<(&str, &str)>,
+        is_approved: bool,
+    ) -> Verdict {
+        let network = self.network();
+        let verdict = match request {
+            Some((method, path)) => network.decide_request(target, method, path),
+            None => network.decide(target),
+        };
+        let is_opened = || {
+            self.setup()
+                .approvals
+                .as_ref()
+                .is_some_and(|(_, openings)| openings.cover(&self.name, target))
+        };
+        match verdict {
+            Verdict::Ask(_) | Verdict::Deny(_) if is_approved || is_opened() => {
+                network.decide_approved(target, request)
+            }
+            verdict => verdict,
+        }
     }
 
     pub(crate) fn holds_credentials(&self) -> bool {

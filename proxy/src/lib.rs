@@ -10,6 +10,7 @@
 //! A [`Proxy`] holds what a process has once. Each [`Site`] on it, a sandbox or a gateway, has its
 //! own policy and serves the listeners that it is handed.
 
+mod asking;
 mod caller;
 mod door;
 mod forward;
@@ -28,7 +29,9 @@ mod tls;
 mod tunnel;
 mod upstream;
 mod visit;
+mod webhook;
 
+pub use asking::Openings;
 pub use door::{Door, Names};
 pub use proxy::{NotReady, Proxy};
 pub use quota::{Ledger, Report, Spending, Totals};
@@ -36,3 +39,4 @@ pub use screen::HeldCredential;
 pub use setup::{Decision, Setup, SetupError};
 pub use site::Site;
 pub use tls::{Authority, ListenerTls};
+pub use webhook::{Webhook, WebhookError};

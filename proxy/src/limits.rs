@@ -58,3 +58,7 @@ pub(crate) const CACHED_NAMES: usize = 16_384;
 pub(crate) const ADDRESSES_PER_NAME: usize = 16;
 /// Descriptors that client connections may not use up: pipes, the audit log, DNS, the admin port.
 pub(crate) const RESERVED_DESCRIPTORS: u64 = 256;
+/// Hosts that people have opened while the proxy runs.
+pub(crate) const OPENINGS: usize = 1024;
+/// One delivery to a webhook, from the name lookup to the status.
+pub(crate) const WEBHOOK: Duration = Duration::from_secs(10);

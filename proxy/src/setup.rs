@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use egressd_approval::Desk;
 use egressd_audit::Event;
 use egressd_dlp::Engine;
 use egressd_policy::{Policy, Target};
 use ipnet::IpNet;
 
+use crate::asking::Openings;
 use crate::screen::HeldCredential;
 use crate::tls::{Authority, ListenerTls};
 
@@ -38,6 +40,7 @@ pub struct Setup {
     pub(crate) find_registries: Option<FindRegistries>,
     pub(crate) listener_tls: Option<ListenerTls>,
     pub(crate) balancers: Vec<IpNet>,
+    pub(crate) approvals: Option<(Desk, Openings)>,
 }
 
 #[derive(Clone)]
@@ -86,6 +89,7 @@ impl Setup {
             find_registries: None,
             listener_tls: None,
             balancers: Vec::new(),
+            approvals: None,
         }
     }
 
@@ -99,6 +103,12 @@ impl Setup {
     /// `command_id`.
     pub fn label(mut self, client: &str, command_id: Option<&str>) -> Self {
         (self.name, self.command_id) = (client.into(), command_id.map(Into::into));
+        self
+    }
+
+    /// Where `ask` rules ask, and the hosts that people open meanwhile. Without it they deny.
+    pub fn approvals(mut self, desk: Desk, openings: Openings) -> Self {
+        self.approvals = Some((desk, openings));
         self
     }
 

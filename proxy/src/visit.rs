@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use egressd_audit::{Event, Kind, Slot, Verdict};
-use egressd_policy::{Claim, Network, Permit, Target};
+use egressd_policy::{Claim, Held, Permit, Target, Verdict as Decided};
 use http::Method;
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
@@ -17,8 +17,9 @@ use crate::generation::Generation;
 use crate::progress::{Direction, Progress};
 use crate::quota::Seat;
 use crate::rejection::{Cause, Rejection};
+use crate::site::Stage;
 use crate::stream::Peer;
-use crate::{limits, screen, tunnel};
+use crate::{asking, limits, screen, tunnel};
 
 /// Who asks to go where, as a door made it out.
 #[derive(Clone)]
@@ -30,6 +31,8 @@ pub(crate) struct Route {
     pub(crate) target: Target,
     /// Whether it is inside a tunnel, which counts as the connection for all its requests.
     pub(crate) is_tunnelled: bool,
+    /// Whether a person approved the tunnel that it is inside.
+    pub(crate) is_approved: bool,
 }
 
 /// A request's method and path.
@@ -62,6 +65,8 @@ pub(crate) struct Outcome {
     /// Where a tunnel's TLS server name leads, if not to its target.
     pub(crate) server_name: Option<Box<Target>>,
     seat: Option<Seat>,
+    /// Set once a person has approved this very visit.
+    is_approved: bool,
     /// Set once the visit has no more to record.
     is_settled: bool,
     allowed_by: Option<(Arc<str>, &'static str, Verdict)>,
@@ -78,6 +83,7 @@ impl Route {
             door,
             target,
             is_tunnelled: false,
+            is_approved: false,
         }
     }
 
@@ -130,10 +136,17 @@ impl Visit {
             Some(allowance) => Some(allowance.admit((!self.route.is_tunnelled).into()).await?),
             None => None,
         };
-        let permit = self.permit_under(self.caller.network())?;
-        if self.masked_host.is_some() {
+        let verdict =
+            self.caller
+                .decide(self.target(), self.request_text(), self.route.is_approved);
+        if self.masked_host.is_some() && !matches!(verdict, Decided::Deny(_)) {
             screen::host_name(self, spelling)?;
         }
+        let permit = match verdict {
+            // Boxed, so that the rare wait does not enlarge every connection's future.
+            Decided::Ask(held) => Box::pin(self.wait_for_approval(held)).await?,
+            decided => decided.permit()?,
+        };
         let verdict = if permit.is_only_reported() {
             Verdict::Report
         } else {
@@ -146,14 +159,28 @@ impl Visit {
         Ok(permit)
     }
 
-    fn permit_under(&self, network: &Network) -> Result<Permit, Rejection> {
-        let verdict = match &self.request {
-            Some((method, path)) => {
-                network.decide_request(self.target(), method.as_str(), path.path())
-            }
-            None => network.decide(self.target()),
+    async fn wait_for_approval(&self, held: Held) -> Result<Permit, Rejection> {
+        let site = &self.route.peer.site;
+        let permit = tokio::select! {
+            answered = asking::ask(self, held) => answered?,
+            () = site.reaches(Stage::Closed) => return Err(Rejection::closing()),
         };
-        Ok(verdict.permit()?)
+        self.note(|outcome| outcome.is_approved = true);
+        // The policy may have changed while the question waited.
+        self.recheck(&*site.generation()?)?;
+        Ok(permit)
+    }
+
+    /// Whether a person has approved this visit, or the tunnel that it is inside.
+    pub(crate) fn is_approved(&self) -> bool {
+        self.route.is_approved || self.outcome.lock().is_approved
+    }
+
+    /// The method and path.
+    pub(crate) fn request_text(&self) -> Option<(&str, &str)> {
+        self.request
+            .as_ref()
+            .map(|(method, path)| (method.as_str(), path.path()))
     }
 
     pub(crate) fn target(&self) -> &Target {
@@ -254,7 +281,11 @@ impl Visit {
             return Ok(());
         }
         let caller = generation.identify(&self.route.peer, &self.route.claim)?;
-        let permit = self.permit_under(caller.network())?;
+        let is_approved = self.is_approved();
+        let permit = match caller.decide(self.target(), self.request_text(), false) {
+            Decided::Ask(held) if is_approved => held.approved(),
+            decided => decided.permit()?,
+        };
         let outcome = self.outcome.lock();
         if let Some(address) = outcome.address {
             caller
@@ -269,7 +300,9 @@ impl Visit {
             .chain(outcome.server_name.as_deref())
         {
             let depth_under = |caller: &Caller| -> Result<_, Rejection> {
-                let permit = caller.network().decide(target).permit()?;
+                let permit = caller
+                    .decide(target, None, is_approved && target == self.target())
+                    .permit()?;
                 tunnel::may_relay_unread(caller, &permit, false)?;
                 Ok(tunnel::depth(caller, &permit, self.route.door))
             };

@@ -32,7 +32,7 @@ mod sys;
 mod wire;
 
 pub use cgroup::{Cgroups, LimitHit, Limits};
-pub use console::{Attached, Console, Filter, Stream, Unfiltered};
+pub use console::{Attached, Console, Filter, Stream, TerminalLoan, Typed, Unfiltered};
 pub use doors::{Backlog, Dialer, Doors};
 pub use error::{Error, Layer};
 pub use handle::{Event, Launcher, Preparing, Running, Sandbox};

@@ -5,8 +5,9 @@ use std::time::SystemTime;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use egressd_approval::{Desk, Reply, ReplyError, Scope, Waiting};
+use egressd_approval::{Reply, ReplyError, Scope, Waiting};
 use egressd_dlp::{Engine, Mask};
+use egressd_policy::Channel;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -14,13 +15,14 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{ApiError, Caller, JsonBody, Problem};
+use crate::approvals::Approvals;
 
 /// `engine` finds the secrets in a person's note.
-pub(crate) fn routes(desk: Desk, engine: Engine) -> OpenApiRouter {
+pub(crate) fn routes(approvals: Approvals, engine: Engine) -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(list_approvals))
         .routes(routes!(answer_approval))
-        .with_state((desk, engine))
+        .with_state((approvals, engine))
 }
 
 /// An action that waits for a person.
@@ -106,8 +108,15 @@ struct ApprovalTaken {
 /// The actions that wait for a person, oldest first.
 #[utoipa::path(get, path = "/api/v1/approvals", tag = "approvals",
     responses((status = 200, description = "What waits", body = Vec<Approval>)))]
-async fn list_approvals(State((desk, _)): State<(Desk, Engine)>) -> Json<Vec<Approval>> {
-    Json(desk.waiting().into_iter().map(Approval::from).collect())
+async fn list_approvals(State((approvals, _)): State<(Approvals, Engine)>) -> Json<Vec<Approval>> {
+    Json(
+        approvals
+            .desk
+            .waiting()
+            .into_iter()
+            .map(Approval::from)
+            .collect(),
+    )
 }
 
 /// Allows or denies one.
@@ -119,11 +128,14 @@ async fn list_approvals(State((desk, _)): State<(Desk, Engine)>) -> Json<Vec<App
         (status = 409, description = "The policy cannot take it; the action still waits", body = Problem),
     ))]
 async fn answer_approval(
-    State((desk, engine)): State<(Desk, Engine)>,
+    State((approvals, engine)): State<(Approvals, Engine)>,
     Path(id): Path<String>,
     caller: Caller,
     JsonBody(answer): JsonBody<ApprovalAnswer>,
 ) -> Result<Json<ApprovalTaken>, ApiError> {
+    approvals
+        .accepts(Channel::Admin)
+        .map_err(|why| ApiError::new(StatusCode::FORBIDDEN, why))?;
     let is_allowed = matches!(&*answer.decision.to_lowercase(), "approve" | "allow");
     let scope = match answer.scope {
         ApprovalScope::Once => Scope::Once,
@@ -135,7 +147,9 @@ async fn answer_approval(
         redactor.push(answer.reason.as_bytes(), &mut note);
         redactor.finish(&mut note);
         let reply = Reply::new(is_allowed, scope, &caller.to_string());
-        desk.answer(&id, &reply.note(&String::from_utf8_lossy(&note)))
+        approvals
+            .desk
+            .answer(&id, &reply.note(&String::from_utf8_lossy(&note)))
     });
     match answered.await.map_err(ApiError::internal)? {
         Ok(_) => Ok(Json(ApprovalTaken { ok: true })),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::Args;
 use egressd_audit::{Event, Kind, Reader, Value, Verdict};
-use egressd_policy::Inspection;
+use egressd_policy::{Inspection, Refusal};
 use serde::Serialize;
 
 use super::judge::{ClientJudges, Judge, request};
@@ -43,6 +43,7 @@ struct Change {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Now {
     Deny,
+    Ask,
     /// It depends on something that was not recorded.
     Unknown(&'static str),
     Allow,
@@ -126,6 +127,15 @@ fn replay(event: &Event<'_>, judge: &mut Judge<'_>) -> Option<Change> {
         decision = Err(denial);
     }
     let (now, rule) = match decision {
+        // It was asked about then, too.
+        Err(denial)
+            if denial.refusal == Refusal::NotApproved
+                && *denial.rule == *event.rule
+                && event.reason.contains("approv") =>
+        {
+            return None;
+        }
+        Err(denial) if denial.refusal == Refusal::NotApproved => (Now::Ask, denial.rule),
         Err(denial) => (Now::Deny, denial.rule),
         Ok(permit) => match judge.address(&permit, event) {
             Some(Err(denial)) => (Now::Deny, denial.rule),
@@ -159,6 +169,7 @@ impl Line {
     fn new(change: &Change, event: &Event<'_>) -> Self {
         let (now, depends_on) = match change.now {
             Now::Deny => ("deny", None),
+            Now::Ask => ("ask", None),
             Now::Unknown(what) => ("unknown", Some(what)),
             Now::Allow => ("allow", None),
         };

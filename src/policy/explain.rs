@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use egressd_policy::{Denial, Expectation, Network, OwnAddresses, Permit, Policy, Target};
+use egressd_policy::{Denial, Expectation, OwnAddresses, Policy, Target, Verdict};
 use serde::Serialize;
 
 use crate::context::{Context, PolicyFlags};
@@ -49,17 +50,15 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     if let Some(path) = flags.read.as_ref().or(flags.write.as_ref()) {
         return explain_path(&policy, context, path, flags.write.is_some());
     }
-    let policy = of_client(&policy, flags.client.as_deref())?;
     let (target, path) = parse_target(flags.target.as_deref().unwrap_or_default().trim())?;
-    let decision = decide(
-        policy.network(),
-        &target,
-        path.map(|path| (&*flags.method, path)),
-    );
-    let (verdict, rule, reason, remedy) = match &decision {
-        Ok(permit) => ("allow", permit.rule(), permit.reason(), None),
-        Err(denial) => ("deny", &denial.rule, &*denial.reason, Some(&*denial.remedy)),
-    };
+    let request = path.map(|path| (&*flags.method, path));
+    let Decision {
+        verdict,
+        rule,
+        reason,
+        remedy,
+    } = decide(&policy, flags.client.as_deref(), &target, request)?;
+    let (rule, reason, remedy) = (&*rule, &*reason, remedy.as_deref());
     if context.json {
         let (host, port) = (target.host.to_string(), target.port);
         print_json(&Explanation {
@@ -74,11 +73,15 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         print_verdict(verdict, &target, rule, reason)?;
         if let Some(remedy) = remedy {
             print_line(format_args!("  to allow it, {remedy}"))?;
-        } else if policy.network().static_addresses(&target.host).is_none() {
+        } else if of_client(&policy, flags.client.as_deref())?
+            .network()
+            .static_addresses(&target.host)
+            .is_none()
+        {
             print_line("  the addresses it resolves to must also pass the address guard")?;
         }
     }
-    Ok(exit_code(decision.is_ok()))
+    Ok(exit_code(verdict == "allow"))
 }
 
 fn explain_path(
@@ -131,32 +134,67 @@ pub(super) fn verdict_and_rule(
     policy: &Policy,
     test: &Expectation,
 ) -> Result<(&'static str, String)> {
-    let policy = of_client(policy, test.client.as_deref())?;
     let (target, path) = parse_target(&test.target)?;
     let method = test.method.as_deref();
     let request = path
         .or(method.map(|_| "/"))
         .map(|path| (method.unwrap_or("GET"), path));
-    Ok(match decide(policy.network(), &target, request) {
-        Ok(permit) => ("allow", permit.rule().to_string()),
-        Err(denial) => ("deny", denial.rule.to_string()),
-    })
+    let decision = decide(policy, test.client.as_deref(), &target, request)?;
+    Ok((decision.verdict, decision.rule.to_string()))
+}
+
+struct Decision {
+    verdict: &'static str,
+    rule: Arc<str>,
+    reason: String,
+    remedy: Option<String>,
 }
 
 fn decide(
-    network: &Network,
+    policy: &Policy,
+    client: Option<&str>,
     target: &Target,
     request: Option<(&str, &str)>,
-) -> Result<Permit, Denial> {
-    let permit = match request {
+) -> Result<Decision> {
+    let network = of_client(policy, client)?.network();
+    let denied = |denial: Denial| Decision {
+        verdict: "deny",
+        rule: denial.rule,
+        reason: denial.reason,
+        remedy: Some(denial.remedy),
+    };
+    let decided = match request {
         Some((method, path)) => network.decide_request(target, method, path),
         None => network.decide(target),
-    }
-    .permit()?;
-    if let Some(addresses) = network.static_addresses(&target.host) {
-        network.clear_all(&permit, addresses, &OwnAddresses::default())?;
-    }
-    Ok(permit)
+    };
+    let (verdict, reason, permit) = match decided {
+        Verdict::Deny(denial) => return Ok(denied(denial)),
+        Verdict::Allow(permit) => ("allow", permit.reason(), permit),
+        Verdict::Ask(held)
+            if policy
+                .approvals()
+                .grants("network", &held.subject(request), client) =>
+        {
+            (
+                "allow",
+                "it is listed under approvals.granted",
+                held.approved(),
+            )
+        }
+        Verdict::Ask(held) => ("ask", "it waits until a person answers", held.approved()),
+    };
+    let fixed = network.static_addresses(&target.host).unwrap_or_default();
+    Ok(
+        match network.clear_all(&permit, fixed, &OwnAddresses::default()) {
+            Err(denial) => denied(denial),
+            Ok(_) => Decision {
+                verdict,
+                rule: permit.rule().clone(),
+                reason: reason.into(),
+                remedy: None,
+            },
+        },
+    )
 }
 
 /// The target, and its path if it was given as an HTTP URL.

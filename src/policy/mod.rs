@@ -1,6 +1,7 @@
 //! `egressd policy`: working with a policy without enforcing it.
 
 mod check;
+pub(crate) mod edit;
 mod explain;
 mod import;
 mod init;

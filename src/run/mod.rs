@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use egressd_audit::Log;
-use egressd_sandbox_launch::{Console, Launcher, Sandbox};
+use egressd_sandbox_launch::{Console, Launcher, Sandbox, TerminalLoan};
 use tokio::runtime::Runtime;
 
+use crate::approvals::Socket;
 use crate::context::Context;
 use crate::learn::Learning;
 use crate::sandbox::summary::{Summary, SummaryFile};
@@ -30,6 +31,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
 fn run(flags: &Flags, context: &Context) -> Result<u8> {
     let console = Console::new()?;
     let (mut run, sandbox) = Run::prepare(flags, context, console.has_terminal())?;
+    run.host.approvals.ask_on_terminal();
     let (assembly, summary) = (&run.assembly, &mut run.summary);
     let command = assembly.command(&sandbox, flags.command.clone());
     let mut attached = console.start(sandbox, &command, |stream| output::filter(assembly, stream));
@@ -52,6 +54,7 @@ pub(crate) struct Run {
     pub(crate) host: Host,
     runtime: Runtime,
     log: Log,
+    socket: Socket,
     learning: Option<Learning>,
     summary_file: Option<SummaryFile>,
 }
@@ -83,11 +86,21 @@ impl Run {
 
         let draft = Draft::begin(launcher, policy.clone(), options, cgroups, context)?;
         let secrets = Secrets::fetch(&policy)?;
-        let (host, runtime) = Host::start(opening.recorder().clone(), context)?;
+        let (host, runtime) = Host::start(opening.recorder().clone(), &policy, context)?;
         let (assembly, sandbox) = draft.finish(&host, &secrets, Label::default())?;
         sandbox.layers().warnings().for_each(notice);
         let log = opening.finish()?;
+        let (journal, argv, workspace) = (
+            assembly.journal.clone(),
+            flags.command.clone(),
+            assembly.layout.workspace().to_owned(),
+        );
+        let what = move || format!("{} in {}", journal.command_line(&argv), workspace.display());
+        let socket = host
+            .approvals
+            .listen(&context.state_dir()?, log.run().to_string(), what)?;
         let run = Self {
+            socket,
             assembly,
             summary: Summary::new(log.run().to_string(), &flags.fail_on),
             host,
@@ -103,7 +116,9 @@ impl Run {
     /// holds the command, if it ran: its launcher ends meanwhile, and is waited for last.
     pub(crate) fn finish(mut self, flags: &Flags, started: Option<impl Sized>) -> Result<u8> {
         let (assembly, summary) = (&mut self.assembly, &mut self.summary);
-        self.host.desk.close();
+        self.host.approvals.desk.close();
+        TerminalLoan::recall();
+        drop(self.socket);
         assembly.close(summary);
         self.runtime.shutdown_background();
         if let Some(program) = flags.command.first() {

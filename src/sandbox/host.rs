@@ -1,11 +1,14 @@
 //! What the sandboxes of one process share.
 
+use std::sync::Arc;
+
 use anyhow::{Context as _, Result};
-use egressd_approval::{Desk, Settings};
 use egressd_audit::Recorder;
+use egressd_policy::Policy;
 use egressd_proxy::Proxy;
 use tokio::runtime::{Builder, Handle, Runtime};
 
+use crate::approvals::Approvals;
 use crate::context::Context;
 
 /// Enough for any one command; each more would only slow the start.
@@ -16,14 +19,18 @@ pub(crate) struct Host {
     pub(crate) context: Context,
     pub(crate) recorder: Recorder,
     pub(crate) proxy: Proxy,
-    pub(crate) desk: Desk,
+    pub(crate) approvals: Approvals,
     pub(crate) runtime: Handle,
 }
 
 impl Host {
     /// For a process with one sandbox, whose launcher has started. The runtime is the caller's
     /// to keep.
-    pub(crate) fn start(recorder: Recorder, context: &Context) -> Result<(Self, Runtime)> {
+    pub(crate) fn start(
+        recorder: Recorder,
+        policy: &Arc<Policy>,
+        context: &Context,
+    ) -> Result<(Self, Runtime)> {
         // The launcher has started already, so the command keeps the caller's limit.
         crate::proxying::raise_descriptor_limit();
         let cores =
@@ -38,7 +45,7 @@ impl Host {
             Self {
                 context: context.clone(),
                 proxy: Proxy::new(recorder.clone(), context.state_dir()?),
-                desk: Desk::new(recorder.clone(), Settings::default()),
+                approvals: Approvals::new(recorder.clone(), policy, context)?,
                 recorder,
                 runtime: runtime.handle().clone(),
             }

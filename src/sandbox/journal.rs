@@ -46,7 +46,7 @@ impl Journal {
     pub(super) fn new(host: &Host, engine: Engine, label: Label) -> Self {
         Self {
             recorder: host.recorder.clone(),
-            desk: host.desk.clone(),
+            desk: host.approvals.desk.clone(),
             engine,
             label: Arc::new(label),
             tally: Arc::default(),

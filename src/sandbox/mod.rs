@@ -120,7 +120,7 @@ impl Draft {
             &host.context,
         )?;
         let held = credentials.iter().map(|(held, _)| held.clone());
-        let mut setup = journal.follow(setup.credentials(held.collect()));
+        let mut setup = journal.follow(host.approvals.attach(setup.credentials(held.collect())));
         if let Some(RunAuthority { authority, .. }) = self.authority {
             setup = setup.authority(authority).inspect_by_default();
         }

@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use egressd_audit::{Event, Kind, Recorder, Verdict};
+use egressd_audit::{Event, Kind, Log, Verdict};
+use egressd_policy::Channel;
 use egressd_proxy::Proxy;
 use sd_notify::NotifyState;
 use tokio::runtime::{Builder, Runtime};
@@ -23,6 +24,7 @@ use self::fleet::{Fleet, FleetFlags};
 use self::listeners::Listeners;
 use self::reload::{Loaded, Source};
 use crate::admin::{self, Health, Token};
+use crate::approvals::Approvals;
 use crate::audit::Echo;
 use crate::context::{Context, PolicyFlags};
 use crate::{proxying, recording, terminal};
@@ -88,14 +90,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     );
 
     let runtime = runtime(flags.threads)?;
-    let served = runtime.block_on(serve(
-        flags,
-        source,
-        loaded,
-        listeners,
-        log.recorder(),
-        &mut fleet,
-    ));
+    let served = runtime.block_on(serve(flags, source, loaded, listeners, &log, &mut fleet));
     runtime.shutdown_timeout(CLOSE_LIMIT);
     let exit = if served.is_ok() {
         0
@@ -126,7 +121,7 @@ async fn serve(
     mut source: Source,
     loaded: Loaded,
     listeners: Listeners,
-    recorder: &Recorder,
+    log: &Log,
     fleet: &mut Fleet,
 ) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
@@ -141,10 +136,13 @@ async fn serve(
 
     let state = source.context.state_dir()?;
     let token = Token::of_gateway_or_unknown(&state)?;
-    let desk = egressd_approval::Desk::new(recorder.clone(), Default::default());
+    let recorder = log.recorder();
+    let approvals = Approvals::new(recorder.clone(), &loaded.policy, &source.context)?;
+    approvals.offer(Channel::Admin);
+    let _socket = approvals.listen(&state, log.run().to_string(), || "serve".into())?;
     let proxy = Proxy::new(recorder.clone(), state);
     listeners.admin.hide_from(&proxy)?;
-    let site = proxy.site(loaded.setup)?;
+    let site = proxy.site(approvals.attach(loaded.setup))?;
     fleet.share_quotas(&site).await?;
     let mut places = Vec::new();
     for (name, door, listener) in listeners.doors {
@@ -155,7 +153,9 @@ async fn serve(
     let admin_address = listeners.admin.address()?;
     let health = Health::new(proxy, fleet.registry.clone())?;
     let engine = crate::engine::from_policy(&loaded.policy)?;
-    let routes = health.routes().merge(admin::approval_routes(desk, engine));
+    let routes = health
+        .routes()
+        .merge(admin::approval_routes(approvals.clone(), engine));
     admin::start(listeners.admin, token, routes)?;
     terminal::notice(format_args!(
         "{}, admin on {admin_address}",
@@ -164,7 +164,7 @@ async fn serve(
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     tokio::select! {
-        () = source.keep_reloading(hangup, &site, recorder, &health) => {}
+        () = source.keep_reloading(hangup, &site, recorder, &health, &approvals) => {}
         () = told_to_stop() => {}
     }
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
@@ -177,6 +177,7 @@ async fn serve(
         _ = timeout(Duration::from_secs(flags.drain.into()), site.drain()) => {}
         () = told_to_stop() => {}
     }
+    approvals.desk.close();
     let _ = timeout(CLOSE_LIMIT, site.close()).await;
     Ok(())
 }

@@ -13,6 +13,7 @@ use tokio::signal::unix::Signal;
 
 use super::{Flags, setup};
 use crate::admin::Health;
+use crate::approvals::Approvals;
 use crate::context::{Context, PolicyFlags};
 use crate::terminal;
 
@@ -104,6 +105,7 @@ impl Source {
         site: &Site,
         recorder: &Recorder,
         health: &Health,
+        approvals: &Approvals,
     ) {
         let mut mistakes = None;
         loop {
@@ -121,7 +123,12 @@ impl Source {
             let loaded = self
                 .load_aside()
                 .await
-                .and_then(|Loaded { policy, setup }| Ok(site.reload(setup).map(|()| policy)?));
+                .and_then(|Loaded { policy, setup }| {
+                    let bring_into_force = approvals.prepare_reload(&policy)?;
+                    site.reload(approvals.attach(setup))?;
+                    bring_into_force();
+                    Ok(policy)
+                });
             mistakes = loaded
                 .as_ref()
                 .err()

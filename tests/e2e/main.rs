@@ -12,6 +12,7 @@ mod dlp;
 mod fleet;
 mod kit;
 
+mod approvals;
 mod audit;
 mod gateway;
 mod inspection;

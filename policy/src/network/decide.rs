@@ -1,12 +1,14 @@
-//! The decision on a name, made before any DNS query. Deny beats allow, whatever their order.
+//! The decision on a name, made before any DNS query. Deny beats ask, and ask beats allow,
+//! whatever their order.
 
 use std::cell::LazyCell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
 use super::path::Readings;
 use super::rule::{List, Rule};
 use super::section::{Inspect, Mode, Network, Unlisted};
-use super::verdict::{Denial, Grounds, Inspection, Permit, Refusal, Verdict};
+use super::verdict::{Denial, Extent, Grounds, Held, Inspection, Permit, Refusal, Verdict};
 use crate::host::Host;
 use crate::target::Target;
 
@@ -19,38 +21,77 @@ impl Network {
     /// Decides on a connection. Where rules have methods or paths, the permit asks for
     /// inspection, and each request must then pass [`decide_request`](Self::decide_request).
     pub fn decide(&self, target: &Target) -> Verdict {
-        let denied = Covering::find(self.matching(List::Deny, &target.host), target, |rule| {
-            rule.request_conditions().is_none()
-        });
-        if let Some(rule) = denied.best {
-            return Verdict::Deny(deny_rule(rule));
-        }
-        let allowed = Covering::find(self.matching(List::Allow, &target.host), target, |_| true);
-        let judges_requests = denied.some_conditional || allowed.all_conditional();
-        self.conclude(target, allowed.best, judges_requests)
-            .unwrap_or_else(|| unlisted(target))
+        self.judge(target, None, false)
     }
 
     /// Decides on one HTTP request. `path` is as the client sent it.
     pub fn decide_request(&self, target: &Target, method: &str, path: &str) -> Verdict {
-        let readings = LazyCell::new(|| Readings::of(path));
-        let applies = |rule: &Rule| {
-            rule.request_conditions().is_none() || rule.covers_request(method, &readings)
+        self.judge(target, Some((method, path)), false)
+    }
+
+    /// Decides on a connection or a request to a host that a person has approved. Deny rules
+    /// still hold, and so do ask rules with methods or paths.
+    pub fn decide_approved(&self, target: &Target, request: Option<(&str, &str)>) -> Verdict {
+        self.judge(target, request, true)
+    }
+
+    fn judge(&self, target: &Target, request: Option<(&str, &str)>, is_approved: bool) -> Verdict {
+        let readings = LazyCell::new(|| Readings::of(request.map_or("", |(_, path)| path)));
+        let is_whole = |rule: &Rule| rule.request_conditions().is_none();
+        let fits_request = |rule: &Rule| {
+            !is_whole(rule)
+                && request.is_some_and(|(method, _)| rule.covers_request(method, &readings))
         };
-        let denied = Covering::find(self.matching(List::Deny, &target.host), target, applies);
+        let find = |list, applies: &dyn Fn(&Rule) -> bool| {
+            Covering::find(self.matching(list, &target.host), target, applies)
+        };
+        let denied = find(List::Deny, &|rule| is_whole(rule) || fits_request(rule));
         if let Some(rule) = denied.best {
             return Verdict::Deny(deny_rule(rule));
         }
-        let allowed = Covering::find(self.matching(List::Allow, &target.host), target, applies);
-        let judges_requests = denied.some_conditional || allowed.all_conditional();
-        self.conclude(target, allowed.best, judges_requests)
-            .unwrap_or_else(|| {
-                if allowed.some_conditional {
-                    unlisted_request(target)
-                } else {
-                    unlisted(target)
-                }
+        let asked = find(List::Ask, &fits_request);
+        let is_sifted = denied.some_conditional || asked.some_conditional;
+        let permit = |rule: &Arc<str>, grounds, is_sifted| {
+            self.permit(target, rule.clone(), grounds, is_sifted)
+        };
+        let hold = |rule: &Arc<str>, extent| {
+            let is_sifted = is_sifted || extent == Extent::Request;
+            Verdict::Ask(Held {
+                permit: permit(rule, Grounds::Approved, is_sifted),
+                extent,
             })
+        };
+        if let Some(rule) = asked.best {
+            return hold(&rule.id, Extent::Request);
+        }
+        if asked.some_unconditional
+            && let Some(rule) = find(List::Ask, &is_whole).best
+        {
+            return match is_approved {
+                true => Verdict::Allow(permit(&rule.id, Grounds::Approved, is_sifted)),
+                false => hold(&rule.id, Extent::Host),
+            };
+        }
+        let allowed = find(List::Allow, &|rule| {
+            request.is_none() || is_whole(rule) || fits_request(rule)
+        });
+        let is_narrow = is_sifted || allowed.all_conditional();
+        let (rule, grounds) = match (allowed.best, self.default, self.mode) {
+            (Some(rule), ..) => {
+                return Verdict::Allow(permit(&rule.id, Grounds::Listed, is_narrow));
+            }
+            (None, Unlisted::Allow, _) => ("default", Grounds::DefaultAllow),
+            (None, _, Mode::Report) => ("report", Grounds::ReportMode),
+            _ if is_approved => ("approval", Grounds::Approved),
+            _ if request.is_none() && asked.some_conditional => ("ask", Grounds::ByRequest),
+            (None, Unlisted::Ask, _) if allowed.some_conditional || asked.some_conditional => {
+                return hold(&"default".into(), Extent::Request);
+            }
+            (None, Unlisted::Ask, _) => return hold(&"default".into(), Extent::UnlistedHost),
+            _ if allowed.some_conditional => return unlisted_request(target),
+            _ => return unlisted(target),
+        };
+        Verdict::Allow(permit(&rule.into(), grounds, is_narrow))
     }
 
     /// The addresses of a host that needs no DNS: an address, a name under `hosts`, or localhost.
@@ -87,29 +128,26 @@ impl Network {
         host: &Host,
     ) -> impl Iterator<Item = (usize, &'n Rule)> {
         self.layers().enumerate().flat_map(move |(depth, layer)| {
-            let rules = if list == List::Allow {
-                &layer.allow
-            } else {
-                &layer.deny
+            let rules = match list {
+                List::Allow => &layer.allow,
+                List::Ask => &layer.ask,
+                List::Deny => &layer.deny,
             };
-            rules
-                .matches(host)
+            let found = (!rules.entries().is_empty()).then(|| rules.matches(host));
+            found
+                .into_iter()
+                .flatten()
                 .map(move |(rank, rule)| (depth << 16 | rank, rule))
         })
     }
 
-    fn conclude(
+    fn permit(
         &self,
         target: &Target,
-        rule: Option<&Rule>,
+        rule: Arc<str>,
+        grounds: Grounds,
         judges_requests: bool,
-    ) -> Option<Verdict> {
-        let (rule, grounds) = match (rule, self.default, self.mode) {
-            (Some(rule), ..) => (rule.id.clone(), Grounds::Listed),
-            (None, Unlisted::Allow, _) => ("default".into(), Grounds::DefaultAllow),
-            (None, _, Mode::Report) => ("report".into(), Grounds::ReportMode),
-            (None, ..) => return None,
-        };
+    ) -> Permit {
         let inspection = match self.inspect {
             _ if judges_requests => Inspection::Required,
             _ if self
@@ -122,12 +160,12 @@ impl Network {
             Inspect::All => Inspection::Wanted,
             Inspect::Auto => Inspection::Optional,
         };
-        Some(Verdict::Allow(Permit {
+        Permit {
             target: target.clone(),
             rule,
             grounds,
             inspection,
-        }))
+        }
     }
 }
 

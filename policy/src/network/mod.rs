@@ -20,4 +20,4 @@ pub use parent::{ProxyDns, ProxyUrl, UpstreamProxy};
 pub(crate) use pattern::{HostPattern, Pattern};
 pub(crate) use rule::List;
 pub use section::Network;
-pub use verdict::{Denial, Inspection, Permit, Refusal, Verdict};
+pub use verdict::{Denial, Held, Inspection, Permit, Refusal, Verdict};

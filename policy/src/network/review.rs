@@ -54,24 +54,50 @@ impl Network {
                 fix: Some(fix.to_owned()),
             })
         };
-        allowing.chain(denying).filter_map(warning).collect()
+        let asking = self.ask.entries().iter().map(|rule| {
+            let finding = self.cancelled(rule, &[all_unless_named(&rule.pattern)]);
+            (rule, finding.or_else(|| odd_exception(rule)))
+        });
+        allowing
+            .chain(asking)
+            .chain(denying)
+            .filter_map(warning)
+            .collect()
+    }
+
+    fn cancelled(&self, rule: &Rule, ports: &[RangeInclusive<u16>]) -> Option<Finding> {
+        let denier = self.layers().find_map(|layer| {
+            enclosing(&layer.deny, rule, ports, |other| {
+                vec![all_unless_named(other)]
+            })
+        })?;
+        let message = format!(
+            "this rule can never apply: the deny rule for {} covers all of it",
+            denier.pattern
+        );
+        Some((
+            message,
+            "deny always wins; give the deny rule an `except`, or remove one of the two",
+        ))
     }
 
     fn overridden(&self, rule: &Rule) -> Option<Finding> {
         let ports = allowed_ports(&rule.pattern);
-        if let Some(denier) = self.layers().find_map(|layer| {
-            enclosing(&layer.deny, rule, &ports, |other| {
+        if let Some(finding) = self.cancelled(rule, &ports) {
+            return Some(finding);
+        }
+        let asker = self.layers().find_map(|layer| {
+            enclosing(&layer.ask, rule, &ports, |other| {
                 vec![all_unless_named(other)]
             })
-        }) {
+        });
+        // An allow rule for one address still opens the address guard.
+        if let Some(asker) = asker.filter(|_| !rule.pattern.is_one_address()) {
             let message = format!(
-                "this rule can never apply: the deny rule for {} covers all of it",
-                denier.pattern
+                "this rule can never apply: the ask rule for {} covers all of it",
+                asker.pattern
             );
-            return Some((
-                message,
-                "deny always wins; give the deny rule an `except`, or remove one of the two",
-            ));
+            return Some((message, "ask beats allow; give the ask rule an `except`"));
         }
         rule.request_conditions()?;
         let wider = self

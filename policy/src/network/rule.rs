@@ -1,4 +1,4 @@
-//! One rule of `allow` or `deny`: a host pattern, and perhaps exceptions, methods and paths.
+//! One rule of `allow`, `ask` or `deny`: a host pattern, and perhaps exceptions, methods and paths.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use crate::target::Target;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum List {
     Allow,
+    Ask,
     Deny,
 }
 
@@ -65,7 +66,7 @@ impl Rule {
                 "id" => id = reader.id(value),
                 "except" => details.except.read(value, reader),
                 "methods" => details.methods = Some(read_methods(reader, value)),
-                _ => details.paths = PathGlobs::read(reader, value, list == List::Deny),
+                _ => details.paths = PathGlobs::read(reader, value, list != List::Allow),
             }
         }
         reader.require(node, &["host"]);
@@ -132,7 +133,7 @@ impl Rule {
             .is_none_or(|methods| methods.iter().any(is_method))
             && details.paths.as_ref().is_none_or(|paths| match self.list {
                 List::Allow => paths.surely_match(path),
-                List::Deny => paths.may_match(path),
+                List::Ask | List::Deny => paths.may_match(path),
             })
     }
 }
@@ -153,10 +154,10 @@ fn read_methods(reader: &mut Reader, node: &Node) -> Vec<String> {
 /// Made of the rule's meaning alone, so that it survives reordering and respelling.
 fn generated_id(list: List, pattern: &Pattern, details: Option<&Details>) -> String {
     let mut id = String::with_capacity(64);
-    id.push_str(if list == List::Allow {
-        "allow:"
-    } else {
-        "deny:"
+    id.push_str(match list {
+        List::Allow => "allow:",
+        List::Ask => "ask:",
+        List::Deny => "deny:",
     });
     let _ = write!(id, "{pattern}");
     if let Some(methods) = details.and_then(|details| details.methods.as_ref()) {

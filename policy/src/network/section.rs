@@ -21,6 +21,7 @@ pub struct Network {
     pub(super) mode: Mode,
     pub(super) default: Unlisted,
     pub(super) allow: HostIndex<Rule>,
+    pub(super) ask: HostIndex<Rule>,
     pub(super) deny: HostIndex<Rule>,
     pub(super) allow_private: HostSet,
     #[serde(serialize_with = "by_name")]
@@ -50,6 +51,7 @@ pub(super) enum Mode {
 pub(super) enum Unlisted {
     #[default]
     Deny,
+    Ask,
     Allow,
 }
 
@@ -62,23 +64,25 @@ pub(super) enum Inspect {
     None,
 }
 
-const KEYS: Keys = Keys {
-    known: &[
-        "mode",
-        "default",
-        "allow",
-        "deny",
-        "allow_private",
-        "hosts",
-        "inspect",
-        "passthrough",
-        "extra_ca",
-        "upstream_proxy",
-    ],
-    unenforced: &["ask"],
-};
+const KEYS: Keys = Keys::of(&[
+    "mode",
+    "default",
+    "allow",
+    "ask",
+    "deny",
+    "allow_private",
+    "hosts",
+    "inspect",
+    "passthrough",
+    "extra_ca",
+    "upstream_proxy",
+]);
 const MODES: &[(&str, Mode)] = &[("enforce", Mode::Enforce), ("report", Mode::Report)];
-const DEFAULTS: &[(&str, Unlisted)] = &[("deny", Unlisted::Deny), ("allow", Unlisted::Allow)];
+const DEFAULTS: &[(&str, Unlisted)] = &[
+    ("deny", Unlisted::Deny),
+    ("ask", Unlisted::Ask),
+    ("allow", Unlisted::Allow),
+];
 const INSPECT: &[(&str, Inspect)] = &[
     ("auto", Inspect::Auto),
     ("all", Inspect::All),
@@ -133,11 +137,10 @@ impl Network {
             self.keys_given.push(key);
             match key {
                 "mode" => self.mode = reader.choice(value, MODES).unwrap_or(self.mode),
-                "default" if matches!(&value.value, Value::Text(text) if text == "ask") => {
-                    reader.unenforced(value, "default: ask");
-                }
+
                 "default" => self.default = reader.choice(value, DEFAULTS).unwrap_or(self.default),
                 "allow" => self.read_list(List::Allow, value, reader),
+                "ask" => self.read_list(List::Ask, value, reader),
                 "deny" => self.read_list(List::Deny, value, reader),
                 "allow_private" => self.read_private_ranges(value, reader),
                 "hosts" => self.read_static_names(value, reader),
@@ -150,10 +153,10 @@ impl Network {
     }
 
     pub(crate) fn read_list(&mut self, list: List, node: &Node, reader: &mut Reader) {
-        let rules = if list == List::Allow {
-            &mut self.allow
-        } else {
-            &mut self.deny
+        let rules = match list {
+            List::Allow => &mut self.allow,
+            List::Ask => &mut self.ask,
+            List::Deny => &mut self.deny,
         };
         if let Value::List(items) = &node.value {
             let is_wildcard =
@@ -223,7 +226,10 @@ impl Network {
 
     /// The checks that need the whole policy.
     pub(crate) fn finish(&self, objections: &mut Vec<Objection>) {
-        for rule in self.allow.entries().iter().chain(self.deny.entries()) {
+        for rule in [&self.allow, &self.ask, &self.deny]
+            .into_iter()
+            .flat_map(HostIndex::entries)
+        {
             if let Some(place) = rule.request_conditions() {
                 objections.extend(self.must_inspect(&rule.pattern, "methods and paths", place));
             }

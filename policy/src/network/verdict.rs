@@ -6,18 +6,72 @@ use crate::target::Target;
 
 #[derive(Clone, Debug)]
 #[must_use]
-#[non_exhaustive]
 pub enum Verdict {
     Allow(Permit),
+    Ask(Held),
     Deny(Denial),
 }
 
 impl Verdict {
-    /// The permit, or why there is none.
+    /// The permit, or why there is none where nobody is asked.
     pub fn permit(self) -> Result<Permit, Denial> {
         match self {
             Self::Allow(permit) => Ok(permit),
+            Self::Ask(held) => Err(held.refused("it needs approval")),
             Self::Deny(denial) => Err(denial),
+        }
+    }
+}
+
+/// What may pass once a person has approved it.
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub(super) permit: Permit,
+    pub(super) extent: Extent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Extent {
+    Host,
+    UnlistedHost,
+    Request,
+}
+
+impl Held {
+    pub fn rule(&self) -> &Arc<str> {
+        &self.permit.rule
+    }
+
+    /// Whether the question is about one method and path, not about the host.
+    pub fn is_about_request(&self) -> bool {
+        self.extent == Extent::Request
+    }
+
+    /// What the person is asked about: `example.com:443`, or `DELETE example.com:443/items/7`.
+    pub fn subject(&self, request: Option<(&str, &str)>) -> String {
+        let target = &self.permit.target;
+        match request.filter(|_| self.is_about_request()) {
+            Some((method, path)) => format!("{method} {target}{path}"),
+            None => target.to_string(),
+        }
+    }
+
+    /// The allow entry that would make the question needless. None can outweigh an ask rule.
+    pub fn allow_entry(&self) -> Option<String> {
+        (self.extent == Extent::UnlistedHost).then(|| self.permit.target.allow_entry())
+    }
+
+    pub fn approved(self) -> Permit {
+        self.permit
+    }
+
+    pub fn refused(self, reason: &str) -> Denial {
+        Denial {
+            refusal: Refusal::NotApproved,
+            reason: reason.into(),
+            remedy: "approve it while it waits (`egressd approve list`)".into(),
+            allow_entry: self.allow_entry(),
+            rule: self.permit.rule,
         }
     }
 }
@@ -36,6 +90,8 @@ pub(super) enum Grounds {
     Listed,
     DefaultAllow,
     ReportMode,
+    Approved,
+    ByRequest,
 }
 
 /// Whether the policy wants to see inside a tunnel.
@@ -66,10 +122,12 @@ impl Permit {
             Grounds::Listed => "an allow rule covers it",
             Grounds::DefaultAllow => "no rule covers it, and the default is allow",
             Grounds::ReportMode => "no allow rule covers it; report mode lets it pass",
+            Grounds::Approved => "a person approved it",
+            Grounds::ByRequest => "an ask rule covers some of its requests",
         }
     }
 
-    /// False if only `default: allow` or `mode: report` let it pass.
+    /// Whether an allow rule covers it.
     pub fn is_listed(&self) -> bool {
         self.grounds == Grounds::Listed
     }
@@ -108,4 +166,6 @@ pub enum Refusal {
     DenyRule,
     /// The address guard holds it back.
     Guarded,
+    /// It needs a person's approval, and has none.
+    NotApproved,
 }

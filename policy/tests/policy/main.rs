@@ -1,6 +1,7 @@
 //! The policy crate, through its public interface.
 #![cfg(test)]
 
+mod asking;
 mod clients;
 mod composing;
 mod deciding;

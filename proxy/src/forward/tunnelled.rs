@@ -29,6 +29,7 @@ pub(crate) async fn serve_tunnel(
     let (route, lane) = (
         Route {
             is_tunnelled: true,
+            is_approved: visit.is_approved(),
             ..visit.route.clone()
         },
         Lane {

@@ -109,7 +109,7 @@ fn check_server_name(visit: &Visit, spelling: &str) -> Result<(), Rejection> {
         port: visit.target().port,
     };
     visit.note(|outcome| outcome.server_name = Some(Box::new(named.clone())));
-    let denial = match visit.caller.network().decide(&named).permit() {
+    let denial = match visit.caller.decide(&named, None, false).permit() {
         Ok(permit) if depth(&visit.caller, &permit, visit.route.door) != Depth::TlsToo => {
             return Ok(());
         }

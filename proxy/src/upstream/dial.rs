@@ -15,7 +15,7 @@ use crate::rejection::{Cause, Rejection};
 /// An attempt's head start on the next one.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
-pub(super) async fn first_to_answer(
+pub(crate) async fn first_to_answer(
     addresses: &[ClearedAddr],
 ) -> Result<(TcpStream, SocketAddr), Rejection> {
     let connecting = async {

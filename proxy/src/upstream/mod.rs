@@ -11,6 +11,7 @@ use std::sync::Arc;
 use egressd_policy::Host;
 use tokio::time::Instant;
 
+pub(crate) use dial::first_to_answer;
 pub(crate) use dns::Resolver;
 pub(crate) use machine::Machine;
 pub(crate) use parent::Parent;
@@ -43,7 +44,7 @@ async fn connect_directly(Admitted { visit, permit }: &Admitted) -> Result<Diall
     let addresses = addresses_of(&visit.caller, &permit.target().host).await?;
     let cleared = network.clear_all(permit, &addresses, &shared.machine.addresses())?;
     let start = Instant::now();
-    let (stream, address) = dial::first_to_answer(&cleared).await?;
+    let (stream, address) = first_to_answer(&cleared).await?;
     shared
         .metrics
         .connect_seconds

@@ -1,6 +1,7 @@
 //! Connects a sandbox to this process's standard streams, terminal and signals, so that it behaves
 //! like the bare command, with its output passing through a [`Filter`].
 
+mod loan;
 mod pump;
 mod terminal;
 
@@ -18,6 +19,7 @@ use crate::error::During;
 use crate::poll::{self, readable};
 use crate::sys::{self, Signals};
 use crate::{Command, Error, Event, Exit, Layer, Running, Sandbox};
+pub use loan::{TerminalLoan, Typed};
 pub use pump::{Filter, Stream, Unfiltered};
 use pump::{Link, Pump};
 use terminal::Terminal;
@@ -156,10 +158,7 @@ impl Attached {
                 poll::ready(watched, terminal.and_then(Terminal::tick))
                     .during(Layer::Launcher, "waiting for the command")?;
             if let Some(terminal) = &mut self.terminal {
-                terminal.follow();
-                if typed {
-                    terminal.pass_keys();
-                }
+                terminal.attend(typed);
             }
             if signalled && let Some(signal) = self.signals.take() {
                 asked_to_stop |= signal == SIGTSTP;
@@ -181,6 +180,7 @@ impl Attached {
     /// Writes out the rest of the output, unless told to end first, and puts the terminal back.
     /// The error is that of a stream which could not be written.
     pub fn drain(&mut self) -> io::Result<()> {
+        TerminalLoan::recall();
         self.end = None;
         let outcome = loop {
             let watched = [

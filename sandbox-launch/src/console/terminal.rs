@@ -6,6 +6,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::PollFlags;
@@ -14,7 +15,8 @@ use rustix::termios::{
     LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
 };
 
-use crate::poll::{readable, writable};
+use super::loan;
+use crate::poll::{self, readable, writable};
 
 /// How often to look for what no event announces: a change of settings, or of the foreground job.
 const TICK: Duration = Duration::from_millis(25);
@@ -26,7 +28,7 @@ pub(super) struct Terminal {
     keyboard: BorrowedFd<'static>,
     screen: BorrowedFd<'static>,
     master: OwnedFd,
-    slave: OwnedFd,
+    slave: Arc<OwnedFd>,
     is_input: bool,
     is_shared: bool,
     /// The editing modes that the sandbox's terminal began with.
@@ -52,6 +54,8 @@ impl Terminal {
         }
         tcsetattr(&slave, OptionalActions::Now, &settings)?;
         rustix::io::ioctl_fionbio(&master, true)?;
+        let slave = Arc::new(slave);
+        loan::register(&slave, !is_shared);
         let terminal = Self {
             keyboard,
             screen,
@@ -92,6 +96,24 @@ impl Terminal {
         match self.pending.is_empty() {
             true => readable(self.keyboard).filter(|_| self.is_listening),
             false => writable(self.master.as_fd()),
+        }
+    }
+
+    /// Follows the command's settings and passes on what was typed, unless the terminal is lent.
+    pub(super) fn attend(&mut self, may_have_keys: bool) {
+        let Some(_turn) = loan::try_turn() else {
+            self.is_listening = false;
+            return;
+        };
+        self.follow();
+        // The keys may have gone to a loan that has ended since.
+        if may_have_keys
+            && matches!(
+                poll::ready([self.interest()], Some(Duration::ZERO)),
+                Ok([true])
+            )
+        {
+            self.pass_keys();
         }
     }
 
@@ -161,7 +183,7 @@ impl Terminal {
         true
     }
 
-    pub(super) fn pass_keys(&mut self) {
+    fn pass_keys(&mut self) {
         if self.pending.is_empty() && self.is_listening {
             let mut keys = [0; 4096];
             match rustix::io::read(self.keyboard, &mut keys) {
@@ -181,6 +203,7 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
+        loan::TerminalLoan::recall();
         self.release();
     }
 }

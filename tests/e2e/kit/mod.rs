@@ -20,6 +20,7 @@
 //! | `command`, `process` | running programs, with a time limit |
 //! | `dns`, `ca` | the name server and the certificate authority |
 //! | `origin`, `reply`, `raw` | HTTP, TLS, TCP and UDP servers that record what arrives |
+//! | `window` | a terminal |
 //! | `git` | a real git server |
 //! | `egressd` | `run`, `serve` and the audit log |
 
@@ -36,6 +37,7 @@ mod process;
 mod raw;
 mod reply;
 mod seal;
+mod window;
 mod world;
 
 use std::time::{Duration, Instant};
@@ -50,6 +52,7 @@ pub(crate) use raw::{TcpOrigin, UdpOrigin};
 pub(crate) use reply::Reply;
 pub(crate) use rustix::process::Signal;
 pub(crate) use seal::{sealed, sealed_as_both, sealed_as_root};
+pub(crate) use window::Window;
 pub(crate) use world::{User, World};
 
 /// The longest that one command, read or wait may take. Generous, since only a failure reaches it.

@@ -1,73 +1,7 @@
 //! A sandbox on a real terminal, played by tmux.
 
 use super::{python, token};
-use crate::kit::{self, World};
-
-/// An interactive bash in a tmux window, which ends with this value.
-struct Window<'w>(&'w World);
-
-impl<'w> Window<'w> {
-    fn open(world: &'w World) -> Self {
-        let window = Self(world);
-        window.tmux(&[
-            "new-session",
-            "-d",
-            "-x",
-            "200",
-            "-y",
-            "50",
-            "PS1='ready> ' bash --norc",
-        ]);
-        window.shows("ready>");
-        window
-    }
-
-    fn tmux(&self, arguments: &[&str]) -> String {
-        self.0
-            .cmd("tmux")
-            .args(["-S", "/tmp/tmux"])
-            .args(arguments)
-            .ok()
-    }
-
-    fn enter(&self, line: &str) {
-        self.tmux(&["send-keys", "-l", line]);
-        self.press("Enter");
-    }
-
-    fn press(&self, key: &str) {
-        self.tmux(&["send-keys", key]);
-    }
-
-    /// Runs `script` in a sandbox, with `rest` after it on the command line.
-    fn start(&self, script: &str, rest: &str) {
-        self.0.write("script", script);
-        self.enter(&format!("clear; egressd run -- bash script {rest}"));
-    }
-
-    fn screen(&self) -> String {
-        self.tmux(&["capture-pane", "-p"])
-    }
-
-    #[track_caller]
-    fn shows(&self, text: &str) {
-        let start = std::time::Instant::now();
-        kit::wait_until(text, || {
-            self.screen().contains(text) || start.elapsed() > kit::PATIENCE / 2
-        });
-        assert!(
-            self.screen().contains(text),
-            "no {text:?} in:\n{}",
-            self.screen()
-        );
-    }
-}
-
-impl Drop for Window<'_> {
-    fn drop(&mut self) {
-        self.0.sh("tmux -S /tmp/tmux kill-server").run();
-    }
-}
+use crate::kit::{self, Window};
 
 #[test]
 fn the_command_has_a_terminal_with_its_size_and_its_secrets_masked() {

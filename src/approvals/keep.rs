@@ -1,0 +1,150 @@
+//! Writes answers for always into the policy file.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use egressd_approval::{Question, Topic};
+use egressd_policy::{Loader, MAX_POLICY_BYTES, Policy, Registries, Target};
+
+use crate::context::{self, Context, PROJECT_POLICY, PolicyFlags};
+use crate::policy::edit::{Item, add_items, scalar};
+use crate::trust;
+
+pub(super) struct PolicyFile {
+    path: Option<PathBuf>,
+    context: Context,
+}
+
+impl PolicyFile {
+    pub(super) fn in_force(context: &Context) -> Self {
+        Self {
+            path: context.policy_file(),
+            context: context.clone(),
+        }
+    }
+
+    pub(super) fn keep_answer(
+        &self,
+        policy: &Policy,
+        question: &Question,
+        is_allowed: bool,
+    ) -> Result<()> {
+        let client =
+            Some(question.client.as_str()).filter(|name| policy.clients().named(name).is_some());
+        let actions = question.covers.as_deref().context(
+            "part of this question is masked or cut, so no entry could name it; answer for this run",
+        )?;
+        match (&question.allow_entry, is_allowed) {
+            (Some(entry), _) => self.keep_host(policy, entry, client, is_allowed),
+            (None, true) => self.grant(question.topic, actions, client),
+            (None, false)
+                if question.topic == Topic::Network && Target::parse(actions, None).is_ok() =>
+            {
+                self.keep_host(policy, actions, client, false)
+            }
+            (None, false) => bail!(
+                "only a host can be denied for always; write a deny rule, and answer for this run"
+            ),
+        }
+    }
+
+    pub(super) fn keep_host(
+        &self,
+        policy: &Policy,
+        entry: &str,
+        client: Option<&str>,
+        is_allowed: bool,
+    ) -> Result<()> {
+        let network = match client {
+            None => policy.network(),
+            Some(name) => policy
+                .clients()
+                .named(name)
+                .with_context(|| format!("the policy has no client {name:?}"))?
+                .policy()
+                .network(),
+        };
+        // No allow entry outweighs an ask rule.
+        if is_allowed
+            && let Ok(target) = Target::parse(entry, Some(443))
+            && let egressd_policy::Verdict::Ask(held) = network.decide(&target)
+            && held.allow_entry().is_none()
+        {
+            return self.grant(Topic::Network, &held.subject(None), client);
+        }
+        let mut keys = client.map_or(Vec::new(), |name| vec!["clients", name]);
+        keys.extend(["network", if is_allowed { "allow" } else { "deny" }]);
+        self.add(&keys, entry.split(',').map(|entry| scalar(entry.trim())))
+    }
+
+    fn grant(&self, topic: Topic, actions: &str, client: Option<&str>) -> Result<()> {
+        ensure!(
+            actions.trim() == actions,
+            "this question begins or ends with a space; answer for this run"
+        );
+        let client = client
+            .map(|name| format!(", client: {}", scalar(name)))
+            .unwrap_or_default();
+        let entry = format!("{{{}: {}{client}}}", topic.as_str(), scalar(actions));
+        self.add(&["approvals", "granted"], [entry])
+    }
+
+    fn add(&self, keys: &[&str], values: impl IntoIterator<Item = String>) -> Result<()> {
+        let path = self
+            .path
+            .as_deref()
+            .context("no policy file is in force; `egressd policy init` writes one")?;
+        let today = jiff::Timestamp::now().strftime("%F");
+        let item = |value| Item {
+            value,
+            comment: format!("answered for always on {today}"),
+        };
+        let items: Vec<_> = values.into_iter().map(item).collect();
+        self.rewrite(path, |text| add_items(text, keys, &items))
+            .with_context(|| format!("cannot add to {}", path.display()))
+    }
+
+    fn rewrite(&self, path: &Path, change: impl FnOnce(&str) -> Option<String>) -> Result<()> {
+        let file = File::options().read(true).write(true).open(path)?;
+        ensure!(file.metadata()?.is_file(), "it is not a regular file");
+        file.try_lock().context("another program is changing it")?;
+        let mut before = String::new();
+        (&file)
+            .take(MAX_POLICY_BYTES as u64 + 1)
+            .read_to_string(&mut before)?;
+        ensure!(
+            egressd_import::import(&before, None, &context::places(None)).is_none(),
+            "it is another tool's; convert it with `egressd policy import`"
+        );
+        let compile = |text: &str| {
+            let loader = context::with_imports(Loader::new(), None)
+                .find_registries_with(|_| Registries::default());
+            context::compile(loader.file(path, text), &PolicyFlags::default())
+        };
+        let state = self.context.state_dir()?;
+        // Trust passes to the new content only from content that had it.
+        let was_trusted =
+            trust::require(&state, path, before.as_bytes(), || compile(&before)).is_ok();
+        ensure!(
+            was_trusted || self.context.policy.is_some() || path != Path::new(PROJECT_POLICY),
+            "it has changed since it was trusted; read it, and run `egressd policy trust`"
+        );
+        let after = change(&before).context("its layout is too unusual; add the entry by hand")?;
+        compile(&after)?;
+        // In place: a new file would for a moment lack the mount that keeps sandboxes from it.
+        // The new end goes first, so that a full disk leaves the old text whole.
+        let (start, end) = after.as_bytes().split_at(before.len().min(after.len()));
+        file.write_all_at(end, start.len() as u64)
+            .inspect_err(|_| _ = file.set_len(before.len() as u64))?;
+        file.write_all_at(start, 0)?;
+        file.set_len(after.len() as u64)?;
+        file.sync_data()?;
+        if was_trusted {
+            trust::grant(&state, path, after.as_bytes())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,219 @@
+//! The socket by which `egressd approve` reaches this process. It lies in the state folder, which
+//! only its owner can enter and no sandbox can see.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use egressd_approval::{Question, Reply, Scope, Topic};
+use egressd_audit::{Event, Kind, Verdict};
+use egressd_policy::{Channel, Loader, Target};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::wire::{self, Listed, Request, Ruling, Status};
+use super::{Approvals, user_named};
+use crate::context::create_private_folder;
+use crate::terminal::{masked, notice};
+
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub(super) fn folder(state: &Path) -> PathBuf {
+    state.join("running")
+}
+
+/// A socket's path has at most 107 bytes, so it is spelled through a descriptor of its folder.
+pub(super) fn through<T>(
+    socket: &Path,
+    act: impl FnOnce(PathBuf) -> io::Result<T>,
+) -> io::Result<T> {
+    let folder = File::open(socket.with_file_name(""))?;
+    let short = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+    act(short.join(socket.file_name().unwrap_or_default()))
+}
+
+/// Dropping it removes the socket.
+pub(crate) struct Socket(Arc<Mutex<Option<PathBuf>>>);
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if let Some(path) = self.0.lock().take() {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+impl Approvals {
+    /// `what` tells a person which process this is. The socket is made on a thread of its own, so
+    /// that no command's start waits for it.
+    pub(crate) fn listen(
+        &self,
+        state: &Path,
+        run: String,
+        what: impl Fn() -> String + Send + 'static,
+    ) -> Result<Socket> {
+        let path = Arc::new(Mutex::new(Some(folder(state).join(format!("{run}.sock")))));
+        let (approvals, socket) = (self.clone(), Socket(path.clone()));
+        self.offer(Channel::Approve);
+        std::thread::Builder::new()
+            .name("approve".into())
+            .spawn(move || {
+                let bound = path.lock().as_deref().map(bind);
+                match bound {
+                    Some(Ok(listener)) => approvals.serve(&listener, &run, &what),
+                    Some(Err(cause)) => {
+                        approvals.change(|current| {
+                            current.available.retain(|way| *way != Channel::Approve)
+                        });
+                        notice(format_args!(
+                            "`egressd approve` cannot reach this process: {cause:#}"
+                        ));
+                    }
+                    None => {}
+                }
+            })?;
+        Ok(socket)
+    }
+
+    fn serve(&self, listener: &UnixListener, run: &str, what: &dyn Fn() -> String) {
+        for stream in listener.incoming() {
+            let Ok(stream) = stream else {
+                std::thread::sleep(ACCEPT_RETRY);
+                continue;
+            };
+            let outcome = identify(&stream).and_then(|by| match wire::receive(&stream)? {
+                Request::List => Ok(json!(Status {
+                    run: run.to_owned(),
+                    what: what(),
+                    waiting: self.desk.waiting().iter().map(Listed::from).collect(),
+                })),
+                Request::Answer { id, ruling } => {
+                    let waiting = self.desk.answer(&id, &self.reply(&ruling, &by)?)?;
+                    Ok(json!(Listed::from(&waiting)))
+                }
+                Request::Host {
+                    entry,
+                    client,
+                    ruling,
+                } => {
+                    let reply = self.reply(&ruling, &by)?;
+                    self.rule_on_host(&entry, client.as_deref(), &reply)
+                        .map(Value::from)
+                }
+            });
+            let _ = wire::send(&stream, &outcome.map_err(|error| format!("{error:#}")));
+        }
+    }
+
+    fn reply(&self, ruling: &Ruling, by: &str) -> Result<Reply> {
+        self.accepts(Channel::Approve).map_err(|why| anyhow!(why))?;
+        Ok(Reply::new(ruling.is_allowed, ruling.scope, by).note(&masked(&ruling.note)))
+    }
+
+    /// Says how many waiting questions this has answered.
+    fn rule_on_host(&self, entry: &str, client: Option<&str>, reply: &Reply) -> Result<usize> {
+        let hosts = Loader::new().allow(entry).load()?;
+        let policy = self.current.lock().policy.clone();
+        if reply.is_allowed
+            && let Ok(target) = Target::parse(entry, Some(443))
+        {
+            let own = client.and_then(|name| policy.clients().named(name));
+            let network = own.map_or(policy.network(), |client| client.policy().network());
+            let denial = network
+                .decide_approved(&target, None)
+                .permit()
+                .and_then(|permit| {
+                    let fixed = network.static_addresses(&target.host).unwrap_or_default();
+                    network.clear_all(&permit, fixed, &Default::default())
+                });
+            if let Err(denial) = denial {
+                return Err(anyhow!(
+                    "no approval can open {entry}: {} ({})",
+                    denial.reason,
+                    denial.rule
+                ));
+            }
+        }
+        if reply.scope == Scope::Always {
+            self.file
+                .keep_host(&policy, entry, client, reply.is_allowed)?;
+        }
+        let is_news = match (reply.is_allowed, reply.scope) {
+            (_, Scope::Once) => false,
+            (true, _) => self.openings.open(entry, client).map(|()| true)?,
+            (false, scope) => self.openings.close(entry, client) || scope == Scope::Always,
+        };
+        if is_news {
+            self.record_host(entry, client, reply);
+        }
+        let answered = self.desk.answer_all(reply, |question: &Question| {
+            question.topic == Topic::Network
+                && client.is_none_or(|client| client == question.client)
+                && Target::parse(&question.target, None)
+                    .is_ok_and(|target| hosts.network().decide(&target).permit().is_ok())
+        });
+        ensure!(
+            is_news || answered > 0,
+            "no question about {entry} is waiting, and it had not been opened"
+        );
+        Ok(answered)
+    }
+
+    fn record_host(&self, entry: &str, client: Option<&str>, reply: &Reply) {
+        let (verdict, reason) = match reply.is_allowed {
+            true => (Verdict::Allow, "a person opened this host"),
+            false => (Verdict::Deny, "a person closed this host"),
+        };
+        let details = [
+            ("topic", Topic::Network.as_str().into()),
+            ("by", reply.by.as_str().into()),
+            ("scope", reply.scope.as_str().into()),
+            (
+                "note",
+                Some(reply.note.as_str())
+                    .filter(|note| !note.is_empty())
+                    .into(),
+            ),
+        ];
+        let (event, entry) = (Event::new(Kind::Approval, verdict), masked(entry));
+        let event = event
+            .client(client.unwrap_or_default())
+            .target(&entry)
+            .rule("approval");
+        self.recorder
+            .record(&event.reason(reason).details(&details));
+    }
+}
+
+fn bind(path: &Path) -> Result<UnixListener> {
+    create_private_folder(&path.with_file_name(""))?;
+    Ok(through(path, UnixListener::bind)?)
+}
+
+/// Who is calling. The checks are a second wall, for a sandbox that has another state folder and
+/// runs on a kernel whose Landlock does not guard sockets.
+fn identify(stream: &UnixStream) -> Result<String> {
+    let peer = rustix::net::sockopt::socket_peercred(stream)?;
+    ensure!(
+        peer.uid == rustix::process::geteuid() || peer.uid.is_root(),
+        "only the user who started egressd may answer it"
+    );
+    let depth = |process: &str| -> Result<usize> {
+        let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+        let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+        Ok(ids.unwrap_or_default().split_whitespace().count())
+    };
+    ensure!(
+        depth(&peer.pid.as_raw_nonzero().to_string())? == depth("self")?,
+        "a process in a sandbox cannot answer"
+    );
+    Ok(format!(
+        "{}, with egressd approve",
+        user_named(peer.uid.as_raw())
+    ))
+}

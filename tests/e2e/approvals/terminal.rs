@@ -1,0 +1,80 @@
+//! Questions on the terminal of `run`.
+
+use std::time::Duration;
+
+use super::{ASK_ABOUT_ALL, answer, question_where};
+use crate::kit::{self, Window, World};
+
+/// Longer than the silence that the prompt waits for.
+const READING_TIME: Duration = Duration::from_millis(900);
+
+fn window(world: &World) -> Window<'_> {
+    world.write("~/.config/egressd/policy.yaml", ASK_ABOUT_ALL);
+    let window = Window::open(world);
+    window.enter("stty -g > before");
+    window
+}
+
+const THEN_COMPARE: &str = "; stty -g | cmp - before; echo \"same: $?\"";
+
+#[test]
+fn the_person_answers_there_and_the_command_neither_reads_nor_forges_the_answer() {
+    kit::sealed(|world| {
+        let origin = world.http("example.com");
+        let window = window(world);
+        // The command asks the terminal for a report, and prints an answer of its own.
+        let script = "curl -sS http://example.com & printf '\\e[c\\e[6ny\\n'; wait; echo; echo next; \
+                      until [[ $line = *done ]]; do read line; echo \"read $line\" >> lines; done";
+        window.start(script, THEN_COMPARE);
+        window.shows("the agent wants to reach example.com:80");
+        std::thread::sleep(READING_TIME);
+        assert_eq!(origin.connections(), 0);
+        window.enter("yes");
+        window.shows("hello from example.com");
+        window.shows("next");
+        window.enter("done");
+        window.shows("same: 0");
+        assert!(!world.read("lines").contains("yes"));
+        assert!(
+            world
+                .audit_log()
+                .iter()
+                .any(|event| event.to_string().contains("on the terminal"))
+        );
+    });
+}
+
+#[test]
+fn a_question_that_outlives_its_command_gives_the_terminal_back() {
+    kit::sealed(|world| {
+        let window = window(world);
+        for streams in ["", "</dev/null >/dev/null 2>&1"] {
+            window.start(
+                "curl -sS -m 1 http://example.com",
+                &format!("{streams}{THEN_COMPARE}"),
+            );
+            window.shows("Allow it?");
+            window.shows("same: 0");
+            window.enter("clear");
+            kit::wait_until("a clear screen", || !window.screen().contains("same"));
+        }
+    });
+}
+
+#[test]
+fn a_command_that_owns_the_terminal_keeps_it() {
+    kit::sealed(|world| {
+        let _origin = world.http("example.com");
+        let window = window(world);
+        window.start(
+            "stty -icanon; curl -sS http://example.com & read -rn1 key; echo \" got $key\"; wait",
+            THEN_COMPARE,
+        );
+        question_where(world, |_| true);
+        window.press("y");
+        window.shows("got y");
+        assert!(!window.screen().contains("egressd:"));
+        answer(world, "example.com:80", "allow").ok();
+        window.shows("same: 0");
+    });
+}

@@ -1,0 +1,69 @@
+//! A real terminal, played by tmux.
+
+use super::World;
+
+/// An interactive bash in a tmux window, which ends with this value.
+pub(crate) struct Window<'w>(&'w World);
+
+impl<'w> Window<'w> {
+    pub(crate) fn open(world: &'w World) -> Self {
+        let window = Self(world);
+        window.tmux(&[
+            "new-session",
+            "-d",
+            "-x",
+            "200",
+            "-y",
+            "50",
+            "PS1='ready> ' bash --norc",
+        ]);
+        window.shows("ready>");
+        window
+    }
+
+    pub(crate) fn tmux(&self, arguments: &[&str]) -> String {
+        self.0
+            .cmd("tmux")
+            .args(["-S", "/tmp/tmux"])
+            .args(arguments)
+            .ok()
+    }
+
+    pub(crate) fn enter(&self, line: &str) {
+        self.tmux(&["send-keys", "-l", line]);
+        self.press("Enter");
+    }
+
+    pub(crate) fn press(&self, key: &str) {
+        self.tmux(&["send-keys", key]);
+    }
+
+    /// Runs `script` in a sandbox, with `rest` after it on the command line.
+    pub(crate) fn start(&self, script: &str, rest: &str) {
+        self.0.write("script", script);
+        self.enter(&format!("clear; egressd run -- bash script {rest}"));
+    }
+
+    pub(crate) fn screen(&self) -> String {
+        self.tmux(&["capture-pane", "-p"])
+    }
+
+    #[track_caller]
+    pub(crate) fn shows(&self, text: &str) {
+        let start = std::time::Instant::now();
+        super::wait_until(text, || {
+            self.screen().contains(text) || start.elapsed() > super::PATIENCE / 2
+        });
+        assert!(
+            self.screen().contains(text),
+            "no {text:?} in:\n{}",
+            self.screen()
+        );
+    }
+}
+
+impl Drop for Window<'_> {
+    fn drop(&mut self) {
+        self.0.sh("tmux -S /tmp/tmux kill-server").run();
+    }
+}
