@@ -8,6 +8,8 @@ use crate::reading::{Keys, Node, Reader};
 pub struct Expectation {
     /// A URL or host:port, as `policy explain` takes it.
     pub target: String,
+    /// In its place, a command line, as `policy explain --exec` takes it.
+    pub command: Option<String>,
     pub method: Option<String>,
     /// The client of a gateway who asks.
     pub client: Option<String>,
@@ -29,18 +31,30 @@ impl Expectation {
         };
         for (key, value) in reader.fields(
             node,
-            &Keys::of(&["target", "expect", "method", "client", "rule"]),
+            &Keys::of(&["target", "command", "expect", "method", "client", "rule"]),
         ) {
             let mut text = || reader.text(value).map(str::to_owned);
             match key {
                 "target" => test.target = text().unwrap_or_default(),
+                "command" => test.command = text(),
                 "method" => test.method = text(),
                 "client" => test.client = text(),
                 "rule" => test.rule = text(),
                 _ => test.verdict = reader.choice(value, VERDICTS).unwrap_or_default(),
             }
         }
-        reader.require(node, &["target", "expect"]);
+        reader.require(node, &["expect"]);
+        let has = |key| node.get(key).is_some();
+        if has("command") && ["target", "method", "client"].into_iter().any(has) {
+            let message = "a test of a command has no `target`, `method` or `client`";
+            reader.mistake(node, message, "make it two tests");
+        } else if !has("command") && test.target.is_empty() && has("expect") {
+            reader.mistake(
+                node,
+                "this entry has no `target`",
+                "add `target`, or `command`",
+            );
+        }
         Some(test).filter(|test| !test.verdict.is_empty())
     }
 }

@@ -12,6 +12,7 @@
 mod approvals;
 mod audit;
 mod clients;
+mod commands;
 mod conversion;
 mod credentials;
 mod dlp;
@@ -35,6 +36,7 @@ mod target;
 pub use approvals::{ApprovalSettings, Channel, Grant, WebhookUrl};
 pub use audit::{AuditSettings, OnFull};
 pub use clients::{Claim, Client, Clients, Stranger};
+pub use commands::{CommandAction, CommandRules, CommandVerdict, Commands, Program};
 pub use conversion::Conversion;
 pub use credentials::Credential;
 pub use dlp::{DlpAction, DlpRule, DlpSettings, Exemption, RequestAction};

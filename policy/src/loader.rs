@@ -133,6 +133,7 @@ impl Loader {
                     .chain([&policy])
                     .flat_map(|policy| policy.network().review()),
             );
+            warnings.extend(policy.commands().review());
             let is_users =
                 |warning: &Objection| sources[warning.place.source].kind != SourceKind::Preset;
             warnings.retain(is_users);

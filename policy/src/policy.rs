@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::approvals::ApprovalSettings;
 use crate::audit::AuditSettings;
 use crate::clients::Clients;
+use crate::commands::Commands;
 use crate::credentials::Credential;
 use crate::dlp::DlpSettings;
 use crate::env::EnvSettings;
@@ -29,12 +30,13 @@ pub(crate) const SECTIONS: Keys = Keys {
         "audit",
         "approvals",
         "filesystem",
+        "commands",
         "env",
         "limits",
         "credentials",
         "clients",
     ],
-    unenforced: &["commands", "mcp"],
+    unenforced: &["mcp"],
 };
 
 /// A compiled policy. It serializes as a policy file with the same meaning.
@@ -47,6 +49,7 @@ pub struct Policy {
     #[serde(skip)]
     clients: Clients,
     filesystem: FilesystemSettings,
+    commands: Commands,
     env: EnvSettings,
     limits: LimitSettings,
     approvals: ApprovalSettings,
@@ -87,6 +90,10 @@ impl Policy {
 
     pub fn filesystem(&self) -> &FilesystemSettings {
         &self.filesystem
+    }
+
+    pub fn commands(&self) -> &Commands {
+        &self.commands
     }
 
     pub fn env(&self) -> &EnvSettings {
@@ -137,6 +144,7 @@ impl Policy {
     /// The checks that need the whole policy.
     pub(crate) fn finish(&mut self, objections: &mut Vec<Objection>) {
         self.network.finish(objections);
+        self.commands.finish();
         let (network, notices) = (&self.network, &mut self.provenance.notices);
         self.credentials
             .retain(|credential| match credential.check(network) {
@@ -182,7 +190,7 @@ impl Policy {
 
 impl TakesPresets for Policy {
     fn read_section(&mut self, name: &str, value: &Node, reader: &mut Reader) {
-        if matches!(name, "filesystem" | "env" | "limits") {
+        if matches!(name, "filesystem" | "commands" | "env" | "limits") {
             self.sandbox_sections.insert(name.to_owned());
         }
         match name {
@@ -193,6 +201,7 @@ impl TakesPresets for Policy {
             "clients" => self.clients.read(value, reader),
             "dlp" => Arc::make_mut(&mut self.dlp).read(value, reader),
             "filesystem" => self.filesystem.read(value, reader),
+            "commands" => self.commands.read(value, reader),
             "env" => self.env.read(value, reader),
             "limits" => self.limits.read(value, reader),
             "approvals" => self.approvals.read(value, reader),

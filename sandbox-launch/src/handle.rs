@@ -9,6 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::DumpableBehavior;
@@ -16,9 +17,13 @@ use rustix::process::DumpableBehavior;
 use crate::error::During;
 use crate::inside::{LAUNCHER_NAME, draft_name};
 use crate::listener::Listener;
+use crate::poll::{self, readable};
 use crate::wire::{Channel, Order, Report};
 use crate::{Cgroups, Command, Dialer, Doors, Error, Exit, Layer, Layers, Mount, Plan, sys};
 
+/// An exec that takes longer, as one does that waits for a person, counts as started. Signals then
+/// reach it, and its failure is reported at its end.
+const MAX_START_WAIT: Duration = Duration::from_secs(1);
 const MAX_HOST_PORTS: usize = 200;
 const MAX_DRAFT_BYTES: u64 = 1 << 20;
 
@@ -138,6 +143,7 @@ impl Preparing {
             launcher: self.launcher,
             drafts: self.drafts,
             draft_folder,
+            starting: None,
         };
         Ok((
             Sandbox {
@@ -200,6 +206,11 @@ impl Sandbox {
         self.gate
             .send(command, &fds)
             .during(Layer::Launcher, "sending the command")?;
+        if let Ok([false]) = poll::ready([readable(self.gate.as_fd())], Some(MAX_START_WAIT)) {
+            let mut running = self.running;
+            running.starting = Some(self.gate);
+            return Ok(running);
+        }
         // A successful exec closes the gate.
         match self
             .gate
@@ -227,6 +238,8 @@ pub struct Running {
     launcher: Launcher,
     drafts: Vec<PathBuf>,
     draft_folder: OwnedFd,
+    /// The gate, if the exec was not waited for.
+    starting: Option<Channel>,
 }
 
 impl Running {
@@ -246,7 +259,12 @@ impl Running {
     pub fn next_event(&self) -> Result<Event, Error> {
         match self.launcher.control.receive() {
             Ok(Some((Report::Stopped, _))) => Ok(Event::Stopped),
-            Ok(Some((Report::Exited(exit), _))) => Ok(Event::Exited(exit)),
+            Ok(Some((Report::Exited(exit), _))) => {
+                match self.starting.as_ref().map(Channel::receive) {
+                    Some(Ok(Some((error, _)))) => Err(error),
+                    _ => Ok(Event::Exited(exit)),
+                }
+            }
             Ok(Some((Report::Failed(error), _))) => Err(error),
             Ok(None) | Err(_) => Err(lost()),
         }

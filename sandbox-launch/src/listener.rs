@@ -1,9 +1,12 @@
 //! The system calls that wait for the supervisor, and the descriptor on which they arrive.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 
 use libc::c_long;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::notify;
@@ -57,7 +60,7 @@ pub struct Request {
 pub enum Response {
     /// The kernel carries the call out, and reads its arguments anew.
     Proceed,
-    Fail(rustix::io::Errno),
+    Fail(Errno),
     Return(i64),
 }
 
@@ -110,10 +113,18 @@ impl Listener {
 
     /// Reads the caller's memory, up to the first page that is not mapped.
     pub fn read(&self, request: &Request, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = notify::read_memory(request.thread, address, buffer)?;
+        let count = match notify::read_memory(request.thread, address, buffer) {
+            // A kernel without CONFIG_CROSS_MEMORY_ATTACH.
+            Err(error) if error.raw_os_error() == Some(libc::ENOSYS) => {
+                let memory = File::open(format!("/proc/{}/mem", request.thread));
+                let memory = memory.map_err(|_| Errno::PERM)?;
+                memory.read_at(buffer, address).map_err(|_| Errno::FAULT)?
+            }
+            count => count?,
+        };
         match self.is_waiting(request) {
             true => Ok(count),
-            false => Err(rustix::io::Errno::SRCH.into()),
+            false => Err(Errno::SRCH.into()),
         }
     }
 }

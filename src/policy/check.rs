@@ -44,7 +44,7 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     }
     let mut failed = 0;
     for test in policy.tests() {
-        failed += usize::from(!passes(test, &policy, context.json)?);
+        failed += usize::from(!passes(test, &policy, &context)?);
     }
     let (tests, warnings) = (policy.tests().len(), policy.warnings().len());
     let ok = failed == 0 && !(flags.strict && warnings > 0);
@@ -84,9 +84,13 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
 }
 
 /// Tries one test, and reports it if it fails.
-fn passes(test: &Expectation, policy: &Policy, as_json: bool) -> Result<bool> {
-    let (verdict, rule) =
-        explain::verdict_and_rule(policy, test).with_context(|| test.location.clone())?;
+fn passes(test: &Expectation, policy: &Policy, context: &Context) -> Result<bool> {
+    let outcome = match &test.command {
+        Some(line) => crate::run::command_verdict(policy, context, line)
+            .map(|(verdict, _)| (verdict.action.as_str(), verdict.rule)),
+        None => explain::verdict_and_rule(policy, test),
+    };
+    let (verdict, rule) = outcome.with_context(|| test.location.clone())?;
     if verdict == test.verdict && test.rule.as_ref().is_none_or(|expected| *expected == rule) {
         return Ok(true);
     }
@@ -97,9 +101,10 @@ fn passes(test: &Expectation, policy: &Policy, as_json: bool) -> Result<bool> {
         .unwrap_or_default();
     let message = format!(
         "{}: expected {}{by_rule}, got {verdict} by {rule}",
-        test.target, test.verdict
+        test.command.as_ref().unwrap_or(&test.target),
+        test.verdict
     );
-    if as_json {
+    if context.json {
         print_json(
             &json!({"level": "failure", "test": test.location, "message": message, "verdict": verdict, "rule": rule}),
         )?;

@@ -15,7 +15,7 @@ use crate::terminal::{print_json, print_line};
 #[derive(Args)]
 pub(crate) struct Flags {
     /// A URL, host:port, or a host (on port 443)
-    #[arg(required_unless_present_any = ["read", "write"], conflicts_with_all = ["read", "write"])]
+    #[arg(required_unless_present_any = ["read", "write", "exec"], conflicts_with_all = ["read", "write", "exec"])]
     target: Option<String>,
     /// Ask for this client of a gateway
     #[arg(long, value_name = "NAME", requires = "target")]
@@ -26,6 +26,9 @@ pub(crate) struct Flags {
     /// Ask whether it could write there
     #[arg(long, value_name = "PATH")]
     write: Option<PathBuf>,
+    /// Ask whether it could run this command, such as 'git push origin'
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["read", "write"])]
+    exec: Option<String>,
     /// The method of the request, where TARGET is a URL
     #[arg(long, default_value = "GET")]
     method: String,
@@ -47,6 +50,9 @@ struct Explanation<'e> {
 pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     // Freeing a large policy entry by entry would only delay the exit.
     let policy = std::mem::ManuallyDrop::new(context.load_policy(&flags.additions)?);
+    if let Some(line) = &flags.exec {
+        return explain_command(&policy, context, line);
+    }
     if let Some(path) = flags.read.as_ref().or(flags.write.as_ref()) {
         return explain_path(&policy, context, path, flags.write.is_some());
     }
@@ -103,6 +109,28 @@ fn explain_path(
         print_verdict(verdict, &path, &access.rule, access.reason)?;
     }
     Ok(exit_code(access.is_allowed))
+}
+
+fn explain_command(policy: &Policy, context: &Context, line: &str) -> Result<ExitCode> {
+    let (decision, program) = crate::run::command_verdict(policy, context, line)?;
+    let (verdict, program) = (decision.action.as_str(), program.display().to_string());
+    if context.json {
+        let mut explanation = serde_json::json!({
+            "verdict": verdict, "rule": decision.rule, "reason": decision.reason, "program": program,
+        });
+        if let Some(remedy) = decision.remedy {
+            explanation["remedy"] = remedy.into();
+        }
+        print_json(&explanation)?;
+    } else {
+        print_verdict(verdict, &program, &decision.rule, &decision.reason)?;
+        if let Some(remedy) = decision.remedy {
+            print_line(format_args!("  {remedy}"))?;
+        }
+    }
+    Ok(exit_code(
+        decision.action == egressd_policy::CommandAction::Allow,
+    ))
 }
 
 fn print_verdict(

@@ -1,14 +1,18 @@
-//! What a sandbox would let its command do with a path, for `policy explain`.
+//! What a sandbox would let its command do with a path or a program, for `policy explain`.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use egressd_policy::Policy;
+use anyhow::{Context as _, Result, bail};
+use egressd_policy::{CommandAction, CommandVerdict, Policy};
 use egressd_sandbox_launch::Mount;
+use egressd_sandbox_launch::files::Layout;
+use egressd_supervisor::Unjudged;
 
 use super::Flags;
 use crate::context::Context;
-use crate::sandbox::files;
+use crate::sandbox::command_line::command_line;
+use crate::sandbox::{commands, environment, files};
 
 pub(crate) struct Access {
     /// With its links resolved.
@@ -26,9 +30,7 @@ pub(crate) fn access(
     path: &Path,
     is_write: bool,
 ) -> Result<Access> {
-    let mut flags = Flags::default();
-    flags.dry_run = true;
-    let layout = files::layout(policy, &flags.options()?, context)?;
+    let layout = layout_here(policy, context)?;
     let (mounts, path) = (layout.mounts(), resolve(path)?);
     let is_unlisted = mounts
         .readable()
@@ -60,6 +62,49 @@ pub(crate) fn access(
         rule,
         reason,
     })
+}
+
+/// The verdict on one command, split into words as a shell would, and the file that it names.
+pub(crate) fn command_verdict(
+    policy: &Policy,
+    context: &Context,
+    line: &str,
+) -> Result<(CommandVerdict, PathBuf)> {
+    let words = shlex::split(line).filter(|words| !words.is_empty());
+    let words = words.context("the command is empty, or has an open quote")?;
+    if let Some(operator) = words
+        .iter()
+        .find(|word| matches!(&***word, "&&" | "||" | "|"))
+        && !line.contains(['\'', '"', '\\'])
+    {
+        bail!("`{operator}` joins several commands; ask about each by itself");
+    }
+    let layout = layout_here(policy, context)?;
+    let rules = crate::engine::from_policy(policy)?;
+    let environment = environment::build(policy.env(), &layout, &rules, |_| {});
+    let examiner = commands::examiner(policy, &layout, &environment.to_vec());
+    let argv = words.iter().map(Into::into).collect();
+    match examiner.foresee(argv, layout.workspace()) {
+        Ok(exec) => {
+            let mut verdict = examiner.rules().decide(&exec.programs);
+            let line = |words: &[OsString]| command_line(&rules, words);
+            let question = commands::question(examiner.rules(), &exec, &verdict.rule, &line);
+            let is_granted = |actions: String| policy.approvals().grants("command", &actions, None);
+            if verdict.action == CommandAction::Ask && question.covers.is_some_and(is_granted) {
+                verdict.action = CommandAction::Allow;
+                verdict.reason = "the policy lists it as approved".into();
+            }
+            Ok((verdict, exec.file))
+        }
+        Err(Unjudged::Opaque(why)) => Ok((commands::opaque(why), (&words[0]).into())),
+        Err(Unjudged::Fails(cause)) => bail!("{:?} cannot be run: {cause}", words[0]),
+    }
+}
+
+fn layout_here(policy: &Policy, context: &Context) -> Result<Layout> {
+    let mut flags = Flags::default();
+    flags.dry_run = true;
+    files::layout(policy, &flags.options()?, context)
 }
 
 /// Follows links as far as the path exists.

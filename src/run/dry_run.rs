@@ -51,6 +51,9 @@ pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
         .unmatched()
         .iter()
         .for_each(|rule| list("rules_that_match_nothing", rule));
+    for name in policy.commands().builtin_denials() {
+        list("refused_commands", &name);
+    }
     for variable in environment.withheld() {
         list(
             if variable.reason == Reason::Secret {

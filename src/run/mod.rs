@@ -18,7 +18,7 @@ use crate::learn::Learning;
 use crate::sandbox::summary::{Summary, SummaryFile};
 use crate::sandbox::{Assembly, Draft, Host, Label, Options, Secrets, limits, output, publish};
 use crate::terminal::notice;
-pub(crate) use access::access;
+pub(crate) use access::{access, command_verdict};
 pub(crate) use flags::Flags;
 
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use egressd_approval::{Answer, Desk, Question};
-use egressd_audit::{Event, Kind, Recorder, Verdict};
+use egressd_audit::{Event, Kind, Recorder, Unavailable, Verdict};
 use egressd_dlp::{Engine, Finding};
 use egressd_policy::DlpAction;
 use egressd_proxy::Setup;
@@ -14,7 +14,8 @@ use egressd_sandbox_launch::files::Aftermath;
 use egressd_sandbox_launch::{Layers, Stream};
 
 use super::Host;
-use super::summary::{quoted, redacted};
+use super::command_line::command_line;
+use super::summary::redacted;
 use super::tally::Tally;
 
 const SSH_PORT: u16 = 22;
@@ -82,7 +83,6 @@ impl Journal {
     }
 
     /// Puts a question to a person in this sandbox's name; see [`Desk::ask_then`].
-    #[allow(dead_code, reason = "for the rules that ask")]
     pub(crate) fn ask_then(
         &self,
         question: Question,
@@ -117,20 +117,12 @@ impl Journal {
 
     /// The words as one line for a shell, with no secret in it.
     pub(crate) fn command_line(&self, command: &[OsString]) -> String {
-        // Each word by itself first, since quoting changes a secret that has a quote in it; then the
-        // whole, since one word may be the label of the next.
-        let before = std::iter::once(None).chain(command.iter().map(|word| word.to_str()));
-        let words: Vec<_> = command
-            .iter()
-            .zip(before)
-            .map(|(word, before)| {
-                quoted(&without_logins(
-                    &redacted(&self.engine, &word.to_string_lossy()),
-                    before,
-                ))
-            })
-            .collect();
-        self.redacted(&words.join(" "))
+        command_line(&self.engine, command)
+    }
+
+    /// An error while the log cannot take an event, and a new action must be refused.
+    pub(super) fn health(&self) -> Result<(), Unavailable> {
+        self.recorder.health()
     }
 
     pub(super) fn start(
@@ -208,21 +200,4 @@ impl Journal {
     fn lock(&self) -> MutexGuard<'_, Tally> {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// Leaves out the query of each URL in an argument, and the password of a `-u user:password`.
-fn without_logins(word: &str, before: Option<&str>) -> String {
-    if let (Some("-u" | "--user" | "-U" | "--proxy-user"), Some((user, _))) =
-        (before, word.split_once(':'))
-    {
-        return format!("{user}:…");
-    }
-    let is_end = |c: char| c.is_whitespace() || matches!(c, '\'' | '"');
-    let shorten = |piece: &str| match piece.split_once('?') {
-        Some((url, query)) if url.contains("://") => {
-            format!("{url}?…{}", query.trim_start_matches(|c| !is_end(c)))
-        }
-        _ => piece.to_owned(),
-    };
-    word.split_inclusive(is_end).map(shorten).collect()
 }

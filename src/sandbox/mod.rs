@@ -4,6 +4,9 @@
 //! The launcher works on a [`Draft`] while this process makes the [`Host`] and the [`Secrets`].
 
 mod authority;
+mod calls;
+pub(crate) mod command_line;
+pub(crate) mod commands;
 mod dotenv;
 pub(crate) mod environment;
 pub(crate) mod files;
@@ -30,6 +33,7 @@ use egressd_sandbox_launch::files::Layout;
 use egressd_sandbox_launch::{
     Cgroups, Command, Error, Exit, Launcher, Plan, Preparing, Running, Sandbox,
 };
+use egressd_supervisor::Dispatching;
 
 use crate::context::Context;
 use crate::proxying;
@@ -80,6 +84,7 @@ impl Draft {
         plan.mounts = layout.mounts().clone();
         plan.host_ports = options.host_ports.clone();
         plan.terminal = options.has_terminal;
+        plan.supervised = calls::supervised();
         let authority = (!policy.network().inspects_nothing())
             .then(|| RunAuthority::install(&mut plan.mounts))
             .transpose()?;
@@ -131,15 +136,17 @@ impl Draft {
         network
             .serve(doors, self.options.published)
             .context("cannot serve the sandbox's network")?;
-        let assembly = Assembly {
+        let mut assembly = Assembly {
             policy: self.policy,
             layout: self.layout,
             environment,
             engine,
             journal,
             network,
+            dispatching: None,
             cgroups: self.cgroups,
         };
+        assembly.dispatching = calls::serve(&assembly, &mut sandbox)?;
         Ok((assembly, sandbox))
     }
 }
@@ -153,6 +160,7 @@ pub(crate) struct Assembly {
     pub(crate) engine: Engine,
     pub(crate) journal: Journal,
     network: Network,
+    dispatching: Option<Dispatching>,
     cgroups: Cgroups,
 }
 
@@ -184,6 +192,7 @@ impl Assembly {
     /// When this returns, every event but the end has been recorded.
     pub(crate) fn close(&mut self, summary: &mut Summary) {
         self.network.close();
+        self.dispatching = None;
         summary.judge(self.journal.tally());
     }
 }

@@ -107,6 +107,10 @@ impl Summary {
         } else if self.exit == 0 && self.fail_on.iter().any(applies) {
             self.exit = EXIT_FAIL_ON;
         }
+        // "Operation not permitted" adds nothing to the line that names the rule.
+        if self.command.is_none() && self.exit == EXIT_DENIED && tally.refused.total() > 0 {
+            self.errors.clear();
+        }
         self.tally = tally;
     }
 
@@ -249,11 +253,16 @@ fn action_lines(counts: &Counts<Action>) -> Vec<String> {
     let shown = counts.ranked().into_iter().take(MAX_LINES);
     let rest = counts.total() - shown.clone().map(|(_, count)| count).sum::<u64>();
     let line = |(action, count): (&Action, u64)| {
-        let Action { target, reason, .. } = action;
+        let Action {
+            target,
+            rule,
+            reason,
+            ..
+        } = action;
         let times = (count > 1).then(|| format!(" ({count} times)"));
         let remedy = action.remedy.as_ref().map(|remedy| format!("; {remedy}"));
         let (times, remedy) = (times.unwrap_or_default(), remedy.unwrap_or_default());
-        format!("refused `{target:.200}`{times}: {reason}{remedy}")
+        format!("refused `{target:.200}`{times}: {reason}{remedy} [{rule}]")
     };
     shown
         .map(line)

@@ -1,5 +1,6 @@
 //! The one thread that receives a sandbox's calls.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -7,9 +8,12 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use egressd_sandbox_launch::{Calls, Listener};
-use rustix::event::{EventfdFlags, PollFd, PollFlags};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
 use crate::Call;
+
+/// Further calls wait in the kernel.
+const MAX_QUEUED: usize = 1024;
 
 type Handler = Box<dyn FnMut(Call) + Send>;
 
@@ -43,23 +47,28 @@ impl Dispatcher {
         })
     }
 
+    /// A signal can interrupt a call until it has been received, so all that wait are received
+    /// before the next is handled.
     fn serve(mut self, listener: &Arc<Listener>, stop: &OwnedFd) -> io::Result<()> {
+        let mut queue = VecDeque::new();
         loop {
             // Not epoll, which would lose the kernel's hint to wake this thread on the caller's CPU.
             let mut watched = [
                 PollFd::new(&**listener, PollFlags::IN),
                 PollFd::new(stop, PollFlags::IN),
             ];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, None))?;
+            let patience = (!queue.is_empty()).then(Timespec::default);
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, patience.as_ref()))?;
             let [called, stopped] = watched.map(|fd| fd.revents());
             if called.contains(PollFlags::HUP) || !stopped.is_empty() {
                 return Ok(());
             }
             // A signal to this thread shows as POLLERR.
-            if called.contains(PollFlags::IN)
-                && let Some(request) = listener.receive()?
-            {
-                self.dispatch(Call::new(listener.clone(), request));
+            if called.contains(PollFlags::IN) && queue.len() < MAX_QUEUED {
+                let request = listener.receive()?;
+                queue.extend(request.map(|request| Call::new(listener.clone(), request)));
+            } else if let Some(call) = queue.pop_front() {
+                self.dispatch(call);
             }
         }
     }

@@ -19,12 +19,16 @@
 
 mod call;
 mod dispatcher;
+mod exec;
 mod memory;
 mod process;
+mod refusal;
 mod view;
 
 pub use call::Call;
 pub use dispatcher::{Dispatcher, Dispatching};
+pub use exec::{Examiner, Exec, Unjudged};
 pub use memory::Memory;
+pub use refusal::Refuser;
 pub use rustix::io::Errno;
 pub use view::{Entry, Found, path_of};

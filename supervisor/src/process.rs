@@ -1,6 +1,9 @@
 //! The caller's root, working folder and descriptors.
 
+use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -33,6 +36,12 @@ impl Call {
             Err(Errno::ACCESS) => self.descriptor(fd),
             outcome => outcome,
         }
+    }
+
+    /// The path of the caller's working folder in the sandbox.
+    pub fn folder(&self) -> Result<PathBuf> {
+        let target = rustix::fs::readlink(format!("/proc/{}/cwd", self.thread()), Vec::new());
+        Ok(OsString::from_vec(self.confirmed(target)?.into_bytes()).into())
     }
 
     /// A copy of the caller's descriptor, which shares its offset and its flags.

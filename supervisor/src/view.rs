@@ -15,7 +15,7 @@ use crate::Call;
 use crate::process::{PLACE, Status};
 
 /// The kernel's MAXSYMLINKS.
-const MAX_LINKS: usize = 40;
+pub(crate) const MAX_LINKS: usize = 40;
 const PROC_ROOT_INODE: u64 = 1;
 
 /// Where a path leads.
@@ -24,8 +24,15 @@ const PROC_ROOT_INODE: u64 = 1;
 pub struct Found {
     /// Opened with O_PATH, on the sandbox's own mount.
     pub file: OwnedFd,
-    /// The names that the last component had on the way, one after each symbolic link.
-    pub aliases: Vec<OsString>,
+    /// Each symbolic link that the last component was on the way, by its path in the sandbox.
+    pub links: Vec<PathBuf>,
+}
+
+impl Found {
+    pub(crate) fn new(file: OwnedFd) -> Self {
+        let links = Vec::new();
+        Self { file, links }
+    }
 }
 
 /// The last component of a path, which need not exist, and the folder that holds it.
@@ -60,10 +67,7 @@ impl Call {
         match rustix::fs::openat2(&start, path, PLACE, Mode::empty(), plain) {
             // A link, a `..` above the start, or a rename meanwhile.
             Err(Errno::LOOP | Errno::XDEV | Errno::AGAIN) => self.walk(start, path),
-            file => Ok(Found {
-                file: file?,
-                aliases: Vec::new(),
-            }),
+            file => file.map(Found::new),
         }
     }
 
@@ -85,7 +89,7 @@ impl Call {
     }
 
     fn walk(&self, mut here: OwnedFd, path: &[u8]) -> Result<Found> {
-        let (mut ahead, mut aliases, mut links) = (Vec::new(), Vec::new(), 0);
+        let (mut ahead, mut links, mut followed) = (Vec::new(), Vec::new(), 0);
         push_components(&mut ahead, path);
         while let Some(name) = ahead.pop() {
             if name == ".." && identity(&here)? == identity(&self.root()?)? {
@@ -98,8 +102,8 @@ impl Call {
                 }
                 target => target.map(|target| target.into_bytes()),
             };
-            links += 1;
-            if links > MAX_LINKS {
+            followed += 1;
+            if followed > MAX_LINKS {
                 return Err(Errno::LOOP);
             }
             let target = if rustix::fs::fstatfs(&here)?.f_type != PROC_SUPER_MAGIC {
@@ -114,17 +118,15 @@ impl Call {
             } else {
                 target?
             };
+            if ahead.is_empty() {
+                links.push(path_of(&here)?.join(&name));
+            }
             if target.starts_with(b"/") {
                 here = self.root()?;
             }
-            let is_last = ahead.is_empty();
             push_components(&mut ahead, &target);
-            aliases.extend(ahead.first().filter(|_| is_last).cloned());
         }
-        Ok(Found {
-            file: here,
-            aliases,
-        })
+        Ok(Found { file: here, links })
     }
 
     /// What the link `name` in the root of a proc file system is to the caller.

@@ -14,6 +14,7 @@ mod kit;
 
 mod approvals;
 mod audit;
+mod commands;
 mod gateway;
 mod inspection;
 mod payloads;

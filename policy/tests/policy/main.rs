@@ -3,6 +3,7 @@
 
 mod asking;
 mod clients;
+mod commands;
 mod composing;
 mod deciding;
 mod gitleaks;

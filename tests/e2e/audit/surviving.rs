@@ -230,11 +230,11 @@ fn on_a_full_disk_a_run_does_not_start_unless_it_may_drop_events_and_then_says_s
             .run()
             .exits(0)
             .says("ran")
-            .says("events lost: 2");
+            .says("events lost: 3");
         free_disk(world);
         egressd(world, "audit verify")
             .run()
             .exits(0)
-            .says("2 events in 1 run");
+            .says("3 events in 1 run");
     });
 }

@@ -147,7 +147,7 @@ fn a_run_is_recorded_from_start_to_end_without_its_secrets() {
             .iter()
             .map(|event| event["kind"].as_str().unwrap())
             .collect();
-        assert_eq!(kinds, ["start", "dlp", "end"]);
+        assert_eq!(kinds, ["start", "command", "dlp", "end"]);
         let text = json!(log).to_string();
         assert!(
             !text.contains(&secret) && text.contains("sh -c 'echo [REDACTED:"),

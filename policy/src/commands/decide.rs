@@ -1,0 +1,213 @@
+//! Deciding on an exec.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::name::Name;
+use super::rule::Rule;
+use super::{CommandAction, Commands};
+
+/// One program that an exec would start. A script comes to two: itself and its interpreter.
+/// It has no `Debug`, since arguments may hold secrets.
+#[derive(Clone, Default)]
+pub struct Program {
+    /// Each link by which it is reached, and then the file. No folder in them is a link.
+    pub paths: Vec<PathBuf>,
+    /// The names that it has where the sandbox cannot write, or in a folder on PATH.
+    pub installed_names: Vec<String>,
+    /// Names that the sandbox could have given it. They count against it, and never for it.
+    pub other_names: Vec<String>,
+    /// Without the program's own name.
+    arguments: Vec<OsString>,
+    joined: OnceLock<String>,
+}
+
+impl PartialEq for Program {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.paths, &self.arguments) == (&other.paths, &other.arguments)
+            && self.names(Benefit::Strict).eq(other.names(Benefit::Strict))
+    }
+}
+
+/// What a match would mean for the program, and so how much it takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Benefit {
+    /// It would be let through: only what is certain counts.
+    Lenient,
+    /// It would be stopped: any name counts.
+    Strict,
+}
+
+impl Program {
+    /// With no name or path yet.
+    pub fn with_arguments(arguments: Vec<OsString>) -> Self {
+        Self {
+            arguments,
+            ..Self::default()
+        }
+    }
+
+    /// An installed program, known by its name alone.
+    pub fn named(name: &str, arguments: &[impl Into<OsString> + Clone]) -> Self {
+        let mut program = Self::with_arguments(arguments.iter().cloned().map(Into::into).collect());
+        program.installed_names.push(name.to_owned());
+        program
+    }
+
+    pub fn arguments(&self) -> &[OsString] {
+        &self.arguments
+    }
+
+    pub(super) fn names(&self, benefit: Benefit) -> impl Iterator<Item = &str> {
+        let others = (self.other_names.iter()).filter(move |_| benefit == Benefit::Strict);
+        (self.installed_names.iter().chain(others)).map(String::as_str)
+    }
+
+    pub(super) fn joined_arguments(&self) -> &str {
+        self.joined.get_or_init(|| {
+            let words: Vec<_> = (self.arguments.iter())
+                .map(|word| word.to_string_lossy())
+                .collect();
+            words.join(" ")
+        })
+    }
+
+    /// How `commands.allow` could name it.
+    fn entry(&self, workspace: &Path) -> String {
+        match (self.installed_names.first(), self.paths.last()) {
+            (Some(name), _) => name.clone(),
+            (None, Some(path)) => match path.strip_prefix(workspace) {
+                Ok(inside) => format!("./{}", inside.display()),
+                Err(_) => path.display().to_string(),
+            },
+            (None, None) => self.other_names.first().cloned().unwrap_or_default(),
+        }
+    }
+}
+
+/// Its text may quote a path that the sandbox chose.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct CommandVerdict {
+    pub action: CommandAction,
+    pub rule: String,
+    pub reason: String,
+    /// For a denial: what the operator can do about it.
+    pub remedy: Option<String>,
+}
+
+impl CommandVerdict {
+    pub fn new(action: CommandAction, rule: &str, reason: impl Into<String>) -> Self {
+        Self {
+            action,
+            rule: rule.to_owned(),
+            reason: reason.into(),
+            remedy: None,
+        }
+    }
+
+    fn lifted_by(mut self, remedy: String) -> Self {
+        self.remedy = (self.action == CommandAction::Deny).then_some(remedy);
+        self
+    }
+}
+
+/// The `commands` section with its paths anchored at one workspace.
+#[derive(Clone, Debug)]
+pub struct CommandRules {
+    section: Commands,
+    workspace: PathBuf,
+}
+
+impl Commands {
+    /// `workspace` has no link in its path. Only rules that are paths look at the disk.
+    pub fn at(&self, workspace: &Path) -> CommandRules {
+        let mut section = self.clone();
+        let lists = [&mut section.deny, &mut section.ask].into_iter();
+        let rules = lists.chain(&mut section.allow).flatten();
+        (rules.flat_map(Rule::names_mut)).for_each(|name| name.anchor(workspace));
+        CommandRules {
+            section,
+            workspace: workspace.to_owned(),
+        }
+    }
+}
+
+impl CommandRules {
+    /// The hardest of the verdicts on the programs, and of those the first. None is no command.
+    pub fn decide(&self, programs: &[Program]) -> CommandVerdict {
+        let verdicts = programs
+            .iter()
+            .rev()
+            .map(|program| self.decide_one(program));
+        (verdicts.max_by_key(|verdict| verdict.action)).unwrap_or_else(|| {
+            CommandVerdict::new(CommandAction::Deny, "default", "it is no command")
+        })
+    }
+
+    /// Each name that a rule has in full.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let builtin = self.section.builtin_denials().map(|name| -> &str { name });
+        self.all_names().filter_map(Name::as_plain).chain(builtin)
+    }
+
+    /// Each path that a rule has in full.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.all_names().filter_map(Name::as_path)
+    }
+
+    fn all_names(&self) -> impl Iterator<Item = &Name> {
+        let selectors = self.section.rules().flat_map(Rule::selectors);
+        selectors.flat_map(|selector| &selector.names)
+    }
+
+    fn decide_one(&self, program: &Program) -> CommandVerdict {
+        let has_name = |name: &&str| program.names(Benefit::Strict).any(|own| own == *name);
+        let mut builtins = self.section.builtins();
+        if let Some(builtin) = builtins.find(|builtin| builtin.names.iter().any(has_name)) {
+            return CommandVerdict::new(CommandAction::Deny, builtin.id, builtin.why)
+                .lifted_by(permitting(builtin.names[0]));
+        }
+        match self.section.rules().find(|rule| rule.covers(program)) {
+            Some(rule) => by_rule(rule),
+            None => self.by_default(program),
+        }
+    }
+
+    fn by_default(&self, program: &Program) -> CommandVerdict {
+        let action = self.section.unlisted();
+        if action == CommandAction::Allow {
+            return CommandVerdict::new(action, "default", "no rule stops it");
+        }
+        let entry = program.entry(&self.workspace);
+        let reason = match program.installed_names.is_empty() {
+            true => format!("no rule allows {entry}, which as it is not installed needs its path"),
+            false => format!("no rule allows {entry}"),
+        };
+        CommandVerdict::new(action, "default", reason)
+            .lifted_by(format!("to allow it, add {entry} to commands.allow"))
+    }
+}
+
+impl Commands {
+    /// Those that beat others come first.
+    pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
+        (self.deny.iter().chain(&self.ask)).chain(self.allow.iter().flatten())
+    }
+}
+
+fn by_rule(rule: &Rule) -> CommandVerdict {
+    let listed = || format!("it is under commands.{}", rule.action.as_str());
+    let reason = rule.reason.clone().unwrap_or_else(listed);
+    let verdict = CommandVerdict::new(rule.action, &rule.id, reason);
+    match rule.is_preset {
+        true => verdict.lifted_by(permitting(&rule.id)),
+        false => verdict,
+    }
+}
+
+fn permitting(entry: &str) -> String {
+    format!("to allow it, add {entry} to commands.permit")
+}

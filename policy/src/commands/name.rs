@@ -1,0 +1,178 @@
+//! How a rule names a program: by name or by path, either of which may be a glob.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use globset::{Glob, GlobBuilder, GlobMatcher};
+
+use super::decide::{Benefit, Program};
+use crate::reading::{Node, Reader};
+
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+
+#[derive(Clone, Debug)]
+pub(super) struct Name {
+    pub(super) written: String,
+    /// For a path: the folders before its first wildcard, once they are anchored.
+    folder: Option<PathBuf>,
+    /// Where in `written` the part after those folders begins.
+    rest: usize,
+    /// Compiled when a name first comes close.
+    matcher: OnceLock<GlobMatcher>,
+}
+
+impl Name {
+    pub(super) fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
+        let written = reader.text(node)?;
+        let name = Self {
+            written: written.to_owned(),
+            folder: None,
+            rest: plain_start(written).rfind('/').map_or(0, |slash| slash + 1),
+            matcher: OnceLock::new(),
+        };
+        let Some((message, fix)) = name.fault() else {
+            return Some(name);
+        };
+        reader.mistake(node, message, fix);
+        None
+    }
+
+    /// A rule that could never match must not pass for protection.
+    fn fault(&self) -> Option<(String, String)> {
+        let fault = |message: &str, fix: &str| Some((message.to_owned(), fix.to_owned()));
+        let (text, rest) = (&self.written, &self.written[self.rest..]);
+        let has_arguments = |(first, others): &(&str, &str)| {
+            !first.contains('/') || others.starts_with('-') || !others.contains('/')
+        };
+        if text.is_empty() || text.contains(char::is_control) {
+            return fault(
+                "this is not a program",
+                "write a name, such as curl, or a path",
+            );
+        }
+        if text.contains(", ") {
+            return fault(
+                "this looks like several programs",
+                "put them in brackets: [one, two]",
+            );
+        }
+        if let Some((program, arguments)) = text.split_once(' ').filter(has_arguments) {
+            let pattern = regex_syntax::escape(arguments.trim()).replace(r"\-", "-");
+            let fix = format!(
+                "write {{name: {program}, args: '^{pattern}'}}, or `?` for a space in a file's name"
+            );
+            return fault("this is a program with arguments", &fix);
+        }
+        if text.starts_with(['\u{201C}', '\u{201D}', '\u{2018}', '\u{2019}']) {
+            return fault(
+                "these quotes would be part of the name",
+                "use straight quotes",
+            );
+        }
+        if text.contains('\\') {
+            return fault("a backslash does not separate folders here", "use `/`");
+        }
+        if text.contains('$') {
+            return fault(
+                "variables are not expanded here",
+                "write ~/ or ./, or the whole path",
+            );
+        }
+        if text.starts_with('!') {
+            return fault(
+                "`!` does not make an exception",
+                "list it under the rule's `except`",
+            );
+        }
+        if text.starts_with('~') && !text.starts_with("~/") {
+            return fault(
+                "`~` must be followed by `/`",
+                "write ~/folder, or the whole path",
+            );
+        }
+        if rest.split('/').any(|part| matches!(part, "" | "." | "..")) {
+            return fault(
+                "this does not lead to a program",
+                "for all in a folder, write folder/*",
+            );
+        }
+        let error = self.is_glob().then(|| self.glob().err()).flatten()?;
+        fault(
+            &format!("this is not a valid glob: {}", error.kind()),
+            "write `[[]` for a plain `[`",
+        )
+    }
+
+    fn is_glob(&self) -> bool {
+        plain_start(&self.written).len() < self.written.len()
+    }
+
+    fn glob(&self) -> Result<Glob, globset::Error> {
+        GlobBuilder::new(&self.written[self.rest..])
+            .literal_separator(true)
+            .build()
+    }
+
+    /// The name, if it is neither a path nor a glob.
+    pub(super) fn as_plain(&self) -> Option<&str> {
+        (!self.written.contains('/') && !self.is_glob()).then_some(&self.written)
+    }
+
+    /// The anchored path, if it is no glob.
+    pub(super) fn as_path(&self) -> Option<PathBuf> {
+        let folder = self.folder.as_ref().filter(|_| !self.is_glob())?;
+        Some(folder.join(&self.written[self.rest..]))
+    }
+
+    /// Makes a path absolute, and follows the links among its folders as far as they exist.
+    pub(super) fn anchor(&mut self, workspace: &Path) {
+        if !self.written.contains('/') {
+            return;
+        }
+        let written = &self.written[..self.rest];
+        let folder = match (written.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ if self.written.starts_with("**/") => "/".into(),
+            _ => workspace.join(written),
+        };
+        let real = folder.ancestors().find_map(|above| {
+            Some(
+                above
+                    .canonicalize()
+                    .ok()?
+                    .join(folder.strip_prefix(above).ok()?),
+            )
+        });
+        self.folder = Some(real.unwrap_or(folder));
+    }
+
+    pub(super) fn fits(&self, program: &Program, benefit: Benefit) -> bool {
+        match &self.folder {
+            Some(folder) => {
+                let mut below =
+                    (program.paths.iter()).filter_map(|path| path.strip_prefix(folder).ok());
+                below.any(|rest| self.matches(&rest.to_string_lossy()))
+            }
+            None => self.written == "*" || program.names(benefit).any(|name| self.matches(name)),
+        }
+    }
+
+    pub(super) fn matches(&self, text: &str) -> bool {
+        let pattern = &self.written[self.rest..];
+        if !self.is_glob() {
+            return text == pattern;
+        }
+        let compile = || {
+            self.glob()
+                .expect("checked when it was read")
+                .compile_matcher()
+        };
+        text.starts_with(plain_start(pattern)) && self.matcher.get_or_init(compile).is_match(text)
+    }
+}
+
+/// What comes before the first wildcard. `[` by itself is a program.
+fn plain_start(pattern: &str) -> &str {
+    let body = pattern.strip_suffix('[').unwrap_or(pattern);
+    &pattern[..body.find(WILDCARDS).unwrap_or(pattern.len())]
+}

@@ -1,0 +1,29 @@
+//! The system calls that the sandbox hands to this process, and who answers each group.
+
+use anyhow::{Context as _, Result};
+use egressd_sandbox_launch::{Calls, Sandbox};
+use egressd_supervisor::{Dispatcher, Dispatching};
+
+use super::{Assembly, commands};
+
+/// For the plan. Each group needs its handler in [`serve`].
+pub(super) fn supervised() -> Vec<Calls> {
+    vec![Calls::Exec]
+}
+
+pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option<Dispatching>> {
+    let Some(listener) = sandbox.take_listener() else {
+        return Ok(None);
+    };
+    let mut dispatcher = Dispatcher::default();
+    let environment = assembly.environment.to_vec();
+    let examiner = commands::examiner(&assembly.policy, &assembly.layout, &environment);
+    dispatcher.handle(
+        Calls::Exec,
+        commands::handler(examiner, assembly.journal.clone()),
+    );
+    let dispatching = dispatcher.start(listener);
+    Ok(Some(
+        dispatching.context("cannot supervise the sandbox's system calls")?,
+    ))
+}
