@@ -35,6 +35,9 @@ pub(crate) enum Verb {
     /// Read or verify the audit log
     #[command(subcommand)]
     Audit(crate::audit::Command),
+    /// List, restore or purge the files that sandboxed commands have deleted
+    #[command(subcommand)]
+    Trash(crate::trash::Command),
     /// Print the token of a gateway's admin side, or a link to its live page
     #[command(subcommand)]
     Admin(crate::admin::Command),

@@ -60,6 +60,11 @@ impl Context {
         Ok(std::path::absolute(folder)?)
     }
 
+    /// Whether the state folder was named, so that a later command must name it too.
+    pub(crate) fn has_own_state(&self) -> bool {
+        self.state.is_some()
+    }
+
     /// The state folder, made for its owner alone if it is new.
     pub(crate) fn create_state_dir(&self) -> Result<PathBuf> {
         let folder = self.state_dir()?;

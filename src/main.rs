@@ -21,6 +21,7 @@ mod scan;
 mod serve;
 mod stores;
 mod terminal;
+mod trash;
 mod trust;
 
 use std::process::ExitCode;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         Verb::Admin(command) => admin::main(&command, &context),
         Verb::Approve(command) => approvals::main(command, &context),
         Verb::Audit(command) => audit::main(command, &context),
+        Verb::Trash(command) => trash::main(&command, &context),
         Verb::Policy(command) => policy::main(command, &context),
     };
     outcome.unwrap_or_else(|error| {

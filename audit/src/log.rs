@@ -95,7 +95,7 @@ impl Log {
         // Absolute, since SQLite reads a name that starts with "file:" as a URI.
         let state = std::path::absolute(state).map_err(Error::file(state))?;
         let run = RunId(keys::random()?);
-        let shared = Arc::new(Shared::new(options.on_full));
+        let shared = Arc::new(Shared::new(run, options.on_full));
         let recorder = Recorder(shared.clone());
         let (report, reports) = mpsc::channel();
         thread::Builder::new()

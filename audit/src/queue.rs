@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
 
+use crate::chain::RunId;
 use crate::encoding;
 use crate::event::{Event, Verdict};
 use crate::log::OnFull;
@@ -136,6 +137,7 @@ pub(crate) struct Shared {
     epoch: Instant,
     /// When the oldest unwritten event came, in microseconds after `epoch`. Changed under the lock.
     oldest: AtomicU64,
+    pub(crate) run: RunId,
     pub(crate) on_full: OnFull,
     pub(crate) failing: AtomicBool,
     pub(crate) closed: AtomicBool,
@@ -145,8 +147,9 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(on_full: OnFull) -> Self {
+    pub(crate) fn new(run: RunId, on_full: OnFull) -> Self {
         Self {
+            run,
             queue: Mutex::default(),
             wake_writer: Condvar::new(),
             progress: Notify::new(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::chain::RunId;
 use crate::event::Event;
 use crate::log::OnFull;
 use crate::queue::Shared;
@@ -96,6 +97,11 @@ impl Recorder {
     /// For readiness: an error while new actions are being refused, not merely paused.
     pub fn health(&self) -> Result<(), Unavailable> {
         self.admits(MAX_PAUSE)
+    }
+
+    /// The run that its events are recorded under.
+    pub fn run(&self) -> RunId {
+        self.0.run
     }
 
     pub fn stats(&self) -> Stats {

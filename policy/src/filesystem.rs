@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::reading::{Keys, Node, Reader};
+use crate::trash::Trash;
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -17,6 +18,8 @@ pub struct FilesystemSettings {
     pub read: Option<Vec<String>>,
     pub sockets: Vec<String>,
     pub devices: Vec<String>,
+    #[serde(skip_serializing_if = "Trash::is_unset")]
+    pub trash: Trash,
 }
 
 const KEYS: Keys = Keys {
@@ -28,14 +31,19 @@ const KEYS: Keys = Keys {
         "read",
         "sockets",
         "devices",
+        "trash",
     ],
-    unenforced: &["trash", "watch"],
+    unenforced: &["watch"],
 };
 
 impl FilesystemSettings {
     pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
         for (key, value) in reader.fields(node, &KEYS) {
             let list = match key {
+                "trash" => {
+                    self.trash.read(value, reader);
+                    continue;
+                }
                 "write" => &mut self.write,
                 "read_only" => &mut self.read_only,
                 "hide" => &mut self.hide,
@@ -50,7 +58,7 @@ impl FilesystemSettings {
     }
 }
 
-fn read_path(reader: &mut Reader, node: &Node) -> Option<String> {
+pub(crate) fn read_path(reader: &mut Reader, node: &Node) -> Option<String> {
     let path = reader.text(node)?;
     let Some((message, fix)) = fault_in(path) else {
         return Some(path.to_owned());

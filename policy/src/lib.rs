@@ -32,6 +32,7 @@ mod quotas;
 mod reading;
 mod schema;
 mod target;
+mod trash;
 
 pub use approvals::{ApprovalSettings, Channel, Grant, WebhookUrl};
 pub use audit::{AuditSettings, OnFull};
@@ -56,6 +57,7 @@ pub use quotas::{Quotas, Rate};
 pub use reading::{Located, MAX_POLICY_BYTES, Mistake, Mistakes, Objection};
 pub use schema::json_schema;
 pub use target::{Target, TargetError};
+pub use trash::{Trash, TrashFull, TrashSettings};
 
 /// What the importer shares with this crate. No part of its stable interface.
 #[doc(hidden)]

@@ -20,7 +20,7 @@ use crate::context::Context;
 pub(crate) use echo::Echo;
 pub(crate) use formats::{destination, print_json};
 pub(crate) use selection::Selection;
-pub(crate) use units::{counted, moment};
+pub(crate) use units::{counted, exact_moment, moment, parse_time, size};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

@@ -5,7 +5,7 @@ use jiff::tz::Offset;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
 /// Reads a date, a time or an age into microseconds since the Unix epoch.
-pub(super) fn parse_time(text: &str) -> Result<i64, &'static str> {
+pub(crate) fn parse_time(text: &str) -> Result<i64, &'static str> {
     let in_utc = || {
         Offset::UTC
             .to_timestamp(text.parse::<DateTime>().ok()?)
@@ -27,7 +27,7 @@ fn timestamp(micros: i64) -> Timestamp {
 }
 
 /// RFC 3339 in UTC, to the microsecond.
-pub(super) fn exact_moment(micros: i64) -> String {
+pub(crate) fn exact_moment(micros: i64) -> String {
     format!("{:.6}", timestamp(micros))
 }
 
@@ -36,7 +36,7 @@ pub(crate) fn moment(micros: i64) -> String {
     format!("{:.0}", timestamp(micros))
 }
 
-pub(super) fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     match bytes.checked_ilog(1024).unwrap_or(0) {
         0 => format!("{bytes} B"),
         power => {

@@ -1,14 +1,17 @@
 //! The system calls that the sandbox hands to this process, and who answers each group.
 
 use anyhow::{Context as _, Result};
+use egressd_policy::Policy;
 use egressd_sandbox_launch::{Calls, Sandbox};
 use egressd_supervisor::{Dispatcher, Dispatching};
 
-use super::{Assembly, commands};
+use super::{Assembly, commands, trash};
 
 /// For the plan. Each group needs its handler in [`serve`].
-pub(super) fn supervised() -> Vec<Calls> {
-    vec![Calls::Exec]
+pub(super) fn supervised(policy: &Policy) -> Vec<Calls> {
+    let mut calls = vec![Calls::Exec];
+    calls.extend(trash::settings(policy).map(|_| Calls::Delete));
+    calls
 }
 
 pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option<Dispatching>> {
@@ -22,6 +25,9 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
         Calls::Exec,
         commands::handler(examiner, assembly.journal.clone()),
     );
+    if let Some(keeping) = &assembly.keeping {
+        dispatcher.handle(Calls::Delete, keeping.trash.handler());
+    }
     let dispatching = dispatcher.start(listener);
     Ok(Some(
         dispatching.context("cannot supervise the sandbox's system calls")?,

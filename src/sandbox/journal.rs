@@ -78,6 +78,11 @@ impl Journal {
         }
     }
 
+    /// Empty unless the sandbox is a session's.
+    pub(super) fn client(&self) -> &str {
+        &self.label.client
+    }
+
     pub(crate) fn redacted(&self, text: &str) -> String {
         redacted(&self.engine, text)
     }

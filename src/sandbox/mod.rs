@@ -20,10 +20,12 @@ pub(crate) mod publish;
 pub(crate) mod secrets;
 pub(crate) mod summary;
 mod tally;
+pub(crate) mod trash;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
 use egressd_dlp::Engine;
@@ -44,6 +46,7 @@ use network::Network;
 use publish::Published;
 pub(crate) use secrets::Secrets;
 use summary::Summary;
+use trash::Keeping;
 
 /// What a sandbox has beside its policy.
 #[derive(Default)]
@@ -63,6 +66,7 @@ pub(crate) struct Options {
 /// A sandbox that its launcher is building.
 pub(crate) struct Draft {
     preparing: Preparing,
+    begun: SystemTime,
     policy: Arc<Policy>,
     options: Options,
     layout: Layout,
@@ -79,17 +83,19 @@ impl Draft {
         cgroups: Cgroups,
         context: &Context,
     ) -> Result<Self> {
+        let begun = SystemTime::now();
         let layout = files::layout(&policy, &options, context)?;
         let mut plan = Plan::default();
         plan.mounts = layout.mounts().clone();
         plan.host_ports = options.host_ports.clone();
         plan.terminal = options.has_terminal;
-        plan.supervised = calls::supervised();
+        plan.supervised = calls::supervised(&policy);
         let authority = (!policy.network().inspects_nothing())
             .then(|| RunAuthority::install(&mut plan.mounts))
             .transpose()?;
         Ok(Self {
             preparing: launcher.prepare(&plan)?,
+            begun,
             policy,
             options,
             layout,
@@ -118,6 +124,7 @@ impl Draft {
         let for_traffic = secrets::add_known_values(rules, &environment, workspace);
         let engine = secrets::for_output(&for_traffic, credentials);
         let journal = Journal::new(host, engine.clone(), label);
+        let keeping = Keeping::start(policy, &self.layout, self.begun, host, &journal)?;
         let setup = proxying::setup(
             policy.clone(),
             for_traffic,
@@ -145,6 +152,7 @@ impl Draft {
             network,
             dispatching: None,
             cgroups: self.cgroups,
+            keeping,
         };
         assembly.dispatching = calls::serve(&assembly, &mut sandbox)?;
         Ok((assembly, sandbox))
@@ -162,6 +170,7 @@ pub(crate) struct Assembly {
     network: Network,
     dispatching: Option<Dispatching>,
     cgroups: Cgroups,
+    keeping: Option<Keeping>,
 }
 
 impl Assembly {
@@ -193,6 +202,7 @@ impl Assembly {
     pub(crate) fn close(&mut self, summary: &mut Summary) {
         self.network.close();
         self.dispatching = None;
+        summary.trashed = self.keeping.take().map(Keeping::finish).unwrap_or_default();
         summary.judge(self.journal.tally());
     }
 }

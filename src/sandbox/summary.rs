@@ -15,6 +15,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde_json::json;
 
 use super::tally::{Action, Connection, Counts, Tally};
+use super::trash::Trashed;
 use crate::EXIT_RUN_FAILED;
 use crate::terminal::{inert, notice};
 
@@ -39,6 +40,7 @@ pub(crate) struct Summary {
     limits_hit: Vec<&'static str>,
     aftermath: Aftermath,
     tally: Tally,
+    pub(super) trashed: Trashed,
     errors: Vec<String>,
     hints: Vec<String>,
 }
@@ -152,6 +154,7 @@ impl Summary {
         lines.extend(action_lines(&self.tally.refused));
         lines.extend(self.finding_lines());
         lines.extend(self.aftermath.notices());
+        lines.extend(self.trashed.lines());
         lines.extend(
             self.limits_hit
                 .iter()
@@ -349,6 +352,7 @@ impl SummaryFile {
             "findings_total": tally.findings.total(),
             "set_aside": set_aside.collect::<Vec<_>>(),
             "dropped_git_settings": hide_secrets(&aftermath.dropped_git_settings),
+            "trash": summary.trashed.json(),
             "limits_hit": summary.limits_hit,
             "errors": hide_secrets(&summary.errors),
         });

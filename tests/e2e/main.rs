@@ -23,3 +23,4 @@ mod proxy;
 mod run;
 mod sealing;
 mod tools;
+mod trash;

@@ -123,7 +123,7 @@ async fn closing_tells_how_much_was_not_written_and_admits_no_more() {
 
 #[test]
 fn the_queue_has_a_limit_that_spares_events_with_a_slot() {
-    let shared = queue::Shared::new(OnFull::Refuse);
+    let shared = queue::Shared::new(crate::RunId([0; 8]), OnFull::Refuse);
     let long = "x".repeat(MAX_TEXT);
     (0..40_000).for_each(|_| shared.push(&allowed().target(&long), false));
     let lost = shared.lock().lost;

@@ -6,6 +6,7 @@ mod inspect;
 mod launch;
 mod proxy;
 mod scan;
+mod trash;
 
 use crate::harness::Workload;
 
@@ -14,6 +15,7 @@ pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("inspect", inspect::WORKLOADS),
     ("scan", scan::WORKLOADS),
     ("launch", launch::WORKLOADS),
+    ("trash", trash::WORKLOADS),
     ("audit", audit::WORKLOADS),
     ("fleet", fleet::WORKLOADS),
 ];

@@ -69,3 +69,38 @@ fn what_would_be_misread_is_refused() {
         assert!(mistakes.contains(says), "{text}: {mistakes}");
     }
 }
+
+#[test]
+fn the_trash_is_a_switch_or_a_mapping_and_is_written_back_alike() {
+    let states = |text: &str| {
+        let policy = load(text).unwrap();
+        let again = load(&policy.to_yaml().unwrap()).unwrap();
+        let [trash, again] = [&policy, &again].map(|policy| &policy.filesystem().trash);
+        [false, true].map(|is_ci| {
+            assert_eq!(trash.in_force(is_ci), again.in_force(is_ci), "{text}");
+            trash.in_force(is_ci).map(|settings| settings.max_size)
+        })
+    };
+    assert_eq!(states("version: 1"), [Some(10 << 30), None]);
+    assert_eq!(states("filesystem: {trash: yes}"), [Some(10 << 30); 2]);
+    assert_eq!(states("filesystem: {trash: false}"), [None; 2]);
+    let mapping = "{max_size: 1MiB, max_age: 2d, on_full: delete, exclude: dist, keep: ['**']}";
+    assert_eq!(
+        states(&format!("filesystem: {{trash: {mapping}}}")),
+        [Some(1 << 20); 2]
+    );
+    for (value, hint) in [
+        ("maybe", "unknown value"),
+        ("", "missing"),
+        ("[dist]", "single value"),
+        ("{max_sise: 1G}", "max_size"),
+        ("{max_age: 7}", "length of time"),
+        ("{on_full: drop}", "unknown value"),
+        ("{exclude: ['../x']}", "only the workspace"),
+        ("{keep: ['~/x']}", "only the workspace"),
+        ("{exclude: ['[x']}", "glob"),
+    ] {
+        let shown = load(&format!("filesystem:\n  trash: {value}\n")).unwrap_err();
+        assert!(shown.contains(hint), "{value}\n{shown}");
+    }
+}

@@ -60,7 +60,7 @@ pub(super) fn convert<'n>(
         };
         let is_left_to_others = |name: &&&str| !has(name);
         if is_soft {
-            notes.add(NotEnforced, node, "deleted files are not kept");
+            notes.add(NotEnforced, node, "deleted files are kept only in the workspace, and in CI only with filesystem.trash");
         } else if permits && write && !WRITING.iter().all(has) {
             let others: Vec<_> = WRITING.iter().filter(is_left_to_others).copied().collect();
             notes.add(
