@@ -18,6 +18,7 @@ use crate::network::Network;
 use crate::presets::TakesPresets;
 use crate::provenance::Provenance;
 use crate::reading::{Keys, Node, Objection, Reader};
+use crate::sandbox::SandboxSettings;
 
 pub(crate) const SECTIONS: Keys = Keys {
     known: &[
@@ -33,6 +34,7 @@ pub(crate) const SECTIONS: Keys = Keys {
         "commands",
         "env",
         "limits",
+        "sandbox",
         "credentials",
         "clients",
     ],
@@ -52,6 +54,8 @@ pub struct Policy {
     commands: Commands,
     env: EnvSettings,
     limits: LimitSettings,
+    #[serde(skip_serializing_if = "SandboxSettings::is_empty")]
+    sandbox: SandboxSettings,
     approvals: ApprovalSettings,
     audit: AuditSettings,
     #[serde(skip)]
@@ -102,6 +106,10 @@ impl Policy {
 
     pub fn limits(&self) -> &LimitSettings {
         &self.limits
+    }
+
+    pub fn sandbox(&self) -> &SandboxSettings {
+        &self.sandbox
     }
 
     /// The sections that were given and that only a sandbox can enforce.
@@ -190,7 +198,10 @@ impl Policy {
 
 impl TakesPresets for Policy {
     fn read_section(&mut self, name: &str, value: &Node, reader: &mut Reader) {
-        if matches!(name, "filesystem" | "commands" | "env" | "limits") {
+        if matches!(
+            name,
+            "filesystem" | "commands" | "env" | "limits" | "sandbox"
+        ) {
             self.sandbox_sections.insert(name.to_owned());
         }
         match name {
@@ -205,6 +216,7 @@ impl TakesPresets for Policy {
             "env" => self.env.read(value, reader),
             "limits" => self.limits.read(value, reader),
             "approvals" => self.approvals.read(value, reader),
+            "sandbox" => self.sandbox.read(value, reader),
             "audit" => self.audit.read(value, reader),
             "tests" => self.tests.extend(reader.each(value, Expectation::read)),
             _ => _ = reader.choice(value, &[("1", ()), ("1.0", ())]),

@@ -32,7 +32,7 @@ mod visit;
 mod webhook;
 
 pub use asking::Openings;
-pub use door::{Door, Names};
+pub use door::{Door, Entrance, Names};
 pub use proxy::{NotReady, Proxy};
 pub use quota::{Ledger, Report, Spending, Totals};
 pub use screen::HeldCredential;

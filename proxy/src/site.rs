@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::door::{self, Door, Names};
+use crate::door::{self, Door, Entrance, Names};
 use crate::generation::Generation;
 use crate::proxy::Shared;
 use crate::quota::{Allowances, Ledger};
@@ -60,6 +60,11 @@ impl Site {
     /// [`Door::Captured`] maps back to their names. No query is passed on.
     pub fn serve_names(&self, datagrams: UdpSocket, streams: TcpListener) -> io::Result<()> {
         door::open_name_server(&self.0, datagrams, streams)
+    }
+
+    /// For connections that arrive on no listener. They are served on the current tokio runtime.
+    pub fn entrance(&self) -> Entrance {
+        Entrance::new(self.0.clone())
     }
 
     /// Replaces the policy at once. Open connections stay, unless the new policy forbids them.

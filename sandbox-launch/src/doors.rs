@@ -9,7 +9,9 @@ use std::time::Duration;
 use crate::poll;
 use crate::wire::Channel;
 
-/// Sockets that were made inside the sandbox's network namespace: its only ways in and out.
+/// Sockets that were made inside the sandbox's network namespace: its only ways in and out. Under
+/// [`Brokering`](crate::Brokering), `captured` is the broker's; if that is on the host, anyone there
+/// can reach the others, and they are not to be served.
 #[non_exhaustive]
 pub struct Doors {
     /// Listens at [`PROXY_ADDRESS`](crate::PROXY_ADDRESS).

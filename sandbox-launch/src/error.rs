@@ -43,6 +43,8 @@ pub enum Error {
     Layer { layer: Layer, detail: String },
     #[error("cannot apply the file rule {rule:?}: {detail}")]
     Rule { rule: String, detail: String },
+    #[error("cannot confine the command: {0}. To run it all the same: --allow-unconfined")]
+    Unconfined(String),
     #[error("{program:?}: command not found in the sandbox")]
     NotFound { program: String },
     #[error("{program:?}: cannot be run: {detail}")]
@@ -53,7 +55,7 @@ impl Error {
     /// The status that a program which wraps the command should exit with.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Layer { .. } | Self::Rule { .. } => 125,
+            Self::Layer { .. } | Self::Rule { .. } | Self::Unconfined(_) => 125,
             Self::NotExecutable { .. } => 126,
             Self::NotFound { .. } => 127,
         }

@@ -12,14 +12,17 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::DumpableBehavior;
+use rustix::net::SocketType;
+use rustix::process::{DumpableBehavior, Resource};
 
 use crate::error::During;
-use crate::inside::{LAUNCHER_NAME, draft_name};
+use crate::inside::{LAUNCHER_NAME, ON_HOST, draft_name};
 use crate::listener::Listener;
 use crate::poll::{self, readable};
 use crate::wire::{Channel, Order, Report};
-use crate::{Cgroups, Command, Dialer, Doors, Error, Exit, Layer, Layers, Mount, Plan, sys};
+use crate::{
+    Backend, Cgroups, Command, Dialer, Doors, Error, Exit, Gap, Layer, Layers, Mount, Plan, sys,
+};
 
 /// An exec that takes longer, as one does that waits for a person, counts as started. Signals then
 /// reach it, and its failure is reported at its end.
@@ -31,23 +34,33 @@ const MAX_DRAFT_BYTES: u64 = 1 << 20;
 pub struct Launcher {
     control: Channel,
     process: process::Child,
+    descriptor_limit: Option<u64>,
 }
 
 impl Launcher {
     /// Re-executes this program with an empty environment, and makes this process's memory
     /// unreadable to other processes of its user.
     pub fn spawn() -> Result<Self, Error> {
+        Self::spawn_with(&[])
+    }
+
+    fn spawn_with(arguments: &[&str]) -> Result<Self, Error> {
         sys::keep_child_statuses();
         let (control, theirs) = Channel::pair().during(Layer::Launcher, "making a socket pair")?;
         let process = process::Command::new("/proc/self/exe")
             .arg0(LAUNCHER_NAME)
+            .args(arguments)
             .env_clear()
             .stdin(theirs)
             .stdout(Stdio::null())
             .process_group(0)
             .spawn()
             .during(Layer::Launcher, "re-executing /proc/self/exe")?;
-        let launcher = Self { control, process };
+        let launcher = Self {
+            control,
+            process,
+            descriptor_limit: rustix::process::getrlimit(Resource::Nofile).current,
+        };
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .during(Layer::Launcher, "protecting the supervisor's memory")?;
         Ok(launcher)
@@ -59,6 +72,44 @@ impl Launcher {
             let detail = format!("at most {MAX_HOST_PORTS} host ports can be opened");
             return Err(Error::layer(Layer::Network, detail));
         }
+        let on_host = || Plan {
+            descriptor_limit: self.descriptor_limit,
+            ..plan.clone()
+        };
+        match plan.backend {
+            Backend::Namespaces => self.send(plan),
+            Backend::Landlock => Self::spawn_with(&[ON_HOST])?.send(&on_host()),
+            Backend::Auto => {
+                let fallback = on_host();
+                match self.send(plan) {
+                    Ok(preparing) => Ok(Preparing {
+                        fallback: Some(fallback),
+                        ..preparing
+                    }),
+                    Err(error) => Self::fall_back(&fallback, error),
+                }
+            }
+        }
+    }
+
+    /// A launcher that has entered a user namespace cannot leave it, so a new one is started.
+    fn fall_back(plan: &Plan, error: Error) -> Result<Preparing, Error> {
+        let Error::Layer {
+            layer: Layer::Namespaces,
+            detail,
+        } = error
+        else {
+            return Err(error);
+        };
+        let effect = "Landlock confines the command, with the gaps in docs/platforms.md";
+        let cause = format_args!("they were refused: {detail}");
+        Ok(Preparing {
+            gap: Some(Gap::new("namespaces", effect, cause)),
+            ..Self::spawn_with(&[ON_HOST])?.send(plan)?
+        })
+    }
+
+    fn send(self, plan: &Plan) -> Result<Preparing, Error> {
         let pair = || Channel::pair().during(Layer::Launcher, "making a socket pair");
         let ((gate, their_gate), (dialer, their_dialer)) = (pair()?, pair()?);
         if self
@@ -79,7 +130,8 @@ impl Launcher {
             dialer,
             drafts,
             terminal: plan.terminal,
-            is_supervised: !plan.supervised.is_empty(),
+            fallback: None,
+            gap: None,
         })
     }
 
@@ -112,19 +164,28 @@ pub struct Preparing {
     launcher: Launcher,
     drafts: Vec<PathBuf>,
     terminal: bool,
-    is_supervised: bool,
+    /// For the next launcher, if this one gets no namespaces.
+    fallback: Option<Plan>,
+    /// Why the one before got none.
+    gap: Option<Gap>,
 }
 
 impl Preparing {
     /// Waits until every layer is in force.
     pub fn ready(self) -> Result<(Sandbox, Doors), Error> {
         let Ok(Some((outcome, fds))) = self.gate.receive::<Result<Layers, Error>>() else {
-            return Err(self.launcher.failure());
+            let error = self.launcher.failure();
+            return match &self.fallback {
+                Some(plan) => Launcher::fall_back(plan, error)?.ready(),
+                None => Err(error),
+            };
         };
-        let layers = outcome?;
+        let mut layers = outcome?;
+        layers.gaps.splice(..0, self.gap);
         let mut fds = fds.into_iter();
         let mut next = || fds.next().ok_or_else(lost);
-        let listener = self.is_supervised.then(&mut next).transpose()?;
+
+        let listener = layers.has_listener.then(&mut next).transpose()?;
         let draft_folder = next()?;
         let terminal = if self.terminal {
             Some((next()?, next()?))
@@ -196,6 +257,12 @@ impl Sandbox {
     /// Executes the command with these as its standard input, output and error.
     pub fn start(self, command: &Command, stdio: [BorrowedFd<'_>; 3]) -> Result<Running, Error> {
         drop(self.listener);
+        let is_datagram = |fd| rustix::net::sockopt::socket_type(fd) == Ok(SocketType::DGRAM);
+        if self.layers.backend == Backend::Landlock && stdio.into_iter().any(is_datagram) {
+            let detail =
+                "a standard stream is a datagram socket, which would lead out of the sandbox";
+            return Err(Error::layer(Layer::Launcher, detail));
+        }
         if let Some(timeout) = command.timeout {
             self.running.order(&Order::EndAfter(timeout));
         }

@@ -25,6 +25,7 @@ mod error;
 pub mod files;
 mod handle;
 mod inside;
+mod layers;
 mod listener;
 mod plan;
 mod poll;
@@ -37,5 +38,10 @@ pub use doors::{Backlog, Dialer, Doors};
 pub use error::{Error, Layer};
 pub use handle::{Event, Launcher, Preparing, Running, Sandbox};
 pub use inside::become_launcher_if_asked;
-pub use listener::{Calls, Listener, Request, Response, SYS_RENAMEAT};
-pub use plan::{Command, Exit, Layers, Mount, Mounts, PROXY_ADDRESS, Plan};
+pub use layers::{Backend, Brokering, Gap, Layers};
+pub use listener::{
+    Calls, Listener, METADATA_CALLS, Request, Response, SYS_FCHMODAT2, SYS_RENAMEAT,
+};
+use plan::OWN_FOLDER;
+pub use plan::{Command, Exit, Mount, Mounts, PROXY_ADDRESS, Plan};
+pub use sys::bind_to_loopback;

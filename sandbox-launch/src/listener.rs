@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 
 use libc::c_long;
 use rustix::io::Errno;
@@ -18,11 +19,19 @@ pub enum Calls {
     Exec,
     /// Whatever can take a name away: unlink, rmdir and rename, in each form.
     Delete,
+    /// Those of [`Brokering`](crate::Brokering). The launcher hands them over by itself, where it
+    /// must, so this is not for a plan.
+    Brokered,
 }
 
 impl Calls {
     pub fn numbers(self) -> &'static [c_long] {
         match self {
+            Self::Brokered => {
+                static ALL: LazyLock<Vec<c_long>> =
+                    LazyLock::new(|| [SOCKET_CALLS, PROCESS_CALLS, METADATA_CALLS].concat());
+                &ALL
+            }
             Self::Exec => &[libc::SYS_execve, libc::SYS_execveat],
             Self::Delete => &[
                 libc::SYS_unlinkat,
@@ -38,6 +47,58 @@ impl Calls {
         }
     }
 }
+
+const SOCKET_CALLS: &[c_long] = &[
+    libc::SYS_socket,
+    libc::SYS_socketpair,
+    libc::SYS_connect,
+    libc::SYS_bind,
+    libc::SYS_listen,
+    libc::SYS_getsockname,
+    libc::SYS_sendto,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+];
+const PROCESS_CALLS: &[c_long] = &[
+    libc::SYS_kill,
+    libc::SYS_tkill,
+    libc::SYS_tgkill,
+    libc::SYS_rt_sigqueueinfo,
+    libc::SYS_rt_tgsigqueueinfo,
+    libc::SYS_fcntl,
+    libc::SYS_ioctl,
+    libc::SYS_prlimit64,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_setscheduler,
+    libc::SYS_sched_setparam,
+    libc::SYS_sched_setattr,
+    libc::SYS_setpriority,
+    libc::SYS_ioprio_set,
+];
+/// These change a file without opening it for writing.
+pub const METADATA_CALLS: &[c_long] = &[
+    SYS_FCHMODAT2,
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_utimensat,
+    libc::SYS_truncate,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chmod,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utime,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utimes,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_futimesat,
+];
+/// Linux 6.6; the same number everywhere.
+pub const SYS_FCHMODAT2: c_long = 452;
 
 /// The libc crate does not name it on every architecture that has it.
 pub const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") {
@@ -109,6 +170,17 @@ impl Listener {
     /// While this holds, the request's thread id has not passed to another thread.
     pub fn is_waiting(&self, request: &Request) -> bool {
         uninterrupted(|| notify::check_id(self.as_fd(), request.id)).is_ok()
+    }
+
+    /// Gives the caller a copy of `file`, under a free number or in place of the descriptor `at`.
+    pub fn install(
+        &self,
+        request: &Request,
+        file: BorrowedFd<'_>,
+        at: Option<i32>,
+        close_on_exec: bool,
+    ) -> io::Result<i32> {
+        uninterrupted(|| notify::add_fd(self.as_fd(), request.id, file, at, close_on_exec))
     }
 
     /// Reads the caller's memory, up to the first page that is not mapped.

@@ -8,27 +8,39 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Calls;
+use crate::{Backend, Calls};
 
 /// Where the proxy listens inside every sandbox. The port is above the ephemeral range and far
 /// from those that development servers use.
 pub const PROXY_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 61080);
 
+/// Holds egressd's own files inside every sandbox.
+pub(crate) const OWN_FOLDER: &str = "/run/egressd";
+
 /// The sandbox to build. By default the host's files are read-only, and /tmp, /var/tmp, /run, /dev
 /// and /proc are the sandbox's own.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Plan {
+    pub backend: Backend,
+    /// Starts even where the file or the network boundary cannot be held.
+    pub allow_unconfined: bool,
+    /// For a supervisor that cannot do the [`Brokering`](crate::Brokering).
+    pub lacks_broker: bool,
+    /// The caller's own limit, for a launcher that starts after it may have been raised.
+    pub(crate) descriptor_limit: Option<u64>,
     pub mounts: Mounts,
     /// Ports to listen on at the sandbox's 127.0.0.1; see [`Doors`](crate::Doors).
     pub host_ports: Vec<u16>,
     /// Whether the sandbox gets a terminal of its own.
     pub terminal: bool,
-    /// Uses no more of Landlock than this ABI version, as an older kernel would.
+    /// Uses no more of Landlock than this ABI version, as an older kernel would; 0 is none.
     pub max_landlock_abi: Option<u32>,
     /// The calls that wait for the supervisor's answer; see
     /// [`Sandbox::take_listener`](crate::Sandbox::take_listener).
     pub supervised: Vec<Calls>,
+    /// Where seccomp gives no listener, those calls go unsupervised, and a gap says so.
+    pub may_go_unsupervised: bool,
 }
 
 /// What stands at a path inside the sandbox.
@@ -76,9 +88,52 @@ pub struct Mounts {
     rules: BTreeMap<OsString, Mount>,
     pinned: Vec<OsString>,
     readable: Option<Vec<OsString>>,
+    /// Hidden paths without which no run is safe.
+    vital: Vec<OsString>,
+    redirects: Vec<Redirect>,
+}
+
+/// How a tool is sent to what the plan puts at `path`, where there are no mounts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Redirect {
+    pub(crate) name: String,
+    /// If not empty, the variable is a list of options, and this one goes before the path.
+    pub(crate) option: String,
+    pub(crate) path: OsString,
+    /// The host's files that the tool expects to find there.
+    pub(crate) linked: Vec<OsString>,
 }
 
 impl Mounts {
+    /// Without mounts, the variable `name` will lead to the stand-in for `path`: as its value, or
+    /// appended to a non-empty `option`.
+    pub fn redirect(&mut self, name: &str, option: &str, path: &Path, linked: &[PathBuf]) {
+        self.redirects.push(Redirect {
+            name: name.into(),
+            option: option.into(),
+            path: path.into(),
+            linked: linked.iter().map(Into::into).collect(),
+        });
+    }
+
+    pub(crate) fn redirects(&self) -> &[Redirect] {
+        &self.redirects
+    }
+
+    pub(crate) fn mark_vital(&mut self, path: &Path) {
+        self.vital.push(path.into());
+    }
+
+    pub(crate) fn vital(&self) -> impl Iterator<Item = &Path> {
+        self.vital.iter().map(Path::new)
+    }
+
+    /// Whether any folder above `path` is writable, whatever rule lies between.
+    pub(crate) fn lies_in_writable(&self, path: &Path) -> bool {
+        let mut above = path.ancestors().skip(1);
+        above.any(|folder| self.rules.get(folder.as_os_str()) == Some(&Mount::Write))
+    }
+
     /// Puts `mount` at `path`, in place of any earlier rule for exactly that path.
     pub fn set(&mut self, path: impl AsRef<Path>, mount: Mount) {
         let plain: PathBuf = path.as_ref().components().collect();
@@ -169,43 +224,6 @@ impl Command {
             directory: directory.into(),
             timeout: None,
         }
-    }
-}
-
-/// What is really in force, where that depends on the kernel. The namespaces, the mounts, Landlock,
-/// seccomp and the privilege drop always are: without one of them nothing starts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Layers {
-    pub landlock_abi: u32,
-    /// Why programs that ignore the proxy variables cannot connect, if they cannot.
-    pub capture_failure: Option<String>,
-}
-
-impl Layers {
-    /// One line for each thing that does not work here.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let effect = "programs that ignore HTTP_PROXY will have no network";
-        self.capture_failure
-            .iter()
-            .map(move |cause| format!("{effect}: {cause}"))
-    }
-
-    /// Short names for a record.
-    pub fn names(&self) -> Vec<String> {
-        let always = [
-            "user",
-            "mount",
-            "pid",
-            "ipc",
-            "network",
-            "seccomp",
-            "no-capabilities",
-        ];
-        let mut names = Vec::from(always.map(String::from));
-        names.push(format!("landlock-abi-{}", self.landlock_abi));
-        names.extend(self.capture_failure.is_none().then(|| "capture".to_owned()));
-        names
     }
 }
 

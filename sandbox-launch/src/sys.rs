@@ -27,7 +27,12 @@ impl Alone {
     pub(crate) fn claim() -> io::Result<Self> {
         // The kernel refuses to unshare the address space of a process that has other threads.
         // SAFETY: with one thread this changes nothing, and with more it fails.
-        check(unsafe { libc::unshare(libc::CLONE_VM) })?;
+        if let Err(refusal) = check(unsafe { libc::unshare(libc::CLONE_VM) })
+            // A container may refuse the call whatever it asks for.
+            && std::fs::read_dir("/proc/self/task")?.count() != 1
+        {
+            return Err(refusal);
+        }
         // SAFETY: nothing in this process owns a descriptor yet.
         check(unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) })?;
         Ok(Self(()))
@@ -116,6 +121,17 @@ pub(crate) fn install_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {
         )
     })
     .map(drop)
+}
+
+/// Keeps a socket to the loopback interface. Only CAP_NET_RAW can undo it.
+pub fn bind_to_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
+    const LOOPBACK_INDEX: libc::c_int = 1;
+    const SO_BINDTOIFINDEX: libc::c_int = 62;
+    let (index, size) = (&LOOPBACK_INDEX, size_of::<libc::c_int>() as libc::socklen_t);
+    let (socket, value) = (socket.as_raw_fd(), ptr::from_ref(index).cast());
+    // SAFETY: the pointer is valid for `size` bytes.
+    check(unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, SO_BINDTOIFINDEX, value, size) })
+        .map(drop)
 }
 
 /// Sends a signal by number, real-time ones too. A negative id names a process group.

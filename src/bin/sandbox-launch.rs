@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use egressd_sandbox_launch::environment::{Environment, Selection};
 use egressd_sandbox_launch::files::{Layout, Rules};
-use egressd_sandbox_launch::{Command, Console, Error, Launcher, Plan, Unfiltered};
+use egressd_sandbox_launch::{Backend, Command, Console, Error, Launcher, Plan, Unfiltered};
 
 use sandbox_launch::gateway::Gateway;
 
@@ -81,9 +81,14 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     }
     let mut plan = Plan::default();
     plan.mounts = layout.mounts().clone();
+    (plan.backend, plan.lacks_broker) = (Backend::Namespaces, true);
     plan.terminal = console.has_terminal();
     plan.max_landlock_abi = flags.landlock_abi;
     let (sandbox, doors) = launcher.prepare(&plan)?.ready()?;
+
+    let gaps = sandbox.layers().gaps.iter();
+    gaps.filter(|gap| gap.layer != "capture" || flags.gateway.is_some())
+        .for_each(notice);
 
     let mut selection = Selection::default();
     selection.allow = flags.env;
@@ -93,7 +98,6 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     }
     let relays = match flags.gateway {
         Some(gateway) => {
-            sandbox.layers().warnings().for_each(notice);
             environment.use_proxy();
             Some(gateway.serve(doors)?)
         }

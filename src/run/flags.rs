@@ -41,6 +41,8 @@ pub(crate) struct Flags {
     /// Let unlisted public hosts pass, and write the policy that this run needs to FILE
     #[arg(long, value_name = "FILE")]
     learn: Option<PathBuf>,
+    #[command(flatten)]
+    backend: crate::sandbox::BackendFlags,
     /// Print the effective policy, and run nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
@@ -115,6 +117,7 @@ impl Flags {
     pub(crate) fn options(&self) -> Result<Options> {
         Ok(Options {
             workspace: self.workspace()?,
+            backend: self.backend,
             ssh_agent: self.ssh_agent,
             host_ports: self.host_ports(),
             read_only: self.summary.iter().cloned().collect(),

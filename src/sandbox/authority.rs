@@ -72,10 +72,15 @@ impl RunAuthority {
         let stores: BTreeSet<_> = java_store::locations()
             .filter_map(|path| visible(&path, mounts))
             .collect();
+        let mut has_java = false;
         for store in stores {
             if let Ok(mount) = java_store::with_root(&store, authority.certificate(), whole_bundle)
             {
-                mounts.set(store, mount);
+                mounts.set(&store, mount);
+                if !std::mem::replace(&mut has_java, true) {
+                    let option = "-Djavax.net.ssl.trustStore=";
+                    mounts.redirect("JAVA_TOOL_OPTIONS", option, &store, &[]);
+                }
             }
         }
         for folder in BROWSER_SETTINGS {

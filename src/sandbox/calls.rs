@@ -14,6 +14,12 @@ pub(super) fn supervised(policy: &Policy) -> Vec<Calls> {
     calls
 }
 
+/// Whether all that needs the calls is a default, which a host without a listener may do without.
+pub(super) fn are_optional(policy: &Policy) -> bool {
+    let is_trash_asked_for = policy.filesystem().trash.in_force(true).is_some();
+    !policy.commands().has_own_rules() && !is_trash_asked_for
+}
+
 pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option<Dispatching>> {
     let Some(listener) = sandbox.take_listener() else {
         return Ok(None);
@@ -27,6 +33,9 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
     );
     if let Some(keeping) = &assembly.keeping {
         dispatcher.handle(Calls::Delete, keeping.trash.handler());
+    }
+    if let Some(broker) = assembly.network.broker.clone() {
+        dispatcher.handle(Calls::Brokered, move |call| broker.handle(call));
     }
     let dispatching = dispatcher.start(listener);
     Ok(Some(

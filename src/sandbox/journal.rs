@@ -197,6 +197,10 @@ impl Journal {
             };
             record(&file.path.to_string_lossy(), "set-aside", reason);
         }
+        for (path, _) in &aftermath.not_restored {
+            let reason = "it is read-only, but was changed and could not be put back";
+            record(&path.to_string_lossy(), "not-restored", reason);
+        }
         for setting in &aftermath.dropped_git_settings {
             record(setting, "git-config", "this git setting was not kept");
         }

@@ -4,6 +4,7 @@
 //! The launcher works on a [`Draft`] while this process makes the [`Host`] and the [`Secrets`].
 
 mod authority;
+mod backend;
 mod calls;
 pub(crate) mod command_line;
 pub(crate) mod commands;
@@ -40,6 +41,7 @@ use egressd_supervisor::Dispatching;
 use crate::context::Context;
 use crate::proxying;
 use authority::RunAuthority;
+pub(crate) use backend::BackendFlags;
 pub(crate) use host::Host;
 pub(crate) use journal::{Journal, Label};
 use network::Network;
@@ -53,6 +55,7 @@ use trash::Keeping;
 pub(crate) struct Options {
     /// With no symbolic link in its path.
     pub(crate) workspace: PathBuf,
+    pub(crate) backend: BackendFlags,
     pub(crate) has_terminal: bool,
     pub(crate) ssh_agent: bool,
     pub(crate) host_ports: Vec<u16>,
@@ -88,8 +91,10 @@ impl Draft {
         let mut plan = Plan::default();
         plan.mounts = layout.mounts().clone();
         plan.host_ports = options.host_ports.clone();
+        options.backend.apply(&mut plan);
         plan.terminal = options.has_terminal;
         plan.supervised = calls::supervised(&policy);
+        plan.may_go_unsupervised = calls::are_optional(&policy);
         let authority = (!policy.network().inspects_nothing())
             .then(|| RunAuthority::install(&mut plan.mounts))
             .transpose()?;
@@ -106,7 +111,7 @@ impl Draft {
 
     /// Blocks until every layer is in force and the sandbox's network is served.
     pub(crate) fn finish(
-        self,
+        mut self,
         host: &Host,
         secrets: &Secrets,
         label: Label,
@@ -140,8 +145,17 @@ impl Draft {
 
         let (mut sandbox, doors) = self.preparing.ready()?;
         sandbox.limit(&self.cgroups)?;
+        backend::check_required(policy, sandbox.layers())?;
+        if !sandbox.layers().has("namespaces") {
+            self.layout.note_originals()?;
+        }
+        let Options {
+            host_ports,
+            published,
+            ..
+        } = self.options;
         network
-            .serve(doors, self.options.published)
+            .serve(doors, sandbox.layers(), host_ports, published)
             .context("cannot serve the sandbox's network")?;
         let mut assembly = Assembly {
             policy: self.policy,

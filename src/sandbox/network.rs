@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use egressd_proxy::{Door, Setup, Site};
-use egressd_sandbox_launch::{Backlog, Doors};
+use egressd_proxy::{Door, Entrance, Setup, Site};
+use egressd_sandbox_launch::{Backlog, Brokering, Doors, Layers};
+use egressd_supervisor::{Broker, Destination, Outlet};
 use tokio::runtime::Handle;
 
 use super::Host;
@@ -18,7 +19,9 @@ const LINGER: Duration = Duration::from_secs(1);
 pub(super) struct Network {
     /// None once it is closed.
     site: Option<Site>,
-    serving: Option<(Backlog, Relays)>,
+    serving: Option<(Option<Backlog>, Relays)>,
+    /// Where the sandbox needs one.
+    pub(super) broker: Option<Arc<Broker>>,
     runtime: Handle,
 }
 
@@ -28,20 +31,47 @@ impl Network {
         Ok(Self {
             site: Some(host.proxy.site(setup)?),
             serving: None,
+            broker: None,
             runtime: host.runtime.clone(),
         })
     }
 
-    pub(super) fn serve(&mut self, doors: Doors, published: Vec<Published>) -> io::Result<()> {
+    pub(super) fn serve(
+        &mut self,
+        doors: Doors,
+        layers: &Layers,
+        host_ports: Vec<u16>,
+        mut published: Vec<Published>,
+    ) -> io::Result<()> {
         let _context = self.runtime.enter();
         let site = self.site.as_ref().ok_or(io::ErrorKind::NotConnected)?;
-        let backlog = doors.backlog()?;
-        site.serve(doors.proxy, Door::Proxy)?;
-        for listener in doors.host_ports.into_iter().chain([doors.captured]) {
-            site.serve(listener, Door::Captured)?;
+        // There, any user could reach a listener.
+        let is_on_host = matches!(layers.brokering, Some(Brokering::OnHost { .. }));
+        let backlog = (!is_on_host).then(|| doors.backlog()).transpose()?;
+        if !is_on_host {
+            site.serve(doors.proxy, Door::Proxy)?;
+            for listener in doors.host_ports {
+                site.serve(listener, Door::Captured)?;
+            }
+            site.serve_names(doors.dns_udp, doors.dns_tcp)?;
         }
-        site.serve_names(doors.dns_udp, doors.dns_tcp)?;
-        self.serving = Some((backlog, Relays::start(published, &Arc::new(doors.dialer))?));
+        let dialer = Arc::new(doors.dialer);
+        self.broker = match layers.brokering.clone() {
+            Some(work) => {
+                let (door, outlet) = (doors.captured, ToSite(site.entrance()));
+                Some(Broker::new(work, door, host_ports, dialer.clone(), outlet)?)
+            }
+            None if layers.has("namespaces") => {
+                site.serve(doors.captured, Door::Captured)?;
+                None
+            }
+            None => None,
+        };
+        if !layers.has("namespaces") {
+            // The command's servers are on the host's loopback already, and need their ports.
+            published.retain(Published::changes_port);
+        }
+        self.serving = Some((backlog, Relays::start(published, &dialer)?));
         Ok(())
     }
 
@@ -53,7 +83,7 @@ impl Network {
         self.runtime.block_on(async {
             if let Some((backlog, relays)) = self.serving.take() {
                 let last_connections = async {
-                    while !backlog.is_empty() {
+                    while backlog.as_ref().is_some_and(|backlog| !backlog.is_empty()) {
                         tokio::time::sleep(Duration::from_millis(1)).await;
                     }
                     site.drain().await;
@@ -63,5 +93,21 @@ impl Network {
             }
             site.close().await;
         });
+    }
+}
+
+struct ToSite(Entrance);
+
+impl Outlet for ToSite {
+    fn admit(&self, stream: std::net::TcpStream, destination: Destination) {
+        match destination {
+            Destination::Proxy => self.0.admit(stream, None),
+            Destination::Dialled(address) => self.0.admit(stream, Some(address)),
+            Destination::NameServer => self.0.admit_lookups(stream),
+        }
+    }
+
+    fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+        self.0.answer(query)
     }
 }

@@ -45,6 +45,12 @@ pub(crate) struct Published {
     inside: u16,
 }
 
+impl Published {
+    pub(super) fn changes_port(&self) -> bool {
+        !(self.listener.local_addr()).is_ok_and(|address| address.port() == self.inside)
+    }
+}
+
 pub(crate) fn bind(mappings: &[Mapping]) -> Result<Vec<Published>> {
     let bind = |&Mapping { host, inside }| {
         let listener =

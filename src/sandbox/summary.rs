@@ -99,6 +99,7 @@ impl Summary {
         let was_denied = tally.denied.total() > 0
             || tally.refused.total() > 0
             || !self.aftermath.set_aside.is_empty()
+            || !self.aftermath.not_restored.is_empty()
             || blocked.clone().next().is_some();
         let applies = |what: &FailOn| match what {
             FailOn::Denied => was_denied,

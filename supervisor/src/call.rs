@@ -1,6 +1,7 @@
 //! A system call that waits for its answer.
 
 use std::ffi::c_long;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use egressd_sandbox_launch::{Listener, Request, Response};
@@ -65,6 +66,19 @@ impl Call {
     pub fn answer(mut self, response: Response) -> bool {
         self.is_answered = true;
         self.listener.respond(&self.request, response)
+    }
+
+    /// Gives the caller a copy of `file`, under a free number or in place of its descriptor `at`.
+    pub(crate) fn install(
+        &self,
+        file: BorrowedFd<'_>,
+        at: Option<i32>,
+        close_on_exec: bool,
+    ) -> Result<i32> {
+        let number = self
+            .listener
+            .install(&self.request, file, at, close_on_exec);
+        number.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
     }
 
     /// Passes on what was found under the caller's id, if the id is still the caller's.

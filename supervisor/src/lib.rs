@@ -17,6 +17,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod broker;
 mod call;
 mod dispatcher;
 mod exec;
@@ -25,6 +26,7 @@ mod process;
 mod refusal;
 mod view;
 
+pub use broker::{Broker, Destination, Outlet};
 pub use call::Call;
 pub use dispatcher::{Dispatcher, Dispatching};
 pub use exec::{Examiner, Exec, Unjudged};

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 use crate::Call;
@@ -22,6 +23,17 @@ impl Call {
             Ok(_) => Err(Errno::FAULT),
             Err(error) => Err(Errno::from_io_error(&error).unwrap_or(Errno::IO)),
         }
+    }
+
+    /// Through a file, which stays with the caller's memory even if its id passes to another process.
+    pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let (path, flags) = (
+            format!("/proc/{}/mem", self.thread()),
+            OFlags::WRONLY | OFlags::CLOEXEC,
+        );
+        let memory = self.confirmed(rustix::fs::open(path, flags, Mode::empty()))?;
+        let is_whole = rustix::io::pwrite(memory, bytes, address) == Ok(bytes.len());
+        is_whole.then_some(()).ok_or(Errno::FAULT)
     }
 
     pub fn memory(&self) -> Memory<'_> {

@@ -18,6 +18,7 @@ mod commands;
 mod gateway;
 mod inspection;
 mod payloads;
+mod platforms;
 mod policy;
 mod proxy;
 mod run;

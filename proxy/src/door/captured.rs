@@ -20,9 +20,18 @@ use crate::visit::{Route, refuse_host};
 const PROTOCOL_WAIT: Duration = Duration::from_millis(250);
 
 pub(super) async fn serve(socket: TcpStream, source: SocketAddr, door: Door, presence: Presence) {
-    let Ok(dialled) = original_destination(&socket) else {
-        return;
-    };
+    if let Ok(dialled) = original_destination(&socket) {
+        serve_for(socket, source, dialled, door, presence).await;
+    }
+}
+
+pub(super) async fn serve_for(
+    socket: TcpStream,
+    source: SocketAddr,
+    dialled: SocketAddr,
+    door: Door,
+    presence: Presence,
+) {
     let mut client = ClientStream::new(
         Transport::Tcp(socket),
         Peer::new(presence, source, None, false),

@@ -23,7 +23,7 @@ const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 10);
 const MAX_NAMES: usize = 65_000;
 const TTL_SECONDS: u32 = 60;
 const MAX_QUERY_BYTES: usize = 4096;
-const MAX_TCP_CLIENTS: usize = 32;
+pub(super) const MAX_TCP_CLIENTS: usize = 32;
 
 /// The synthetic addresses that one sandbox has been given.
 #[derive(Default)]
@@ -147,7 +147,7 @@ async fn answer_streams(site: &Arc<SiteState>, listener: &TcpListener) {
     }
 }
 
-async fn answer_stream(names: &Names, mut stream: TcpStream) -> io::Result<()> {
+pub(super) async fn answer_stream(names: &Names, mut stream: TcpStream) -> io::Result<()> {
     loop {
         let mut query = vec![0; stream.read_u16().await?.into()];
         stream.read_exact(&mut query).await?;

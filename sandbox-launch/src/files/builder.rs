@@ -45,6 +45,7 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
             absent: Vec::new(),
             git_configs: Vec::new(),
             caches: None,
+            originals: None,
         },
         exposed: BTreeSet::new(),
     };
@@ -267,6 +268,9 @@ impl Builder<'_> {
             {
                 self.pin_links(&path);
                 self.layout.mounts.set(&path.real, Mount::File(content));
+                self.layout
+                    .mounts
+                    .redirect("npm_config_userconfig", "", &path.real, &[]);
             }
         }
     }
@@ -291,6 +295,7 @@ impl Builder<'_> {
                 return Err(Error::rule(path.display(), why));
             }
             self.hide(&folder);
+            self.layout.mounts.mark_vital(&folder.real);
         }
         Ok(())
     }

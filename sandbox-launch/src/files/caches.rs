@@ -32,6 +32,48 @@ const CACHES: &[(&str, Option<&str>, &[&str])] = &[
     ("~/.local/share/pnpm/store", None, &[]),
 ];
 
+/// Without mounts, variables send each tool to SPARE: its usual folder, the variable, and the option
+/// if that holds a list of them.
+const MOVED: &[(&str, &str, &str)] = &[
+    ("~/.cache", "XDG_CACHE_HOME", ""),
+    ("~/.npm", "npm_config_cache", ""),
+    ("~/.cargo", "CARGO_HOME", ""),
+    ("~/go", "GOPATH", ""),
+    ("~/.gradle", "GRADLE_USER_HOME", ""),
+    ("~/.m2/repository", "MAVEN_OPTS", "-Dmaven.repo.local="),
+    ("~/.nuget/packages", "NUGET_PACKAGES", ""),
+    ("~/.yarn/berry", "YARN_GLOBAL_FOLDER", ""),
+    ("~/.bun/install/cache", "BUN_INSTALL_CACHE_DIR", ""),
+    ("~/.local/share/pnpm/store", "npm_config_store_dir", ""),
+];
+/// What must move with a tool's cache, since it lies in the same folder.
+const SETTINGS: &[(&str, &[&str])] = &[
+    ("CARGO_HOME", &["config.toml"]),
+    (
+        "GRADLE_USER_HOME",
+        &["gradle.properties", "init.gradle", "init.d"],
+    ),
+];
+
+fn spare_for(default: &str) -> PathBuf {
+    Path::new(SPARE).join(default.trim_start_matches(['~', '/', '.']))
+}
+
+fn add_redirects(builder: &mut Builder) {
+    for &(default, variable, option) in MOVED {
+        let chosen = std::env::var_os(variable).filter(|_| option.is_empty());
+        let usual = || Some(builder.around.home?.join(default.strip_prefix("~/")?));
+        let folder = chosen.map(PathBuf::from).or_else(usual).unwrap_or_default();
+        let mounts = &mut builder.layout.mounts;
+        if !mounts.writes_through(&folder) {
+            let settings = SETTINGS.iter().filter(|(name, _)| *name == variable);
+            let names = settings.flat_map(|(_, names)| *names);
+            let linked: Vec<_> = names.map(|name| folder.join(name)).collect();
+            mounts.redirect(variable, option, &spare_for(default), &linked);
+        }
+    }
+}
+
 pub(super) fn add(builder: &mut Builder, rules: &Rules) -> Result<(), Error> {
     let unusable = |path: &Path| {
         let path = path.display().to_string();
@@ -72,6 +114,7 @@ pub(super) fn add(builder: &mut Builder, rules: &Rules) -> Result<(), Error> {
         builder.layout.mounts.set(&path, mount);
     }
     builder.layout.caches = slot;
+    add_redirects(builder);
     Ok(())
 }
 
@@ -89,7 +132,7 @@ fn find(builder: &mut Builder, may_create: bool) -> Vec<PathBuf> {
             continue;
         }
         if !folder.exists || mounts.conceals(&folder.real) {
-            let spare = Path::new(SPARE).join(default.trim_start_matches(['~', '/', '.']));
+            let spare = spare_for(default);
             builder
                 .layout
                 .variables

@@ -10,6 +10,7 @@ mod pattern;
 mod resolve;
 mod set_aside;
 mod targets;
+mod unmounted;
 mod walk;
 
 use std::ffi::OsString;
@@ -55,6 +56,7 @@ pub struct Layout {
     /// Each git configuration that the command gets a copy of, as it was.
     git_configs: Vec<(PathBuf, Vec<u8>)>,
     caches: Option<caches::Slot>,
+    originals: Option<unmounted::Originals>,
 }
 
 /// What the command left behind that the host might have run.
@@ -64,6 +66,8 @@ pub struct Aftermath {
     pub set_aside: Vec<SetAside>,
     /// Git settings that the command changed and that were not kept.
     pub dropped_git_settings: Vec<String>,
+    /// Read-only paths that no mount held, and that changed for good.
+    pub not_restored: Vec<(PathBuf, std::io::Error)>,
 }
 
 impl Aftermath {
@@ -86,7 +90,12 @@ impl Aftermath {
                 names.join(", ")
             )
         });
-        files.chain(settings)
+        let lost = self.not_restored.iter().take(SHOWN).map(|(path, cause)| {
+            format!(
+                "WARNING: {path:?} is read-only, but was changed and cannot be put back: {cause}"
+            )
+        });
+        files.chain(lost).chain(settings)
     }
 }
 
@@ -128,6 +137,13 @@ impl Layout {
         &self.absent
     }
 
+    /// For a sandbox without mounts, before its command starts: [`Self::settle`] will then undo
+    /// what is done to the read-only paths inside writable folders.
+    pub fn note_originals(&mut self) -> Result<(), Error> {
+        self.originals = Some(unmounted::Originals::note(&self.mounts)?);
+        Ok(())
+    }
+
     /// To be called once the command has ended.
     pub fn settle(&self, running: &Running) -> Aftermath {
         self.caches.iter().for_each(caches::Slot::start_tidying);
@@ -140,6 +156,10 @@ impl Layout {
             set_aside: set_aside.collect(),
             ..Aftermath::default()
         };
+        if let Some(originals) = &self.originals {
+            originals.restore(&self.mounts, &git, &mut aftermath);
+            return aftermath;
+        }
         for (path, before) in &self.git_configs {
             let dropped = match running.draft(path) {
                 Ok(after) if after == *before => continue,

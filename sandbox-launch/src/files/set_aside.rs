@@ -23,13 +23,25 @@ pub struct SetAside {
 
 /// Walks down to `guarded`, which had no symbolic link in it when the command started.
 pub(super) fn check(guarded: &Path, mounts: &Mounts, git: &Git) -> Option<SetAside> {
+    unless(guarded, mounts, |path| is_harmless(path, git))
+}
+
+pub(super) fn unless(
+    guarded: &Path,
+    mounts: &Mounts,
+    may_stay: impl Fn(&Path) -> bool,
+) -> Option<SetAside> {
     let is_root = |path: &&Path| mounts.covering(path) == Some((path, &Mount::Write));
     let mut path = guarded.ancestors().find(is_root)?.to_owned();
+    // Without mounts, a writable folder inside another can be swapped for a link.
+    if mounts.lies_in_writable(&path) && fs::canonicalize(&path).ok()? != path {
+        return None;
+    }
     for name in guarded.strip_prefix(&path).ok()? {
         path.push(name);
         let found = with_access(&path, || path.symlink_metadata()).ok()?;
         let is_planted = match path == guarded {
-            true => found.is_symlink() || !is_harmless(&path, git),
+            true => found.is_symlink() || !may_stay(&path),
             // A `.git` file sends git to a folder of its choosing.
             false => found.is_symlink() || (name == ".git" && !found.is_dir()),
         };
@@ -72,7 +84,7 @@ fn rename(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// The command may have taken the user's own access to the folder away, to keep `path` in it.
-fn with_access<T>(path: &Path, action: impl Fn() -> io::Result<T>) -> io::Result<T> {
+pub(super) fn with_access<T>(path: &Path, action: impl Fn() -> io::Result<T>) -> io::Result<T> {
     match (action(), path.parent()) {
         (Err(error), Some(folder)) if error.kind() == io::ErrorKind::PermissionDenied => {
             let mode = folder.metadata()?.permissions().mode();

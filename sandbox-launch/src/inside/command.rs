@@ -10,24 +10,34 @@ use std::path::Path;
 
 use rustix::thread::{CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 
-use super::{landlock, seccomp};
+use super::filter::Rule;
+use super::seccomp;
 use crate::error::During;
 use crate::wire::Channel;
-use crate::{Calls, Command, Error, Layer, Layers, Mounts, sys};
+use crate::{Calls, Command, Error, Gap, Layer, Layers, sys};
+
+/// What a backend does to the command's process.
+pub(super) struct Confinement<'a> {
+    pub(super) restrict_files: &'a dyn Fn() -> Result<(), Error>,
+    /// They come before the rules that every sandbox has.
+    pub(super) rules: Vec<Rule>,
+    pub(super) supervised: &'a [Calls],
+    pub(super) may_go_unsupervised: bool,
+    pub(super) adapt: &'a dyn Fn(&mut Command),
+}
 
 /// Confines this process, says so over `gate` with `fds`, and executes the command that comes back.
 pub(super) fn run(
     gate: &Channel,
-    mounts: &Mounts,
+    confinement: &Confinement,
     terminal: Option<BorrowedFd<'_>>,
-    layers: Layers,
-    supervised: &[Calls],
+    mut layers: Layers,
     fds: &[BorrowedFd<'_>],
 ) -> ! {
     let confined = take_foreground(terminal)
-        .and_then(|()| landlock::restrict(mounts, layers.landlock_abi))
+        .and_then(|()| (confinement.restrict_files)())
         .and_then(|()| drop_privileges().during(Layer::Privileges, "dropping capabilities"))
-        .and_then(|()| seccomp::install(supervised));
+        .and_then(|()| filter_calls(confinement, &mut layers));
     let (confined, listener) = match confined {
         Ok(listener) => (Ok(layers), listener),
         Err(error) => (Err(error), None),
@@ -40,12 +50,26 @@ pub(super) fn run(
     drop(listener);
     if sent.is_ok()
         && confined.is_ok()
-        && let Ok(Some((command, fds))) = gate.receive()
+        && let Ok(Some((mut command, fds))) = gate.receive()
     {
+        (confinement.adapt)(&mut command);
         let Err(error) = execute(&command, fds);
         let _ = gate.send(&error, &[]);
     }
     sys::exit(125)
+}
+
+fn filter_calls(confinement: &Confinement, layers: &mut Layers) -> Result<Option<OwnedFd>, Error> {
+    let listener = match seccomp::install(&confinement.rules, confinement.supervised) {
+        Err(Error::Layer { detail, .. }) if confinement.may_go_unsupervised => {
+            let effect = "commands are neither recorded nor held to the built-in rules, and nothing goes to the trash";
+            layers.gaps.push(Gap::new("supervisor", effect, detail));
+            seccomp::install(&confinement.rules, &[])?
+        }
+        listener => listener?,
+    };
+    layers.has_listener = listener.is_some();
+    Ok(listener)
 }
 
 /// A process group of its own, under a parent in the same session, is what lets Ctrl-Z stop it.
@@ -60,6 +84,22 @@ fn take_foreground(terminal: Option<BorrowedFd<'_>>) -> Result<(), Error> {
 }
 
 fn drop_privileges() -> rustix::io::Result<()> {
+    // Outside a user namespace it may be missing. no_new_privs then keeps exec from giving any back.
+    let held = rustix::thread::capabilities(None)?.effective;
+    if held.contains(CapabilitySet::SETPCAP) {
+        empty_bounding_set()?;
+    }
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets {
+        effective: none,
+        permitted: none,
+        inheritable: none,
+    };
+    rustix::thread::set_capabilities(None, sets)?;
+    rustix::thread::set_no_new_privs(true)
+}
+
+fn empty_bounding_set() -> rustix::io::Result<()> {
     // Otherwise uid 0 would get its capabilities back from exec.
     rustix::thread::set_capabilities_secure_bits(
         CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
@@ -72,14 +112,7 @@ fn drop_privileges() -> rustix::io::Result<()> {
             outcome => outcome?,
         }
     }
-    let none = CapabilitySet::empty();
-    let sets = CapabilitySets {
-        effective: none,
-        permitted: none,
-        inheritable: none,
-    };
-    rustix::thread::set_capabilities(None, sets)?;
-    rustix::thread::set_no_new_privs(true)
+    Ok(())
 }
 
 /// `fds` are the three standard streams, and then the cgroups to join.

@@ -1,5 +1,6 @@
 //! PID 1 while the command runs: it reaps, signals, keeps the time limit and repairs mounts. When
-//! it returns the process ends, and the kernel kills whatever is left in the namespace.
+//! it returns the process ends, and the kernel kills whatever is left in the namespace. Without
+//! namespaces, the keeper does the same for its descendants.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use rustix::process::{Pid, WaitOptions};
 
 use super::mounts::View;
 use super::network;
+use super::on_host::descendants;
 use crate::error::During;
 use crate::poll::{self, readable};
 use crate::sys::{self, Signals};
@@ -25,16 +27,43 @@ const REPAIR_INTERVAL: Duration = Duration::from_millis(200);
 /// From PID 1, this id means every other process in the namespace.
 const EVERYONE: i32 = -1;
 
+/// What holds the sandbox's processes together.
+#[derive(Clone, Copy)]
+pub(super) enum Scope<'v> {
+    Namespaces(&'v View),
+    Host,
+}
+
+impl<'v> Scope<'v> {
+    fn view(self) -> Option<&'v View> {
+        match self {
+            Self::Namespaces(view) => Some(view),
+            Self::Host => None,
+        }
+    }
+
+    fn signal_all(self, signal: i32) {
+        match self {
+            Self::Namespaces(_) => _ = sys::kill(EVERYONE, signal),
+            Self::Host => descendants::signal_all(signal),
+        }
+    }
+}
+
 pub(super) fn supervise(
     command: Pid,
     control: &Channel,
     dialer: Channel,
     children: &Signals,
-    view: &View,
+    scope: Scope,
 ) -> Result<Exit, Error> {
-    let outcome = watch(command, control, dialer, children, view);
+    let outcome = watch(command, control, dialer, children, scope);
     // The supervisor looks at the workspace next, so nothing may still be able to write to it.
-    let _ = sys::kill(EVERYONE, libc::SIGKILL);
+    if scope.view().is_none() {
+        descendants::end_all();
+        return outcome;
+    }
+    scope.signal_all(libc::SIGKILL);
     let every_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
     while rustix::io::retry_on_intr(|| rustix::process::wait(every_kind)).is_ok() {}
     outcome
@@ -45,7 +74,7 @@ fn watch(
     control: &Channel,
     dialer: Channel,
     children: &Signals,
-    view: &View,
+    scope: Scope,
 ) -> Result<Exit, Error> {
     let id = command.as_raw_nonzero().get();
     let mut dialer = Some(dialer);
@@ -58,7 +87,7 @@ fn watch(
             readable(children.as_fd()),
             readable(control.as_fd()),
             dialer.as_ref().and_then(|dialer| readable(dialer.as_fd())),
-            Some((view.changes(), PollFlags::PRI)),
+            scope.view().map(|view| (view.changes(), PollFlags::PRI)),
         ];
         let [child_changed, ordered, dialled, mounts_changed] = poll::ready(
             watched,
@@ -67,9 +96,9 @@ fn watch(
         .during(Layer::Launcher, "waiting")?;
         if mounts_changed || Instant::now() >= next_repair {
             let start = Instant::now();
-            view.repair()?;
+            scope.view().map_or(Ok(()), View::repair)?;
             // With thousands of rules a round takes a while; it gets a fiftieth of a core at most.
-            let pause = if view.is_large() {
+            let pause = if scope.view().is_some_and(View::is_large) {
                 start.elapsed() * 50
             } else {
                 Duration::ZERO
@@ -109,7 +138,7 @@ fn watch(
             if timed_out {
                 return Ok(Exit::TimedOut);
             }
-            let _ = sys::kill(EVERYONE, libc::SIGTERM);
+            scope.signal_all(libc::SIGTERM);
             (timed_out, deadline) = (true, Some(Instant::now() + GRACE));
         }
     }

@@ -10,25 +10,38 @@ use landlock::{
 
 use super::tree::Place;
 use crate::error::During;
-use crate::{Error, Layer, Mount, Mounts, sys};
+use crate::{Error, Gap, Layer, Mount, Mounts, sys};
 
 /// The newest version whose rights have been thought through here.
 const NEWEST_ABI: u32 = 9;
 
-pub(super) fn abi(at_most: Option<u32>) -> Result<u32, Error> {
-    let remedy = "it needs Linux 5.13 or later, with `landlock` in the `lsm=` boot parameter, and \
-        a container must allow its system calls";
-    let offered = sys::landlock_abi().during(Layer::Landlock, remedy)?;
-    Ok(offered
-        .min(at_most.unwrap_or(NEWEST_ABI))
-        .clamp(1, NEWEST_ABI))
-}
-
-pub(super) fn guards_sockets(abi: u32) -> bool {
-    AccessFs::from_all(ABI::from(abi as i32)).contains(AccessFs::ResolveUnix)
+/// The version in use, or 0. `missing` is told why there is none, and makes that a gap or an error.
+pub(super) fn abi(
+    at_most: Option<u32>,
+    gaps: &mut Vec<Gap>,
+    missing: impl FnOnce(&str) -> Result<Gap, Error>,
+) -> Result<u32, Error> {
+    let offered = sys::landlock_abi().unwrap_or(0);
+    let abi = offered.min(at_most.unwrap_or(NEWEST_ABI)).min(NEWEST_ABI);
+    match abi {
+        0 => gaps.push(missing(
+            "this kernel offers none; it needs `landlock` in the `lsm=` boot parameter, and a \
+             container must allow its system calls",
+        )?),
+        1 => gaps.push(Gap::new(
+            "landlock-abi-2",
+            "files cannot be renamed or linked from one folder to another",
+            "it needs Linux 5.19 or later",
+        )),
+        _ => {}
+    }
+    Ok(abi)
 }
 
 pub(super) fn restrict(mounts: &Mounts, abi: u32) -> Result<(), Error> {
+    if abi == 0 {
+        return Ok(());
+    }
     apply(mounts, ABI::from(abi as i32)).during(Layer::Landlock, format_args!("ABI {abi}"))
 }
 

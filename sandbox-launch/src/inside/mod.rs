@@ -4,8 +4,11 @@
 //! 2. Its child is PID 1. It makes the other namespaces, the network and the mounts, and then reaps
 //!    and forwards signals. It keeps its capabilities, to put back a mount that the host knocks off.
 //! 3. Its child gives up everything (Landlock, capabilities, seccomp) and becomes the command.
+//!
+//! Where there are no namespaces, [`on_host`] takes over.
 
 mod command;
+mod filter;
 mod init;
 mod landlock;
 mod mounts;
@@ -13,6 +16,7 @@ mod namespaces;
 mod netlink;
 mod network;
 mod nftables;
+mod on_host;
 mod seccomp;
 mod stage;
 mod system_files;
@@ -24,13 +28,17 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::process::{DumpableBehavior, Signal, WaitOptions};
 
 use crate::error::During;
+use crate::layers::SOCKET_ABI;
 use crate::sys::{self, Alone, Signals};
 use crate::wire::{Channel, Report};
-use crate::{Error, Exit, Layer, Layers, Plan};
+use crate::{Backend, Brokering, Error, Exit, Gap, Layer, Layers, Plan};
+use filter::{Action, Rule};
 pub(crate) use stage::draft_name;
 
 /// The `argv[0]` by which the re-executed program knows its part.
 pub(crate) const LAUNCHER_NAME: &str = "egressd-launcher";
+/// Its one argument, if it is to make no namespaces.
+pub(crate) const ON_HOST: &str = "on-host";
 
 /// Never returns if this process was started by [`Launcher::spawn`](crate::Launcher::spawn).
 /// Call it first in `main`, before any thread starts or any file is opened.
@@ -58,6 +66,12 @@ pub fn become_launcher_if_asked() {
 }
 
 fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == ON_HOST)
+    {
+        return on_host::launch(alone, control);
+    }
     namespaces::enter_user_and_pid(alone)?;
     if let Some(init) = alone
         .fork()
@@ -80,9 +94,27 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
 
     let (mut plan, [gate, dialer]) = receive_plan(control)?;
     network.open_host_ports(&plan.host_ports)?;
-    let landlock_abi = landlock::abi(plan.max_landlock_abi)?;
+    let mut gaps = Vec::new();
+    let landlock_abi = landlock::abi(plan.max_landlock_abi, &mut gaps, |cause| {
+        if plan.mounts.readable().is_some() {
+            let gap = Gap::new("landlock", "`filesystem.read` cannot hold", cause);
+            return on_host::unconfined(&plan, gap);
+        }
+        let effect = "the mounts alone guard the files, and the host's named pipes and newer \
+            sockets are within reach";
+        Ok(Gap::new("landlock", effect, cause))
+    })?;
+    let mut brokering = None;
+    if let Some(cause) = network.capture_failure() {
+        if !plan.lacks_broker && seccomp::try_listener(alone).is_ok() {
+            brokering = Some(Brokering::Capture);
+        } else {
+            let effect = "programs that ignore HTTP_PROXY will have no network";
+            gaps.push(Gap::new("capture", effect, cause));
+        }
+    }
     system_files::add(&mut plan.mounts);
-    if !landlock::guards_sockets(landlock_abi) {
+    if landlock_abi < SOCKET_ABI {
         system_files::hide_host_sockets(
             &mut plan.mounts,
             &system_files::read_socket_table(host_sockets)?,
@@ -96,27 +128,40 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         .fork()
         .during(Layer::Launcher, "starting the command's process")?
     else {
+        let capture = brokering
+            .iter()
+            .map(|_| Rule::new(libc::SYS_connect, [], Action::Broker));
+        let confinement = command::Confinement {
+            restrict_files: &|| landlock::restrict(view.mounts(), landlock_abi),
+            rules: capture.collect(),
+            supervised: &plan.supervised,
+            may_go_unsupervised: plan.may_go_unsupervised,
+            adapt: &|_| {},
+        };
+        gaps.extend(view.proc_gap.clone());
         let layers = Layers {
+            backend: Backend::Namespaces,
             landlock_abi,
-            capture_failure: network.capture_failure(),
+            gaps,
+            brokering,
+            has_listener: false,
         };
         let mut fds = vec![view.draft_folder()];
         fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
         fds.extend(network.doors());
         let slave = terminal.as_ref().map(|[_, slave]| slave.as_fd());
-        command::run(
-            &gate.into(),
-            view.mounts(),
-            slave,
-            layers,
-            &plan.supervised,
-            &fds,
-        )
+        command::run(&gate.into(), &confinement, slave, layers, &fds)
     };
     // The terminal must hang up, and the doors close, when the supervisor lets go of them.
     drop((gate, terminal));
     network.close_doors();
-    init::supervise(pid, control, dialer.into(), &children, &view)
+    init::supervise(
+        pid,
+        control,
+        dialer.into(),
+        &children,
+        init::Scope::Namespaces(&view),
+    )
 }
 
 fn receive_plan(control: &Channel) -> Result<(Plan, [OwnedFd; 2]), Error> {

@@ -12,10 +12,10 @@ use rustix::mount::MountAttrFlags;
 use super::stage::{DRAFT_FOLDER, Stage, draft_name};
 use super::tree::{DEVICE, Place, READ_ONLY, Tree, WRITABLE};
 use crate::error::During;
-use crate::{Error, Layer, Mount, Mounts, sys};
+use crate::{Error, Gap, Layer, Mount, Mounts, sys};
 
 const MANY_RULES: usize = 1000;
-const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+pub(super) const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),
@@ -23,8 +23,9 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("stderr", "/proc/self/fd/2"),
     ("ptmx", "pts/ptmx"),
 ];
-const PROC_REMEDY: &str = "mounting a fresh /proc (a container must leave its own /proc unmasked: \
-    Docker's `--security-opt systempaths=unconfined`)";
+const PROC_REMEDY: &str = "a container must leave its own /proc unmasked, as Docker's \
+    `--security-opt systempaths=unconfined` does";
+const STAGE: &str = "/proc/fs";
 
 pub(super) struct View {
     mounts: Mounts,
@@ -33,6 +34,8 @@ pub(super) struct View {
     staged: HashMap<PathBuf, PathBuf>,
     draft_folder: Place,
     mount_table: File,
+    /// Why the host's /proc has to do.
+    pub(super) proc_gap: Option<Gap>,
 }
 
 impl View {
@@ -47,11 +50,16 @@ impl View {
 
         // The stage goes on a folder of the host's /proc, which the sandbox's own will cover.
         let old_proc = Place::open(Path::new("/proc")).during(Layer::Mounts, "opening /proc")?;
-        let new_proc =
-            Tree::create("proc", &[], proc_flags()).during(Layer::Mounts, PROC_REMEDY)?;
-        let stage = Place::open(Path::new("/proc/fs"))
+        let new_proc = Tree::create("proc", &[], proc_flags());
+        let proc_gap = new_proc.as_ref().err().map(|cause| {
+            let effect =
+                "the command sees the host's processes in /proc, and its own under other ids";
+            let cause = format_args!("mounting a fresh one was refused ({cause}); {PROC_REMEDY}");
+            Gap::new("private-proc", effect, cause)
+        });
+        let stage = Place::open(Path::new(STAGE))
             .and_then(|place| Stage::create(&place))
-            .during(Layer::Mounts, "mounting a tmpfs")?;
+            .map_err(super::namespaces::refused)?;
         let staged = stage_own_files(&stage, &mounts)?;
         let draft_folder = stage.open(&staged[Path::new(DRAFT_FOLDER)]);
         let view = Self {
@@ -60,6 +68,7 @@ impl View {
             mounts,
             stage,
             staged,
+            proc_gap,
         };
 
         // Copies of the host's files are taken while they are still writable and in sight.
@@ -73,9 +82,11 @@ impl View {
         }
         view.seal_host()
             .during(Layer::Mounts, "making the host's files read-only")?;
-        new_proc
-            .attach(&old_proc)
-            .during(Layer::Mounts, PROC_REMEDY)?;
+        match new_proc {
+            Ok(new_proc) => new_proc.attach(&old_proc),
+            Err(_) => view.cover_stage(),
+        }
+        .during(Layer::Mounts, "covering /proc")?;
         for path in view.to_pin().into_iter().rev() {
             view.pin(path).map_err(failed_at(path))?;
         }
@@ -184,6 +195,11 @@ impl View {
             _ => return Ok(None),
         };
         Place::open(path)?.copy(flags).map(Some)
+    }
+
+    fn cover_stage(&self) -> io::Result<()> {
+        let place = Place::open(Path::new(STAGE))?;
+        self.stage.mask_for(&place)?.attach(&place)
     }
 
     /// Makes every mount read-only but the stage.

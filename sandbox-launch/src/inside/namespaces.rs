@@ -24,7 +24,7 @@ const SWITCHES: &[(&str, &str, &str)] = &[
         "/proc/sys/kernel/apparmor_restrict_unprivileged_userns",
         "1",
         "AppArmor restricts user namespaces, as on Ubuntu 24.04: give this program a profile with \
-         the rule `userns,` (docs/sandbox.md has one), or run \
+         the rule `userns,` (docs/platforms.md has one), or run \
          `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`",
     ),
 ];
@@ -58,7 +58,7 @@ pub(super) fn enter_the_rest(alone: &Alone) -> Result<(), Error> {
     enter().map_err(refused)
 }
 
-fn refused(cause: io::Error) -> Error {
+pub(super) fn refused(cause: io::Error) -> Error {
     let is_set = |file, value| fs::read_to_string(file).is_ok_and(|text| text.trim() == value);
     let switch = SWITCHES
         .iter()

@@ -21,7 +21,7 @@ const BACKLOG: i32 = 4096;
 pub(super) struct Network {
     /// In the order of the fields of `Doors`.
     doors: Vec<OwnedFd>,
-    capture: io::Result<OwnedFd>,
+    capture: Option<io::Result<OwnedFd>>,
 }
 
 impl Network {
@@ -40,7 +40,29 @@ impl Network {
         // Without the rules there must be no route either, or connections would hang.
         let capture = nftables::capture(OWN_ADDRESS, CAPTURE_PORT)
             .and_then(|socket| route_everything_to_loopback().map(|()| socket));
-        Ok(Self { doors, capture })
+        Ok(Self {
+            doors,
+            capture: Some(capture),
+        })
+    }
+
+    /// Without a namespace, the doors are on free ports of the host's loopback interface.
+    pub(super) fn on_host() -> Result<Self, Error> {
+        let dns =
+            UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).during(Layer::Network, "opening a port");
+        Ok(Self {
+            doors: vec![listen(0)?, listen(0)?, dns?.into(), listen(0)?],
+            capture: None,
+        })
+    }
+
+    pub(super) fn proxy_port(&self) -> u16 {
+        let address = self
+            .doors
+            .first()
+            .and_then(|door| rustix::net::getsockname(door).ok());
+        let address = address.and_then(|address| SocketAddrV4::try_from(address).ok());
+        address.unwrap_or(PROXY_ADDRESS).port()
     }
 
     pub(super) fn open_host_ports(&mut self, ports: &[u16]) -> Result<(), Error> {
@@ -59,7 +81,7 @@ impl Network {
     }
 
     pub(super) fn capture_failure(&self) -> Option<String> {
-        let cause = self.capture.as_ref().err()?;
+        let cause = self.capture.as_ref()?.as_ref().err()?;
         Some(format!(
             "nftables refused the redirect: {cause}. Try `sudo modprobe -a nft_redir nft_chain_nat`"
         ))

@@ -11,9 +11,11 @@ use libc::{
     SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_USER_NOTIF, c_long, sock_filter,
 };
 
-use rustix::process::DumpableBehavior;
+use rustix::process::{DumpableBehavior, WaitOptions};
 
+use super::filter::{Action, Rule};
 use crate::error::During;
+use crate::sys::Alone;
 use crate::{Calls, Error, Layer, sys};
 
 #[cfg(target_arch = "x86_64")]
@@ -25,7 +27,7 @@ const X32_BIT: u32 = 0x4000_0000;
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 
 // Offsets in struct seccomp_data. An argument's low half is all that the kernel reads of an int.
-const NUMBER: u32 = 0;
+pub(super) const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const ARGUMENTS: [u32; 2] = [16, 24];
 
@@ -123,9 +125,9 @@ const SOCKET_FAMILIES: [i32; 4] = [
 const REFUSED_IOCTLS: [u32; 2] = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
 
 /// Returns the listener, if any calls are supervised.
-pub(super) fn install(supervised: &[Calls]) -> Result<Option<OwnedFd>, Error> {
-    let program = program(supervised);
-    if supervised.is_empty() {
+pub(super) fn install(rules: &[Rule], supervised: &[Calls]) -> Result<Option<OwnedFd>, Error> {
+    let program = program(rules, supervised);
+    if !needs_listener(rules, supervised) {
         let remedy = "the kernel must be built with CONFIG_SECCOMP_FILTER";
         sys::install_seccomp(&program).during(Layer::Seccomp, remedy)?;
         return Ok(None);
@@ -138,7 +140,33 @@ pub(super) fn install(supervised: &[Calls]) -> Result<Option<OwnedFd>, Error> {
     Ok(Some(listener))
 }
 
-fn program(supervised: &[Calls]) -> Vec<sock_filter> {
+/// Whether this process could have a listener, and if not, why.
+pub(super) fn try_listener(alone: &Alone) -> Result<(), String> {
+    let attempt = || -> std::io::Result<_> {
+        let Some(child) = alone.fork()? else {
+            let _ = rustix::thread::set_no_new_privs(true);
+            let failure = sys::notify::install(&[give(SECCOMP_RET_ALLOW)]).err();
+            sys::exit(failure.map_or(0, |error| error.raw_os_error().unwrap_or(EPERM) as u8))
+        };
+        let ended = rustix::process::waitpid(Some(child), WaitOptions::empty())?;
+        match ended.and_then(|(_, status)| status.exit_status()) {
+            Some(0) => Ok(()),
+            errno => Err(std::io::Error::from_raw_os_error(errno.unwrap_or(EPERM))),
+        }
+    };
+    attempt().map_err(|cause| {
+        format!(
+            "seccomp gives no listener ({cause}); a process can have only one, so run outside \
+             any other sandbox that supervises system calls"
+        )
+    })
+}
+
+fn needs_listener(rules: &[Rule], supervised: &[Calls]) -> bool {
+    !supervised.is_empty() || rules.iter().any(|rule| rule.action == Action::Broker)
+}
+
+fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
     // Another architecture's calls have other numbers, so none of them can be judged.
     let mut program = vec![
         load(ARCH),
@@ -146,6 +174,8 @@ fn program(supervised: &[Calls]) -> Vec<sock_filter> {
         give(SECCOMP_RET_KILL_PROCESS),
     ];
     program.extend([load(NUMBER), jump(BPF_JGE, X32_BIT, 0, 1), fail(ENOSYS)]);
+
+    program.extend(rules.iter().flat_map(Rule::assemble));
 
     let allow = give(SECCOMP_RET_ALLOW);
     let families = SOCKET_FAMILIES.map(|family| family as u32);
@@ -181,7 +211,7 @@ fn program(supervised: &[Calls]) -> Vec<sock_filter> {
         let numbers: Vec<_> = calls.numbers().iter().map(|&call| call as u32).collect();
         program.extend(if_one_of(&numbers, give(SECCOMP_RET_USER_NOTIF)));
     }
-    if !supervised.is_empty() {
+    if needs_listener(rules, supervised) {
         // The kernel refuses a second listener only while the first is open, and the newer one
         // would get the calls.
         program.extend([
@@ -202,7 +232,7 @@ fn if_one_of(values: &[u32], then: sock_filter) -> Vec<sock_filter> {
     tests.chain([then]).collect()
 }
 
-fn load(offset: u32) -> sock_filter {
+pub(super) fn load(offset: u32) -> sock_filter {
     sock_filter {
         code: (BPF_LD | BPF_W | BPF_ABS) as u16,
         jt: 0,
@@ -211,7 +241,7 @@ fn load(offset: u32) -> sock_filter {
     }
 }
 
-fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
+pub(super) fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
     sock_filter {
         code: (BPF_JMP | test | BPF_K) as u16,
         jt: if_true,
@@ -220,7 +250,7 @@ fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
     }
 }
 
-fn give(action: u32) -> sock_filter {
+pub(super) fn give(action: u32) -> sock_filter {
     sock_filter {
         code: (BPF_RET | BPF_K) as u16,
         jt: 0,
@@ -229,7 +259,7 @@ fn give(action: u32) -> sock_filter {
     }
 }
 
-fn fail(errno: i32) -> sock_filter {
+pub(super) fn fail(errno: i32) -> sock_filter {
     give(SECCOMP_RET_ERRNO | errno as u32)
 }
 
@@ -244,7 +274,7 @@ mod tests {
 
     fn verdict_with(supervised: &[Calls], arch: u32, call: c_long, arguments: [u32; 2]) -> u32 {
         let data = [call as u32, arch, 0, 0, arguments[0], 0, arguments[1]];
-        let (program, mut at, mut word) = (program(supervised), 0, 0);
+        let (program, mut at, mut word) = (program(&[], supervised), 0, 0);
         loop {
             let step = program[at];
             at += 1;

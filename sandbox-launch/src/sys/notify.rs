@@ -77,3 +77,27 @@ pub(crate) fn read_memory(thread: u32, address: u64, buffer: &mut [u8]) -> io::R
     let count = unsafe { libc::process_vm_readv(thread as i32, &local, 1, &remote, 1, 0) };
     check(count as libc::c_long).map(|count| count as usize)
 }
+
+pub(crate) fn add_fd(
+    listener: BorrowedFd<'_>,
+    id: u64,
+    file: BorrowedFd<'_>,
+    at: Option<i32>,
+    close_on_exec: bool,
+) -> io::Result<i32> {
+    let addition = libc::seccomp_notif_addfd {
+        id,
+        flags: at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+        srcfd: file.as_raw_fd() as u32,
+        newfd: at.unwrap_or(0) as u32,
+        newfd_flags: if close_on_exec {
+            libc::O_CLOEXEC as u32
+        } else {
+            0
+        },
+    };
+    let request = libc::SECCOMP_IOCTL_NOTIF_ADDFD;
+    // SAFETY: the request's number holds the size of the structure that it reads.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), request, &raw const addition) })
+        .map(|fd| fd as i32)
+}

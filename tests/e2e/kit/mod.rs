@@ -16,6 +16,7 @@
 //! |---|---|
 //! | `seal` | [`sealed`], [`sealed_as_root`], [`sealed_as_both`] |
 //! | `machine` | the mounts and routes that a test finds |
+//! | `hosts` | egressd as on a host that lacks something |
 //! | `world` | the user, its folders and mock host addresses |
 //! | `command`, `process` | running programs, with a time limit |
 //! | `dns`, `ca` | the name server and the certificate authority |
@@ -31,6 +32,7 @@ mod command;
 mod dns;
 mod egressd;
 mod git;
+mod hosts;
 mod machine;
 mod origin;
 mod process;
@@ -45,6 +47,7 @@ use std::time::{Duration, Instant};
 pub(crate) use ca::Ca;
 pub(crate) use command::Cmd;
 pub(crate) use egressd::Gateway;
+pub(crate) use hosts::Host;
 pub(crate) use machine::{DNS_ADDRESS, OWN_ADDRESS, SYSTEM_BUNDLE};
 pub(crate) use origin::{Origin, Received};
 pub(crate) use process::{Output, Process};

@@ -178,16 +178,3 @@ fn refused_system_calls_fail_without_killing() {
         world.sandboxed([], "unshare -Un true").ok();
     });
 }
-
-#[test]
-fn without_user_namespaces_it_says_so_and_runs_nothing() {
-    kit::sealed(|world| {
-        let script = "echo 0 > /proc/sys/user/max_user_namespaces && \
-            exec setpriv --bounding-set=-all --inh-caps=-all egressd run -- touch ran";
-        let run = world.cmd("unshare").args(["-Ur", "sh", "-c", script]).run();
-        run.exits(125)
-            .says("user namespace")
-            .says("sysctl user.max_user_namespaces");
-        assert!(!world.path("ran").exists());
-    });
-}

@@ -84,6 +84,9 @@ fn git_signs_and_pushes_over_ssh_through_the_agent() {
             .fails_with("Permission denied (publickey)");
         let push = world.sandboxed(["--allow", &allow, "--ssh-agent"], COMMIT_AND_PUSH);
         push.env("SSH_AUTH_SOCK", socket).ok();
+        let flags = ["--allow", &allow, "--ssh-agent"];
+        let contained = world.sandboxed_on(kit::Host::Docker, flags, "git fetch");
+        contained.env("SSH_AUTH_SOCK", socket).ok();
         drop(agent);
 
         let key = world.read("~/.ssh/id_ed25519.pub");

@@ -1,0 +1,76 @@
+//! The doors of a sandbox whose connections are made for it, and handed over one by one.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::{Door, captured, names};
+use crate::limits;
+use crate::site::{SiteState, Stage};
+use crate::stream::Presence;
+
+/// Any thread can use it, and nothing here blocks.
+pub struct Entrance {
+    site: Arc<SiteState>,
+    runtime: Handle,
+    room_for_lookups: Arc<Semaphore>,
+}
+
+impl Entrance {
+    pub(crate) fn new(site: Arc<SiteState>) -> Self {
+        Self {
+            site,
+            runtime: Handle::current(),
+            room_for_lookups: Arc::new(Semaphore::new(names::MAX_TCP_CLIENTS)),
+        }
+    }
+
+    /// A connection that was made to `dialled`, or without that to the proxy itself.
+    pub fn admit(&self, stream: std::net::TcpStream, dialled: Option<SocketAddr>) {
+        let _context = self.runtime.enter();
+        let Some((stream, source)) = self.adopt(stream) else {
+            return;
+        };
+        let door = dialled.map_or(Door::Proxy, |_| Door::Captured);
+        if self.site.shared.is_full() {
+            return super::turn_away(&self.site, stream, door);
+        }
+        let presence = Presence::new(self.site.clone());
+        match dialled {
+            Some(to) => tokio::spawn(captured::serve_for(stream, source, to, door, presence)),
+            None => tokio::spawn(super::serve(stream, source, door, presence)),
+        };
+    }
+
+    /// A connection to the name server.
+    pub fn admit_lookups(&self, stream: std::net::TcpStream) {
+        let _context = self.runtime.enter();
+        let place = self.room_for_lookups.clone().try_acquire_owned().ok();
+        if let Some(((stream, _), place)) = self.adopt(stream).zip(place) {
+            let site = self.site.clone();
+            tokio::spawn(async move {
+                let _ = timeout(limits::HANDSHAKE, names::answer_stream(&site.names, stream)).await;
+                drop(place);
+            });
+        }
+    }
+
+    /// The name server's reply to a datagram.
+    pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+        self.site.names.answer(query)
+    }
+
+    fn adopt(&self, stream: std::net::TcpStream) -> Option<(TcpStream, SocketAddr)> {
+        if *self.site.stage.borrow() != Stage::Serving {
+            return None;
+        }
+        let source = stream.peer_addr().ok()?;
+        stream.set_nodelay(true).ok()?;
+        stream.set_nonblocking(true).ok()?;
+        Some((TcpStream::from_std(stream).ok()?, source))
+    }
+}

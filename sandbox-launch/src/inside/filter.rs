@@ -1,0 +1,97 @@
+//! Seccomp rules that look at a call's arguments, as data. The first rule that fits decides.
+
+use libc::{
+    BPF_ALU, BPF_AND, BPF_JEQ, BPF_K, SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF, c_long,
+    sock_filter,
+};
+
+use super::seccomp::{NUMBER, fail, give, jump, load};
+
+/// In struct seccomp_data. An argument's low half comes first.
+const FIRST_ARGUMENT: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    Allow,
+    Fail(i32),
+    /// Succeeds, and does nothing.
+    Pretend,
+    Broker,
+}
+
+/// About the low half of an argument, which is all that the kernel reads of an int.
+pub(super) struct Test {
+    argument: u32,
+    mask: u32,
+    value: u32,
+    is_equal: bool,
+}
+
+impl Test {
+    pub(super) fn masked(argument: u32, mask: i32, value: i32) -> Self {
+        Self {
+            argument,
+            mask: mask as u32,
+            value: value as u32,
+            is_equal: true,
+        }
+    }
+
+    pub(super) fn is(argument: u32, value: i32) -> Self {
+        Self::masked(argument, !0, value)
+    }
+
+    pub(super) fn is_not(argument: u32, value: i32) -> Self {
+        Self {
+            is_equal: false,
+            ..Self::is(argument, value)
+        }
+    }
+}
+
+pub(super) struct Rule {
+    pub(super) call: c_long,
+    tests: Vec<Test>,
+    pub(super) action: Action,
+}
+
+impl Rule {
+    pub(super) fn new<const N: usize>(call: c_long, tests: [Test; N], action: Action) -> Self {
+        Self {
+            call,
+            tests: tests.into(),
+            action,
+        }
+    }
+
+    /// Expects the call's number to be loaded, and leaves it so.
+    pub(super) fn assemble(&self) -> Vec<sock_filter> {
+        const STEPS_PER_TEST: usize = 3;
+        let mut body = Vec::new();
+        for (index, test) in self.tests.iter().enumerate() {
+            let past_action = ((self.tests.len() - index - 1) * STEPS_PER_TEST + 1) as u8;
+            let (if_equal, otherwise) = match test.is_equal {
+                true => (0, past_action),
+                false => (past_action, 0),
+            };
+            let mask = sock_filter {
+                code: (BPF_ALU | BPF_AND | BPF_K) as u16,
+                ..give(test.mask)
+            };
+            body.extend([
+                load(FIRST_ARGUMENT + 8 * test.argument),
+                mask,
+                jump(BPF_JEQ, test.value, if_equal, otherwise),
+            ]);
+        }
+        body.push(match self.action {
+            Action::Allow => give(SECCOMP_RET_ALLOW),
+            Action::Fail(errno) => fail(errno),
+            Action::Pretend => fail(0),
+            Action::Broker => give(SECCOMP_RET_USER_NOTIF),
+        });
+        body.extend((!self.tests.is_empty()).then(|| load(NUMBER)));
+        body.insert(0, jump(BPF_JEQ, self.call as u32, 0, body.len() as u8));
+        body
+    }
+}

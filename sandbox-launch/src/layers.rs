@@ -1,0 +1,123 @@
+//! The backends, and what a sandbox really got from the kernel that it runs on.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Mounts;
+
+/// From this version, Landlock governs connections to Unix sockets.
+pub(crate) const SOCKET_ABI: u32 = 9;
+
+/// How a command is confined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Backend {
+    /// Namespaces where the host grants them, and otherwise Landlock.
+    #[default]
+    Auto,
+    Namespaces,
+    /// In the host's namespaces: Landlock holds the files, and a broker makes the connections.
+    Landlock,
+}
+
+/// The work that falls to the supervisor, which must then serve
+/// [`Calls::Brokered`](crate::Calls::Brokered).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Brokering {
+    /// The network namespace is the boundary, but nothing in it redirects connections.
+    Capture,
+    /// There are no namespaces.
+    OnHost {
+        /// The process from which all of the sandbox's descend.
+        keeper: u32,
+        /// The plan's rules, and the sandbox's own folders as writable ones.
+        mounts: Mounts,
+    },
+}
+
+/// Something that does not hold, or does not work, on this host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gap {
+    pub layer: String,
+    pub effect: String,
+    /// Why, and how to get the layer.
+    pub cause: String,
+}
+
+impl Gap {
+    pub(crate) fn new(layer: &str, effect: impl Display, cause: impl Display) -> Self {
+        Self {
+            layer: layer.into(),
+            effect: effect.to_string(),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+impl Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "without {}, {}: {}", self.layer, self.effect, self.cause)
+    }
+}
+
+/// What is really in force. seccomp and the privilege drop always are.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Layers {
+    /// Never `Auto`.
+    pub backend: Backend,
+    /// 0 if there is no Landlock.
+    pub landlock_abi: u32,
+    pub gaps: Vec<Gap>,
+    pub brokering: Option<Brokering>,
+    pub(crate) has_listener: bool,
+}
+
+impl Layers {
+    /// One line for each thing that does not work here.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.gaps.iter().map(Gap::to_string)
+    }
+
+    /// Whether `namespaces`, `private-proc`, `landlock`, `capture` or `socket-guard` is in force.
+    pub fn has(&self, layer: &str) -> bool {
+        self.why_not(layer).is_none()
+    }
+
+    /// Why a layer is off, and how to get it.
+    pub fn why_not(&self, layer: &str) -> Option<&str> {
+        let cause = |layer: &str| {
+            let gap = self.gaps.iter().find(|gap| gap.layer == layer);
+            gap.map(|gap| gap.cause.as_str())
+        };
+        let on_host = self.backend == Backend::Landlock;
+        match layer {
+            "namespaces" | "private-proc" if on_host => {
+                cause("namespaces").or(Some("the Landlock backend was asked for"))
+            }
+            "capture" | "socket-guard" if on_host => cause("broker"),
+            "socket-guard" => (self.landlock_abi < SOCKET_ABI).then_some(
+                "it needs a kernel with Landlock ABI 9; --backend landlock has it on any kernel",
+            ),
+            "namespaces" | "private-proc" | "landlock" | "capture" => cause(layer),
+            _ => Some("there is no such layer"),
+        }
+    }
+
+    /// Short names for a record.
+    pub fn names(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        if self.has("namespaces") {
+            names.extend(["user", "mount", "pid", "ipc", "network"]);
+        }
+        names.extend(["seccomp", "no-capabilities"]);
+        let landlock = format!("landlock-abi-{}", self.landlock_abi);
+        names.extend(self.has("landlock").then_some(landlock.as_str()));
+        let optional = ["capture", "private-proc", "socket-guard"];
+        names.extend(optional.into_iter().filter(|layer| self.has(layer)));
+        names.extend(self.has_listener.then_some("supervisor"));
+        names.extend(self.brokering.is_some().then_some("broker"));
+        names.into_iter().map(String::from).collect()
+    }
+}

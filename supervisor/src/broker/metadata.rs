@@ -1,0 +1,125 @@
+//! Modes, owners and times, which Landlock does not govern, and truncation, which it does from
+//! ABI 3. Each is changed here, through a descriptor, and only in what is writable.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+
+use egressd_sandbox_launch::{Mounts, SYS_FCHMODAT2};
+use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
+use rustix::io::{Errno, Result};
+
+use super::address::field;
+use super::{Answer, by_descriptor};
+use crate::process::PLACE;
+use crate::{Call, path_of};
+
+enum Change {
+    Mode(u64),
+    Owner(u64, u64),
+    /// Where the two times are, and the nanoseconds in a unit of their second parts, if any.
+    Times(u64, Option<i64>),
+    Length(u64),
+}
+
+pub(super) fn change(call: &Call, mounts: &Mounts) -> Result<Answer> {
+    let [a, b, c, d, e, _] = call.arguments();
+    let here = AT_FDCWD as u64;
+    let at = |from: u64, path, flags: u64| find(call, from as i32, path, flags as i32);
+    let open = |fd: u64| match fd as i32 {
+        ..0 => Err(Errno::BADF),
+        fd => call.place(fd),
+    };
+    let (file, change) = match call.number() {
+        libc::SYS_fchmod => (open(a), Change::Mode(b)),
+        libc::SYS_fchmodat => (at(a, b, 0), Change::Mode(c)),
+        SYS_FCHMODAT2 => (at(a, b, d), Change::Mode(c)),
+        libc::SYS_fchown => (open(a), Change::Owner(b, c)),
+        libc::SYS_fchownat => (at(a, b, e), Change::Owner(c, d)),
+        libc::SYS_utimensat if b == 0 => (open(a), Change::Times(c, Some(1))),
+        libc::SYS_utimensat => (at(a, b, d), Change::Times(c, Some(1))),
+        libc::SYS_truncate => (at(here, a, 0), Change::Length(b)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_chmod => (at(here, a, 0), Change::Mode(b)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_chown => (at(here, a, 0), Change::Owner(b, c)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_lchown => (at(here, a, AT_SYMLINK_NOFOLLOW as u64), Change::Owner(b, c)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_utime => (at(here, a, 0), Change::Times(b, None)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_utimes => (at(here, a, 0), Change::Times(b, Some(1000))),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_futimesat if b == 0 => (open(a), Change::Times(c, Some(1000))),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_futimesat => (at(a, b, 0), Change::Times(c, Some(1000))),
+        _ => return Err(Errno::NOSYS),
+    };
+    let file = file?;
+    let (path, found) = (path_of(&file)?, rustix::fs::fstat(&file)?);
+    // Pipes, sockets and files in memory are in no folder.
+    let is_in_memory = found.st_nlink == 0 && path.as_os_str().as_bytes().starts_with(b"/memfd:");
+    if !(mounts.writes_through(&path) || path.is_relative() || is_in_memory) {
+        return Err(Errno::PERM);
+    }
+    // This link leads to the file itself, even if that is a symbolic link.
+    let (name, follow) = (by_descriptor(&file), AtFlags::empty());
+    match (change, FileType::from_raw_mode(found.st_mode)) {
+        (Change::Mode(_), FileType::Symlink) => Err(Errno::OPNOTSUPP),
+        (Change::Mode(mode), _) => rustix::fs::chmod(name, Mode::from_raw_mode(mode as u32)),
+        (Change::Owner(user, group), _) => {
+            let given = |id: u64| Some(id as u32).filter(|&id| id != u32::MAX);
+            let (user, group) = (given(user), given(group));
+            rustix::fs::chown(name, user.map(Uid::from_raw), group.map(Gid::from_raw))
+        }
+        (Change::Times(pointer, unit), _) => {
+            rustix::fs::utimensat(CWD, name, &read_times(call, pointer, unit)?, follow)
+        }
+        (Change::Length(length), FileType::RegularFile) => {
+            let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            rustix::fs::ftruncate(rustix::fs::open(name, flags, Mode::empty())?, length)
+        }
+        (Change::Length(_), FileType::Directory) => Err(Errno::ISDIR),
+        (Change::Length(_), _) => Err(Errno::INVAL),
+    }
+    .map(|()| Answer::Return(0))
+}
+
+fn find(call: &Call, from: i32, pointer: u64, flags: i32) -> Result<OwnedFd> {
+    if flags & !(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) != 0 {
+        return Err(Errno::INVAL);
+    }
+    let path = call.memory().path(pointer)?;
+    if path.as_os_str().is_empty() && flags & AT_EMPTY_PATH != 0 {
+        return call.place(from);
+    }
+    if flags & AT_SYMLINK_NOFOLLOW != 0 {
+        let entry = call.find_entry(from, &path)?;
+        if !entry.has_trailing_slash && !entry.name.is_empty() {
+            let flags = PLACE | OFlags::NOFOLLOW;
+            return rustix::fs::openat(entry.folder, entry.name, flags, Mode::empty());
+        }
+    }
+    Ok(call.find(from, &path)?.file)
+}
+
+fn read_times(call: &Call, pointer: u64, unit: Option<i64>) -> Result<Timestamps> {
+    let size = if unit.is_some() { 16 } else { 8 };
+    let mut bytes = [0; 32];
+    if pointer != 0 {
+        call.read(pointer, &mut bytes[..2 * size])?;
+    }
+    let number = |at| field(&bytes, at).map(i64::from_ne_bytes);
+    let time = |at| {
+        let tv_nsec = match (pointer, unit) {
+            (0, _) => rustix::fs::UTIME_NOW,
+            (_, Some(unit)) => number(at + 8)?.checked_mul(unit).ok_or(Errno::INVAL)?,
+            (_, None) => 0,
+        };
+        number(at).map(|tv_sec| Timespec { tv_sec, tv_nsec })
+    };
+    Ok(Timestamps {
+        last_access: time(0)?,
+        last_modification: time(size)?,
+    })
+}

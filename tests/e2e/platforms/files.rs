@@ -1,0 +1,160 @@
+//! The file rules with Landlock alone.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use super::{ABIS, contained, python, refused};
+use crate::kit;
+
+#[test]
+fn what_is_hidden_or_private_cannot_be_read_and_the_rest_can() {
+    kit::sealed_as_both(|world| {
+        world.write("~/.ssh/known_hosts", "hosts ");
+        world.write("~/.config/gh/config.yml", "settings ");
+        world.write(
+            "~/.npmrc",
+            "fund=false\n//npm.example/:_authToken=planted\n",
+        );
+        world.sandboxed([], "true").ok();
+        let policy = world.policy("filesystem: {hide: [~/diary]}");
+        for path in [
+            "~/.ssh/id",
+            "~/.config/gh/hosts.yml",
+            "~/diary",
+            "/tmp/a",
+            "/dev/shm/a",
+        ] {
+            world.write(path, "planted");
+        }
+        let cases = [
+            "read(\"~/.ssh/id\")",
+            "read(\"~/.config/gh/hosts.yml\")",
+            "read(\"~/diary\")",
+            "read(\"~/.npmrc\")",
+            "read(\"/tmp/a\")",
+            "read(\"/dev/shm/a\")",
+            "read(\"~/.local/state/egressd/audit.db\")",
+            "read(\"/proc/self/root/srv/home/diary\")",
+            "open(\"../new\", \"w\")",
+            "open(\"/tmp/new\", \"w\")",
+        ];
+        let setup = "read = lambda path: open(os.path.expanduser(path), \"rb\").read()";
+        let flags = ["--policy", &policy, "--landlock-abi", "2"];
+        refused(
+            world,
+            &flags,
+            setup,
+            &cases.map(|case| (case, "EACCES")),
+            || {},
+        );
+        let script = "ls ~ / > /dev/null && ! ln ~/diary stolen && \
+            cat ~/.ssh/known_hosts ~/.config/gh/config.yml $npm_config_userconfig";
+        let shown = contained(world, ["--policy", &policy], script).ok();
+        assert_eq!(shown, "hosts settings fund=false");
+    });
+}
+
+#[test]
+fn a_read_list_holds() {
+    kit::sealed(|world| {
+        world.write("~/listed/a", "listed");
+        world.write("~/other", "other");
+        let policy = world.policy("filesystem: {read: [~/listed]}");
+        let script = "cat ~/listed/a; cat ~/other; ls ~; true";
+        assert_eq!(
+            contained(world, ["--policy", &policy], script).ok(),
+            "listed"
+        );
+        assert!(contained(world, [], script).ok().starts_with("listedother"));
+    });
+}
+
+#[test]
+fn modes_times_and_lengths_change_only_in_what_is_writable() {
+    kit::sealed_as_both(|world| {
+        let outside = world.write("~/notes", "planted");
+        world.sh("ln -s ../notes link").ok();
+        let setup = "path = \"../notes\"; fd = os.open(path, os.O_RDONLY)";
+        let cases = [
+            ("os.chmod(path, 0o666)", "EPERM"),
+            ("os.chmod(\"link\", 0o666)", "EPERM"),
+            ("os.chmod(fd, 0o666)", "EPERM"),
+            ("os.chmod(f\"/proc/self/fd/{fd}\", 0o666)", "EPERM"),
+            ("os.chown(path, -1, os.getgid())", "EPERM"),
+            ("os.utime(path, (1, 1))", "EPERM"),
+            ("os.utime(fd)", "EPERM"),
+            ("os.setxattr(path, \"user.a\", b\"b\")", "ENOTSUP"),
+            ("os.truncate(path, 0)", "EPERM"),
+            ("os.open(path, os.O_RDONLY | os.O_TRUNC)", "EACCES"),
+        ];
+        refused(world, &["--landlock-abi", "2"], setup, &cases, || {
+            let found = fs::metadata(&outside).unwrap();
+            assert_eq!(
+                (found.permissions().mode() & 0o777, found.len()),
+                (0o644, 7)
+            );
+        });
+        let script = format!(
+            "echo 12345 > a && chmod 751 a && {} && touch -d @86400 a && touch -hd @5 link \
+             && chown -h $(id -u) link && cp -a a $TMPDIR/b && tar cf t.tar a link && mkdir -p d \
+             && tar xpf t.tar -C d && ! chown 7 a && stat -c '%a %Y %s' a $TMPDIR/b d/a d/link",
+            python("os.truncate(\"a\", 2)")
+        );
+        for abi in ABIS {
+            let changed = contained(world, ["--landlock-abi", abi], &script).ok();
+            assert_eq!(changed, "751 86400 2\n".repeat(3) + "777 5 8");
+        }
+    });
+}
+
+#[test]
+fn the_temporary_folder_ends_with_the_run_and_caches_last_apart_from_the_hosts() {
+    kit::sealed_as_both(|world| {
+        world.write("~/.cargo/config.toml", "[net]");
+        world.mkdir("~/.cache");
+        let script = "mkdir -p $TMPDIR/a/b $XDG_CACHE_HOME && chmod 0 $TMPDIR/a && \
+            echo kept > $XDG_CACHE_HOME/a && ! touch ~/.cache/a && stat -c %a $TMPDIR/..";
+        assert_eq!(contained(world, [], script).ok(), "700");
+        assert_eq!(fs::read_dir("/tmp").unwrap().count(), 0);
+        let again = contained(world, [], "cat $XDG_CACHE_HOME/a $CARGO_HOME/config.toml");
+        assert_eq!(again.ok(), "kept\n[net]");
+    });
+}
+
+#[test]
+fn rules_inside_the_workspace_are_reported_and_changes_undone() {
+    kit::sealed_as_both(|world| {
+        world.sh("git init -q").ok();
+        world.write(".mcp.json", "original");
+        world.write(".envrc", "untouched");
+        world.write(".husky/pre-push", "original");
+        world.write(".env", "A=1");
+        let policy = world.policy("filesystem: {hide: [.env]}");
+        let script = "echo bad > .git/hooks/pre-commit && echo bad > .mcp.json \
+            && mv .husky moved && ln -s moved .husky \
+            && git config core.fsmonitor bad && git config user.name Kept";
+        let run = contained(world, ["--policy", &policy], script).run();
+        run.exits(0)
+            .says("can read and change \"/srv/home/project/.env\"")
+            .says("are only undone afterwards")
+            .says("core.fsmonitor");
+        assert!(
+            !world.path(".git/hooks/pre-commit").exists() && !world.path(".husky").is_symlink()
+        );
+        let read =
+            [".mcp.json", ".mcp.json.set-aside", ".husky/pre-push"].map(|path| world.read(path));
+        assert_eq!(read, ["original", "bad\n", "original"]);
+        assert!(!world.path(".envrc.set-aside").exists());
+        let settings = world.sh("git config --local --list").ok();
+        assert!(settings.contains("user.name=Kept") && !settings.contains("fsmonitor"));
+    });
+}
+
+#[test]
+fn a_state_folder_that_cannot_be_hidden_stops_the_run() {
+    kit::sealed(|world| {
+        let run = contained(world, ["--state", "state"], "touch ran").run();
+        run.exits(125).says("cannot be hidden").says("--state");
+        assert!(!world.path("ran").exists());
+    });
+}
