@@ -47,4 +47,4 @@ pub use outcome::{Damage, Fault, Outcome};
 pub use reader::{Filter, Reader, Record};
 pub use recorder::{Recorder, Slot, Stats, Unavailable};
 pub use schema::DATABASE;
-pub use verify::verify;
+pub use verify::{verify, verify_newest};

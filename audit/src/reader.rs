@@ -148,7 +148,8 @@ impl Reader {
         Ok(after)
     }
 
-    fn last_id(&self) -> Result<i64, Error> {
+    /// The id of the newest event, or 0.
+    pub fn last_id(&self) -> Result<i64, Error> {
         let mut last = self
             .db
             .prepare_cached("SELECT ifnull(max(id), 0) FROM events")?;

@@ -13,10 +13,33 @@ use crate::keys::PublicKey;
 use crate::outcome::{Damage, Fault, Outcome};
 use crate::schema;
 
+/// The most spans, each with a signature, that [`verify_newest`] checks.
+const NEWEST_SPANS: usize = 2000;
+
 /// Checks the log in `state` against installation `keys`, and against `heads` that it once had.
 ///
 /// Take the heads before calling this. An error means that the log could not be checked.
 pub fn verify(state: &Path, keys: &[PublicKey], heads: &[Head]) -> Result<Outcome, Error> {
+    walk(state, keys, heads, None)
+}
+
+/// As [`verify`], at a bounded cost: it checks about the newest `events`, and fewer where they are
+/// spread thinly over many signatures. It does not check SQLite's own structures.
+pub fn verify_newest(
+    state: &Path,
+    keys: &[PublicKey],
+    heads: &[Head],
+    events: u32,
+) -> Result<Outcome, Error> {
+    walk(state, keys, heads, Some(events))
+}
+
+fn walk(
+    state: &Path,
+    keys: &[PublicKey],
+    heads: &[Head],
+    newest: Option<u32>,
+) -> Result<Outcome, Error> {
     let mut heads = heads.to_vec();
     heads.sort_unstable_by_key(|head| std::cmp::Reverse(head.id));
     let mut walk = Walk {
@@ -30,7 +53,7 @@ pub fn verify(state: &Path, keys: &[PublicKey], heads: &[Head]) -> Result<Outcom
             walk.nothing_is_cut_off()
         }
         Err(error) => Err(error.into()),
-        Ok(db) => walk.log(&db),
+        Ok(db) => walk.log(&db, newest),
     };
     let Walk {
         runs, mut outcome, ..
@@ -89,13 +112,18 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn log(&mut self, db: &Connection) -> Result<(), Stop> {
+    fn log(&mut self, db: &Connection, newest: Option<u32>) -> Result<(), Stop> {
         let _snapshot = db.unchecked_transaction()?;
         self.cut(db)?;
-        let mut events = db.prepare("SELECT id, link, body FROM events ORDER BY id")?;
-        let mut events = events.query([])?;
-        let mut spans = db.prepare("SELECT * FROM spans ORDER BY first_id")?;
-        for row in spans.query_map([], schema::span)? {
+        let first = match newest {
+            Some(events) => self.skip_to_newest(db, events)?,
+            None => i64::MIN,
+        };
+        let mut events =
+            db.prepare("SELECT id, link, body FROM events WHERE id >= ? ORDER BY id")?;
+        let mut events = events.query([first])?;
+        let mut spans = db.prepare("SELECT * FROM spans WHERE first_id >= ? ORDER BY first_id")?;
+        for row in spans.query_map([first], schema::span)? {
             let (span, signature) = row?;
             if span.first_id() > self.next_id() {
                 let stray = events.next()?.map(|row| row.get(0)).transpose()?;
@@ -108,7 +136,7 @@ impl Walk<'_> {
             return self.gap(row.get(0)?);
         }
         self.nothing_is_cut_off()?;
-        if !schema::is_sound(db)? {
+        if newest.is_none() && !schema::is_sound(db)? {
             return damaged(
                 Fault::Malformed,
                 self.outcome.removed + 1,
@@ -117,6 +145,22 @@ impl Walk<'_> {
             );
         }
         Ok(())
+    }
+
+    /// Moves the walk's start to a span near the end, whose signature vouches for the head before
+    /// it. Gives the first id to read.
+    fn skip_to_newest(&mut self, db: &Connection, events: u32) -> Result<i64, Stop> {
+        let mut spans = db.prepare("SELECT * FROM spans ORDER BY first_id DESC")?;
+        let (mut wanted, mut start) = (i64::from(events), None);
+        for (taken, row) in spans.query_map([], schema::span)?.enumerate() {
+            if let Some(start) = start.filter(|_| wanted <= 0 || taken == NEWEST_SPANS) {
+                self.start_at(start)?;
+                return Ok(self.next_id());
+            }
+            let (span, _) = row?;
+            (wanted, start) = (wanted.saturating_sub(span.events), Some(span.after));
+        }
+        Ok(i64::MIN)
     }
 
     fn next_id(&self) -> i64 {
@@ -148,7 +192,11 @@ impl Walk<'_> {
             self.outcome.removed = cut.head.id;
             self.outcome.removed_at = Some(cut.time);
         }
-        let start = self.outcome.head;
+        self.start_at(self.outcome.head)
+    }
+
+    fn start_at(&mut self, start: Head) -> Result<(), Stop> {
+        self.outcome.head = start;
         while let Some(head) = self.heads.pop_if(|head| head.id < start.id) {
             self.outcome.expired_heads.push(head);
         }

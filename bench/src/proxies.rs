@@ -102,6 +102,12 @@ impl Running {
         Ok((self.server.cpu_when_idle()? - before).as_secs_f64() / units)
     }
 
+    pub(crate) fn admin_token(&self) -> Result<String> {
+        Ok(egressd_says(&self.folder, &["admin", "token"])?
+            .trim()
+            .to_owned())
+    }
+
     /// Fails unless egressd counted at least `decisions`, and wrote as many audit events.
     pub(crate) fn check_recorded(&self, decisions: u64) -> Result<()> {
         if self.proxy != Proxy::Egressd {
@@ -116,12 +122,19 @@ impl Running {
     }
 }
 
+/// The whole response to a GET on the running egressd's admin port.
+pub(crate) fn admin_get(path: &str, token: &str) -> Result<String> {
+    let mut admin = client::connect_blocking(ADMIN)?;
+    let request = format!("GET {path} HTTP/1.0\r\nHost: {ADMIN}\r\nX-API-Key: {token}\r\n\r\n");
+    admin.write_all(request.as_bytes())?;
+    let mut response = String::new();
+    admin.read_to_string(&mut response)?;
+    Ok(response)
+}
+
 /// One series of the running egressd, as /metrics spells it.
 pub(crate) fn metric(series: &str) -> Result<u64> {
-    let mut admin = client::connect_blocking(ADMIN)?;
-    admin.write_all(format!("GET /metrics HTTP/1.0\r\nHost: {ADMIN}\r\n\r\n").as_bytes())?;
-    let mut metrics = String::new();
-    admin.read_to_string(&mut metrics)?;
+    let metrics = admin_get("/metrics", "")?;
     let value = (metrics.lines()).find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
     Ok(value
         .with_context(|| format!("no {series} in /metrics"))?

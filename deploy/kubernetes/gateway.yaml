@@ -73,6 +73,11 @@ spec:
             - --postgres-file=/run/egressd/postgres
             - --redis-file=/run/egressd/redis
             - --replicas=3
+          env:
+            # Without this Secret, each replica makes a token of its own.
+            - name: EGRESSD_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: egressd-admin, key: token, optional: true}
           ports:
             - {name: proxy, containerPort: 3128}
             - {name: admin, containerPort: 9128}

@@ -368,6 +368,8 @@ impl Visit {
             .server_name
             .as_ref()
             .map(|named| named.host.as_text());
+        // Advice may spell out the host.
+        let advice = denial.filter(|_| self.masked_host.is_none());
         let details = [
             ("door", self.route.door.into()),
             ("phase", phase.into()),
@@ -382,6 +384,16 @@ impl Visit {
             (
                 "fingerprint",
                 rejection.and_then(|why| why.fingerprint.as_deref()).into(),
+            ),
+            (
+                "remedy",
+                advice.and_then(|(_, why)| why.remedy.as_deref()).into(),
+            ),
+            (
+                "allow_entry",
+                advice
+                    .and_then(|(_, why)| why.allow_entry.as_deref())
+                    .into(),
             ),
         ];
         let host = self.shown_host();

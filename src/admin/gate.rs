@@ -78,7 +78,11 @@ fn admit(token: &Token, line: &Line, request: &mut Request) -> Result<(), ApiErr
     if path == "/" || path.starts_with("/page/") {
         return Ok(());
     }
-    if is_from_another_site(headers) {
+    // Prometheus's own page links to /metrics, and cannot read where a link leads.
+    let is_link = headers
+        .get("sec-fetch-mode")
+        .is_some_and(|mode| mode == "navigate");
+    if is_from_another_site(headers) && !(is_link && path == METRICS) {
         let why = "web pages from elsewhere may not use the admin side";
         return Err(ApiError::new(StatusCode::FORBIDDEN, why));
     }

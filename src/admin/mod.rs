@@ -11,6 +11,8 @@ mod error;
 mod gate;
 mod health;
 mod listener;
+mod live;
+mod page;
 mod token;
 
 use std::sync::Arc;
@@ -26,6 +28,7 @@ pub(crate) use error::{ApiError, JsonBody, Problem};
 pub(crate) use gate::Caller;
 pub(crate) use health::Health;
 pub(crate) use listener::{Address, DEFAULT_ADDRESS, Listener, parse_tcp_address};
+pub(crate) use live::routes as live_routes;
 pub(crate) use token::Token;
 
 /// Serves `routes`, and their description, until the runtime ends.

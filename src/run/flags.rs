@@ -43,6 +43,9 @@ pub(crate) struct Flags {
     learn: Option<PathBuf>,
     #[command(flatten)]
     backend: crate::sandbox::BackendFlags,
+    /// Serve a live page of this run on localhost, where what waits can be approved too
+    #[arg(long, value_name = "PORT", num_args = 0..=1, require_equals = true, default_missing_value = "0")]
+    pub(super) ui: Option<u16>,
     /// Print the effective policy, and run nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
@@ -126,7 +129,7 @@ impl Flags {
         })
     }
 
-    fn host_ports(&self) -> Vec<u16> {
+    pub(super) fn host_ports(&self) -> Vec<u16> {
         let mut ports = self.host_port.clone();
         ports.sort_unstable();
         ports.dedup();

@@ -3,6 +3,7 @@
 mod access;
 mod dry_run;
 mod flags;
+mod ui;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -77,6 +78,7 @@ impl Run {
             published: publish::bind(&flags.publish)?,
             ..options
         };
+        let ui = (flags.ui.map(|port| ui::Ui::bind(port, &flags.host_ports()))).transpose()?;
         let summary_file = flags
             .summary
             .as_deref()
@@ -90,6 +92,9 @@ impl Run {
         let (assembly, sandbox) = draft.finish(&host, &secrets, Label::default())?;
         sandbox.layers().warnings().for_each(notice);
         let log = opening.finish()?;
+        if let Some(ui) = ui {
+            ui.serve(&host, log.run(), assembly.engine.clone())?;
+        }
         let (journal, argv, workspace) = (
             assembly.journal.clone(),
             flags.command.clone(),

@@ -57,7 +57,13 @@ impl Journal {
     /// Labels an event, records it, tells the observers, and counts it for the summary if it is a
     /// denial or a finding. Its text must be [`redacted`](Self::redacted) already. It never waits.
     pub(crate) fn record(&self, event: &Event, remedy: Option<&str>) {
-        self.write(event);
+        match remedy.map(|remedy| self.redacted(remedy)) {
+            Some(remedy) => {
+                let details = [event.details, &[("remedy", remedy.as_str().into())]].concat();
+                self.write(&event.details(&details));
+            }
+            None => self.write(event),
+        }
         if event.verdict == Verdict::Deny || event.kind == Kind::Dlp {
             self.lock().add(event, remedy, None);
         }

@@ -140,7 +140,7 @@ async fn serve(
     let approvals = Approvals::new(recorder.clone(), &loaded.policy, &source.context)?;
     approvals.offer(Channel::Admin);
     let _socket = approvals.listen(&state, log.run().to_string(), || "serve".into())?;
-    let proxy = Proxy::new(recorder.clone(), state);
+    let proxy = Proxy::new(recorder.clone(), state.clone());
     listeners.admin.hide_from(&proxy)?;
     let site = proxy.site(approvals.attach(loaded.setup))?;
     fleet.share_quotas(&site).await?;
@@ -155,6 +155,7 @@ async fn serve(
     let engine = crate::engine::from_policy(&loaded.policy)?;
     let routes = health
         .routes()
+        .merge(admin::live_routes(state, log.run(), approvals.desk.clone()))
         .merge(admin::approval_routes(approvals.clone(), engine));
     admin::start(listeners.admin, token, routes)?;
     terminal::notice(format_args!(

@@ -12,6 +12,7 @@ mod dlp;
 mod fleet;
 mod kit;
 
+mod admin;
 mod approvals;
 mod audit;
 mod commands;

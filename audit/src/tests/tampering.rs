@@ -45,6 +45,27 @@ fn remove(first: i64, last: i64) -> String {
 }
 
 #[test]
+fn a_bounded_check_covers_the_newest_spans_and_no_more() {
+    let state = honest_log();
+    let path = state.path();
+    let key = crate::PublicKey::of_installation(path).unwrap();
+    let head = crate::Head::of_installation(path).unwrap();
+    let newest = |events| crate::verify_newest(path, &[key], head.as_slice(), events).unwrap();
+    let damaged = |events| {
+        newest(events)
+            .damage
+            .map(|damage| (damage.fault, damage.first))
+    };
+    assert_eq!((newest(5).events, damaged(5)), (8, None));
+    assert_eq!((newest(99).events, damaged(99)), (16, None));
+    let db = rusqlite::Connection::open(path.join(crate::DATABASE)).unwrap();
+    db.execute_batch("DELETE FROM events WHERE id = 8").unwrap();
+    assert_eq!([damaged(8), damaged(9)], [None, Some((Fault::Missing, 8))]);
+    db.execute_batch(&remove(15, 18)).unwrap();
+    assert_eq!(damaged(1), Some((Fault::Missing, 15)));
+}
+
+#[test]
 fn each_kind_of_tampering_is_named_with_its_first_event() {
     use Fault::*;
     let honest = honest_log();

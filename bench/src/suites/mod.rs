@@ -4,6 +4,7 @@ mod audit;
 mod fleet;
 mod inspect;
 mod launch;
+mod page;
 mod proxy;
 mod scan;
 mod trash;
@@ -18,4 +19,5 @@ pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("trash", trash::WORKLOADS),
     ("audit", audit::WORKLOADS),
     ("fleet", fleet::WORKLOADS),
+    ("page", page::WORKLOADS),
 ];

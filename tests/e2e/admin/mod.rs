@@ -1,0 +1,73 @@
+//! The admin side: who gets in, its API, and the live page in a real browser.
+
+mod access;
+mod api;
+mod browser;
+mod page;
+
+use serde_json::Value;
+
+use crate::kit::{Gateway, Process, World};
+
+/// A way to call one admin side with curl.
+struct Admin<'w> {
+    world: &'w World,
+    origin: String,
+    token: String,
+}
+
+impl<'w> Admin<'w> {
+    fn of_gateway(world: &'w World, gateway: &Gateway) -> Self {
+        Self {
+            world,
+            origin: format!("http://{}", gateway.admin),
+            token: world.egressd(["admin", "token"]).ok(),
+        }
+    }
+
+    /// From the link that `run --ui` prints.
+    fn of_run(world: &'w World, run: &Process) -> Self {
+        run.wait_for_stderr("/#");
+        let told = run.stderr();
+        let link = told.split_whitespace().find(|word| word.contains("/#"));
+        let (origin, token) = link.unwrap().split_once("/#").unwrap();
+        Self {
+            world,
+            origin: origin.to_owned(),
+            token: token.to_owned(),
+        }
+    }
+
+    fn link(&self) -> String {
+        format!("{}/#{}", self.origin, self.token)
+    }
+
+    /// The status and the body. No token is sent.
+    #[track_caller]
+    fn ask(&self, path: &str, flags: &[&str]) -> (u16, String) {
+        let curl = self.world.cmd("curl").args(["-sS", "-w", "\n%{http_code}"]);
+        let answer = curl.args(flags).arg(format!("{}{path}", self.origin)).ok();
+        let (body, status) = answer.rsplit_once('\n').unwrap();
+        (status.parse().unwrap(), body.to_owned())
+    }
+
+    /// The same with the token, for a route that answers in JSON.
+    #[track_caller]
+    fn call(&self, path: &str, flags: &[&str]) -> (u16, Value) {
+        let key = format!("X-API-Key: {}", self.token);
+        let (status, body) = self.ask(path, &[flags, &["-H", &key]].concat());
+        let json = serde_json::from_str(&body);
+        (status, json.unwrap_or_else(|_| panic!("not JSON: {body}")))
+    }
+
+    /// Waits until `path` gives what is `wanted`.
+    #[track_caller]
+    fn when(&self, path: &str, wanted: impl Fn(&Value) -> bool) -> Value {
+        let mut found = Value::Null;
+        crate::kit::wait_until(&format!("{path} changes"), || {
+            found = self.call(path, &[]).1;
+            wanted(&found)
+        });
+        found
+    }
+}
