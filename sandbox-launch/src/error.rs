@@ -17,6 +17,7 @@ pub enum Layer {
     Privileges,
     Limits,
     Terminal,
+    Watch,
 }
 
 impl Display for Layer {
@@ -31,6 +32,7 @@ impl Display for Layer {
             Self::Privileges => "privilege drop",
             Self::Limits => "limits",
             Self::Terminal => "terminal",
+            Self::Watch => "watched workspace",
         })
     }
 }

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
@@ -77,6 +77,12 @@ impl Launcher {
             ..plan.clone()
         };
         match plan.backend {
+            Backend::Landlock if plan.mounts.watched().is_some() => {
+                let detail =
+                    "it needs the namespaces backend; use that, or turn filesystem.watch off";
+                Err(Error::layer(Layer::Watch, detail))
+            }
+            Backend::Auto if plan.mounts.watched().is_some() => self.send(plan),
             Backend::Namespaces => self.send(plan),
             Backend::Landlock => Self::spawn_with(&[ON_HOST])?.send(&on_host()),
             Backend::Auto => {
@@ -171,6 +177,14 @@ pub struct Preparing {
 }
 
 impl Preparing {
+    /// The FUSE device of the plan's [watched](crate::Mounts::watched) folder. The launcher gets no
+    /// further until it is served, so this comes before [`Self::ready`].
+    pub fn watch_device(&self) -> Result<OwnedFd, Error> {
+        let message = self.gate.receive::<()>().ok().flatten();
+        let device = message.and_then(|((), mut fds)| fds.pop());
+        device.ok_or_else(|| self.launcher.failure())
+    }
+
     /// Waits until every layer is in force.
     pub fn ready(self) -> Result<(Sandbox, Doors), Error> {
         let Ok(Some((outcome, fds))) = self.gate.receive::<Result<Layers, Error>>() else {
@@ -205,6 +219,7 @@ impl Preparing {
             drafts: self.drafts,
             draft_folder,
             starting: None,
+            vacated: OnceLock::new(),
         };
         Ok((
             Sandbox {
@@ -307,6 +322,7 @@ pub struct Running {
     draft_folder: OwnedFd,
     /// The gate, if the exec was not waited for.
     starting: Option<Channel>,
+    vacated: OnceLock<Vec<PathBuf>>,
 }
 
 impl Running {
@@ -326,6 +342,12 @@ impl Running {
     pub fn next_event(&self) -> Result<Event, Error> {
         match self.launcher.control.receive() {
             Ok(Some((Report::Stopped, _))) => Ok(Event::Stopped),
+            Ok(Some((Report::Vacated(paths), _))) => {
+                let _ = self
+                    .vacated
+                    .set(paths.into_iter().map(Into::into).collect());
+                self.next_event()
+            }
             Ok(Some((Report::Exited(exit), _))) => {
                 match self.starting.as_ref().map(Channel::receive) {
                     Some(Ok(Some((error, _)))) => Err(error),
@@ -364,6 +386,11 @@ impl Running {
         let mut content = Vec::new();
         file.take(MAX_DRAFT_BYTES).read_to_end(&mut content)?;
         Ok(content)
+    }
+
+    /// Once the command has ended: the read-only paths that the host left empty for a while.
+    pub(crate) fn vacated(&self) -> &[PathBuf] {
+        self.vacated.get().map_or(&[], Vec::as_slice)
     }
 
     fn order(&self, order: &Order) {

@@ -88,6 +88,7 @@ pub struct Mounts {
     rules: BTreeMap<OsString, Mount>,
     pinned: Vec<OsString>,
     readable: Option<Vec<OsString>>,
+    watched: Option<OsString>,
     /// Hidden paths without which no run is safe.
     vital: Vec<OsString>,
     redirects: Vec<Redirect>,
@@ -185,7 +186,38 @@ impl Mounts {
         self.rules.entry(path.as_ref().into()).or_insert(mount);
     }
 
-    pub(crate) fn pinned(&self) -> impl Iterator<Item = &Path> {
+    /// The folder that the supervisor serves; see [`Preparing::watch_device`](crate::Preparing::watch_device).
+    pub fn watched(&self) -> Option<&Path> {
+        self.watched.as_deref().map(Path::new)
+    }
+
+    pub(crate) fn watch(&mut self, folder: &Path) {
+        self.watched = Some(folder.into());
+    }
+
+    /// Drops the rules that the watched folder's server holds. A copy of the host's files that was
+    /// mounted there would go round it.
+    pub(crate) fn leave_to_server(&mut self) {
+        let Some(folder) = self.watched().map(Path::to_owned) else {
+            return;
+        };
+        let mut own: Vec<PathBuf> = Vec::new();
+        self.rules.retain(|path, mount| {
+            let path = Path::new(path);
+            if !path.starts_with(&folder) || own.iter().any(|own| path.starts_with(own)) {
+                return true;
+            }
+            let is_served = matches!(mount, Mount::Write | Mount::ReadOnly | Mount::Hide);
+            own.extend((!is_served).then(|| path.to_owned()));
+            !is_served
+        });
+        self.set(&folder, Mount::Write);
+        // Moved away, the folder would leave its place to one that is not watched.
+        self.pinned.extend(folder.parent().map(Into::into));
+    }
+
+    /// The paths that were [pinned](Self::pin).
+    pub fn pinned(&self) -> impl Iterator<Item = &Path> {
         self.pinned.iter().map(Path::new)
     }
 

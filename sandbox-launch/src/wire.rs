@@ -33,6 +33,8 @@ pub(crate) enum Order {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Report {
     Stopped,
+    /// Read-only paths that were empty at some time. The last report follows at once.
+    Vacated(Vec<std::ffi::OsString>),
     /// The command has ended, and so has every other process.
     Exited(Exit),
     Failed(Error),

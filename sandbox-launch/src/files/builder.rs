@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::pattern::Surroundings;
 use super::resolve::{Resolved, read_small_file, resolve};
+use super::standing::Standing;
 use super::targets::{List, Target};
 use super::{Layout, Rules, builtin, caches, git};
 use crate::{Error, Mount, Mounts};
@@ -43,6 +44,10 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
             variables: Vec::new(),
             unmatched: Vec::new(),
             absent: Vec::new(),
+            home: home.clone(),
+            reserved: Vec::new(),
+            standing: Vec::new(),
+            repositories: Default::default(),
             git_configs: Vec::new(),
             caches: None,
             originals: None,
@@ -51,6 +56,9 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
     };
     let targets = builder.find_targets(rules)?;
     builder.apply(rules, &targets)?;
+    if rules.watch {
+        builder.layout.watch();
+    }
     Ok(builder.layout)
 }
 
@@ -66,8 +74,9 @@ impl Builder<'_> {
         if let Some(folder) = repository.shared_folder() {
             self.layout.mounts.set(folder, Mount::Write);
         }
-        for path in self.built_in_paths(builtin::HIDDEN) {
-            self.hide(&path);
+        let stores = self.built_in_paths(builtin::HIDDEN);
+        for path in &stores {
+            self.hide(path);
         }
         // Unlike the other variables, this one holds a list.
         for file in std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default()) {
@@ -95,6 +104,13 @@ impl Builder<'_> {
         for target in of(List::Expose).chain(of(List::Read)) {
             self.show(target, rules.read.is_some());
         }
+        let hidden = stores
+            .iter()
+            .chain(of(List::Hide).map(|target| &target.path));
+        // egressd's own state has no such links, and is there at every launch.
+        for path in hidden.filter(|path| path.exists && !path.real.ends_with("egressd")) {
+            self.hide_link_targets(&path.real);
+        }
         for target in of(List::ReadOnly) {
             self.make_read_only(target);
         }
@@ -102,6 +118,7 @@ impl Builder<'_> {
             self.protect(&path);
         }
         repository.protect(self);
+        git::protect_gitlinks(self);
         self.strip_npm_credentials();
         caches::add(self, rules)?;
         self.guard_own_files(rules)?;
@@ -165,7 +182,7 @@ impl Builder<'_> {
         self.exposed.contains(&path.real)
     }
 
-    fn is_hidden(&self, path: &Path) -> bool {
+    pub(super) fn is_hidden(&self, path: &Path) -> bool {
         matches!(self.layout.mounts.covering(path), Some((_, Mount::Hide)))
     }
 
@@ -174,7 +191,7 @@ impl Builder<'_> {
         self.layout.mounts.set(&path.real, Mount::Hide);
     }
 
-    fn pin_links(&mut self, path: &Resolved) {
+    pub(super) fn pin_links(&mut self, path: &Resolved) {
         for link in &path.links {
             self.layout.mounts.pin(link);
         }
@@ -238,11 +255,26 @@ impl Builder<'_> {
                     .set_if_absent(&target.path.real, Mount::ReadOnly);
             }
         }
-        self.protect(&target.path);
+        match target.by_wildcard {
+            true => self.protect_as_it_is(&target.path),
+            false => self.protect(&target.path),
+        }
     }
 
     /// Makes a path read-only if it is writable, and never shows what is hidden.
     pub(super) fn protect(&mut self, path: &Resolved) {
+        let mounts = &self.layout.mounts;
+        let lies_open = |path: &Path| mounts.writes_through(path);
+        if path.exists && lies_open(&path.real) && path.real.parent().is_some_and(lies_open) {
+            self.layout
+                .standing
+                .push(Standing::note(&path.real, mounts));
+        }
+        self.protect_as_it_is(path);
+    }
+
+    /// The same, with no look at what may later take the file's place.
+    fn protect_as_it_is(&mut self, path: &Resolved) {
         self.pin_links(path);
         let mounts = &mut self.layout.mounts;
         if path.exists {

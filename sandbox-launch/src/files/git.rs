@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::builder::Builder;
+use super::nested;
 use super::resolve::read_small_file;
 use crate::Mount;
 
@@ -72,11 +73,14 @@ impl Repository {
             }
         }
         // A submodule's name may have slashes in it, and it may have submodules of its own.
-        let mut pending = subfolders(&main.join("modules"));
+        let mut pending = modules_in(builder, &main.join("modules"));
+        if let Some(own) = self.named.as_ref().filter(|own| *own != main) {
+            pending.extend(modules_in(builder, &own.join("modules")));
+        }
         for _ in 0..MAX_MODULE_FOLDERS {
             let Some(folder) = pending.pop() else { break };
             if !folder.join("HEAD").exists() {
-                pending.extend(subfolders(&folder));
+                pending.extend(modules_in(builder, &folder));
                 continue;
             }
             let checkout = checkout_of(&folder).unwrap_or_else(|| folder.clone());
@@ -84,9 +88,86 @@ impl Repository {
                 protect(builder, &checkout.join(".git"));
             }
             protect_git_folder(builder, &folder, &checkout);
-            pending.extend(subfolders(&folder.join("modules")));
+            pending.extend(modules_in(builder, &folder.join("modules")));
         }
     }
+}
+
+/// Guards the submodules that the indexes list, wherever their git folders are.
+pub(super) fn protect_gitlinks(builder: &mut Builder) {
+    let mut pending = nested::tops(builder.around.workspace);
+    while let Some((checkout, folder)) = pending.pop() {
+        for gitlink in builder.layout.repositories.read_index(&folder) {
+            let inner = builder.resolve(&checkout.join(gitlink)).real;
+            let known = &mut builder.layout.repositories;
+            let is_new =
+                known.checkouts.len() < MAX_MODULE_FOLDERS && !known.checkouts.contains_key(&inner);
+            let Some(folder) = git_folder_of(&inner).filter(|_| is_new) else {
+                continue;
+            };
+            known.checkouts.insert(inner.clone(), folder.clone());
+            let is_guarded = known.folders.contains(&folder);
+            if inner.join(".git") != folder {
+                protect(builder, &inner.join(".git"));
+            }
+            if !is_guarded && builder.layout.mounts.writes_through(&folder) {
+                protect_git_folder(builder, &folder, &inner);
+                let mut modules = modules_in(builder, &folder.join("modules"));
+                modules.retain(|module| module.join("HEAD").exists());
+                for module in modules {
+                    let checkout = checkout_of(&module).unwrap_or_else(|| module.clone());
+                    protect_git_folder(builder, &module, &checkout);
+                }
+            }
+            pending.push((inner, folder));
+        }
+    }
+}
+
+/// Where the `.git` in `checkout` leads.
+pub(super) fn git_folder_of(checkout: &Path) -> Option<PathBuf> {
+    let entry = checkout.join(".git");
+    if entry.metadata().ok()?.is_dir() {
+        return fs::canonicalize(entry).ok();
+    }
+    follow_exactly(
+        checkout,
+        read_small_file(&entry)?.strip_prefix(b"gitdir: ")?,
+    )
+}
+
+/// Where a git folder has its settings and hooks: elsewhere, for a linked worktree. If that cannot
+/// be told, the answer is a path that no rule trusts.
+pub(super) fn common_folder(folder: &Path) -> PathBuf {
+    let file = folder.join("commondir");
+    match file.symlink_metadata() {
+        Ok(_) => (read_small_file(&file).and_then(|text| follow_exactly(folder, &text)))
+            .unwrap_or_default(),
+        Err(_) => folder.to_owned(),
+    }
+}
+
+/// Git drops only the line's end, so `a` and `a ` are two folders.
+fn follow_exactly(from: &Path, mut text: &[u8]) -> Option<PathBuf> {
+    while let [rest @ .., b'\n' | b'\r'] = text {
+        text = rest;
+    }
+    fs::canonicalize(from.join(OsStr::from_bytes(text))).ok()
+}
+
+/// The folders in one that holds submodules' git folders. Its links are noted as the host's own.
+fn modules_in(builder: &mut Builder, folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let paths = entries.take(MAX_MODULE_FOLDERS).map(|entry| entry.path());
+    let mut folders = Vec::new();
+    for path in paths.chain([folder.to_owned()]) {
+        match path.read_link() {
+            Ok(target) => _ = builder.layout.repositories.links.insert(path, target),
+            Err(_) if path != folder && path.is_dir() => folders.push(path),
+            Err(_) => {}
+        }
+    }
+    folders
 }
 
 /// A `.git` file is the repository's own word, so it counts only if the folder that it names points
@@ -109,12 +190,14 @@ fn follow(from: &Path, text: &[u8]) -> Option<PathBuf> {
     fs::canonicalize(from.join(OsStr::from_bytes(text.trim_ascii()))).ok()
 }
 
-fn checkout_of(git_folder: &Path) -> Option<PathBuf> {
+pub(super) fn checkout_of(git_folder: &Path) -> Option<PathBuf> {
     let config = read_small_file(&git_folder.join("config"))?;
     fs::canonicalize(git_folder.join(values(&config, "core", "worktree").pop()?)).ok()
 }
 
 fn protect_git_folder(builder: &mut Builder, folder: &Path, checkout: &Path) {
+    let real = builder.resolve(folder).real;
+    builder.layout.repositories.folders.insert(real);
     for name in ["commondir", "config.worktree"] {
         protect(builder, &folder.join(name));
     }

@@ -28,6 +28,7 @@ const CARRIED: &[&str] = &[
     "core.autocrlf",
     "core.filemode",
     "lfs.repositoryformatversion",
+    "submodule.*.active",
 ];
 /// Carried only when they name a remote that the host already has.
 const NAME_A_REMOTE: &[&str] = &["branch.*.remote", "branch.*.pushremote"];
@@ -43,6 +44,7 @@ const OF_A_NEW_REPOSITORY: &[&str] = &[
     "remote.*.fetch",
     "remote.*.tagopt",
     "commit.gpgsign",
+    "submodule.active",
 ];
 
 type Settings = BTreeMap<String, Vec<String>>;
@@ -74,7 +76,11 @@ impl<'m> Git<'m> {
         {
             let values = after.get(key).map(Vec::as_slice).unwrap_or_default();
             let is_harmless = is_among(key, CARRIED)
-                || (is_among(key, NAME_A_REMOTE) && values.iter().all(is_known_remote));
+                || (is_among(key, NAME_A_REMOTE) && values.iter().all(is_known_remote))
+                // What `git submodule init` writes.
+                || (is_among(key, &["submodule.*.url"])
+                    && !before.contains_key(key)
+                    && values.iter().all(is_plain_address));
             if !(is_harmless && index < MAX_CARRIED && self.write(path, key, values)?) {
                 dropped.push(key.clone());
             }
@@ -83,17 +89,26 @@ impl<'m> Git<'m> {
     }
 
     /// Whether the configuration of a repository that the command made runs nothing.
-    pub(super) fn is_inert(&self, config: &[u8]) -> bool {
-        // `helper::address` makes git run a program.
-        let is_plain_address = |value: &String| !value.contains("::") && !value.starts_with('-');
+    /// `may_work_in` judges the value of `core.worktree`.
+    pub(super) fn is_inert(&self, config: &[u8], may_work_in: &dyn Fn(&str) -> bool) -> bool {
         self.parse(config).is_ok_and(|settings| {
-            settings.iter().all(|(key, values)| {
-                let is_address = is_among(key, NAME_A_REMOTE) || is_among(key, &["remote.*.url"]);
-                is_among(key, CARRIED)
-                    || is_among(key, OF_A_NEW_REPOSITORY)
-                    || (is_address && values.iter().all(is_plain_address))
-            })
+            (settings.iter()).all(|(key, values)| runs_nothing(key, values, may_work_in))
         })
+    }
+
+    /// Writes to `path` those settings of `config` that run nothing, so that the repository works on.
+    pub(super) fn write_inert(
+        &self,
+        path: &Path,
+        config: &[u8],
+        may_work_in: &dyn Fn(&str) -> bool,
+    ) {
+        let settings = self.parse(config).unwrap_or_default();
+        let inert =
+            (settings.iter()).filter(|(key, values)| runs_nothing(key, values, may_work_in));
+        for (key, values) in inert.take(MAX_CARRIED) {
+            let _ = self.write(path, key, values);
+        }
     }
 
     fn parse(&self, config: &[u8]) -> io::Result<Settings> {
@@ -158,6 +173,21 @@ impl<'m> Git<'m> {
             (is_trusted && git.real.is_file()).then_some(git.real)
         })
     }
+}
+
+fn runs_nothing(key: &str, values: &[String], may_work_in: &dyn Fn(&str) -> bool) -> bool {
+    let is_address =
+        is_among(key, NAME_A_REMOTE) || is_among(key, &["remote.*.url", "submodule.*.url"]);
+    is_among(key, CARRIED)
+        || is_among(key, OF_A_NEW_REPOSITORY)
+        || (is_address && values.iter().all(is_plain_address))
+        || (key == "core.worktree" && values.iter().all(|value| may_work_in(value)))
+}
+
+/// `helper::address` makes git run a program.
+fn is_plain_address(value: impl AsRef<str>) -> bool {
+    let value = value.as_ref();
+    !value.contains("::") && !value.starts_with('-')
 }
 
 /// In `patterns`, `*` is the name of a branch or a remote.

@@ -1,17 +1,23 @@
 //! From file rules as people write them (`~`, variables, globs, symbolic links) and the built-in
 //! ones, to the mounts of a plan; and the look at the workspace after the command has ended.
 
+mod braces;
 mod builder;
 mod builtin;
 mod caches;
 mod git;
 mod git_config;
+mod git_index;
+mod hidden_links;
+mod nested;
 mod pattern;
 mod resolve;
 mod set_aside;
+mod standing;
 mod targets;
 mod unmounted;
 mod walk;
+mod watched;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -19,6 +25,7 @@ use std::path::{Path, PathBuf};
 use crate::{Error, Mounts, Running};
 pub use resolve::read_small_file;
 pub use set_aside::SetAside;
+pub use watched::Reach;
 
 /// What to show and protect, beside the defaults. Relative paths start at the workspace.
 #[derive(Clone, Debug, Default)]
@@ -43,16 +50,22 @@ pub struct Rules {
     pub cache_store: Option<PathBuf>,
     /// For a layout that is only looked at: no missing folder is made.
     pub create_nothing: bool,
+    /// The supervisor serves the workspace through FUSE, and holds the rules there itself.
+    pub watch: bool,
 }
 
 /// Rules that have been resolved against the files as they are now. Drop it after the sandbox.
 pub struct Layout {
     workspace: PathBuf,
+    home: Option<PathBuf>,
     mounts: Mounts,
     variables: Vec<(&'static str, OsString)>,
     unmatched: Vec<String>,
     /// Read-only paths that do not exist, so that no mount can guard them.
     absent: Vec<PathBuf>,
+    reserved: Vec<PathBuf>,
+    standing: Vec<standing::Standing>,
+    repositories: nested::Known,
     /// Each git configuration that the command gets a copy of, as it was.
     git_configs: Vec<(PathBuf, Vec<u8>)>,
     caches: Option<caches::Slot>,
@@ -148,9 +161,14 @@ impl Layout {
     pub fn settle(&self, running: &Running) -> Aftermath {
         self.caches.iter().for_each(caches::Slot::start_tidying);
         let git = git_config::Git::new(&self.mounts);
+        let in_doubt = (self.standing.iter())
+            .filter(|_| self.originals.is_none())
+            .filter(|standing| standing.is_in_doubt(running.vacated(), &self.mounts))
+            .map(|standing| &standing.path);
         let set_aside = self
             .absent
             .iter()
+            .chain(in_doubt)
             .filter_map(|path| set_aside::check(path, &self.mounts, &git));
         let mut aftermath = Aftermath {
             set_aside: set_aside.collect(),
@@ -158,9 +176,8 @@ impl Layout {
         };
         if let Some(originals) = &self.originals {
             originals.restore(&self.mounts, &git, &mut aftermath);
-            return aftermath;
         }
-        for (path, before) in &self.git_configs {
+        for (path, before) in self.git_configs.iter().filter(|_| self.originals.is_none()) {
             let dropped = match running.draft(path) {
                 Ok(after) if after == *before => continue,
                 Ok(after) => git.carry_back(path, before, &after),
@@ -169,6 +186,8 @@ impl Layout {
             let dropped = dropped.unwrap_or_else(|error| vec![format!("all ({error})")]);
             aftermath.dropped_git_settings.extend(dropped);
         }
+        let nested = nested::check(&self.workspace, &self.repositories, &self.mounts, &git);
+        aftermath.set_aside.extend(nested);
         aftermath
     }
 }

@@ -63,13 +63,18 @@ impl Resolved {
 
 /// Reads a regular file of at most 1 MiB. A workspace may hold a FIFO or a device in its place.
 pub fn read_small_file(path: &Path) -> Option<Vec<u8>> {
-    path.metadata()
+    read_file(path, MAX_FILE_BYTES)
+}
+
+pub(super) fn read_file(path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
+    let found = path
+        .metadata()
         .ok()
-        .filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
+        .filter(|found| found.is_file() && found.len() <= max_bytes)?;
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-    let mut content = Vec::new();
-    file.take(MAX_FILE_BYTES).read_to_end(&mut content).ok()?;
+    let mut content = Vec::with_capacity(found.len() as usize + 1);
+    file.take(max_bytes).read_to_end(&mut content).ok()?;
     Some(content)
 }
 

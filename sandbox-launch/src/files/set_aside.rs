@@ -3,7 +3,7 @@
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::git_config::Git;
@@ -46,10 +46,7 @@ pub(super) fn unless(
             false => found.is_symlink() || (name == ".git" && !found.is_dir()),
         };
         if is_planted {
-            return Some(SetAside {
-                moved_to: with_access(&path, || rename(&path)),
-                path,
-            });
+            return Some(move_away(path));
         }
     }
     None
@@ -58,13 +55,30 @@ pub(super) fn unless(
 /// What `git init` leaves.
 fn is_harmless(path: &Path, git: &Git) -> bool {
     if path.ends_with(".git/config") {
-        return read_small_file(path).is_some_and(|config| git.is_inert(&config));
+        let is_inert = |config: Vec<u8>| git.is_inert(&config, &|_| false);
+        return is_lone_file(path) && read_small_file(path).is_some_and(is_inert);
     }
+    path.ends_with(".git/hooks") && has_only_samples(path)
+}
+
+/// Through another hard link, a later command could change the file under its mount.
+pub(super) fn is_lone_file(path: &Path) -> bool {
+    path.symlink_metadata()
+        .is_ok_and(|found| found.is_file() && found.nlink() == 1)
+}
+
+pub(super) fn has_only_samples(hooks: &Path) -> bool {
     let is_sample = |entry: io::Result<fs::DirEntry>| {
         entry.is_ok_and(|entry| entry.file_name().as_encoded_bytes().ends_with(b".sample"))
     };
-    path.ends_with(".git/hooks")
-        && fs::read_dir(path).is_ok_and(|mut entries| entries.all(is_sample))
+    !hooks.is_symlink() && fs::read_dir(hooks).is_ok_and(|mut entries| entries.all(is_sample))
+}
+
+pub(super) fn move_away(path: PathBuf) -> SetAside {
+    SetAside {
+        moved_to: with_access(&path, || rename(&path)),
+        path,
+    }
 }
 
 fn rename(path: &Path) -> io::Result<PathBuf> {

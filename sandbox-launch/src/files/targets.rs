@@ -5,7 +5,7 @@ use std::fs;
 use super::builder::Builder;
 use super::resolve::Resolved;
 use super::walk::{self, Search};
-use super::{Rules, builtin};
+use super::{Rules, braces, builtin};
 use crate::Error;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,10 +55,15 @@ impl Builder<'_> {
         written.extend(rules.ssh_agent.then_some((List::Sockets, "$SSH_AUTH_SOCK")));
 
         let (mut targets, mut searches, mut searched) = (Vec::new(), Vec::new(), Vec::new());
+        let mut spelled = Vec::new();
         for &(list, rule) in &written {
+            let texts = braces::write_out(rule).map_err(|why| Error::rule(rule, why))?;
+            spelled.extend(texts.into_iter().map(|text| (list, rule, text)));
+        }
+        for (list, rule, text) in spelled {
             let pattern = self
                 .around
-                .expand(rule)
+                .expand(&text)
                 .map_err(|why| Error::rule(rule, why))?;
             let restricts = matches!(list, List::Hide | List::ReadOnly);
             let mut target = Target {
@@ -68,7 +73,7 @@ impl Builder<'_> {
                 by_wildcard: false,
             };
             if list == List::Write
-                && rule.ends_with('/')
+                && text.ends_with('/')
                 && pattern.glob.is_none()
                 && !target.path.exists
             {

@@ -66,6 +66,10 @@ pub(super) fn supervise(
     scope.signal_all(libc::SIGKILL);
     let every_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
     while rustix::io::retry_on_intr(|| rustix::process::wait(every_kind)).is_ok() {}
+    let vacated = scope.view().map(View::take_vacated).unwrap_or_default();
+    if !vacated.is_empty() {
+        let _ = control.send(&Report::Vacated(vacated), &[]);
+    }
     outcome
 }
 

@@ -9,6 +9,7 @@
 
 mod command;
 mod filter;
+mod fuse;
 mod init;
 mod landlock;
 mod mounts;
@@ -120,7 +121,9 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             &system_files::read_socket_table(host_sockets)?,
         );
     }
-    let view = mounts::View::build(plan.mounts)?;
+    let gate = Channel::from(gate);
+    let watched = plan.mounts.watched().map(|_| fuse::create(&gate));
+    let view = mounts::View::build(plan.mounts, watched.transpose()?)?;
     let terminal = plan.terminal.then(terminal::open).transpose()?;
 
     let children = Signals::catch(&[libc::SIGCHLD]).during(Layer::Launcher, "catching SIGCHLD")?;
@@ -150,7 +153,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
         fds.extend(network.doors());
         let slave = terminal.as_ref().map(|[_, slave]| slave.as_fd());
-        command::run(&gate.into(), &confinement, slave, layers, &fds)
+        command::run(&gate, &confinement, slave, layers, &fds)
     };
     // The terminal must hang up, and the doors close, when the supervisor lets go of them.
     drop((gate, terminal));

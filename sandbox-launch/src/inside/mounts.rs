@@ -1,7 +1,8 @@
 //! Builds the sandbox's view of the files from the plan, and keeps it whole while the command runs.
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -36,10 +37,14 @@ pub(super) struct View {
     mount_table: File,
     /// Why the host's /proc has to do.
     pub(super) proc_gap: Option<Gap>,
+    /// The read-only paths that have been seen empty, where the command could then create a file.
+    vacated: RefCell<BTreeSet<OsString>>,
 }
 
 impl View {
-    pub(super) fn build(mut mounts: Mounts) -> Result<Self, Error> {
+    /// `watched` is what stands at the watched folder, if the plan has one.
+    pub(super) fn build(mut mounts: Mounts, watched: Option<Tree>) -> Result<Self, Error> {
+        mounts.leave_to_server();
         mounts.add_private_folders();
         for device in DEVICES.map(|name| Path::new("/dev").join(name)) {
             if device.exists() {
@@ -69,6 +74,7 @@ impl View {
             stage,
             staged,
             proc_gap,
+            vacated: RefCell::default(),
         };
 
         // Copies of the host's files are taken while they are still writable and in sight.
@@ -80,6 +86,7 @@ impl View {
                 .map_err(failed_at(path))?;
             originals.extend(tree.map(|tree| (path, tree)));
         }
+        originals.extend(view.mounts.watched().zip(watched));
         view.seal_host()
             .during(Layer::Mounts, "making the host's files read-only")?;
         match new_proc {
@@ -130,21 +137,39 @@ impl View {
             if !restricts || self.lies_on_stage(path).is_some() {
                 continue;
             }
-            let Ok(place) = Place::open(path) else {
-                continue;
-            };
-            let restore = || match place.is_mounted_on()? {
-                true => Ok(()),
-                false if *mount == Mount::Hide => self.stage.mask_for(&place)?.attach(&place),
-                false => self.cover(path, mount, &place)?.attach(&place),
-            };
-            match restore() {
+            let has_gone = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+            // The kernel announces a delete before the name has gone, so it gets a second look.
+            let restored = self
+                .restore(path, mount)
+                .or_else(|error| match has_gone(&error) {
+                    true => self.restore(path, mount),
+                    false => Err(error),
+                });
+            match restored {
                 // It was replaced once more, which the next round sees.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) if has_gone(&error) => {}
                 outcome => outcome.map_err(failed_at(path))?,
             }
         }
         Ok(())
+    }
+
+    fn restore(&self, path: &Path, mount: &Mount) -> io::Result<()> {
+        let Ok(place) = Place::open(path) else {
+            if *mount != Mount::Hide {
+                self.vacated.borrow_mut().insert(path.into());
+            }
+            return Ok(());
+        };
+        match place.is_mounted_on()? {
+            true => Ok(()),
+            false if *mount == Mount::Hide => self.stage.mask_for(&place)?.attach(&place),
+            false => self.cover(path, mount, &place)?.attach(&place),
+        }
+    }
+
+    pub(super) fn take_vacated(&self) -> Vec<OsString> {
+        self.vacated.take().into_iter().collect()
     }
 
     /// Where `path` is on the stage, if the folder that it lies in is the sandbox's own.

@@ -1,5 +1,6 @@
 //! `egressd run` and `sandbox-launch`: each guard, beside the same action without it.
 
+mod changes;
 mod environment;
 mod files;
 mod git;
@@ -9,6 +10,7 @@ mod output;
 mod process;
 mod sockets;
 mod standalone;
+mod submodules;
 mod summary;
 mod terminal;
 
