@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::reading::{Keys, Node, Reader};
 use crate::trash::Trash;
+use crate::watch::WatchSettings;
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -20,21 +21,21 @@ pub struct FilesystemSettings {
     pub devices: Vec<String>,
     #[serde(skip_serializing_if = "Trash::is_unset")]
     pub trash: Trash,
+    #[serde(skip_serializing_if = "WatchSettings::is_off")]
+    pub watch: WatchSettings,
 }
 
-const KEYS: Keys = Keys {
-    known: &[
-        "write",
-        "read_only",
-        "hide",
-        "expose",
-        "read",
-        "sockets",
-        "devices",
-        "trash",
-    ],
-    unenforced: &["watch"],
-};
+const KEYS: Keys = Keys::of(&[
+    "write",
+    "read_only",
+    "hide",
+    "expose",
+    "read",
+    "sockets",
+    "devices",
+    "trash",
+    "watch",
+]);
 
 impl FilesystemSettings {
     pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
@@ -42,6 +43,10 @@ impl FilesystemSettings {
             let list = match key {
                 "trash" => {
                     self.trash.read(value, reader);
+                    continue;
+                }
+                "watch" => {
+                    self.watch.read(value, reader);
                     continue;
                 }
                 "write" => &mut self.write,

@@ -34,6 +34,7 @@ mod sandbox;
 mod schema;
 mod target;
 mod trash;
+mod watch;
 
 pub use approvals::{ApprovalSettings, Channel, Grant, WebhookUrl};
 pub use audit::{AuditSettings, OnFull};
@@ -60,6 +61,7 @@ pub use sandbox::SandboxSettings;
 pub use schema::json_schema;
 pub use target::{Target, TargetError};
 pub use trash::{Trash, TrashFull, TrashSettings};
+pub use watch::{FileOperation, WatchRule, WatchSettings};
 
 /// What the importer shares with this crate. No part of its stable interface.
 #[doc(hidden)]

@@ -97,10 +97,7 @@ fn explain_path(
     is_write: bool,
 ) -> Result<ExitCode> {
     let access = crate::run::access(policy, context, path, is_write)?;
-    let (verdict, path) = (
-        if access.is_allowed { "allow" } else { "deny" },
-        access.path.display().to_string(),
-    );
+    let (verdict, path) = (access.verdict, access.path.display().to_string());
     if context.json {
         print_json(
             &serde_json::json!({"verdict": verdict, "rule": access.rule, "reason": access.reason, "path": path}),
@@ -108,7 +105,7 @@ fn explain_path(
     } else {
         print_verdict(verdict, &path, &access.rule, access.reason)?;
     }
-    Ok(exit_code(access.is_allowed))
+    Ok(exit_code(verdict == "allow"))
 }
 
 fn explain_command(policy: &Policy, context: &Context, line: &str) -> Result<ExitCode> {

@@ -4,21 +4,23 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
-use egressd_policy::{CommandAction, CommandVerdict, Policy};
+use egressd_policy::{CommandAction, CommandVerdict, FileOperation, Policy};
 use egressd_sandbox_launch::Mount;
 use egressd_sandbox_launch::files::Layout;
 use egressd_supervisor::Unjudged;
+use egressd_watch::Verdict;
 
 use super::Flags;
 use crate::context::Context;
 use crate::sandbox::command_line::command_line;
-use crate::sandbox::{commands, environment, files};
+use crate::sandbox::{commands, environment, files, watch};
 
 pub(crate) struct Access {
     /// With its links resolved.
     pub(crate) path: PathBuf,
-    pub(crate) is_allowed: bool,
-    /// The path whose rule decides, or `default`.
+    /// `allow`, `ask` or `deny`.
+    pub(crate) verdict: &'static str,
+    /// The path whose rule decides, the id of a rule of `filesystem.watch`, or `default`.
     pub(crate) rule: String,
     pub(crate) reason: &'static str,
 }
@@ -56,12 +58,37 @@ pub(crate) fn access(
         .map(PathBuf::as_path)
         .or(covering.map(|(rule, _)| rule));
     let rule = rule.map_or("default".into(), |rule| rule.display().to_string());
-    Ok(Access {
-        path,
-        is_allowed,
+    let mut access = Access {
+        verdict: if is_allowed { "allow" } else { "deny" },
+        path: path.clone(),
         rule,
         reason,
-    })
+    };
+    let is_served = matches!(covering, Some((_, Mount::Write | Mount::ReadOnly)));
+    if let Some(rules) = watch::rules(policy, &layout)?
+        && is_allowed
+        && is_served
+        && let Ok(relative) = path.strip_prefix(layout.workspace())
+    {
+        let operations = match (is_write, path.exists(), path.is_dir()) {
+            (true, false, _) => vec![FileOperation::Create, FileOperation::Write],
+            (true, ..) => vec![FileOperation::Write],
+            (false, _, true) => vec![FileOperation::List],
+            (false, ..) => vec![FileOperation::Read],
+        };
+        let ruling = rules.decide_all(&operations, &path);
+        let action = format!("{} {}", operations[0].as_str(), relative.display());
+        (access.verdict, access.reason) = match ruling.verdict {
+            Verdict::Allow => return Ok(access),
+            Verdict::Ask if policy.approvals().grants("file", &action, None) => {
+                ("allow", "the policy lists it as approved")
+            }
+            Verdict::Ask => ("ask", ruling.reason),
+            Verdict::Deny => ("deny", ruling.reason),
+        };
+        access.rule = ruling.rule.to_owned();
+    }
+    Ok(access)
 }
 
 /// The verdict on one command, split into words as a shell would, and the file that it names.

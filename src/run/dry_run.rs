@@ -48,6 +48,14 @@ pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
         .iter()
         .for_each(|path| list("set_aside_if_created", &path.display()));
     layout
+        .reserved()
+        .for_each(|path| list("read_only", &path.display()));
+    layout
+        .mounts()
+        .watched()
+        .into_iter()
+        .for_each(|path| list("watched", &path.display()));
+    layout
         .unmatched()
         .iter()
         .for_each(|rule| list("rules_that_match_nothing", rule));

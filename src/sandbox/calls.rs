@@ -10,7 +10,10 @@ use super::{Assembly, commands, trash};
 /// For the plan. Each group needs its handler in [`serve`].
 pub(super) fn supervised(policy: &Policy) -> Vec<Calls> {
     let mut calls = vec![Calls::Exec];
-    calls.extend(trash::settings(policy).map(|_| Calls::Delete));
+    // A watched workspace's server calls the trash itself.
+    if !policy.filesystem().watch.is_on {
+        calls.extend(trash::settings(policy).map(|_| Calls::Delete));
+    }
     calls
 }
 

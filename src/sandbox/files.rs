@@ -11,10 +11,9 @@ use super::Options;
 use crate::context::Context;
 
 pub(crate) fn layout(policy: &Policy, options: &Options, context: &Context) -> Result<Layout> {
-    Ok(Layout::resolve(
-        &options.workspace,
-        &rules(policy, options, context)?,
-    )?)
+    let mut layout = Layout::resolve(&options.workspace, &rules(policy, options, context)?)?;
+    super::watch::adapt(policy, &mut layout)?;
+    Ok(layout)
 }
 
 fn rules(policy: &Policy, options: &Options, context: &Context) -> Result<Rules> {
@@ -34,6 +33,7 @@ fn rules(policy: &Policy, options: &Options, context: &Context) -> Result<Rules>
     rules.read = written.read;
     rules.sockets = written.sockets;
     rules.devices = written.devices;
+    rules.watch = written.watch.is_on;
     rules.ssh_agent = options.ssh_agent;
     rules.always_read_only.extend(context.policy_file());
     rules

@@ -22,6 +22,7 @@ pub(crate) mod secrets;
 pub(crate) mod summary;
 mod tally;
 pub(crate) mod trash;
+pub(crate) mod watch;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -143,6 +144,10 @@ impl Draft {
         }
         let mut network = Network::new(host, setup)?;
 
+        if let Some(rules) = watch::rules(policy, &self.layout)? {
+            let trash = keeping.as_ref().map(|keeping| keeping.trash.clone());
+            watch::serve(rules, trash, &self.preparing, host, &journal)?;
+        }
         let (mut sandbox, doors) = self.preparing.ready()?;
         sandbox.limit(&self.cgroups)?;
         backend::check_required(policy, sandbox.layers())?;

@@ -26,3 +26,4 @@ mod run;
 mod sealing;
 mod tools;
 mod trash;
+mod watch;

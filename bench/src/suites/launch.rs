@@ -96,8 +96,7 @@ fn start(bench: &Bench, work: &str, files: usize) -> Result<()> {
 }
 
 /// Small files with many headers: the most starting, opening and reading for the least computing.
-fn compile(bench: &Bench) -> Result<()> {
-    let workspace = bench.folder("workspace")?;
+pub(super) fn write_c_project(workspace: &Path) -> Result<()> {
     let includes = ["stdio", "stdlib", "string", "math", "pthread", "netdb"]
         .map(|header| format!("#include <{header}.h>\n"))
         .concat();
@@ -114,8 +113,12 @@ fn compile(bench: &Bench) -> Result<()> {
     }
     fs::write(workspace.join("main.c"), "int main(void) { return 0; }\n")?;
     let rules = "CFLAGS = -O2\nprogram: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(CC) -o $@ $^\n";
-    fs::write(workspace.join("Makefile"), rules)?;
+    Ok(fs::write(workspace.join("Makefile"), rules)?)
+}
 
+fn compile(bench: &Bench) -> Result<()> {
+    let workspace = bench.folder("workspace")?;
+    write_c_project(&workspace)?;
     let work = "Compiling 30 C files with make";
     let contenders = [Sandbox::Egressd, Sandbox::None];
     bench.on_all_cores(|| {

@@ -8,6 +8,7 @@ mod page;
 mod proxy;
 mod scan;
 mod trash;
+mod watch;
 
 use crate::harness::Workload;
 
@@ -17,6 +18,7 @@ pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("scan", scan::WORKLOADS),
     ("launch", launch::WORKLOADS),
     ("trash", trash::WORKLOADS),
+    ("watch", watch::WORKLOADS),
     ("audit", audit::WORKLOADS),
     ("fleet", fleet::WORKLOADS),
     ("page", page::WORKLOADS),

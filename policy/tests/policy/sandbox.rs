@@ -56,6 +56,16 @@ fn a_bare_tilde_is_the_home_folder_and_not_yamls_null() {
 fn what_would_be_misread_is_refused() {
     for (text, says) in [
         ("filesystem: {hide: ['a/[b']}", "not a valid glob"),
+        ("filesystem: {watch: {deny: {id: a}}}", "no `paths`"),
+        (
+            "filesystem: {watch: {deny: {paths: a, operations: []}}}",
+            "cover nothing",
+        ),
+        (
+            "filesystem: {watch: {deny: {paths: a, operations: delte}}}",
+            "delete",
+        ),
+        ("filesystem: {watch: [a]}", "expected"),
         ("filesystem: {hide: ['~.ssh']}", "must be followed"),
         ("filesystem: {hide: ['~\\.ssh']}", "backslash"),
         ("filesystem:\n  hide: .env, keys", "several paths"),
@@ -102,5 +112,24 @@ fn the_trash_is_a_switch_or_a_mapping_and_is_written_back_alike() {
     ] {
         let shown = load(&format!("filesystem:\n  trash: {value}\n")).unwrap_err();
         assert!(shown.contains(hint), "{value}\n{shown}");
+    }
+}
+
+#[test]
+fn watch_is_a_switch_or_rules_and_is_written_as_it_was_read() {
+    let load = |text: &str| load(text).unwrap();
+    assert!(load("filesystem: {watch: on}").filesystem().watch.is_on);
+    assert!(!load("filesystem: {}").filesystem().watch.is_on);
+    let text =
+        "filesystem: {watch: {deny: keys, ask: [{id: a, paths: [b, c], operations: Delete}]}}";
+    for policy in [load(text), load(&load(text).to_yaml().unwrap())] {
+        let watch = &policy.filesystem().watch;
+        assert!(watch.is_on);
+        assert_eq!(watch.deny[0].operations, egressd_policy::FileOperation::ALL);
+        assert_eq!(
+            watch.ask[0].operations,
+            [egressd_policy::FileOperation::Delete]
+        );
+        assert_eq!(watch.ask[0].id.as_deref(), Some("a"));
     }
 }
