@@ -179,3 +179,34 @@ env_inject: {CI: '010', EMPTY: ''}",
     assert_eq!(env.deny, ["AWS_*", "GCP_*", "KEY_*"]);
     assert_eq!((&*env.set["CI"], &*env.set["EMPTY"]), ("010", ""));
 }
+
+#[test]
+fn a_file_rule_that_mounts_cannot_hold_is_listed_with_its_remedy() {
+    for (rule, said) in [
+        (
+            "operations: [delete], decision: approve",
+            "delete needs no approval",
+        ),
+        (
+            "operations: [delete], decision: approve",
+            "filesystem.watch.ask can do it, with operations: [delete]",
+        ),
+        (
+            "operations: [write, list], decision: deny",
+            "list is not refused",
+        ),
+        (
+            "operations: [write], decision: approve",
+            "needed approval is denied",
+        ),
+        ("operations: [read], decision: allow", "can also be listed"),
+    ] {
+        let text = format!(
+            "version: 1\nname: x\nfile_rules:\n- {{name: a, paths: ['${{PROJECT_ROOT}}/a/**'], {rule}}}\n\
+             - {{name: b, paths: ['${{PROJECT_ROOT}}/a/b/**'], decision: deny}}\n"
+        );
+        let differences = format!("{:?}", crate::import(&text).differences);
+        assert!(differences.contains(said), "{rule}: {differences}");
+        assert!(!crate::load(&text).filesystem().watch.is_on);
+    }
+}

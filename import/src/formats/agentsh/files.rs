@@ -2,7 +2,7 @@
 
 use egressd_policy::syntax::Node;
 
-use super::{alternatives, read_decision};
+use super::{Action, alternatives, read_decision};
 use crate::Places;
 use crate::draft::Draft;
 use crate::files::{self, Rule};
@@ -15,13 +15,24 @@ const WRITING: &[&str] = &[
     "rmdir",
 ];
 
+/// The operations of `filesystem.watch`, each with those of agentsh that it stands for.
+const WATCHED: &[(&str, &[&str])] = &[
+    ("read", &["read", "open"]),
+    ("list", &["list"]),
+    ("write", &["write"]),
+    ("create", &["create", "mkdir", "link", "symlink", "mknod"]),
+    ("delete", &["delete", "rmdir"]),
+    ("rename", &["rename"]),
+    ("attributes", &["chmod", "chown"]),
+];
+
 pub(super) fn convert<'n>(
     policy: &'n Node<'n>,
     places: &Places,
     draft: &mut Draft,
     notes: &mut Notes,
 ) {
-    let mut rules = Vec::new();
+    let (mut rules, mut readable_unlisted) = (Vec::new(), Vec::new());
     for node in items(field(policy, "file_rules")) {
         let action = read_decision(node, &["paths", "operations"], &[], notes);
         let mut operations = Vec::new();
@@ -49,7 +60,7 @@ pub(super) fn convert<'n>(
         let is_soft = field(node, "decision")
             .as_text()
             .is_some_and(|word| word.trim().eq_ignore_ascii_case("soft_delete"));
-        let permits = crate::formats::for_files(action, node, notes);
+        let permits = action == Action::Allow;
         let (read, write) = if permits {
             (has(&"read"), has(&"write"))
         } else {
@@ -58,7 +69,28 @@ pub(super) fn convert<'n>(
                 has(&"write") || has(&"create"),
             )
         };
+        if action == Action::Ask && (read || write) {
+            let message = format_args!(
+                "file access that needed approval is denied; {}",
+                remedy(action, &has)
+            );
+            notes.add(Narrowed, node, message);
+        }
+        if permits && read && !has(&"list") {
+            readable_unlisted.push(node);
+        } else if !permits && read && has(&"list") {
+            for earlier in readable_unlisted.drain(..) {
+                let message =
+                    "what can be read can also be listed, even where a later rule refuses that";
+                notes.add(NotEnforced, earlier, message);
+            }
+        }
         let is_left_to_others = |name: &&&str| !has(name);
+        // What a refusal names, and neither hiding nor a read-only mount refuses with it.
+        let open: Vec<&str> = (READING.iter().chain(WRITING.iter().filter(|_| !write)))
+            .filter(|name| !read && has(name))
+            .copied()
+            .collect();
         if is_soft {
             notes.add(NotEnforced, node, "deleted files are kept only in the workspace, and in CI only with filesystem.trash");
         } else if permits && write && !WRITING.iter().all(has) {
@@ -68,13 +100,19 @@ pub(super) fn convert<'n>(
                 node,
                 format_args!("what can be written is also open to {}", others.join(", ")),
             );
-        } else if !permits && !read && !write {
+        } else if !permits && !open.is_empty() {
+            let outcome = if action == Action::Ask {
+                "needs no approval"
+            } else {
+                "is not refused"
+            };
+            let remedy = remedy(action, &|name| open.contains(name));
             notes.add(
                 NotEnforced,
                 node,
                 format_args!(
-                    "{} cannot be refused apart from reading and writing",
-                    operations.join(", ")
+                    "{} {outcome} apart from reading and writing; {remedy}",
+                    open.join(", ")
                 ),
             );
         } else if permits && !read && !write {
@@ -124,6 +162,20 @@ pub(super) fn convert<'n>(
         }
     }
     files::convert(&rules, places, draft, notes);
+}
+
+/// The rule that would do the same. It is not written, since the policy would then need /dev/fuse.
+fn remedy(action: Action, has: &dyn Fn(&&str) -> bool) -> String {
+    let ours = WATCHED.iter().filter(|(_, theirs)| theirs.iter().any(has));
+    let ours: Vec<_> = ours.map(|(ours, _)| *ours).collect();
+    let list = if action == Action::Ask { "ask" } else { "deny" };
+    match ours.is_empty() {
+        true => "only `hide` keeps a file's details from view".into(),
+        false => format!(
+            "in the workspace, filesystem.watch.{list} can do it, with operations: [{}]",
+            ours.join(", ")
+        ),
+    }
 }
 
 fn own_spelling(path: &str) -> String {
