@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use egressd_trash::{Item, Run, Store};
+use egressd_trash::{Item, Noise, Run, Store};
 
 use crate::audit::{counted, parse_time};
 use crate::terminal::notice;
@@ -111,7 +111,12 @@ pub(super) fn is_chosen(wanted: &[Wanted], item: &Item) -> bool {
 fn find_run(runs: &[Arc<Run>], name: &str) -> Result<String> {
     if name == "last" {
         let here = std::env::current_dir().unwrap_or_default();
-        let nearby = runs.iter().rfind(|run| here.starts_with(run.workspace()));
+        let nearby = runs.iter().filter(|run| here.starts_with(run.workspace()));
+        let is_more_than_gits = |run: &&Arc<Run>| {
+            let (items, _) = run.items().unwrap_or_default();
+            (items.iter()).any(|item| item.entry.noise != Some(Noise::Git))
+        };
+        let nearby = (nearby.clone().rfind(is_more_than_gits)).or(nearby.clone().next_back());
         let why = "the trash holds nothing from this folder; see `egressd trash list --runs`";
         return Ok(nearby.context(why)?.id().into());
     }

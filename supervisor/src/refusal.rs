@@ -28,8 +28,13 @@ impl Refuser {
     /// Never blocks. The line, which must be fit for a terminal, comes before the call returns
     /// EPERM, and so before what the caller says about it.
     pub fn refuse(&self, call: Call, line: &str) {
+        self.refuse_with(call, Errno::PERM, line);
+    }
+
+    /// As [`Self::refuse`], with another error.
+    pub fn refuse_with(&self, call: Call, errno: Errno, line: &str) {
         if Arc::strong_count(&self.0) > MAX_WRITERS {
-            return;
+            return call.fail(errno);
         }
         let line = format!("{}\n", &line[..line.floor_char_boundary(MAX_LINE_BYTES)]);
         let turn = self.0.clone();
@@ -39,7 +44,8 @@ impl Refuser {
                 let _ = call
                     .descriptor(2)
                     .and_then(|stream| write(&stream, line.as_bytes()));
-                drop((call, turn));
+                call.fail(errno);
+                drop(turn);
             });
     }
 }

@@ -2,13 +2,13 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use egressd_sandbox_launch::SYS_RENAMEAT;
-use egressd_supervisor::{Call, Entry};
+use egressd_supervisor::{Call, Entry, Refuser};
 use libc::AT_REMOVEDIR;
 use rustix::fs::RenameFlags;
 use rustix::io::Errno;
@@ -20,6 +20,8 @@ use crate::writer::Pace;
 
 /// How long the last delete of a series waits for its audit event.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
+const CANNOT_KEEP: &str = "egressd: a delete was refused, since the trash cannot take the file. \
+    Ask the user to run `egressd trash purge`, or to change filesystem.trash";
 
 /// A descriptor of the caller's, and the address of a path that starts there.
 type Operand = (i32, u64);
@@ -33,13 +35,29 @@ impl Trash {
     /// The handler for the group `Calls::Delete`.
     pub fn handler(self: &Arc<Self>) -> impl FnMut(Call) + Send + use<> {
         let mut handler = Handler {
-            trash: self.clone(),
-            queued: Arc::default(),
+            shared: Arc::new(Shared {
+                trash: self.clone(),
+                queued: AtomicUsize::new(0),
+                refuser: Refuser::default(),
+                last_told: AtomicU32::new(0),
+            }),
             worker: None,
         };
         move |call| handler.handle(call)
     }
+}
 
+/// What the dispatcher's thread and the worker both use.
+struct Shared {
+    trash: Arc<Trash>,
+    /// Calls that the worker has not answered yet.
+    queued: AtomicUsize,
+    refuser: Refuser,
+    /// The thread that was last given a reason, which an `rm -r` needs only once.
+    last_told: AtomicU32,
+}
+
+impl Shared {
     /// Answers `call`, and says whether a review is due. Hands it back if it needs more patience.
     fn answer(&self, call: Call, pace: Pace) -> Result<bool, Call> {
         let outcome = match self.examine(&call, pace) {
@@ -59,7 +77,7 @@ impl Trash {
             Err(Errno::ACCESS) => Err(Halt::Refuse(Errno::ACCESS)),
             // Its memory is closed to this process.
             Err(Errno::PERM) => {
-                self.note_unseen(Errno::PERM);
+                self.trash.note_unseen(Errno::PERM);
                 Ok(false)
             }
             Err(error) => Err(Halt::Refuse(error)),
@@ -67,6 +85,12 @@ impl Trash {
         match outcome {
             Ok(_) => call.proceed(),
             Err(Halt::Refuse(errno)) => call.fail(errno),
+            Err(Halt::CannotKeep(errno)) => {
+                match self.last_told.swap(call.thread(), Ordering::Relaxed) == call.thread() {
+                    true => call.fail(errno),
+                    false => self.refuser.refuse_with(call, errno, CANNOT_KEEP),
+                }
+            }
             Err(Halt::Slow) => return Err(call),
         }
         Ok(outcome.unwrap_or(false))
@@ -75,7 +99,7 @@ impl Trash {
     fn examine(&self, call: &Call, pace: Pace) -> Result<Result<bool, Halt>, Errno> {
         let mut memory = call.memory();
         let mut find = |(from, address): Operand| call.find_entry(from, &memory.path(address)?);
-        let prepare = |change: Change| self.prepare(change, call.thread(), pace);
+        let prepare = |change: Change| self.trash.prepare(change, call.thread(), pace);
         Ok(match decode(call).ok_or(Errno::INVAL)? {
             Request::Delete { path, is_rmdir } => prepare(Change::Delete {
                 spot: spot(&find(path)?),
@@ -123,31 +147,30 @@ fn spot(entry: &Entry) -> Spot<'_> {
 /// Answers on the dispatcher's thread. A long copy goes to a worker, and later deletes queue behind
 /// it, one for each waiting thread, so that the sandbox's other calls are not held up.
 struct Handler {
-    trash: Arc<Trash>,
-    queued: Arc<AtomicUsize>,
+    shared: Arc<Shared>,
     worker: Option<(Sender<Call>, JoinHandle<()>)>,
 }
 
 impl Handler {
     fn handle(&mut self, call: Call) {
-        let outcome = match self.queued.load(Ordering::Acquire) {
-            0 => self.trash.answer(call, Pace::Hurried),
+        let outcome = match self.shared.queued.load(Ordering::Acquire) {
+            0 => self.shared.answer(call, Pace::Hurried),
             _ => Err(call),
         };
         if !matches!(outcome, Ok(false)) && self.worker.is_none() {
             let (sender, calls) = mpsc::channel();
-            let (trash, queued) = (self.trash.clone(), self.queued.clone());
+            let shared = self.shared.clone();
             let thread = std::thread::Builder::new().name("trash".into());
-            let thread = thread.spawn(move || work(&trash, &calls, &queued));
+            let thread = thread.spawn(move || work(&shared, &calls));
             self.worker = thread.ok().map(|thread| (sender, thread));
         }
         match (outcome, &self.worker) {
             (Ok(_), _) => {}
             (Err(call), Some((worker, _))) => {
-                self.queued.fetch_add(1, Ordering::AcqRel);
+                self.shared.queued.fetch_add(1, Ordering::AcqRel);
                 let _ = worker.send(call);
             }
-            (Err(call), None) => _ = self.trash.answer(call, Pace::Patient),
+            (Err(call), None) => _ = self.shared.answer(call, Pace::Patient),
         }
     }
 }
@@ -161,14 +184,14 @@ impl Drop for Handler {
     }
 }
 
-fn work(trash: &Trash, calls: &Receiver<Call>, queued: &AtomicUsize) {
+fn work(shared: &Shared, calls: &Receiver<Call>) {
     loop {
         match calls.recv_timeout(REVIEW_INTERVAL) {
             Ok(call) => {
-                let _ = trash.answer(call, Pace::Patient);
-                queued.fetch_sub(1, Ordering::AcqRel);
+                let _ = shared.answer(call, Pace::Patient);
+                shared.queued.fetch_sub(1, Ordering::AcqRel);
             }
-            Err(RecvTimeoutError::Timeout) => trash.review(),
+            Err(RecvTimeoutError::Timeout) => shared.trash.review(),
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }

@@ -59,7 +59,10 @@ pub struct Report {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Halt {
+    /// As the kernel would.
     Refuse(Errno),
+    /// For the trash's own sake.
+    CannotKeep(Errno),
     /// Try again with [`Pace::Patient`].
     Slow,
 }
@@ -94,6 +97,8 @@ pub(crate) struct Keeper {
     writer: Option<Writer>,
     awaited: Vec<Awaited>,
     report: Report,
+    /// Whether it holds more than the index and the refs that git has replaced.
+    is_worth_keeping: bool,
 }
 
 impl Keeper {
@@ -106,6 +111,7 @@ impl Keeper {
             writer: None,
             awaited: Vec::new(),
             report: Report::default(),
+            is_worth_keeping: false,
         }
     }
 
@@ -204,7 +210,13 @@ impl Keeper {
         for awaited in std::mem::take(&mut self.awaited) {
             self.confirm(&awaited);
         }
-        self.report.evicted = self.writer.take().map_or(0, |writer| writer.evicted);
+        if let Some(writer) = self.writer.take() {
+            self.report.evicted = writer.evicted;
+            // Else each `git status` would leave a run behind.
+            if !self.is_worth_keeping {
+                writer.abandon();
+            }
+        }
         std::mem::take(&mut self.report)
     }
 
@@ -239,7 +251,7 @@ impl Keeper {
             entry.moved_to = last.into();
         }
         let is_gits = entry.path.parent()?.iter().any(|part| part == ".git")
-            && (doomed.cause == Cause::Replaced || is_git(thread));
+            && (doomed.cause == Cause::Replaced || self.rules.is_git(thread));
         entry.noise = (self.rules.doubt(&stat)).or(is_gits.then_some(Noise::Git));
         // Where age cannot be told, these are git's lock files and the like.
         (!is_gits || entry.noise == Some(Noise::Git)).then_some(entry)
@@ -290,7 +302,7 @@ impl Keeper {
         }
         if self.rules.settings.refuses_when_full && noise.is_none() {
             (self.observer)(Event::Refused { path, why: &why });
-            return Err(Halt::Refuse(errno));
+            return Err(Halt::CannotKeep(errno));
         }
         match noise {
             // A warning after every commit would drown those that matter.
@@ -319,6 +331,7 @@ impl Keeper {
         if stat.is_folder() {
             self.places.forget(stat);
         }
+        self.is_worth_keeping |= (entry.noise, entry.cause) != (Some(Noise::Git), Cause::Replaced);
         match (entry.noise, entry.kind) {
             (None, Kind::Folder) => self.report.folders += 1,
             (None, _) => {
@@ -349,12 +362,5 @@ fn has_entries(spot: Spot) -> bool {
     folder.and_then(Dir::new).is_ok_and(|entries| {
         let mut entries = entries.map_while(Result::ok);
         entries.any(|entry| !matches!(entry.file_name().to_bytes(), b"." | b".."))
-    })
-}
-
-fn is_git(thread: u32) -> bool {
-    std::fs::read_link(format!("/proc/{thread}/exe")).is_ok_and(|program| {
-        let name = program.file_name().unwrap_or_default().as_encoded_bytes();
-        name == b"git" || name.starts_with(b"git-")
     })
 }

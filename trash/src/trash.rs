@@ -7,12 +7,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use egressd_sandbox_launch::Mounts;
+use egressd_supervisor::Call;
 use parking_lot::Mutex;
-use rustix::fs::RenameFlags;
+use rustix::fs::{Mode, RenameFlags};
 use rustix::io::Errno;
 
 use crate::keeper::{Doomed, Halt, Keeper, Observer};
-use crate::stat::{self, Stat, Time, open_folder};
+use crate::stat::{self, FOLDER, Stat, Time, open_folder};
 use crate::writer::Pace;
 use crate::{Cause, Event, Noise, Report, Store};
 
@@ -55,6 +56,8 @@ pub(crate) struct Rules {
     pub(crate) settings: Settings,
     pub(crate) started: Time,
     is_overlay: OnceLock<bool>,
+    /// The /proc in which threads have the numbers that they are known by, if not this process's.
+    processes: OnceLock<OwnedFd>,
 }
 
 /// A name in a folder as the sandbox sees it.
@@ -88,6 +91,17 @@ impl Rules {
         })
     }
 
+    pub(crate) fn is_git(&self, thread: u32) -> bool {
+        let program = match self.processes.get() {
+            Some(proc) => rustix::fs::readlinkat(proc, format!("{thread}/exe"), Vec::new()),
+            None => rustix::fs::readlink(format!("/proc/{thread}/exe"), Vec::new()),
+        };
+        program.is_ok_and(|path| {
+            let name = path.as_bytes().rsplit(|&byte| byte == b'/').next();
+            name.is_some_and(|name| name == b"git" || name.starts_with(b"git-"))
+        })
+    }
+
     fn is_new(&self, stat: &Stat) -> bool {
         stat.id.born.is_some_and(|born| born >= self.started) && self.has_stable_births()
     }
@@ -107,9 +121,21 @@ impl Trash {
                 started: stat::time_of(settings.started),
                 settings,
                 is_overlay: OnceLock::new(),
+                processes: OnceLock::new(),
             }),
             observer: Arc::new(observer),
             keeper: OnceLock::new(),
+        }
+    }
+
+    /// A file server knows threads by their numbers in the sandbox. The sandbox's first `call`, of
+    /// any sort, shows the way to the /proc that has those.
+    pub fn find_processes(&self, call: &Call) {
+        let open = |root| rustix::fs::openat(root, "proc", FOLDER, Mode::empty());
+        if self.rules.processes.get().is_none()
+            && let Ok(proc) = call.root().and_then(open)
+        {
+            let _ = self.rules.processes.set(proc);
         }
     }
 
@@ -161,7 +187,9 @@ impl Trash {
             return act();
         };
         let mut keeper = self.keeper().lock();
-        if let Err(Halt::Refuse(errno)) = effects.apply(&mut keeper, thread, Pace::Patient) {
+        if let Err(Halt::Refuse(errno) | Halt::CannotKeep(errno)) =
+            effects.apply(&mut keeper, thread, Pace::Patient)
+        {
             return Err(errno);
         }
         let outcome = act();

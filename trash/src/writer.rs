@@ -179,6 +179,11 @@ impl Writer {
         self.held -= 1;
     }
 
+    /// Ends the run, and leaves nothing of it.
+    pub(crate) fn abandon(mut self) {
+        self.held = 0;
+    }
+
     /// How many entries have been added and not withdrawn.
     pub(crate) fn held(&self) -> u64 {
         self.held

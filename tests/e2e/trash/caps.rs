@@ -19,7 +19,7 @@ fn a_delete_that_does_not_fit_fails_or_is_reported() {
         write_large(world, &["a", "b"]);
         let run = under(world, ONE_MEBIBYTE, "rm a b").run();
         run.fails_with("No space left on device");
-        run.says("the trash is full").says("egressd trash purge");
+        run.says("the trash is full").says("Ask the user to run");
         assert_eq!((&*world.sh("ls").ok(), &*listed(world)), ("b", "a"));
         world.audit_event(|event| event["rule"] == "trash" && event["verdict"] == "deny");
 

@@ -97,3 +97,17 @@ fn cargo_rebuilds_and_cleans_without_a_trace() {
         assert_eq!(listed(world), "");
     });
 }
+
+#[test]
+fn runs_that_only_used_git_do_not_hide_the_last_delete() {
+    kit::sealed(|world| {
+        clone_with_history(world, ".");
+        world.sandboxed([], "rm README").ok();
+        world.sandboxed([], "git commit -qam third").ok();
+        assert_eq!(entries(world, "--runs --all").len(), 1);
+        world.sandboxed([], "git gc -q").ok();
+        assert_eq!(entries(world, "--runs --all").len(), 2);
+        trash(world, "restore --run last").ok();
+        assert_eq!(world.read("README"), "welcome\n");
+    });
+}
