@@ -30,10 +30,16 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
     let mut dispatcher = Dispatcher::default();
     let environment = assembly.environment.to_vec();
     let examiner = commands::examiner(&assembly.policy, &assembly.layout, &environment);
-    dispatcher.handle(
-        Calls::Exec,
-        commands::handler(examiner, assembly.journal.clone()),
-    );
+    let mut judge = commands::handler(examiner, assembly.journal.clone());
+    let served_trash = (assembly.keeping.as_ref())
+        .filter(|_| !supervised(&assembly.policy).contains(&Calls::Delete))
+        .map(|keeping| keeping.trash.clone());
+    dispatcher.handle(Calls::Exec, move |call| {
+        if let Some(trash) = &served_trash {
+            trash.find_processes(&call);
+        }
+        judge(call);
+    });
     if let Some(keeping) = &assembly.keeping {
         dispatcher.handle(Calls::Delete, keeping.trash.handler());
     }

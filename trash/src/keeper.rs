@@ -129,7 +129,8 @@ impl Keeper {
         // The mounts give these same errors, except in the moment after the host knocks one off.
         match self.rules.settings.mounts.covering(&path) {
             Some((_, Mount::Write)) => {}
-            Some((_, Mount::Cache { .. } | Mount::Private)) | None => return Ok(()),
+            // Without mounts, git replaces its real configuration, which is put right at the end.
+            Some((_, Mount::Cache { .. } | Mount::Private | Mount::Draft)) | None => return Ok(()),
             Some((rule, _)) if rule == path => return Err(Halt::Refuse(Errno::BUSY)),
             Some(_) => return Err(Halt::Refuse(Errno::ROFS)),
         }

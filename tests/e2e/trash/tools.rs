@@ -111,3 +111,18 @@ fn runs_that_only_used_git_do_not_hide_the_last_delete() {
         assert_eq!(world.read("README"), "welcome\n");
     });
 }
+
+#[test]
+fn without_namespaces_git_works_and_protected_files_stay() {
+    kit::sealed(|world| {
+        clone_with_history(world, ".");
+        world.sh("touch .mcp.json draft").ok();
+        let script = format!(
+            "git config user.name Other && {HOUSEKEEPING} && ! rm .mcp.json \
+             && mv draft $TMPDIR/moved && rm $TMPDIR/moved"
+        );
+        let run = world.on(kit::Host::Docker, ["run", "--", "sh", "-c", &script]);
+        run.ok();
+        assert_eq!(listed(world), "draft two");
+    });
+}
