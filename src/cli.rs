@@ -20,6 +20,8 @@ pub(crate) enum Verb {
     Run(crate::run::Flags),
     /// Run the proxy, as a sidecar or a shared gateway
     Serve(Box<crate::serve::Flags>),
+    /// Run an MCP server in the sandbox, and judge what passes between it and its client
+    Mcp(Box<crate::mcp::Flags>),
     /// Copy standard input to standard output, with secrets masked
     Redact(crate::redact::Flags),
     /// Find secrets in files, folders or standard input
@@ -43,14 +45,14 @@ pub(crate) enum Verb {
     Admin(crate::admin::Command),
 }
 
-/// Tells the verb even from a command line that does not parse: `run` has its own exit codes.
+/// Tells the verb even from a command line that does not parse: `run` and `mcp` have their own exit codes.
 pub(crate) fn verb_is_run() -> bool {
     let mut arguments = std::env::args_os().skip(1);
     while let Some(argument) = arguments.next() {
         if argument == "--policy" || argument == "--state" {
             arguments.next();
         } else if !argument.as_encoded_bytes().starts_with(b"-") {
-            return argument == "run";
+            return argument == "run" || argument == "mcp";
         }
     }
     false

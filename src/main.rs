@@ -10,6 +10,7 @@ mod credentials;
 mod engine;
 mod keys;
 mod learn;
+mod mcp;
 mod policy;
 mod proxying;
 mod recording;
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
     let outcome = match verb {
         Verb::Run(flags) => run::main(&flags, &context),
         Verb::Serve(flags) => serve::main(&flags, &context),
+        Verb::Mcp(flags) => mcp::main(&flags, &context),
         Verb::Redact(flags) => redact::main(flags, &context),
         Verb::Scan(flags) => scan::main(flags, &context),
         Verb::Ca(flags) => ca::main(&flags, &context),

@@ -21,6 +21,7 @@ pub(crate) fn setup(
 ) -> Result<Setup> {
     let state = context.state_dir()?;
     let setup = Setup::new(policy, engine).placeholder_key(keys::placeholder_key(&state)?);
+    let setup = setup.mcp_pins(Arc::new(crate::mcp::PinFolder::new(&state)));
     Ok(setup.find_registries_with(move |tool| {
         Search::new(workspace.as_deref(), Some(state.clone()))
             .registries_of(tool)

@@ -43,7 +43,7 @@ pub use head::{Head, Length};
 pub use inspector::Inspector;
 pub use judge::{Judge, Ruling, Setting, Site};
 pub use reply::placeholder::{Originals, TAG_LENGTH, placeholder};
-pub use reply::{Response, ResponsePlan};
+pub use reply::{Response, ResponsePlan, chain, decoder};
 pub use spool::DiskBudget;
 pub use stop::{Cause, Stop, Unreadable};
 pub use websocket::{Sender, close_frame};

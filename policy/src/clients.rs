@@ -22,6 +22,7 @@ const KEYS: Keys = Keys::of(&[
     "network",
     "dlp",
     "credentials",
+    "mcp",
     "quotas",
 ]);
 
@@ -80,7 +81,7 @@ impl Client {
         self.position
     }
 
-    /// Its `network`, `dlp` and `credentials`, on top of the global ones.
+    /// Its `network`, `dlp`, `credentials` and `mcp`, on top of the global ones.
     pub fn policy(&self) -> &Arc<Policy> {
         &self.policy
     }
@@ -165,7 +166,7 @@ impl Clients {
             match (key, Arc::get_mut(&mut client.policy)) {
                 ("quotas", _) => client.quotas.read(value, reader),
                 ("use", Some(policy)) => presets::add(policy, value, reader),
-                ("network" | "dlp" | "credentials", Some(policy)) => {
+                ("network" | "dlp" | "credentials" | "mcp", Some(policy)) => {
                     policy.read_section(key, value, reader)
                 }
                 _ => {

@@ -24,6 +24,7 @@ mod go_regex;
 mod host;
 mod limits;
 mod loader;
+mod mcp;
 mod network;
 mod policy;
 mod presets;
@@ -49,6 +50,7 @@ pub use filesystem::FilesystemSettings;
 pub use host::{DnsName, Host, HostError};
 pub use limits::LimitSettings;
 pub use loader::Loader;
+pub use mcp::{McpSettings, ToolAction, ToolArgument, ToolVerdict, fold_name};
 pub use network::{
     ClearedAddr, Denial, Held, HostSet, Inspection, Network, OwnAddresses, Permit, ProxyDns,
     ProxyUrl, Refusal, UpstreamProxy, Verdict,

@@ -14,6 +14,7 @@ use crate::env::EnvSettings;
 use crate::expectations::Expectation;
 use crate::filesystem::FilesystemSettings;
 use crate::limits::LimitSettings;
+use crate::mcp::McpSettings;
 use crate::network::Network;
 use crate::presets::TakesPresets;
 use crate::provenance::Provenance;
@@ -37,8 +38,9 @@ pub(crate) const SECTIONS: Keys = Keys {
         "sandbox",
         "credentials",
         "clients",
+        "mcp",
     ],
-    unenforced: &["mcp"],
+    unenforced: &[],
 };
 
 /// A compiled policy. It serializes as a policy file with the same meaning.
@@ -48,6 +50,8 @@ pub struct Policy {
     network: Arc<Network>,
     dlp: Arc<DlpSettings>,
     credentials: Vec<Credential>,
+    #[serde(skip_serializing_if = "McpSettings::is_absent")]
+    mcp: McpSettings,
     #[serde(skip)]
     clients: Clients,
     filesystem: FilesystemSettings,
@@ -86,6 +90,10 @@ impl Policy {
 
     pub fn credentials(&self) -> &[Credential] {
         &self.credentials
+    }
+
+    pub fn mcp(&self) -> &McpSettings {
+        &self.mcp
     }
 
     pub fn clients(&self) -> &Clients {
@@ -181,6 +189,7 @@ impl Policy {
         } else {
             Arc::new(self.dlp.on_top_of(&global.dlp))
         };
+        self.mcp.build_on(&global.mcp);
         self.finish(objections);
         self.credentials.extend_from_slice(&global.credentials);
     }
@@ -209,6 +218,7 @@ impl TakesPresets for Policy {
             "credentials" => self
                 .credentials
                 .extend(reader.each(value, Credential::read)),
+            "mcp" => self.mcp.read(value, reader),
             "clients" => self.clients.read(value, reader),
             "dlp" => Arc::make_mut(&mut self.dlp).read(value, reader),
             "filesystem" => self.filesystem.read(value, reader),

@@ -16,6 +16,7 @@ mod door;
 mod forward;
 mod generation;
 mod limits;
+mod mcp;
 mod metrics;
 mod progress;
 mod proxy;

@@ -33,6 +33,8 @@ pub(crate) const HTTP2_WINDOW: u32 = 16 << 20;
 
 /// A request body up to this size is scanned whole before any of the request is sent.
 pub(crate) const GATHERED_BYTES: usize = 4 << 20;
+/// Bodies up to this size fit in a connection's own buffer, and need no room in the shared budget.
+pub(crate) const UNBUDGETED_BYTES: usize = 16 << 10;
 /// All such bodies together. Past this, further ones are scanned as they stream.
 pub(crate) const GATHERED_TOTAL_BYTES: usize = 256 << 20;
 /// A body of unknown length that pauses this long is a stream, and is not waited for.

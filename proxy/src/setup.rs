@@ -10,6 +10,7 @@ use egressd_policy::{Policy, Target};
 use ipnet::IpNet;
 
 use crate::asking::Openings;
+use crate::mcp::McpSetup;
 use crate::screen::HeldCredential;
 use crate::tls::{Authority, ListenerTls};
 
@@ -40,6 +41,7 @@ pub struct Setup {
     pub(crate) find_registries: Option<FindRegistries>,
     pub(crate) listener_tls: Option<ListenerTls>,
     pub(crate) balancers: Vec<IpNet>,
+    pub(crate) mcp: McpSetup,
     pub(crate) approvals: Option<(Desk, Openings)>,
 }
 
@@ -89,6 +91,7 @@ impl Setup {
             find_registries: None,
             listener_tls: None,
             balancers: Vec::new(),
+            mcp: McpSetup::default(),
             approvals: None,
         }
     }
@@ -156,6 +159,18 @@ impl Setup {
         find: impl Fn(&str) -> Vec<Target> + Send + Sync + 'static,
     ) -> Self {
         self.find_registries = Some(Arc::new(find));
+        self
+    }
+
+    /// Where the definitions of MCP tools are pinned. Without it, an `mcp` section refuses all MCP.
+    pub fn mcp_pins(mut self, pins: Arc<dyn egressd_mcp::PinStore>) -> Self {
+        self.mcp.pins = Some(pins);
+        self
+    }
+
+    /// The file rules that MCP's calls obey.
+    pub fn mcp_files(mut self, files: Arc<dyn egressd_mcp::Files>) -> Self {
+        self.mcp.files = Some(files);
         self
     }
 

@@ -26,6 +26,7 @@ pub(crate) struct SiteState {
     pub(crate) stage: watch::Sender<Stage>,
     pub(crate) names: Names,
     pub(crate) vaults: Vaults,
+    pub(crate) mcp_streams: crate::mcp::Streams,
     /// Kept here, so that a reload refills no quota.
     pub(crate) allowances: Allowances,
 }
@@ -46,6 +47,7 @@ impl Site {
             stage: watch::Sender::new(Stage::Serving),
             names: Names::default(),
             vaults: Vaults::default(),
+            mcp_streams: Default::default(),
         }));
         site.reload(setup)?;
         Ok(site)

@@ -15,10 +15,10 @@ use crate::terminal::{print_json, print_line};
 #[derive(Args)]
 pub(crate) struct Flags {
     /// A URL, host:port, or a host (on port 443)
-    #[arg(required_unless_present_any = ["read", "write", "exec"], conflicts_with_all = ["read", "write", "exec"])]
+    #[arg(required_unless_present_any = ["read", "write", "exec", "tool"], conflicts_with_all = ["read", "write", "exec", "tool"])]
     target: Option<String>,
     /// Ask for this client of a gateway
-    #[arg(long, value_name = "NAME", requires = "target")]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["read", "write", "exec"])]
     client: Option<String>,
     /// Ask whether a sandbox in the current folder could read this path
     #[arg(long, value_name = "PATH", conflicts_with = "write")]
@@ -29,6 +29,8 @@ pub(crate) struct Flags {
     /// Ask whether it could run this command, such as 'git push origin'
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["read", "write"])]
     exec: Option<String>,
+    #[command(flatten)]
+    call: super::explain_tool::Flags,
     /// The method of the request, where TARGET is a URL
     #[arg(long, default_value = "GET")]
     method: String,
@@ -52,6 +54,15 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let policy = std::mem::ManuallyDrop::new(context.load_policy(&flags.additions)?);
     if let Some(line) = &flags.exec {
         return explain_command(&policy, context, line);
+    }
+    if let Some(tool) = &flags.call.tool {
+        return super::explain_tool::main(
+            tool,
+            &flags.call,
+            &policy,
+            flags.client.as_deref(),
+            context,
+        );
     }
     if let Some(path) = flags.read.as_ref().or(flags.write.as_ref()) {
         return explain_path(&policy, context, path, flags.write.is_some());
@@ -130,7 +141,7 @@ fn explain_command(policy: &Policy, context: &Context, line: &str) -> Result<Exi
     ))
 }
 
-fn print_verdict(
+pub(super) fn print_verdict(
     verdict: &str,
     subject: &dyn std::fmt::Display,
     rule: &str,
@@ -141,11 +152,11 @@ fn print_verdict(
     print_line(format_args!("  reason: {reason}"))
 }
 
-fn exit_code(is_allowed: bool) -> ExitCode {
+pub(super) fn exit_code(is_allowed: bool) -> ExitCode {
     ExitCode::from(if is_allowed { 0 } else { crate::EXIT_NEGATIVE })
 }
 
-fn of_client<'p>(policy: &'p Policy, name: Option<&str>) -> Result<&'p Policy> {
+pub(super) fn of_client<'p>(policy: &'p Policy, name: Option<&str>) -> Result<&'p Policy> {
     let Some(name) = name else { return Ok(policy) };
     Ok(policy
         .clients()

@@ -3,6 +3,7 @@
 mod check;
 pub(crate) mod edit;
 mod explain;
+mod explain_tool;
 mod import;
 mod init;
 mod presets;

@@ -1,12 +1,12 @@
-//! What a sandbox would let its command do with a path or a program, for `policy explain`.
+//! What a sandbox would let its command do with a path or a program, for `policy explain` and MCP.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use egressd_policy::{CommandAction, CommandVerdict, FileOperation, Policy};
-use egressd_sandbox_launch::Mount;
 use egressd_sandbox_launch::files::Layout;
+use egressd_sandbox_launch::{Mount, Mounts};
 use egressd_supervisor::Unjudged;
 use egressd_watch::Verdict;
 
@@ -18,6 +18,7 @@ use crate::sandbox::{commands, environment, files, watch};
 pub(crate) struct Access {
     /// With its links resolved.
     pub(crate) path: PathBuf,
+    pub(crate) is_hidden: bool,
     /// `allow`, `ask` or `deny`.
     pub(crate) verdict: &'static str,
     /// The path whose rule decides, the id of a rule of `filesystem.watch`, or `default`.
@@ -33,40 +34,14 @@ pub(crate) fn access(
     is_write: bool,
 ) -> Result<Access> {
     let layout = layout_here(policy, context)?;
-    let (mounts, path) = (layout.mounts(), resolve(path)?);
-    let is_unlisted = mounts
-        .readable()
-        .is_some_and(|mut listed| !listed.any(|listed| path.starts_with(listed)));
-    let set_aside = layout
-        .absent()
-        .iter()
-        .find(|absent| is_write && path.starts_with(absent));
-    let covering = mounts.covering(&path);
-    let (is_allowed, reason) = match covering.map(|(_, mount)| mount) {
-        _ if set_aside.is_some() => (
-            false,
-            "the host would run it later, so it is set aside at exit",
-        ),
-        Some(Mount::Hide) => (false, "it is hidden"),
-        Some(Mount::Write | Mount::Device | Mount::Socket) => (true, "it is writable"),
-        Some(Mount::Private) => (true, "the sandbox has its own, empty folder there"),
-        Some(Mount::Cache { .. } | Mount::Draft) => (true, "the sandbox works on a copy of it"),
-        None if is_unlisted => (false, "it is not under `filesystem.read`"),
-        _ => (!is_write, "it is read-only"),
-    };
-    let rule = set_aside
-        .map(PathBuf::as_path)
-        .or(covering.map(|(rule, _)| rule));
-    let rule = rule.map_or("default".into(), |rule| rule.display().to_string());
-    let mut access = Access {
-        verdict: if is_allowed { "allow" } else { "deny" },
-        path: path.clone(),
-        rule,
-        reason,
-    };
-    let is_served = matches!(covering, Some((_, Mount::Write | Mount::ReadOnly)));
+    let path = resolve(path)?;
+    let mut access = PathRules::of(&layout).judge(path.clone(), is_write);
+    let is_served = matches!(
+        layout.mounts().covering(&path),
+        Some((_, Mount::Write | Mount::ReadOnly))
+    );
     if let Some(rules) = watch::rules(policy, &layout)?
-        && is_allowed
+        && access.verdict == "allow"
         && is_served
         && let Ok(relative) = path.strip_prefix(layout.workspace())
     {
@@ -89,6 +64,58 @@ pub(crate) fn access(
         access.rule = ruling.rule.to_owned();
     }
     Ok(access)
+}
+
+/// What a layout says of paths.
+pub(crate) struct PathRules {
+    mounts: Mounts,
+    absent: Vec<PathBuf>,
+}
+
+impl PathRules {
+    pub(crate) fn of(layout: &Layout) -> Self {
+        Self {
+            mounts: layout.mounts().clone(),
+            absent: layout.absent().to_vec(),
+        }
+    }
+
+    /// `path` is absolute, and has no link in it.
+    pub(crate) fn judge(&self, path: PathBuf, is_write: bool) -> Access {
+        let mounts = &self.mounts;
+        let is_unlisted = mounts
+            .readable()
+            .is_some_and(|mut listed| !listed.any(|listed| path.starts_with(listed)));
+        let set_aside = self
+            .absent
+            .iter()
+            .find(|absent| is_write && path.starts_with(absent));
+        let covering = mounts.covering(&path);
+        let (is_allowed, reason) = match covering.map(|(_, mount)| mount) {
+            _ if set_aside.is_some() => (
+                false,
+                "the host would run it later, so it is set aside at exit",
+            ),
+            Some(Mount::Hide) => (false, "it is hidden"),
+            Some(Mount::Write | Mount::Device | Mount::Socket) => (true, "it is writable"),
+            Some(Mount::Private) => (true, "the sandbox has its own, empty folder there"),
+            Some(Mount::Cache { .. } | Mount::Draft) => (true, "the sandbox works on a copy of it"),
+            None if is_unlisted => (false, "it is not under `filesystem.read`"),
+            _ => (!is_write, "it is read-only"),
+        };
+        let rule = set_aside
+            .map(PathBuf::as_path)
+            .or(covering.map(|(rule, _)| rule));
+        let rule = rule.map_or("default".into(), |rule| rule.display().to_string());
+        let is_hidden = matches!(covering, Some((rule, Mount::Hide)) if rule != Path::new("/dev"));
+        Access {
+            path,
+            verdict: if is_allowed { "allow" } else { "deny" },
+            is_hidden,
+            rule,
+            reason,
+        }
+    }
 }
 
 /// The verdict on one command, split into words as a shell would, and the file that it names.

@@ -19,7 +19,7 @@ use crate::learn::Learning;
 use crate::sandbox::summary::{Summary, SummaryFile};
 use crate::sandbox::{Assembly, Draft, Host, Label, Options, Secrets, limits, output, publish};
 use crate::terminal::notice;
-pub(crate) use access::{access, command_verdict};
+pub(crate) use access::{PathRules, access, command_verdict};
 pub(crate) use flags::Flags;
 
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
@@ -34,6 +34,7 @@ fn run(flags: &Flags, context: &Context) -> Result<u8> {
     let (mut run, sandbox) = Run::prepare(flags, context, console.has_terminal())?;
     run.host.approvals.ask_on_terminal();
     let (assembly, summary) = (&run.assembly, &mut run.summary);
+    crate::mcp::tell_what_is_unseen(&assembly.policy, true);
     let command = assembly.command(&sandbox, flags.command.clone());
     let mut attached = console.start(sandbox, &command, |stream| output::filter(assembly, stream));
     match &mut attached {

@@ -142,6 +142,9 @@ impl Draft {
         if let Some(RunAuthority { authority, .. }) = self.authority {
             setup = setup.authority(authority).inspect_by_default();
         }
+        if !policy.mcp().is_absent() {
+            setup = setup.mcp_files(Arc::new(crate::mcp::FileRules::new(&self.layout)));
+        }
         let mut network = Network::new(host, setup)?;
 
         if let Some(rules) = watch::rules(policy, &self.layout)? {

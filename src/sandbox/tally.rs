@@ -62,10 +62,12 @@ impl Tally {
     pub(crate) fn add(&mut self, event: &Event, remedy: Option<&str>, allow: Option<&str>) {
         let detail = |name| Some(event.detail(name).to_string()).filter(|text| !text.is_empty());
         if event.kind == Kind::Dlp {
-            let is_output = event.host.is_empty();
+            let server = detail("server").map(|name| format!("the MCP server {name}"));
+            let is_output = event.host.is_empty() && server.is_none();
             return self.findings.add(Secret {
                 action: event.verdict.as_str(),
-                place: if is_output { event.target } else { event.host }.into(),
+                place: server
+                    .unwrap_or_else(|| if is_output { event.target } else { event.host }.into()),
                 is_output,
                 rule: event.rule.into(),
                 name: detail("name"),

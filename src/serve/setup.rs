@@ -177,6 +177,12 @@ fn tell_what_is_not_covered(policy: &Policy) {
              or method and path rules. To scan it, set `network.inspect: all` and have clients trust `egressd ca`",
         );
     }
+    let guarding = policies(policy).filter(|policy| !policy.mcp().is_absent());
+    let blindest = guarding.max_by_key(|policy| {
+        let network = policy.network();
+        (network.inspects_nothing(), !network.inspects_everything())
+    });
+    blindest.inspect(|policy| crate::mcp::tell_what_is_unseen(policy, false));
     for section in policy.sandbox_sections() {
         notice(format_args!(
             "the policy's `{section}` is for `egressd run`; a gateway cannot enforce it"

@@ -18,6 +18,7 @@ mod audit;
 mod commands;
 mod gateway;
 mod inspection;
+mod mcp;
 mod payloads;
 mod platforms;
 mod policy;

@@ -17,7 +17,7 @@ use crate::codec::Coding;
 use crate::filter::Fused;
 use crate::gate::{Court, Gated};
 use crate::read::Place;
-use crate::{Filter, Head, Inspector, Judge, Length, Originals, limits};
+use crate::{Filter, Head, Inspector, Judge, Length, Originals, Stop, limits};
 
 /// What to do to a response.
 pub struct ResponsePlan {
@@ -73,6 +73,26 @@ pub struct Response {
     pub decodes: bool,
     /// The output may have another length: remove Content-Length.
     pub resizes: bool,
+}
+
+/// A filter that only undoes a Content-Encoding. None if there is nothing to undo.
+pub fn decoder(content_encoding: &[u8]) -> Result<Option<Box<dyn Filter>>, Stop> {
+    let mut filter = Stages::default();
+    let head = Head::default().content_encoding(content_encoding);
+    for name in head.codings().rev() {
+        if filter.stages.len() == usize::from(limits::DEPTH) {
+            return Err(crate::Cause::Limit("nesting").into());
+        }
+        (filter.stages).push(Box::new(Decode::new(Coding::named(name)?)));
+    }
+    Ok((!filter.stages.is_empty()).then(|| Fused::boxed(Ok(filter))))
+}
+
+/// A filter that passes a stream through `first`, and then through `second`.
+pub fn chain(first: Box<dyn Filter>, second: Box<dyn Filter>) -> Box<dyn Filter> {
+    let mut filter = Stages::default();
+    filter.stages = vec![first, second];
+    Fused::boxed(Ok(filter))
 }
 
 pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) -> Response {

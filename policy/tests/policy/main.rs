@@ -9,6 +9,7 @@ mod deciding;
 mod gitleaks;
 mod guard;
 mod hosts;
+mod mcp;
 mod mistakes;
 mod requests;
 mod sandbox;

@@ -91,16 +91,6 @@ fn each_common_slip_names_its_cause() {
 }
 
 #[test]
-fn a_setting_that_is_not_enforced_is_refused() {
-    for yaml in ["mcp: {deny: [x]}", "mcp:"] {
-        assert!(
-            mistakes(yaml).to_string().contains("not enforced"),
-            "{yaml}"
-        );
-    }
-}
-
-#[test]
 fn a_mistake_in_a_flag_names_the_flag() {
     let shown = Loader::new()
         .deny("http://a.example")

@@ -14,6 +14,7 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use super::pool::Lease;
 use super::sieve::Sieve;
 use crate::limits;
+use crate::mcp::Tripwire;
 use crate::progress::Direction;
 use crate::rejection::{Cause, Rejection};
 use crate::visit::Visit;
@@ -32,6 +33,7 @@ struct Flow {
     /// Frames that were read ahead.
     early: VecDeque<Frame<Bytes>>,
     filtering: Option<Filtering>,
+    tripwire: Option<Box<Tripwire>>,
     visit: Arc<Visit>,
     direction: Direction,
     /// Made at the first wait, which the body of a small message never comes to.
@@ -63,6 +65,7 @@ impl Carried {
             source,
             early: VecDeque::new(),
             filtering: None,
+            tripwire: None,
             visit,
             direction,
             deadline: None,
@@ -84,12 +87,34 @@ impl Carried {
     }
 
     pub(crate) fn through(self, filter: Box<dyn Filter>, check_trailers: CheckTrailers) -> Self {
-        let filtering = Filtering {
-            sieve: Sieve::Here(filter),
-            check_trailers: Some(check_trailers),
-            trailers: None,
-        };
-        self.change(|flow| flow.filtering = Some(filtering))
+        self.then(filter).change(|flow| {
+            if let Some(filtering) = &mut flow.filtering {
+                filtering.check_trailers = Some(check_trailers);
+            }
+        })
+    }
+
+    /// Adds a filter after those that the body has. It must not have begun to flow.
+    pub(crate) fn then(self, filter: Box<dyn Filter>) -> Self {
+        self.change(|flow| {
+            let (sieve, check_trailers) = match flow.filtering.take() {
+                Some(earlier) => (earlier.sieve.then(filter), earlier.check_trailers),
+                None => (Sieve::Here(filter), None),
+            };
+            flow.filtering = Some(Filtering {
+                sieve,
+                check_trailers,
+                trailers: None,
+            });
+        })
+    }
+
+    pub(crate) fn watched(self, tripwire: Tripwire) -> Self {
+        self.change(|flow| flow.tripwire = Some(tripwire.into()))
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.flow.is_none()
     }
 
     /// Reads ahead, and returns the whole body if it ends within `most` bytes, has no trailers,
@@ -165,10 +190,14 @@ impl Flow {
     }
 
     fn poll_unfiltered(&mut self, cx: &mut Context) -> Polled {
-        self.early.pop_front().map_or_else(
+        let polled = self.early.pop_front().map_or_else(
             || self.poll_source(cx),
             |frame| Poll::Ready(Some(Ok(frame))),
-        )
+        );
+        if let (Some(tripwire), Poll::Ready(Some(Ok(frame)))) = (&mut self.tripwire, &polled) {
+            (frame.data_ref()).map_or(Ok(()), |data| tripwire.watch(data))?;
+        }
+        polled
     }
 
     fn poll_source(&mut self, cx: &mut Context) -> Polled {

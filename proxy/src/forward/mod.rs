@@ -22,6 +22,7 @@ pub(crate) use send::Established;
 pub(crate) use server::serve_http1;
 pub(crate) use tunnelled::serve_tunnel;
 
+use crate::mcp;
 use crate::progress::Direction;
 use crate::rejection::Rejection;
 use crate::screen::Screen;
@@ -81,9 +82,15 @@ async fn relay(
     visit.spend_upload(headers::size(&head))?;
     let screen = Screen::new(visit, lane.is_tls);
     screen.request_head(&mut head).await?;
-    let body = screen
-        .request_body(&mut head, Carried::new(body, visit.clone(), Direction::Up))
-        .await?;
+    let body = Carried::new(body, visit.clone(), Direction::Up);
+    let (body, awaited) = if visit.caller.policy.mcp().is_absent() {
+        (screen.request_body(&mut head, body).await?, None)
+    } else {
+        match Box::pin(mcp::request(visit, &screen, &mut head, body)).await? {
+            mcp::Outcome::Send(body, awaited) => (body, awaited.map(Box::new)),
+            mcp::Outcome::Answer(response) => return Ok(response),
+        }
+    };
     let has_no_body = head.method == http::Method::HEAD;
     let (mut response, lease) = send::send(admitted, lane, Request::from_parts(head, body)).await?;
 
@@ -110,6 +117,10 @@ async fn relay(
     let body = if has_no_body {
         body
     } else {
+        let body = match awaited {
+            Some(awaited) => awaited.filter(visit, &mut head, body)?,
+            None => body,
+        };
         screen.response_body(&mut head, body)
     };
     Ok(Response::from_parts(head, body))

@@ -16,6 +16,14 @@ pub(super) enum Sieve {
 }
 
 impl Sieve {
+    /// Only before the first step.
+    pub(super) fn then(self, second: Box<dyn Filter>) -> Self {
+        match self {
+            Self::Here(first) => Self::Here(egressd_payload::chain(first, second)),
+            _ => Self::Failed,
+        }
+    }
+
     /// Only after [`Step::NeedInput`]. None ends the input.
     pub(super) fn feed(&mut self, input: Option<Bytes>) {
         if let Self::Here(filter) = self {

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use egressd_payload::{Filter, Head, Length, ResponsePlan, Sender};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, Version, request, response};
+use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -12,9 +13,6 @@ use super::{Screen, head, request_action};
 use crate::forward::Carried;
 use crate::limits;
 use crate::rejection::{Cause, Rejection};
-
-/// Bodies up to this size fit in a connection's own buffer, and need no room in the shared budget.
-const UNBUDGETED_BYTES: usize = 16 << 10;
 
 /// The headers that bear on reading a body.
 struct Labels {
@@ -106,7 +104,7 @@ impl Screen<'_> {
         let most = declared.unwrap_or(limits::GATHERED_BYTES);
         if most <= limits::GATHERED_BYTES && !labels.is_grpc() {
             let budget = &self.visit.caller.shared().gathering;
-            let room = (most > UNBUDGETED_BYTES)
+            let room = (most > limits::UNBUDGETED_BYTES)
                 .then(|| budget.clone().try_acquire_many_owned(most as u32))
                 .transpose();
             if let Ok(room) = room
@@ -146,6 +144,46 @@ impl Screen<'_> {
             filter,
             Box::new(move |trailers| head::check_request_trailers(&visit, trailers)),
         ))
+    }
+
+    /// Reads a body that can only be judged whole, less its trailers. None if it is over `most` bytes.
+    pub(crate) async fn whole_body(
+        &self,
+        mut body: Carried,
+        most: usize,
+    ) -> Result<Option<Bytes>, Rejection> {
+        let budget = &self.visit.caller.shared().gathering;
+        let take_room = |bytes: usize| {
+            let full = |_| Rejection::new(Cause::Overloaded, "too many bodies wait to be read");
+            (budget.clone().try_acquire_many_owned(bytes as u32)).map_err(full)
+        };
+        let (mut bytes, mut room) = (Vec::new(), take_room(0)?);
+        while let Some(frame) = body.frame().await {
+            let data = frame?.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > most {
+                return Ok(None);
+            }
+            bytes.extend_from_slice(&data);
+            if bytes.len() > limits::UNBUDGETED_BYTES {
+                room.merge(take_room(data.len())?);
+            }
+        }
+        let bytes = bytes.into();
+        Ok(Some(Bytes::from_owner(Budgeted { bytes, _room: room })))
+    }
+
+    /// Screens such a body.
+    pub(crate) async fn check_gathered(
+        &self,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> Result<Bytes, Rejection> {
+        if !self.scans_requests() {
+            return Ok(body);
+        }
+        let mut examiner = Examiner::of_request(self.visit);
+        examiner.is_signed = is_signed(headers);
+        self.check_whole(Labels::of(headers), body, examiner).await
     }
 
     async fn check_whole(

@@ -75,6 +75,11 @@ pub(crate) fn depth(caller: &Caller, permit: &Permit, door: &str) -> Depth {
         Inspection::Optional if caller.setup().inspects_by_default && !is_host_port => {
             Depth::TlsToo
         }
+        Inspection::Optional if caller.policy.mcp().names_server(&target.host.as_text()) => {
+            Depth::TlsToo
+        }
+        // Node sends even plain HTTP through a tunnel, and a host port may well be an MCP server's.
+        Inspection::Optional if !caller.policy.mcp().is_absent() => Depth::PlainHttp,
         // These clients would have sent plain HTTP to the proxy as requests, had they known of it.
         _ if matches!(door, "captured" | "transparent") && !is_host_port => Depth::PlainHttp,
         _ => Depth::Nothing,

@@ -104,8 +104,37 @@ impl Console {
         let out = out.as_ref().map(OwnedFd::as_fd).or(slave).unwrap_or(input);
         let error = error.as_ref().map(OwnedFd::as_fd);
         let error = error.or(slave.filter(|_| error_is_terminal)).unwrap_or(out);
-        let running = Arc::new(sandbox.start(command, [input, out, error])?);
+        let running = sandbox.start(command, [input, out, error])?;
+        self.attach(running, terminal, pumps)
+    }
 
+    /// Starts a command whose standard input and output are the caller's to serve. Only its
+    /// standard error, through `filter`, and signals are passed on.
+    pub fn start_apart(
+        self,
+        sandbox: Sandbox,
+        command: &Command,
+        [input, out]: [BorrowedFd<'_>; 2],
+        filter: Box<dyn Filter>,
+    ) -> Result<Attached, Error> {
+        let (source, error) = pipe()?;
+        let pump = Pump {
+            stream: Stream::Error,
+            source,
+            sink: stderr(),
+            filter,
+        };
+        let running = sandbox.start(command, [input, out, error.as_fd()])?;
+        self.attach(running, None, vec![pump])
+    }
+
+    fn attach(
+        self,
+        running: Running,
+        terminal: Option<Terminal>,
+        pumps: Vec<Pump>,
+    ) -> Result<Attached, Error> {
+        let running = Arc::new(running);
         let ((ended, end), (drained, pumping)) = (pipe()?, pipe()?);
         let link = Arc::new(Link {
             ended,
@@ -142,6 +171,11 @@ pub struct Attached {
 impl Attached {
     pub fn running(&self) -> &Running {
         &self.running
+    }
+
+    /// For another thread that may have to end the command.
+    pub fn handle(&self) -> std::sync::Weak<Running> {
+        Arc::downgrade(&self.running)
     }
 
     /// Passes on keys and signals until the command, and all that it started, has ended.

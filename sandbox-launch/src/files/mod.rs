@@ -23,7 +23,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::{Error, Mounts, Running};
-pub use resolve::read_small_file;
+pub use resolve::{read_small_file, real_path};
 pub use set_aside::SetAside;
 pub use watched::Reach;
 

@@ -32,6 +32,11 @@ pub(super) fn resolve(path: &Path, known: &[&Path]) -> Resolved {
     resolved
 }
 
+/// Where the absolute `path` leads, through links to what does not exist yet too.
+pub fn real_path(path: &Path) -> PathBuf {
+    resolve(path, &[]).real
+}
+
 impl Resolved {
     fn follow(&mut self, path: &Path) {
         for component in path.components() {

@@ -1,0 +1,324 @@
+//! The rules for one server, whatever the transport: what a client may ask of it.
+
+use std::sync::Arc;
+
+use egressd_approval::{Answer, Question, Topic};
+use egressd_audit::{Event, Kind, Verdict};
+use egressd_policy::{Policy, ToolAction};
+use serde_json::Value;
+
+use crate::arguments::{self, Leaf};
+use crate::json::Json;
+use crate::pins::differences;
+use crate::{Access, Files, Message, PinStore, Refusal, limits, paths};
+
+/// Far more than is shown or recorded, so that a secret which is cut in two is never seen.
+const REDACTED_BYTES: usize = 64 << 10;
+
+/// What a guard needs of the process around it.
+pub trait Surroundings: Send + Sync {
+    /// `remedy` says what would lift a denial.
+    fn record(&self, event: Event, remedy: Option<&str>);
+
+    /// `text` with its secrets masked.
+    fn redacted(&self, text: &str) -> String;
+}
+
+pub struct Server {
+    /// What rules call it. Never what it calls itself.
+    pub name: String,
+    /// Its pins are kept under this.
+    pub key: String,
+    pub files: Option<Arc<dyn Files>>,
+    /// Whether the paths that it is given are those of this machine.
+    pub is_local: bool,
+}
+
+/// Its methods may block, on the pins and the file rules.
+pub struct Guard {
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) server: Server,
+    pub(crate) pins: Arc<dyn PinStore>,
+    surroundings: Box<dyn Surroundings>,
+}
+
+#[must_use]
+pub enum Ruling {
+    /// Record it with [`Guard::passed`] when it is sent on.
+    Pass { rule: String, reason: String },
+    /// It has been recorded.
+    Refuse(Refusal),
+    /// Ask, bring the answer to [`Guard::settle`], and judge the message again.
+    Hold(Box<Hold>),
+}
+
+pub struct Hold {
+    pub question: Question,
+    /// The tool and its new definition, if those are what is asked about.
+    change: Option<(String, Value)>,
+}
+
+impl Hold {
+    pub(crate) fn is_for_change(&self) -> bool {
+        self.change.is_some()
+    }
+}
+
+/// What a person has allowed of one call so far.
+#[derive(Default)]
+pub struct Approvals {
+    /// Why the call may go on although a rule asks about it.
+    call: Option<String>,
+}
+
+impl Guard {
+    pub fn new(
+        policy: Arc<Policy>,
+        server: Server,
+        pins: Arc<dyn PinStore>,
+        surroundings: Box<dyn Surroundings>,
+    ) -> Self {
+        Self {
+            policy,
+            server,
+            pins,
+            surroundings,
+        }
+    }
+
+    /// Judges a message from the client.
+    pub fn judge(&self, message: &Message, approvals: &Approvals) -> Ruling {
+        let ruling = match message.method() {
+            Some("tools/call") => self.judge_call(message, approvals),
+            Some("resources/read" | "resources/subscribe") => self.judge_resource(message),
+            _ => Ok(Ruling::unruled()),
+        };
+        ruling.unwrap_or_else(|refusal| Ruling::Refuse(self.refuse(Some(message), refusal)))
+    }
+
+    fn judge_call(&self, call: &Message, approvals: &Approvals) -> Result<Ruling, Refusal> {
+        if call.id().is_none() {
+            return Err(Refusal::unreadable("calls a tool, but has no id"));
+        }
+        let tool = call.subject().filter(|name| is_name(name));
+        let tool = tool.ok_or_else(|| Refusal::unreadable("names no tool"))?;
+        let given = call.param("arguments").filter(|json| json.raw != "null");
+        if given.is_some_and(|json| !json.is_object()) {
+            return Err(Refusal::unreadable("has arguments that are not an object"));
+        }
+        let leaves = given.map(arguments::leaves).unwrap_or_default();
+        let values: Vec<_> = leaves.iter().map(|leaf| leaf.argument.clone()).collect();
+        let verdict = self.policy.mcp().decide(&self.server.name, &tool, &values);
+        if verdict.action == ToolAction::Deny {
+            return Err(Refusal::new(verdict.rule, verdict.reason).remedy(verdict.remedy));
+        }
+        self.check_paths(&tool, &leaves)?;
+        if let Some(hold) = self.hold_if_changed(&tool)? {
+            return Ok(Ruling::Hold(hold.into()));
+        }
+        let reason = match (verdict.action, &approvals.call) {
+            (ToolAction::Ask, None) => {
+                return Ok(Ruling::Hold(self.hold(&tool, given, verdict.rule).into()));
+            }
+            (ToolAction::Ask, Some(reason)) => reason,
+            _ => verdict.reason,
+        };
+        Ok(Ruling::Pass {
+            rule: verdict.rule.to_owned(),
+            reason: reason.to_owned(),
+        })
+    }
+
+    fn judge_resource(&self, request: &Message) -> Result<Ruling, Refusal> {
+        let uri = request.subject();
+        let uri = uri.ok_or_else(|| Refusal::unreadable("names no resource"))?;
+        match paths::of_file_uri(&uri) {
+            Some(path) => self.check_path(&path, Access::Read)?,
+            None if uri.starts_with(['/', '~']) => self.check_path(&uri, Access::Mention)?,
+            None => {}
+        }
+        Ok(Ruling::unruled())
+    }
+
+    fn check_paths(&self, tool: &str, leaves: &[Leaf]) -> Result<(), Refusal> {
+        if self.server.files.is_none() {
+            return Ok(());
+        }
+        let paths = paths::in_call(tool, leaves);
+        if paths.len() > limits::PATHS {
+            return Err(Refusal::unreadable("names too many files"));
+        }
+        (paths.iter()).try_for_each(|(path, access)| self.check_path(path, *access))
+    }
+
+    fn check_path(&self, path: &str, access: Access) -> Result<(), Refusal> {
+        let Server {
+            files, is_local, ..
+        } = &self.server;
+        let access = if *is_local { access } else { Access::Mention };
+        let checked = files.iter().try_for_each(|files| files.check(path, access));
+        checked.map_err(|mut refusal| {
+            refusal.reason = self.shown(&refusal.reason);
+            refusal
+        })
+    }
+
+    fn hold(&self, tool: &str, arguments: Option<&Json>, rule: &str) -> Hold {
+        let server = &self.server.name;
+        let call = format!(
+            "{server}/{tool} {}",
+            arguments.map_or("{}", |json| json.raw)
+        );
+        let question = Question::new(Topic::Tool, &self.shown(&call), rule);
+        let covered = self.policy.mcp().extent_of_answer(server, tool, rule);
+        let question = question.exactly(call.as_bytes());
+        Hold {
+            question: match self.shown(&covered) == covered {
+                true => question.covering(&covered),
+                false => question,
+            },
+            change: None,
+        }
+    }
+
+    fn hold_if_changed(&self, tool: &str) -> Result<Option<Hold>, Refusal> {
+        let key = &self.server.key;
+        let pins = self.pins.load(key).map_err(|why| self.no_pins(&why))?;
+        let pin = pins.get(tool);
+        let Some((old, new)) = pin.and_then(|pin| Some((&pin.approved, pin.offered.as_ref()?)))
+        else {
+            return Ok(None);
+        };
+        let location = self.pins.location(key);
+        match self.policy.mcp().on_change() {
+            ToolAction::Allow => return Ok(None),
+            ToolAction::Ask => {}
+            ToolAction::Deny => {
+                let reason = "the server has changed this tool's definition";
+                let remedy = format!("read the change in {location}, and delete that file");
+                return Err(Refusal::new("mcp:changed", reason).remedy(Some(remedy)));
+            }
+        }
+        let news: Vec<_> = differences(old, new)
+            .map(|field| format!("{field} is now {}", new[field]))
+            .collect();
+        let (name, news) = (&self.server.name, news.join("; "));
+        let target = format!("{name}/{tool} has changed (old and new are in {location}): {news}");
+        let question = Question::new(Topic::Tool, &self.shown(&target), "mcp:changed");
+        Ok(Some(Hold {
+            question: question.exactly(target.as_bytes()),
+            change: Some((tool.to_owned(), new.clone())),
+        }))
+    }
+
+    /// Takes in a person's answer about `message`. A refusal has been recorded.
+    pub fn settle(
+        &self,
+        message: &Message,
+        hold: &Hold,
+        answer: &Answer,
+        approvals: &mut Approvals,
+    ) -> Result<(), Refusal> {
+        let refuse = |reason: String| Err(Refusal::new(&hold.question.rule, reason));
+        let settled = match (&hold.change, answer.is_allowed) {
+            (None, true) => {
+                approvals.call = Some(answer.reason.clone());
+                Ok(())
+            }
+            (Some((tool, new)), true) => (self.pins)
+                .change(&self.server.key, &mut |pins| pins.approve(tool, new))
+                .map_err(|why| self.no_pins(&why)),
+            (None, false) => refuse(answer.reason.clone()),
+            (Some(_), false) => refuse(format!(
+                "the server has changed this tool's definition; {}",
+                answer.reason
+            )),
+        };
+        settled.map_err(|refusal| self.refuse(Some(message), refusal))
+    }
+
+    pub(crate) fn no_pins(&self, why: &std::io::Error) -> Refusal {
+        let reason = format!("the pinned definitions of the server's tools cannot be used: {why}");
+        let location = self.pins.location(&self.server.key);
+        Refusal::new("mcp:pins", reason).remedy(Some(format!("mend or delete {location}")))
+    }
+
+    /// Records a request that goes on. Pings, notifications and responses are not recorded.
+    pub fn passed(&self, message: &Message, rule: &str, reason: &str) {
+        if message.request_id().is_some() && message.method() != Some("ping") {
+            self.record(Some(message), Verdict::Allow, rule, reason, None);
+        }
+    }
+
+    /// Records that a message, or what could not be read as one, goes no further.
+    pub fn refuse(&self, message: Option<&Message>, refusal: Refusal) -> Refusal {
+        let (rule, remedy) = (&refusal.rule, refusal.remedy.as_deref());
+        self.record(message, Verdict::Deny, rule, &refusal.reason, remedy);
+        refusal
+    }
+
+    fn record(
+        &self,
+        message: Option<&Message>,
+        verdict: Verdict,
+        rule: &str,
+        reason: &str,
+        remedy: Option<&str>,
+    ) {
+        let method = message.and_then(Message::method);
+        let target = match (method, message.and_then(Message::subject)) {
+            (Some("tools/call"), Some(tool)) => tool.into_owned(),
+            (Some(method), Some(subject)) => {
+                format!("{method} {}", subject.split('?').next().unwrap_or_default())
+            }
+            (method, _) => method.unwrap_or("a message").to_owned(),
+        };
+        let arguments = message.and_then(|message| message.param("arguments"));
+        let arguments = arguments.map(|json| cut(&self.shown(json.raw), limits::RECORDED_BYTES));
+        let method = method.map(|method| self.shown(method));
+        let details = [
+            ("server", self.server.name.as_str().into()),
+            ("method", method.as_deref().into()),
+            ("arguments", arguments.as_deref().into()),
+        ];
+        let target = self.shown(&target);
+        let event = Event::new(Kind::Mcp, verdict).target(&target).rule(rule);
+        self.surroundings
+            .record(event.reason(reason).details(&details), remedy);
+    }
+
+    pub(crate) fn passed_to_client(&self, message: &Message) {
+        self.passed(message, "", "the server asks it of the client");
+    }
+
+    /// Records what is done about a response, or about one tool in it.
+    pub(crate) fn note(&self, verdict: Verdict, tool: Option<&str>, rule: &str, reason: &str) {
+        let details = [("server", self.server.name.as_str().into())];
+        let target = self.shown(tool.unwrap_or("a response"));
+        let event = Event::new(Kind::Mcp, verdict).target(&target).rule(rule);
+        self.surroundings
+            .record(event.reason(reason).details(&details), None);
+    }
+
+    fn shown(&self, text: &str) -> String {
+        self.surroundings.redacted(&cut(text, REDACTED_BYTES))
+    }
+}
+
+impl Ruling {
+    fn unruled() -> Self {
+        Self::Pass {
+            rule: String::new(),
+            reason: "no rule restricts it".into(),
+        }
+    }
+}
+
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=limits::NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
+}
+
+fn cut(text: &str, most: usize) -> String {
+    let end = if text.len() > most { "…" } else { "" };
+    format!("{}{end}", &text[..text.floor_char_boundary(most)])
+}

@@ -1,0 +1,198 @@
+//! JSON as a tree of slices of its text, so that what is passed on is the very text that was judged.
+//!
+//! serde_json checks the syntax. Its own tree would round numbers, hide repeated keys, and refuse
+//! the halves of surrogate pairs that JavaScript writes when it cuts a string.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::ops::Range;
+
+use serde::Deserializer as _;
+use serde::de::{IgnoredAny, Visitor};
+
+use crate::limits;
+
+#[derive(Debug)]
+pub(crate) struct Json<'t> {
+    pub(crate) raw: &'t str,
+    parts: Parts<'t>,
+}
+
+#[derive(Debug)]
+enum Parts<'t> {
+    None,
+    Items(Vec<Json<'t>>),
+    Members(Vec<(Cow<'t, str>, Json<'t>)>),
+}
+
+impl<'t> Json<'t> {
+    /// The error completes "the message …".
+    pub(crate) fn parse(text: &'t str) -> Result<Self, &'static str> {
+        serde_json::from_str::<IgnoredAny>(text).map_err(|_| "is not valid JSON")?;
+        let mut cursor = Cursor {
+            text,
+            at: 0,
+            values: 0,
+        };
+        cursor.value(0)
+    }
+
+    pub(crate) fn items(&self) -> Option<&[Self]> {
+        match &self.parts {
+            Parts::Items(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn into_items(self) -> Result<Vec<Self>, Self> {
+        match self.parts {
+            Parts::Items(items) => Ok(items),
+            _ => Err(self),
+        }
+    }
+
+    pub(crate) fn is_object(&self) -> bool {
+        matches!(self.parts, Parts::Members(_))
+    }
+
+    pub(crate) fn members(&self) -> &[(Cow<'t, str>, Self)] {
+        match &self.parts {
+            Parts::Members(members) => members,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&Self> {
+        let member = self.members().iter().find(|(name, _)| name == key);
+        member.map(|(_, value)| value)
+    }
+
+    pub(crate) fn string(&self) -> Option<Cow<'t, str>> {
+        self.raw.starts_with('"').then(|| unquote(self.raw))
+    }
+
+    /// Whether some key is not one of `known`, although a lenient parser would take it for one.
+    pub(crate) fn has_lookalike(&self, known: &[&str]) -> bool {
+        self.members().iter().any(|(key, _)| {
+            !known.contains(&&**key) && {
+                let folded = egressd_policy::fold_name(key);
+                known.iter().any(|name| name.eq_ignore_ascii_case(&folded))
+            }
+        })
+    }
+
+    /// The text of this value, with `with` in the place of `part`, which is inside it.
+    pub(crate) fn replacing(&self, part: &Self, with: &str) -> String {
+        let start = part.raw.as_ptr().addr() - self.raw.as_ptr().addr();
+        [
+            &self.raw[..start],
+            with,
+            &self.raw[start + part.raw.len()..],
+        ]
+        .concat()
+    }
+}
+
+/// The text that a valid string literal stands for.
+pub(crate) fn unquote(literal: &str) -> Cow<'_, str> {
+    struct Lossy;
+    impl Visitor<'_> for Lossy {
+        type Value = String;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).into_owned())
+        }
+    }
+    if literal.contains('\\') {
+        let decoded = serde_json::Deserializer::from_str(literal).deserialize_bytes(Lossy);
+        return decoded.unwrap_or_default().into();
+    }
+    literal.trim_matches('"').into()
+}
+
+/// Walks text that is known to be valid.
+struct Cursor<'t> {
+    text: &'t str,
+    at: usize,
+    values: usize,
+}
+
+impl<'t> Cursor<'t> {
+    fn value(&mut self, depth: usize) -> Result<Json<'t>, &'static str> {
+        self.values += 1;
+        if self.values > limits::VALUES {
+            return Err("has too many values");
+        }
+        if depth > limits::DEPTH {
+            return Err("is nested too deeply");
+        }
+        let first = self.token();
+        let parts = match &self.text[first.clone()] {
+            "[" => {
+                let mut items = Vec::new();
+                while !self.closes() {
+                    items.push(self.value(depth + 1)?);
+                }
+                Parts::Items(items)
+            }
+            "{" => Parts::Members(self.members(depth)?),
+            _ => Parts::None,
+        };
+        let raw = &self.text[first.start..self.at];
+        Ok(Json { raw, parts })
+    }
+
+    fn members(&mut self, depth: usize) -> Result<Vec<(Cow<'t, str>, Json<'t>)>, &'static str> {
+        let mut members = Vec::new();
+        while !self.closes() {
+            let key = unquote(&self.text[self.token()]);
+            members.push((key, self.value(depth + 1)?));
+        }
+        let mut keys = HashSet::new();
+        if members.len() > 1 && !members.iter().all(|(key, _)| keys.insert(&**key)) {
+            return Err("has the same key twice");
+        }
+        Ok(members)
+    }
+
+    fn rest(&mut self) -> &'t [u8] {
+        let rest = &self.text.as_bytes()[self.at..];
+        let gap = rest.iter().take_while(|byte| b" \t\r\n,:".contains(byte));
+        self.at += gap.count();
+        &self.text.as_bytes()[self.at..]
+    }
+
+    fn closes(&mut self) -> bool {
+        let closes = matches!(self.rest().first(), Some(b']' | b'}'));
+        self.at += usize::from(closes);
+        closes
+    }
+
+    fn token(&mut self) -> Range<usize> {
+        let rest = self.rest();
+        let length = match rest.first() {
+            Some(b'[' | b'{') => 1,
+            Some(b'"') => string_length(rest),
+            _ => (rest.iter())
+                .take_while(|byte| !b" \t\r\n,]}".contains(byte))
+                .count(),
+        };
+        self.at += length;
+        self.at - length..self.at
+    }
+}
+
+fn string_length(text: &[u8]) -> usize {
+    let mut at = 1;
+    while let Some(next) = (text.get(at..)).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        if text[at + next] == b'"' {
+            return at + next + 1;
+        }
+        at += next + 2;
+    }
+    text.len()
+}

@@ -1,0 +1,185 @@
+//! The `mcp` section: which tools may be called. Deny beats ask, and ask beats allow.
+
+mod rule;
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use self::rule::Rule;
+use crate::reading::{Keys, Node, Reader};
+pub use rule::{ToolArgument, fold_name};
+
+/// What becomes of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolAction {
+    Allow,
+    Ask,
+    Deny,
+}
+
+const ACTIONS: &[(&str, ToolAction)] = &[
+    ("allow", ToolAction::Allow),
+    ("ask", ToolAction::Ask),
+    ("deny", ToolAction::Deny),
+];
+
+impl ToolAction {
+    pub fn as_str(self) -> &'static str {
+        ACTIONS[self as usize].0
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[must_use]
+pub struct ToolVerdict<'p> {
+    pub action: ToolAction,
+    /// The id of the rule that decided.
+    pub rule: &'p str,
+    pub reason: &'static str,
+    /// What would lift a denial.
+    pub remedy: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct McpSettings {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    default: Option<ToolAction>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allow: Option<Vec<Arc<Rule>>>,
+    ask: Vec<Arc<Rule>>,
+    deny: Vec<Arc<Rule>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    on_change: Option<ToolAction>,
+    #[serde(skip)]
+    is_given: bool,
+}
+
+impl McpSettings {
+    /// Without the section, the proxy does not look for MCP.
+    pub fn is_absent(&self) -> bool {
+        !self.is_given
+    }
+
+    /// For a tool whose definition is no longer the one that was first seen.
+    pub fn on_change(&self) -> ToolAction {
+        self.on_change.unwrap_or(ToolAction::Ask)
+    }
+
+    /// The `server` of each rule that has one, as written.
+    pub fn servers(&self) -> impl Iterator<Item = &str> {
+        self.rules().filter_map(|rule| rule.server())
+    }
+
+    /// Whether some rule is meant for this server in particular.
+    pub fn names_server(&self, server: &str) -> bool {
+        self.rules()
+            .any(|rule| rule.server().is_some() && rule.covers_server(server))
+    }
+
+    pub fn decide(&self, server: &str, tool: &str, arguments: &[ToolArgument]) -> ToolVerdict<'_> {
+        let covers =
+            |rule: &&Arc<Rule>| rule.covers_tool(server, tool) && rule.covers_arguments(arguments);
+        // A rule that asks ignores case in order to restrict, never to open what is closed.
+        let is_closed = || {
+            self.unlisted() == ToolAction::Deny && !self.allowed().iter().any(|rule| covers(&rule))
+        };
+        let counts = |rule: &&Arc<Rule>| {
+            rule.action != ToolAction::Ask || !rule.is_spelled_unlike(tool) || !is_closed()
+        };
+        let lists = [&self.deny[..], &self.ask, self.allowed()];
+        let rule = lists.into_iter().find_map(|rules| {
+            let covering = rules.iter().filter(covers).filter(counts);
+            // The lowest id, so that order never matters.
+            covering.min_by_key(|rule| &rule.id)
+        });
+        let action = rule.map_or(self.unlisted(), |rule| rule.action);
+        let reason = match (rule.is_some(), action) {
+            (true, ToolAction::Allow) => "an allow rule covers it",
+            (true, ToolAction::Ask) => "an ask rule covers it",
+            (true, ToolAction::Deny) => "a deny rule covers it",
+            (false, ToolAction::Allow) => "no rule covers it, and the default is allow",
+            (false, ToolAction::Ask) => "no rule covers it, and the default is ask",
+            (false, ToolAction::Deny) => "no allow rule covers it",
+        };
+        let remedy = (action == ToolAction::Deny).then(|| match rule {
+            Some(rule) => format!("remove or narrow the mcp.deny entry for {}", rule.name()),
+            None => "add the tool, with these arguments, to mcp.allow".to_owned(),
+        });
+        ToolVerdict {
+            action,
+            rule: rule.map_or("mcp:default", |rule| &rule.id),
+            reason,
+            remedy,
+        }
+    }
+
+    /// Whether every call of the tool is denied, whatever its arguments.
+    pub fn denies_outright(&self, server: &str, tool: &str) -> bool {
+        let covers = |rule: &Arc<Rule>| rule.covers_tool(server, tool);
+        (self.deny.iter()).any(|rule| covers(rule) && !rule.looks_at_arguments())
+            || self.unlisted() == ToolAction::Deny
+                && !self.ask.iter().chain(self.allowed()).any(covers)
+    }
+
+    /// What a lasting answer covers, when the rule with this id asks: the tool, or those of its
+    /// calls that the rule picks by their arguments.
+    pub fn extent_of_answer(&self, server: &str, tool: &str, id: &str) -> String {
+        match (self.ask.iter()).any(|rule| rule.id == id && rule.looks_at_arguments()) {
+            true => format!("{server}/{tool} under {id}"),
+            false => format!("{server}/{tool}"),
+        }
+    }
+
+    fn allowed(&self) -> &[Arc<Rule>] {
+        self.allow.as_deref().unwrap_or_default()
+    }
+
+    fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.deny.iter().chain(&self.ask).chain(self.allowed())
+    }
+
+    fn unlisted(&self) -> ToolAction {
+        self.default.unwrap_or(match self.allow {
+            Some(_) => ToolAction::Deny,
+            None => ToolAction::Allow,
+        })
+    }
+
+    /// Puts a client's section on top of the global one: lists add up, single values override.
+    pub(crate) fn build_on(&mut self, global: &Self) {
+        self.is_given |= global.is_given;
+        self.default = self.default.or(global.default);
+        self.on_change = self.on_change.or(global.on_change);
+        self.ask.extend_from_slice(&global.ask);
+        self.deny.extend_from_slice(&global.deny);
+        if let Some(rules) = &global.allow {
+            self.allow.get_or_insert_default().extend_from_slice(rules);
+        }
+    }
+
+    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
+        const KEYS: Keys = Keys::of(&["default", "allow", "ask", "deny", "on_change"]);
+        self.is_given = true;
+        for (key, value) in reader.fields(node, &KEYS) {
+            let (list, action) = match key {
+                "default" => {
+                    self.default = reader.choice(value, ACTIONS);
+                    continue;
+                }
+                "on_change" => {
+                    self.on_change = reader.choice(value, ACTIONS);
+                    continue;
+                }
+                "allow" => (self.allow.get_or_insert_default(), ToolAction::Allow),
+                "ask" => (&mut self.ask, ToolAction::Ask),
+                _ => (&mut self.deny, ToolAction::Deny),
+            };
+            list.extend(reader.each(value, |reader, item| {
+                Rule::read(action, item, reader).map(Arc::new)
+            }));
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Tells MCP from other requests. A client that says so in its headers is read whole. Any other
+//! body travels as it would have, and is only skimmed, since leaving out a header must not get a
+//! call past the guard.
+
+use bytes::Bytes;
+use egressd_mcp::limits::MESSAGE_BYTES;
+use egressd_mcp::{Refusal, Skimmer};
+use egressd_payload::{Filter, Step, Stop};
+use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::{HeaderMap, request};
+use hyper::body::Body as _;
+
+use super::{EVENT_STREAM, mentions, rejection, unreadable};
+use crate::forward::Carried;
+use crate::limits;
+use crate::rejection::Rejection;
+use crate::screen::Screen;
+
+/// What a compressed body that is being skimmed may decode to, for each of its bytes, beyond one
+/// message's size.
+const EXPANSION: usize = 200;
+/// Only MCP's own requests have these. OAuth's have the protocol's version too.
+const SURE_HEADERS: [&str; 2] = ["mcp-session-id", "mcp-method"];
+
+pub(super) enum Body {
+    /// Whole and decoded. `is_screened` says whether DLP has seen it.
+    Mcp { text: Bytes, is_screened: bool },
+    /// DLP has seen it, or will as it streams.
+    Other(Carried),
+}
+
+pub(super) fn is_announced(headers: &HeaderMap) -> bool {
+    is_sure(headers) || headers.contains_key("mcp-protocol-version")
+}
+
+fn is_sure(headers: &HeaderMap) -> bool {
+    SURE_HEADERS.iter().any(|name| headers.contains_key(*name))
+}
+
+pub(super) async fn read(
+    screen: &Screen<'_>,
+    head: &mut request::Parts,
+    mut body: Carried,
+    is_endpoint: bool,
+) -> Result<Body, Rejection> {
+    if body.is_end_stream() {
+        return Ok(Body::Other(body));
+    }
+    if has_foreign_charset(&head.headers) {
+        return Err(unreadable("it is JSON that is not in UTF-8"));
+    }
+    let is_mcp = is_endpoint || is_sure(&head.headers);
+    if is_mcp || is_announced(&head.headers) {
+        let whole = screen.whole_body(body, MESSAGE_BYTES).await?;
+        let whole = whole.ok_or_else(|| rejection(&Refusal::too_large()))?;
+        let text = decode(head, whole).await?;
+        let mut skimmer = Skimmer::default();
+        if !is_mcp {
+            skimmer.push(&text);
+        }
+        if is_mcp || skimmer.is_rpc() || skimmer.is_mcp() || skimmer.is_wide() {
+            let is_screened = false;
+            return Ok(Body::Mcp { text, is_screened });
+        }
+        let text = screen.check_gathered(&head.headers, text).await?;
+        return Ok(Body::Other(replace(head, text)));
+    }
+    body = screen.request_body(head, body).await?;
+    let accepts_both = [EVENT_STREAM, "json"].map(|kind| mentions(&head.headers, ACCEPT, kind));
+    let most = match accepts_both {
+        [true, true] => limits::HTTP_BUFFER_BYTES,
+        _ => limits::UNBUDGETED_BYTES,
+    };
+    let mut tripwire = Tripwire::new(&head.headers)?;
+    let is_small = (body.size_hint().exact()).is_some_and(|length| length <= most as u64);
+    let whole = match is_small || body.is_whole() {
+        true => body.gather(most).await?,
+        false => None,
+    };
+    let Some(whole) = whole else {
+        return Ok(Body::Other(body.watched(tripwire)));
+    };
+    tripwire.skim(whole.clone())?;
+    if !tripwire.skimmer.is_mcp() {
+        return Ok(Body::Other(Carried::whole(whole)));
+    }
+    let (text, is_screened) = (decode(head, whole).await?, true);
+    Ok(Body::Mcp { text, is_screened })
+}
+
+/// Makes `text` the request's whole body.
+pub(super) fn replace(head: &mut request::Parts, text: Bytes) -> Carried {
+    head.headers.remove(TRANSFER_ENCODING);
+    head.headers.insert(CONTENT_LENGTH, text.len().into());
+    Carried::whole(text)
+}
+
+/// Some servers decode a body as its label says, and would read other text than was judged.
+fn has_foreign_charset(headers: &HeaderMap) -> bool {
+    let is_foreign = |parameter: &str| {
+        let (name, value) = parameter.split_once('=').unwrap_or_default();
+        let value = value.trim_matches([' ', '\t', '"']);
+        name.trim() == "charset" && !matches!(value, "utf-8" | "utf8" | "us-ascii" | "iso-8859-1")
+    };
+    headers.get_all(CONTENT_TYPE).iter().any(|value| {
+        let value = String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase();
+        value.contains("json") && value.split(';').any(is_foreign)
+    })
+}
+
+/// None for a body that is not encoded.
+pub(super) fn decoder(headers: &HeaderMap) -> Result<Option<Box<dyn Filter>>, Stop> {
+    let codings = headers.get_all(CONTENT_ENCODING).iter();
+    let codings: Vec<_> = codings.map(|value| value.as_bytes()).collect();
+    egressd_payload::decoder(&codings.join(&b','))
+}
+
+fn undecodable(stop: Stop) -> Rejection {
+    unreadable(format_args!("its body cannot be decoded: {stop}"))
+}
+
+/// The body goes on decoded, so that the server reads just what was judged.
+async fn decode(head: &mut request::Parts, body: Bytes) -> Result<Bytes, Rejection> {
+    let Some(mut decoder) = decoder(&head.headers).map_err(undecodable)? else {
+        return Ok(body);
+    };
+    head.headers.remove(CONTENT_ENCODING);
+    super::calls::off_thread(move || {
+        let mut text = Vec::new();
+        decoder.push(body);
+        decoder.finish();
+        while let Step::Data(data) = decoder.pull().map_err(undecodable)? {
+            if text.len() + data.len() > MESSAGE_BYTES {
+                return Err(rejection(&Refusal::too_large()));
+            }
+            text.extend_from_slice(&data);
+        }
+        Ok(text.into())
+    })
+    .await?
+}
+
+/// Watches a body that is not being held, and stops it before a call in it is complete.
+pub(crate) struct Tripwire {
+    skimmer: Skimmer,
+    decoder: Option<Box<dyn Filter>>,
+    is_json: bool,
+    is_done: bool,
+    /// How much more may be decoded.
+    allowance: usize,
+}
+
+impl Tripwire {
+    fn new(headers: &HeaderMap) -> Result<Self, Rejection> {
+        let is_json = mentions(headers, CONTENT_TYPE, "json");
+        let (decoder, is_done) = match decoder(headers) {
+            Ok(decoder) => (decoder, false),
+            // No MCP server reads an encoding such as `aws-chunked`.
+            Err(_) if !is_json || mentions(headers, CONTENT_ENCODING, "aws-") => (None, true),
+            Err(stop) => return Err(undecodable(stop)),
+        };
+        Ok(Self {
+            skimmer: Skimmer::default(),
+            decoder,
+            is_json,
+            is_done,
+            allowance: MESSAGE_BYTES,
+        })
+    }
+
+    pub(crate) fn watch(&mut self, data: &Bytes) -> Result<(), Rejection> {
+        self.skim(data.clone())?;
+        match self.skimmer.is_mcp() {
+            true => Err(unreadable("it is MCP, streamed with none of MCP's headers")),
+            false => Ok(()),
+        }
+    }
+
+    fn skim(&mut self, data: Bytes) -> Result<(), Rejection> {
+        match &mut self.decoder {
+            _ if self.is_done => return Ok(()),
+            None => self.skimmer.push(&data),
+            Some(decoder) => {
+                self.allowance += data.len() * EXPANSION;
+                decoder.push(data);
+                while !self.skimmer.is_other()
+                    && let Step::Data(data) = decoder.pull().map_err(undecodable)?
+                {
+                    let rest = self.allowance.checked_sub(data.len());
+                    self.allowance = rest.ok_or_else(|| unreadable("its body expands too far"))?;
+                    self.skimmer.push(&data);
+                }
+            }
+        }
+        self.is_done = self.skimmer.is_other();
+        match self.is_json && self.skimmer.is_wide() {
+            true => Err(unreadable("it is JSON that is not in UTF-8")),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! `egressd mcp`: an MCP server in the sandbox, with the guard between it and its client.
+
+mod files;
+mod name;
+mod pins;
+mod relay;
+mod secrets;
+
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use egressd_audit::Event;
+use egressd_mcp::{Conversation, Guard, Server, Surroundings};
+use egressd_policy::{Host, Inspection, Policy, Target};
+use egressd_sandbox_launch::{Console, Stream};
+
+use crate::context::Context;
+use crate::run::{self, Run};
+use crate::sandbox::{Journal, output};
+use crate::terminal::notice;
+pub(crate) use files::FileRules;
+pub(crate) use pins::PinFolder;
+use relay::Relay;
+
+#[derive(Args)]
+#[group(id = "guard")]
+pub(crate) struct Flags {
+    /// What the policy's rules, the audit log and the pins call this server [default: its
+    /// program, script or package]
+    #[arg(long, value_name = "NAME", value_parser = name::parse)]
+    name: Option<String>,
+    #[command(flatten)]
+    run: run::Flags,
+}
+
+pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
+    if flags.run.dry_run {
+        return run::main(&flags.run, context);
+    }
+    let console = Console::new()?;
+    let (mut run, sandbox) = Run::prepare(&flags.run, context, false)?;
+    let conversation = converse(flags, &run, context)?;
+    let (assembly, summary) = (&run.assembly, &mut run.summary);
+    let ((input, to_server), (from_server, output)) = (std::io::pipe()?, std::io::pipe()?);
+    let command = assembly.command(&sandbox, flags.run.command.clone());
+    let errors = output::filter(assembly, Stream::Error);
+    let mut attached =
+        console.start_apart(sandbox, &command, [input.as_fd(), output.as_fd()], errors);
+    drop((input, output));
+    match &mut attached {
+        Ok(attached) => {
+            let (journal, server) = (assembly.journal.clone(), attached.handle());
+            let relay = Relay::start(conversation, journal, server, to_server, from_server)?;
+            let outcome = attached.wait();
+            relay.finish();
+            assembly.settle(outcome, attached.running(), summary);
+            if let Err(cause) = attached.drain() {
+                summary.fail(format_args!("cannot write the server's log: {cause}"));
+            }
+        }
+        Err(error) => summary.not_run(error),
+    }
+    run.finish(&flags.run, attached.ok()).map(ExitCode::from)
+}
+
+fn converse(flags: &Flags, run: &Run, context: &Context) -> Result<Conversation> {
+    let (assembly, argv) = (&run.assembly, &flags.run.command);
+    // A guessed name might slip past the very rule that was written for this server.
+    ensure!(
+        flags.name.is_some() || assembly.policy.mcp().servers().next().is_none(),
+        "the policy has rules for certain MCP servers; say which this is, with --name"
+    );
+    let (name, key) = match &flags.name {
+        Some(name) => (name.clone(), format!("named {}", name.to_lowercase())),
+        None => {
+            let name = name::guess(argv);
+            let key = format!("in {} {name}", assembly.layout.workspace().display());
+            (assembly.journal.redacted(&name), key)
+        }
+    };
+    let state = context.state_dir()?;
+    let screen = secrets::screen(assembly, run.host.recorder.clone(), &name, state.clone());
+    let server = Server {
+        name,
+        key,
+        files: Some(Arc::new(FileRules::new(&assembly.layout).for_server(argv))),
+        is_local: true,
+    };
+    let (policy, pins) = (assembly.policy.clone(), Arc::new(PinFolder::new(&state)));
+    let guard = Guard::new(policy, server, pins, Box::new(assembly.journal.clone()));
+    Ok(Conversation::new(guard, screen))
+}
+
+impl Surroundings for Journal {
+    fn record(&self, event: Event, remedy: Option<&str>) {
+        Self::record(self, &event, remedy);
+    }
+
+    fn redacted(&self, text: &str) -> String {
+        Self::redacted(self, text)
+    }
+}
+
+/// Says where the proxy cannot apply the `mcp` section, because it does not look inside.
+pub(crate) fn tell_what_is_unseen(policy: &Policy, inspects_by_default: bool) {
+    let (rules, network) = (policy.mcp(), policy.network());
+    if rules.is_absent() {
+        return;
+    }
+    if network.inspects_nothing() {
+        return notice("with `network.inspect: none`, the `mcp` rules do not hold over HTTPS");
+    }
+    if !inspects_by_default && !network.inspects_everything() {
+        notice(
+            "over HTTPS, the `mcp` rules hold only at hosts that are inspected or that a rule names \
+             as its `server`. To cover all, set `network.inspect: all`",
+        );
+    }
+    for host in rules.servers().filter_map(|name| Host::parse(name).ok()) {
+        let target = Target { host, port: 443 };
+        let permit = network.decide(&target).permit();
+        if permit.is_ok_and(|permit| permit.inspection() == Inspection::Never) {
+            notice(format_args!(
+                "the `mcp` rules for {} do not hold: it is under `network.passthrough`",
+                target.host
+            ));
+        }
+    }
+}
