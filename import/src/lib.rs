@@ -11,6 +11,7 @@ mod files;
 mod formats;
 mod network;
 mod notes;
+mod tools;
 
 use std::path::PathBuf;
 

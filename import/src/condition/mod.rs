@@ -192,6 +192,16 @@ impl Condition {
         self.run(action, &[(field, value.map(Value::from))])
     }
 
+    /// For an MCP call. None stands for a name that the condition does not compare with.
+    pub(crate) fn for_call(&self, action: &str, server: Option<&str>, tool: Option<&str>) -> Fit {
+        let known = [("server", server), ("tool", tool)].map(|(field, name)| {
+            let (uses, is_sharp) = self.compared(field);
+            let is_sharp = is_sharp && uses.iter().all(|(how, _)| *how != "endsWith");
+            (field, name.or(is_sharp.then_some("\0")).map(Value::from))
+        });
+        self.run(action, &known)
+    }
+
     /// Whether the host and port settle it, in a way that host entries can express.
     pub(crate) fn is_exact_for_connections(&self) -> bool {
         let is_known = |field| matches!(field, "action" | "host" | "port");

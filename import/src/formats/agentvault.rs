@@ -1,5 +1,7 @@
 //! agentvault.yaml. One list of rules judges every kind of event, and the first match wins.
 
+mod tools;
+
 use std::collections::BTreeSet;
 
 use egressd_policy::syntax::Node;
@@ -24,7 +26,7 @@ const EVENTS: &[(&str, &[&str])] = &[
     ("fs.delete", &["path", "tool"]),
     ("shell.exec", &[]),
     ("net.egress", &["host", "not_host"]),
-    ("mcp.tool", &["tool"]),
+    ("mcp.tool", &["path", "tool"]),
 ];
 
 struct Rule<'n> {
@@ -95,7 +97,7 @@ pub(super) fn convert<'n>(document: &'n Node<'n>, places: &Places, notes: &mut N
     draft.insert(&["network"], original.network(notes));
     files::convert(&original.file_rules(notes), places, &mut draft, notes);
     commands::list(&original.command_rules(notes), notes);
-    original.list_tools(notes);
+    original.convert_tools(&mut draft, notes);
     super::keep_log_for(field(document, "audit"), &mut draft, notes);
     draft
 }
@@ -165,7 +167,7 @@ impl<'n> Rule<'n> {
         let by_condition = self.condition.as_ref().map_or(Fit::Yes, |condition| {
             condition.for_event(event, "tool", None)
         });
-        let by_tool = if event != "mcp.tool" && is_set(field(self.selectors, "tool")) {
+        let by_tool = if is_set(field(self.selectors, "tool")) {
             Fit::Maybe
         } else {
             Fit::Yes
@@ -352,19 +354,6 @@ impl<'n> Original<'n> {
                 }),
         );
         rules
-    }
-
-    fn list_tools(&self, notes: &mut Notes) {
-        let restricting = self
-            .rules
-            .iter()
-            .filter(|rule| rule.action > Action::Allow && rule.fit("mcp.tool") > Fit::No);
-        for node in restricting
-            .map(|rule| rule.node)
-            .chain(items(field(self.document, "mcp_servers")))
-        {
-            notes.add(NotEnforced, node, "a rule on MCP tools");
-        }
     }
 }
 

@@ -51,6 +51,7 @@ const MARKS: &[(Format, &[&str])] = &[
             "file_rules",
             "network_rules",
             "command_rules",
+            "mcp_rules",
             "env_policy",
             "resource_limits",
         ],

@@ -6,6 +6,7 @@ mod agentvault;
 mod files;
 mod smokescreen;
 mod srt;
+mod tools;
 mod wording;
 
 use std::net::IpAddr;

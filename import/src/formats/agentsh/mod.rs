@@ -2,6 +2,7 @@
 
 mod files;
 mod network;
+mod tools;
 
 use egressd_policy::syntax::Node;
 
@@ -32,6 +33,7 @@ pub(super) fn convert(policy: &Node, places: &Places, notes: &mut Notes) -> Draf
         "file_rules",
         "network_rules",
         "command_rules",
+        "mcp_rules",
         "env_policy",
         "env_inject",
         "resource_limits",
@@ -40,7 +42,6 @@ pub(super) fn convert(policy: &Node, places: &Places, notes: &mut Notes) -> Draf
     let restricting = [
         "signal_rules",
         "package_rules",
-        "mcp_rules",
         "dns_redirects",
         "connect_redirects",
         "http_services",
@@ -69,6 +70,7 @@ pub(super) fn convert(policy: &Node, places: &Places, notes: &mut Notes) -> Draf
         notes.add(Narrowed, first, "unix_socket_rules: no socket of the host is reachable; list those needed under filesystem.sockets");
     }
     list_commands(policy, notes);
+    tools::convert(field(policy, "mcp_rules"), &mut draft, notes);
     convert_environment(policy, &mut draft, notes);
     convert_limits(field(policy, "resource_limits"), &mut draft, notes);
     let logging = [
