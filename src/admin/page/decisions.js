@@ -1,6 +1,6 @@
 // The table of the newest decisions.
 
-import { KeyedList, borrowed, byId, dotted, make, setText } from "./dom.js";
+import { KeyedList, borrowed, byId, dotted, folded, make, setText } from "./dom.js";
 import { clock, number, size } from "./format.js";
 
 /** @typedef {import("./api.js").Row} Row */
@@ -50,7 +50,7 @@ function action({ host, port, target, verdict, kind, reason, phase, error, statu
   const name = host.includes(":") && !host.startsWith("[") ? `[${host}]` : host;
   const cell = make("td", "action");
   if (host) cell.append(borrowed(port ? `${name}:${port}` : name, "code"), " ");
-  cell.append(borrowed(target, host ? "code path" : "code"));
+  cell.append(folded(target, host ? "code path" : "code"));
   const needsReason = verdict !== "allow" || kind === "approval";
   const notes = dotted(
     count > 1 && `${number(count)} times`,

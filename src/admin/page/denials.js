@@ -1,6 +1,6 @@
 // Each denial, with its reason and what would allow it.
 
-import { KeyedList, borrowed, byId, dotted, make, setText } from "./dom.js";
+import { KeyedList, borrowed, byId, dotted, folded, make, setText } from "./dom.js";
 import { clock, counted, number } from "./format.js";
 import { announce } from "./status.js";
 
@@ -24,8 +24,8 @@ export function showDenials({ denials }) {
 
 /** @param {Denial} denial */
 function entry({ destination, target, client, kind, rule, reason, remedy, line }) {
-  const subject = make("p", "code", borrowed(destination || target || kind, "subject"));
-  if (destination && target) subject.append(" ", borrowed(target, "path"));
+  const subject = make("p", "code", folded(destination || target || kind, "subject"));
+  if (destination && target) subject.append(" ", folded(target, "path"));
   const when = make("p", "hint");
   const facts = dotted(client && make("span", "", "from ", borrowed(client)), rule && borrowed(rule, "code"));
   const why = make("p", "why", borrowed(capitalized(reason)), make("span", "hint", " · ", ...facts));

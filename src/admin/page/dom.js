@@ -2,6 +2,7 @@
 
 /** Controls, direction marks, odd spaces and all else that is invisible or moves other text. */
 const ACTIVE = /((?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
+const FOLDED_LENGTH = 200;
 
 /** @param {string} id */
 export function byId(id) {
@@ -34,6 +35,19 @@ export function borrowed(text, className = "") {
     return make("span", "escape", { "\n": "\\n", "\t": "\\t" }[piece] ?? `U+${code}`);
   });
   return make("span", `borrowed ${className}`, ...pieces);
+}
+
+/** As `borrowed`, but a long text shows only its start until a person asks for the rest. @param {string} text */
+export function folded(text, className = "") {
+  if (text.length <= FOLDED_LENGTH) return borrowed(text, className);
+  const more = make("button", "more", "Show all");
+  const holder = make("span", "", borrowed(`${text.slice(0, FOLDED_LENGTH)}… `, className), more);
+  more.addEventListener("click", () => {
+    holder.replaceChildren(borrowed(text, className));
+    holder.tabIndex = -1;
+    holder.focus();
+  });
+  return holder;
 }
 
 /** The parts that are there, with a dot between them. @param {(Node | string | false)[]} parts */
