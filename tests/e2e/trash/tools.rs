@@ -2,8 +2,9 @@
 
 use std::process::Command;
 
-use super::{entries, listed, trash};
+use super::{entries, listed, trash, under};
 use crate::kit::{self, World};
+use crate::watch::with_fuse;
 
 const HISTORY: &str = "git checkout -qb topic && echo 1 > one && git add one && git commit -qm one \
                        && git checkout -q main && echo 2 > two && git add two && git commit -qm two";
@@ -16,23 +17,32 @@ fn clone_with_history(world: &World, folder: &str) {
     world.sh(&script).ok();
 }
 
+fn tidy_up_and_restore(world: &World, filesystem: &str) {
+    clone_with_history(world, ".");
+    world.write("draft", "untracked");
+    let script = format!("{HOUSEKEEPING} && git clean -qf");
+    under(world, filesystem, &script).run().says("2 files").ok();
+    assert_eq!(listed(world), "draft two");
+    assert!(entries(world, "--all").len() > 10);
+
+    let state = "git fsck --strict; git for-each-ref; git status -suno";
+    let before = world.sh(state).ok();
+    let restore = trash(world, "restore --run last");
+    restore.exits(1).says("two: not restored");
+    assert_eq!(world.read("draft"), "untracked");
+    assert_eq!(world.sh(state).ok(), before);
+}
+
 #[test]
 fn what_git_tidies_away_stays_out_of_a_restore() {
-    kit::sealed_as_both(|world| {
-        clone_with_history(world, ".");
-        world.write("draft", "untracked");
-        let script = format!("{HOUSEKEEPING} && git clean -qf");
-        world.sandboxed([], &script).run().says("2 files").ok();
-        assert_eq!(listed(world), "draft two");
-        assert!(entries(world, "--all").len() > 10);
+    kit::sealed_as_both(|world| tidy_up_and_restore(world, "{}"));
+}
 
-        let state = "git fsck --strict; git for-each-ref; git status -suno";
-        let before = world.sh(state).ok();
-        let restore = trash(world, "restore --run last");
-        restore.exits(1).says("two: not restored");
-        assert_eq!(world.read("draft"), "untracked");
-        assert_eq!(world.sh(state).ok(), before);
-    });
+#[test]
+fn so_it_does_in_a_watched_workspace() {
+    kit::sealed_as_both(with_fuse(|world| {
+        tidy_up_and_restore(world, "{watch: true}")
+    }));
 }
 
 #[test]
