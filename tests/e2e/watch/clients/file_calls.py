@@ -37,7 +37,9 @@ def locks() -> None:
         other = [sys.executable, "-c", LOCK, call.__name__]
         with Path("lock").open("w") as file:
             call(file, fcntl.LOCK_EX)
-            assert subprocess.run(other, capture_output=True, check=False).returncode != 0
+            assert (
+                subprocess.run(other, capture_output=True, check=False).returncode != 0
+            )
         subprocess.run(other, check=True)
 
 
@@ -72,7 +74,10 @@ def deleted_files() -> None:
 
 
 def sockets() -> None:
-    with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+    with (
+        socket.socket(socket.AF_UNIX) as server,
+        socket.socket(socket.AF_UNIX) as client,
+    ):
         server.bind("socket")
         server.listen()
         client.connect("socket")
