@@ -6,8 +6,10 @@ mod systemd;
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use crate::{Error, Layer};
 use hierarchy::{Hierarchies, Version};
@@ -16,6 +18,8 @@ const PREFIX: &str = "egressd-";
 /// A kernel that does not account for swap lacks these.
 const SWAP_FILES: [&str; 2] = ["memory.swap.max", "memory.memsw.limit_in_bytes"];
 const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
+/// How long an empty cgroup is left whose supervisor is in another PID namespace, and out of sight.
+const FOREIGN_PATIENCE: Duration = Duration::from_hours(1);
 
 /// What the command and all that it starts may use together.
 #[derive(Clone, Debug, Default)]
@@ -55,7 +59,8 @@ impl Cgroups {
             return (cgroups, failures);
         }
         let name = format!(
-            "{PREFIX}{}-{}",
+            "{PREFIX}{}-{}-{}",
+            pid_namespace(),
             std::process::id(),
             SERIAL.fetch_add(1, Ordering::Relaxed)
         );
@@ -137,14 +142,26 @@ impl Drop for Cgroups {
     }
 }
 
+/// Containers can share a cgroup, and have the same process ids.
+fn pid_namespace() -> u64 {
+    fs::metadata("/proc/self/ns/pid").map_or(0, |found| found.ino())
+}
+
 /// Removes the empty cgroups of supervisors that were killed.
 fn remove_abandoned(parent: &Path) {
+    let own = pid_namespace().to_string();
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let owner = name
-            .to_str()
-            .and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));
-        if owner.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let mut owner = name.strip_prefix(PREFIX).unwrap_or_default().split('-');
+        let is_abandoned = match (owner.next(), owner.next()) {
+            (Some(namespace), Some(pid)) if namespace == own => {
+                !Path::new("/proc").join(pid).exists()
+            }
+            (_, Some(_)) => (entry.metadata().and_then(|found| found.modified()))
+                .is_ok_and(|made| made.elapsed().is_ok_and(|age| age > FOREIGN_PATIENCE)),
+            _ => false,
+        };
+        if is_abandoned {
             let _ = fs::remove_dir(entry.path());
         }
     }
