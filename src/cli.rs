@@ -43,6 +43,10 @@ pub(crate) enum Verb {
     /// Print the token of a gateway's admin side, or a link to its live page
     #[command(subcommand)]
     Admin(crate::admin::Command),
+    /// Say which layers of the sandbox work here, or prove that they do
+    Doctor(crate::doctor::Flags),
+    #[command(flatten)]
+    Manual(crate::manual::Command),
 }
 
 /// Tells the verb even from a command line that does not parse: `run` and `mcp` have their own exit codes.

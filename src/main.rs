@@ -7,9 +7,11 @@ mod ca;
 mod cli;
 mod context;
 mod credentials;
+mod doctor;
 mod engine;
 mod keys;
 mod learn;
+mod manual;
 mod mcp;
 mod policy;
 mod proxying;
@@ -58,6 +60,8 @@ fn main() -> ExitCode {
         Verb::Mcp(flags) => mcp::main(&flags, &context),
         Verb::Redact(flags) => redact::main(flags, &context),
         Verb::Scan(flags) => scan::main(flags, &context),
+        Verb::Doctor(flags) => doctor::main(&flags, &context),
+        Verb::Manual(command) => manual::main(&command),
         Verb::Ca(flags) => ca::main(&flags, &context),
         Verb::Admin(command) => admin::main(&command, &context),
         Verb::Approve(command) => approvals::main(command, &context),

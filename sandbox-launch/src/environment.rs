@@ -138,6 +138,10 @@ impl Environment {
         self.variables.insert(name.into(), value.into());
     }
 
+    pub fn retain(&mut self, keeps: impl Fn(&OsStr, &OsStr) -> bool) {
+        self.variables.retain(|name, value| keeps(name, value));
+    }
+
     /// Points programs at the sandbox's proxy, for everything but the sandbox's own servers.
     pub fn use_proxy(&mut self) {
         let address = format!("http://{PROXY_ADDRESS}");
@@ -173,7 +177,8 @@ pub fn is_secret_name(name: &str) -> bool {
         && !matches_any(NOT_SECRET, &name)
 }
 
-fn matches_any(patterns: &[impl AsRef<str>], name: &str) -> bool {
+/// In each pattern, `*` stands for any text.
+pub fn matches_any(patterns: &[impl AsRef<str>], name: &str) -> bool {
     patterns
         .iter()
         .any(|pattern| matches(pattern.as_ref(), name))

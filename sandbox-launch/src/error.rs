@@ -18,6 +18,7 @@ pub enum Layer {
     Limits,
     Terminal,
     Watch,
+    Container,
 }
 
 impl Display for Layer {
@@ -33,6 +34,7 @@ impl Display for Layer {
             Self::Limits => "limits",
             Self::Terminal => "terminal",
             Self::Watch => "watched workspace",
+            Self::Container => "container",
         })
     }
 }

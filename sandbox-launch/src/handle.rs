@@ -15,6 +15,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::net::SocketType;
 use rustix::process::{DumpableBehavior, Resource};
 
+use crate::container::Remains;
 use crate::error::During;
 use crate::inside::{LAUNCHER_NAME, ON_HOST, draft_name};
 use crate::listener::Listener;
@@ -35,6 +36,8 @@ pub struct Launcher {
     control: Channel,
     process: process::Child,
     descriptor_limit: Option<u64>,
+    /// For a launcher in a container; `process` is then the engine.
+    remains: Option<Remains>,
 }
 
 impl Launcher {
@@ -60,10 +63,24 @@ impl Launcher {
             control,
             process,
             descriptor_limit: rustix::process::getrlimit(Resource::Nofile).current,
+            remains: None,
         };
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .during(Layer::Launcher, "protecting the supervisor's memory")?;
         Ok(launcher)
+    }
+
+    pub(crate) fn in_container(control: Channel, engine: process::Child, remains: Remains) -> Self {
+        Self {
+            control,
+            process: engine,
+            descriptor_limit: None,
+            remains: Some(remains),
+        }
+    }
+
+    pub(crate) fn control(&self) -> &Channel {
+        &self.control
     }
 
     /// Hands over the plan, and does not wait for it to be carried out.
@@ -83,7 +100,7 @@ impl Launcher {
                 Err(Error::layer(Layer::Watch, detail))
             }
             Backend::Auto if plan.mounts.watched().is_some() => self.send(plan),
-            Backend::Namespaces => self.send(plan),
+            Backend::Namespaces | Backend::Container => self.send(plan),
             Backend::Landlock => Self::spawn_with(&[ON_HOST])?.send(&on_host()),
             Backend::Auto => {
                 let fallback = on_host();
@@ -154,7 +171,10 @@ impl Launcher {
 impl Drop for Launcher {
     fn drop(&mut self) {
         self.control.hang_up();
-        let _ = self.process.wait();
+        match &self.remains {
+            Some(remains) => remains.clear(&mut self.process),
+            None => _ = self.process.wait(),
+        }
     }
 }
 

@@ -18,6 +18,8 @@ pub enum Backend {
     Namespaces,
     /// In the host's namespaces: Landlock holds the files, and a broker makes the connections.
     Landlock,
+    /// In the namespaces of a [`Container`](crate::Container), which sets this.
+    Container,
 }
 
 /// The work that falls to the supervisor, which must then serve
@@ -108,7 +110,9 @@ impl Layers {
     /// Short names for a record.
     pub fn names(&self) -> Vec<String> {
         let mut names = Vec::new();
-        if self.has("namespaces") {
+        if self.backend == Backend::Container {
+            names.extend(["container", "mount", "pid", "ipc", "network"]);
+        } else if self.has("namespaces") {
             names.extend(["user", "mount", "pid", "ipc", "network"]);
         }
         names.extend(["seccomp", "no-capabilities"]);

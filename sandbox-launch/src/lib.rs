@@ -19,6 +19,7 @@
 
 mod cgroup;
 mod console;
+mod container;
 mod doors;
 pub mod environment;
 mod error;
@@ -29,11 +30,13 @@ mod layers;
 mod listener;
 mod plan;
 mod poll;
+pub mod rehearsal;
 mod sys;
 mod wire;
 
 pub use cgroup::{Cgroups, LimitHit, Limits};
 pub use console::{Attached, Console, Filter, Stream, TerminalLoan, Typed, Unfiltered};
+pub use container::{Container, Started};
 pub use doors::{Backlog, Dialer, Doors};
 pub use error::{Error, Layer};
 pub use handle::{Event, Launcher, Preparing, Running, Sandbox};

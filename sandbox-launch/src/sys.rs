@@ -3,6 +3,8 @@
 
 pub(crate) mod notify;
 
+pub(crate) mod trials;
+
 use std::io;
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};

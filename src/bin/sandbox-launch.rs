@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use egressd_sandbox_launch::environment::{Environment, Selection};
 use egressd_sandbox_launch::files::{Layout, Rules};
 use egressd_sandbox_launch::{Backend, Command, Console, Error, Launcher, Plan, Unfiltered};
@@ -47,6 +47,9 @@ struct Flags {
     /// Use no more of Landlock than this version, to see how an older kernel behaves
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     landlock_abi: Option<u32>,
+    /// Print the man page or a shell's completions, for a package
+    #[arg(long, hide = true, exclusive = true, value_parser = ["man", "bash", "zsh", "fish"])]
+    print: Option<String>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -67,7 +70,19 @@ fn main() -> ExitCode {
     }))
 }
 
+fn print(what: &str) -> std::io::Result<()> {
+    let (mut command, mut text) = (Flags::command(), Vec::new());
+    match what.parse::<clap_complete::Shell>() {
+        Ok(shell) => clap_complete::generate(shell, &mut command, "sandbox-launch", &mut text),
+        Err(_) => clap_mangen::Man::new(command).render(&mut text)?,
+    }
+    std::io::stdout().write_all(&text)
+}
+
 fn run(flags: Flags) -> anyhow::Result<u8> {
+    if let Some(what) = &flags.print {
+        return Ok(print(what).map(|()| 0)?);
+    }
     let console = Console::new()?;
     let launcher = Launcher::spawn()?;
     let mut rules = Rules::default();

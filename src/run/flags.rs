@@ -27,8 +27,10 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "PORT", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     host_port: Vec<u16>,
     /// Let the command use the keys in the ssh agent, without seeing them
-    #[arg(long)]
+    #[arg(long, conflicts_with = "image")]
     pub(crate) ssh_agent: bool,
+    #[command(flatten)]
+    pub(super) container: crate::sandbox::container::Flags,
     /// What to do with secrets in the command's output [default: dlp.output, which is redact]
     #[arg(long, value_name = "MODE")]
     output: Option<OutputMode>,
@@ -122,6 +124,7 @@ impl Flags {
             workspace: self.workspace()?,
             backend: self.backend,
             ssh_agent: self.ssh_agent,
+            container: self.container.clone(),
             host_ports: self.host_ports(),
             read_only: self.summary.iter().cloned().collect(),
             create_nothing: self.dry_run,

@@ -69,11 +69,13 @@ impl Run {
         context: &Context,
         has_terminal: bool,
     ) -> Result<(Self, Sandbox)> {
-        let launcher = Launcher::spawn()?;
+        let is_native = flags.container.image.is_none();
+        let launcher = is_native.then(Launcher::spawn).transpose()?;
         let policy = Arc::new(flags.load_policy(context)?);
         let learning = flags.learning(context)?;
         let options = flags.options()?;
-        let cgroups = limits::hold(policy.limits(), &options.workspace, context)?;
+        let hold = || limits::hold(policy.limits(), &options.workspace, context);
+        let cgroups = is_native.then(hold).transpose()?.unwrap_or_default();
         let options = Options {
             has_terminal,
             published: publish::bind(&flags.publish)?,
@@ -130,6 +132,7 @@ impl Run {
         if let Some(program) = flags.command.first() {
             summary.explain_failure(program.as_ref(), &assembly.layout);
         }
+        summary.explain_inherited_proxy(&assembly.policy);
         assembly.journal.end(summary.exit());
         let run = self.log.run();
         if let Err(cause) = self.log.close() {

@@ -108,6 +108,27 @@ impl RunAuthority {
         })
     }
 
+    /// For an image, whose own roots cannot be read beforehand: it gets the host's, in `files`.
+    pub(super) fn for_container(
+        mounts: &Mounts,
+        files: &mut Vec<(PathBuf, Vec<u8>)>,
+    ) -> Result<Self> {
+        let authority = Arc::new(Authority::generate("egressd run", LIFETIME)?);
+        let read = |path: &Path| read_limited(&visible(path, mounts)?);
+        let system = SYSTEM_BUNDLES.iter().find_map(|path| read(path.as_ref()));
+        let [users, nodes] = ["SSL_CERT_FILE", NODE_VARIABLE]
+            .map(|variable| read(std::env::var_os(variable)?.as_ref()));
+        let with_own = |others: Vec<Option<Vec<u8>>>| {
+            let parts = others.into_iter().flatten();
+            let parts: Vec<_> = parts.chain([authority.certificates_pem().into()]).collect();
+            parts.join(&b'\n')
+        };
+        let bundle = PathBuf::from(SYSTEM_BUNDLES[0]);
+        files.push((bundle.clone(), with_own(vec![system, users])));
+        files.push((EXTRA_FILE.into(), with_own(vec![nodes])));
+        Ok(Self { authority, bundle })
+    }
+
     pub(super) fn announce(&self, environment: &mut Environment) {
         BUNDLE_VARIABLES
             .iter()

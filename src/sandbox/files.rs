@@ -41,7 +41,8 @@ fn rules(policy: &Policy, options: &Options, context: &Context) -> Result<Rules>
         .extend_from_slice(policy.included_files());
     rules.always_read_only.extend_from_slice(&options.read_only);
     rules.create_nothing = options.create_nothing;
-    rules.cache_store = Some(state.join("caches").join(store_name(&options.workspace)));
+    rules.cache_store = (options.container.image.is_none())
+        .then(|| state.join("caches").join(store_name(&options.workspace)));
     rules.always_hidden.push(state);
     rules.always_hidden.extend(
         policy

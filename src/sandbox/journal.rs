@@ -112,6 +112,9 @@ impl Journal {
             if decision.event.port == SSH_PORT && decision.event.verdict != Verdict::Deny {
                 journal.lock().used_ssh = true;
             }
+            if !decision.event.detail("error").to_string().is_empty() {
+                journal.lock().had_errors = true;
+            }
             let is_news = decision.event.verdict != Verdict::Allow
                 && decision.event.detail("phase") != "close".into();
             if is_news || decision.remedy.is_some() {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use egressd_policy::LimitSettings;
-use egressd_sandbox_launch::{Cgroups, Limits};
+use egressd_sandbox_launch::{Cgroups, Error, Limits};
 
 use crate::context::Context;
 use crate::terminal::notice;
@@ -15,12 +15,7 @@ pub(crate) fn hold(
     workspace: &Path,
     context: &Context,
 ) -> Result<Cgroups> {
-    let mut limits = Limits::default();
-    limits.memory = settings.memory;
-    limits.pids = settings.pids;
-    limits.cpu_percent = settings.cpu;
-    limits.io = settings.io.map(|rate| (rate, workspace.to_owned()));
-    let (cgroups, failures) = Cgroups::create(&limits);
+    let (cgroups, failures) = Cgroups::create(&wanted(settings, workspace));
     if failures.is_empty() {
         return Ok(cgroups);
     }
@@ -28,11 +23,24 @@ pub(crate) fn hold(
     if context.policy_file().is_none_or(|file| file.is_file()) {
         Cgroups::restart_under_systemd();
     }
+    go_on_without(&failures, settings).map(|()| cgroups)
+}
+
+pub(super) fn wanted(settings: &LimitSettings, workspace: &Path) -> Limits {
+    let mut limits = Limits::default();
+    limits.memory = settings.memory;
+    limits.pids = settings.pids;
+    limits.cpu_percent = settings.cpu;
+    limits.io = settings.io.map(|rate| (rate, workspace.to_owned()));
+    limits
+}
+
+pub(super) fn go_on_without(failures: &[Error], settings: &LimitSettings) -> Result<()> {
     failures.iter().for_each(notice);
-    if !settings.best_effort {
+    if !failures.is_empty() && !settings.best_effort {
         bail!(
             "nothing was run; to run without a limit that cannot hold, set limits.best_effort: true"
         );
     }
-    Ok(cgroups)
+    Ok(())
 }

@@ -8,6 +8,7 @@ mod backend;
 mod calls;
 pub(crate) mod command_line;
 pub(crate) mod commands;
+pub(crate) mod container;
 mod dotenv;
 pub(crate) mod environment;
 pub(crate) mod files;
@@ -57,6 +58,7 @@ pub(crate) struct Options {
     /// With no symbolic link in its path.
     pub(crate) workspace: PathBuf,
     pub(crate) backend: BackendFlags,
+    pub(crate) container: container::Flags,
     pub(crate) has_terminal: bool,
     pub(crate) ssh_agent: bool,
     pub(crate) host_ports: Vec<u16>,
@@ -79,9 +81,10 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    /// Hands the plan to the launcher, and does not wait for it.
+    /// Hands the plan to the launcher, and does not wait for it. Without one, it starts the
+    /// container that `options` name.
     pub(crate) fn begin(
-        launcher: Launcher,
+        launcher: impl Into<Option<Launcher>>,
         policy: Arc<Policy>,
         options: Options,
         cgroups: Cgroups,
@@ -96,9 +99,14 @@ impl Draft {
         plan.terminal = options.has_terminal;
         plan.supervised = calls::supervised(&policy);
         plan.may_go_unsupervised = calls::are_optional(&policy);
-        let authority = (!policy.network().inspects_nothing())
-            .then(|| RunAuthority::install(&mut plan.mounts))
-            .transpose()?;
+        let (launcher, authority) = match launcher.into() {
+            Some(launcher) => {
+                let authority = (!policy.network().inspects_nothing())
+                    .then(|| RunAuthority::install(&mut plan.mounts));
+                (launcher, authority.transpose()?)
+            }
+            None => container::start(&options, &mut plan, &policy, context)?,
+        };
         Ok(Self {
             preparing: launcher.prepare(&plan)?,
             begun,
@@ -120,6 +128,9 @@ impl Draft {
         let (policy, workspace) = (&self.policy, &self.options.workspace);
         let Secrets { rules, credentials } = secrets;
         let environment = environment::build(policy.env(), &self.layout, rules, |environment| {
+            if self.options.container.image.is_some() {
+                container::forget_host(environment, policy.env(), workspace);
+            }
             self.authority
                 .iter()
                 .for_each(|authority| authority.announce(environment));

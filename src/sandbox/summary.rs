@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use clap::ValueEnum;
 use egressd_dlp::{Engine, Mask};
+use egressd_policy::Policy;
 use egressd_sandbox_launch::files::{Aftermath, Layout};
 use egressd_sandbox_launch::{Error, Exit, LimitHit};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
@@ -142,6 +143,21 @@ impl Summary {
                     .into(),
             );
         }
+    }
+
+    /// On a machine whose only way out is a proxy, nothing else would say why every host is down.
+    pub(crate) fn explain_inherited_proxy(&mut self, policy: &Policy) {
+        if !self.tally.had_errors || policy.network().upstream_proxy().is_some() {
+            return;
+        }
+        let mut names = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"].into_iter();
+        let set = names.find(|name| std::env::var_os(name).is_some_and(|url| !url.is_empty()));
+        self.hints.extend(set.map(|name| {
+            format!(
+                "{name} is set, but egressd dials hosts itself; to go through that proxy, add \
+                 `upstream_proxy: {{env: {name}}}` to the policy's `network`"
+            )
+        }));
     }
 
     /// Says nothing when there is nothing to say.

@@ -19,6 +19,8 @@ pub(crate) struct Tally {
     pub(crate) failed: Counts<Connection>,
     pub(crate) findings: Counts<Secret>,
     pub(crate) used_ssh: bool,
+    /// Whether an allowed connection failed, for any reason.
+    pub(crate) had_errors: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -8,7 +8,9 @@
     reason = "a helper fails its test by panicking"
 )]
 
+mod container;
 mod dlp;
+mod doctor;
 mod fleet;
 mod kit;
 
@@ -23,6 +25,7 @@ mod payloads;
 mod platforms;
 mod policy;
 mod proxy;
+mod recipes;
 mod run;
 mod sealing;
 mod tools;

@@ -2,13 +2,14 @@
 //! it returns the process ends, and the kernel kills whatever is left in the namespace. Without
 //! namespaces, the keeper does the same for its descendants.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::net::AddressFamily;
 use rustix::process::{Pid, WaitOptions};
 
+use super::container::Guards;
 use super::mounts::View;
 use super::network;
 use super::on_host::descendants;
@@ -31,6 +32,7 @@ const EVERYONE: i32 = -1;
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'v> {
     Namespaces(&'v View),
+    Container(&'v Guards),
     Host,
 }
 
@@ -38,13 +40,27 @@ impl<'v> Scope<'v> {
     fn view(self) -> Option<&'v View> {
         match self {
             Self::Namespaces(view) => Some(view),
-            Self::Host => None,
+            Self::Container(_) | Self::Host => None,
+        }
+    }
+
+    fn changes(self) -> Option<BorrowedFd<'v>> {
+        match self {
+            Self::Container(guards) => Some(guards.changes()),
+            _ => self.view().map(View::changes),
+        }
+    }
+
+    fn repair(self) -> Result<(), Error> {
+        match self {
+            Self::Container(guards) => guards.hold(),
+            _ => self.view().map_or(Ok(()), View::repair),
         }
     }
 
     fn signal_all(self, signal: i32) {
         match self {
-            Self::Namespaces(_) => _ = sys::kill(EVERYONE, signal),
+            Self::Namespaces(_) | Self::Container(_) => _ = sys::kill(EVERYONE, signal),
             Self::Host => descendants::signal_all(signal),
         }
     }
@@ -59,7 +75,7 @@ pub(super) fn supervise(
 ) -> Result<Exit, Error> {
     let outcome = watch(command, control, dialer, children, scope);
     // The supervisor looks at the workspace next, so nothing may still be able to write to it.
-    if scope.view().is_none() {
+    if let Scope::Host = scope {
         descendants::end_all();
         return outcome;
     }
@@ -91,7 +107,7 @@ fn watch(
             readable(children.as_fd()),
             readable(control.as_fd()),
             dialer.as_ref().and_then(|dialer| readable(dialer.as_fd())),
-            scope.view().map(|view| (view.changes(), PollFlags::PRI)),
+            scope.changes().map(|table| (table, PollFlags::PRI)),
         ];
         let [child_changed, ordered, dialled, mounts_changed] = poll::ready(
             watched,
@@ -100,7 +116,7 @@ fn watch(
         .during(Layer::Launcher, "waiting")?;
         if mounts_changed || Instant::now() >= next_repair {
             let start = Instant::now();
-            scope.view().map_or(Ok(()), View::repair)?;
+            scope.repair()?;
             // With thousands of rules a round takes a while; it gets a fiftieth of a core at most.
             let pause = if scope.view().is_some_and(View::is_large) {
                 start.elapsed() * 50

@@ -8,19 +8,20 @@
 //! Where there are no namespaces, [`on_host`] takes over.
 
 mod command;
+mod container;
 mod filter;
 mod fuse;
 mod init;
 mod landlock;
 mod mounts;
 mod namespaces;
-mod netlink;
-mod network;
+pub(crate) mod netlink;
+pub(crate) mod network;
 mod nftables;
 mod on_host;
 mod seccomp;
 mod stage;
-mod system_files;
+pub(crate) mod system_files;
 mod terminal;
 mod tree;
 
@@ -44,6 +45,9 @@ pub(crate) const ON_HOST: &str = "on-host";
 /// Never returns if this process was started by [`Launcher::spawn`](crate::Launcher::spawn).
 /// Call it first in `main`, before any thread starts or any file is opened.
 pub fn become_launcher_if_asked() {
+    if (std::env::args_os().nth(1)).is_some_and(|word| word == crate::container::LAUNCHER_FLAG) {
+        container::main();
+    }
     if std::env::args_os()
         .next()
         .is_none_or(|name| name != LAUNCHER_NAME)

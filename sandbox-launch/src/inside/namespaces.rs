@@ -23,8 +23,8 @@ const SWITCHES: &[(&str, &str, &str)] = &[
     (
         "/proc/sys/kernel/apparmor_restrict_unprivileged_userns",
         "1",
-        "AppArmor restricts user namespaces, as on Ubuntu 24.04: give this program a profile with \
-         the rule `userns,` (docs/platforms.md has one), or run \
+        "AppArmor restricts user namespaces, as on Ubuntu 24.04: load the profile that \
+         `egressd doctor --apparmor` prints, or run \
          `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`",
     ),
 ];

@@ -5,16 +5,16 @@ use std::os::fd::OwnedFd;
 
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
-pub(super) const CREATE: u16 = (libc::NLM_F_CREATE | libc::NLM_F_APPEND) as u16;
+pub(crate) const CREATE: u16 = (libc::NLM_F_CREATE | libc::NLM_F_APPEND) as u16;
 const HEADER_BYTES: usize = 16;
 
 /// One or more messages, to be sent together.
 #[derive(Default)]
-pub(super) struct Request(Vec<u8>);
+pub(crate) struct Request(Vec<u8>);
 
 impl Request {
     /// Appends a message: `fixed` is its family's own header, and `fill` adds its attributes.
-    pub(super) fn message(
+    pub(crate) fn message(
         &mut self,
         kind: u16,
         flags: u16,
@@ -33,19 +33,19 @@ impl Request {
         self.0[start..start + 4].copy_from_slice(&length.to_ne_bytes());
     }
 
-    pub(super) fn bytes(&mut self, kind: u16, value: &[u8]) {
+    pub(crate) fn bytes(&mut self, kind: u16, value: &[u8]) {
         self.attribute(kind, |request| request.0.extend(value));
     }
 
-    pub(super) fn text(&mut self, kind: u16, value: &str) {
+    pub(crate) fn text(&mut self, kind: u16, value: &str) {
         self.attribute(kind, |request| request.0.extend(value.bytes().chain([0])));
     }
 
-    pub(super) fn big_endian(&mut self, kind: u16, value: i32) {
+    pub(crate) fn big_endian(&mut self, kind: u16, value: i32) {
         self.bytes(kind, &value.to_be_bytes());
     }
 
-    pub(super) fn nested(&mut self, kind: u16, fill: impl FnOnce(&mut Self)) {
+    pub(crate) fn nested(&mut self, kind: u16, fill: impl FnOnce(&mut Self)) {
         self.attribute(kind | libc::NLA_F_NESTED as u16, fill);
     }
 
@@ -60,7 +60,7 @@ impl Request {
     }
 
     /// Sends the messages, and returns the socket. `None` is the routing protocol.
-    pub(super) fn send(&self, protocol: Option<Protocol>) -> io::Result<OwnedFd> {
+    pub(crate) fn send(&self, protocol: Option<Protocol>) -> io::Result<OwnedFd> {
         let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
         let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, protocol)?;
         rustix::net::send(&socket, &self.0, SendFlags::empty())?;

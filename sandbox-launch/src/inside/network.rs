@@ -15,7 +15,7 @@ use crate::{Error, Layer, PROXY_ADDRESS};
 const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
 const CAPTURE_PORT: u16 = PROXY_ADDRESS.port() + 1;
 const DNS_PORT: u16 = 53;
-const LOOPBACK_INDEX: u32 = 1;
+pub(crate) const LOOPBACK_INDEX: u32 = 1;
 const BACKLOG: i32 = 4096;
 
 pub(super) struct Network {
@@ -29,6 +29,18 @@ impl Network {
         raise_loopback().during(Layer::Network, "bringing up the loopback interface")?;
         // Lets the command listen on port 80 of its own localhost. A container may refuse.
         let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+        let Self { doors, .. } = Self::doors_only()?;
+        // Without the rules there must be no route either, or connections would hang.
+        let capture = nftables::capture(OWN_ADDRESS, CAPTURE_PORT)
+            .and_then(|socket| route_everything_to_loopback().map(|()| socket));
+        Ok(Self {
+            doors,
+            capture: Some(capture),
+        })
+    }
+
+    /// The doors alone, on a loopback interface that is up already.
+    pub(super) fn doors_only() -> Result<Self, Error> {
         let dns = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT));
         let doors = vec![
             listen(PROXY_ADDRESS.port())?,
@@ -37,12 +49,9 @@ impl Network {
                 .into(),
             listen(DNS_PORT)?,
         ];
-        // Without the rules there must be no route either, or connections would hang.
-        let capture = nftables::capture(OWN_ADDRESS, CAPTURE_PORT)
-            .and_then(|socket| route_everything_to_loopback().map(|()| socket));
         Ok(Self {
             doors,
-            capture: Some(capture),
+            capture: None,
         })
     }
 
@@ -106,7 +115,7 @@ fn listen(port: u16) -> Result<OwnedFd, Error> {
     )
 }
 
-fn raise_loopback() -> io::Result<()> {
+pub(crate) fn raise_loopback() -> io::Result<()> {
     let up = libc::IFF_UP as u32;
     // struct ifinfomsg: family and type, index, flags, and the mask of flags to change.
     let link = [0, LOOPBACK_INDEX, up, up].map(u32::to_ne_bytes);

@@ -118,7 +118,7 @@ fn own_ssh_configuration(mounts: &mut Mounts) {
     }
 }
 
-pub(super) fn read_socket_table(table: io::Result<File>) -> Result<Vec<u8>, Error> {
+pub(crate) fn read_socket_table(table: io::Result<File>) -> Result<Vec<u8>, Error> {
     let mut content = Vec::new();
     let read = table.and_then(|mut table| table.read_to_end(&mut content));
     read.during(Layer::Mounts, "listing the host's Unix sockets")
@@ -126,7 +126,7 @@ pub(super) fn read_socket_table(table: io::Result<File>) -> Result<Vec<u8>, Erro
 }
 
 /// Where Landlock cannot stop a connection, each socket that the host has now is masked instead.
-pub(super) fn hide_host_sockets(mounts: &mut Mounts, table: &[u8]) {
+pub(crate) fn hide_host_sockets(mounts: &mut Mounts, table: &[u8]) {
     for line in table.split(|&byte| byte == b'\n') {
         let Some(start) = line.windows(2).position(|pair| pair == b" /") else {
             continue;
