@@ -6,7 +6,12 @@ use crate::context::Context;
 
 /// An egress proxy, DLP gateway and Linux sandbox for AI agents.
 #[derive(Parser)]
-#[command(name = "egressd", version, arg_required_else_help = true)]
+#[command(
+    name = "egressd",
+    version,
+    arg_required_else_help = true,
+    after_help = "As a shell: `egressd -c STRING` is `egressd run -- bash -c STRING`."
+)]
 pub(crate) struct Cli {
     #[command(flatten)]
     pub(crate) context: Context,
@@ -50,8 +55,8 @@ pub(crate) enum Verb {
 }
 
 /// Tells the verb even from a command line that does not parse: `run` and `mcp` have their own exit codes.
-pub(crate) fn verb_is_run() -> bool {
-    let mut arguments = std::env::args_os().skip(1);
+pub(crate) fn verb_is_run(words: &[std::ffi::OsString]) -> bool {
+    let mut arguments = words.iter().skip(1);
     while let Some(argument) = arguments.next() {
         if argument == "--policy" || argument == "--state" {
             arguments.next();

@@ -22,6 +22,8 @@ mod run;
 mod sandbox;
 mod scan;
 mod serve;
+mod sessions;
+mod shell;
 mod stores;
 mod terminal;
 mod trash;
@@ -42,12 +44,20 @@ const EXIT_RUN_FAILED: u8 = 125;
 
 fn main() -> ExitCode {
     egressd_sandbox_launch::become_launcher_if_asked();
-    let failure = if cli::verb_is_run() {
+    let words: Vec<_> = std::env::args_os().collect();
+    let words = match shell::as_run(&words) {
+        Ok(run) => run.unwrap_or(words),
+        Err(error) => {
+            terminal::report_error(&error);
+            return ExitCode::from(EXIT_RUN_FAILED);
+        }
+    };
+    let failure = if cli::verb_is_run(&words) {
         EXIT_RUN_FAILED
     } else {
         EXIT_BAD_INPUT
     };
-    let Cli { context, verb } = match Cli::try_parse() {
+    let Cli { context, verb } = match Cli::try_parse_from(words) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();

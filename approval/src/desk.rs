@@ -217,6 +217,14 @@ impl Desk {
         });
     }
 
+    /// For a session's command that ends: denies what it has waiting.
+    pub fn withdraw(&self, client: &str) {
+        let answer = Answer::new(false, "it needs approval, and the command ended first");
+        self.settle(self.0.state.lock(), &answer, None, |held| {
+            held.waiting.question.client == client
+        });
+    }
+
     /// Denies what waits, and all that is asked from now on.
     pub fn close(&self) {
         let mut state = self.0.state.lock();

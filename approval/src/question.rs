@@ -39,6 +39,9 @@ pub struct Question {
     pub rule: String,
     /// The gateway's client or the session that asks. Answers never pass from one to another.
     pub client: String,
+    /// The session's command that asks, or empty.
+    #[serde(default)]
+    pub command_id: String,
     /// What an answer for the run or for always covers. With none, an answer for the run covers
     /// only this very action, and none can be written into the policy.
     pub covers: Option<String>,
@@ -61,6 +64,7 @@ impl Question {
             },
             rule: rule.to_owned(),
             client: String::new(),
+            command_id: String::new(),
             covers: is_whole.then(|| target.to_owned()),
             allow_entry: None,
             digest: Sha256::digest(target).into(),
@@ -69,6 +73,11 @@ impl Question {
 
     pub fn client(mut self, client: &str) -> Self {
         client.clone_into(&mut self.client);
+        self
+    }
+
+    pub fn command_id(mut self, id: Option<&str>) -> Self {
+        id.unwrap_or_default().clone_into(&mut self.command_id);
         self
     }
 

@@ -5,7 +5,11 @@ use egressd_audit::{Event, Kind, Recorder, Value, Verdict};
 use crate::question::{Answer, Question, Reply};
 
 pub(crate) fn asked(recorder: &Recorder, id: &str, question: &Question) {
-    let details = [("id", id.into()), ("topic", question.topic.as_str().into())];
+    let details = [
+        ("id", id.into()),
+        ("topic", question.topic.as_str().into()),
+        command_id(question),
+    ];
     recorder.record(&event(question, Verdict::Ask, &details).reason("it waits for a person"));
 }
 
@@ -21,6 +25,7 @@ pub(crate) fn answered(
     let details = [
         ("id", id.into()),
         ("topic", question.topic.as_str().into()),
+        command_id(question),
         ("by", reply.map(|reply| reply.by.as_str()).into()),
         ("scope", reply.map(|reply| reply.scope.as_str()).into()),
         ("note", note.filter(|note| !note.is_empty()).into()),
@@ -31,6 +36,11 @@ pub(crate) fn answered(
         Verdict::Deny
     };
     recorder.record(&event(question, verdict, &details).reason(&answer.reason));
+}
+
+fn command_id(question: &Question) -> (&str, Value<'_>) {
+    let id = Some(question.command_id.as_str());
+    ("command_id", id.filter(|id| !id.is_empty()).into())
 }
 
 fn event<'e>(

@@ -54,6 +54,8 @@ stored_enum! {
         Policy = 10 "policy",
         /// Written by the log itself: `count` events could not be kept.
         Lost = 11 "lost",
+        /// A gateway's session began, changed or ended.
+        Session = 12 "session",
     }
 }
 

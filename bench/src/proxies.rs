@@ -16,7 +16,7 @@ use crate::pki::{self, Pki};
 use crate::process::{self, Server};
 
 const LISTEN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 3128);
-const ADMIN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9128);
+pub(crate) const ADMIN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9128);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Proxy {

@@ -141,6 +141,12 @@ impl Policy {
         self
     }
 
+    /// The global rules alone, for a sandbox that a gateway runs.
+    pub fn without_clients(mut self) -> Self {
+        self.clients = Clients::default();
+        self
+    }
+
     /// The same policy, with another `dlp.output`.
     pub fn with_output(mut self, action: crate::DlpAction) -> Self {
         Arc::make_mut(&mut self.dlp).output = action;

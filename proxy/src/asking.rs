@@ -71,7 +71,9 @@ fn question(visit: &Visit, held: &Held) -> Question {
     let subject = held.subject(visit.request_text());
     let named = subject.replacen(&*visit.target().host.as_text(), &visit.shown_host(), 1);
     let shown = visit.caller.redacted(&named);
-    let question = Question::new(Topic::Network, &shown, held.rule()).client(&visit.caller.name);
+    let question = Question::new(Topic::Network, &shown, held.rule())
+        .client(&visit.caller.name)
+        .command_id(visit.caller.setup().command_id.as_deref());
     match shown == subject {
         true => question.allow_entry(held.allow_entry()),
         false => question.exactly(subject.as_bytes()),

@@ -91,6 +91,25 @@ pub struct Selection {
     pub only: Option<Vec<String>>,
 }
 
+impl Selection {
+    /// Why a caller may not hand the command a variable of this name, if it may not. A secret
+    /// that is given on purpose passes.
+    pub fn objection(&self, name: &str) -> Option<Reason> {
+        let upper = name.to_ascii_uppercase();
+        if matches_any(&self.deny, name) {
+            Some(Reason::Denied)
+        } else if PROXY_VARIABLES.contains(&upper.as_str()) || upper == "NO_PROXY" {
+            Some(Reason::HostOnly)
+        } else if matches_any(&self.allow, name) {
+            None
+        } else if matches_any(LOADER, name) {
+            Some(Reason::Loader)
+        } else {
+            matches_any(HOST_ONLY, &upper).then_some(Reason::HostOnly)
+        }
+    }
+}
+
 /// An environment under construction. It has no `Debug`, since it holds secrets.
 #[derive(Default)]
 pub struct Environment {

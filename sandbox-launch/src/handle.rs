@@ -22,7 +22,8 @@ use crate::listener::Listener;
 use crate::poll::{self, readable};
 use crate::wire::{Channel, Order, Report};
 use crate::{
-    Backend, Cgroups, Command, Dialer, Doors, Error, Exit, Gap, Layer, Layers, Mount, Plan, sys,
+    Backend, Cgroups, Command, Dialer, Doors, Error, Exit, Gap, Layer, Layers, Mount, Plan, Usage,
+    sys,
 };
 
 /// An exec that takes longer, as one does that waits for a person, counts as started. Signals then
@@ -237,6 +238,7 @@ impl Preparing {
         let running = Running {
             launcher: self.launcher,
             drafts: self.drafts,
+            usage: OnceLock::new(),
             draft_folder,
             starting: None,
             vacated: OnceLock::new(),
@@ -279,6 +281,16 @@ impl Sandbox {
     /// starts; left here, it is closed, and they all fail.
     pub fn take_listener(&mut self) -> Option<Listener> {
         self.listener.take()
+    }
+
+    /// For ending the command from another thread, even while [`start`](Self::start) waits.
+    pub fn switch(&self) -> Result<Switch, Error> {
+        let control = self.running.as_fd().try_clone_to_owned();
+        Ok(Switch(
+            control
+                .during(Layer::Launcher, "copying its socket")?
+                .into(),
+        ))
     }
 
     /// Has the command start in `cgroups`, which must outlive the sandbox.
@@ -325,6 +337,28 @@ impl Sandbox {
     }
 }
 
+/// Ends a sandbox's command. It does nothing once the sandbox has gone.
+pub struct Switch(Channel);
+
+impl Switch {
+    /// Sends SIGTERM to the command's process group.
+    pub fn terminate(&self) {
+        let (number, whole_group) = (libc::SIGTERM, true);
+        let _ = self.0.send(
+            &Order::Signal {
+                number,
+                whole_group,
+            },
+            &[],
+        );
+    }
+
+    /// Kills every process in the sandbox.
+    pub fn kill(&self) {
+        let _ = self.0.send(&Order::KillAll, &[]);
+    }
+}
+
 /// What happened to a running command.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -343,6 +377,7 @@ pub struct Running {
     /// The gate, if the exec was not waited for.
     starting: Option<Channel>,
     vacated: OnceLock<Vec<PathBuf>>,
+    usage: OnceLock<Usage>,
 }
 
 impl Running {
@@ -368,7 +403,8 @@ impl Running {
                     .set(paths.into_iter().map(Into::into).collect());
                 self.next_event()
             }
-            Ok(Some((Report::Exited(exit), _))) => {
+            Ok(Some((Report::Exited(exit, usage), _))) => {
+                let _ = self.usage.set(usage);
                 match self.starting.as_ref().map(Channel::receive) {
                     Some(Ok(Some((error, _)))) => Err(error),
                     _ => Ok(Event::Exited(exit)),
@@ -385,6 +421,11 @@ impl Running {
                 return Ok(exit);
             }
         }
+    }
+
+    /// Known once the command has ended.
+    pub fn usage(&self) -> Option<Usage> {
+        self.usage.get().copied()
     }
 
     /// What the command has made of its copy of the [`Mount::Draft`] at `path`, up to 1 MiB.
@@ -422,5 +463,12 @@ impl Running {
 impl AsFd for Running {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.launcher.control.as_fd()
+    }
+}
+
+/// Before it has a plan, it is readable only if the launcher has failed or ended.
+impl AsFd for Launcher {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.control.as_fd()
     }
 }

@@ -28,6 +28,7 @@ mod handle;
 mod inside;
 mod layers;
 mod listener;
+mod nesting;
 mod plan;
 mod poll;
 pub mod rehearsal;
@@ -39,12 +40,13 @@ pub use console::{Attached, Console, Filter, Stream, TerminalLoan, Typed, Unfilt
 pub use container::{Container, Started};
 pub use doors::{Backlog, Dialer, Doors};
 pub use error::{Error, Layer};
-pub use handle::{Event, Launcher, Preparing, Running, Sandbox};
+pub use handle::{Event, Launcher, Preparing, Running, Sandbox, Switch};
 pub use inside::become_launcher_if_asked;
 pub use layers::{Backend, Brokering, Gap, Layers};
 pub use listener::{
     Calls, Listener, METADATA_CALLS, Request, Response, SYS_FCHMODAT2, SYS_RENAMEAT,
 };
+pub use nesting::is_in_a_sandbox;
 use plan::OWN_FOLDER;
-pub use plan::{Command, Exit, Mount, Mounts, PROXY_ADDRESS, Plan};
+pub use plan::{Command, Exit, Mount, Mounts, PROXY_ADDRESS, Plan, Usage};
 pub use sys::bind_to_loopback;

@@ -241,6 +241,8 @@ impl Mounts {
 #[non_exhaustive]
 pub struct Command {
     pub argv: Vec<OsString>,
+    /// What the program is told that its name is, if not the first of `argv`.
+    pub name: Option<OsString>,
     /// The whole environment: nothing is inherited.
     pub env: Vec<(OsString, OsString)>,
     pub directory: OsString,
@@ -252,6 +254,7 @@ impl Command {
     pub fn new(argv: Vec<OsString>, env: Vec<(OsString, OsString)>, directory: PathBuf) -> Self {
         Self {
             argv,
+            name: None,
             env,
             directory: directory.into(),
             timeout: None,
@@ -277,4 +280,14 @@ impl Exit {
             Self::TimedOut => 124,
         }
     }
+}
+
+/// What the command and all that it started have used.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    pub user: Duration,
+    pub system: Duration,
+    /// Of the largest single process.
+    pub peak_kib: u64,
 }

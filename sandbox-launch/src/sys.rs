@@ -177,6 +177,24 @@ pub(crate) fn keep_child_statuses() {
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
 }
 
+/// What the children that have been waited for, and theirs, have used.
+pub(crate) fn usage_of_children() -> crate::Usage {
+    // SAFETY: all zeroes is a valid `rusage`, and the call writes only to it.
+    let used = unsafe {
+        let mut used = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut used);
+        used
+    };
+    let time = |time: libc::timeval| {
+        std::time::Duration::from_micros((time.tv_sec * 1_000_000 + time.tv_usec).unsigned_abs())
+    };
+    crate::Usage {
+        user: time(used.ru_utime),
+        system: time(used.ru_stime),
+        peak_kib: used.ru_maxrss.unsigned_abs(),
+    }
+}
+
 /// Signals, read from a descriptor instead of handled.
 pub(crate) struct Signals(OwnedFd);
 

@@ -15,7 +15,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Exit};
+use crate::{Error, Exit, Usage};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// The kernel's SCM_MAX_FD.
@@ -36,7 +36,7 @@ pub(crate) enum Report {
     /// Read-only paths that were empty at some time. The last report follows at once.
     Vacated(Vec<std::ffi::OsString>),
     /// The command has ended, and so has every other process.
-    Exited(Exit),
+    Exited(Exit, Usage),
     Failed(Error),
 }
 

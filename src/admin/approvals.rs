@@ -36,7 +36,7 @@ pub(super) struct Approval {
     expires_at: String,
     /// The session, or the gateway's client, that asks.
     session_id: String,
-    /// Always empty: identical actions of several commands share one question.
+    /// The session's command that asks, or empty.
     command_id: String,
     /// `network`, `command`, `file` or `tool`.
     kind: &'static str,
@@ -65,7 +65,7 @@ impl From<Waiting> for Approval {
             created_at: moment(waiting.asked_at),
             expires_at: moment(waiting.expires_at),
             session_id: question.client,
-            command_id: String::new(),
+            command_id: question.command_id,
             kind: question.topic.as_str(),
             message: format!("{} needs approval", question.target),
             target: question.target,

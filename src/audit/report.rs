@@ -124,11 +124,13 @@ impl Report {
         }
         self.events += 1;
         match event.kind {
-            Kind::Start => {
+            // With a client, they are those of a session's command.
+            Kind::Start if event.client.is_empty() => {
                 self.started = Some(exact_moment(record.time));
                 self.command = Some(event.target.to_owned());
                 (self.policy, self.layers) = (detail("policy"), detail("layers"));
             }
+            Kind::End if !event.client.is_empty() => {}
             Kind::End => {
                 self.ended = Some(exact_moment(record.time));
                 self.exit = detail("exit").and_then(|code| code.parse().ok());

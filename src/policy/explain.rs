@@ -179,14 +179,14 @@ pub(super) fn verdict_and_rule(
     Ok((decision.verdict, decision.rule.to_string()))
 }
 
-struct Decision {
-    verdict: &'static str,
-    rule: Arc<str>,
-    reason: String,
+pub(crate) struct Decision {
+    pub(crate) verdict: &'static str,
+    pub(crate) rule: Arc<str>,
+    pub(crate) reason: String,
     remedy: Option<String>,
 }
 
-fn decide(
+pub(crate) fn decide(
     policy: &Policy,
     client: Option<&str>,
     target: &Target,
@@ -234,7 +234,7 @@ fn decide(
 }
 
 /// The target, and its path if it was given as an HTTP URL.
-fn parse_target(text: &str) -> Result<(Target, Option<&str>)> {
+pub(crate) fn parse_target(text: &str) -> Result<(Target, Option<&str>)> {
     let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
     let (default_port, is_http) = match scheme.to_ascii_lowercase().as_str() {
         "" => (Some(443), rest.contains('/')),

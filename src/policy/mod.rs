@@ -16,6 +16,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::context::Context;
+pub(crate) use explain::{decide, parse_target};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

@@ -33,23 +33,36 @@ pub(crate) fn access(
     path: &Path,
     is_write: bool,
 ) -> Result<Access> {
-    let layout = layout_here(policy, context)?;
+    let operation = if is_write {
+        FileOperation::Write
+    } else {
+        FileOperation::Read
+    };
+    access_in(policy, &layout_here(policy, context)?, path, operation)
+}
+
+pub(crate) fn access_in(
+    policy: &Policy,
+    layout: &Layout,
+    path: &Path,
+    operation: FileOperation,
+) -> Result<Access> {
+    let is_write = !matches!(operation, FileOperation::Read | FileOperation::List);
     let path = resolve(path)?;
-    let mut access = PathRules::of(&layout).judge(path.clone(), is_write);
+    let mut access = PathRules::of(layout).judge(path.clone(), is_write);
     let is_served = matches!(
         layout.mounts().covering(&path),
         Some((_, Mount::Write | Mount::ReadOnly))
     );
-    if let Some(rules) = watch::rules(policy, &layout)?
+    if let Some(rules) = watch::rules(policy, layout)?
         && access.verdict == "allow"
         && is_served
         && let Ok(relative) = path.strip_prefix(layout.workspace())
     {
-        let operations = match (is_write, path.exists(), path.is_dir()) {
-            (true, false, _) => vec![FileOperation::Create, FileOperation::Write],
-            (true, ..) => vec![FileOperation::Write],
-            (false, _, true) => vec![FileOperation::List],
-            (false, ..) => vec![FileOperation::Read],
+        let operations = match operation {
+            FileOperation::Write if !path.exists() => vec![FileOperation::Create, operation],
+            FileOperation::Read if path.is_dir() => vec![FileOperation::List],
+            _ => vec![operation],
         };
         let ruling = rules.decide_all(&operations, &path);
         let action = format!("{} {}", operations[0].as_str(), relative.display());
@@ -124,6 +137,17 @@ pub(crate) fn command_verdict(
     context: &Context,
     line: &str,
 ) -> Result<(CommandVerdict, PathBuf)> {
+    let layout = layout_here(policy, context)?;
+    command_verdict_in(policy, &layout, layout.workspace(), line)
+}
+
+/// The same, for a command that starts in `folder`.
+pub(crate) fn command_verdict_in(
+    policy: &Policy,
+    layout: &Layout,
+    folder: &Path,
+    line: &str,
+) -> Result<(CommandVerdict, PathBuf)> {
     let words = shlex::split(line).filter(|words| !words.is_empty());
     let words = words.context("the command is empty, or has an open quote")?;
     if let Some(operator) = words
@@ -133,12 +157,11 @@ pub(crate) fn command_verdict(
     {
         bail!("`{operator}` joins several commands; ask about each by itself");
     }
-    let layout = layout_here(policy, context)?;
     let rules = crate::engine::from_policy(policy)?;
-    let environment = environment::build(policy.env(), &layout, &rules, |_| {});
-    let examiner = commands::examiner(policy, &layout, &environment.to_vec());
+    let environment = environment::build(policy.env(), layout, &rules, |_| {});
+    let examiner = commands::examiner(policy, layout, &environment.to_vec());
     let argv = words.iter().map(Into::into).collect();
-    match examiner.foresee(argv, layout.workspace()) {
+    match examiner.foresee(argv, folder) {
         Ok(exec) => {
             let mut verdict = examiner.rules().decide(&exec.programs);
             let line = |words: &[OsString]| command_line(&rules, words);

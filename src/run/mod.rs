@@ -19,7 +19,7 @@ use crate::learn::Learning;
 use crate::sandbox::summary::{Summary, SummaryFile};
 use crate::sandbox::{Assembly, Draft, Host, Label, Options, Secrets, limits, output, publish};
 use crate::terminal::notice;
-pub(crate) use access::{PathRules, access, command_verdict};
+pub(crate) use access::{PathRules, access, access_in, command_verdict, command_verdict_in};
 pub(crate) use flags::Flags;
 
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {

@@ -137,6 +137,10 @@ impl RunAuthority {
     }
 }
 
+pub(super) fn names_roots(variable: &str) -> bool {
+    BUNDLE_VARIABLES.contains(&variable) || variable == NODE_VARIABLE
+}
+
 /// The real path of a file that the sandbox would see anyway, and could not change.
 fn visible(path: &Path, mounts: &Mounts) -> Option<PathBuf> {
     path.canonicalize()

@@ -12,6 +12,12 @@ use crate::context::Context;
 
 pub(crate) fn layout(policy: &Policy, options: &Options, context: &Context) -> Result<Layout> {
     let mut layout = Layout::resolve(&options.workspace, &rules(policy, options, context)?)?;
+    if layout.workspace() != options.workspace {
+        bail!(
+            "the workspace {:?} has been replaced with a link",
+            options.workspace
+        );
+    }
     super::watch::adapt(policy, &mut layout)?;
     Ok(layout)
 }
@@ -40,6 +46,7 @@ fn rules(policy: &Policy, options: &Options, context: &Context) -> Result<Rules>
         .always_read_only
         .extend_from_slice(policy.included_files());
     rules.always_read_only.extend_from_slice(&options.read_only);
+    rules.shared_roots = options.shared_roots.clone();
     rules.create_nothing = options.create_nothing;
     rules.cache_store = (options.container.image.is_none())
         .then(|| state.join("caches").join(store_name(&options.workspace)));

@@ -99,8 +99,12 @@ impl Journal {
         question: Question,
         resume: impl FnOnce(Answer) + Send + 'static,
     ) {
-        self.desk
-            .ask_then(question.client(&self.label.client), resume);
+        self.desk.ask_then(
+            question
+                .client(&self.label.client)
+                .command_id(self.label.command_id.as_deref()),
+            resume,
+        );
     }
 
     /// Has the proxy, which records its events itself, label them and show them to this journal.

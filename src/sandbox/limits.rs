@@ -15,7 +15,7 @@ pub(crate) fn hold(
     workspace: &Path,
     context: &Context,
 ) -> Result<Cgroups> {
-    let (cgroups, failures) = Cgroups::create(&wanted(settings, workspace));
+    let (cgroups, failures) = create(settings, workspace);
     if failures.is_empty() {
         return Ok(cgroups);
     }
@@ -43,4 +43,9 @@ pub(super) fn go_on_without(failures: &[Error], settings: &LimitSettings) -> Res
         );
     }
     Ok(())
+}
+
+/// Each error is a limit that cannot hold.
+pub(crate) fn create(settings: &LimitSettings, workspace: &Path) -> (Cgroups, Vec<Error>) {
+    Cgroups::create(&wanted(settings, workspace))
 }

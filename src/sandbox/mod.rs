@@ -65,6 +65,8 @@ pub(crate) struct Options {
     pub(crate) published: Vec<Published>,
     /// Files of egressd's own, which the command must not change.
     pub(crate) read_only: Vec<PathBuf>,
+    /// Folders in which all but the workspace is others', and hidden.
+    pub(crate) shared_roots: Vec<PathBuf>,
     /// For a layout that is only looked at.
     pub(crate) create_nothing: bool,
 }

@@ -59,6 +59,20 @@ impl Summary {
         self.exit
     }
 
+    /// How the command itself ended, if it ran.
+    pub(crate) fn command(&self) -> Option<Exit> {
+        self.command
+    }
+
+    pub(crate) fn limits_hit(&self) -> &[&'static str] {
+        &self.limits_hit
+    }
+
+    /// Why the command did not run, or egressd could not do its job.
+    pub(crate) fn failure(&self) -> Option<String> {
+        (!self.errors.is_empty()).then(|| [&self.errors[..], &self.hints].concat().join("; "))
+    }
+
     pub(crate) fn not_run(&mut self, error: &Error) {
         self.exit = error.exit_code();
         self.errors.push(error.to_string());

@@ -15,6 +15,7 @@ use clap::Args;
 use egressd_audit::{Event, Kind, Log, Verdict};
 use egressd_policy::Channel;
 use egressd_proxy::Proxy;
+use futures_util::future::{OptionFuture, join};
 use sd_notify::NotifyState;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -27,6 +28,8 @@ use crate::admin::{self, Health, Token};
 use crate::approvals::Approvals;
 use crate::audit::Echo;
 use crate::context::{Context, PolicyFlags};
+use crate::sandbox::Host;
+use crate::sessions::{self, Sessions};
 use crate::{proxying, recording, terminal};
 
 /// How long closed connections get to record their end.
@@ -50,6 +53,8 @@ pub(crate) struct Flags {
     additions: PolicyFlags,
     #[command(flatten)]
     setup: setup::Flags,
+    #[command(flatten)]
+    sessions: sessions::Flags,
     /// The threads that carry traffic [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroU16>,
@@ -151,12 +156,22 @@ async fn serve(
         site.serve(listener, door)?;
     }
     let admin_address = listeners.admin.address()?;
+    let host = Host {
+        context: source.context.clone(),
+        recorder: recorder.clone(),
+        proxy: proxy.clone(),
+        approvals: approvals.clone(),
+        runtime: tokio::runtime::Handle::current(),
+    };
+    let start = |generation| Sessions::start(host, &flags.sessions, generation, &fleet.registry);
+    let sessions = loaded.sessions.map(start).transpose()?;
     let health = Health::new(proxy, fleet.registry.clone())?;
     let engine = crate::engine::from_policy(&loaded.policy)?;
     let routes = health
         .routes()
         .merge(admin::live_routes(state, log.run(), approvals.desk.clone()))
         .merge(admin::approval_routes(approvals.clone(), engine));
+    let routes = routes.merge(sessions.as_ref().map(sessions::routes).unwrap_or_default());
     admin::start(listeners.admin, token, routes)?;
     terminal::notice(format_args!(
         "{}, admin on {admin_address}",
@@ -165,7 +180,7 @@ async fn serve(
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     tokio::select! {
-        () = source.keep_reloading(hangup, &site, recorder, &health, &approvals) => {}
+        () = source.keep_reloading(hangup, &site, recorder, &health, &approvals, sessions.as_deref()) => {}
         () = told_to_stop() => {}
     }
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
@@ -174,9 +189,13 @@ async fn serve(
         "draining for up to {} s; a second signal closes at once",
         flags.drain
     );
+    let commands = OptionFuture::from(sessions.as_deref().map(Sessions::drain));
     tokio::select! {
-        _ = timeout(Duration::from_secs(flags.drain.into()), site.drain()) => {}
+        _ = timeout(Duration::from_secs(flags.drain.into()), join(site.drain(), commands)) => {}
         () = told_to_stop() => {}
+    }
+    if let Some(sessions) = &sessions {
+        sessions.close().await;
     }
     approvals.desk.close();
     let _ = timeout(CLOSE_LIMIT, site.close()).await;

@@ -15,6 +15,7 @@ use super::{Flags, setup};
 use crate::admin::Health;
 use crate::approvals::Approvals;
 use crate::context::{Context, PolicyFlags};
+use crate::sessions::{self, Generation, Sessions};
 use crate::terminal;
 
 /// Polling follows links, so it sees Kubernetes swap a volume, and it works on any filesystem.
@@ -25,6 +26,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 pub(super) struct Loaded {
     pub(super) policy: Arc<Policy>,
     pub(super) setup: Setup,
+    pub(super) sessions: Option<Generation>,
 }
 
 /// Where the policy comes from.
@@ -33,6 +35,7 @@ pub(super) struct Source {
     pub(super) context: Context,
     additions: PolicyFlags,
     flags: setup::Flags,
+    sessions: sessions::Flags,
     is_exposed: bool,
     file: Option<PathBuf>,
     /// The policy and the files it names, each as it was when last read.
@@ -61,6 +64,7 @@ impl Source {
             context: context.clone(),
             additions: flags.additions.clone(),
             flags: flags.setup.clone(),
+            sessions: flags.sessions.clone(),
             is_exposed,
             file,
             watched,
@@ -96,7 +100,17 @@ impl Source {
         }
         let policy = Arc::new(policy);
         let setup = self.flags.setup(&policy, self.is_exposed, &self.context)?;
-        Ok(Loaded { policy, setup })
+        let sessions = self.sessions.load(&self.context, &self.additions)?;
+        for section in policy.sandbox_sections().filter(|_| sessions.is_none()) {
+            terminal::notice(format_args!(
+                "the policy's `{section}` is for `egressd run`; a gateway cannot enforce it"
+            ));
+        }
+        Ok(Loaded {
+            policy,
+            setup,
+            sessions,
+        })
     }
 
     pub(super) async fn keep_reloading(
@@ -106,6 +120,7 @@ impl Source {
         recorder: &Recorder,
         health: &Health,
         approvals: &Approvals,
+        sessions: Option<&Sessions>,
     ) {
         let mut mistakes = None;
         loop {
@@ -120,15 +135,21 @@ impl Source {
                     }
                 }
             }
-            let loaded = self
-                .load_aside()
-                .await
-                .and_then(|Loaded { policy, setup }| {
+            let loaded = self.load_aside().await.and_then(
+                |Loaded {
+                     policy,
+                     setup,
+                     sessions: generation,
+                 }| {
                     let bring_into_force = approvals.prepare_reload(&policy)?;
                     site.reload(approvals.attach(setup))?;
                     bring_into_force();
+                    if let Some((sessions, generation)) = sessions.zip(generation) {
+                        sessions.reload(generation);
+                    }
                     Ok(policy)
-                });
+                },
+            );
             mistakes = loaded
                 .as_ref()
                 .err()

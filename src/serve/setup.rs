@@ -183,11 +183,6 @@ fn tell_what_is_not_covered(policy: &Policy) {
         (network.inspects_nothing(), !network.inspects_everything())
     });
     blindest.inspect(|policy| crate::mcp::tell_what_is_unseen(policy, false));
-    for section in policy.sandbox_sections() {
-        notice(format_args!(
-            "the policy's `{section}` is for `egressd run`; a gateway cannot enforce it"
-        ));
-    }
 }
 
 /// Logs each failure that an operator can mend, such as a client that rejects our certificate, once.

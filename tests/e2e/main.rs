@@ -28,6 +28,7 @@ mod proxy;
 mod recipes;
 mod run;
 mod sealing;
+mod sessions;
 mod tools;
 mod trash;
 mod watch;

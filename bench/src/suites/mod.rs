@@ -7,6 +7,7 @@ mod launch;
 mod page;
 mod proxy;
 mod scan;
+mod sessions;
 mod trash;
 mod watch;
 
@@ -19,6 +20,7 @@ pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("launch", launch::WORKLOADS),
     ("trash", trash::WORKLOADS),
     ("watch", watch::WORKLOADS),
+    ("sessions", sessions::WORKLOADS),
     ("audit", audit::WORKLOADS),
     ("fleet", fleet::WORKLOADS),
     ("page", page::WORKLOADS),

@@ -71,6 +71,11 @@ impl Builder<'_> {
         let repository = git::Repository::find(self.around.workspace);
 
         self.lay_ground(rules.read.is_some());
+        for root in &rules.shared_roots {
+            if !root.starts_with(self.around.workspace) && !self.layout.mounts.conceals(root) {
+                self.layout.mounts.set(root, Mount::Hide);
+            }
+        }
         if let Some(folder) = repository.shared_folder() {
             self.layout.mounts.set(folder, Mount::Write);
         }

@@ -42,6 +42,9 @@ pub struct Rules {
     pub devices: Vec<String>,
     /// Opens $SSH_AUTH_SOCK, and shows ssh's configuration and public keys.
     pub ssh_agent: bool,
+    /// Folders that hold the workspaces of others, with no link in their paths. They are hidden,
+    /// but for this workspace and what a rule names.
+    pub shared_roots: Vec<PathBuf>,
     /// The supervisor's own folders: hidden, whatever another rule says.
     pub always_hidden: Vec<PathBuf>,
     /// The supervisor's own files: read-only, whatever another rule says.

@@ -131,6 +131,7 @@ fn execute(command: &Command, fds: Vec<OwnedFd>) -> Result<Infallible, Error> {
         .during(Layer::Mounts, format_args!("entering {directory:?}"))?;
     sys::unblock_all_signals();
     let cause = std::process::Command::new(program)
+        .arg0(command.name.as_ref().unwrap_or(program))
         .args(arguments)
         .env_clear()
         .envs(command.env.iter().map(|(name, value)| (name, value)))

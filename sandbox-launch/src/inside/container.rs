@@ -33,7 +33,9 @@ pub(super) fn main() -> ! {
         eprintln!("egressd: the container cannot call back: {cause}");
         sys::exit(125)
     });
-    let report = launch(&alone, &control).map_or_else(Report::Failed, Report::Exited);
+    let report = launch(&alone, &control).map_or_else(Report::Failed, |exit| {
+        Report::Exited(exit, sys::usage_of_children())
+    });
     let _ = control.send(&report, &[]);
     sys::exit(0)
 }

@@ -63,7 +63,7 @@ pub fn become_launcher_if_asked() {
         sys::exit(125)
     };
     let report = match alone.and_then(|alone| launch(&alone, &control)) {
-        Ok(exit) => Report::Exited(exit),
+        Ok(exit) => Report::Exited(exit, sys::usage_of_children()),
         Err(error) => Report::Failed(error),
     };
     let _ = control.send(&report, &[]);

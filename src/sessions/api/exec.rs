@@ -1,0 +1,331 @@
+//! Running a command, following it, killing it, and paging through its output.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::response::sse::{Event, KeepAlive};
+use axum::response::{IntoResponse, Response, Sse};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::watch;
+use utoipa::openapi::schema::{Array, ArrayBuilder, SchemaType, Type};
+use utoipa::{IntoParams, ToSchema};
+
+use super::answer::{ExecResponse, IncludeEvents, Refusal, done};
+use super::{
+    All, NO_NUL_PATTERN, refuse_nul, server_event, text_schema, variables, variables_schema,
+};
+use crate::admin::{ApiError, Caller, JsonBody, Problem};
+use crate::sessions::command::{Command, Leash, Progress, Trouble};
+use crate::sessions::job::{Job, Order};
+use crate::sessions::output::MAX_PAGE_BYTES;
+use crate::sessions::settings::parse_duration;
+use crate::sessions::{Sessions, new_id, no_session};
+
+const STREAMS: [&str; 2] = ["stdout", "stderr"];
+/// In one event of a stream, and in a page whose size is not given.
+const PIECE_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ExecRequest {
+    /// A program, not a line for a shell. `cd`, `pwd`, `export` and `unset` act on the session.
+    #[schema(min_length = 1, pattern = r"^[^\x00]+$", example = "true")]
+    command: String,
+    #[schema(schema_with = words_schema, required = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    args: Option<Vec<String>>,
+    #[schema(pattern = r"^[^\x00]*$")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    argv0: Option<String>,
+    /// Such as `30s`. The policy's `limits.timeout` caps it. With neither, it is five minutes.
+    #[schema(pattern = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))*$")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout: Option<String>,
+    /// For this command alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    working_dir: Option<String>,
+    #[schema(schema_with = variables_schema, required = false)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    env: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stdin: Option<String>,
+    /// Only exec/stream can honour it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stream_output: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) include_events: Option<IncludeEvents>,
+}
+
+fn words_schema() -> Array {
+    let list = ArrayBuilder::new().schema_type(SchemaType::from_iter([Type::Array, Type::Null]));
+    list.items(text_schema(NO_NUL_PATTERN)).build()
+}
+
+impl ExecRequest {
+    fn into_order(self, is_streamed: bool) -> Result<Order, ApiError> {
+        if self.command.is_empty() {
+            return Err(ApiError::bad_request("`command` is required"));
+        }
+        refuse_nul("command", [&self.command])?;
+        refuse_nul("args", self.args.iter().flatten())?;
+        refuse_nul("argv0", &self.argv0)?;
+        let timeout = parse_duration(&self.timeout.unwrap_or_default())
+            .ok_or_else(|| ApiError::bad_request("write `timeout` like 500ms, 30s or 1h30m"))?;
+        let variables = variables(self.env, None)?;
+        if self.stream_output == Some(true) && !is_streamed {
+            let why = "this route answers once; for `stream_output`, use exec/stream";
+            return Err(ApiError::new(StatusCode::CONFLICT, why));
+        }
+        Ok(Order {
+            program: self.command,
+            arguments: self.args.unwrap_or_default(),
+            name: self.argv0.filter(|name| !name.is_empty()),
+            folder: self.working_dir.unwrap_or_default(),
+            variables,
+            input: self.stdin.unwrap_or_default().into(),
+            timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
+            is_streamed,
+        })
+    }
+}
+
+/// Waits for the session's earlier commands, and sets this one going.
+async fn start(sessions: Arc<Sessions>, id: &str, order: Order) -> Result<Leash, ApiError> {
+    let session = sessions.find(id)?;
+    let turn = session.turn.clone().lock_owned().await;
+    sessions.check_is_open()?;
+    let command = Command::new(new_id("cmd")?);
+    if !session.begin(&command) {
+        return Err(no_session());
+    }
+    let job = Job {
+        generation: sessions.generation(),
+        sessions,
+        session,
+        command: command.clone(),
+        order,
+        _turn: turn,
+    };
+    job.spawn();
+    Ok(Leash(command))
+}
+
+/// Runs a command in a new sandbox, after the session's earlier ones. It is killed if the client leaves.
+#[utoipa::path(post, path = "/api/v1/sessions/{id}/exec", tag = "sessions",
+    params(("id" = String, Path)), request_body = ExecRequest,
+    responses(
+        (status = 200, description = "It has ended, with any status", body = ExecResponse),
+        (status = 403, description = "The policy denied it: status 126 and E_POLICY_DENIED", body = Refusal),
+        (status = 404, description = "There is no such session", body = Problem),
+        (status = 409, description = "It asks for `stream_output`", body = Problem),
+    ))]
+pub(super) async fn exec(
+    State(all): All,
+    Path(id): Path<String>,
+    JsonBody(request): JsonBody<ExecRequest>,
+) -> Result<Response, ApiError> {
+    let Leash(command) = &start(all, &id, request.clone().into_order(false)?).await?;
+    command.wait(false).await;
+    Ok(ExecResponse::new(id, request, command).into_response())
+}
+
+/// The same, answered with server-sent events: `start`, then `stdout` and `stderr`, then `done`.
+#[utoipa::path(post, path = "/api/v1/sessions/{id}/exec/stream", tag = "sessions",
+    params(("id" = String, Path)), request_body = ExecRequest,
+    responses(
+        (status = 200, description = "Each event's data is JSON", content_type = "text/event-stream"),
+        (status = 403, description = "The policy denied it before it started", body = Refusal),
+        (status = 404, description = "There is no such session", body = Problem),
+    ))]
+pub(super) async fn exec_streamed(
+    State(all): All,
+    Path(id): Path<String>,
+    JsonBody(request): JsonBody<ExecRequest>,
+) -> Result<Response, ApiError> {
+    let leash = start(all, &id, request.clone().into_order(true)?).await?;
+    let Leash(command) = &leash;
+    command.wait(true).await;
+    let is_refused = {
+        let progress = command.progress.borrow();
+        let trouble = progress
+            .ending
+            .as_ref()
+            .and_then(|ending| ending.trouble.as_ref());
+        !progress.has_started && matches!(trouble, Some((Trouble::Denied, _)))
+    };
+    if is_refused {
+        return Ok(ExecResponse::new(id, request, command).into_response());
+    }
+    let first = server_event(Some("start"), &json!({"command_id": command.id}));
+    let follower = Follower {
+        progress: command.progress.subscribe(),
+        leash,
+        sent: [0; 2],
+        is_done: false,
+    };
+    let rest = stream::unfold(follower, |mut follower| async move {
+        Some((stream::iter(follower.next().await?), follower))
+    });
+    let events = stream::iter([first])
+        .chain(rest.flatten())
+        .map(Ok::<_, Infallible>);
+    Ok(Sse::new(events)
+        .keep_alive(KeepAlive::default())
+        .into_response())
+}
+
+/// Reads what is kept of the output, at the client's own pace.
+struct Follower {
+    leash: Leash,
+    progress: watch::Receiver<Progress>,
+    sent: [usize; 2],
+    is_done: bool,
+}
+
+impl Follower {
+    async fn next(&mut self) -> Option<Vec<Event>> {
+        let Leash(command) = &self.leash;
+        while !self.is_done {
+            let (pieces, has_ended) = {
+                let progress = self.progress.borrow_and_update();
+                let has_ended = progress.ending.is_some();
+                let piece = |index: usize| {
+                    progress.output[index].page(self.sent[index], PIECE_BYTES, !has_ended)
+                };
+                ([0, 1].map(piece), has_ended)
+            };
+            let mut events = Vec::new();
+            for (index, (data, end)) in pieces.into_iter().enumerate() {
+                self.sent[index] = end;
+                if !data.is_empty() {
+                    let data =
+                        json!({"command_id": command.id, "stream": STREAMS[index], "data": data});
+                    events.push(server_event(Some(STREAMS[index]), &data));
+                }
+            }
+            if events.is_empty() && has_ended {
+                self.is_done = true;
+                events.push(server_event(Some("done"), &done(command)));
+            }
+            if !events.is_empty() {
+                return Some(events);
+            }
+            self.progress.changed().await.ok()?;
+        }
+        None
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Killing {
+    ok: bool,
+}
+
+/// Sends the command SIGTERM, and two seconds later kills all that is left in its sandbox.
+#[utoipa::path(post, path = "/api/v1/sessions/{id}/kill/{command_id}", tag = "sessions",
+    params(("id" = String, Path), ("command_id" = String, Path)),
+    responses(
+        (status = 200, description = "The signal is sent", body = Killing),
+        (status = 404, description = "No such command is running", body = Problem),
+    ))]
+pub(super) async fn kill_command(
+    State(all): All,
+    Path((id, command_id)): Path<(String, String)>,
+    caller: Caller,
+) -> Result<Json<Killing>, ApiError> {
+    let session = all.find(&id)?;
+    let command = session.running().filter(|command| command.id == command_id);
+    let command =
+        command.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "command not running"))?;
+    let by = caller.to_string();
+    all.note(
+        &session,
+        "kill",
+        "",
+        &[
+            ("command_id", command_id.as_str().into()),
+            ("by", by.as_str().into()),
+        ],
+    );
+    command.stop("it was killed on request");
+    Ok(Json(Killing { ok: true }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct PageQuery {
+    #[param(inline, value_type = StreamName, required = false)]
+    #[serde(default)]
+    stream: StreamName,
+    /// In bytes.
+    #[param(maximum = 4_294_967_295_u32, format = Int64)]
+    offset: Option<u32>,
+    /// In bytes: 65,536 unless given, and 1 MiB at most.
+    #[param(maximum = 4_294_967_295_u32, format = Int64)]
+    limit: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum StreamName {
+    #[default]
+    Stdout,
+    Stderr,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct OutputPage {
+    command_id: String,
+    stream: StreamName,
+    offset: usize,
+    /// The next page starts at `offset + limit`.
+    limit: usize,
+    total_bytes: u64,
+    /// Whether the command wrote more than is kept.
+    truncated: bool,
+    data: String,
+    /// Whether more is kept after this page.
+    has_more: bool,
+}
+
+/// A page of the masked output of a running or recent command.
+#[utoipa::path(get, path = "/api/v1/sessions/{id}/output/{command_id}", tag = "sessions",
+    params(("id" = String, Path), ("command_id" = String, Path), PageQuery),
+    responses(
+        (status = 200, description = "The page", body = OutputPage),
+        (status = 404, description = "No such output is kept", body = Problem),
+    ))]
+pub(super) async fn command_output(
+    State(all): All,
+    Path((id, command_id)): Path<(String, String)>,
+    Query(query): Query<PageQuery>,
+) -> Result<Json<OutputPage>, ApiError> {
+    let why = "the session has no such command, or its output is no longer kept";
+    let command = all
+        .find(&id)?
+        .command(&command_id)
+        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, why))?;
+    let offset = query.offset.unwrap_or(0) as usize;
+    let limit = query.limit.filter(|&limit| limit > 0);
+    let limit = limit.map_or(PIECE_BYTES, |limit| MAX_PAGE_BYTES.min(limit as usize));
+    let progress = command.progress.borrow();
+    let output = &progress.output[query.stream as usize];
+    let (data, end) = output.page(offset, limit, progress.ending.is_none());
+    Ok(Json(OutputPage {
+        command_id,
+        stream: query.stream,
+        offset,
+        limit,
+        total_bytes: output.total(),
+        truncated: output.is_truncated(),
+        data,
+        has_more: end < output.kept(),
+    }))
+}

@@ -1,0 +1,154 @@
+//! The flags of `serve` that are about sessions, and the policy that their commands run under.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use egressd_dlp::Engine;
+use egressd_policy::Policy;
+use egressd_sandbox_launch::Cgroups;
+
+use super::workspace::VIRTUAL_ROOT;
+use crate::context::{Context, PolicyFlags};
+use crate::sandbox::{Secrets, limits, secrets};
+use crate::terminal::notice;
+
+#[derive(Args, Clone)]
+#[group(id = "session_flags")]
+pub(crate) struct Flags {
+    /// Run a remote harness's commands, each in a sandbox, in workspaces under ROOT
+    #[arg(long = "sessions", value_name = "ROOT", value_parser = parse_root)]
+    pub(super) roots: Vec<PathBuf>,
+    /// How many sessions there may be at once
+    #[arg(long, value_name = "N", default_value_t = 100, requires = "roots", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) max_sessions: u32,
+    /// How long a session may go unused
+    #[arg(long, value_name = "TIME", default_value = "30m", requires = "roots", value_parser = parse_limit)]
+    pub(super) session_idle: Duration,
+    /// How long a session may last in all
+    #[arg(long, value_name = "TIME", default_value = "24h", requires = "roots", value_parser = parse_limit)]
+    pub(super) session_timeout: Duration,
+}
+
+fn parse_root(text: &str) -> Result<PathBuf, String> {
+    let root = Path::new(text)
+        .canonicalize()
+        .map_err(|cause| cause.to_string())?;
+    match root.is_dir() && root.parent().is_some() {
+        true => Ok(root),
+        false => Err("it must be a folder other than /".into()),
+    }
+}
+
+fn parse_limit(text: &str) -> Result<Duration, &'static str> {
+    let limit = parse_duration(text).filter(|limit| !limit.is_zero());
+    limit.ok_or("write it like 90s, 30m or 1h30m")
+}
+
+/// What [`parse_duration`] takes.
+pub(super) const DURATION_PATTERN: &str = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))*$";
+
+/// Numbers with units, as Go writes them. An empty text is no time at all.
+pub(super) fn parse_duration(text: &str) -> Option<Duration> {
+    const CENTURY: f64 = 100.0 * 365.0 * 86_400.0;
+    let (mut seconds, mut rest) = (0.0, text);
+    while !rest.is_empty() {
+        let (number, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+        let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
+        let (unit, length) = units
+            .into_iter()
+            .find(|(unit, _)| after.starts_with(unit))?;
+        if number.starts_with('.') || number.ends_with('.') {
+            return None;
+        }
+        seconds += number.parse::<f64>().ok()? * length;
+        rest = &after[unit.len()..];
+    }
+    Some(Duration::from_secs_f64(seconds.min(CENTURY)))
+}
+
+/// One reading of the policy, as `run` would make it.
+pub(crate) struct Generation {
+    pub(super) policy: Arc<Policy>,
+    pub(super) secrets: Secrets,
+    /// For text that no sandbox has seen.
+    pub(super) engine: Engine,
+    /// The names of the gateway's clients.
+    pub(super) clients: Vec<String>,
+}
+
+impl Flags {
+    /// The gateway's own reading leaves out what presets say about a sandbox, so this is another.
+    pub(crate) fn load(
+        &self,
+        context: &Context,
+        additions: &PolicyFlags,
+    ) -> Result<Option<Generation>> {
+        if self.roots.is_empty() {
+            return Ok(None);
+        }
+        ensure!(
+            context.policy_file().is_none_or(|file| file.is_file()),
+            "with --sessions the policy is read more than once, so it must be a plain file"
+        );
+        // If sessions can write the home folder, its files are not the operator's word.
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let holds_home = |root: &&PathBuf| home.as_ref().is_some_and(|home| home.starts_with(root));
+        let workspace = self.roots.iter().find(holds_home).cloned();
+        let policy = context.load_policy(&PolicyFlags {
+            workspace: workspace.or_else(|| Some(VIRTUAL_ROOT.into())),
+            ..additions.clone()
+        })?;
+        for root in &self.roots {
+            hold_limits(&policy, root)?.1.iter().for_each(notice);
+        }
+        let clients = policy.clients().all().iter();
+        let secrets = Secrets::fetch(&policy)?;
+        Ok(Some(Generation {
+            clients: clients.map(|client| client.name().to_string()).collect(),
+            engine: secrets::for_output(&secrets.rules, &secrets.credentials),
+            secrets,
+            policy: Arc::new(policy.without_clients()),
+        }))
+    }
+}
+
+/// The cgroups of one command, and the limits that `best_effort` lets it go without.
+pub(super) fn hold_limits(
+    policy: &Policy,
+    workspace: &Path,
+) -> Result<(Cgroups, Vec<egressd_sandbox_launch::Error>)> {
+    let (cgroups, failures) = limits::create(policy.limits(), workspace);
+    if let Some(failure) = failures.first().filter(|_| !policy.limits().best_effort) {
+        bail!("{failure}. Give the service `Delegate=yes`, or set limits.best_effort: true");
+    }
+    Ok((cgroups, failures))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_of_time_is_read_as_go_writes_it() {
+        for (text, milliseconds) in [
+            ("1h30m", 5_400_000),
+            ("1.5s", 1500),
+            ("250ms", 250),
+            ("1m0s", 60_000),
+            ("0s", 0),
+        ] {
+            assert_eq!(
+                parse_duration(text),
+                Some(Duration::from_millis(milliseconds)),
+                "{text}"
+            );
+        }
+        for text in ["5", "s", "-1s", "1 s", "1.s", "1.2.3s", "1d", "1sé", "1e9s"] {
+            assert_eq!(parse_duration(text), None, "{text}");
+        }
+        assert!(parse_duration(&format!("{}h", "9".repeat(400))).is_some());
+    }
+}
