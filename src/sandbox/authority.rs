@@ -89,6 +89,8 @@ impl RunAuthority {
         let (bundle_path, bundle) = match system {
             Some(path) => {
                 let kept = 0..path.metadata()?.len();
+                // A `cafile` in npm's settings, often this very bundle, overrides Node's variable.
+                mounts.redirect("npm_config_cafile", "", &path, &[]);
                 (
                     path,
                     Mount::Amended {

@@ -44,7 +44,7 @@ const MOVED: &[(&str, &str, &str)] = &[
     ("~/.nuget/packages", "NUGET_PACKAGES", ""),
     ("~/.yarn/berry", "YARN_GLOBAL_FOLDER", ""),
     ("~/.bun/install/cache", "BUN_INSTALL_CACHE_DIR", ""),
-    ("~/.local/share/pnpm/store", "npm_config_store_dir", ""),
+    ("~/.local/share/pnpm", "PNPM_HOME", ""),
 ];
 /// What must move with a tool's cache, since it lies in the same folder.
 const SETTINGS: &[(&str, &[&str])] = &[

@@ -54,3 +54,16 @@ fn the_trash_keeps_what_is_deleted_and_takes_nothing_from_outside() {
         assert_eq!(world.read("draft") + &world.read("~/notes"), "keptoutside");
     });
 }
+
+#[test]
+fn multiprocessing_works_once_the_policy_shares_its_folder() {
+    kit::sealed(|world| {
+        let script = "python3 -c 'import multiprocessing as m; print(m.Pool(2).map(abs, [-1]))'";
+        contained(world, [], script)
+            .run()
+            .fails_with("PermissionError");
+        let policy = world.policy("filesystem: {write: [/tmp, /dev/shm]}");
+        let script = format!("touch /tmp/a && {script}");
+        assert_eq!(contained(world, ["--policy", &policy], &script).ok(), "[1]");
+    });
+}

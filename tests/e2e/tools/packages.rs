@@ -113,6 +113,10 @@ fn npm_installs_a_scoped_package() {
         // Node has its own list of roots.
         let install = install.env("NODE_EXTRA_CA_CERTS", SYSTEM_BUNDLE);
         assert_eq!(install.ok(), "hello from npm");
+
+        let again = format!("rm -r node_modules package-lock.json && {script}");
+        let contained = world.sandboxed_on(kit::Host::Docker, ["--allow", HOST], &again);
+        assert_eq!(contained.ok(), "hello from npm");
     });
 }
 

@@ -17,6 +17,7 @@ const TEMPORARY: &str = "tmp";
 /// For the other private folders.
 const PRIVATE: &str = "own";
 const FILES: &str = "files";
+const CACHES: &str = "unmounted";
 
 pub(super) struct OwnFolder(PathBuf);
 
@@ -103,8 +104,9 @@ impl<'p> StandIns<'p> {
             Mount::File(_) | Mount::Amended { .. } => beneath(self.folder.join(FILES), root),
             Mount::Private if at == "/tmp" => beneath(self.folder.join(TEMPORARY), at),
             Mount::Private => beneath(self.folder.join(PRIVATE), root),
-            Mount::Cache { store, within, .. } if at.starts_with(OWN_FOLDER) => {
-                beneath(Path::new(store).join("upper").join(within), at)
+            // Beside the store, whose name has a `%` in it, which tools take for an escape.
+            Mount::Cache { store, .. } if at.starts_with(OWN_FOLDER) => {
+                beneath(Path::new(store).with_file_name(CACHES), at)
             }
             _ => None,
         }
