@@ -13,10 +13,6 @@ use crate::contents::passed_flags;
 use crate::handles::Handle;
 use crate::workspace::{Entry, OF_THE_FILE_ITSELF, Workspace};
 
-/// For the trash, which looks a thread up in the host's /proc. The server knows only the sandbox's
-/// numbers, which there are other programs'.
-pub(crate) const UNKNOWN_THREAD: u32 = 0;
-
 /// What a new name is to be, other than an open file.
 pub(crate) enum New {
     Folder(u32),
@@ -176,12 +172,9 @@ impl Workspace {
             };
             let unlink = || rustix::fs::unlinkat(at, name, flags);
             match &self.trash {
-                Some(trash) => trash.delete(
-                    self.backing.relative(&path),
-                    is_folder,
-                    UNKNOWN_THREAD,
-                    unlink,
-                ),
+                Some(trash) => {
+                    trash.delete(self.backing.relative(&path), is_folder, attempt.pid, unlink)
+                }
                 None => unlink(),
             }?;
             self.nodes.lock().drop_name(&stat, parent, name);

@@ -10,7 +10,6 @@ use rustix::io::Errno;
 
 use crate::action::{Action, Attempt, Stop};
 use crate::backing::{kind, stat_in};
-use crate::entries::UNKNOWN_THREAD;
 use crate::rules::{Ruling, Verdict};
 use crate::workspace::Workspace;
 
@@ -50,7 +49,7 @@ impl Workspace {
             let rename = || rustix::fs::renameat_with(at, name, new_at, new_name, flags);
             let [from, to] = [&from, &to].map(|path| self.backing.relative(path));
             match &self.trash {
-                Some(trash) => trash.rename(from, to, flags, UNKNOWN_THREAD, rename),
+                Some(trash) => trash.rename(from, to, flags, attempt.pid, rename),
                 None => rename(),
             }?;
             let mut nodes = self.nodes.lock();
