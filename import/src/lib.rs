@@ -1,7 +1,7 @@
 //! Converts the policies of srt, GritGuard, agentsh, AgentVault and Smokescreen into egressd's.
 //!
 //! Each format is read into ordered rules with its own meaning (`formats`), which are then worked
-//! out into egressd's unordered lists (`network`, `files`). Where that cannot be exact,
+//! out into egressd's unordered lists (`network`, `files`, `commands`). Where that cannot be exact,
 //! the result allows less. Every difference is listed with its line.
 
 mod commands;

@@ -68,7 +68,15 @@ pub use watch::{FileOperation, WatchRule, WatchSettings};
 /// What the importer shares with this crate. No part of its stable interface.
 #[doc(hidden)]
 pub mod syntax {
+    pub use crate::commands::is_command_name;
     pub use crate::reading::{Node, Value, parse};
+
+    /// A regex of Go's in the dialect of a policy, or why it is none.
+    pub fn translate_go_regex(go: &str) -> Result<String, &'static str> {
+        let regex = crate::go_regex::translate(go, None)?;
+        regex_syntax::parse(&regex).map_err(|_| "it cannot be parsed")?;
+        Ok(regex)
+    }
 
     /// The text of a file as the loader sees it, or why it has none.
     pub fn decode(content: Vec<u8>) -> Result<String, String> {

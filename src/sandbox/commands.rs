@@ -78,16 +78,11 @@ pub(crate) fn question(
 /// The name of an installed program that is called by it, and else the path of the file.
 fn true_name(program: &Program) -> OsString {
     let (installed, others) = (&program.installed_names, &program.other_names);
-    let is_plain = others.iter().all(|name| installed.contains(name));
-    let name = others
-        .last()
-        .or(installed.first())
-        .cloned()
-        .unwrap_or_default();
-    match program.paths.last() {
-        Some(path) if !is_plain || installed.is_empty() => path.into(),
-        None if !is_plain => format!("(no path) {}", others.join(" as ")).into(),
-        _ => name.into(),
+    // The last of the others is its argv[0].
+    match (others.last().or(installed.first()), program.paths.last()) {
+        (Some(name), _) if installed.contains(name) => name.into(),
+        (_, Some(path)) => path.into(),
+        _ => format!("(no path) {}", others.join(" as ")).into(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The suites. Each module offers a list of workloads.
 
 mod audit;
+mod calls;
 mod fleet;
 mod inspect;
 mod launch;
@@ -21,6 +22,7 @@ pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("trash", trash::WORKLOADS),
     ("watch", watch::WORKLOADS),
     ("sessions", sessions::WORKLOADS),
+    ("calls", calls::WORKLOADS),
     ("audit", audit::WORKLOADS),
     ("fleet", fleet::WORKLOADS),
     ("page", page::WORKLOADS),

@@ -3,6 +3,7 @@
 //! A condition is run with as much of the event as is known. CEL's logic gives an answer wherever
 //! the rest does not matter.
 
+mod arguments;
 mod tree;
 
 use std::collections::HashMap;
@@ -215,6 +216,15 @@ impl Condition {
     }
 
     fn run(&self, action: &str, known: &[(&'static str, Option<Value>)]) -> Fit {
+        self.run_part(&self.tree, action, known)
+    }
+
+    fn run_part(
+        &self,
+        part: &IdedExpr,
+        action: &str,
+        known: &[(&'static str, Option<Value>)],
+    ) -> Fit {
         let mut event = HashMap::from([("action", Value::from(action))]);
         event.extend(
             known
@@ -223,10 +233,7 @@ impl Condition {
         );
         let mut context = Context::default();
         context.add_variable_from_value("event", event);
-        match self
-            .is_runnable
-            .then(|| Value::resolve(&self.tree, &context))
-        {
+        match self.is_runnable.then(|| Value::resolve(part, &context)) {
             Some(Ok(Value::Bool(truth))) => truth.into(),
             _ => Fit::Maybe,
         }

@@ -154,19 +154,6 @@ impl FromStr for Format {
     }
 }
 
-/// What a connection that needs approval comes to.
-fn for_network(action: Action, rule: &Node, notes: &mut Notes) -> Action {
-    if action == Action::Ask {
-        notes.add(
-            Kind::Narrowed,
-            rule,
-            "a connection that needed approval is denied",
-        );
-        return Action::Deny;
-    }
-    action
-}
-
 /// Whether a file rule with this action permits.
 fn for_files(action: Action, rule: &Node, notes: &mut Notes) -> bool {
     if action == Action::Ask {

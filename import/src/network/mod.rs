@@ -250,7 +250,7 @@ impl Tree {
 
 /// The shortest entries for `hosts` on these ports.
 fn spellings(hosts: &Hosts, action: Action, spans: &[Ports]) -> Vec<String> {
-    let implied: &[Ports] = if action == Action::Deny {
+    let implied: &[Ports] = if action > Action::Allow {
         &[1..=u16::MAX]
     } else {
         &[80..=80, 443..=443]

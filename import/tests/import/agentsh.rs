@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
-use crate::{PORTS, connects, import, load, patterns, public_address, targets};
+use crate::{PORTS, can_connect, connects, import, load, patterns, public_address, targets};
 
 #[derive(Clone, Debug)]
 struct Rule {
@@ -80,7 +80,8 @@ fn glob_fits(glob: &str, text: &str) -> bool {
     }
 }
 
-fn original_allows(rules: &[Rule], host: &str, port: u16, address: IpAddr) -> bool {
+/// Whether it connects at once, and whether it does once a person has said yes.
+fn original_allows(rules: &[Rule], host: &str, port: u16, address: IpAddr) -> [bool; 2] {
     let address = host.parse().unwrap_or(address);
     let fits = |rule: &&Rule| {
         (rule.domains.is_empty() || rule.domains.iter().any(|glob| glob_fits(glob, host)))
@@ -91,10 +92,8 @@ fn original_allows(rules: &[Rule], host: &str, port: u16, address: IpAddr) -> bo
                     .any(|range| range.parse::<IpNet>().unwrap().contains(&address)))
             && (rule.ports.is_empty() || rule.ports.contains(&port))
     };
-    rules
-        .iter()
-        .find(fits)
-        .is_some_and(|rule| matches!(rule.decision, "allow" | "audit"))
+    let decision = rules.iter().find(fits).map_or("deny", |rule| rule.decision);
+    [matches!(decision, "allow" | "audit"), decision != "deny"]
 }
 
 proptest! {
@@ -105,7 +104,8 @@ proptest! {
         let policy = load(&spell(&rules));
         for (host, port) in targets() {
             let expected = original_allows(&rules, host, port, public_address());
-            prop_assert_eq!(connects(policy.network(), host, port, public_address()), expected, "{}:{}", host, port);
+            let result = [connects, can_connect].map(|way| way(policy.network(), host, port, public_address()));
+            prop_assert_eq!(result, expected, "{}:{}", host, port);
         }
     }
 
@@ -121,8 +121,10 @@ proptest! {
         for (name, port) in targets() {
             for text in ADDRESSES {
                 let address = text.parse().unwrap();
-                for host in [name, text].into_iter().filter(|host| connects(policy.network(), host, port, address)) {
-                    prop_assert!(original_allows(&rules, host, port, address), "{}:{} at {}\n{}", host, port, text, import(&spell(&rules)).policy);
+                for host in [name, text] {
+                    for (way, is_allowed) in [connects, can_connect].iter().zip(original_allows(&rules, host, port, address)) {
+                        prop_assert!(is_allowed || !way(policy.network(), host, port, address), "{}:{} at {}\n{}", host, port, text, import(&spell(&rules)).policy);
+                    }
                 }
             }
         }
@@ -209,4 +211,15 @@ fn a_file_rule_that_mounts_cannot_hold_is_listed_with_its_remedy() {
         assert!(differences.contains(said), "{rule}: {differences}");
         assert!(!crate::load(&text).filesystem().watch.is_on);
     }
+}
+
+#[test]
+fn soft_delete_turns_the_trash_on() {
+    let is_on = |decision| {
+        let rules = format!(
+            "file_rules: [{{paths: ['${{PROJECT_ROOT}}/**'], operations: [delete], decision: {decision}}}]"
+        );
+        load(&rules).to_yaml().unwrap().contains("  trash:\n")
+    };
+    assert!(is_on("soft_delete") && !is_on("allow"));
 }

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{connects, is_listed, load, patterns, public_address, targets};
+use crate::{can_connect, connects, is_listed, load, patterns, public_address, targets};
 
 type Meaning = fn(&str, u16) -> bool;
 
@@ -82,9 +82,11 @@ proptest! {
         for (host, port) in targets() {
             let fits = |rule: &&Rule| (rule.hosts.is_empty() || is_listed(&rule.hosts, host)) && !is_listed(&rule.not_hosts, host) && CONDITIONS[rule.condition].1(host, port);
             let last_resort = if is_listed(&allowed, host) { "allow" } else { default };
-            let original = rules.iter().find(fits).map_or(last_resort, |rule| rule.effect) == "allow";
-            let result = connects(policy.network(), host, port, public_address());
-            prop_assert!(if is_exact { result == original } else { !result || original }, "{}:{}", host, port);
+            let original = rules.iter().find(fits).map_or(last_resort, |rule| rule.effect);
+            for (way, original) in [connects, can_connect].iter().zip([original == "allow", original != "deny"]) {
+                let result = way(policy.network(), host, port, public_address());
+                prop_assert!(if is_exact { result == original } else { !result || original }, "{}:{}", host, port);
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 
 mod agentsh;
 mod agentvault;
+mod commands;
 mod files;
 mod smokescreen;
 mod srt;
@@ -12,7 +13,7 @@ mod wording;
 use std::net::IpAddr;
 
 use egressd_import::{Import, Places};
-use egressd_policy::{Loader, Network, OwnAddresses, Policy, Target};
+use egressd_policy::{Loader, Network, OwnAddresses, Policy, Target, Verdict};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
@@ -66,6 +67,17 @@ fn connects(network: &Network, host: &str, port: u16, address: IpAddr) -> bool {
             .clear(&permit, address, &OwnAddresses::default())
             .is_ok()
     })
+}
+
+/// Whether it is made once a person has said yes, if one is asked.
+fn can_connect(network: &Network, host: &str, port: u16, address: IpAddr) -> bool {
+    match network.decide(&Target::parse(host, Some(port)).unwrap()) {
+        Verdict::Ask(held) => {
+            let address = host.parse().unwrap_or(address);
+            (network.clear(&held.approved(), address, &OwnAddresses::default())).is_ok()
+        }
+        _ => connects(network, host, port, address),
+    }
 }
 
 fn public_address() -> IpAddr {

@@ -14,13 +14,13 @@ use super::{CommandAction, Commands};
 pub struct Program {
     /// Each link by which it is reached, and then the file. No folder in them is a link.
     pub paths: Vec<PathBuf>,
-    /// The names that it has where the sandbox cannot write, or in a folder on PATH.
+    /// The names that it is installed under: where the sandbox cannot write, or in a folder on PATH.
     pub installed_names: Vec<String>,
-    /// Names that the sandbox could have given it. They count against it, and never for it.
+    /// Any others, such as the sandbox could have given it. They count against it, and never for it.
     pub other_names: Vec<String>,
     /// Without the program's own name.
     arguments: Vec<OsString>,
-    joined: OnceLock<String>,
+    joined: [OnceLock<String>; 2],
 }
 
 impl PartialEq for Program {
@@ -35,7 +35,7 @@ impl PartialEq for Program {
 pub(super) enum Benefit {
     /// It would be let through: only what is certain counts.
     Lenient,
-    /// It would be stopped: any name counts.
+    /// It would be stopped: any name counts, in either case.
     Strict,
 }
 
@@ -64,12 +64,13 @@ impl Program {
         (self.installed_names.iter().chain(others)).map(String::as_str)
     }
 
-    pub(super) fn joined_arguments(&self) -> &str {
-        self.joined.get_or_init(|| {
-            let words: Vec<_> = (self.arguments.iter())
-                .map(|word| word.to_string_lossy())
-                .collect();
-            words.join(" ")
+    pub(super) fn joined_arguments(&self, is_terminated: bool) -> &str {
+        self.joined[usize::from(is_terminated)].get_or_init(|| {
+            let words = self.arguments.iter().map(|word| word.to_string_lossy());
+            match is_terminated {
+                true => words.map(|word| word + "\0").collect(),
+                false => words.collect::<Vec<_>>().join(" "),
+            }
         })
     }
 
@@ -164,15 +165,29 @@ impl CommandRules {
     }
 
     fn decide_one(&self, program: &Program) -> CommandVerdict {
-        let has_name = |name: &&str| program.names(Benefit::Strict).any(|own| own == *name);
+        let has_name = |name: &&str| {
+            program
+                .names(Benefit::Strict)
+                .any(|own| own.eq_ignore_ascii_case(name))
+        };
         let mut builtins = self.section.builtins();
         if let Some(builtin) = builtins.find(|builtin| builtin.names.iter().any(has_name)) {
             return CommandVerdict::new(CommandAction::Deny, builtin.id, builtin.why)
                 .lifted_by(permitting(builtin.names[0]));
         }
-        match self.section.rules().find(|rule| rule.covers(program)) {
-            Some(rule) => by_rule(rule),
-            None => self.by_default(program),
+        let mut covering = self.section.rules().filter(|rule| rule.covers(program));
+        let Some(rule) = covering.next() else {
+            return self.by_default(program);
+        };
+        // A borrowed name must not turn a refusal into a question.
+        let is_borrowed = rule.action == CommandAction::Ask
+            && self.section.unlisted() == CommandAction::Deny
+            && !covering
+                .chain([rule])
+                .any(|rule| rule.surely_names(program));
+        match is_borrowed {
+            true => self.by_default(program),
+            false => by_rule(rule),
         }
     }
 

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use crate::reading::{Keys, Located, Node, Reader};
 pub use decide::{CommandRules, CommandVerdict, Program};
+pub use name::is_command_name;
 use rule::Rule;
 
 /// In the order in which one beats another.

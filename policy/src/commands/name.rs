@@ -21,15 +21,23 @@ pub(super) struct Name {
     matcher: OnceLock<GlobMatcher>,
 }
 
+/// Whether `text` can stand for a program in a rule.
+pub fn is_command_name(text: &str) -> bool {
+    text == text.trim() && Name::new(text).fault().is_none()
+}
+
 impl Name {
-    pub(super) fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
-        let written = reader.text(node)?;
-        let name = Self {
+    fn new(written: &str) -> Self {
+        Self {
             written: written.to_owned(),
             folder: None,
             rest: plain_start(written).rfind('/').map_or(0, |slash| slash + 1),
             matcher: OnceLock::new(),
-        };
+        }
+    }
+
+    pub(super) fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
+        let name = Self::new(reader.text(node)?);
         let Some((message, fix)) = name.fault() else {
             return Some(name);
         };
@@ -147,13 +155,18 @@ impl Name {
     }
 
     pub(super) fn fits(&self, program: &Program, benefit: Benefit) -> bool {
+        let matches = |text: &str| {
+            self.matches(text)
+                || benefit == Benefit::Strict
+                    && text.eq_ignore_ascii_case(&self.written[self.rest..])
+        };
         match &self.folder {
             Some(folder) => {
                 let mut below =
                     (program.paths.iter()).filter_map(|path| path.strip_prefix(folder).ok());
-                below.any(|rest| self.matches(&rest.to_string_lossy()))
+                below.any(|rest| matches(&rest.to_string_lossy()))
             }
-            None => self.written == "*" || program.names(benefit).any(|name| self.matches(name)),
+            None => self.written == "*" || program.names(benefit).any(matches),
         }
     }
 

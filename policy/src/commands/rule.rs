@@ -33,20 +33,27 @@ pub(super) struct Selector {
 #[derive(Clone, Debug)]
 pub(super) struct Arguments {
     pub(super) written: Located,
+    /// It is `args0`: each argument ends in a NUL, and none is joined to the next by a space.
+    is_terminated: bool,
     /// Compiled when its program first runs. `None` if it is too large.
     regex: OnceLock<Option<Regex>>,
 }
 
 impl Rule {
     pub(super) fn read(action: CommandAction, node: &Node, reader: &mut Reader) -> Option<Self> {
-        const KEYS: Keys = Keys::of(&["name", "args", "except", "id", "reason"]);
+        const KEYS: Keys = Keys::of(&["name", "args", "args0", "except", "id", "reason"]);
         let (mut id, mut except, mut reason) = (None, Vec::new(), None);
         let selector = Selector::read(node, &KEYS, reader, |key, value, reader| match key {
             "id" => id = reader.id(value).map(|id| id.text),
             "reason" => reason = read_reason(reader, value),
             _ => {
                 except = reader.each(value, |reader, item| {
-                    Selector::read(item, &Keys::of(&["name", "args"]), reader, |_, _, _| {})
+                    Selector::read(
+                        item,
+                        &Keys::of(&["name", "args", "args0"]),
+                        reader,
+                        |_, _, _| {},
+                    )
                 });
             }
         })?;
@@ -69,6 +76,11 @@ impl Rule {
         };
         self.selector.fits(program, of_rule)
             && !(self.except.iter()).any(|exception| exception.fits(program, of_exception))
+    }
+
+    /// Whether it names the program by more than what the sandbox could have called it.
+    pub(super) fn surely_names(&self, program: &Program) -> bool {
+        (self.selector.names.iter()).any(|name| name.fits(program, Benefit::Lenient))
     }
 
     pub(super) fn selectors(&self) -> impl Iterator<Item = &Selector> {
@@ -107,7 +119,7 @@ fn read_reason(reader: &mut Reader, node: &Node) -> Option<String> {
 }
 
 impl Selector {
-    /// Hands each of `keys` but `name` and `args` to `other`.
+    /// Hands each of `keys` but `name`, `args` and `args0` to `other`.
     fn read(
         node: &Node,
         keys: &Keys,
@@ -126,7 +138,14 @@ impl Selector {
                     reader.mistake(value, "with no name, this would never apply", fix);
                 }
                 "name" => selector.names = reader.each(value, Name::read),
-                "args" => selector.args = Arguments::read(reader, value),
+                "args" | "args0" if selector.args.is_some() => {
+                    reader.mistake(
+                        value,
+                        "an entry has `args` or `args0`, not both",
+                        "keep one",
+                    );
+                }
+                "args" | "args0" => selector.args = Arguments::read(reader, value, key == "args0"),
                 _ => other(key, value, reader),
             }
         }
@@ -137,7 +156,7 @@ impl Selector {
     fn fits(&self, program: &Program, benefit: Benefit) -> bool {
         self.names.iter().any(|name| name.fits(program, benefit))
             && self.args.as_ref().is_none_or(|args| match args.regex() {
-                Some(regex) => regex.is_match(program.joined_arguments()),
+                Some(regex) => regex.is_match(program.joined_arguments(args.is_terminated)),
                 None => benefit == Benefit::Strict,
             })
     }
@@ -171,17 +190,25 @@ impl Selector {
             [only] => map.serialize_entry("name", only)?,
             _ => map.serialize_entry("name", &names)?,
         }
-        (self.args.iter()).try_for_each(|args| map.serialize_entry("args", &args.written.text))
+        (self.args.iter()).try_for_each(|args| map.serialize_entry(args.key(), &args.written.text))
     }
 }
 
 impl Arguments {
-    fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
+    fn key(&self) -> &'static str {
+        if self.is_terminated { "args0" } else { "args" }
+    }
+
+    fn read(reader: &mut Reader, node: &Node, is_terminated: bool) -> Option<Self> {
         let written = reader.located(node)?;
         let why = match regex_syntax::parse(&written.text) {
             Ok(_) => {
                 let regex = OnceLock::new();
-                return Some(Self { written, regex });
+                return Some(Self {
+                    written,
+                    is_terminated,
+                    regex,
+                });
             }
             Err(regex_syntax::Error::Parse(error)) => error.kind().to_string(),
             Err(regex_syntax::Error::Translate(error)) => error.kind().to_string(),

@@ -43,12 +43,17 @@ impl Installed {
             self.add_path(&mut program, link.clone());
         }
         let own = name_of(&file.path);
+        let mut versions = Vec::new();
         // A rule for python3 is also about the python3.12 that it stands for.
         for name in rules.names().filter(|name| is_variant(&own, name)) {
-            if !program.installed_names.iter().any(|known| known == name)
+            if !versions
+                .iter()
+                .chain(&program.installed_names)
+                .any(|known| known == name)
                 && let Some(path) = self.place_of(name, &file.stat)
             {
-                self.add_path(&mut program, path);
+                versions.push(name.to_owned());
+                program.paths.push(path);
             }
         }
         // Installed hard links are left alone: they are how one file serves as many programs.
@@ -65,6 +70,7 @@ impl Installed {
         } else {
             self.add_path(&mut program, file.path.clone());
         }
+        program.installed_names.extend(versions);
         program
     }
 
@@ -74,9 +80,14 @@ impl Installed {
                 .iter()
                 .any(|folder| Some(&**folder) == path.parent())
         };
-        match !self.is_writable(&path) || is_on_path() {
-            true => program.installed_names.push(name_of(&path)),
-            false => program.other_names.push(name_of(&path)),
+        // pkill is a link to pgrep, and must not pass for it.
+        let name = name_of(&path);
+        let is_akin =
+            |first: &String| *first == name || is_variant(first, &name) || is_variant(&name, first);
+        let is_installed = !self.is_writable(&path) || is_on_path();
+        match is_installed && program.installed_names.first().is_none_or(is_akin) {
+            true => program.installed_names.push(name),
+            false => program.other_names.push(name),
         }
         program.paths.push(path);
     }

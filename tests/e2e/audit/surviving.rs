@@ -238,3 +238,16 @@ fn on_a_full_disk_a_run_does_not_start_unless_it_may_drop_events_and_then_says_s
             .says("3 events in 1 run");
     });
 }
+
+#[test]
+fn when_the_disk_fills_during_a_run_its_commands_are_refused() {
+    kit::sealed(|world| {
+        small_disk(world);
+        let script = "env echo began; read go; for i in $(seq 600); do sleep 0.05 || exit; done";
+        let run = world.sandboxed([], script).spawn();
+        run.wait_for_stdout("began");
+        fill_disk(world);
+        run.send("go\n");
+        run.wait_for_stderr("by rule audit: the audit log cannot be written");
+    });
+}

@@ -142,6 +142,11 @@ fn by_a_hard_link_or_a_versioned_name() {
         each_is_refused(world, "{deny: [python3]}", "deny:python3", &versioned);
         // pkill is a link to pgrep.
         under(world, "{deny: [pkill]}", "pgrep sh").ok();
+        let listed = "{allow: [sh, pgrep, python3, gcc]}";
+        under(world, listed, "pgrep sh && python3 -V && cc --version").ok();
+        under(world, listed, "pkill -V")
+            .run()
+            .fails_with("no rule allows pkill");
     });
 }
 

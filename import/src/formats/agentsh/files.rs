@@ -92,7 +92,10 @@ pub(super) fn convert<'n>(
             .copied()
             .collect();
         if is_soft {
-            notes.add(NotEnforced, node, "deleted files are kept only in the workspace, and in CI only with filesystem.trash");
+            draft.set(&["filesystem", "trash"], "on");
+            let message = "the trash keeps only files of the workspace that are older than the run, \
+                           and no build output";
+            notes.add(NotEnforced, node, message);
         } else if permits && write && !WRITING.iter().all(has) {
             let others: Vec<_> = WRITING.iter().filter(is_left_to_others).copied().collect();
             notes.add(

@@ -1,16 +1,16 @@
 //! agentsh policies. In each list the first match wins, and what matches nothing is denied.
 
+mod commands;
 mod files;
 mod network;
 mod tools;
 
 use egressd_policy::syntax::Node;
 
-use crate::commands;
 use crate::draft::Draft;
 use crate::notes::Kind::{Narrowed, NoEquivalent, NotEnforced};
-use crate::notes::{Notes, field, is_set, items};
-use crate::{Action, Fit, Places};
+use crate::notes::{Notes, field, items};
+use crate::{Action, Places};
 
 const DECISIONS: &[(&str, Action)] = &[
     ("allow", Action::Allow),
@@ -69,7 +69,7 @@ pub(super) fn convert(policy: &Node, places: &Places, notes: &mut Notes) -> Draf
     if let Some(first) = items(field(policy, "unix_socket_rules")).first() {
         notes.add(Narrowed, first, "unix_socket_rules: no socket of the host is reachable; list those needed under filesystem.sockets");
     }
-    list_commands(policy, notes);
+    draft.insert(&["commands"], commands::convert(policy, notes));
     tools::convert(field(policy, "mcp_rules"), &mut draft, notes);
     convert_environment(policy, &mut draft, notes);
     convert_limits(field(policy, "resource_limits"), &mut draft, notes);
@@ -134,45 +134,6 @@ fn alternatives(pattern: &str) -> Vec<String> {
         rest = after;
     }
     texts.into_iter().map(|start| start + rest).collect()
-}
-
-fn list_commands(policy: &Node, notes: &mut Notes) {
-    let mut rules = Vec::new();
-    for node in items(field(policy, "command_rules")) {
-        let lost = ["env_allow", "env_deny", "env_max_bytes", "env_max_keys"];
-        let action = read_decision(
-            node,
-            &["commands", "args_patterns", "context"],
-            &lost,
-            notes,
-        );
-        let has_conditions = is_set(field(node, "args_patterns")) || is_set(field(node, "context"));
-        let fit = if has_conditions { Fit::Maybe } else { Fit::Yes };
-        let mut names: Vec<_> = notes
-            .words(node, "commands")
-            .iter()
-            .flat_map(|name| alternatives(name.text))
-            .collect();
-        names.extend(names.is_empty().then(|| "*".to_owned()));
-        rules.extend(names.into_iter().map(|name| commands::Rule {
-            node,
-            action,
-            name,
-            fit,
-        }));
-    }
-    if !rules
-        .iter()
-        .any(|rule| rule.name == "*" && rule.fit == Fit::Yes)
-    {
-        let list = policy.get("command_rules").unwrap_or(policy);
-        notes.add(
-            NotEnforced,
-            list,
-            "a command that no rule names is denied there, and runs here",
-        );
-    }
-    commands::list(&rules, notes);
 }
 
 fn convert_environment(policy: &Node, draft: &mut Draft, notes: &mut Notes) {

@@ -14,8 +14,12 @@ use crate::notes::{Notes, Word, field, items};
 pub(super) fn convert<'n>(policy: &'n Node<'n>, notes: &mut Notes) -> Draft {
     let (mut rules, mut opened) = (Vec::<Rule>::new(), Vec::new());
     for node in items(field(policy, "network_rules")) {
-        let action = read_decision(node, &["domains", "ports", "cidrs"], &[], notes);
-        let action = crate::formats::for_network(action, node, notes);
+        let mut action = read_decision(node, &["domains", "ports", "cidrs"], &[], notes);
+        // Only a deny rule follows a name to its address.
+        if action == Action::Ask && names_addresses(node, notes) {
+            notes.add(Narrowed, node, "a rule that asks about addresses denies");
+            action = Action::Deny;
+        }
         let mut rule = Rule::new(node, notes.label(node, "a network rule"), action, None);
         for port in notes.words(node, "ports") {
             rule.ports.extend(
@@ -77,6 +81,13 @@ pub(super) fn convert<'n>(policy: &'n Node<'n>, notes: &mut Notes) -> Draft {
             .for_each(|ports| network.push(&["allow_private"], "", &range.entry(ports.as_ref())));
     }
     network
+}
+
+fn names_addresses(rule: &Node, notes: &mut Notes) -> bool {
+    let is_address = |text: String| matches!(Hosts::parse(&text), Ok(Hosts::Range(_)));
+    let domains = notes.words(rule, "domains");
+    !items(field(rule, "cidrs")).is_empty()
+        || (domains.iter().flat_map(|word| alternatives(word.text))).any(is_address)
 }
 
 /// Only a deny rule follows a name to its address in egressd.

@@ -1,12 +1,12 @@
 //! agentvault.yaml. One list of rules judges every kind of event, and the first match wins.
 
+mod commands;
 mod tools;
 
 use std::collections::BTreeSet;
 
 use egressd_policy::syntax::Node;
 
-use crate::commands;
 use crate::condition::Condition;
 use crate::draft::Draft;
 use crate::network::{self, Hosts};
@@ -96,7 +96,7 @@ pub(super) fn convert<'n>(document: &'n Node<'n>, places: &Places, notes: &mut N
     let mut draft = Draft::default();
     draft.insert(&["network"], original.network(notes));
     files::convert(&original.file_rules(notes), places, &mut draft, notes);
-    commands::list(&original.command_rules(notes), notes);
+    draft.insert(&["commands"], original.commands(notes));
     original.convert_tools(&mut draft, notes);
     super::keep_log_for(field(document, "audit"), &mut draft, notes);
     draft
@@ -186,7 +186,6 @@ impl<'n> Original<'n> {
             .iter()
             .filter(|rule| rule.fit("net.egress") > Fit::No)
         {
-            let action = super::for_network(rule.action, rule.node, notes);
             let hosts = if is_set(field(rule.selectors, "host")) {
                 read_hosts(rule.selectors, "host", notes)
             } else {
@@ -202,7 +201,7 @@ impl<'n> Original<'n> {
             rules.push(network::Rule {
                 not_hosts: read_hosts(rule.selectors, "not_host", notes),
                 condition: rule.condition.as_ref(),
-                ..network::Rule::new(rule.node, rule.label.clone(), action, hosts)
+                ..network::Rule::new(rule.node, rule.label.clone(), rule.action, hosts)
             });
         }
         let egress = field(self.document, "egress");
@@ -228,7 +227,7 @@ impl<'n> Original<'n> {
         rules.push(network::Rule::new(
             node,
             "the default".into(),
-            super::for_network(default, node, notes),
+            default,
             [Hosts::Any],
         ));
         network::convert(&rules, notes)
@@ -311,49 +310,6 @@ impl<'n> Original<'n> {
         ));
         sealed.extend(rules);
         sealed
-    }
-
-    /// AgentVault judges only the commands that it shims. Those that a condition names count too.
-    fn command_rules(&self, notes: &mut Notes) -> Vec<commands::Rule<'n>> {
-        let shims = notes.words(field(self.document, "shims"), "binaries");
-        let judging: Vec<_> = self
-            .rules
-            .iter()
-            .filter(|rule| rule.fit("shell.exec") > Fit::No)
-            .collect();
-        let named = judging
-            .iter()
-            .filter_map(|rule| rule.condition.as_ref())
-            .flat_map(|condition| condition.names("cmd"));
-        let names: BTreeSet<_> = shims.iter().map(|word| word.text).chain(named).collect();
-        let mut rules = Vec::new();
-        for rule in judging {
-            rules.extend(names.iter().map(|&name| commands::Rule {
-                node: rule.node,
-                action: rule.action,
-                name: name.into(),
-                fit: rule.condition.as_ref().map_or(Fit::Yes, |condition| {
-                    condition.for_event("shell.exec", "cmd", Some(name))
-                }),
-            }));
-        }
-        let settled: BTreeSet<_> = rules
-            .iter()
-            .filter(|rule| rule.fit == Fit::Yes)
-            .map(|rule| rule.name.clone())
-            .collect();
-        rules.extend(
-            shims
-                .iter()
-                .filter(|shim| !settled.contains(shim.text))
-                .map(|shim| commands::Rule {
-                    node: self.defaults,
-                    action: self.default,
-                    name: shim.text.into(),
-                    fit: Fit::Yes,
-                }),
-        );
-        rules
     }
 }
 
