@@ -1,10 +1,12 @@
 //! Byte counts that double as idle timers: moving data costs an addition, and never resets a timer.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use tokio::time::Instant;
+
+use crate::limits;
 
 /// How often the counts are looked at, and so by how much an idle limit may be overrun.
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
@@ -20,6 +22,7 @@ pub(crate) enum Direction {
 pub(crate) struct Progress {
     bytes: [AtomicU64; 2],
     idle_limit_seconds: AtomicU32,
+    is_half_closed: AtomicBool,
 }
 
 impl Progress {
@@ -27,6 +30,7 @@ impl Progress {
         let progress = Self {
             bytes: Default::default(),
             idle_limit_seconds: AtomicU32::new(0),
+            is_half_closed: AtomicBool::new(false),
         };
         progress.set_idle_limit(idle_limit);
         progress
@@ -44,6 +48,12 @@ impl Progress {
     pub(crate) fn set_idle_limit(&self, limit: Duration) {
         self.idle_limit_seconds
             .store(limit.as_secs().try_into().unwrap_or(u32::MAX), Relaxed);
+    }
+
+    /// Notes that one direction of a tunnel has ended, and says whether the other had.
+    pub(crate) fn close_half(&self) -> bool {
+        self.set_idle_limit(limits::HALF_CLOSED_IDLE);
+        self.is_half_closed.swap(true, Relaxed)
     }
 
     /// Resolves once no byte has moved for the idle limit.

@@ -29,12 +29,17 @@ thread_local! {
 enum Step {
     /// With what the receiver has yet to take.
     Moved(usize, Vec<u8>),
-    Ended,
+    Over(End),
+}
+
+enum End {
+    Closed,
     /// The receiver is gone, but what it sent before is still to be delivered the other way.
     Unwanted,
 }
 
-/// Relays one direction between two sockets until its sender closes. Fails if the sender does.
+/// Relays one direction between two sockets until its sender closes. Fails if the sender does,
+/// and when the tunnel is over.
 pub(super) async fn pump(
     from: &mut ReadHalf<'_>,
     to: &mut WriteHalf<'_>,
@@ -61,8 +66,8 @@ pub(super) async fn pump(
             None => poll_fn(|cx| copy_once(cx, from, to, visit, direction)).await?,
         };
         is_bulk = matches!(step, Step::Moved(BULK_BYTES.., _));
-        if !finish(step, to, visit).await {
-            return Ok(());
+        if let Some(end) = finish(step, to).await {
+            return Box::pin(wind_down(end, from, visit)).await;
         }
     }
 }
@@ -76,8 +81,8 @@ pub(crate) async fn copy(
 ) -> io::Result<()> {
     loop {
         let step = poll_fn(|cx| copy_once(cx, &mut from, &mut to, visit, direction)).await?;
-        if !finish(step, &mut to, visit).await {
-            return Ok(());
+        if let Some(end) = finish(step, &mut to).await {
+            return Box::pin(wind_down(end, &mut from, visit)).await;
         }
     }
 }
@@ -90,20 +95,31 @@ pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, visit: &
     let _ = futures_util::future::try_join(up, down).await;
 }
 
-/// Does what a step left to do, and says whether the direction goes on.
-async fn finish(step: Step, to: &mut (impl AsyncWrite + Unpin), visit: &Visit) -> bool {
-    let goes_on = match step {
-        Step::Moved(_, rest) => to.write_all(&rest).await.is_ok() && to.flush().await.is_ok(),
-        Step::Ended => {
-            let _ = to.shutdown().await;
-            false
+/// Does what a step left to do, and says how the direction has ended if it has.
+async fn finish(step: Step, to: &mut (impl AsyncWrite + Unpin)) -> Option<End> {
+    match step {
+        Step::Moved(_, rest) => {
+            let is_taken = to.write_all(&rest).await.is_ok() && to.flush().await.is_ok();
+            (!is_taken).then_some(End::Unwanted)
         }
-        Step::Unwanted => false,
-    };
-    if !goes_on {
-        visit.progress.set_idle_limit(limits::HALF_CLOSED_IDLE);
+        Step::Over(End::Closed) => {
+            let _ = to.shutdown().await;
+            Some(End::Closed)
+        }
+        Step::Over(end) => Some(end),
     }
-    goes_on
+}
+
+/// Fails once both directions have ended, which stops whatever is left of the other.
+async fn wind_down(end: End, from: &mut (impl AsyncRead + Unpin), visit: &Visit) -> io::Result<()> {
+    if visit.progress.close_half() {
+        return Err(ErrorKind::BrokenPipe.into());
+    }
+    if let End::Unwanted = end {
+        // A sender that is left blocked may never read what is still on its way to it.
+        tokio::io::copy(from, &mut tokio::io::sink()).await?;
+    }
+    Ok(())
 }
 
 fn copy_once(
@@ -118,14 +134,14 @@ fn copy_once(
         ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
         let bytes = buffer.filled();
         if bytes.is_empty() {
-            return Poll::Ready(Ok(Step::Ended));
+            return Poll::Ready(Ok(Step::Over(End::Closed)));
         }
         visit
             .carry(direction, bytes.len())
             .map_err(io::Error::other)?;
         Poll::Ready(Ok(match Pin::new(to).poll_write(cx, bytes) {
             Poll::Ready(Ok(written)) => Step::Moved(bytes.len(), bytes[written..].to_vec()),
-            Poll::Ready(Err(_)) => Step::Unwanted,
+            Poll::Ready(Err(_)) => Step::Over(End::Unwanted),
             Poll::Pending => Step::Moved(bytes.len(), bytes.to_vec()),
         }))
     })
@@ -155,7 +171,9 @@ async fn splice_burst(
         while !pipe.is_empty() {
             match to.try_io(Interest::WRITABLE, || pipe.drain_to(to.as_fd())) {
                 Ok(()) => {}
-                Err(error) if error.kind() != ErrorKind::WouldBlock => return Ok(Step::Unwanted),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => {
+                    return Ok(Step::Over(End::Unwanted));
+                }
                 Err(_) if timeout(limits::PIPE_STALL, to.writable()).await.is_ok() => {}
                 Err(_) => return Ok(Step::Moved(0, pipe.spill()?)),
             }

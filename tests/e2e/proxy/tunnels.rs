@@ -173,3 +173,20 @@ fn a_long_tunnel_records_its_opening_and_its_close() {
         });
     });
 }
+
+#[test]
+fn a_client_that_vanishes_with_both_directions_full_frees_its_tunnel() {
+    kit::sealed(|world| {
+        world.tcp_echo("example.com", 7);
+        let gateway = world.serve(["--allow", "example.com:7"]);
+        let mut stream = tunnel(&gateway, "example.com:7");
+        stream
+            .set_write_timeout(Some(std::time::Duration::from_millis(300)))
+            .unwrap();
+        assert!((0..1000).any(|_| stream.write_all(&[0; 1 << 20]).is_err()));
+        drop(stream);
+        kit::wait_until("the tunnel is closed", || {
+            gateway.metric("egressd_open_connections") == Some(0.0)
+        });
+    });
+}
