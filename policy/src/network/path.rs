@@ -33,6 +33,16 @@ impl Readings {
             join(&resolve(&plain)),
             join(&resolve(&lenient)),
         ];
+        // A server that reads the target as a URL takes what follows two slashes for a host.
+        if let [b'/' | b'\\', b'/' | b'\\', ..] = sent.as_bytes() {
+            let after_host = sent.trim_start_matches(['/', '\\']);
+            let path = after_host
+                .find(['/', '\\'])
+                .map_or("", |start| &after_host[start..]);
+            readings.push(join(&resolve(&segments(
+                &percent_decode_str(path).decode_utf8_lossy(),
+            ))));
+        }
         readings.dedup();
         Self(readings)
     }

@@ -24,7 +24,7 @@ fn an_allowed_path_must_be_allowed_in_every_reading() {
     let refused =
         "/repos/acmex /repos/ACME/x /repos/acme/../x /repos/acme/%2e%2e/x /repos/acme/..%2fx
         /repos/acme/..;/x /repos/acme/%252e%252e/x /repos/acme/..\\x /other/../repos/acme/x
-        /repos/acme/a%2Fb/../../x /repos/acme//../x /@scope/a/b";
+        /repos/acme/a%2Fb/../../x /repos/acme//../x /@scope/a/b //repos/acme/x";
     for path in refused.split_whitespace() {
         assert!(!passes(&policy, "GET", path), "{path}");
     }
@@ -36,7 +36,8 @@ fn a_denied_path_is_denied_in_any_reading() {
     let policy = load("network: {allow: a.example, deny: {host: a.example, paths: /admin/**}}");
     assert!(passes(&policy, "GET", "/administrator"));
     for path in
-        "/admin /ADMIN/x //admin /x/../admin /%61dmin /admin;a/x /%2561dmin /admin%00".split(' ')
+        "/admin /ADMIN/x //admin //host/admin /x/../admin /%61dmin /admin;a/x /%2561dmin /admin%00"
+            .split(' ')
     {
         assert!(!passes(&policy, "GET", path), "{path}");
     }
