@@ -1,5 +1,6 @@
 //! The compiled rules, and how they are put together.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
@@ -140,6 +141,17 @@ impl Engine {
             });
         });
         findings
+    }
+
+    /// `text` with a label in place of each secret.
+    pub fn redact<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        if text.is_empty() || self.scan(text.as_bytes()).is_empty() {
+            return Cow::Borrowed(text);
+        }
+        let (mut redactor, mut masked) = (self.redactor(Mask::Label), Vec::new());
+        redactor.push(text.as_bytes(), &mut masked);
+        redactor.finish(&mut masked);
+        Cow::Owned(String::from_utf8_lossy(&masked).into_owned())
     }
 
     /// Starts on a stream. This allocates nothing.

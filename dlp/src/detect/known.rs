@@ -7,10 +7,10 @@ use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 
 use super::value::{self, Mix};
-use crate::alphabet::{GRAPHIC, HEX, TEXT};
+use crate::alphabet::{GRAPHIC, HEX, TEXT, WORD};
 use crate::finding::RuleRef;
 use crate::rules::KNOWN_VALUE;
-use crate::text::{MAX_SECRET, Step, Text, Wait, holding};
+use crate::text::{MAX_SECRET, Step, Text, Wait};
 use crate::{Decoding, Finding, Fingerprint};
 
 /// The shortest usable value. This much of each spelling is searched for, and the rest compared.
@@ -40,6 +40,14 @@ struct Spelling {
     decodings: u8,
     name: Arc<str>,
     fingerprint: Fingerprint,
+}
+
+impl Spelling {
+    /// Whether to wait for more after `start`. It is not compared with the value: a sender who can
+    /// see what is held back could otherwise guess the value one byte at a time.
+    fn may_yet_be(&self, start: &[u8]) -> bool {
+        start.len() < self.bytes.len() && (!GRAPHIC.has_all(&self.bytes) || GRAPHIC.has_all(start))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -215,7 +223,11 @@ impl Cursor {
             // Of those that match, each opens the next, so the last is the longest.
             let mut longest = None;
             for known in values.opening_with(&text.bytes[start..start + HEAD]) {
-                if holding(start, || text.has_at(start, &known.bytes))? {
+                let rest = &text.bytes[start..];
+                if !text.last && known.may_yet_be(rest) {
+                    return Err(Wait(start));
+                }
+                if rest.starts_with(&known.bytes) {
                     longest = Some(known);
                 }
             }
@@ -232,7 +244,15 @@ impl Cursor {
         from = from.max(text.len() - (HEAD - 1));
         self.next = text.position(from);
         let unfinished = |&start: &usize| {
-            !text.last && values.opening_with(&text.bytes[start..]).next().is_some()
+            let rest = &text.bytes[start..];
+            // A word's end is held back anyway, and a value with spaces has to be waited for exactly.
+            let is_guessable = |known: &Spelling| {
+                !WORD.has_all(&known.bytes[..HEAD]) && GRAPHIC.has_all(&known.bytes)
+            };
+            !text.last
+                && values.opening_with(&rest[..1]).any(|known| {
+                    known.bytes.starts_with(rest) || is_guessable(known) && known.may_yet_be(rest)
+                })
         };
         (from..text.len())
             .find(unfinished)

@@ -213,3 +213,32 @@ fn what_stays_undecided_for_too_long_is_masked() {
     ));
     assert!(out.starts_with("[REDACTED:undecided]"));
 }
+
+#[test]
+fn what_is_held_back_does_not_tell_whether_a_guess_at_a_known_value_is_right() {
+    let value = format!(
+        "p$a!{}#",
+        crate::samples::Generator::new(5).alphanumeric(20)
+    );
+    let mut rules = crate::Engine::builder();
+    let engine = rules
+        .known_value("PASSWORD", value.as_bytes())
+        .unwrap()
+        .build();
+    let let_through = |guess: &str| {
+        let mut out = Vec::new();
+        engine
+            .redactor(crate::Mask::Label)
+            .push(guess.as_bytes(), &mut out);
+        out.len()
+    };
+    // The first byte shows, and so do the first eight together.
+    for length in (2..value.len()).filter(|&length| length != 8) {
+        let wrong = format!("{}^", &value[..length - 1]);
+        assert_eq!(
+            let_through(&value[..length]),
+            let_through(&wrong),
+            "{length}"
+        );
+    }
+}
