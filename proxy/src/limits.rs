@@ -1,4 +1,4 @@
-//! Every wait and buffer of the proxy. docs/gateway.md lists them for operators.
+//! Every wait and buffer of the proxy. docs/limits.md lists them for operators.
 
 use std::time::Duration;
 
@@ -39,6 +39,8 @@ pub(crate) const UNBUDGETED_BYTES: usize = 16 << 10;
 pub(crate) const GATHERED_TOTAL_BYTES: usize = 256 << 20;
 /// A body of unknown length that pauses this long is a stream, and is not waited for.
 pub(crate) const GATHER_PAUSE: Duration = Duration::from_millis(50);
+/// Bodies that are being unpacked at one moment. Further ones wait for their turn.
+pub(crate) const HEAVY_STEPS_A_CORE: usize = 8;
 /// All the packs and zips that wait on disk to be scanned.
 pub(crate) const SPOOLED_BYTES: u64 = 4 << 30;
 /// The secrets in one request that get an event each. All are counted in the metrics.

@@ -20,6 +20,7 @@ pub(crate) use body::Carried;
 pub(crate) use pool::Pool;
 pub(crate) use send::Established;
 pub(crate) use server::serve_http1;
+pub(crate) use sieve::run_heavy;
 pub(crate) use tunnelled::serve_tunnel;
 
 use crate::mcp;

@@ -100,6 +100,7 @@ fn replica(request: &Request<Carried>) -> Option<Request<Carried>> {
         .then(|| request.body().replica())??;
     let mut replica = Request::new(body);
     *replica.method_mut() = request.method().clone();
+    *replica.version_mut() = request.version();
     *replica.uri_mut() = request.uri().clone();
     *replica.headers_mut() = request.headers().clone();
     Some(replica)

@@ -1,17 +1,21 @@
 //! Drives a payload filter from async code, moving its heavy steps off the threads that carry traffic.
 
-use std::pin::Pin;
+use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use egressd_payload::{Filter, Step, Stop};
-use tokio::task::JoinHandle;
+use futures_util::future::BoxFuture;
+use tokio::sync::Semaphore;
 
+use crate::limits;
 use crate::rejection::{Cause, Rejection};
+
+type Stepped = (Box<dyn Filter>, Result<Step, Stop>);
 
 pub(super) enum Sieve {
     Here(Box<dyn Filter>),
-    Away(JoinHandle<(Box<dyn Filter>, Result<Step, Stop>)>),
+    Away(BoxFuture<'static, Result<Stepped, Rejection>>),
     Failed,
 }
 
@@ -39,7 +43,7 @@ impl Sieve {
         loop {
             let step = match self {
                 Self::Here(filter) => filter.pull(),
-                Self::Away(task) => match ready!(Pin::new(task).poll(cx)) {
+                Self::Away(task) => match ready!(task.as_mut().poll(cx)) {
                     Ok((filter, step)) => {
                         *self = Self::Here(filter);
                         step
@@ -49,22 +53,38 @@ impl Sieve {
                         continue;
                     }
                 },
-                Self::Failed => {
-                    return Poll::Ready(Err(Rejection::new(
-                        Cause::Overloaded,
-                        "scanning it failed",
-                    )));
-                }
+                Self::Failed => return Poll::Ready(Err(failed())),
             };
             if step != Ok(Step::Heavy) {
                 return Poll::Ready(step.map_err(Rejection::from));
             }
             if let Self::Here(mut filter) = std::mem::replace(self, Self::Failed) {
-                *self = Self::Away(tokio::task::spawn_blocking(move || {
+                *self = Self::Away(Box::pin(run_heavy(move || {
                     let step = filter.pull();
                     (filter, step)
-                }));
+                })));
             }
         }
     }
+}
+
+/// Runs `work` off the threads that carry traffic. Only so many run at once, in the order in which
+/// they came, since each may hold tens of megabytes.
+pub(crate) async fn run_heavy<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Rejection> {
+    static TURNS: LazyLock<Semaphore> = LazyLock::new(|| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Semaphore::new(cores * limits::HEAVY_STEPS_A_CORE)
+    });
+    let turn = TURNS.acquire().await;
+    let done = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        work()
+    });
+    done.await.map_err(|_| failed())
+}
+
+fn failed() -> Rejection {
+    Rejection::new(Cause::Overloaded, "scanning it failed")
 }

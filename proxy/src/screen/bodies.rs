@@ -10,7 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::judge::{Action, Examiner};
 use super::{Screen, head, request_action};
-use crate::forward::Carried;
+use crate::forward::{Carried, run_heavy};
 use crate::limits;
 use crate::rejection::{Cause, Rejection};
 
@@ -203,8 +203,7 @@ impl Screen<'_> {
         if !is_heavy {
             return check();
         }
-        let failed = |_| Rejection::new(Cause::Overloaded, "scanning it failed");
-        tokio::task::spawn_blocking(check).await.map_err(failed)?
+        Box::pin(run_heavy(check)).await?
     }
 
     pub(crate) fn response_body(&self, head: &mut response::Parts, body: Carried) -> Carried {
