@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use egressd_dlp::{Engine, Mask};
+use egressd_dlp::Engine;
 use egressd_policy::Mistakes;
 use serde::Serialize;
 
@@ -41,10 +41,7 @@ pub(crate) fn report_error(error: &anyhow::Error) {
 
 /// `text` without the secrets that the built-in rules find.
 pub(crate) fn masked(text: &str) -> String {
-    let (mut redactor, mut masked) = (Engine::default().redactor(Mask::Label), Vec::new());
-    redactor.push(text.as_bytes(), &mut masked);
-    redactor.finish(&mut masked);
-    String::from_utf8_lossy(&masked).into_owned()
+    Engine::default().redact(text).into_owned()
 }
 
 pub(crate) fn write_error_lines(text: &str) {
@@ -61,7 +58,33 @@ pub(crate) fn print_line(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", inert(&line.to_string()))
 }
 
-/// Prints one JSON object on a line of standard output.
+/// JSON may hold DEL, C1 controls and direction marks raw. This spells them out, along with all
+/// else beyond ASCII.
+struct AsciiJson;
+
+impl serde_json::ser::Formatter for AsciiJson {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        if text.bytes().all(|byte| byte < 0x7f) {
+            return out.write_all(text.as_bytes());
+        }
+        text.encode_utf16().try_for_each(|unit| match unit {
+            ..0x7f => out.write_all(&[unit as u8]),
+            _ => write!(out, "\\u{unit:04x}"),
+        })
+    }
+}
+
+pub(crate) fn write_json(value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, AsciiJson))?)
+}
+
+/// Prints a JSON line that may hold an agent's text.
 pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
+    let mut out = io::stdout().lock();
+    write_json(value, &mut out)?;
+    out.write_all(b"\n")
 }

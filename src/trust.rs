@@ -20,7 +20,7 @@ pub(crate) fn grant(state: &Path, file: &Path, content: &[u8]) -> Result<Policy>
     let policy = context::compile(loader.file(file, content), &context::PolicyFlags::default())?;
     let approval = format!(
         "{}\n{}\n",
-        hex(Sha256::digest(content)),
+        hex::encode(Sha256::digest(content)),
         files_digest(&policy)?
     );
     context::create_private_folder(&state.join("trusted"))?;
@@ -46,7 +46,7 @@ pub(crate) fn require(
     let approval =
         fs::read_to_string(record_path(state, file)?).map_err(|_| refusal("is not trusted yet"))?;
     let mut approved = approval.lines();
-    if approved.next() != Some(&hex(Sha256::digest(content))) {
+    if approved.next() != Some(&hex::encode(Sha256::digest(content))) {
         return Err(refusal("has changed since it was trusted"));
     }
     let policy = compile()?;
@@ -63,9 +63,9 @@ fn record_path(state: &Path, file: &Path) -> Result<PathBuf> {
     let absolute = std::path::absolute(file)?;
     let folder = absolute.parent().unwrap_or(&absolute).canonicalize()?;
     let path = folder.join(file.file_name().unwrap_or_default());
-    Ok(state
-        .join("trusted")
-        .join(hex(Sha256::digest(path.as_os_str().as_encoded_bytes()))))
+    Ok(state.join("trusted").join(hex::encode(Sha256::digest(
+        path.as_os_str().as_encoded_bytes(),
+    ))))
 }
 
 fn files_digest(policy: &Policy) -> Result<String> {
@@ -73,13 +73,5 @@ fn files_digest(policy: &Policy) -> Result<String> {
     for included in policy.network().extra_ca() {
         digest.update(Sha256::digest(context::read_policy_file(included)?));
     }
-    Ok(hex(digest.finalize()))
-}
-
-fn hex(bytes: impl AsRef<[u8]>) -> String {
-    bytes
-        .as_ref()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    Ok(hex::encode(digest.finalize()))
 }

@@ -163,10 +163,7 @@ fn hash<'s>(sources: impl Iterator<Item = &'s Source>) -> String {
         hash.update(format!("{kind} {}\n", source.text.len()));
         hash.update(source.text.as_bytes());
     }
-    hash.finalize()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(hash.finalize())
 }
 
 #[derive(Default)]

@@ -21,27 +21,24 @@ use crate::provenance::Provenance;
 use crate::reading::{Keys, Node, Objection, Reader};
 use crate::sandbox::SandboxSettings;
 
-pub(crate) const SECTIONS: Keys = Keys {
-    known: &[
-        "version",
-        "use",
-        "extends",
-        "tests",
-        "network",
-        "dlp",
-        "audit",
-        "approvals",
-        "filesystem",
-        "commands",
-        "env",
-        "limits",
-        "sandbox",
-        "credentials",
-        "clients",
-        "mcp",
-    ],
-    unenforced: &[],
-};
+pub(crate) const SECTIONS: Keys = Keys::of(&[
+    "version",
+    "use",
+    "extends",
+    "tests",
+    "network",
+    "dlp",
+    "audit",
+    "approvals",
+    "filesystem",
+    "commands",
+    "env",
+    "limits",
+    "sandbox",
+    "credentials",
+    "clients",
+    "mcp",
+]);
 
 /// A compiled policy. It serializes as a policy file with the same meaning.
 #[derive(Debug, Default, Serialize)]

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use egressd_audit::{Event, Slot};
-use egressd_dlp::{Engine, Mask};
+use egressd_dlp::Engine;
 use egressd_payload::Inspector;
 use egressd_policy::{Client, Network, Policy, Target, Verdict};
 
@@ -135,12 +135,6 @@ impl Caller {
 
     /// Text from the client, made fit for a log.
     pub(crate) fn redacted<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        if text.is_empty() || self.engine.scan(text.as_bytes()).is_empty() {
-            return Cow::Borrowed(text);
-        }
-        let (mut redactor, mut masked) = (self.engine.redactor(Mask::Label), Vec::new());
-        redactor.push(text.as_bytes(), &mut masked);
-        redactor.finish(&mut masked);
-        Cow::Owned(String::from_utf8_lossy(&masked).into_owned())
+        self.engine.redact(text)
     }
 }

@@ -14,6 +14,9 @@ mod asking;
 mod caller;
 mod door;
 mod forward;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod generation;
 mod limits;
 mod mcp;

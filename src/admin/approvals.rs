@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use egressd_approval::{Reply, ReplyError, Scope, Waiting};
-use egressd_dlp::{Engine, Mask};
+use egressd_dlp::Engine;
 use egressd_policy::Channel;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -143,13 +143,10 @@ async fn answer_approval(
         ApprovalScope::Always => Scope::Always,
     };
     let answered = tokio::task::spawn_blocking(move || {
-        let (mut redactor, mut note) = (engine.redactor(Mask::Label), Vec::new());
-        redactor.push(answer.reason.as_bytes(), &mut note);
-        redactor.finish(&mut note);
         let reply = Reply::new(is_allowed, scope, &caller.to_string());
         approvals
             .desk
-            .answer(&id, &reply.note(&String::from_utf8_lossy(&note)))
+            .answer(&id, &reply.note(&engine.redact(&answer.reason)))
     });
     match answered.await.map_err(ApiError::internal)? {
         Ok(_) => Ok(Json(ApprovalTaken { ok: true })),

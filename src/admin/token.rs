@@ -24,8 +24,7 @@ pub(crate) struct Token(String);
 impl Token {
     /// One that is stored nowhere.
     pub(crate) fn fresh() -> Result<Self> {
-        let bytes = keys::random::<24>()?;
-        Ok(Self(bytes.map(|byte| format!("{byte:02x}")).concat()))
+        Ok(Self(hex::encode(keys::random::<24>()?)))
     }
 
     /// A gateway's: from the environment, or else from the state folder, where the first use puts it.

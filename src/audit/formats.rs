@@ -7,7 +7,7 @@ use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
 use super::units::{exact_moment, moment, size};
-use crate::terminal::inert;
+use crate::terminal::{inert, write_json};
 
 /// The JSON keys and the CSV columns. New ones go at the end.
 const FIELDS: [&str; 16] = [
@@ -174,37 +174,6 @@ impl Serialize for JsonValue<'_> {
             other => out.collect_str(&other),
         }
     }
-}
-
-/// JSON may hold DEL, C1 controls and direction marks raw. This spells them out, along with all
-/// else beyond ASCII.
-struct AsciiJson;
-
-impl serde_json::ser::Formatter for AsciiJson {
-    fn write_string_fragment<W: Write + ?Sized>(
-        &mut self,
-        out: &mut W,
-        text: &str,
-    ) -> io::Result<()> {
-        if text.bytes().all(|byte| byte < 0x7f) {
-            return out.write_all(text.as_bytes());
-        }
-        text.encode_utf16().try_for_each(|unit| match unit {
-            ..0x7f => out.write_all(&[unit as u8]),
-            _ => write!(out, "\\u{unit:04x}"),
-        })
-    }
-}
-
-fn write_json(value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
-    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, AsciiJson))?)
-}
-
-/// Prints a JSON line that may hold an agent's text.
-pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    write_json(value, &mut out)?;
-    out.write_all(b"\n")
 }
 
 fn write_csv_record(record: &Record<'_>, out: &mut impl Write) -> io::Result<()> {

@@ -18,7 +18,7 @@ use egressd_audit::{Event, Value, Verdict};
 use crate::context::Context;
 
 pub(crate) use echo::Echo;
-pub(crate) use formats::{destination, print_json};
+pub(crate) use formats::destination;
 pub(crate) use selection::Selection;
 pub(crate) use units::{counted, exact_moment, moment, parse_time, size};
 

@@ -11,9 +11,9 @@ use serde::Serialize;
 
 use super::selection::find_run;
 use super::units::{counted, exact_moment, size};
-use super::{decisions, destination, print_json};
+use super::{decisions, destination};
 use crate::context::Context;
-use crate::terminal::print_line;
+use crate::terminal::{print_json, print_line};
 
 /// With this many lines, further ones are summed up under [`OTHERS`].
 const MAX_LINES: usize = 10_000;

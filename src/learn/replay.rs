@@ -12,9 +12,9 @@ use egressd_policy::{Inspection, Refusal};
 use serde::Serialize;
 
 use super::judge::{ClientJudges, Judge, request};
-use crate::audit::{Selection, counted, decisions, destination, moment, print_json};
+use crate::audit::{Selection, counted, decisions, destination, moment};
 use crate::context::{Context, PolicyFlags};
-use crate::terminal::{notice, print_line};
+use crate::terminal::{notice, print_json, print_line};
 
 const MAX_CHANGES: usize = 100_000;
 /// The ids of denials that no network rule makes or lifts start with one of these.

@@ -37,10 +37,7 @@ impl PinFolder {
     /// A URL may hold a secret, so only a hash of the key is kept.
     fn file(&self, key: &str) -> PathBuf {
         let hash = Sha256::digest(key);
-        let name: String = hash[..12]
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
+        let name = hex::encode(&hash[..12]);
         self.folder.join(name + ".json")
     }
 }

@@ -9,7 +9,6 @@ use serde_json::json;
 
 use super::Flags;
 use crate::context::Context;
-use crate::sandbox::summary::redacted;
 use crate::sandbox::{environment, files, secrets};
 use crate::terminal::{print_json, print_line};
 
@@ -76,10 +75,11 @@ pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
     // `env.set` may hold a secret.
     if context.json {
         let policy: serde_json::Value =
-            serde_json::from_str(&redacted(&engine, &serde_json::to_string(&policy)?))?;
+            serde_json::from_str(&engine.redact(&serde_json::to_string(&policy)?))?;
         return Ok(print_json(&json!({"policy": policy, "sandbox": here}))?);
     }
-    redacted(&engine, &policy.to_yaml()?)
+    engine
+        .redact(&policy.to_yaml()?)
         .lines()
         .try_for_each(print_line)?;
     print_line("# On this machine, with the built-in rules:")?;

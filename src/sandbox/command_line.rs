@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use egressd_audit::MAX_TEXT;
 use egressd_dlp::Engine;
 
-use super::summary::{quoted, redacted};
+use super::summary::quoted;
 
 const MASK: &str = "…";
 /// The ends of long options, and of variables, whose value is a secret to any program.
@@ -93,9 +93,9 @@ pub(crate) fn command_line(engine: &Engine, command: &[impl AsRef<OsStr>]) -> St
         }
         // Each word by itself first, since quoting changes a secret that has a quote in it; then the
         // whole, since one word may be the label of the next.
-        line += &quoted(&masker.word(&redacted(engine, &word.as_ref().to_string_lossy())));
+        line += &quoted(&masker.word(&engine.redact(&word.as_ref().to_string_lossy())));
     }
-    redacted(engine, &line)
+    engine.redact(&line).into_owned()
 }
 
 /// Masks what only its place marks as a secret. A word may itself be a script, as after `sh -c`.

@@ -66,10 +66,7 @@ fn rules(policy: &Policy, options: &Options, context: &Context) -> Result<Rules>
 /// The folder's own name, so that a person can find it, and a hash of its whole path.
 fn store_name(workspace: &Path) -> String {
     let hash = Sha256::digest(workspace.as_os_str().as_encoded_bytes());
-    let hash: String = hash[..16]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
+    let hash = hex::encode(&hash[..16]);
     format!(
         "{:.40}-{hash}",
         workspace.file_name().unwrap_or_default().to_string_lossy()

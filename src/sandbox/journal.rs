@@ -15,7 +15,6 @@ use egressd_sandbox_launch::{Layers, Stream};
 
 use super::Host;
 use super::command_line::command_line;
-use super::summary::redacted;
 use super::tally::Tally;
 
 const SSH_PORT: u16 = 22;
@@ -90,7 +89,7 @@ impl Journal {
     }
 
     pub(crate) fn redacted(&self, text: &str) -> String {
-        redacted(&self.engine, text)
+        self.engine.redact(text).into_owned()
     }
 
     /// Puts a question to a person in this sandbox's name; see [`Desk::ask_then`].
@@ -195,7 +194,7 @@ impl Journal {
 
     pub(crate) fn aftermath(&self, aftermath: &Aftermath) {
         let record = |target: &str, rule, reason| {
-            let target = redacted(&self.engine, target);
+            let target = self.engine.redact(target);
             self.write(
                 &Event::new(Kind::File, Verdict::Deny)
                     .target(&target)

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use clap::ValueEnum;
-use egressd_dlp::{Engine, Mask};
+use egressd_dlp::Engine;
 use egressd_policy::Policy;
 use egressd_sandbox_launch::files::{Aftermath, Layout};
 use egressd_sandbox_launch::{Error, Exit, LimitHit};
@@ -198,7 +198,7 @@ impl Summary {
             ));
         }
         for line in lines {
-            notice(inert(&redacted(engine, &line)));
+            notice(inert(&engine.redact(&line)));
         }
     }
 
@@ -313,13 +313,6 @@ pub(crate) fn quoted(word: &str) -> String {
     }
 }
 
-pub(crate) fn redacted(engine: &Engine, text: &str) -> String {
-    let (mut redactor, mut masked) = (engine.redactor(Mask::Label), Vec::new());
-    redactor.push(text.as_bytes(), &mut masked);
-    redactor.finish(&mut masked);
-    String::from_utf8_lossy(&masked).into_owned()
-}
-
 /// Opened before the command starts, and read-only to it, so that it can neither forge the summary
 /// nor leave a link in its place.
 pub(crate) struct SummaryFile(File);
@@ -366,7 +359,7 @@ impl SummaryFile {
         let hide_secrets = |texts: &[String]| {
             texts
                 .iter()
-                .map(|text| redacted(engine, text))
+                .map(|text| engine.redact(text).into_owned())
                 .collect::<Vec<_>>()
         };
         let document = json!({

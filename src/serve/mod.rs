@@ -20,6 +20,9 @@ use sd_notify::NotifyState;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use self::fleet::{Fleet, FleetFlags};
 use self::listeners::Listeners;
@@ -72,6 +75,9 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
+        .finish()
+        // Libraries warn of each fault of a client's, who could fill the log that way.
+        .with(Targets::new().with_target("egressd", Level::INFO))
         .init();
     proxying::raise_descriptor_limit();
 

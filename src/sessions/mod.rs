@@ -32,7 +32,6 @@ use parking_lot::Mutex;
 use prometheus::Registry;
 
 use crate::admin::ApiError;
-use crate::sandbox::summary::redacted;
 use crate::sandbox::{Host, Options};
 use crate::terminal::notice;
 pub(crate) use api::routes;
@@ -225,7 +224,7 @@ impl Sessions {
     }
 
     fn redacted(&self, text: &str) -> String {
-        redacted(&self.generation().engine, text)
+        self.generation().engine.redact(text).into_owned()
     }
 }
 

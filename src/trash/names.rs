@@ -76,8 +76,7 @@ pub(super) fn describe(item: &Item) -> Value {
 pub(super) fn set_path(object: &mut Value, key: &str, path: &Path) {
     object[key] = path.to_string_lossy().into();
     if path.to_str().is_none() {
-        let bytes = path.as_os_str().as_encoded_bytes().iter();
-        let hex: String = bytes.map(|byte| format!("{byte:02x}")).collect();
+        let hex = hex::encode(path.as_os_str().as_encoded_bytes());
         object[format!("{key}_hex")] = hex.into();
     }
 }

@@ -141,5 +141,5 @@ fn has_settled(folder: &Path) -> bool {
 
 fn tag(workspace: &Path) -> String {
     let hash = Sha256::digest(workspace.as_os_str().as_encoded_bytes());
-    hash[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&hash[..8])
 }

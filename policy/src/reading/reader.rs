@@ -11,16 +11,11 @@ use super::{Located, Node, Objection, Place, Shelf, Value, units};
 /// The keys of one mapping.
 pub(crate) struct Keys {
     pub(crate) known: &'static [&'static str],
-    /// Part of the policy format, but not enforced by this version: an error, never ignored.
-    pub(crate) unenforced: &'static [&'static str],
 }
 
 impl Keys {
     pub(crate) const fn of(known: &'static [&'static str]) -> Self {
-        Self {
-            known,
-            unenforced: &[],
-        }
+        Self { known }
     }
 }
 
@@ -102,15 +97,6 @@ impl Reader<'_> {
         });
     }
 
-    pub(crate) fn unenforced(&mut self, node: &Node, what: &str) {
-        let message = format!("`{what}` is not enforced by this version of egressd");
-        self.mistake(
-            node,
-            message,
-            "remove it: egressd accepts no setting that it would ignore",
-        );
-    }
-
     /// The entries of a mapping whose keys the user chooses. An empty section has none.
     pub(crate) fn entries<'n, 't>(&mut self, node: &'n Node<'t>) -> &'n [(Node<'t>, Node<'t>)] {
         self.note(node, || Asked::ChosenKeys);
@@ -156,8 +142,6 @@ impl Reader<'_> {
                 .find(|known| known.eq_ignore_ascii_case(typed))
             {
                 fields.push((known, value));
-            } else if keys.unenforced.contains(&typed) {
-                self.unenforced(key, typed);
             } else {
                 self.mistake(
                     key,

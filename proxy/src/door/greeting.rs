@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
 use ppp::{v1, v2};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 
 use super::Door;
@@ -45,7 +45,9 @@ pub(super) async fn greet(
 }
 
 /// Reads exactly the header. It names no source if the balancer is checking health.
-async fn read_proxy_header(socket: &mut TcpStream) -> io::Result<Option<SocketAddr>> {
+pub(crate) async fn read_proxy_header(
+    socket: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Option<SocketAddr>> {
     let invalid = || io::Error::from(ErrorKind::InvalidData);
     let mut header = vec![0; v2::PROTOCOL_PREFIX.len()];
     socket.read_exact(&mut header).await?;

@@ -2,10 +2,10 @@
 
 mod captured;
 mod entrance;
-mod greeting;
+pub(crate) mod greeting;
 mod http;
 mod names;
-mod socks5;
+pub(crate) mod socks5;
 
 use std::io;
 use std::net::SocketAddr;

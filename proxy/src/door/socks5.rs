@@ -51,7 +51,7 @@ impl Reply {
     }
 }
 
-enum Asked {
+pub(crate) enum Asked {
     Connect {
         host: String,
         port: u16,
@@ -95,7 +95,7 @@ async fn send(client: &mut impl Stream, bytes: &[u8]) -> io::Result<()> {
     client.flush().await
 }
 
-async fn negotiate(client: &mut impl Stream, claim: &mut Claim) -> io::Result<Asked> {
+pub(crate) async fn negotiate(client: &mut impl Stream, claim: &mut Claim) -> io::Result<Asked> {
     if client.read_u8().await? != VERSION {
         return Ok(Asked::Unsupported(SOCKS4_REJECTED.into()));
     }

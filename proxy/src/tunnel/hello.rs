@@ -9,7 +9,7 @@ pub(crate) struct Hello {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Parsed {
+pub(crate) enum Parsed {
     Hello(Hello),
     NotTls,
     Incomplete,
@@ -22,7 +22,7 @@ const CLIENT_HELLO: u8 = 1;
 const SERVER_NAME: &[u8] = &[0, 0];
 const ALPN: &[u8] = &[0, 16];
 
-pub(super) fn parse(bytes: &[u8]) -> Parsed {
+pub(crate) fn parse(bytes: &[u8]) -> Parsed {
     match bytes {
         [] | [20..=23] | [20..=23, 3] => return Parsed::Incomplete,
         // Some servers pass over an alert or empty record before the hello.

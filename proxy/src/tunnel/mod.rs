@@ -1,8 +1,8 @@
 //! A tunnel: a connection to an allowed target, which is either inspected or relayed.
 
-mod hello;
+pub(crate) mod hello;
 mod inspect;
-mod opening;
+pub(crate) mod opening;
 mod pipes;
 mod relay;
 mod unread;

@@ -57,7 +57,7 @@ async fn has_more(client: &mut (impl AsyncRead + Unpin), ahead: &mut Bytes) -> b
 }
 
 /// None while it cannot be told. Whatever a lenient server would take for HTTP counts as HTTP.
-fn http_version(bytes: &[u8]) -> Option<Opening> {
+pub(crate) fn http_version(bytes: &[u8]) -> Option<Opening> {
     if HTTP2_PREFACE.starts_with(bytes) || bytes.starts_with(HTTP2_PREFACE) {
         return (bytes.len() >= HTTP2_PREFACE.len()).then_some(Opening::Http2);
     }

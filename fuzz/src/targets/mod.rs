@@ -1,0 +1,33 @@
+//! Each parser's promises and seeds.
+
+mod doors;
+mod hosts;
+mod mcp;
+mod payloads;
+mod policies;
+mod secrets;
+
+use crate::Target;
+
+pub const ALL: &[Target] = &[
+    hosts::HOSTS,
+    doors::SOCKS5,
+    doors::CLIENT_HELLO,
+    doors::PROXY_HEADER,
+    secrets::DECODERS,
+    payloads::BODIES,
+    payloads::STREAMS,
+    policies::POLICIES,
+    policies::IMPORTERS,
+    policies::GITLEAKS,
+    mcp::MCP,
+];
+
+fn owned(seeds: &[impl AsRef<[u8]>]) -> Vec<Vec<u8>> {
+    seeds.iter().map(|seed| seed.as_ref().to_vec()).collect()
+}
+
+/// A piece size that depends on the input alone, so that a crash can be replayed.
+fn piece_size(input: &[u8]) -> usize {
+    1 + input.len() % 61
+}

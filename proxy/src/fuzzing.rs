@@ -1,0 +1,54 @@
+//! The doors' parsers, on plain bytes. No part of this crate's stable interface.
+
+use std::io::Cursor;
+use std::net::SocketAddr;
+
+use futures_util::FutureExt;
+
+use crate::door::{greeting, socks5};
+use crate::tunnel::{self, hello};
+
+/// The host and port of a CONNECT, and how many bytes were read.
+pub fn socks5(input: &[u8]) -> Option<((String, u16), usize)> {
+    let mut client = tokio::io::join(Cursor::new(input.to_vec()), tokio::io::sink());
+    match socks5::negotiate(&mut client, &mut Default::default())
+        .now_or_never()?
+        .ok()?
+    {
+        socks5::Asked::Connect { host, port } => {
+            Some(((host, port), client.reader().position() as usize))
+        }
+        socks5::Asked::Unsupported(_) => None,
+    }
+}
+
+/// The source that a PROXY header names, and how many bytes were read.
+pub fn proxy_header(input: &[u8]) -> Option<(Option<SocketAddr>, usize)> {
+    let mut rest = input;
+    let source = greeting::read_proxy_header(&mut rest)
+        .now_or_never()?
+        .ok()?;
+    Some((source, input.len() - rest.len()))
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Opening {
+    /// With its server name.
+    Tls(Option<String>),
+    Http,
+    Other,
+    /// It is refused, unless more comes.
+    Refused,
+}
+
+/// What a tunnel's first bytes are taken for.
+pub fn opening(input: &[u8]) -> Opening {
+    match hello::parse(input) {
+        hello::Parsed::Hello(hello) => Opening::Tls(hello.server_name),
+        hello::Parsed::Incomplete | hello::Parsed::Malformed => Opening::Refused,
+        hello::Parsed::NotTls => match tunnel::opening::http_version(input) {
+            Some(tunnel::Opening::Http1 | tunnel::Opening::Http2) => Opening::Http,
+            _ => Opening::Other,
+        },
+    }
+}
