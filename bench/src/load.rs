@@ -26,6 +26,7 @@ pub(crate) struct FlatOut {
     route: Route,
     request: Arc<[u8]>,
     connections: Connections,
+    clients: usize,
     open: Vec<Connection>,
     driver: Driver,
 }
@@ -36,9 +37,14 @@ impl FlatOut {
             route: route.clone(),
             request: request.into(),
             connections,
+            clients: CONNECTIONS,
             open: Vec::new(),
             driver: Driver::new()?,
         })
+    }
+
+    pub(crate) fn clients(self, clients: usize) -> Self {
+        Self { clients, ..self }
     }
 
     /// Keeps asking for `time`, and gives the count of answers.
@@ -46,7 +52,7 @@ impl FlatOut {
         self.driver.run(async {
             let end = Instant::now() + time;
             let mut clients = JoinSet::new();
-            for _ in 0..CONNECTIONS {
+            for _ in 0..self.clients {
                 let (route, request) = (self.route.clone(), Arc::clone(&self.request));
                 let (mut kept, keep) =
                     (self.open.pop(), self.connections == Connections::KeptAlive);

@@ -1,6 +1,7 @@
 //! Measures egressd beside its peers, and prints a Markdown table. `bench/run` starts it, sealed
 //! and as an ordinary user; docs/benchmarks.md gives the method.
 
+mod chart;
 mod client;
 mod harness;
 mod load;
@@ -40,6 +41,9 @@ struct Arguments {
     /// Print the suites and their workloads
     #[arg(long)]
     list: bool,
+    /// Measure nothing, and print a chart of the table in this file, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -50,6 +54,10 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<ExitCode> {
+    if let Some(table) = &arguments.chart {
+        print!("{}", chart::draw(&std::fs::read_to_string(table)?)?);
+        return Ok(ExitCode::SUCCESS);
+    }
     let workloads = choose(&arguments.chosen)?;
     if arguments.list {
         for (suite, workload) in workloads {

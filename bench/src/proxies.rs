@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::client::{self, Route};
 use crate::harness::Bench;
+use crate::load::{FlatOut, SAMPLE, WARM_UP};
 use crate::nginx::{ADDRESS, HOST};
 use crate::pki::{self, Pki};
 use crate::process::{self, Server};
@@ -108,6 +109,18 @@ impl Running {
             .to_owned())
     }
 
+    /// CPU µs for each of the requests of `clients`, after a warm-up.
+    pub(crate) fn cost_of_a_request(&self, mut clients: FlatOut) -> Result<f64> {
+        let mut done = clients.burst(WARM_UP)?;
+        let seconds = self.cpu_per_unit(|| {
+            let measured = clients.burst(SAMPLE)?;
+            done += measured;
+            Ok(measured as f64)
+        })?;
+        self.check_recorded(done)?;
+        Ok(seconds * 1e6)
+    }
+
     /// Fails unless egressd counted at least `decisions`, and wrote as many audit events.
     pub(crate) fn check_recorded(&self, decisions: u64) -> Result<()> {
         if self.proxy != Proxy::Egressd {
@@ -115,7 +128,7 @@ impl Running {
         }
         let counted = metric(r#"egressd_decisions_total{verdict="allow"}"#)?;
         ensure!(counted >= decisions, "counted {counted} of {decisions}");
-        let log = egressd_says(&self.folder, &["audit", "log", "--json"])?;
+        let log = egressd_says(&self.folder, &["audit", "log", "--json", "--run", "last"])?;
         let written = log.lines().count() as u64;
         ensure!(written >= decisions, "logged {written} of {decisions}");
         Ok(())
@@ -147,7 +160,20 @@ fn serve_arguments() -> String {
 
 /// A fresh egressd with a policy and flags of the workload's own.
 pub(crate) fn start_egressd(bench: &Bench, policy: &str, flags: &str) -> Result<Running> {
+    start_egressd_on(bench, policy, flags, None)
+}
+
+/// The same, perhaps with a state folder that has been used before.
+pub(crate) fn start_egressd_on(
+    bench: &Bench,
+    policy: &str,
+    flags: &str,
+    state: Option<&Path>,
+) -> Result<Running> {
     let folder = bench.folder("proxy")?;
+    if let Some(state) = state {
+        std::os::unix::fs::symlink(state, folder.join("state"))?;
+    }
     fs::write(folder.join("config"), policy)?;
     let mut command = bench.on_own_core("egressd");
     command

@@ -66,7 +66,7 @@ fn with_event<T>(number: u64, keep: impl FnOnce(&Event<'_>) -> T) -> T {
 }
 
 /// One run, admitted event by event as the proxy does it.
-fn record(state: &Path, events: u64) -> Result<()> {
+pub(super) fn record(state: &Path, events: u64) -> Result<()> {
     let mut options = Options::default();
     options.max_size = u64::MAX;
     let log = Log::open(state, options)?;

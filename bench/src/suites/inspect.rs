@@ -39,7 +39,7 @@ pub(super) const WORKLOADS: &[Workload] = &[
     },
 ];
 
-const SCAN_REQUESTS: &str = "{requests: block}";
+pub(super) const SCAN_REQUESTS: &str = "{requests: block}";
 /// The costliest path for a stream: placeholders are restored in it, and it is scanned.
 const SCAN_BOTH_WAYS: &str = "{requests: tokenize, responses: redact}";
 
@@ -49,23 +49,32 @@ const UPLOAD_BYTES: usize = 256 << 20;
 const EVENTS: usize = 200;
 const EVENT_GAP: Duration = Duration::from_millis(2);
 
-fn inspected(bench: &Bench) -> Result<()> {
-    let pki = &Pki::new(bench)?;
-    let _origin = tls_origin::start(pki, |request| async {
+/// An origin that reads each request, and answers with 1 KiB.
+pub(super) fn small_answers(pki: &Pki) -> Result<impl Sized> {
+    tls_origin::start(pki, |request| async {
         request.collect().await?;
         let small = Bytes::from_static(&[b'a'; SMALL_BYTES as usize]);
         let response = Response::builder().header("content-type", "text/plain");
         Ok(response.body(Full::new(small))?)
-    })?;
+    })
+}
+
+pub(super) fn post_of_source(length: usize) -> Result<Vec<u8>> {
+    let head = format!(
+        "POST /small HTTP/1.1\r\nHost: {HOST}\r\nContent-Type: text/plain\r\n\
+         Content-Length: {length}\r\n\r\n"
+    );
+    Ok([head.as_bytes(), &source_text(length)?].concat())
+}
+
+fn inspected(bench: &Bench) -> Result<()> {
+    let pki = &Pki::new(bench)?;
+    let _origin = small_answers(pki)?;
     let job = Job::Inspect {
         pki,
         dlp: SCAN_REQUESTS,
     };
-    let head = format!(
-        "POST /small HTTP/1.1\r\nHost: {HOST}\r\nContent-Type: text/plain\r\n\
-         Content-Length: {POST_BYTES}\r\n\r\n"
-    );
-    let post = [head.as_bytes(), &source_text(POST_BYTES)?].concat();
+    let post = post_of_source(POST_BYTES)?;
     for (work, request) in [
         ("Inspected GET, 1 KiB", client::get("/small")),
         ("Inspected POST of 4 KiB of source text", post),

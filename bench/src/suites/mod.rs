@@ -7,6 +7,7 @@ mod inspect;
 mod launch;
 mod page;
 mod proxy;
+mod scale;
 mod scan;
 mod sessions;
 mod trash;
@@ -24,6 +25,7 @@ pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("sessions", sessions::WORKLOADS),
     ("calls", calls::WORKLOADS),
     ("audit", audit::WORKLOADS),
+    ("scale", scale::WORKLOADS),
     ("fleet", fleet::WORKLOADS),
     ("page", page::WORKLOADS),
 ];

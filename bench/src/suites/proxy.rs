@@ -88,15 +88,7 @@ pub(super) fn requests(
 ) -> Result<()> {
     bench.compare(work, "CPU µs", PROXIES, |proxy| {
         let proxy = proxy.start(bench, job)?;
-        let mut clients = FlatOut::new(&proxy.route, request, connections)?;
-        let mut done = clients.burst(WARM_UP)?;
-        let seconds = proxy.cpu_per_unit(|| {
-            let measured = clients.burst(SAMPLE)?;
-            done += measured;
-            Ok(measured as f64)
-        })?;
-        proxy.check_recorded(done)?;
-        Ok(seconds * 1e6)
+        proxy.cost_of_a_request(FlatOut::new(&proxy.route, request, connections)?)
     })
 }
 
