@@ -1,4 +1,4 @@
-//! Every limit on what is read and kept. docs/mcp.md says what happens at each.
+//! Every limit on what is read and kept. docs/limits.md says what happens at each.
 
 /// One line of stdio, one HTTP body or one server-sent event, once decompressed.
 pub const MESSAGE_BYTES: usize = 32 << 20;

@@ -2,7 +2,7 @@
 //! No sockets, no async and no clock.
 //!
 //! An [`Inspector`] checks a small body at once, or makes a [`Filter`] for a stream. Each secret
-//! goes before the caller's [`Judge`]. docs/payloads.md says what is looked into, and the limits.
+//! goes before the caller's [`Judge`]. docs/payloads.md says what is looked into.
 //!
 //! ```
 //! use egressd_dlp::{Engine, Finding};

@@ -1,4 +1,4 @@
-//! Every limit on what is read. docs/payloads.md says what happens at each.
+//! Every limit on what is read. docs/limits.md says what happens at each.
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;

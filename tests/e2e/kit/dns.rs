@@ -17,6 +17,7 @@ struct Zone {
     records: HashMap<String, Vec<IpAddr>>,
     ttl_seconds: u32,
     asked: Vec<String>,
+    silent: Option<String>,
 }
 
 pub(crate) struct Dns(Arc<Mutex<Zone>>);
@@ -44,6 +45,11 @@ impl Dns {
         records.insert(name.to_lowercase(), addresses.into_iter().collect());
     }
 
+    /// Queries for the names below `parent` get no answer at all.
+    pub(crate) fn stay_silent_below(&self, parent: &str) {
+        self.0.lock().unwrap().silent = Some(format!(".{parent}"));
+    }
+
     pub(crate) fn set_ttl(&self, seconds: u32) {
         self.0.lock().unwrap().ttl_seconds = seconds;
     }
@@ -67,6 +73,9 @@ impl Dns {
 impl Zone {
     fn answer(&mut self, query: &[u8]) -> Option<Vec<u8>> {
         let (name, kind, end) = question(query)?;
+        if self.silent.as_ref().is_some_and(|end| name.ends_with(end)) {
+            return None;
+        }
         let known = self.records.get(&name);
         self.asked.push(name);
         let found: Vec<Vec<u8>> = (known.into_iter().flatten())

@@ -54,7 +54,7 @@ pub(crate) use process::{Output, Process};
 pub(crate) use raw::{TcpOrigin, UdpOrigin};
 pub(crate) use reply::Reply;
 pub(crate) use rustix::process::Signal;
-pub(crate) use seal::{sealed, sealed_as_both, sealed_as_root};
+pub(crate) use seal::{allow_more_time, sealed, sealed_as_both, sealed_as_root};
 pub(crate) use window::Window;
 pub(crate) use world::{User, World};
 

@@ -22,6 +22,12 @@ pub(super) const SKIPPED: &str = "SKIPPED: ";
 thread_local! {
     /// Counts a test's calls, so that it may seal several bodies, in a loop for instance.
     static CALLS: Cell<u32> = const { Cell::new(0) };
+    static EXTRA_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// Adds to the time that this test's sealed bodies may take.
+pub(crate) fn allow_more_time(more: Duration) {
+    EXTRA_TIME.set(more);
 }
 
 /// Runs `body` sealed; its commands run as an ordinary user.
@@ -91,7 +97,7 @@ fn run_again_sealed(call: u32, user: User) {
                 namespace("net")
             ),
         );
-    let output = Process::start(command, test.to_owned(), TEST_LIMIT).wait();
+    let output = Process::start(command, test.to_owned(), TEST_LIMIT + EXTRA_TIME.get()).wait();
     print!("{}{}", output.stdout, output.stderr);
     for line in output.stderr.lines().filter(|l| l.starts_with(SKIPPED)) {
         // Written directly, because the harness hides what a passing test prints.
