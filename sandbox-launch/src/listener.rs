@@ -19,6 +19,8 @@ pub enum Calls {
     Exec,
     /// Whatever can take a name away: unlink, rmdir and rename, in each form.
     Delete,
+    /// Setting a handler for SIGCHLD without asking for the old one.
+    ChildSignal,
     /// Those of [`Brokering`](crate::Brokering). The launcher hands them over by itself, where it
     /// must, so this is not for a plan.
     Brokered,
@@ -32,6 +34,7 @@ impl Calls {
                     LazyLock::new(|| [SOCKET_CALLS, PROCESS_CALLS, METADATA_CALLS].concat());
                 &ALL
             }
+            Self::ChildSignal => &[libc::SYS_rt_sigaction],
             Self::Exec => &[libc::SYS_execve, libc::SYS_execveat],
             Self::Delete => &[
                 libc::SYS_unlinkat,

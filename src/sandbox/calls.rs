@@ -3,13 +3,13 @@
 use anyhow::{Context as _, Result};
 use egressd_policy::Policy;
 use egressd_sandbox_launch::{Calls, Sandbox};
-use egressd_supervisor::{Dispatcher, Dispatching};
+use egressd_supervisor::{Dispatcher, Dispatching, restart_for_dash};
 
 use super::{Assembly, commands, trash};
 
 /// For the plan. Each group needs its handler in [`serve`].
 pub(super) fn supervised(policy: &Policy) -> Vec<Calls> {
-    let mut calls = vec![Calls::Exec];
+    let mut calls = vec![Calls::Exec, Calls::ChildSignal];
     // A watched workspace's server calls the trash itself.
     if !policy.filesystem().watch.is_on {
         calls.extend(trash::settings(policy).map(|_| Calls::Delete));
@@ -40,6 +40,7 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
         }
         judge(call);
     });
+    dispatcher.handle(Calls::ChildSignal, restart_for_dash);
     if let Some(keeping) = &assembly.keeping {
         dispatcher.handle(Calls::Delete, keeping.trash.handler());
     }

@@ -24,6 +24,7 @@ mod exec;
 mod memory;
 mod process;
 mod refusal;
+mod restart;
 mod view;
 
 pub use broker::{Broker, Destination, Outlet};
@@ -32,5 +33,6 @@ pub use dispatcher::{Dispatcher, Dispatching};
 pub use exec::{Examiner, Exec, Unjudged};
 pub use memory::Memory;
 pub use refusal::Refuser;
+pub use restart::restart_for_dash;
 pub use rustix::io::Errno;
 pub use view::{Entry, Found, path_of};

@@ -13,7 +13,7 @@ use libc::{
 
 use rustix::process::{DumpableBehavior, WaitOptions};
 
-use super::filter::{Action, Rule};
+use super::filter::{Action, Rule, Test};
 use crate::error::During;
 use crate::sys::Alone;
 use crate::{Calls, Error, Layer, sys};
@@ -208,6 +208,15 @@ fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
         program.extend(if_one_of(&numbers, fail(*errno)));
     }
     for calls in supervised {
+        if *calls == Calls::ChildSignal {
+            let tests = [
+                Test::is(0, libc::SIGCHLD),
+                Test::is_not(1, 0),
+                Test::is(2, 0),
+            ];
+            program.extend(Rule::new(libc::SYS_rt_sigaction, tests, Action::Broker).assemble());
+            continue;
+        }
         let numbers: Vec<_> = calls.numbers().iter().map(|&call| call as u32).collect();
         program.extend(if_one_of(&numbers, give(SECCOMP_RET_USER_NOTIF)));
     }

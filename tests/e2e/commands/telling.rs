@@ -127,3 +127,12 @@ fn many_execs_at_once_are_all_judged() {
         );
     });
 }
+
+#[test]
+fn a_job_that_ends_just_then_does_not_fail_the_shells_exec() {
+    kit::sealed_as_both(|world| {
+        let script = "for n in $(seq 200); do dash -c ': & exec /bin/true' || exit; done; \
+                      dash -c 'trap \"echo ended\" CHLD; sleep 0.1 & wait'";
+        assert_eq!(world.sandboxed([], script).ok(), "ended");
+    });
+}
