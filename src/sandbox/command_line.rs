@@ -85,6 +85,7 @@ const PASSWORD_OPTIONS: &[(&[&str], &str, Takes)] = &[
 /// Words that would only come after what the audit log keeps are left out, and a `…` stands there.
 pub(crate) fn command_line(engine: &Engine, command: &[impl AsRef<OsStr>]) -> String {
     let (mut line, mut masker) = (String::new(), Masker::default());
+    let mut is_script = false;
     for word in command {
         line.extend((!line.is_empty()).then_some(' '));
         if line.len() > MAX_TEXT {
@@ -93,7 +94,9 @@ pub(crate) fn command_line(engine: &Engine, command: &[impl AsRef<OsStr>]) -> St
         }
         // Each word by itself first, since quoting changes a secret that has a quote in it; then the
         // whole, since one word may be the label of the next.
-        line += &quoted(&masker.word(&engine.redact(&word.as_ref().to_string_lossy())));
+        let word = word.as_ref().to_string_lossy();
+        line += &quoted(&masker.word(&engine.redact(&word), is_script));
+        is_script = is_short_options(&word, 'c');
     }
     engine.redact(&line).into_owned()
 }
@@ -115,7 +118,7 @@ enum Next {
 }
 
 impl Masker {
-    fn word(&mut self, word: &str) -> String {
+    fn word(&mut self, word: &str, is_script: bool) -> String {
         if self.next != Next::Anything || word.starts_with('-') {
             // One value, whatever spaces it has.
             if let Cow::Owned(masked) = self.piece(word) {
@@ -124,12 +127,18 @@ impl Masker {
                 return without_queries(word);
             }
         }
-        without_queries(&self.script(word))
+        without_queries(&self.script(word, is_script))
     }
 
-    fn script(&mut self, mut rest: &str) -> String {
+    /// Where `rest` is known to be a script, a mask never covers the command after a `;`.
+    fn script(&mut self, mut rest: &str, is_script: bool) -> String {
         let mut masked = String::new();
         while let Some(first) = rest.chars().next() {
+            if let Some(next_line) = rest.strip_prefix("\\\n") {
+                masked += "\\\n";
+                rest = next_line;
+                continue;
+            }
             let plain = rest.find(is_separator).unwrap_or(rest.len());
             if plain == 0 {
                 if !matches!(first, ' ' | '\t') {
@@ -146,7 +155,7 @@ impl Masker {
                 }
                 Cow::Owned(changed) => {
                     masked += &changed;
-                    quoted_length(rest)
+                    quoted_length(rest, is_script)
                 }
             };
             rest = &rest[length..];
@@ -186,7 +195,9 @@ impl Masker {
         match value {
             Some(_) if is_secret_name(name) => return hidden_after(value_start),
             None if is_secret_name(name) && name.starts_with('-') => self.next = Next::Secret,
-            None if LOGIN_OPTIONS.contains(&name) => self.next = Next::Login,
+            None if LOGIN_OPTIONS.contains(&name) || is_short_options(name, 'u') => {
+                self.next = Next::Login
+            }
             _ if LOGIN_OPTIONS.contains(&name) || bare.starts_with("-u") => return login(),
             // OpenSSL's spelling.
             _ if bare.starts_with("pass:") => return login(),
@@ -203,24 +214,36 @@ impl Masker {
     }
 }
 
+/// Like `-c` or `-lc`.
+fn is_short_options(word: &str, last: char) -> bool {
+    let letters = word
+        .strip_prefix('-')
+        .filter(|letters| letters.ends_with(last));
+    letters.is_some_and(|letters| letters.bytes().all(|byte| byte.is_ascii_alphabetic()))
+}
+
 fn is_separator(c: char) -> bool {
     c.is_whitespace() || matches!(c, ';' | '|' | '&' | '(' | '`')
 }
 
 /// How far the shell word at the start of `text` goes, quotes and all.
-fn quoted_length(text: &str) -> usize {
+fn quoted_length(text: &str, is_script: bool) -> usize {
     let (mut quote, mut is_escaped) = (None, false);
-    let end = text.find(|c| {
+    let end = text.char_indices().find(|&(at, c)| {
+        let ends_word =
+            || text[at + 1..].chars().next().is_none_or(is_separator) && !text[..at].ends_with('=');
         match (std::mem::take(&mut is_escaped), quote, c) {
             (true, ..) => {}
             (_, None | Some('"'), '\\') => is_escaped = true,
+            // It closes a string that began before this word.
+            (_, None, '\'' | '"') if at > 0 && ends_word() => return true,
             (_, None, '\'' | '"') => quote = Some(c),
-            (_, None, _) => return c.is_whitespace(),
+            (_, None, _) => return c.is_whitespace() || is_script && is_separator(c),
             (_, Some(open), _) => quote = (open != c).then_some(open),
         }
         false
     });
-    end.unwrap_or(text.len())
+    end.map_or(text.len(), |(at, _)| at)
 }
 
 fn is_secret_name(name: &str) -> bool {
@@ -278,7 +301,9 @@ mod tests {
             "curl 'https://example.com/?a=b&token=hunter&b=hunter'",
             "openssl rsa -passin pass:hunter",
             "sh -c 'cd x;mysql -phunter'",
-            "sh -c 'mysql -pa;hunter'",
+            "env 'PGPASSWORD=a;hunter' psql",
+            "curl -fsSLu me:hunter",
+            "sh -c 'tool --password \\\n hunter'",
             "sh -c 'mysql -p\"a hunter\" db'",
             "sh -c 'mysql -pa\\ hunter db'",
             "sh -c 'sshpass -p \"a hunter\" ssh; curl -u me:hunter'",
@@ -288,6 +313,16 @@ mod tests {
                 !masked.contains("hunter") && masked.contains(MASK),
                 "{masked}"
             );
+        }
+    }
+
+    #[test]
+    fn a_mask_does_not_hide_the_next_command() {
+        for typed in [
+            "sh -c 'TOKEN=x;git push'",
+            "bash -lc 'echo \"export TOKEN=x\" >> f && git push'",
+        ] {
+            assert!(line(typed).ends_with("git push'"), "{}", line(typed));
         }
     }
 
