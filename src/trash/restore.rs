@@ -105,7 +105,11 @@ fn choose(flags: &Flags, items: &[Item], wanted: Option<&Wanted>) -> Result<Vec<
     };
     let run = latest.run.id().to_owned();
     let (mut found, earlier): (Vec<_>, _) = found.into_iter().partition(|one| one.run.id() == run);
-    if earlier.iter().any(is_asked_for) {
+    if flags.selection.run.as_deref() == Some("last") {
+        notice(format_args!(
+            "restoring from run {run}, the latest that has anything in the trash"
+        ));
+    } else if earlier.iter().any(is_asked_for) {
         notice(format_args!(
             "restoring from run {run}; earlier runs hold more, which --run ID chooses"
         ));

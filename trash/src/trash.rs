@@ -91,6 +91,7 @@ impl Rules {
         })
     }
 
+    /// Whether it is git at its own housekeeping. `git clean` removes whole repositories, which is none.
     pub(crate) fn is_git(&self, thread: u32) -> bool {
         let program = match self.processes.get() {
             Some(proc) => rustix::fs::readlinkat(proc, format!("{thread}/exe"), Vec::new()),
@@ -99,7 +100,28 @@ impl Rules {
         program.is_ok_and(|path| {
             let name = path.as_bytes().rsplit(|&byte| byte == b'/').next();
             name.is_some_and(|name| name == b"git" || name.starts_with(b"git-"))
-        })
+        }) && !self.is_cleaning(thread)
+    }
+
+    fn is_cleaning(&self, thread: u32) -> bool {
+        let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::CLOEXEC;
+        let file = match self.processes.get() {
+            Some(proc) => {
+                rustix::fs::openat(proc, format!("{thread}/cmdline"), flags, Mode::empty())
+            }
+            None => rustix::fs::open(format!("/proc/{thread}/cmdline"), flags, Mode::empty()),
+        };
+        let mut line = [0; 4096];
+        let length = file
+            .and_then(|file| rustix::io::read(file, &mut line))
+            .unwrap_or(0);
+        let words: Vec<_> = line[..length].split(|&byte| byte == 0).collect();
+        let is_verb =
+            |pair: &&[&[u8]]| !pair[1].starts_with(b"-") && !matches!(pair[0], b"-C" | b"-c");
+        words
+            .windows(2)
+            .find(is_verb)
+            .is_some_and(|pair| pair[1] == b"clean")
     }
 
     fn is_new(&self, stat: &Stat) -> bool {

@@ -136,3 +136,21 @@ fn without_namespaces_git_works_and_protected_files_stay() {
         assert_eq!(listed(world), "draft two");
     });
 }
+
+#[test]
+fn a_repository_that_git_clean_removes_comes_back_with_its_history() {
+    kit::sealed(|world| {
+        world
+            .sh(
+                "git init -q; git init -q sub; cd sub; head -c 600000 /dev/urandom >a; git add a; \
+                  git -c user.name=t -c user.email=t commit -qm a; rm a",
+            )
+            .ok();
+        let policy = world.policy("filesystem: {trash: {max_size: 1100KiB}}");
+        world
+            .sandboxed(["--policy", &policy], "git -C . clean -ffdq; test ! -e sub")
+            .ok();
+        world.egressd(["trash", "restore", "sub"]).ok();
+        assert_eq!(world.sh("git -C sub show HEAD:a | wc -c").ok(), "600000");
+    });
+}
