@@ -200,12 +200,31 @@ impl Desk {
         Ok(waiting)
     }
 
-    /// Gives `reply`, once, to each question that `is_meant` picks. Says how many there were.
-    pub fn answer_all(&self, reply: &Reply, is_meant: impl Fn(&Question) -> bool) -> usize {
-        let state = self.0.state.lock();
-        self.settle(state, &Answer::of(reply), Some(reply), |held| {
-            is_meant(&held.waiting.question)
-        })
+    /// Gives `reply` to each question about the hosts that `is_meant` picks, given a client and a
+    /// target. A lasting reply replaces earlier answers about them. Says how many questions were
+    /// answered, and how many answers replaced.
+    pub fn answer_hosts(
+        &self,
+        reply: &Reply,
+        is_meant: impl Fn(&str, &str) -> bool,
+    ) -> (usize, usize) {
+        let is_about = |held: &Held| {
+            let question = &held.waiting.question;
+            question.topic == Topic::Network && is_meant(&question.client, &question.target)
+        };
+        let mut state = self.0.state.lock();
+        let State { held, memory, .. } = &mut *state;
+        let mut replaced = 0;
+        if reply.scope != Scope::Once {
+            replaced = memory.forget_hosts(&is_meant);
+            for held in held.iter().filter(|held| is_about(held)) {
+                memory.keep(&held.waiting.question, reply.is_allowed);
+            }
+        }
+        (
+            self.settle(state, &Answer::of(reply), Some(reply), is_about),
+            replaced,
+        )
     }
 
     /// For a session that ends: denies what it has waiting, and forgets its answers.

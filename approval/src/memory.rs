@@ -46,6 +46,15 @@ impl Memory {
         }
     }
 
+    /// `is_meant` is given a client, and what an answer about the network covers. Says how many went.
+    pub(crate) fn forget_hosts(&mut self, is_meant: impl Fn(&str, &str) -> bool) -> usize {
+        let is_about =
+            |key: &Key| matches!(&key.extent, Extent::Stated(host) if is_meant(&key.client, host));
+        self.0
+            .extract_if(|key, _| key.topic == Topic::Network && is_about(key))
+            .count()
+    }
+
     pub(crate) fn forget(&mut self, client: &str) {
         self.0.retain(|key, _| key.client != client);
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use egressd_approval::{Question, Reply, Scope, Topic};
+use egressd_approval::{Reply, Scope, Topic};
 use egressd_audit::{Event, Kind, Verdict};
 use egressd_policy::{Channel, Loader, Target};
 use parking_lot::Mutex;
@@ -148,19 +148,19 @@ impl Approvals {
             (true, _) => self.openings.open(entry, client).map(|()| true)?,
             (false, scope) => self.openings.close(entry, client) || scope == Scope::Always,
         };
-        if is_news {
-            self.record_host(entry, client, reply);
-        }
-        let answered = self.desk.answer_all(reply, |question: &Question| {
-            question.topic == Topic::Network
-                && client.is_none_or(|client| client == question.client)
-                && Target::parse(&question.target, None)
+        let (answered, replaced) = self.desk.answer_hosts(reply, |asker, target| {
+            client.is_none_or(|client| client == asker)
+                && Target::parse(target, Some(443))
                     .is_ok_and(|target| hosts.network().decide(&target).permit().is_ok())
         });
-        ensure!(
-            is_news || answered > 0,
-            "no question about {entry} is waiting, and it had not been opened"
-        );
+        if is_news || replaced > 0 {
+            self.record_host(entry, client, reply);
+        } else {
+            ensure!(
+                answered > 0,
+                "no question about {entry} is waiting, and nobody has approved it"
+            );
+        }
         Ok(answered)
     }
 

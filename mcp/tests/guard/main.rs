@@ -134,7 +134,8 @@ fn answer_to(question: Question, is_allowed: bool) -> Answer {
     let desk = Desk::new(log.recorder().clone(), Settings::default());
     let (sender, answers) = std::sync::mpsc::channel();
     desk.ask_then(question, move |answer| drop(sender.send(answer)));
-    desk.answer_all(&Reply::new(is_allowed, Scope::Once, "a test"), |_| true);
+    let reply = Reply::new(is_allowed, Scope::Once, "a test");
+    desk.answer(&desk.waiting()[0].id, &reply).unwrap();
     answers.recv().unwrap()
 }
 

@@ -203,3 +203,22 @@ fn a_gateway_denies_what_a_reload_forbade_while_the_question_waited() {
         assert_eq!(origin.connections(), 0);
     });
 }
+
+#[test]
+fn an_answer_for_the_run_can_be_taken_back() {
+    kit::sealed(|world| {
+        let origin = world.http("example.com");
+        let gateway = world.serve(["--policy", &world.policy(ASK_ABOUT_ALL)]);
+        let fetch = || gateway.curl(["http://example.com"]).spawn();
+        let first = fetch();
+        answer(world, "example.com:80", "allow --for run").ok();
+        first.wait().says("hello");
+        world.egressd(["approve", "deny", "example.com"]).ok();
+        let second = fetch();
+        question_where(world, |_| true);
+        world.egressd(["approve", "deny", "example.com"]).ok();
+        second.wait().says("refused approval");
+        fetch().wait().says("refused approval for this run");
+        assert_eq!(origin.requests().len(), 1);
+    });
+}
