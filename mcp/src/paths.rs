@@ -71,9 +71,14 @@ pub(crate) fn in_call<'l>(tool: &str, leaves: &'l [Leaf]) -> Vec<(Cow<'l, str>, 
             || key.ends_with(&["file".into(), "name".into()])
             || has(FILES) && (ends_in(SOURCES) || ends_in(DESTINATIONS));
         let is_destination = key.iter().any(|word| is_among(word, DESTINATIONS));
+        // A move changes its source, but what only makes something does not.
+        let is_input = key
+            .iter()
+            .any(|word| is_among(word, "source sources src from input"))
+            && verb.is_some_and(|verb| is_among(verb, "create save write append insert"));
         let access = if !is_named && uri.is_none() {
             Access::Mention
-        } else if changes || is_destination && !only_looks {
+        } else if changes && !is_input || is_destination && !only_looks {
             Access::Write
         } else {
             Access::Read

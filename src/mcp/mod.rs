@@ -53,7 +53,15 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     match &mut attached {
         Ok(attached) => {
             let (journal, server) = (assembly.journal.clone(), attached.handle());
-            let relay = Relay::start(conversation, journal, server, to_server, from_server)?;
+            let strays = output::filter(assembly, Stream::Error);
+            let relay = Relay::start(
+                conversation,
+                journal,
+                server,
+                to_server,
+                from_server,
+                strays,
+            )?;
             let outcome = attached.wait();
             relay.finish();
             assembly.settle(outcome, attached.running(), summary);

@@ -2,6 +2,7 @@
 //! reads each side. A third takes in a person's answers, so that a held call holds up neither.
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use egressd_approval::Answer;
 use egressd_mcp::{Conversation, Effect, Lines, Side, Ticket, limits};
-use egressd_sandbox_launch::Running;
+use egressd_sandbox_launch::{Filter, Running};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
@@ -44,6 +45,8 @@ struct Shared {
     to_client: Mutex<()>,
     written: AtomicU64,
     errands: SyncSender<Errand>,
+    /// For the server's lines that are no messages, since a key spans several. None once it has blocked.
+    strays: Mutex<Option<Box<dyn Filter>>>,
 }
 
 enum Errand {
@@ -61,6 +64,7 @@ impl Relay {
         server: Weak<Running>,
         to_server: PipeWriter,
         from_server: PipeReader,
+        strays: Box<dyn Filter>,
     ) -> io::Result<Self> {
         let (errands, inbox) = mpsc::sync_channel(limits::PENDING);
         let shared = Arc::new(Shared {
@@ -71,6 +75,7 @@ impl Relay {
             to_client: Mutex::new(()),
             written: AtomicU64::new(0),
             errands,
+            strays: Mutex::new(Some(strays)),
         });
         let [up, down, answers] = [(); 3].map(|()| shared.clone());
         let named = |name: &str| thread::Builder::new().name(name.into());
@@ -93,6 +98,10 @@ impl Relay {
         let (done, finished) = mpsc::sync_channel::<()>(0);
         let last_words = thread::Builder::new().spawn(move || {
             let _ = self.from_server.join();
+            self.shared.show_stray(|filter, out| {
+                filter.finish(out);
+                ControlFlow::Continue(())
+            });
             (self.shared).apply(self.shared.conversation.server_ended(), Side::Client);
             drop(done);
         });
@@ -150,12 +159,25 @@ impl Shared {
                         drop(errands.try_send(Errand::Answered(ticket, answer)));
                     });
                 }
-                Effect::Stray(bytes) => {
-                    let text = self.journal.redacted(&String::from_utf8_lossy(&bytes));
-                    write_error_lines(&text[..text.floor_char_boundary(STRAY_BYTES)]);
+                Effect::Stray(mut line) => {
+                    line.push(b'\n');
+                    self.show_stray(|filter, out| filter.push(&line, out));
                 }
             }
         }
+    }
+
+    fn show_stray(&self, step: impl FnOnce(&mut dyn Filter, &mut Vec<u8>) -> ControlFlow<()>) {
+        let (mut strays, mut out) = (self.strays.lock(), Vec::new());
+        if strays
+            .as_deref_mut()
+            .is_some_and(|filter| step(filter, &mut out).is_break())
+        {
+            *strays = None;
+            self.server.upgrade().inspect(|server| server.kill());
+        }
+        let text = String::from_utf8_lossy(&out);
+        write_error_lines(&text[..text.floor_char_boundary(STRAY_BYTES)]);
     }
 
     /// If the client has stopped listening, the server learns of that as the end of its input.

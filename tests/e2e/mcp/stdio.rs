@@ -236,3 +236,26 @@ fn the_exit_status_is_the_servers_and_no_server_outlives_its_client() {
         unnamed.exits(125).says("--name");
     });
 }
+
+#[test]
+fn a_key_that_the_server_prints_among_its_messages_is_masked() {
+    kit::sealed(|world| {
+        let key = world
+            .sh("openssl genpkey -algorithm ed25519 | tee key")
+            .ok();
+        let print = |mode| {
+            world
+                .egressd(["mcp", "--output", mode, "--", "cat", "key"])
+                .run()
+        };
+        let body = key.lines().nth(1).unwrap();
+        print("off").says(body);
+        assert!(
+            !print("redact")
+                .says("[REDACTED:private-key-pem]")
+                .stderr
+                .contains(body)
+        );
+        assert!(!print("block").exits(126).stderr.contains(body));
+    });
+}
