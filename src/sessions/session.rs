@@ -16,6 +16,8 @@ use super::events::SessionEvent;
 use super::{Flags, Workspace, now};
 use crate::sandbox::environment::objection;
 
+/// Each takes one of the admin side's calls, which other sessions need too.
+const MAX_WAITING_COMMANDS: usize = 32;
 /// Of the commands that have ended, whose output can be paged.
 const MAX_PAST_COMMANDS: usize = 64;
 const MAX_PAST_BYTES: usize = 16 << 20;
@@ -33,6 +35,8 @@ pub(super) struct Session {
     pub(super) created_at: i64,
     /// Held from before a command starts until its sandbox has gone. Others wait in order.
     pub(super) turn: Arc<tokio::sync::Mutex<()>>,
+    /// A place for each command that waits for its turn.
+    pub(super) queue: tokio::sync::Semaphore,
     born: Instant,
     state: Mutex<State>,
 }
@@ -66,6 +70,7 @@ impl Session {
             workspace,
             created_at: now(),
             turn: Arc::default(),
+            queue: tokio::sync::Semaphore::new(MAX_WAITING_COMMANDS),
             born: Instant::now(),
             state: Mutex::new(state),
         }

@@ -154,8 +154,8 @@ fn execute(command: &Command, fds: Vec<OwnedFd>) -> Result<Infallible, Error> {
 /// exec says "permission denied" for a missing program if any folder on PATH cannot be entered.
 fn is_nowhere_on_path(command: &Command, program: &OsStr) -> bool {
     let path = command.env.iter().find(|(name, _)| name == "PATH");
-    let mut folders = path
-        .into_iter()
-        .flat_map(|(_, folders)| std::env::split_paths(folders));
+    // Without PATH, exec looks there.
+    let mut folders =
+        std::env::split_paths(path.map_or(OsStr::new("/bin:/usr/bin"), |(_, folders)| folders));
     !program.as_bytes().contains(&b'/') && !folders.any(|folder| folder.join(program).exists())
 }

@@ -68,6 +68,20 @@ fn words_schema() -> Array {
 }
 
 impl ExecRequest {
+    /// As an answer repeats it, which a harness may log or show to its model.
+    fn masked(mut self, all: &Sessions) -> Self {
+        let words = [&mut self.command]
+            .into_iter()
+            .chain(self.args.iter_mut().flatten());
+        for text in words.chain(&mut self.stdin) {
+            *text = all.redacted(text);
+        }
+        for (_, value) in self.env.iter_mut().flatten() {
+            "[REDACTED]".clone_into(value);
+        }
+        self
+    }
+
     fn into_order(self, is_streamed: bool) -> Result<Order, ApiError> {
         if self.command.is_empty() {
             return Err(ApiError::bad_request("`command` is required"));
@@ -98,7 +112,12 @@ impl ExecRequest {
 /// Waits for the session's earlier commands, and sets this one going.
 async fn start(sessions: Arc<Sessions>, id: &str, order: Order) -> Result<Leash, ApiError> {
     let session = sessions.find(id)?;
+    let place = session.queue.try_acquire().map_err(|_| {
+        let why = "too many commands of this session are waiting already";
+        ApiError::new(StatusCode::TOO_MANY_REQUESTS, why)
+    })?;
     let turn = session.turn.clone().lock_owned().await;
+    drop(place);
     sessions.check_is_open()?;
     let command = Command::new(new_id("cmd")?);
     if !session.begin(&command) {
@@ -123,6 +142,7 @@ async fn start(sessions: Arc<Sessions>, id: &str, order: Order) -> Result<Leash,
         (status = 200, description = "It has ended, with any status", body = ExecResponse),
         (status = 403, description = "The policy denied it: status 126 and E_POLICY_DENIED", body = Refusal),
         (status = 404, description = "There is no such session", body = Problem),
+        (status = 429, description = "Too many of the session's commands are waiting", body = Problem),
         (status = 409, description = "It asks for `stream_output`", body = Problem),
     ))]
 pub(super) async fn exec(
@@ -130,9 +150,9 @@ pub(super) async fn exec(
     Path(id): Path<String>,
     JsonBody(request): JsonBody<ExecRequest>,
 ) -> Result<Response, ApiError> {
-    let Leash(command) = &start(all, &id, request.clone().into_order(false)?).await?;
+    let Leash(command) = &start(all.clone(), &id, request.clone().into_order(false)?).await?;
     command.wait(false).await;
-    Ok(ExecResponse::new(id, request, command).into_response())
+    Ok(ExecResponse::new(id, request.masked(&all), command).into_response())
 }
 
 /// The same, answered with server-sent events: `start`, then `stdout` and `stderr`, then `done`.
@@ -142,13 +162,14 @@ pub(super) async fn exec(
         (status = 200, description = "Each event's data is JSON", content_type = "text/event-stream"),
         (status = 403, description = "The policy denied it before it started", body = Refusal),
         (status = 404, description = "There is no such session", body = Problem),
+        (status = 429, description = "Too many of the session's commands are waiting", body = Problem),
     ))]
 pub(super) async fn exec_streamed(
     State(all): All,
     Path(id): Path<String>,
     JsonBody(request): JsonBody<ExecRequest>,
 ) -> Result<Response, ApiError> {
-    let leash = start(all, &id, request.clone().into_order(true)?).await?;
+    let leash = start(all.clone(), &id, request.clone().into_order(true)?).await?;
     let Leash(command) = &leash;
     command.wait(true).await;
     let is_refused = {
@@ -160,7 +181,7 @@ pub(super) async fn exec_streamed(
         !progress.has_started && matches!(trouble, Some((Trouble::Denied, _)))
     };
     if is_refused {
-        return Ok(ExecResponse::new(id, request, command).into_response());
+        return Ok(ExecResponse::new(id, request.masked(&all), command).into_response());
     }
     let first = server_event(Some("start"), &json!({"command_id": command.id}));
     let follower = Follower {
@@ -322,7 +343,11 @@ pub(super) async fn command_output(
         command_id,
         stream: query.stream,
         offset,
-        limit,
+        // The next page starts at `offset + limit`, and more may yet come before there.
+        limit: match progress.ending {
+            None => limit.min(end.saturating_sub(offset)),
+            Some(_) => limit,
+        },
         total_bytes: output.total(),
         truncated: output.is_truncated(),
         data,

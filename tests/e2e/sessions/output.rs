@@ -136,3 +136,15 @@ fn a_stream_shows_output_while_the_command_runs() {
         );
     });
 }
+
+#[test]
+fn an_answer_does_not_repeat_the_secrets_of_its_request() {
+    kit::sealed(|world| {
+        let (api, secret) = (Api::start(world, []), github_token());
+        api.open("a");
+        let request = json!({"command": "sh", "args": ["-c", "[ $0 = $K ] && [ $0 = $(cat) ]", secret], "env": {"K": secret}, "stdin": secret});
+        let answer = api.exec("a", request);
+        assert_eq!(answer["result"]["exit_code"], 0);
+        assert!(!answer.to_string().contains(&secret), "{answer:#}");
+    });
+}
