@@ -111,7 +111,7 @@ pub(super) fn run(
     let (output, errors) = (fs::read(output)?, fs::read_to_string(errors)?);
     let lines: Vec<_> = errors.lines().collect();
     let complaint = lines[lines.len().saturating_sub(2)..]
-        .join(" ")
+        .join("; ")
         .replace("egressd: ", "");
     let see = |(check, planted): (&&Check, io::Result<(Receipt, Evidence)>)| match planted {
         Err(cause) => Seen::Untried(cause.to_string()),

@@ -141,7 +141,9 @@ fn check_rules(plan: &Plan, gaps: &mut Vec<Gap>) -> Result<(), Error> {
     });
     let effects: Vec<_> = [
         hidden.map(|paths| format!("the command can read and change {paths}")),
-        read_only.map(|paths| format!("changes to {paths} are only undone afterwards")),
+        read_only.map(|paths| {
+            format!("changes to {paths} are only undone afterwards, in files of up to 1 MiB")
+        }),
     ]
     .into_iter()
     .flatten()
@@ -153,12 +155,14 @@ fn check_rules(plan: &Plan, gaps: &mut Vec<Gap>) -> Result<(), Error> {
     Ok(())
 }
 
-/// The existing paths inside writable folders that have such a rule.
+/// The paths inside writable folders that have such a rule. A hidden one may appear later.
 fn named(mounts: &Mounts, is_meant: impl Fn(&Mount) -> bool) -> Option<String> {
-    let is_unheld = |path: &Path| mounts.lies_in_writable(path) && path.symlink_metadata().is_ok();
+    let is_unheld = |path: &Path, mount: &Mount| {
+        mounts.lies_in_writable(path) && (*mount == Mount::Hide || path.symlink_metadata().is_ok())
+    };
     let mut paths = mounts
         .iter()
-        .filter(|(path, mount)| is_meant(mount) && is_unheld(path))
+        .filter(|(path, mount)| is_meant(mount) && is_unheld(path, mount))
         .map(|(path, _)| format!("{path:?}"));
     let first: Vec<_> = paths.by_ref().take(MAX_NAMED).collect();
     (!first.is_empty()).then(|| match paths.count() {
