@@ -43,8 +43,8 @@ pub(crate) struct Visit {
     pub(crate) route: Route,
     pub(crate) started: Instant,
     pub(crate) progress: Progress,
-    /// None for a tunnel.
-    request: Option<RequestLine>,
+    /// None for a tunnel, which being idle for long should be small.
+    request: Option<Box<RequestLine>>,
     /// The host as it may be shown, if its name holds a secret.
     masked_host: Option<Box<str>>,
     outcome: Mutex<Outcome>,
@@ -113,7 +113,7 @@ impl Route {
             } else {
                 limits::TUNNEL_IDLE
             }),
-            request,
+            request: request.map(Box::new),
             masked_host,
             outcome: Mutex::new(Outcome {
                 slot: Some(slot),
@@ -179,7 +179,7 @@ impl Visit {
     /// The method and path.
     pub(crate) fn request_text(&self) -> Option<(&str, &str)> {
         self.request
-            .as_ref()
+            .as_deref()
             .map(|(method, path)| (method.as_str(), path.path()))
     }
 
@@ -188,7 +188,7 @@ impl Visit {
     }
 
     pub(crate) fn request(&self) -> Option<&RequestLine> {
-        self.request.as_ref()
+        self.request.as_deref()
     }
 
     /// The canonical host, fit for a log.
@@ -356,7 +356,7 @@ impl Visit {
         }
         let request = self
             .request
-            .as_ref()
+            .as_deref()
             .map(|(method, path)| [method.as_str(), path.path()].join(" "));
         let request = self.caller.redacted(request.as_deref().unwrap_or_default());
         let [up, down] = if phase == Some("open") {
