@@ -72,6 +72,7 @@ fn every_policy_in_the_manual_loads() {
             ".gitleaks.toml",
             include_str!("../../fixtures/policies/company.gitleaks.toml"),
         );
+        world.write("egressd.yaml", "");
         let (mut loaded, mut faults) = (0, Vec::new());
         for (path, page) in &pages {
             // A CI job is YAML too.
@@ -106,9 +107,9 @@ fn every_flag_in_the_manuals_commands_exists() {
             .filter_map(|line| line.trim_start_matches("$ ").strip_prefix("egressd "));
         let mut tried = 0;
         for line in lines {
-            let words = line
-                .split_whitespace()
-                .take_while(|word| !["--", "#", "|", ">", "&", "&&"].contains(word));
+            let words = line.split_whitespace().take_while(|word| {
+                !["--", "#", "|", ">", "&", "&&"].contains(word) && !word.starts_with('\'')
+            });
             let is_verb = |word: &&str| word.bytes().all(|byte| byte.is_ascii_lowercase());
             let depth = if line.starts_with("scan ") { 1 } else { 2 };
             let help = world
