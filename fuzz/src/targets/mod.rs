@@ -1,6 +1,10 @@
 //! Each parser's promises and seeds.
 
+mod audit;
+mod conversations;
 mod doors;
+#[path = "../../../src/policy/edit.rs"]
+mod edit;
 mod hosts;
 mod mcp;
 mod payloads;
@@ -20,7 +24,12 @@ pub const ALL: &[Target] = &[
     policies::POLICIES,
     policies::IMPORTERS,
     policies::GITLEAKS,
+    policies::EDITS,
     mcp::MCP,
+    conversations::CONVERSATIONS,
+    audit::EVENTS,
+    audit::FILE,
+    audit::ARCHIVE,
 ];
 
 fn owned(seeds: &[impl AsRef<[u8]>]) -> Vec<Vec<u8>> {

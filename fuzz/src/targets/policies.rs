@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use egressd_import::{Places, import};
-use egressd_policy::Loader;
+use egressd_policy::{Loader, syntax};
 use tempfile::TempDir;
 
+use super::edit::{Item, add_items, scalar};
 use crate::Target;
 
 pub(super) const POLICIES: Target = Target {
@@ -51,6 +52,29 @@ pub(super) const GITLEAKS: Target = Target {
     seeds: || {
         let odd = "[[rules]]\nid = 'a'\nregex = '''(?i)(?P<1x>\\Qa.b\\E[\\w-.[&&]{,3}\\p{^L}\\012[[:alpha:]]\\<)'''\nsecretGroup = 1\n";
         [fixtures("policies", "toml"), vec![odd.into()]].concat()
+    },
+};
+
+/// The editor belongs to the program, which cannot be linked, so its file is compiled in here.
+pub(super) const EDITS: Target = Target {
+    name: "policy-edits",
+    check: |input| {
+        let text = String::from_utf8_lossy(input);
+        let last_line = text.lines().last().unwrap_or_default();
+        let value = scalar(last_line);
+        if let Ok(node) = syntax::parse(&value) {
+            assert_eq!(node.as_text(), Some(last_line), "any text stays one value");
+        }
+        let comment = "new".into();
+        let _ = add_items(&text, &["network", "allow"], &[Item { value, comment }]);
+    },
+    seeds: || {
+        let layouts = super::owned(&[
+            "\u{FEFF}network:\r\n  allow: []  # é\r\n",
+            "network: {allow: 'a.example'}",
+            "---\nnetwork:\n  allow:\n",
+        ]);
+        [fixtures("policies", "yaml"), layouts].concat()
     },
 };
 
