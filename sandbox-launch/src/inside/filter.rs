@@ -1,13 +1,14 @@
-//! Seccomp rules that look at a call's arguments, as data. The first rule that fits decides.
+//! The instructions of a seccomp filter, and rules that look at a call's arguments, as data. The
+//! first rule that fits decides.
 
 use libc::{
-    BPF_ALU, BPF_AND, BPF_JEQ, BPF_K, SECCOMP_RET_ALLOW, SECCOMP_RET_USER_NOTIF, c_long,
-    sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
+    SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, c_long, sock_filter,
 };
 
-use super::seccomp::{NUMBER, fail, give, jump, load};
-
-/// In struct seccomp_data. An argument's low half comes first.
+// Offsets in struct seccomp_data.
+pub(super) const NUMBER: u32 = 0;
+pub(super) const ARCH: u32 = 4;
 const FIRST_ARGUMENT: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +80,7 @@ impl Rule {
                 ..give(test.mask)
             };
             body.extend([
-                load(FIRST_ARGUMENT + 8 * test.argument),
+                load_argument(test.argument),
                 mask,
                 jump(BPF_JEQ, test.value, if_equal, otherwise),
             ]);
@@ -94,4 +95,47 @@ impl Rule {
         body.insert(0, jump(BPF_JEQ, self.call as u32, 0, body.len() as u8));
         body
     }
+}
+
+/// Does `then` if the loaded word is one of `values`, and otherwise goes on after it.
+pub(super) fn if_one_of(values: &[u32], then: sock_filter) -> Vec<sock_filter> {
+    let tests = values.iter().rev().enumerate().rev();
+    let tests = tests.map(|(left, &value)| jump(BPF_JEQ, value, left as u8, u8::from(left == 0)));
+    tests.chain([then]).collect()
+}
+
+pub(super) fn load(offset: u32) -> sock_filter {
+    sock_filter {
+        code: (BPF_LD | BPF_W | BPF_ABS) as u16,
+        jt: 0,
+        jf: 0,
+        k: offset,
+    }
+}
+
+/// Its low half, which comes first.
+pub(super) fn load_argument(index: u32) -> sock_filter {
+    load(FIRST_ARGUMENT + 8 * index)
+}
+
+pub(super) fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
+    sock_filter {
+        code: (BPF_JMP | test | BPF_K) as u16,
+        jt: if_true,
+        jf: if_false,
+        k: value,
+    }
+}
+
+pub(super) fn give(action: u32) -> sock_filter {
+    sock_filter {
+        code: (BPF_RET | BPF_K) as u16,
+        jt: 0,
+        jf: 0,
+        k: action,
+    }
+}
+
+pub(super) fn fail(errno: i32) -> sock_filter {
+    give(SECCOMP_RET_ERRNO | errno as u32)
 }

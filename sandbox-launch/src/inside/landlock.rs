@@ -5,7 +5,7 @@ use std::path::Path;
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreatedAttr, Scope,
+    RulesetCreatedAttr, RulesetError, Scope,
 };
 
 use super::tree::Place;
@@ -45,6 +45,17 @@ pub(super) fn restrict(mounts: &Mounts, abi: u32) -> Result<(), Error> {
     apply(mounts, ABI::from(abi as i32)).during(Layer::Landlock, format_args!("ABI {abi}"))
 }
 
+/// Governs `handled` and each scope that `abi` has. The kernel enforces all of it, or this fails.
+pub(super) fn ruleset(abi: ABI, handled: BitFlags<AccessFs>) -> Result<Ruleset, RulesetError> {
+    let ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(handled)?;
+    match Scope::from_all(abi) {
+        scopes if scopes.is_empty() => Ok(ruleset),
+        scopes => ruleset.scope(scopes),
+    }
+}
+
 fn apply(mounts: &Mounts, abi: ABI) -> Result<(), Box<dyn std::error::Error>> {
     let read = AccessFs::from_read(abi);
     // Sockets that the command makes itself need no right; the host's in the workspace get none.
@@ -54,13 +65,7 @@ fn apply(mounts: &Mounts, abi: ABI) -> Result<(), Box<dyn std::error::Error>> {
         Some(_) => AccessFs::from_all(abi),
         None => AccessFs::from_write(abi),
     };
-    let mut ruleset = Ruleset::default()
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(handled)?;
-    if !Scope::from_all(abi).is_empty() {
-        ruleset = ruleset.scope(Scope::from_all(abi))?;
-    }
-    let mut ruleset = ruleset.create()?;
+    let mut ruleset = ruleset(abi, handled)?.create()?;
 
     let use_files = read | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
     let granted = mounts.iter().map(|(path, mount)| {

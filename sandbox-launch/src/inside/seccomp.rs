@@ -6,14 +6,16 @@
 use std::os::fd::OwnedFd;
 
 use libc::{
-    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, EAFNOSUPPORT,
-    EBUSY, ENOSYS, EPERM, SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO,
-    SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_USER_NOTIF, c_long, sock_filter,
+    BPF_JEQ, BPF_JGE, BPF_JSET, EAFNOSUPPORT, EBUSY, ENOSYS, EPERM,
+    SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS,
+    SECCOMP_RET_USER_NOTIF, c_long, sock_filter,
 };
 
 use rustix::process::{DumpableBehavior, WaitOptions};
 
-use super::filter::{Action, Rule, Test};
+use super::filter::{
+    ARCH, Action, NUMBER, Rule, Test, fail, give, if_one_of, jump, load, load_argument,
+};
 use crate::error::During;
 use crate::sys::Alone;
 use crate::{Calls, Error, Layer, sys};
@@ -25,11 +27,6 @@ const AUDIT_ARCH: u32 = 0xC000_00B7;
 const X32_BIT: u32 = 0x4000_0000;
 /// Linux 6.15; the same number everywhere.
 const SYS_OPEN_TREE_ATTR: c_long = 467;
-
-// Offsets in struct seccomp_data. An argument's low half is all that the kernel reads of an int.
-pub(super) const NUMBER: u32 = 0;
-const ARCH: u32 = 4;
-const ARGUMENTS: [u32; 2] = [16, 24];
 
 const REFUSED: &[(&[c_long], i32)] = &[
     // Ring operations are not seen by seccomp.
@@ -180,16 +177,10 @@ fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
     let allow = give(SECCOMP_RET_ALLOW);
     let families = SOCKET_FAMILIES.map(|family| family as u32);
     for (call, argument, values, listed, otherwise) in [
-        (
-            libc::SYS_ioctl,
-            ARGUMENTS[1],
-            &REFUSED_IOCTLS[..],
-            fail(EPERM),
-            allow,
-        ),
+        (libc::SYS_ioctl, 1, &REFUSED_IOCTLS[..], fail(EPERM), allow),
         (
             libc::SYS_socket,
-            ARGUMENTS[0],
+            0,
             &families[..],
             allow,
             fail(EAFNOSUPPORT),
@@ -198,7 +189,7 @@ fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
         let check = if_one_of(values, listed);
         program.extend([
             jump(BPF_JEQ, call as u32, 0, check.len() as u8 + 2),
-            load(argument),
+            load_argument(argument),
         ]);
         program.extend(check);
         program.push(otherwise);
@@ -225,7 +216,7 @@ fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
         // would get the calls.
         program.extend([
             jump(BPF_JEQ, libc::SYS_seccomp as u32, 0, 3),
-            load(ARGUMENTS[1]),
+            load_argument(1),
             jump(BPF_JSET, SECCOMP_FILTER_FLAG_NEW_LISTENER as u32, 0, 1),
             fail(EBUSY),
         ]);
@@ -234,46 +225,10 @@ fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
     program
 }
 
-/// Does `then` if the loaded word is one of `values`, and otherwise goes on after it.
-fn if_one_of(values: &[u32], then: sock_filter) -> Vec<sock_filter> {
-    let tests = values.iter().rev().enumerate().rev();
-    let tests = tests.map(|(left, &value)| jump(BPF_JEQ, value, left as u8, u8::from(left == 0)));
-    tests.chain([then]).collect()
-}
-
-pub(super) fn load(offset: u32) -> sock_filter {
-    sock_filter {
-        code: (BPF_LD | BPF_W | BPF_ABS) as u16,
-        jt: 0,
-        jf: 0,
-        k: offset,
-    }
-}
-
-pub(super) fn jump(test: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
-    sock_filter {
-        code: (BPF_JMP | test | BPF_K) as u16,
-        jt: if_true,
-        jf: if_false,
-        k: value,
-    }
-}
-
-pub(super) fn give(action: u32) -> sock_filter {
-    sock_filter {
-        code: (BPF_RET | BPF_K) as u16,
-        jt: 0,
-        jf: 0,
-        k: action,
-    }
-}
-
-pub(super) fn fail(errno: i32) -> sock_filter {
-    give(SECCOMP_RET_ERRNO | errno as u32)
-}
-
 #[cfg(test)]
 mod tests {
+    use libc::{BPF_JMP, BPF_K, BPF_RET};
+
     use super::*;
 
     /// Runs the filter as the kernel would.

@@ -8,12 +8,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
-    RulesetAttr, RulesetCreated, RulesetCreatedAttr, Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, PathBeneath, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr,
 };
 use rustix::fs::FileType;
 
 use crate::error::During;
+use crate::inside::landlock::ruleset;
 use crate::inside::mounts::DEVICES;
 use crate::inside::tree::Place;
 use crate::{Error, Layer, Mount, Mounts};
@@ -34,12 +35,7 @@ pub(super) fn restrict(
 }
 
 fn apply(mounts: &Mounts, terminal: Option<BorrowedFd<'_>>, abi: ABI, has_broker: bool) -> Outcome {
-    let mut ruleset = Ruleset::default()
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::from_all(abi))?;
-    if !Scope::from_all(abi).is_empty() {
-        ruleset = ruleset.scope(Scope::from_all(abi))?;
-    }
+    let mut ruleset = ruleset(abi, AccessFs::from_all(abi))?;
     // A second wall: the command connects nothing by itself.
     if has_broker && !AccessNet::from_all(abi).is_empty() {
         ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;

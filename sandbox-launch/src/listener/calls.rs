@@ -1,0 +1,104 @@
+//! The system calls that can wait for the supervisor, in groups.
+
+use std::sync::LazyLock;
+
+use libc::c_long;
+use serde::{Deserialize, Serialize};
+
+/// A group of system calls that a [`Plan`](crate::Plan) can hand to the supervisor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Calls {
+    Exec,
+    /// Whatever can take a name away: unlink, rmdir and rename, in each form.
+    Delete,
+    /// Setting a handler for SIGCHLD without asking for the old one.
+    ChildSignal,
+    /// Those of [`Brokering`](crate::Brokering). The launcher hands them over by itself, where it
+    /// must, so this is not for a plan.
+    Brokered,
+}
+
+impl Calls {
+    pub fn numbers(self) -> &'static [c_long] {
+        match self {
+            Self::Brokered => {
+                static ALL: LazyLock<Vec<c_long>> =
+                    LazyLock::new(|| [SOCKET_CALLS, PROCESS_CALLS, METADATA_CALLS].concat());
+                &ALL
+            }
+            Self::ChildSignal => &[libc::SYS_rt_sigaction],
+            Self::Exec => &[libc::SYS_execve, libc::SYS_execveat],
+            Self::Delete => &[
+                libc::SYS_unlinkat,
+                SYS_RENAMEAT,
+                libc::SYS_renameat2,
+                #[cfg(target_arch = "x86_64")]
+                libc::SYS_unlink,
+                #[cfg(target_arch = "x86_64")]
+                libc::SYS_rmdir,
+                #[cfg(target_arch = "x86_64")]
+                libc::SYS_rename,
+            ],
+        }
+    }
+}
+
+const SOCKET_CALLS: &[c_long] = &[
+    libc::SYS_socket,
+    libc::SYS_socketpair,
+    libc::SYS_connect,
+    libc::SYS_bind,
+    libc::SYS_listen,
+    libc::SYS_getsockname,
+    libc::SYS_sendto,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+];
+const PROCESS_CALLS: &[c_long] = &[
+    libc::SYS_kill,
+    libc::SYS_tkill,
+    libc::SYS_tgkill,
+    libc::SYS_rt_sigqueueinfo,
+    libc::SYS_rt_tgsigqueueinfo,
+    libc::SYS_fcntl,
+    libc::SYS_ioctl,
+    libc::SYS_prlimit64,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_setscheduler,
+    libc::SYS_sched_setparam,
+    libc::SYS_sched_setattr,
+    libc::SYS_setpriority,
+    libc::SYS_ioprio_set,
+];
+/// These change a file without opening it for writing.
+pub const METADATA_CALLS: &[c_long] = &[
+    SYS_FCHMODAT2,
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_utimensat,
+    libc::SYS_truncate,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chmod,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utime,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utimes,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_futimesat,
+];
+/// Linux 6.6; the same number everywhere.
+pub const SYS_FCHMODAT2: c_long = 452;
+
+/// The libc crate does not name it on every architecture that has it.
+pub const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") {
+    264
+} else {
+    38
+};
