@@ -98,10 +98,11 @@ impl Rule {
 }
 
 /// Does `then` if the loaded word is one of `values`, and otherwise goes on after it.
-pub(super) fn if_one_of(values: &[u32], then: sock_filter) -> Vec<sock_filter> {
+pub(super) fn if_one_of(values: &[u32], then: &[sock_filter]) -> Vec<sock_filter> {
+    let past = |left| if left == 0 { then.len() as u8 } else { 0 };
     let tests = values.iter().rev().enumerate().rev();
-    let tests = tests.map(|(left, &value)| jump(BPF_JEQ, value, left as u8, u8::from(left == 0)));
-    tests.chain([then]).collect()
+    let tests = tests.map(|(left, &value)| jump(BPF_JEQ, value, left as u8, past(left)));
+    tests.chain(then.iter().copied()).collect()
 }
 
 pub(super) fn load(offset: u32) -> sock_filter {

@@ -24,7 +24,9 @@ use crate::{Calls, Error, Layer, sys};
 const AUDIT_ARCH: u32 = 0xC000_003E;
 #[cfg(target_arch = "aarch64")]
 const AUDIT_ARCH: u32 = 0xC000_00B7;
-const X32_BIT: u32 = 0x4000_0000;
+/// The first number that Linux 7.2 does not have. A newer call may do what a guarded one does, as
+/// fchmodat2 and setxattrat did, so it fails until it has been thought through. x32's lie higher.
+const FIRST_UNKNOWN: u32 = 472;
 /// Linux 6.15; the same number everywhere.
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 
@@ -38,6 +40,9 @@ const REFUSED: &[(&[c_long], i32)] = &[
         ],
         ENOSYS,
     ),
+    // It can start a child in another cgroup, past the limits, and neither a read-only mount nor
+    // Landlock has a say. Its flags are in memory. On this error, C libraries use clone.
+    (&[libc::SYS_clone3], ENOSYS),
     // Keyrings have no namespace, and hold the user's tickets and keys.
     (
         &[libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key],
@@ -170,33 +175,30 @@ fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
         jump(BPF_JEQ, AUDIT_ARCH, 1, 0),
         give(SECCOMP_RET_KILL_PROCESS),
     ];
-    program.extend([load(NUMBER), jump(BPF_JGE, X32_BIT, 0, 1), fail(ENOSYS)]);
+    program.extend([
+        load(NUMBER),
+        jump(BPF_JGE, FIRST_UNKNOWN, 0, 1),
+        fail(ENOSYS),
+    ]);
 
     program.extend(rules.iter().flat_map(Rule::assemble));
 
     let allow = give(SECCOMP_RET_ALLOW);
     let families = SOCKET_FAMILIES.map(|family| family as u32);
-    for (call, argument, values, listed, otherwise) in [
-        (libc::SYS_ioctl, 1, &REFUSED_IOCTLS[..], fail(EPERM), allow),
-        (
-            libc::SYS_socket,
-            0,
-            &families[..],
-            allow,
-            fail(EAFNOSUPPORT),
-        ),
+    let (ioctls, sockets) = ([libc::SYS_ioctl], [libc::SYS_socket, libc::SYS_socketpair]);
+    for (calls, argument, values, listed, otherwise) in [
+        (&ioctls[..], 1, &REFUSED_IOCTLS[..], fail(EPERM), allow),
+        (&sockets[..], 0, &families[..], allow, fail(EAFNOSUPPORT)),
     ] {
-        let check = if_one_of(values, listed);
-        program.extend([
-            jump(BPF_JEQ, call as u32, 0, check.len() as u8 + 2),
-            load_argument(argument),
-        ]);
-        program.extend(check);
-        program.push(otherwise);
+        let check = [
+            vec![load_argument(argument)],
+            if_one_of(values, &[listed]),
+            vec![otherwise],
+        ];
+        program.extend(if_one_of(&numbers(calls), &check.concat()));
     }
     for (calls, errno) in REFUSED {
-        let numbers: Vec<_> = calls.iter().map(|&call| call as u32).collect();
-        program.extend(if_one_of(&numbers, fail(*errno)));
+        program.extend(if_one_of(&numbers(calls), &[fail(*errno)]));
     }
     for calls in supervised {
         if *calls == Calls::ChildSignal {
@@ -208,8 +210,10 @@ fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
             program.extend(Rule::new(libc::SYS_rt_sigaction, tests, Action::Broker).assemble());
             continue;
         }
-        let numbers: Vec<_> = calls.numbers().iter().map(|&call| call as u32).collect();
-        program.extend(if_one_of(&numbers, give(SECCOMP_RET_USER_NOTIF)));
+        program.extend(if_one_of(
+            &numbers(calls.numbers()),
+            &[give(SECCOMP_RET_USER_NOTIF)],
+        ));
     }
     if needs_listener(rules, supervised) {
         // The kernel refuses a second listener only while the first is open, and the newer one
@@ -223,6 +227,10 @@ fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
     }
     program.push(allow);
     program
+}
+
+fn numbers(calls: &[c_long]) -> Vec<u32> {
+    calls.iter().map(|&call| call as u32).collect()
 }
 
 #[cfg(test)]
@@ -258,7 +266,7 @@ mod tests {
 
     #[test]
     fn exactly_the_listed_calls_are_refused() {
-        for call in 0..600 {
+        for call in 0..FIRST_UNKNOWN.into() {
             let listed = REFUSED.iter().find(|(calls, _)| calls.contains(&call));
             let expected = listed.map_or(SECCOMP_RET_ALLOW, |(_, errno)| fail(*errno).k);
             assert_eq!(
@@ -286,10 +294,11 @@ mod tests {
 
     #[test]
     fn arguments_decide_for_sockets_and_ioctls() {
-        for family in 0..64 {
-            let allowed =
-                verdict(AUDIT_ARCH, libc::SYS_socket, [family as u32, 0]) == SECCOMP_RET_ALLOW;
-            assert_eq!(allowed, SOCKET_FAMILIES.contains(&family));
+        for call in [libc::SYS_socket, libc::SYS_socketpair] {
+            for family in 0..64 {
+                let allowed = verdict(AUDIT_ARCH, call, [family as u32, 0]) == SECCOMP_RET_ALLOW;
+                assert_eq!(allowed, SOCKET_FAMILIES.contains(&family));
+            }
         }
         for request in REFUSED_IOCTLS {
             assert_eq!(
@@ -302,9 +311,9 @@ mod tests {
     #[test]
     fn other_numberings_do_not_slip_through() {
         assert_eq!(verdict(0x4000_0003, 1, [0, 0]), SECCOMP_RET_KILL_PROCESS);
-        assert_eq!(
-            verdict(AUDIT_ARCH, libc::SYS_mount | X32_BIT as c_long, [0, 0]),
-            fail(ENOSYS).k
-        );
+        const X32_BIT: c_long = 0x4000_0000;
+        for call in (FIRST_UNKNOWN.into()..600).chain([libc::SYS_mount | X32_BIT, -1]) {
+            assert_eq!(verdict(AUDIT_ARCH, call, [0, 0]), fail(ENOSYS).k, "{call}");
+        }
     }
 }

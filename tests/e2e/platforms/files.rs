@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use super::{ABIS, contained, python, refused};
+use super::{ABIS, attempts, contained, python, refused};
 use crate::kit;
 
 #[test]
@@ -156,5 +156,19 @@ fn a_state_folder_that_cannot_be_hidden_stops_the_run() {
         let run = contained(world, ["--state", "state"], "touch ran").run();
         run.exits(125).says("cannot be hidden").says("--state");
         assert!(!world.path("ran").exists());
+    });
+}
+
+#[test]
+fn no_file_systems_ioctl_changes_a_file_that_is_open_for_reading() {
+    kit::sealed(|world| {
+        world.write("~/notes", "planted");
+        // ext4's generation and FAT's attributes. The file is in memory, where neither is known.
+        let script = attempts(
+            "import fcntl; send = lambda request: fcntl.ioctl(open(\"../notes\"), request, bytes(8))",
+            &["send(0x40086604)", "send(0x40047211)"],
+        );
+        assert_eq!(world.sh(&script).ok(), "ENOTTY ENOTTY ");
+        assert_eq!(contained(world, [], &script).ok(), "EPERM EPERM ");
     });
 }

@@ -178,3 +178,21 @@ fn refused_system_calls_fail_without_killing() {
         world.sandboxed([], "unshare -Un true").ok();
     });
 }
+
+#[test]
+fn threads_and_children_start_without_the_call_that_could_leave_a_cgroup() {
+    kit::sealed(|world| {
+        // With no arguments clone3 does nothing, and says that they are wrong.
+        let script = python(
+            "import ctypes, os, threading; c = ctypes.CDLL(None, use_errno=True); c.syscall(435, 0, 0); \
+             print(ctypes.get_errno(), flush=True); \
+             spawn = lambda: os.waitpid(os.posix_spawnp(\"echo\", [\"echo\", \"ran\"], os.environ), 0); \
+             threading.Thread(target=spawn).start()",
+        );
+        assert_eq!(world.sh(&script).ok(), "22\nran");
+        for backend in ["namespaces", "landlock"] {
+            let run = world.sandboxed(["--backend", backend], &script);
+            assert_eq!(run.ok(), "38\nran");
+        }
+    });
+}

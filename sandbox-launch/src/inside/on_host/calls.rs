@@ -22,14 +22,15 @@ const SOCKET_TYPE_MASK: i32 = 0xf;
 const F_SETOWN_EX: i32 = 15;
 /// FIOSETOWN and SIOCSPGRP.
 const OWNER_IOCTLS: [i32; 2] = [0x8901, 0x8902];
-/// These change a file that is open only for reading: its flags, its project, its generation, its
-/// verity and its encryption.
-const ATTRIBUTE_IOCTLS: [u32; 5] = [
-    0x4008_6602,
-    0x401c_5820,
-    0x4008_7602,
-    0x4080_6685,
-    0x800c_6613,
+/// These change a file that is open only for reading, and Landlock governs only a device's ioctls.
+const ATTRIBUTE_IOCTLS: [u32; 7] = [
+    0x4008_6602, // FS_IOC_SETFLAGS
+    0x401c_5820, // FS_IOC_FSSETXATTR
+    0x4008_7602, // FS_IOC_SETVERSION
+    0x4008_6604, // EXT4_IOC_SETVERSION
+    0x4004_7211, // FAT_IOCTL_SET_ATTRIBUTES
+    0x4080_6685, // FS_IOC_ENABLE_VERITY
+    0x800c_6613, // FS_IOC_SET_ENCRYPTION_POLICY
 ];
 const IOPRIO_WHO_PROCESS: i32 = 1;
 
