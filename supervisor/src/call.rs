@@ -44,10 +44,6 @@ impl Call {
         self.request.thread
     }
 
-    pub fn is_waiting(&self) -> bool {
-        self.listener.is_waiting(&self.request)
-    }
-
     /// Has the kernel carry the call out, under all the sandbox's other layers.
     pub fn proceed(self) {
         self.answer(Response::Proceed);
@@ -58,14 +54,13 @@ impl Call {
     }
 
     /// Returns `value` from a call that the kernel never carries out.
-    pub fn succeed(self, value: i64) {
+    pub(crate) fn succeed(self, value: i64) {
         self.answer(Response::Return(value));
     }
 
-    /// False if the caller no longer waits.
-    pub fn answer(mut self, response: Response) -> bool {
+    fn answer(mut self, response: Response) {
         self.is_answered = true;
-        self.listener.respond(&self.request, response)
+        self.listener.respond(&self.request, response);
     }
 
     /// Gives the caller a copy of `file`, under a free number or in place of its descriptor `at`.
@@ -75,15 +70,14 @@ impl Call {
         at: Option<i32>,
         close_on_exec: bool,
     ) -> Result<i32> {
-        let number = self
-            .listener
-            .install(&self.request, file, at, close_on_exec);
-        number.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+        self.listener
+            .install(&self.request, file, at, close_on_exec)
+            .map_err(errno)
     }
 
     /// Passes on what was found under the caller's id, if the id is still the caller's.
     pub(crate) fn confirmed<T>(&self, found: Result<T>) -> Result<T> {
-        match self.is_waiting() {
+        match self.listener.is_waiting(&self.request) {
             true => found,
             false => Err(Errno::SRCH),
         }
@@ -97,4 +91,8 @@ impl Drop for Call {
                 .respond(&self.request, Response::Fail(Errno::PERM));
         }
     }
+}
+
+pub(crate) fn errno(error: std::io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }

@@ -35,4 +35,4 @@ pub use memory::Memory;
 pub use refusal::Refuser;
 pub use restart::restart_for_dash;
 pub use rustix::io::Errno;
-pub use view::{Entry, Found, path_of};
+pub use view::{Entry, path_of};

@@ -8,6 +8,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 use crate::Call;
+use crate::call::errno;
 
 /// No page is smaller, so a block is either mapped or not.
 const BLOCK_BYTES: usize = 4096;
@@ -17,11 +18,11 @@ const MAX_PATH_BYTES: usize = 4095;
 impl Call {
     /// Fills `buffer`. EFAULT is the caller's mistake; EPERM means that its memory is closed to
     /// this process.
-    pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
+    pub(crate) fn read(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
         match self.listener.read(&self.request, address, buffer) {
             Ok(count) if count == buffer.len() => Ok(()),
             Ok(_) => Err(Errno::FAULT),
-            Err(error) => Err(Errno::from_io_error(&error).unwrap_or(Errno::IO)),
+            Err(error) => Err(errno(error)),
         }
     }
 
@@ -59,7 +60,7 @@ impl Memory<'_> {
     }
 
     /// The bytes before the next NUL, or `None` if they are more than `limit`.
-    pub fn string(&mut self, address: u64, limit: usize) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn string(&mut self, address: u64, limit: usize) -> Result<Option<Vec<u8>>> {
         let mut string = Vec::new();
         loop {
             let rest = self.block_from(address.wrapping_add(string.len() as u64))?;
@@ -74,7 +75,7 @@ impl Memory<'_> {
         }
     }
 
-    pub fn pointer(&mut self, address: u64) -> Result<u64> {
+    pub(crate) fn pointer(&mut self, address: u64) -> Result<u64> {
         let mut bytes = [0; 8];
         match self.block_from(address)?.first_chunk() {
             Some(whole) => bytes = *whole,

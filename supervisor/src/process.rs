@@ -26,7 +26,7 @@ impl Call {
 
     /// What the caller's descriptor `fd` is open on, or its working folder for AT_FDCWD. It is good
     /// for `fstat` and as the start of a path.
-    pub fn place(&self, fd: i32) -> Result<OwnedFd> {
+    pub(crate) fn place(&self, fd: i32) -> Result<OwnedFd> {
         if fd == libc::AT_FDCWD {
             return self.own("cwd");
         }
@@ -45,7 +45,7 @@ impl Call {
     }
 
     /// A copy of the caller's descriptor, which shares its offset and its flags.
-    pub fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
+    pub(crate) fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
         let open = |id: u32, flags| {
             rustix::process::pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags)
         };
@@ -57,7 +57,7 @@ impl Call {
     }
 
     /// The calling process, as this process numbers it.
-    pub fn process(&self) -> Result<u32> {
+    pub(crate) fn process(&self) -> Result<u32> {
         self.status()?.id("Tgid", 0).ok_or(Errno::SRCH)
     }
 

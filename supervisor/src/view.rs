@@ -20,12 +20,11 @@ const PROC_ROOT_INODE: u64 = 1;
 
 /// Where a path leads.
 #[derive(Debug)]
-#[non_exhaustive]
-pub struct Found {
+pub(crate) struct Found {
     /// Opened with O_PATH, on the sandbox's own mount.
-    pub file: OwnedFd,
+    pub(crate) file: OwnedFd,
     /// Each symbolic link that the last component was on the way, by its path in the sandbox.
-    pub links: Vec<PathBuf>,
+    pub(crate) links: Vec<PathBuf>,
 }
 
 impl Found {
@@ -49,14 +48,19 @@ pub struct Entry {
 /// The path of an open file or folder in the sandbox, whatever chroot the caller is in. It ends in
 /// ` (deleted)` if the file has lost that name.
 pub fn path_of(file: impl AsFd) -> Result<PathBuf> {
-    let link = format!("/proc/self/fd/{}", file.as_fd().as_raw_fd());
+    let link = by_descriptor(&file);
     Ok(OsString::from_vec(rustix::fs::readlink(link, Vec::new())?.into_bytes()).into())
+}
+
+/// A path by which this process can name what it has open.
+pub(crate) fn by_descriptor(file: &impl AsFd) -> String {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 
 impl Call {
     /// Follows every link in `path`, which if relative starts at the caller's descriptor `from`, or
     /// at AT_FDCWD.
-    pub fn find(&self, from: i32, path: &Path) -> Result<Found> {
+    pub(crate) fn find(&self, from: i32, path: &Path) -> Result<Found> {
         let path = path.as_os_str().as_bytes();
         let (start, confined) = match path {
             [] => return Err(Errno::NOENT),

@@ -15,9 +15,9 @@ use super::address::Address;
 use super::datagrams::DNS_PORT;
 use super::listeners::{self, Wanted};
 use super::sockets::{self, Kind, SocketId};
-use super::{
-    Answer, Broker, Destination, by_descriptor, errno, finish, lock, without_capabilities,
-};
+use super::{Answer, Broker, Destination, finish, lock, without_capabilities};
+use crate::call::errno;
+use crate::view::by_descriptor;
 use crate::{Call, path_of};
 
 /// For a connection over loopback to arrive, which it does at once unless the door is flooded.

@@ -6,7 +6,8 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
 use super::address::field;
-use super::sockets::{Recent, SocketId};
+use super::recent::Recent;
+use super::sockets::SocketId;
 
 /// A server that the command started this many servers ago can no longer be reached.
 const MAX_OWN: usize = 65_536;

@@ -9,9 +9,10 @@ use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::{Errno, Result};
 
+use super::Answer;
 use super::address::field;
-use super::{Answer, by_descriptor};
 use crate::process::PLACE;
+use crate::view::by_descriptor;
 use crate::{Call, path_of};
 
 enum Change {

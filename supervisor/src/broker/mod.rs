@@ -10,6 +10,7 @@ mod datagrams;
 mod listeners;
 mod metadata;
 mod processes;
+mod recent;
 mod sockets;
 mod terminal;
 
@@ -23,6 +24,7 @@ use rustix::io::{Errno, Result};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use crate::Call;
+use crate::call::errno;
 use datagrams::StandIns;
 use listeners::OwnListeners;
 use sockets::Sockets;
@@ -159,15 +161,6 @@ fn without_capabilities<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn errno(error: io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::IO)
-}
-
-/// A path by which this process can name what it has open.
-fn by_descriptor(fd: &impl std::os::fd::AsRawFd) -> String {
-    format!("/proc/self/fd/{}", fd.as_raw_fd())
 }
 
 /// A field of what /proc says about one of the caller's descriptors.

@@ -3,7 +3,6 @@
 //! A container may refuse pidfd_getfd, so a copy of each new socket is kept until its first use.
 //! Where there is no copy, a new socket takes the old one's place.
 
-use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, OwnedFd};
 
 use egressd_sandbox_launch::{Brokering, bind_to_loopback};
@@ -12,7 +11,10 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::address::Address;
-use super::{Answer, Broker, by_descriptor, descriptor_field, errno, lock};
+use super::recent::Recent;
+use super::{Answer, Broker, descriptor_field, lock};
+use crate::call::errno;
+use crate::view::by_descriptor;
 use crate::{Call, path_of};
 
 const MAX_COPIES: usize = 256;
@@ -27,45 +29,6 @@ pub(super) type SocketId = u64;
 pub(super) enum Kind {
     Tcp { is_ipv6: bool },
     Unix(SocketType),
-}
-
-/// A map that forgets its oldest entry when it is full.
-pub(super) struct Recent<V, const LIMIT: usize> {
-    entries: HashMap<SocketId, (u64, V)>,
-    by_age: BTreeMap<u64, SocketId>,
-}
-
-impl<V, const LIMIT: usize> Default for Recent<V, LIMIT> {
-    fn default() -> Self {
-        Self {
-            entries: HashMap::new(),
-            by_age: BTreeMap::new(),
-        }
-    }
-}
-
-impl<V, const LIMIT: usize> Recent<V, LIMIT> {
-    pub(super) fn insert(&mut self, id: SocketId, value: V) {
-        self.remove(id);
-        let age = self.by_age.last_key_value().map_or(0, |(age, _)| age + 1);
-        self.by_age.insert(age, id);
-        self.entries.insert(id, (age, value));
-        if self.entries.len() > LIMIT
-            && let Some((_, oldest)) = self.by_age.pop_first()
-        {
-            self.entries.remove(&oldest);
-        }
-    }
-
-    pub(super) fn get(&self, id: SocketId) -> Option<&V> {
-        self.entries.get(&id).map(|(_, value)| value)
-    }
-
-    pub(super) fn remove(&mut self, id: SocketId) -> Option<V> {
-        let (age, value) = self.entries.remove(&id)?;
-        self.by_age.remove(&age);
-        Some(value)
-    }
 }
 
 #[derive(Default)]
@@ -202,25 +165,5 @@ impl Broker {
         rustix::io::ioctl_fionbio(&socket, flags.contains(OFlags::NONBLOCK))?;
         call.install(socket.as_fd(), Some(fd), flags.contains(OFlags::CLOEXEC))?;
         Ok(socket)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_oldest_entry_that_is_still_there_is_forgotten() {
-        let mut recent = Recent::<(), 2>::default();
-        recent.insert(1, ());
-        for id in 2..10 {
-            recent.insert(id, ());
-            recent.remove(id);
-        }
-        recent.insert(10, ());
-        assert!(recent.get(1).is_some());
-        recent.insert(11, ());
-        let kept = [1, 10, 11].map(|id| recent.get(id).is_some());
-        assert_eq!(kept, [false, true, true]);
     }
 }

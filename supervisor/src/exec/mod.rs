@@ -1,21 +1,21 @@
 //! What an exec would run: the file under each of its names, and what that hands over to.
 
+mod file;
 mod installed;
 mod loader;
 mod script;
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use egressd_policy::{CommandRules, Program};
 use egressd_sandbox_launch::Mounts;
-use rustix::fs::{FileType, Mode, Stat};
 use rustix::io::Errno;
 
-use crate::process::PLACE;
-use crate::{Call, Found, path_of};
+use crate::Call;
+use crate::view::Found;
+use file::{Executable, find_here};
 use installed::Installed;
 
 /// The kernel's own limits: on one argument, on all with their pointers, and on interpreters.
@@ -223,42 +223,6 @@ impl Examiner {
     }
 }
 
-/// A regular file.
-struct Executable {
-    place: OwnedFd,
-    stat: Stat,
-    links: Vec<PathBuf>,
-    path: PathBuf,
-}
-
-impl Executable {
-    fn check(found: Found) -> rustix::io::Result<Self> {
-        let file = Self::read(found)?;
-        match file.stat.st_mode & 0o111 {
-            0 => Err(Errno::ACCESS),
-            _ => Ok(file),
-        }
-    }
-
-    /// The dynamic loader needs no permission to execute.
-    fn read(found: Found) -> rustix::io::Result<Self> {
-        let stat = rustix::fs::fstat(&found.file)?;
-        if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
-            return Err(Errno::ACCESS);
-        }
-        let mut path = path_of(&found.file)?.into_os_string().into_vec();
-        if let Some(before) = path.strip_suffix(b" (deleted)") {
-            path.truncate(before.len());
-        }
-        Ok(Self {
-            place: found.file,
-            stat,
-            links: found.links,
-            path: OsString::from_vec(path).into(),
-        })
-    }
-}
-
 fn name_of(path: &Path) -> String {
     path.file_name()
         .unwrap_or_default()
@@ -284,20 +248,4 @@ fn read_argv(call: &Call, table: u64) -> rustix::io::Result<Vec<OsString>> {
         room = (room.checked_sub(word.len() + 1 + POINTER_BYTES)).ok_or(Errno::TOOBIG)?;
         argv.push(OsString::from_vec(word));
     }
-}
-
-/// As [`Call::find`], in this process's own view.
-fn find_here(path: &Path) -> rustix::io::Result<Found> {
-    // Once it has opened, the links are known to end.
-    let mut found = Found::new(rustix::fs::open(path, PLACE, Mode::empty())?);
-    let mut path = path.to_owned();
-    while let Ok(target) = path.read_link()
-        && let (Some(Ok(folder)), Some(name)) =
-            (path.parent().map(Path::canonicalize), path.file_name())
-        && found.links.len() < crate::view::MAX_LINKS
-    {
-        found.links.push(folder.join(name));
-        path = folder.join(target);
-    }
-    Ok(found)
 }

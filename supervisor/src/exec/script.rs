@@ -1,20 +1,20 @@
 //! The `#!` line, read as the kernel reads it.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::{Executable, Unjudged};
+use crate::view::by_descriptor;
 
 /// The kernel's BINPRM_BUF_SIZE.
 const HEAD_BYTES: usize = 256;
 
 /// For a script: its interpreter, and that one's argument if it has one.
 pub(super) fn interpreter(file: &Executable) -> Result<Option<Vec<OsString>>, Unjudged> {
-    let path = format!("/proc/self/fd/{}", file.place.as_raw_fd());
+    let path = by_descriptor(&file.place);
     // A lease on the file would make an ordinary open wait.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
     let mut head = [0; HEAD_BYTES];
