@@ -2,6 +2,7 @@
 //! locks, access checks, and copying between files.
 
 mod replies;
+mod values;
 
 use std::ffi::OsStr;
 use std::io;
@@ -19,6 +20,7 @@ use rustix::fs::{FileType, OFlags, Timestamps, XattrFlags};
 
 use crate::attributes::Change;
 use crate::entries::New;
+use crate::folders::Listed;
 use crate::held::{Caller, Server};
 use replies::{KEPT, errno};
 
@@ -129,7 +131,7 @@ impl Filesystem for Protocol {
             // With the number 0, the kernel remembers that there is nothing.
             None => reply.entry(
                 &KEPT,
-                &replies::blank(0, FileType::RegularFile),
+                &values::blank(0, FileType::RegularFile),
                 Generation(0),
             ),
         }
@@ -169,8 +171,8 @@ impl Filesystem for Protocol {
         // Truncating sets the time by itself.
         let has_times = size.is_none() && (accessed.is_some() || modified.is_some());
         let times = has_times.then(|| Timestamps {
-            last_access: replies::timespec(accessed),
-            last_modification: replies::timespec(modified),
+            last_access: values::timespec(accessed),
+            last_modification: values::timespec(modified),
         });
         let change = Change { mode, times, size };
         self.0.perform(
@@ -182,10 +184,7 @@ impl Filesystem for Protocol {
     }
 
     fn readlink(&self, _: &Request, id: INodeNo, reply: ReplyData) {
-        match self.0.workspace.read_link(id.0) {
-            Ok(target) => reply.data(&target),
-            Err(error) => reply.error(errno(error)),
-        }
+        replies::data(reply, self.0.workspace.read_link(id.0));
     }
 
     fn mknod(
@@ -300,20 +299,7 @@ impl Filesystem for Protocol {
             move |workspace, attempt| {
                 workspace.create(attempt, parent.0, &name, mode, open_flags(flags))
             },
-            |outcome| match outcome {
-                Ok((entry, handle)) => {
-                    let (attributes, generation) =
-                        (replies::attributes(&entry), Generation(entry.generation));
-                    reply.created(
-                        &KEPT,
-                        &attributes,
-                        generation,
-                        FileHandle(handle),
-                        FopenFlags::empty(),
-                    );
-                }
-                Err(error) => reply.error(errno(error)),
-            },
+            |outcome| replies::created(reply, outcome),
         );
     }
 
@@ -322,14 +308,7 @@ impl Filesystem for Protocol {
             caller(request),
             None,
             move |workspace, attempt| workspace.open_file(attempt, id.0, open_flags(flags.0)),
-            |outcome| match outcome {
-                Ok(opened) => {
-                    let mut flags = FopenFlags::empty();
-                    flags.set(FopenFlags::FOPEN_KEEP_CACHE, opened.is_unchanged);
-                    reply.opened(FileHandle(opened.handle), flags);
-                }
-                Err(error) => reply.error(errno(error)),
-            },
+            |outcome| replies::opened(reply, outcome),
         );
     }
 
@@ -344,10 +323,10 @@ impl Filesystem for Protocol {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        match self.0.workspace.read(handle.0, offset, size as usize) {
-            Ok(data) => reply.data(&data),
-            Err(error) => reply.error(errno(error)),
-        }
+        replies::data(
+            reply,
+            self.0.workspace.read(handle.0, offset, size as usize),
+        );
     }
 
     fn write(
@@ -433,17 +412,8 @@ impl Filesystem for Protocol {
         offset: u64,
         mut reply: ReplyDirectory,
     ) {
-        let outcome = self
-            .0
-            .workspace
-            .list((id.0, handle.0), offset, false, |listed| {
-                reply.add(
-                    INodeNo(listed.number),
-                    listed.next,
-                    replies::kind(listed.kind),
-                    listed.name,
-                )
-            });
+        let add = |listed: Listed| replies::add_name(&mut reply, &listed);
+        let outcome = self.0.workspace.list((id.0, handle.0), offset, false, add);
         match outcome {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(errno(error)),
@@ -459,35 +429,12 @@ impl Filesystem for Protocol {
         mut reply: ReplyDirectoryPlus,
     ) {
         let mut has_counted = false;
-        let outcome = self
-            .0
-            .workspace
-            .list((id.0, handle.0), offset, true, |listed| {
-                let Some(entry) = listed.entry else {
-                    // The kernel looks up neither `.` nor `..`; any other name without attributes has gone.
-                    let is_dots = listed.name == "." || listed.name == "..";
-                    let blank = replies::blank(listed.number, listed.kind);
-                    return is_dots
-                        && reply.add(
-                            blank.ino,
-                            listed.next,
-                            listed.name,
-                            &KEPT,
-                            &blank,
-                            Generation(0),
-                        );
-                };
-                has_counted = true;
-                let (attributes, kept) = (replies::attributes(entry), kept(&self.0, entry.id));
-                reply.add(
-                    attributes.ino,
-                    listed.next,
-                    listed.name,
-                    &kept,
-                    &attributes,
-                    Generation(entry.generation),
-                )
-            });
+        let add = |listed: Listed| {
+            has_counted |= listed.entry.is_some();
+            let kept = listed.entry.map_or(KEPT, |entry| kept(&self.0, entry.id));
+            replies::add_entry(&mut reply, &listed, kept)
+        };
+        let outcome = self.0.workspace.list((id.0, handle.0), offset, true, add);
         match outcome {
             Err(error) if !has_counted => reply.error(errno(error)),
             _ => reply.ok(),
@@ -518,19 +465,10 @@ impl Filesystem for Protocol {
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        match rustix::fs::fstatvfs(&self.0.workspace.backing.root.fd) {
-            Ok(disk) => reply.statfs(
-                disk.f_blocks,
-                disk.f_bfree,
-                disk.f_bavail,
-                disk.f_files,
-                disk.f_ffree,
-                disk.f_bsize as u32,
-                disk.f_namemax as u32,
-                disk.f_frsize as u32,
-            ),
-            Err(error) => reply.error(errno(error)),
-        }
+        replies::disk(
+            reply,
+            rustix::fs::fstatvfs(&self.0.workspace.backing.root.fd),
+        );
     }
 
     fn setxattr(
