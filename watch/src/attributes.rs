@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use egressd_policy::FileOperation::{Attributes, Read, Write};
-use rustix::fs::{AtFlags, CWD, OFlags, Statx, Timestamps, XattrFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, Statx, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
 use crate::action::{Action, Attempt, Stop};
@@ -23,6 +23,8 @@ pub(crate) struct Change {
     pub(crate) mode: Option<u32>,
     pub(crate) times: Option<Timestamps>,
     pub(crate) size: Option<u64>,
+    /// It can only be the owner that the file has.
+    pub(crate) names_owner: bool,
 }
 
 impl Workspace {
@@ -58,6 +60,10 @@ impl Workspace {
     ) -> Result<Entry, Stop> {
         if let Some(size) = change.size {
             self.truncate(attempt, id, size)?;
+        }
+        // Any chown clears these bits, and the kernel leaves that to the server.
+        if change.names_owner && runs_as_its_owner(&self.attributes(id)?) {
+            self.change_attributes(attempt, id, |link| rustix::fs::chown(link, None, None))?;
         }
         if change.mode.is_some() || change.times.is_some() {
             self.change_attributes(attempt, id, |link| {
@@ -153,4 +159,9 @@ impl Workspace {
         let found = self.find_or_deleted(id)?;
         Ok((self.rule_on_file(&[Read], &found).verdict == Verdict::Allow).then_some(found))
     }
+}
+
+fn runs_as_its_owner(Entry { stat, is_mask, .. }: &Entry) -> bool {
+    let bits = permissions(stat.stx_mode.into());
+    !is_mask && backing::kind(stat).is_file() && bits.intersects(Mode::SUID | Mode::SGID)
 }

@@ -167,3 +167,16 @@ fn deletes_reach_the_trash() {
         assert_eq!(world.sh("cat a/b/link replaced").ok(), "1\n2");
     }));
 }
+
+#[test]
+fn a_change_of_owner_content_or_length_clears_the_setuid_bit() {
+    kit::sealed(with_fuse(|world| {
+        let script =
+            "touch a b c && chmod 6755 a b c && chown $(id -u) a && echo x >> b && truncate -s 1 c";
+        let modes = || world.sh("stat -c %a a b c | xargs").ok();
+        world.sh(script).ok();
+        assert_eq!(modes(), "755 755 755");
+        watched(world, script).ok();
+        assert_eq!(modes(), "755 755 755");
+    }));
+}

@@ -154,8 +154,8 @@ impl Filesystem for Protocol {
         request: &Request,
         id: INodeNo,
         mode: Option<u32>,
-        _user: Option<u32>,
-        _group: Option<u32>,
+        user: Option<u32>,
+        group: Option<u32>,
         size: Option<u64>,
         accessed: Option<TimeOrNow>,
         modified: Option<TimeOrNow>,
@@ -174,7 +174,13 @@ impl Filesystem for Protocol {
             last_access: values::timespec(accessed),
             last_modification: values::timespec(modified),
         });
-        let change = Change { mode, times, size };
+        let names_owner = user.or(group).is_some();
+        let change = Change {
+            mode,
+            times,
+            size,
+            names_owner,
+        };
         self.0.perform(
             caller(request),
             None,
