@@ -4,10 +4,10 @@
 //! oldest stranger makes way for the newest.
 
 use std::collections::VecDeque;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{fs, io};
 
 use axum::Router;
 use hyper::body::Incoming;
@@ -21,6 +21,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
 
 use super::listener::AsyncListener;
+use crate::approvals::namespace_depth;
 
 const MAX_STRANGERS: usize = 128;
 pub(super) const MAX_CALLS: usize = 256;
@@ -98,12 +99,7 @@ async fn accept(listener: &AsyncListener) -> io::Result<(Box<dyn Stream>, Peer)>
 /// Whether the peer is in a PID namespace below ours, as a sandbox is. A sandbox has its owner's
 /// user id, so the socket's permissions do not keep it out.
 fn is_confined(peer: &UCred) -> bool {
-    let depth = |process: &str| {
-        let status = fs::read(format!("/proc/{process}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let ids = status.lines().find(|line| line.starts_with("NSpid:"))?;
-        Some(ids.split_whitespace().count())
-    };
+    let depth = |process: &str| namespace_depth(process).ok().flatten();
     match peer.pid() {
         // It is outside our namespace altogether.
         None | Some(0) => false,

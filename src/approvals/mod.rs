@@ -1,6 +1,7 @@
 //! Connects a process's desk of waiting questions to the people who answer them.
 
 mod announce;
+mod caller;
 mod command;
 mod keep;
 mod prompt;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 
 use crate::context::Context;
 use announce::Announcer;
+pub(crate) use caller::namespace_depth;
 pub(crate) use command::{Command, main};
 use keep::PolicyFile;
 pub(crate) use socket::Socket;
@@ -124,18 +126,4 @@ impl Approvals {
         }
         self.desk.reconfigure(settings);
     }
-}
-
-/// The user with this id, as the audit log names whoever answered.
-fn user_named(uid: u32) -> String {
-    let users = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
-    let name = users.lines().find_map(|line| {
-        let mut fields = line.split(':');
-        let name = fields.next()?;
-        (fields.nth(1)?.parse() == Ok(uid)).then_some(name)
-    });
-    name.map_or_else(
-        || format!("uid {uid}"),
-        |name| format!("{name} (uid {uid})"),
-    )
 }

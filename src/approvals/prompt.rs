@@ -7,8 +7,9 @@ use egressd_approval::{Notice, Reply, ReplyError, Scope};
 use egressd_policy::Channel;
 use egressd_sandbox_launch::{TerminalLoan, Typed};
 
+use super::Approvals;
+use super::caller::user_named;
 use super::wire::Listed;
-use super::{Approvals, user_named};
 use crate::terminal::{inert, notice};
 
 /// Questions that wait for their turn on the terminal. Further ones wait for another channel.

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,8 +16,9 @@ use egressd_policy::{Channel, Loader, Target};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::Approvals;
+use super::caller::identify;
 use super::wire::{self, Listed, Request, Ruling, Status};
-use super::{Approvals, user_named};
 use crate::context::create_private_folder;
 use crate::terminal::{masked, notice};
 
@@ -193,27 +194,4 @@ impl Approvals {
 fn bind(path: &Path) -> Result<UnixListener> {
     create_private_folder(&path.with_file_name(""))?;
     Ok(through(path, UnixListener::bind)?)
-}
-
-/// Who is calling. The checks are a second wall, for a sandbox that has another state folder and
-/// runs on a kernel whose Landlock does not guard sockets.
-fn identify(stream: &UnixStream) -> Result<String> {
-    let peer = rustix::net::sockopt::socket_peercred(stream)?;
-    ensure!(
-        peer.uid == rustix::process::geteuid() || peer.uid.is_root(),
-        "only the user who started egressd may answer it"
-    );
-    let depth = |process: &str| -> Result<usize> {
-        let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
-        let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-        Ok(ids.unwrap_or_default().split_whitespace().count())
-    };
-    ensure!(
-        depth(&peer.pid.as_raw_nonzero().to_string())? == depth("self")?,
-        "a process in a sandbox cannot answer"
-    );
-    Ok(format!(
-        "{}, with egressd approve",
-        user_named(peer.uid.as_raw())
-    ))
 }

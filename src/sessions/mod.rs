@@ -28,11 +28,13 @@ use anyhow::Result;
 use axum::http::StatusCode;
 use egressd_approval::Notice;
 use egressd_audit::{Event, Kind, Value, Verdict};
+use egressd_policy::Policy;
+use egressd_sandbox_launch::files::Layout;
 use parking_lot::Mutex;
 use prometheus::Registry;
 
 use crate::admin::ApiError;
-use crate::sandbox::{Host, Options};
+use crate::sandbox::{Host, Options, files};
 use crate::terminal::notice;
 pub(crate) use api::routes;
 use metrics::Metrics;
@@ -128,6 +130,15 @@ impl Sessions {
             shared_roots: self.flags.roots.clone(),
             ..Options::default()
         }
+    }
+
+    /// The file rules that a command would have there. Nothing is made.
+    fn foresee_layout(&self, policy: &Policy, workspace: &Workspace) -> Result<Layout> {
+        let options = Options {
+            create_nothing: true,
+            ..self.options(workspace.path.clone())
+        };
+        files::layout(policy, &options, &self.host.context)
     }
 
     /// Oldest first.

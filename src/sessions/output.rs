@@ -4,6 +4,8 @@
 pub(super) const MAX_KEPT_BYTES: usize = 8 << 20;
 /// In one answer.
 pub(super) const MAX_PAGE_BYTES: usize = 1 << 20;
+/// In one event of a stream, and in a page whose size is not given.
+pub(super) const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Output {

@@ -1,11 +1,11 @@
-//! Running a command, following it, killing it, and paging through its output.
+//! Running a command, following it and killing it.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
@@ -13,8 +13,8 @@ use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::watch;
+use utoipa::ToSchema;
 use utoipa::openapi::schema::{Array, ArrayBuilder, SchemaType, Type};
-use utoipa::{IntoParams, ToSchema};
 
 use super::answer::{ExecResponse, IncludeEvents, Refusal, done};
 use super::{
@@ -23,13 +23,11 @@ use super::{
 use crate::admin::{ApiError, Caller, JsonBody, Problem};
 use crate::sessions::command::{Command, Leash, Progress, Trouble};
 use crate::sessions::job::{Job, Order};
-use crate::sessions::output::MAX_PAGE_BYTES;
+use crate::sessions::output::PIECE_BYTES;
 use crate::sessions::settings::parse_duration;
 use crate::sessions::{Sessions, new_id, no_session};
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
-/// In one event of a stream, and in a page whose size is not given.
-const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -276,81 +274,4 @@ pub(super) async fn kill_command(
     );
     command.stop("it was killed on request");
     Ok(Json(Killing { ok: true }))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub(super) struct PageQuery {
-    #[param(inline, value_type = StreamName, required = false)]
-    #[serde(default)]
-    stream: StreamName,
-    /// In bytes.
-    #[param(maximum = 4_294_967_295_u32, format = Int64)]
-    offset: Option<u32>,
-    /// In bytes: 65,536 unless given, and 1 MiB at most.
-    #[param(maximum = 4_294_967_295_u32, format = Int64)]
-    limit: Option<u32>,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-enum StreamName {
-    #[default]
-    Stdout,
-    Stderr,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct OutputPage {
-    command_id: String,
-    stream: StreamName,
-    offset: usize,
-    /// The next page starts at `offset + limit`.
-    limit: usize,
-    total_bytes: u64,
-    /// Whether the command wrote more than is kept.
-    truncated: bool,
-    data: String,
-    /// Whether more is kept after this page.
-    has_more: bool,
-}
-
-/// A page of the masked output of a running or recent command.
-#[utoipa::path(get, path = "/api/v1/sessions/{id}/output/{command_id}", tag = "sessions",
-    params(("id" = String, Path), ("command_id" = String, Path), PageQuery),
-    responses(
-        (status = 200, description = "The page", body = OutputPage),
-        (status = 404, description = "No such output is kept", body = Problem),
-    ))]
-pub(super) async fn command_output(
-    State(all): All,
-    Path((id, command_id)): Path<(String, String)>,
-    Query(query): Query<PageQuery>,
-) -> Result<Json<OutputPage>, ApiError> {
-    let why = "the session has no such command, or its output is no longer kept";
-    let command = all
-        .find(&id)?
-        .command(&command_id)
-        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, why))?;
-    let offset = query.offset.unwrap_or(0) as usize;
-    let limit = query.limit.filter(|&limit| limit > 0);
-    let limit = limit.map_or(PIECE_BYTES, |limit| MAX_PAGE_BYTES.min(limit as usize));
-    let progress = command.progress.borrow();
-    let output = &progress.output[query.stream as usize];
-    let (data, end) = output.page(offset, limit, progress.ending.is_none());
-    Ok(Json(OutputPage {
-        command_id,
-        stream: query.stream,
-        offset,
-        // The next page starts at `offset + limit`, and more may yet come before there.
-        limit: match progress.ending {
-            None => limit.min(end.saturating_sub(offset)),
-            Some(_) => limit,
-        },
-        total_bytes: output.total(),
-        truncated: output.is_truncated(),
-        data,
-        has_more: end < output.kept(),
-    }))
 }

@@ -3,6 +3,7 @@
 mod answer;
 mod events;
 mod exec;
+mod pages;
 mod policy_test;
 mod sessions;
 
@@ -33,7 +34,7 @@ pub(crate) fn routes(all: &Arc<Sessions>) -> OpenApiRouter {
         .routes(routes!(exec::exec))
         .routes(routes!(exec::exec_streamed))
         .routes(routes!(exec::kill_command))
-        .routes(routes!(exec::command_output))
+        .routes(routes!(pages::command_output))
         .routes(routes!(events::session_events))
         .routes(routes!(events::session_history))
         .routes(routes!(events::search_events))

@@ -12,7 +12,6 @@ use utoipa::ToSchema;
 use super::{All, aside};
 use crate::admin::{ApiError, JsonBody, Problem};
 use crate::policy::{decide, parse_target};
-use crate::sandbox::{Options, files};
 use crate::sessions::workspace::Workspace;
 
 #[derive(Deserialize, ToSchema)]
@@ -102,11 +101,7 @@ pub(super) async fn test_policy(
             None => Workspace::find(".", &all.flags.roots, false)
                 .map(|root| (root.clone(), root.path))?,
         };
-        let options = Options {
-            create_nothing: true,
-            ..all.options(workspace.path.clone())
-        };
-        let layout = || files::layout(policy, &options, &all.host.context);
+        let layout = || all.foresee_layout(policy, &workspace);
         let file = |operation| {
             let path = match Path::new(asked).starts_with("~") {
                 true => asked.into(),

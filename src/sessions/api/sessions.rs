@@ -13,7 +13,6 @@ use utoipa::openapi::schema::{Array, ArrayBuilder, Object, ObjectBuilder, Schema
 use super::{All, NAME_PATTERN, aside, refuse_nul, text_schema, variables, variables_schema};
 use crate::admin::{ApiError, JsonBody, Problem};
 use crate::audit::exact_moment;
-use crate::sandbox::{Options, files};
 use crate::sessions::session::{Session, check_variables};
 use crate::sessions::workspace::Workspace;
 use crate::sessions::{new_id, no_session};
@@ -170,13 +169,10 @@ pub(super) async fn create_session(
             &all.flags.roots,
             new.real_paths == Some(true),
         )?;
-        let options = Options {
-            create_nothing: true,
-            ..all.options(workspace.path.clone())
-        };
-        files::layout(&all.generation().policy, &options, &all.host.context).map_err(|why| {
-            ApiError::new(StatusCode::FORBIDDEN, all.redacted(&format!("{why:#}")))
-        })?;
+        all.foresee_layout(&all.generation().policy, &workspace)
+            .map_err(|why| {
+                ApiError::new(StatusCode::FORBIDDEN, all.redacted(&format!("{why:#}")))
+            })?;
         let session = all.create(id, workspace)?;
         all.spare.refill();
         Ok((StatusCode::CREATED, Json(view(&session))))
