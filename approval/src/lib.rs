@@ -23,9 +23,11 @@ mod desk;
 mod memory;
 mod question;
 mod record;
+mod settings;
 
 #[cfg(test)]
 mod tests;
 
-pub use desk::{Desk, Notice, Settings};
+pub use desk::{Desk, Notice};
 pub use question::{Answer, Question, Reply, ReplyError, Scope, Topic, Waiting};
+pub use settings::Settings;

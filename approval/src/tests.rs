@@ -105,15 +105,22 @@ fn an_answer_that_cannot_be_kept_leaves_the_question_waiting() {
 fn silence_no_channel_and_the_end_all_deny() {
     let hurried = office(|settings| settings.timeout = Duration::from_millis(10));
     for _ in 0..2 {
-        assert!(hurried.desk.ask_and_wait(push()).reason.contains("in time"));
+        assert!(
+            hurried
+                .ask(push())
+                .recv()
+                .unwrap()
+                .reason
+                .contains("in time")
+        );
     }
     let alone = office(|settings| settings.has_channel = false);
-    assert!(!alone.desk.ask_and_wait(push()).is_allowed);
+    assert!(!alone.ask(push()).recv().unwrap().is_allowed);
     let ending = office(|_| ());
     let held = ending.ask(push());
     ending.desk.close();
     assert!(!held.recv().unwrap().is_allowed);
-    assert!(!ending.desk.ask_and_wait(push()).is_allowed);
+    assert!(!ending.ask(push()).recv().unwrap().is_allowed);
 }
 
 #[test]

@@ -10,34 +10,13 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::memory::Memory;
 use crate::question::{Answer, Question, Reply, ReplyError, Scope, Topic, Waiting};
 use crate::record;
+use crate::settings::Settings;
 
 /// Past these, an action is denied without being asked about. One client cannot fill the desk.
 pub(crate) const MAX_QUESTIONS_OF_A_CLIENT: usize = 64;
 const MAX_QUESTIONS: usize = 1024;
 const MAX_ACTIONS_OF_A_QUESTION: usize = 1024;
 const MAX_TIMEOUT: Duration = Duration::from_secs(86_400);
-
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Settings {
-    /// After this long, a question is denied.
-    pub timeout: Duration,
-    /// Whether a person has any way to answer. If not, each question is denied at once.
-    pub has_channel: bool,
-    /// What the policy has approved for always: a topic, what a question [covers](Question), and
-    /// the client if it is for only one.
-    pub granted: Vec<(Topic, String, Option<String>)>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            timeout: Duration::from_secs(120),
-            has_channel: true,
-            granted: Vec::new(),
-        }
-    }
-}
 
 /// What a desk tells those who listen to it.
 #[derive(Clone, Copy, Debug)]
@@ -158,12 +137,6 @@ impl Desk {
         let (sender, answer) = tokio::sync::oneshot::channel();
         self.ask_then(question, move |answer| drop(sender.send(answer)));
         answer.await.unwrap_or_else(|_| ended())
-    }
-
-    pub fn ask_and_wait(&self, question: Question) -> Answer {
-        let (sender, answer) = std::sync::mpsc::sync_channel(1);
-        self.ask_then(question, move |answer| drop(sender.send(answer)));
-        answer.recv().unwrap_or_else(|_| ended())
     }
 
     /// Oldest first.
@@ -329,17 +302,12 @@ impl Desk {
 
 impl State {
     fn standing_answer(&self, question: &Question) -> Option<Answer> {
-        let is_granted = |(topic, actions, client): &(Topic, String, Option<String>)| {
-            *topic == question.topic
-                && question.covers.as_ref() == Some(actions)
-                && client
-                    .as_ref()
-                    .is_none_or(|client| *client == question.client)
-        };
         match self.memory.recall(question) {
             Some(true) => Some(Answer::new(true, "a person approved it for this run")),
             Some(false) => Some(Answer::new(false, "a person refused approval for this run")),
-            None => (self.settings.granted.iter().any(is_granted))
+            None => self
+                .settings
+                .grants(question)
                 .then(|| Answer::new(true, "the policy lists it as approved")),
         }
     }
