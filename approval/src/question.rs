@@ -1,6 +1,7 @@
 //! What is asked, and what is answered.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -49,6 +50,24 @@ pub struct Question {
     pub allow_entry: Option<String>,
     #[serde(skip)]
     digest: [u8; 32],
+    #[serde(skip)]
+    pub(crate) interest: Interest,
+}
+
+/// Whether an action still waits for its answer. One that cannot tell is taken to.
+#[derive(Clone, Default)]
+pub(crate) struct Interest(Option<Arc<dyn Fn() -> bool + Send + Sync>>);
+
+impl Interest {
+    pub(crate) fn lasts(&self) -> bool {
+        self.0.as_ref().is_none_or(|is_waiting| is_waiting())
+    }
+}
+
+impl fmt::Debug for Interest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Interest")
+    }
 }
 
 impl Question {
@@ -68,6 +87,7 @@ impl Question {
             covers: is_whole.then(|| target.to_owned()),
             allow_entry: None,
             digest: Sha256::digest(target).into(),
+            interest: Interest::default(),
         }
     }
 
@@ -97,6 +117,13 @@ impl Question {
 
     pub fn allow_entry(mut self, entry: Option<String>) -> Self {
         self.allow_entry = entry;
+        self
+    }
+
+    /// For an action that can be cancelled. The desk calls `is_waiting` now and then, holding no
+    /// lock, and takes the question back once none of its actions waits.
+    pub fn asked_while(mut self, is_waiting: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        self.interest = Interest(Some(Arc::new(is_waiting)));
         self
     }
 

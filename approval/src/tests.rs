@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
@@ -132,4 +133,27 @@ fn one_client_cannot_fill_the_desk() {
     }
     assert!(!office.ask(push()).recv().unwrap().is_allowed);
     assert!(office.ask(push().client("other")).try_recv().is_err());
+}
+
+#[test]
+fn a_question_goes_once_none_of_its_actions_waits() {
+    let office = office(|_| ());
+    let ask = |target, action: &Arc<()>| {
+        let action = Arc::downgrade(action);
+        let question = Question::new(Topic::File, target, "");
+        office.ask(question.asked_while(move || action.strong_count() > 0))
+    };
+    let (staying, leaving) = (Arc::new(()), Arc::new(()));
+    let _held = [
+        ask("shared", &leaving),
+        ask("shared", &staying),
+        office.ask(push()),
+    ];
+    let alone = ask("alone", &leaving);
+    drop(leaving);
+    let answer = alone.recv().unwrap();
+    assert!(!answer.is_allowed && answer.reason.contains("cancelled"));
+    let left = office.desk.waiting();
+    let left = Vec::from_iter(left.iter().map(|waiting| &waiting.question.target));
+    assert_eq!(left, ["shared", "git push"]);
 }

@@ -4,6 +4,7 @@
 //! server which knows no batches can serve them. Their answers go back as one batch.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use egressd_approval::{Answer, Question};
 use parking_lot::Mutex;
@@ -54,6 +55,8 @@ struct Held {
     text: String,
     hold: Box<Hold>,
     approvals: Approvals,
+    /// Its question is taken back when this has gone.
+    _token: Arc<()>,
 }
 
 impl Side {
@@ -216,11 +219,15 @@ impl Conversation {
             let refusal = Refusal::new(&hold.question.rule, reason);
             return self.deny(Side::Client, number, message, refusal);
         };
-        let question = hold.question.clone().into();
+        let token = Arc::new(());
+        let watched = Arc::downgrade(&token);
+        let is_held = move || watched.strong_count() > 0;
+        let question = hold.question.clone().asked_while(is_held).into();
         let call = Held {
             text,
             hold,
             approvals,
+            _token: token,
         };
         held.insert(number, call);
         vec![Effect::Ask(Ticket(number), question)]

@@ -50,6 +50,10 @@ struct Wait {
 }
 
 impl Wait {
+    fn is_current(&self) -> bool {
+        self.parked.is_some() || self.is_on_its_way()
+    }
+
     fn is_on_its_way(&self) -> bool {
         self.parked.is_none() && self.touched.elapsed() < MAX_DETOUR
     }
@@ -120,7 +124,7 @@ impl Server {
         resume: Resume<Action>,
     ) {
         let mut waits = self.waits.lock();
-        waits.retain(|_, wait| wait.parked.is_some() || wait.is_on_its_way());
+        waits.retain(|_, wait| wait.is_current());
         let has_come_again = waits
             .get(&caller.pid)
             .is_some_and(|wait| wait.asked == asked && wait.parked.is_none());
@@ -183,13 +187,22 @@ impl Server {
 
     fn ask(self: &Arc<Self>, caller: Caller, asked: &Asked) {
         let server = Arc::downgrade(self);
+        let is_waiting = move || server.upgrade().is_some_and(|server| server.holds(caller));
+        let question = self.workspace.question(asked).asked_while(is_waiting);
+        let server = Arc::downgrade(self);
         let resume = move |answer| {
             server
                 .upgrade()
                 .iter()
                 .for_each(|server| server.answered(caller, &answer))
         };
-        (self.workspace.witness).ask_then(self.workspace.question(asked), Box::new(resume));
+        self.workspace.witness.ask_then(question, Box::new(resume));
+    }
+
+    /// Whether the call that began with this request still waits.
+    fn holds(&self, caller: Caller) -> bool {
+        let is_its = |wait: &Wait| wait.origin == caller.request && wait.is_current();
+        self.waits.lock().get(&caller.pid).is_some_and(is_its)
     }
 
     fn answered(self: &Arc<Self>, caller: Caller, answer: &Answer) {

@@ -1,5 +1,7 @@
 //! Where questions wait.
 
+mod timer;
+
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -8,7 +10,7 @@ use egressd_audit::Recorder;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::memory::Memory;
-use crate::question::{Answer, Question, Reply, ReplyError, Scope, Topic, Waiting};
+use crate::question::{Answer, Interest, Question, Reply, ReplyError, Scope, Topic, Waiting};
 use crate::record;
 use crate::settings::Settings;
 
@@ -56,6 +58,8 @@ struct Held {
     waiting: Waiting,
     deadline: Instant,
     actions: Vec<Resume>,
+    /// One for each action.
+    interests: Vec<Interest>,
 }
 
 impl Desk {
@@ -91,7 +95,8 @@ impl Desk {
 
     /// Never blocks. `resume` is called exactly once, on this thread if the answer is known
     /// already and else on another, and must not block for long.
-    pub fn ask_then(&self, question: Question, resume: impl FnOnce(Answer) + Send + 'static) {
+    pub fn ask_then(&self, mut question: Question, resume: impl FnOnce(Answer) + Send + 'static) {
+        let interest = std::mem::take(&mut question.interest);
         let mut state = self.0.state.lock();
         if let Some(answer) = state.standing_answer(&question) {
             drop(state);
@@ -103,6 +108,7 @@ impl Desk {
         });
         if let Some(held) = twin {
             held.waiting.count += 1;
+            held.interests.push(interest);
             return held.actions.push(Box::new(resume));
         }
         if let Err(why) = self.make_room(&mut state, &question) {
@@ -124,6 +130,7 @@ impl Desk {
             waiting: waiting.clone(),
             deadline: Instant::now() + timeout,
             actions: vec![Box::new(resume)],
+            interests: vec![interest],
         });
         self.0.changed.notify_all();
         let listeners = state.listeners.clone();
@@ -256,19 +263,6 @@ impl Desk {
                 return id;
             }
         }
-    }
-
-    /// Denies each question whose time is up, for as long as any waits.
-    fn keep_time(&self) {
-        let mut state = self.0.state.lock();
-        while let Some(next) = state.held.iter().map(|held| held.deadline).min() {
-            if self.0.changed.wait_until(&mut state, next).timed_out() {
-                let answer = Answer::new(false, "it needs approval, and nobody answered in time");
-                self.settle(state, &answer, None, |held| held.deadline <= next);
-                state = self.0.state.lock();
-            }
-        }
-        state.has_timer = false;
     }
 
     /// The answer is in the chain before any action goes on.

@@ -30,3 +30,12 @@ pub(crate) fn answer(world: &World, target: &str, words: &str) -> Output {
     let command = world.egressd(["approve"]).args(words.split(' '));
     command.arg(question["id"].as_str().unwrap()).run()
 }
+
+/// Waits until no question about `target` is left.
+#[track_caller]
+pub(crate) fn question_goes(world: &World, target: &str) {
+    kit::wait_until("the question has gone", || {
+        let waiting = world.egressd(["approve", "list", "--json"]).run();
+        (waiting.json_lines().iter()).all(|question| question["target"] != target)
+    });
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_denied, call, list_tools};
-use crate::approvals::{answer, question_where};
+use crate::approvals::{answer, question_goes, question_where};
 use crate::inspection::secret;
 use crate::kit::{self, Cmd, Signal, World};
 
@@ -257,5 +257,22 @@ fn a_key_that_the_server_prints_among_its_messages_is_masked() {
                 .contains(body)
         );
         assert!(!print("block").exits(126).stderr.contains(body));
+    });
+}
+
+#[test]
+fn the_question_of_a_cancelled_call_goes_and_no_other() {
+    kit::sealed(|world| {
+        let guard = guarded(world, "mcp: {ask: [push]}").spawn();
+        let push = |id, to| call(id, "push", json!({"to": to}));
+        guard.send(lines(&[push(1, "main"), push(2, "prod")]));
+        let cancelled = r#"notes/push {"to":"prod"}"#;
+        question_where(world, |question| question["target"] == cancelled);
+        let cancel = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 2}});
+        guard.send(lines(&[cancel]));
+        question_goes(world, cancelled);
+        answer(world, r#"notes/push {"to":"main"}"#, "allow").ok();
+        guard.wait_for_stdout("main");
+        assert_eq!(guard.wait().exits(0).json_lines().len(), 1);
     });
 }

@@ -1,7 +1,7 @@
 //! `ask` holds one operation, and nothing else.
 
 use super::{DENIED, under, with_fuse};
-use crate::approvals::{answer, question_where};
+use crate::approvals::{answer, question_goes, question_where};
 use crate::kit;
 
 const ASK: &str = "watch: {ask: '**/*.txt'}";
@@ -122,5 +122,21 @@ fn a_program_that_waits_to_be_read_holds_up_no_other() {
         run.wait_for_stdout("other");
         answer(world, "read tool.txt", "allow").ok();
         assert_eq!(run.wait().ok(), "other\nran");
+    }));
+}
+
+#[test]
+fn the_question_of_a_killed_process_goes_and_no_other() {
+    kit::sealed(with_fuse(|world| {
+        world.write("a.txt", "text\n");
+        let script = "cat a.txt & rm a.txt & read _; kill -KILL $!; wait";
+        let run = under(world, ASK, script).spawn();
+        for target in ["read a.txt", "delete a.txt"] {
+            question_where(world, |question| question["target"] == target);
+        }
+        run.send("\n");
+        question_goes(world, "delete a.txt");
+        answer(world, "read a.txt", "allow").ok();
+        assert_eq!(run.wait().ok(), "text");
     }));
 }
