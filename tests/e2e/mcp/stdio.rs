@@ -276,3 +276,32 @@ fn the_question_of_a_cancelled_call_goes_and_no_other() {
         assert_eq!(guard.wait().exits(0).json_lines().len(), 1);
     });
 }
+
+#[test]
+fn a_host_without_namespaces_guards_and_confines_a_server_too() {
+    kit::sealed_as_both(|world| {
+        let key = world.write("~/.ssh/id", "planted");
+        world.write("server.py", include_str!("peers/plain_server.py"));
+        let policy = world.policy("mcp: {deny: [push]}");
+        let guard = || world.on(kit::Host::Docker, ["mcp", "--policy", &policy, "--"]);
+        let calls = [
+            call(1, "echo", json!({"to": "free"})),
+            call(2, "push", json!({})),
+            call(3, "read_file", json!({"path": key})),
+        ];
+        let server = guard().args(["/usr/bin/python3", "server.py"]);
+        let output = server.stdin(lines(&calls)).run();
+        let mut answers = output.exits(0).says("Landlock confines").json_lines();
+        answers.sort_by_key(|answer| answer["id"].as_u64());
+        assert_eq!(answers[0]["result"]["echo"]["to"], "free");
+        assert_denied(&answers[1]["result"], "deny");
+        assert_denied(&answers[2]["result"], "hidden");
+
+        assert_eq!(world.cmd("cat").arg(&key).ok(), "planted");
+        guard()
+            .arg("cat")
+            .arg(&key)
+            .run()
+            .fails_with("Permission denied");
+    });
+}

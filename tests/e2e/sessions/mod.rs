@@ -5,6 +5,7 @@ mod confinement;
 mod description;
 mod events;
 mod lifetime;
+mod limits;
 mod output;
 mod shell;
 
