@@ -197,13 +197,16 @@ fn neither_idle_strangers_nor_long_calls_crowd_out_a_probe() {
             .map(|_| world.connect(gateway.admin).unwrap())
             .collect();
         assert_eq!(gateway.admin_get("/healthz").0, 200);
-        assert_eq!(admin.call(CLOSED, &[]).0, 503);
+        let ordinary = "/api/v1/openapi.json";
+        assert_eq!(admin.call(ordinary, &[]).0, 503);
+        // Only an answer frees the seats of held commands.
+        assert_eq!(admin.call(CLOSED, &[]).0, 200);
 
         // The strangers have pushed out no call.
         let mut answer = String::new();
         calls[0].write_all(b"{}").unwrap();
         calls[0].read_to_string(&mut answer).unwrap();
         assert!(answer.contains("missing field"), "{answer}");
-        assert_eq!(admin.call(CLOSED, &[]).0, 200);
+        assert_eq!(admin.call(ordinary, &[]).0, 200);
     });
 }
