@@ -138,6 +138,19 @@ impl Decoder {
         self.coding
     }
 
+    /// Goes on after the end of a zstd frame, if `next` opens another. One byte would not tell: a
+    /// skippable frame may begin with the `P` of a zip header.
+    pub(crate) fn resumes_at(&mut self, next: &[u8]) -> bool {
+        let is_frame = self.coding == Coding::Zstd
+            && matches!(
+                next,
+                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..]
+            );
+        // libzstd starts on the next frame by itself.
+        self.ended &= !is_frame;
+        is_frame
+    }
+
     /// Whether the input so far ends where a stream may end.
     pub(crate) fn has_ended(&self) -> bool {
         self.ended

@@ -8,17 +8,23 @@ pub const DEPTH: u8 = 10;
 /// What a body may unpack to before any of its own size counts.
 pub const EXPANSION_FLOOR: u64 = 128 * MIB as u64;
 /// What each byte of a body adds to that. One layer of deflate reaches 1,032 at most.
-pub const EXPANSION_RATIO: u64 = 1100;
+pub(crate) const EXPANSION_RATIO: u64 = 1100;
 /// The most unused expansion that a body can save up, which bounds the time of one step.
-pub const EXPANSION_SAVED: u64 = 1024 * MIB as u64;
+pub(crate) const EXPANSION_SAVED: u64 = 1024 * MIB as u64;
+/// Where codings are stacked, what the outer ones may decode to before any input counts.
+pub(crate) const STACKED_FLOOR: usize = MIB;
+/// What each byte of input adds to that. Compressed data hardly compresses again.
+pub(crate) const STACKED_RATIO: usize = 16;
+/// The names of the files and parts around a secret, which are scanned each time they are shown.
+pub(crate) const NAMES: usize = KIB;
 /// The base-2 logarithm of the largest zstd window.
-pub const ZSTD_WINDOW_LOG: u32 = 25;
+pub(crate) const ZSTD_WINDOW_LOG: u32 = 25;
 /// Input that is held back because what it stands for is not yet decided.
 pub const HELD: usize = 24 * MIB;
 /// The most that one pull reads or returns.
 pub const STEP: usize = 256 * KIB;
 /// A compressed whole body can be rewritten if it decodes to no more than this.
-pub const REWRITTEN: usize = 32 * MIB;
+pub(crate) const REWRITTEN: usize = 32 * MIB;
 /// The headers of a multipart part, a long name in a tar file, or one line of other framing.
 pub const HEADER: usize = 64 * KIB;
 /// A gRPC or WebSocket message up to this size is read whole; a larger one streams.
@@ -26,10 +32,10 @@ pub const MESSAGE: usize = 4 * MIB;
 /// One server-sent event.
 pub const EVENT: usize = 16 * MIB;
 /// The texts of one event stream that can be in progress at once.
-pub const CHANNELS: usize = 256;
+pub(crate) const CHANNELS: usize = 256;
 /// The largest git object that is rebuilt from a delta, or serves as the base of one.
-pub const GIT_OBJECT: usize = 16 * MIB;
+pub(crate) const GIT_OBJECT: usize = 16 * MIB;
 /// The objects of one pack that are remembered as possible bases.
-pub const GIT_OBJECTS: usize = 1_000_000;
+pub(crate) const GIT_OBJECTS: usize = 1_000_000;
 /// The part of a pack that is kept in memory. The rest goes to disk.
-pub const SPOOL_MEMORY: usize = MIB;
+pub(crate) const SPOOL_MEMORY: usize = MIB;

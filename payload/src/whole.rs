@@ -1,7 +1,7 @@
 //! Checks a request body that is all in memory.
 
 use crate::codec::{Coding, Decoder};
-use crate::read::{Context, Place, Reader, Sniff, body_reader};
+use crate::read::{Context, Place, Sniff, body_reader};
 use crate::{Head, Length, Stop, limits};
 
 pub(crate) fn is_heavy(head: &Head<'_>, body: &[u8]) -> bool {
@@ -35,11 +35,7 @@ fn check_decoded(
     body: &[u8],
     cx: &mut Context<'_>,
 ) -> Result<Option<Vec<u8>>, Stop> {
-    let mut reader = Sniff::body(head, Place::body(Length::Free));
-    if reader.is_flat(body) && cx.engine().scan(body).is_empty() {
-        return Ok(None);
-    }
-    reader.read_all(body, cx)?;
+    Sniff::body(head, Place::body(Length::Free)).check(body, cx)?;
     Ok(cx.tally.apply(body))
 }
 

@@ -2,7 +2,7 @@
 
 use super::aws_chunked::AwsChunked;
 use super::container::Framed;
-use super::sniff::Guarded;
+use super::guarded::Guarded;
 use super::{Compressed, Context, Place, Reader, Sniff};
 use crate::codec::Coding;
 use crate::{Head, Stop};

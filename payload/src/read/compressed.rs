@@ -61,6 +61,10 @@ impl<R: Reader + ?Sized> Unpack<R> {
         Ok(taken)
     }
 
+    pub(super) fn resumes_at(&mut self, next: &[u8]) -> bool {
+        self.decoder.resumes_at(next)
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         self.decoder.has_ended()
     }
@@ -77,6 +81,9 @@ pub(crate) struct Compressed {
     raw: Text,
     /// What follows the stream, which may be another archive.
     tail: Option<Box<Sniff>>,
+    /// The zeros before the tail. Tools pad to a block with them, and decoders pass over them.
+    padding: u64,
+    in_padding: bool,
     place: Place,
     may_be_cut: bool,
 }
@@ -97,6 +104,8 @@ impl Compressed {
             stream,
             raw,
             tail: None,
+            padding: 0,
+            in_padding: true,
             place,
             may_be_cut: false,
         }
@@ -123,7 +132,13 @@ impl Reader for Compressed {
             self.tail = Some(Box::new(Sniff::new(self.place.deeper()?)));
         }
         if let Some(tail) = &mut self.tail {
-            tail.feed(&bytes[taken..], cx)?;
+            let rest = &bytes[taken..];
+            let zeros = (rest.iter())
+                .take_while(|&&byte| self.in_padding && byte == 0)
+                .count();
+            self.padding += zeros as u64;
+            self.in_padding &= zeros == rest.len();
+            tail.feed(&rest[zeros..], cx)?;
         }
         self.raw.feed(bytes, cx)
     }
@@ -142,7 +157,7 @@ impl Reader for Compressed {
 
     fn cleared(&self) -> u64 {
         let decoded = self.tail.as_ref().map_or(self.stream.cleared(), |tail| {
-            self.stream.read + tail.cleared()
+            self.stream.read + self.padding + tail.cleared()
         });
         decoded.min(self.raw.cleared())
     }

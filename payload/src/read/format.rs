@@ -18,6 +18,8 @@ pub(super) enum Format {
     Tar,
     Git,
     Grpc,
+    Protobuf,
+    AwsChunked,
     Multipart(Vec<u8>),
     Unsupported(&'static str),
 }
@@ -41,6 +43,13 @@ const PATTERNS: &[(&[u8], Format)] = &[
     (&push_command::<{ 4 + 40 + 1 + 40 }>(), Format::Git),
     (&push_command::<{ 4 + 64 + 1 + 64 }>(), Format::Git),
     (b"\x01????\x1f\x8b\x08", Format::Grpc),
+    // S3 goes by another header, so some clients send no Content-Encoding with these.
+    (b"%;chunk-signature=", Format::AwsChunked),
+    (b"%%;chunk-signature=", Format::AwsChunked),
+    (b"%%%;chunk-signature=", Format::AwsChunked),
+    (b"%%%%;chunk-signature=", Format::AwsChunked),
+    (b"%%%%%;chunk-signature=", Format::AwsChunked),
+    (b"%%%%%%;chunk-signature=", Format::AwsChunked),
     (b"?PDF-", Format::Binary),
     (b"\xfd7zXZ\0", Format::Unsupported("xz data")),
     (
@@ -135,14 +144,9 @@ pub(super) fn declared(content_type: &[u8]) -> Format {
         parameter(content_type, b"boundary=").map_or(Format::Plain, |boundary| {
             Format::Multipart(boundary.to_vec())
         })
-    } else if is_any(&[
-        "image/",
-        "audio/",
-        "video/",
-        "font/",
-        "application/x-protobuf",
-        "application/proto",
-    ]) {
+    } else if is_any(&["application/x-protobuf", "application/proto"]) {
+        Format::Protobuf
+    } else if is_any(&["image/", "audio/", "video/", "font/"]) {
         Format::Binary
     } else {
         Format::Plain

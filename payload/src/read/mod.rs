@@ -12,6 +12,7 @@ mod embedded;
 mod format;
 mod git;
 mod grpc;
+mod guarded;
 mod lag;
 mod multipart;
 mod place;

@@ -79,6 +79,12 @@ impl Place {
     }
 
     pub(crate) fn named(&self, name: &[u8]) -> Self {
+        // A name is never cut, since half a secret would not be masked.
+        let outer_length = self.names.as_ref().map_or(0, |outer| outer.len());
+        let name = match outer_length + name.len() > limits::NAMES && !name.is_empty() {
+            true => b"(a long name)",
+            false => name,
+        };
         let names = match &self.names {
             _ if name.is_empty() => return self.clone(),
             Some(outer) => [outer, &b" > "[..], name].concat().into(),

@@ -1,10 +1,13 @@
-//! Chooses the reader for an input by its first bytes, and deals with that reader giving up.
+//! Chooses the reader for an input by its first bytes.
 
+use super::aws_chunked::AwsChunked;
 use super::container::Framed;
 use super::format::{self, Format, SNIFFED};
 use super::git::Pack;
 use super::grpc::Grpc;
+use super::guarded::Guarded;
 use super::multipart::Multipart;
+use super::protobuf::Protobuf;
 use super::tar::Tar;
 use super::zip::Zip;
 use super::{Compressed, Context, Place, Reader, Text};
@@ -62,10 +65,18 @@ impl Sniff {
         ) && !Text::may_embed(input)
     }
 
+    /// As [`Reader::read_all`], but quick for an input that is flat and clean.
+    pub(crate) fn check(mut self, input: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
+        if self.is_flat(input) && cx.engine().scan(input).is_empty() {
+            return Ok(());
+        }
+        self.read_all(input, cx)
+    }
+
     fn format(&self, head: &[u8], is_whole: bool) -> Option<Format> {
         match (&self.declared, head.first()) {
             (Format::Grpc, Some(0..=3 | 0x80 | 0x81)) => Some(Format::Grpc),
-            (Format::Binary, _) if self.place.is_shallow => Some(Format::Binary),
+            (Format::Binary | Format::Protobuf, _) if self.place.is_shallow => Some(Format::Binary),
             _ if self.place.is_shallow => Some(Format::Plain),
             (Format::Grpc, _) => format::sniff(head, is_whole),
             (declared, _) => match format::sniff(head, is_whole)? {
@@ -88,6 +99,10 @@ impl Sniff {
             Format::Tar => Framed::boxed(Tar::new(packed()?)),
             Format::Git => Framed::boxed(Pack::new(packed()?, &cx.inspector.disk)),
             Format::Grpc => Framed::boxed(Grpc::new(self.place.deeper()?, self.grpc_coding)),
+            Format::Protobuf => Box::new(Protobuf::new(self.place.binary())),
+            Format::AwsChunked => {
+                Framed::boxed(AwsChunked::new(Box::new(Self::new(packed()?)), packed()?))
+            }
             Format::Multipart(boundary) => {
                 Framed::boxed(Multipart::new(self.place.deeper()?, &boundary))
             }
@@ -111,7 +126,7 @@ impl Sniff {
         };
         let reader = Guarded::new(self.open(format, cx), self.place.clone(), cx)?;
         self.reader
-            .insert(Guarded { is_guess, ..reader })
+            .insert(reader.guessed(is_guess))
             .feed(opening, cx)
     }
 }
@@ -160,82 +175,5 @@ impl Reader for Sniff {
                 Some(_) => false,
             },
         }
-    }
-}
-
-/// A reader that falls back on scanning raw bytes, if the judge tolerates what it cannot read.
-pub(crate) struct Guarded {
-    reader: Box<dyn Reader>,
-    place: Place,
-    is_guess: bool,
-    /// The offset at which `reader` took over.
-    start: u64,
-    /// The input that is not yet cleared, while that is little: the fall-back reads it again.
-    recent: Vec<u8>,
-    fed: u64,
-}
-
-impl Guarded {
-    const MAX_RECENT: u64 = 1024;
-
-    pub(crate) fn new(
-        reader: Result<Box<dyn Reader>, Stop>,
-        place: Place,
-        cx: &mut Context<'_>,
-    ) -> Result<Self, Stop> {
-        let reader = reader.or_else(|stop| {
-            cx.tolerate(stop, &place)?;
-            Ok::<Box<dyn Reader>, Stop>(Box::new(Text::new(cx.engine(), place.binary().shallow())))
-        })?;
-        Ok(Self {
-            reader,
-            place,
-            is_guess: false,
-            start: 0,
-            recent: Vec::new(),
-            fed: 0,
-        })
-    }
-
-    fn fall_back(&mut self, stop: Stop, bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
-        let is_malformed =
-            matches!(&stop, Stop::Unreadable(what) if matches!(what.cause, Cause::Malformed(_)));
-        if !(self.is_guess && is_malformed && !cx.tally.refused) {
-            cx.tolerate(stop, &self.place)?;
-        }
-        // Packed, so that it makes no edit behind one that the last reader made.
-        self.reader = Box::new(Text::new(cx.engine(), self.place.packed().shallow()));
-        self.start = self.fed - self.recent.len() as u64;
-        self.reader.feed(&self.recent, cx)?;
-        self.reader.feed(bytes, cx)
-    }
-}
-
-impl Reader for Guarded {
-    fn feed(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
-        self.reader
-            .feed(bytes, cx)
-            .or_else(|stop| self.fall_back(stop, bytes, cx))?;
-        self.fed += bytes.len() as u64;
-        let kept = (self.fed - self.cleared()).min(Self::MAX_RECENT) as usize;
-        self.recent
-            .extend_from_slice(&bytes[bytes.len().saturating_sub(kept)..]);
-        self.recent.drain(..self.recent.len().saturating_sub(kept));
-        Ok(())
-    }
-
-    fn end(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
-        self.reader.end(cx).or_else(|stop| {
-            self.fall_back(stop, &[], cx)?;
-            self.reader.end(cx)
-        })
-    }
-
-    fn cleared(&self) -> u64 {
-        self.start + self.reader.cleared()
-    }
-
-    fn is_light(&self, next: &[u8]) -> bool {
-        self.reader.is_light(next)
     }
 }

@@ -168,15 +168,20 @@ impl Container for Zip {
                 self.member.feed_counted(window.bytes, left, cx)?,
                 *left == 0,
             ),
-            State::Compressed { stream, .. } => {
-                let length = stream.take(window.bytes, cx)?;
-                match stream.has_ended() {
-                    true => stream.inner.end(cx)?,
-                    false if length == 0 => return Err(Cause::Malformed("zip entry").into()),
-                    false => {}
+            State::Compressed { stream, .. } if stream.has_ended() => {
+                if window.bytes.len() < LOCAL_HEADER.len() && !window.is_last {
+                    return Ok(None);
                 }
-                (length, stream.has_ended())
+                let is_done = !stream.resumes_at(window.bytes);
+                if is_done {
+                    stream.inner.end(cx)?;
+                }
+                (0, is_done)
             }
+            State::Compressed { stream, .. } => match stream.take(window.bytes, cx)? {
+                0 if !stream.has_ended() => return Err(Cause::Malformed("zip entry").into()),
+                length => (length, false),
+            },
         };
         if is_done {
             self.state = State::Between;

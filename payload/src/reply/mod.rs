@@ -12,12 +12,12 @@ use std::sync::Arc;
 use self::restore::{RestoreEvents, RestoreJson};
 use self::scan::ScanEvents;
 use self::sse::Sse;
-use self::stages::{Decode, Stages};
+use self::stages::Stages;
 use crate::codec::Coding;
 use crate::filter::Fused;
 use crate::gate::{Court, Gated};
 use crate::read::Place;
-use crate::{Filter, Head, Inspector, Judge, Length, Originals, Stop, limits};
+use crate::{Cause, Filter, Head, Inspector, Judge, Length, Originals, Stop, limits};
 
 /// What to do to a response.
 pub struct ResponsePlan {
@@ -77,22 +77,21 @@ pub struct Response {
 
 /// A filter that only undoes a Content-Encoding. None if there is nothing to undo.
 pub fn decoder(content_encoding: &[u8]) -> Result<Option<Box<dyn Filter>>, Stop> {
-    let mut filter = Stages::default();
-    let head = Head::default().content_encoding(content_encoding);
-    for name in head.codings().rev() {
-        if filter.stages.len() == usize::from(limits::DEPTH) {
-            return Err(crate::Cause::Limit("nesting").into());
-        }
-        (filter.stages).push(Box::new(Decode::new(Coding::named(name)?)));
+    let codings = codings_of(&Head::default().content_encoding(content_encoding))?;
+    Ok((!codings.is_empty()).then(|| Fused::boxed(Ok(Stages::decoding(&codings)))))
+}
+
+/// The outermost first.
+fn codings_of(head: &Head<'_>) -> Result<Vec<Coding>, Cause> {
+    if head.codings().count() > limits::DEPTH.into() {
+        return Err(Cause::Limit("nesting"));
     }
-    Ok((!filter.stages.is_empty()).then(|| Fused::boxed(Ok(filter))))
+    head.codings().rev().map(Coding::named).collect()
 }
 
 /// A filter that passes a stream through `first`, and then through `second`.
 pub fn chain(first: Box<dyn Filter>, second: Box<dyn Filter>) -> Box<dyn Filter> {
-    let mut filter = Stages::default();
-    filter.stages = vec![first, second];
-    Fused::boxed(Ok(filter))
+    Fused::boxed(Ok(Stages::new(vec![first, second])))
 }
 
 pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) -> Response {
@@ -113,10 +112,7 @@ pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) 
         || essence.starts_with(b"text/")
         || essence.ends_with(b"xml")
         || essence.ends_with(b"script");
-    let codings: Result<Vec<_>, _> = head.codings().rev().map(Coding::named).collect();
-    let codings = codings
-        .ok()
-        .filter(|codings| is_text && codings.len() <= limits::DEPTH.into());
+    let codings = codings_of(head).ok().filter(|_| is_text);
 
     // Without `codings`, the body stays as it is encoded, and can be scanned but not rewritten.
     let originals = plan
@@ -128,12 +124,11 @@ pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) 
     let resizes = decodes || originals.is_some() || may_replace;
     let length = if resizes { Length::Free } else { Length::Fixed };
 
-    let mut filter = Stages::default();
-    let mut add = |stage: Box<dyn Filter>| filter.stages.push(stage);
-    codings
-        .iter()
-        .flatten()
-        .for_each(|&coding| add(Box::new(Decode::new(coding))));
+    let mut stages = Vec::new();
+    let mut add = |stage: Box<dyn Filter>| stages.push(stage);
+    if let Some(codings) = codings.as_ref().filter(|_| decodes) {
+        add(Box::new(Stages::decoding(codings)));
+    }
     match plan.judge {
         Some(judge) if is_events && codings.is_some() => {
             add(Box::new(Sse::new(
@@ -165,7 +160,7 @@ pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) 
         None => {}
     }
     Response {
-        filter: Fused::boxed(Ok(filter)),
+        filter: Fused::boxed(Ok(Stages::new(stages))),
         decodes,
         resizes,
     }

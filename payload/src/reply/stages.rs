@@ -4,19 +4,44 @@ use bytes::Bytes;
 
 use crate::codec::{Coding, Decoder};
 use crate::gate::Inbox;
-use crate::{Filter, Step, Stop, limits};
+use crate::{Cause, Filter, Step, Stop, limits};
 
 /// The most that is decoded in one step, so that no step is heavy.
 const BUFFER: usize = 32 * 1024;
 
 /// Passes a stream through each of its stages in turn. With none, it changes nothing.
-#[derive(Default)]
 pub(super) struct Stages {
     inbox: Inbox,
-    pub(super) stages: Vec<Box<dyn Filter>>,
+    stages: Vec<Box<dyn Filter>>,
+    /// How much more may go from one stage to the next, if that is limited.
+    allowance: Option<usize>,
 }
 
-fn pull_through(inbox: &mut Inbox, stages: &mut [Box<dyn Filter>]) -> Result<Step, Stop> {
+impl Stages {
+    pub(super) fn new(stages: Vec<Box<dyn Filter>>) -> Self {
+        Self {
+            inbox: Inbox::default(),
+            stages,
+            allowance: None,
+        }
+    }
+
+    /// Undoes `codings`, the outermost first. A bomb in the outer ones may decode to nothing in
+    /// the last, so a caller who counts the output would never get to stop it.
+    pub(super) fn decoding(codings: &[Coding]) -> Self {
+        let decode = |&coding| Box::new(Decode::new(coding)) as Box<dyn Filter>;
+        Self {
+            allowance: Some(limits::STACKED_FLOOR),
+            ..Self::new(codings.iter().map(decode).collect())
+        }
+    }
+}
+
+fn pull_through(
+    inbox: &mut Inbox,
+    stages: &mut [Box<dyn Filter>],
+    allowance: &mut Option<usize>,
+) -> Result<Step, Stop> {
     let Some((last, earlier)) = stages.split_last_mut() else {
         return Ok(inbox.take(limits::STEP).map_or(
             if inbox.finished {
@@ -29,8 +54,15 @@ fn pull_through(inbox: &mut Inbox, stages: &mut [Box<dyn Filter>]) -> Result<Ste
     };
     loop {
         match last.pull()? {
-            Step::NeedInput => match pull_through(inbox, earlier)? {
-                Step::Data(bytes) => last.push(bytes),
+            Step::NeedInput => match pull_through(inbox, earlier, allowance)? {
+                Step::Data(bytes) => {
+                    if let Some(left) = allowance.as_mut().filter(|_| !earlier.is_empty()) {
+                        *left = left
+                            .checked_sub(bytes.len())
+                            .ok_or(Cause::Limit("expansion"))?;
+                    }
+                    last.push(bytes);
+                }
                 Step::Done => last.finish(),
                 wait => return Ok(wait),
             },
@@ -41,6 +73,9 @@ fn pull_through(inbox: &mut Inbox, stages: &mut [Box<dyn Filter>]) -> Result<Ste
 
 impl Filter for Stages {
     fn push(&mut self, input: Bytes) {
+        if let Some(left) = &mut self.allowance {
+            *left = left.saturating_add(input.len().saturating_mul(limits::STACKED_RATIO));
+        }
         self.inbox.push(input);
     }
 
@@ -49,11 +84,11 @@ impl Filter for Stages {
     }
 
     fn pull(&mut self) -> Result<Step, Stop> {
-        pull_through(&mut self.inbox, &mut self.stages)
+        pull_through(&mut self.inbox, &mut self.stages, &mut self.allowance)
     }
 }
 
-pub(super) struct Decode {
+struct Decode {
     inbox: Inbox,
     decoder: Decoder,
     buffer: Vec<u8>,
@@ -61,7 +96,7 @@ pub(super) struct Decode {
 }
 
 impl Decode {
-    pub(super) fn new(coding: Coding) -> Self {
+    fn new(coding: Coding) -> Self {
         Self {
             inbox: Inbox::default(),
             decoder: Decoder::new(coding),

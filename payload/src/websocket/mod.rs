@@ -12,7 +12,7 @@ use bytes::Bytes;
 pub use self::frame::close_frame;
 use self::frame::{CLOSE, CONTINUATION, Header, LONGEST_HEADER, TEXT};
 use crate::gate::{Court, Gate, Inbox, take_front};
-use crate::read::{Place, Reader, Sniff, scan};
+use crate::read::{Place, Sniff, scan};
 use crate::{Cause, Filter, Length, Step, Stop, limits};
 
 /// The side whose frames these are. A client masks its frames, and a server must not.
@@ -137,7 +137,7 @@ impl WebSocket {
     }
 
     fn check_whole(&mut self, header: Header, payload: &[u8]) -> Result<(), Stop> {
-        let mut reader = Sniff::new(self.place(header.opcode));
+        let reader = Sniff::new(self.place(header.opcode));
         let mut cx = self.court.context();
         // Any edits that are waiting belong to the message that this control frame interrupts.
         let waiting = std::mem::take(&mut cx.tally.edits);
@@ -153,8 +153,8 @@ impl WebSocket {
                 &Place::body(Length::Fixed).at(start as u64),
                 &mut cx,
             )?;
-        } else if !reader.is_flat(payload) || !cx.engine().scan(payload).is_empty() {
-            reader.read_all(payload, &mut cx)?;
+        } else {
+            reader.check(payload, &mut cx)?;
         }
         self.out
             .push_back(header.frame(cx.tally.apply(payload).as_deref().unwrap_or(payload)));

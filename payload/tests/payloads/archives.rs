@@ -141,3 +141,19 @@ fn a_zip_header_that_claims_no_data_hides_nothing() {
     body[18..26].fill(0);
     assert_caught(&Head::default(), &body);
 }
+
+#[test]
+fn every_zstd_frame_of_a_zip_entry_is_read() {
+    let zip = |last: &str| {
+        let skippable = b"\x50\x2a\x4d\x18\x01\0\0\0a".to_vec();
+        let frames = [through("zstd", prose(9)), skippable, through("zstd", last)].concat();
+        let mut body = Folder::new(false).sh("zip -qX0 a.zip app/empty; cat a.zip");
+        body[8] = 93;
+        body[18..22].copy_from_slice(&(frames.len() as u32).to_le_bytes());
+        let data = 30 + "app/empty".len();
+        [&body[..data], &frames, &body[data..]].concat()
+    };
+    assert_clean(&Head::default(), &zip(&prose(20)));
+    let site = assert_caught(&Head::default(), &zip(&(prose(20) + &token())));
+    assert_eq!(site.location(), "app/empty");
+}

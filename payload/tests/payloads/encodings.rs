@@ -136,6 +136,8 @@ fn aws_chunks_are_joined() {
     };
     assert_clean(&encoded("aws-chunked"), &chunked(prose(20).as_bytes()));
     assert_caught(&encoded("aws-chunked"), &chunked(text().as_bytes()));
+    assert_clean(&Head::default(), &chunked(prose(20).as_bytes()));
+    assert_caught(&Head::default(), &chunked(&through("gzip", text())));
     assert_caught(
         &encoded("aws-chunked,gzip"),
         &chunked(&through("gzip", text())),
@@ -193,5 +195,19 @@ fn a_wrong_checksum_hides_nothing() {
         let mut data = through(encode, prose(9) + &token());
         *data.last_mut().unwrap() ^= 1;
         assert_caught(&Head::default(), &through(wrap, data));
+    }
+}
+
+#[test]
+fn a_member_after_padding_is_read() {
+    let padded = |text: &str| [through("gzip", "a"), vec![0; 600], through("gzip", text)].concat();
+    let as_python_reads = "python3 -m gzip -d";
+    assert!(contains(
+        &through(as_python_reads, padded(&text())),
+        token().as_bytes()
+    ));
+    for head in [encoded("gzip"), Head::default()] {
+        assert_clean(&head, &padded(&prose(50)));
+        assert_caught(&head, &padded(&text()));
     }
 }

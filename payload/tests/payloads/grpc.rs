@@ -77,3 +77,21 @@ fn compressed_messages_and_archives_in_fields_are_read() {
         Cause::UnknownEncoding
     );
 }
+
+#[test]
+fn a_body_of_one_protobuf_message_is_read_by_its_fields() {
+    // As above, the key stands between what reads as `l` and as `J`.
+    let key = [
+        string(2, sample("anthropic-api-key").as_bytes()),
+        string(9, b"next"),
+    ]
+    .concat();
+    let archive = string(3, &Folder::new(true).sh("tar cz app"));
+    for kind in ["application/x-protobuf", "application/proto"] {
+        let head = Head::default().content_type(kind.as_bytes());
+        assert_clean(&head, &string(1, prose(9).as_bytes()));
+        assert_clean(&head, b"no message");
+        assert_caught(&head, &key);
+        assert_caught(&head, &archive);
+    }
+}

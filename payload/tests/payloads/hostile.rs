@@ -128,3 +128,27 @@ fn damaged_input_is_passed_unchanged_or_refused_but_never_panics() {
     );
     outcome.unwrap();
 }
+
+#[test]
+fn stacked_codings_cannot_work_for_long_on_what_decodes_to_nothing() {
+    let decode = |empty_blocks: usize| {
+        let deflate = [b"\0\0\0\xff\xff".repeat(empty_blocks), b"\x03\0".into()].concat();
+        let filter = egressd_payload::decoder(b"deflate, gzip").unwrap().unwrap();
+        run(filter, &through("gzip", deflate), usize::MAX)
+    };
+    assert_eq!(decode(1000), (vec![], Ok(())));
+    assert_eq!(
+        decode(1 << 20),
+        (vec![], Err(Cause::Limit("expansion").into()))
+    );
+}
+
+#[test]
+fn a_long_name_is_not_scanned_again_for_each_secret() {
+    let (name, token) = ("n".repeat(60_000), token());
+    let body =
+        format!("--b\r\nContent-Disposition: form-data; name={name}\r\n\r\n{token}\r\n--b--");
+    let judge = Always::pass();
+    assert_eq!(whole(&Head::default(), &judge, body.as_bytes()), Ok(None));
+    assert_eq!(judge.sites()[0].location(), "(a long name)");
+}

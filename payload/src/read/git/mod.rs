@@ -189,14 +189,8 @@ impl Pack {
         let Some(object) = object else {
             return self.unnamed_reader(&entry, cx).read_all(data, cx);
         };
-        let mut reader = Sniff::new(
-            self.place
-                .named(&self.store.add(entry.pack_offset(), &object)),
-        );
-        if reader.is_flat(&object.data) && cx.engine().scan(&object.data).is_empty() {
-            return Ok(());
-        }
-        reader.read_all(&object.data, cx)
+        let name = self.store.add(entry.pack_offset(), &object);
+        Sniff::new(self.place.named(&name)).check(&object.data, cx)
     }
 }
 

@@ -80,7 +80,8 @@ impl Store {
         let path = self.paths.remove(&id);
         self.path_bytes -= path.as_ref().map_or(0, |path| path.len() + OVERHEAD);
         if object.kind == "tree" {
-            self.learn_paths(path.as_deref(), &object.data);
+            let folder = path.as_deref().filter(|path| path.len() <= limits::NAMES);
+            self.learn_paths(folder, &object.data);
         }
         let short_id = format!("{} {}", object.kind, id.to_hex_with_len(10)).into_bytes();
         path.map_or(short_id.clone(), |path| {
