@@ -121,6 +121,11 @@ impl Span {
         self.after.id.saturating_add(self.events)
     }
 
+    /// The place in its run of the event `id`.
+    pub(crate) fn seq_of(&self, id: i64) -> i64 {
+        (self.first_seq).saturating_add(id.saturating_sub(self.first_id()))
+    }
+
     pub(crate) fn next_seq(&self) -> i64 {
         self.first_seq.saturating_add(self.events)
     }

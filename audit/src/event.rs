@@ -8,7 +8,7 @@ pub const MAX_NAME: usize = 256;
 /// The most bytes kept of a target, reason or detail value. Longer text is cut and ends in `…`.
 pub const MAX_TEXT: usize = 2048;
 /// The most details kept of one event.
-pub const MAX_DETAILS: usize = 16;
+pub(crate) const MAX_DETAILS: usize = 16;
 
 /// Declares an enum whose codes are stored and whose names are printed. Neither may ever change.
 macro_rules! stored_enum {

@@ -4,23 +4,19 @@
 use std::fmt;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::str::FromStr;
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use zeroize::Zeroizing;
 
-use crate::chain::{Head, Signature};
+use crate::chain::Signature;
 use crate::error::Error;
 
 /// The folder, inside the state folder, that a sandbox must never see.
 pub const KEY_FOLDER: &str = "audit-keys";
 const KEY_FILE: &str = "installation.key";
-const HEAD_FILE: &str = "head";
-/// A head is padded to this size, so that one write replaces it whole.
-const HEAD_BYTES: usize = 96;
-const MAX_REREADS: usize = 100;
 
 /// The public half of an Ed25519 key. Written as 64 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +74,7 @@ impl SigningKey {
         Self::from_seed(&seed).ok_or(Error::BadKey(path))
     }
 
-    /// Makes the installation key if there is none. The caller holds the [`HeadFile`]'s lock.
+    /// Makes the installation key if there is none. The caller has the writers' turn.
     pub(crate) fn install(state: &Path) -> Result<Self, Error> {
         let path = state.join(KEY_FOLDER).join(KEY_FILE);
         if !path.try_exists().map_err(Error::file(&path))? {
@@ -117,82 +113,4 @@ pub(crate) fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true).mode(0o600);
     options
-}
-
-/// The log's latest head, kept beside the key so that a cut tail shows. Its lock also makes writers
-/// take turns, which SQLite's own lock does only by sleeping and retrying.
-pub(crate) struct HeadFile {
-    file: File,
-    path: PathBuf,
-}
-
-/// The sole right to write the log, until dropped.
-pub(crate) struct Turn<'a>(&'a HeadFile);
-
-impl HeadFile {
-    pub(crate) fn create(state: &Path) -> Result<Self, Error> {
-        let path = state.join(KEY_FOLDER).join(HEAD_FILE);
-        let file = private_file().open(&path).map_err(Error::file(&path))?;
-        Ok(Self { file, path })
-    }
-
-    pub(crate) fn take_turn(&self) -> Result<Turn<'_>, Error> {
-        self.file.lock().map_err(Error::file(&self.path))?;
-        Ok(Turn(self))
-    }
-
-    /// `None` until the first event, or if a power cut left the file blank.
-    fn read(&self) -> Result<Option<Head>, Error> {
-        let mut text = [0; HEAD_BYTES];
-        let length = self
-            .file
-            .read_at(&mut text, 0)
-            .map_err(Error::file(&self.path))?;
-        Ok(str::from_utf8(&text[..length])
-            .ok()
-            .and_then(|text| text.parse().ok()))
-    }
-}
-
-impl Head {
-    /// The head that this state folder's writers noted last, if they noted any.
-    pub fn of_installation(state: &Path) -> Result<Option<Self>, Error> {
-        let path = state.join(KEY_FOLDER).join(HEAD_FILE);
-        let file = match File::open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            other => HeadFile {
-                file: other.map_err(Error::file(&path))?,
-                path,
-            },
-        };
-        // Taking the lock could wait for ever on a stopped writer. Two equal reads are not torn.
-        let mut head = file.read()?;
-        for _ in 0..MAX_REREADS {
-            if std::mem::replace(&mut head, file.read()?) == head {
-                break;
-            }
-        }
-        Ok(head)
-    }
-}
-
-impl Turn<'_> {
-    pub(crate) fn head(&self) -> Result<Option<Head>, Error> {
-        self.0.read()
-    }
-
-    pub(crate) fn set_head(&self, head: &Head) -> Result<(), Error> {
-        let line = format!("{:<1$}\n", head.to_string(), HEAD_BYTES - 1);
-        self.0
-            .file
-            .write_all_at(line.as_bytes(), 0)
-            .map_err(Error::file(&self.0.path))
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        // Unlocking an open file cannot fail, and closing it would unlock it too.
-        let _ = self.0.file.unlock();
-    }
 }

@@ -22,6 +22,7 @@ mod chain;
 mod encoding;
 mod error;
 mod event;
+mod head_file;
 mod keys;
 mod log;
 mod outcome;
@@ -40,7 +41,7 @@ mod tests;
 
 pub use chain::{Head, RunId};
 pub use error::Error;
-pub use event::{Event, Kind, MAX_DETAILS, MAX_NAME, MAX_TEXT, Value, Verdict};
+pub use event::{Event, Kind, MAX_NAME, MAX_TEXT, Value, Verdict};
 pub use keys::{KEY_FOLDER, PublicKey};
 pub use log::{Log, OnFull, Opening, Options};
 pub use outcome::{Damage, Fault, Outcome};

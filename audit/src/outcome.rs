@@ -34,6 +34,17 @@ pub struct Damage {
     pub run: Option<RunId>,
 }
 
+impl Damage {
+    pub(crate) fn new(fault: Fault, first: i64, last: i64, run: Option<RunId>) -> Self {
+        Self {
+            fault,
+            first,
+            last,
+            run,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {

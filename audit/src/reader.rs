@@ -30,6 +30,24 @@ pub struct Record<'a> {
     pub event: Event<'a>,
 }
 
+/// Shows `visit` the record that is stored as `body`.
+pub(crate) fn with_record<T>(
+    (id, run, seq): (i64, RunId, i64),
+    body: &[u8],
+    visit: impl FnOnce(&Record<'_>) -> T,
+) -> Result<T, Error> {
+    let (time, event, rest) = Decoder::event(body).ok_or(Error::Damaged(id))?;
+    let details = rest.details().ok_or(Error::Damaged(id))?;
+    let event = event.details(&details);
+    Ok(visit(&Record {
+        id,
+        run,
+        seq,
+        time,
+        event,
+    }))
+}
+
 /// Which events to read. An empty list or `None` lets all through.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -131,16 +149,7 @@ impl Reader {
                 .max(after + 1);
             let mut start = 0;
             for &(id, run, seq, end) in &page.places {
-                let decoded = Decoder::event(&page.bodies[start..end]);
-                let (time, event, rest) = decoded.ok_or(Error::Damaged(id))?;
-                let details = rest.details().ok_or(Error::Damaged(id))?;
-                visit(&Record {
-                    id,
-                    run,
-                    seq,
-                    time,
-                    event: event.details(&details),
-                })?;
+                with_record((id, run, seq), &page.bodies[start..end], &mut visit)??;
                 after = after.max(id);
                 start = end;
             }
@@ -165,10 +174,8 @@ impl Reader {
         self.spans(filter, after, "ASC", |span| {
             self.events(span, after, filter, |id, body| {
                 page.bodies.extend_from_slice(body);
-                let seq = span
-                    .first_seq
-                    .saturating_add(id.saturating_sub(span.first_id()));
-                page.places.push((id, span.run, seq, page.bodies.len()));
+                page.places
+                    .push((id, span.run, span.seq_of(id), page.bodies.len()));
             })?;
             looked_at = looked_at.saturating_add(span.events);
             if page.bodies.len() < PAGE_BYTES && looked_at < PAGE_EVENTS {

@@ -1,5 +1,7 @@
 //! The tables of audit.db, and how their rows map to the values of the chain.
 
+use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 
 use rusqlite::config::DbConfig;
@@ -11,6 +13,9 @@ use crate::keys::PublicKey;
 
 /// The log's file name in the state folder.
 pub const DATABASE: &str = "audit.db";
+/// The files that SQLite keeps beside it.
+const WRITE_AHEAD_LOG: &str = "audit.db-wal";
+const SHARED_INDEX: &str = "audit.db-shm";
 /// "egrd", in SQLite's header.
 const APPLICATION_ID: i64 = 0x6567_7264;
 const FORMAT: i64 = 1;
@@ -70,17 +75,41 @@ pub(crate) fn open_to_read(state: &Path) -> Result<Connection, Error> {
     Ok(db)
 }
 
+/// SQLite holds no lock on this file, so closing it here drops none.
+pub(crate) fn sync_write_ahead_log(state: &Path) -> Result<(), Error> {
+    let path = state.join(WRITE_AHEAD_LOG);
+    (File::open(&path).and_then(|file| file.sync_data())).map_err(Error::file(&path))
+}
+
+/// Clears the way for a new database. SQLite finds these files by name, so it would share them
+/// with whoever still has a removed database open, and each would spoil the other's.
+pub(crate) fn remove_companions(state: &Path) -> Result<(), Error> {
+    for path in [WRITE_AHEAD_LOG, SHARED_INDEX].map(|name| state.join(name)) {
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            other => other.map_err(Error::file(&path))?,
+        }
+    }
+    Ok(())
+}
+
+/// The key of `run` and its certificate, unchecked.
+pub(crate) fn run_key(
+    db: &Connection,
+    run: RunId,
+) -> Result<Option<(PublicKey, Signature)>, Error> {
+    let mut find = db.prepare_cached("SELECT key, certificate FROM runs WHERE run = ?")?;
+    let row = find.query_row([run.0], |row| Ok((PublicKey(row.get(0)?), row.get(1)?)));
+    Ok(row.optional()?)
+}
+
 /// The key of `run`, if one of `installations` certified it.
 pub(crate) fn certified_key(
     db: &Connection,
     run: RunId,
     installations: &[PublicKey],
 ) -> Result<Option<PublicKey>, Error> {
-    let mut find = db.prepare_cached("SELECT key, certificate FROM runs WHERE run = ?")?;
-    let row = find
-        .query_row([run.0], |row| Ok((PublicKey(row.get(0)?), row.get(1)?)))
-        .optional()?;
-    Ok(row.and_then(|(key, certificate)| {
+    Ok(run_key(db, run)?.and_then(|(key, certificate)| {
         let message = chain::certificate(run, &key);
         installations
             .iter()

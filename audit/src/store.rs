@@ -11,7 +11,8 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 use crate::chain::{self, Head, RunId, Signature, Span};
 use crate::encoding;
 use crate::error::Error;
-use crate::keys::{self, HeadFile, KEY_FOLDER, SigningKey, Turn};
+use crate::head_file::{HeadFile, Turn};
+use crate::keys::{self, KEY_FOLDER, SigningKey};
 use crate::queue::Batch;
 use crate::schema::{self, DATABASE};
 
@@ -85,7 +86,8 @@ impl Store {
         let path = state.join(DATABASE);
         // Closing any descriptor of the file would drop the locks of this process's other
         // connections, so it is opened here only to be made.
-        if !path.exists() {
+        if !path.try_exists().map_err(Error::file(&path))? {
+            schema::remove_companions(state)?;
             keys::private_file()
                 .open(&path)
                 .map_err(Error::file(&path))?;
@@ -99,8 +101,9 @@ impl Store {
         if !schema::is_laid_out(&db, &path)? {
             schema::lay_out(&db)?;
         }
+        // A copy made by VACUUM INTO has lost its journal mode.
         db.execute_batch(&format!(
-            "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0;
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0;
              PRAGMA journal_size_limit = {wal_bytes}; PRAGMA temp_store = MEMORY"
         ))?;
         put_run(&db, chain, &certificate)?;
@@ -250,13 +253,22 @@ impl Store {
         Ok(frames.unsigned_abs() * 4096)
     }
 
-    /// Makes what is written survive a power cut, and lets the write-ahead log start over.
-    pub(crate) fn checkpoint(&self) -> Result<(), Error> {
+    /// Makes what is written survive a power cut.
+    pub(crate) fn sync(&self) -> Result<(), Error> {
+        match self.checkpoint()? {
+            true => Ok(()),
+            false => schema::sync_write_ahead_log(&self.state),
+        }
+    }
+
+    /// Lets the write-ahead log start over. False if a reader's snapshot or another program held
+    /// it back: SQLite reports no error then, and may not have synced anything.
+    pub(crate) fn checkpoint(&self) -> Result<bool, Error> {
         // Without the turn, busy writers would keep that log from ever being empty.
         let _turn = self.head_file.take_turn()?;
-        Ok(self
-            .db
-            .query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?)
+        let (is_busy, frames, copied): (bool, i64, i64) =
+            (self.db).query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |row| row.try_into())?;
+        Ok(!is_busy && copied == frames)
     }
 }
 

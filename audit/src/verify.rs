@@ -62,12 +62,9 @@ fn walk(
     outcome.damage = match walked {
         Ok(()) => None,
         Err(Stop::Damage(damage)) => Some(damage),
-        Err(Stop::Error(error)) if error.is_malformed() => Some(Damage {
-            fault: Fault::Malformed,
-            first: next,
-            last: next,
-            run: None,
-        }),
+        Err(Stop::Error(error)) if error.is_malformed() => {
+            Some(Damage::new(Fault::Malformed, next, next, None))
+        }
         Err(Stop::Error(error)) => return Err(error),
     };
     outcome.runs = runs.len();
@@ -89,12 +86,7 @@ impl<E: Into<Error>> From<E> for Stop {
 }
 
 fn damaged<T>(fault: Fault, first: i64, last: i64, run: Option<RunId>) -> Result<T, Stop> {
-    Err(Stop::Damage(Damage {
-        fault,
-        first,
-        last,
-        run,
-    }))
+    Err(Stop::Damage(Damage::new(fault, first, last, run)))
 }
 
 struct Run {

@@ -18,7 +18,7 @@ use crate::store::{Chain, Store};
 const LINGER: Duration = Duration::from_millis(25);
 /// How often a failed write is tried again.
 const RETRY: Duration = Duration::from_millis(250);
-/// How long written events may wait for a checkpoint, which makes them survive a power cut.
+/// How long written events may wait to be made safe from a power cut.
 const SYNC: Duration = Duration::from_secs(1);
 /// How often an idle writer looks for events that have grown too old.
 const IDLE_UPKEEP: Duration = Duration::from_secs(60);
@@ -221,20 +221,24 @@ impl Writer<'_> {
     fn upkeep(&mut self, wal_bytes: u64) {
         let now = Instant::now();
         self.next_upkeep = now + IDLE_UPKEEP;
+        let wal_limit = self.wal_limit(wal_bytes);
         let Some(store) = &self.store else { return };
         let failing = self.shared.failing.load(Relaxed);
         let pruned = retention::step(store, &self.options, wall_clock());
-        // On a full disk, a checkpoint may let the write-ahead log's room be used again.
-        let due = failing
-            || self.unsynced.is_some_and(|since| now >= since + SYNC)
-            || store
-                .wal_backlog()
-                .is_ok_and(|bytes| bytes > self.wal_limit(wal_bytes));
-        let mut synced = Ok(());
-        if due {
-            self.unsynced = None;
-            synced = store.checkpoint();
-        }
+        let is_long = || (store.wal_backlog()).is_ok_and(|bytes| bytes > wal_limit);
+        let synced = if self
+            .unsynced
+            .take_if(|since| now >= *since + SYNC)
+            .is_some()
+        {
+            store.sync()
+        } else if failing || is_long() {
+            // On a full disk, a checkpoint may let the write-ahead log's room be used again.
+            let checkpoint = store.checkpoint();
+            checkpoint.map(|is_whole| self.unsynced = self.unsynced.filter(|_| !is_whole))
+        } else {
+            Ok(())
+        };
         if matches!(pruned, Ok(true)) {
             self.unsynced.get_or_insert(now);
             // Not at once, so that other writers get their turns.
@@ -265,7 +269,7 @@ impl Writer<'_> {
         let result = result.and_then(|()| self.patiently(|writer| writer.write(true)));
         // A run this long does not notice the wait. If it fails, the events are still stored.
         if let Some(store) = self.store.as_ref().filter(|_| self.opened.elapsed() > SYNC) {
-            let _ = store.checkpoint();
+            let _ = store.sync();
         }
         let events = stranded + self.batch.decisions();
         self.shared.caught_up();

@@ -76,7 +76,7 @@ impl Checker {
     /// Notes damage that the archive's own reader found, from the next event up to `last`.
     pub fn report(&mut self, fault: Fault, last: i64) {
         let first = self.outcome.head.id.saturating_add(1);
-        let damage = damage(fault, first, last.max(first), None);
+        let damage = Damage::new(fault, first, last.max(first), None);
         self.outcome.damage.get_or_insert(damage);
     }
 
@@ -94,10 +94,10 @@ impl Checker {
     fn seal(&mut self, seal: &Seal) -> Result<(), Damage> {
         let (span, next) = (&seal.span, self.outcome.head.id.saturating_add(1));
         let (first, last) = (span.first_id(), span.last_id().max(span.first_id()));
-        let blame = |fault| Err(damage(fault, first, last, Some(span.run)));
+        let blame = |fault| Err(Damage::new(fault, first, last, Some(span.run)));
         let known = self.runs.get(&span.run).copied();
         if first > next {
-            Err(damage(Fault::Missing, next, first - 1, None))
+            Err(Damage::new(Fault::Missing, next, first - 1, None))
         } else if known.is_none_or(|run| run.0 != seal.key) && !seal.is_certified_by(&self.key) {
             blame(Fault::UnknownKey)
         } else if !seal.key.signed(&span.message(), &seal.signature) {
@@ -113,7 +113,7 @@ impl Checker {
 
     fn entries(&mut self, seal: &Seal, entries: &[Entry]) -> Result<(), Damage> {
         let span = &seal.span;
-        let blame = |fault, first, last| Err(damage(fault, first, last, Some(span.run)));
+        let blame = |fault, first, last| Err(Damage::new(fault, first, last, Some(span.run)));
         let (mut hash, mut entries) = (span.chain_before, entries.iter());
         for id in span.first_id()..=span.last_id() {
             let entry = match entries.next() {
@@ -145,18 +145,9 @@ impl Checker {
     fn meet(&mut self, actual: Head) -> Result<(), Damage> {
         while let Some(head) = self.heads.pop_if(|head| head.id == actual.id) {
             if head != actual {
-                return Err(damage(Fault::OtherHistory, 1, head.id, None));
+                return Err(Damage::new(Fault::OtherHistory, 1, head.id, None));
             }
         }
         Ok(())
-    }
-}
-
-fn damage(fault: Fault, first: i64, last: i64, run: Option<RunId>) -> Damage {
-    Damage {
-        fault,
-        first,
-        last,
-        run,
     }
 }

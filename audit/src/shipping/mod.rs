@@ -12,9 +12,9 @@ pub use checker::Checker;
 pub use seal::{Gap, Seal};
 pub use spool::{Backlog, Parcel, Position, Spool};
 
-use crate::encoding::{self, Decoder, Outline};
+use crate::encoding::Outline;
 use crate::error::Error;
-use crate::reader::{Filter, Record};
+use crate::reader::{Filter, Record, with_record};
 
 /// One event, as it is stored and hashed.
 #[derive(Clone, Debug)]
@@ -29,19 +29,12 @@ impl Entry {
     /// The event's time, if `filter` lets it through. The filter's run is left to the caller.
     pub fn time_if_chosen(&self, filter: &Filter) -> Result<Option<i64>, Error> {
         let outline = Outline::of(&self.body).ok_or(Error::Damaged(self.id))?;
-        Ok(encoding::time_of(&self.body).filter(|_| filter.admits(&outline)))
+        Ok(filter.admits(&outline).then_some(outline.time))
     }
 
     /// Shows the event, which `seal` covers, to `visit`.
     pub fn read<T>(&self, seal: &Seal, visit: impl FnOnce(&Record<'_>) -> T) -> Result<T, Error> {
-        let (time, event, rest) = Decoder::event(&self.body).ok_or(Error::Damaged(self.id))?;
-        let details = rest.details().ok_or(Error::Damaged(self.id))?;
-        Ok(visit(&Record {
-            id: self.id,
-            run: seal.run(),
-            seq: (seal.span.first_seq).saturating_add(self.id.saturating_sub(seal.first_id())),
-            time,
-            event: event.details(&details),
-        }))
+        let place = (self.id, seal.run(), seal.span.seq_of(self.id));
+        with_record(place, &self.body, visit)
     }
 }

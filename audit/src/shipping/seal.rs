@@ -41,10 +41,6 @@ impl Seal {
         self.span.first_seq == 1
     }
 
-    pub fn ends_run(&self) -> bool {
-        self.span.closed
-    }
-
     pub(super) fn is_certified_by(&self, installation: &PublicKey) -> bool {
         installation.signed(
             &chain::certificate(self.run(), &self.key),

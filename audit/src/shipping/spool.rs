@@ -1,6 +1,5 @@
 //! Reads from a state folder's log what an archive does not have yet.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OptionalExtension};
@@ -9,8 +8,7 @@ use super::{Entry, Gap, Seal, mark};
 use crate::chain::{self, Head, Signature, Span};
 use crate::error::Error;
 use crate::keys::PublicKey;
-use crate::schema::{self, DATABASE};
-use crate::{encoding, store};
+use crate::{encoding, schema, store};
 
 /// A parcel ends with the span that takes it past one of these.
 const PARCEL_BYTES: usize = 2 << 20;
@@ -105,10 +103,8 @@ impl Spool {
         if parcel.seals.is_empty() && parcel.gap.is_none() {
             return Ok(None);
         }
-        // Were a power cut to undo shipped events, their ids would be given out again. SQLite
-        // holds no lock on this file, so closing it drops none.
-        let recent = self.state.join(format!("{DATABASE}-wal"));
-        (File::open(&recent).and_then(|file| file.sync_data())).map_err(Error::file(&recent))?;
+        // Were a power cut to undo shipped events, their ids would be given out again.
+        schema::sync_write_ahead_log(&self.state)?;
         Ok(Some(parcel))
     }
 }
@@ -189,14 +185,13 @@ fn entries(db: &Connection, after: i64, last: i64) -> rusqlite::Result<Vec<Entry
 }
 
 fn seal(db: &Connection, span: Span, signature: Signature) -> Result<Seal, Error> {
-    let mut find = db.prepare_cached("SELECT key, certificate FROM runs WHERE run = ?")?;
-    let run = find.query_row([span.run.0], |row| row.try_into());
     // A log that lost a run's key is copied as it is, and verification reports it.
-    let (key, certificate) = run.optional()?.unwrap_or(([0; 32], [0; 64]));
+    let (key, certificate) =
+        schema::run_key(db, span.run)?.unwrap_or((PublicKey([0; 32]), [0; 64]));
     Ok(Seal {
         span,
         signature,
-        key: PublicKey(key),
+        key,
         certificate,
     })
 }

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::encoding::{Decoder, encode};
+use crate::event::MAX_DETAILS;
 
 fn bytes(event: &Event<'_>, time: i64) -> Vec<u8> {
     let mut body = Vec::new();

@@ -185,3 +185,48 @@ fn a_series_of_short_runs_keeps_the_write_ahead_log_small() {
     );
     assert_eq!(state.intact().runs, 120);
 }
+
+#[test]
+fn a_writer_that_still_has_a_removed_database_does_not_spoil_the_new_one() {
+    let state = State::new();
+    let mut stale = state.scripted_run();
+    stale.fetch(1, 500);
+    fs::remove_file(state.path().join(DATABASE)).unwrap();
+    let mut fresh = state.scripted_run();
+    fresh.fetch(2, 3);
+    stale.store.checkpoint().unwrap();
+    fresh.fetch(3, 1);
+    assert_eq!(state.all(|record| record.id), [501, 502, 503, 504]);
+}
+
+#[test]
+fn a_checkpoint_that_a_reader_holds_back_does_not_count_as_done() {
+    let state = State::new();
+    let mut run = state.scripted_run();
+    let reader = state.db();
+    reader
+        .execute_batch("BEGIN; SELECT count(*) FROM events")
+        .unwrap();
+    run.fetch(1, 1);
+    assert!(!run.store.checkpoint().unwrap());
+    run.store.sync().unwrap();
+    drop(reader);
+    assert!(run.store.checkpoint().unwrap());
+}
+
+#[test]
+fn a_log_that_lost_its_journal_mode_can_be_written_beside_a_reader_again() {
+    let state = State::new();
+    state.open().close().unwrap();
+    state
+        .db()
+        .execute_batch("PRAGMA journal_mode = DELETE")
+        .unwrap();
+    let mut run = state.scripted_run();
+    let reader = state.db();
+    reader
+        .execute_batch("BEGIN; SELECT count(*) FROM events")
+        .unwrap();
+    run.fetch(1, 1);
+    assert_eq!(state.intact().events, 1);
+}
