@@ -76,6 +76,26 @@ pub(crate) fn tidy(path: &str) -> &str {
     }
 }
 
+/// Whether `path`, of a rule that permits these `paths`, is a folder without `/**`. In a format of
+/// globs that is only the folder itself, where egressd would open all that is in it.
+pub(crate) fn is_folder_alone(
+    (node, path): (&Node, &str),
+    paths: &[(&Node, impl AsRef<str>)],
+    places: &Places,
+    notes: &mut Notes,
+) -> bool {
+    let folder = tidy(path);
+    if path.ends_with("**") || !places.resolve(folder).is_dir() {
+        return false;
+    }
+    let opens_it = |other: &str| other.ends_with("**") && tidy(other) == folder;
+    if folder != "**" && !paths.iter().any(|(_, other)| opens_it(other.as_ref())) {
+        let message = format!("{folder} alone is left out; {folder}/** would open what is in it");
+        notes.add(Kind::Narrowed, node, message);
+    }
+    true
+}
+
 impl Reach {
     fn of(rule: &Rule, places: &Places) -> Result<Self, String> {
         if rule.path.contains(['\\', '\0', '\n'])

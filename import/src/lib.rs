@@ -59,6 +59,16 @@ enum Action {
     Deny,
 }
 
+impl Action {
+    fn key(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
+    }
+}
+
 /// Whether a rule covers all of something, perhaps some of it, or none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {

@@ -209,6 +209,21 @@ impl Notes {
         })
     }
 
+    /// The single value under `key`, without which an entry would be passed over.
+    pub(crate) fn required<'n>(&mut self, entry: &'n Node<'n>, key: &str) -> Option<Word<'n>> {
+        let word = self
+            .word(field(entry, key))
+            .filter(|word| !word.text.is_empty());
+        if word.is_none() {
+            self.add(
+                Kind::Mistake,
+                entry,
+                format_args!("this entry has no `{key}`"),
+            );
+        }
+        word
+    }
+
     /// The values in the list under `key`.
     pub(crate) fn words<'n>(&mut self, node: &'n Node<'n>, key: &str) -> Vec<Word<'n>> {
         items(field(node, key))

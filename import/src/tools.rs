@@ -12,7 +12,6 @@ use crate::draft::{Draft, quoted};
 use crate::notes::{Kind, Notes};
 
 const MAX_CELLS: usize = 20_000;
-const WORDS: [&str; 3] = ["allow", "ask", "deny"];
 
 /// A server and a tool. None stands for any that the original does not name.
 pub(crate) type Call<'n> = (Option<&'n str>, Option<&'n str>);
@@ -48,12 +47,12 @@ pub(crate) fn convert<'n>(
             continue;
         };
         entries.add(call, wanted);
-        draft.set(&["mcp", "default"], WORDS[default as usize]);
+        draft.set(&["mcp", "default"], default.key());
         let label = notes.label(rule, "a rule");
-        draft.push_yaml(&["mcp", WORDS[wanted as usize]], &label, entry);
+        draft.push_yaml(&["mcp", wanted.key()], &label, entry);
     }
     if default > Action::Allow {
-        draft.set(&["mcp", "default"], WORDS[default as usize]);
+        draft.set(&["mcp", "default"], default.key());
     }
 }
 

@@ -9,9 +9,9 @@ use std::str::FromStr;
 
 use egressd_policy::syntax::Node;
 
+use crate::Places;
 use crate::draft::Draft;
 use crate::notes::{Kind, Notes, field};
-use crate::{Action, Places};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -152,18 +152,6 @@ impl FromStr for Format {
             .map(|&(_, format)| format)
             .ok_or_else(|| format!("use one of: {}", names.join(", ")))
     }
-}
-
-/// Whether a file rule with this action permits.
-fn for_files(action: Action, rule: &Node, notes: &mut Notes) -> bool {
-    if action == Action::Ask {
-        notes.add(
-            Kind::Narrowed,
-            rule,
-            "file access that needed approval is denied",
-        );
-    }
-    action == Action::Allow
 }
 
 fn keep_log_for(audit: &Node, draft: &mut Draft, notes: &mut Notes) {

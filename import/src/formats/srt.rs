@@ -11,6 +11,7 @@ use crate::notes::Kind::{Mistake, Narrowed, NoEquivalent, NotEnforced};
 use crate::notes::{Notes, Word, field, items};
 use crate::{Action, Places, files};
 
+const ALWAYS: &str = "srt always protects these";
 /// What srt never lets be written, beside what egressd protects by itself.
 const PROTECTED: &[&str] = &[
     ".gitconfig",
@@ -67,7 +68,7 @@ pub(super) fn convert(
     draft.insert(&["network"], network_of(field(settings, "network"), notes));
     convert_files(settings, is_gritguard, places, &mut draft, notes);
     for variable in items(field(field(settings, "credentials"), "envVars")) {
-        if let Some(name) = notes.word(field(variable, "name")) {
+        if let Some(name) = notes.required(variable, "name") {
             note_masking(variable, notes);
             draft.push(&["env", "deny"], "credentials.envVars", name.text);
         }
@@ -275,15 +276,21 @@ fn convert_files<'n>(
     rules.extend(listed("denyRead", (Some(false), None)));
     rules.sort_by_key(|rule| std::cmp::Reverse(places.resolve(&rule.path).components().count()));
     rules.extend(listed("denyWrite", (None, Some(false))));
-    rules.extend(listed("allowWrite", (None, Some(true))));
+    let mut writable = listed("allowWrite", (None, Some(true)));
     if is_gritguard {
-        rules.extend(
+        writable.extend(
             [".", "../.worktrees"]
                 .map(|path| rule(section, "GritGuard adds this", path, (None, Some(true)))),
         );
     }
+    let can_write = !writable.is_empty();
+    if can_write {
+        let protect = |path: &&str| rule(section, ALWAYS, path, (None, Some(false)));
+        rules.extend(PROTECTED.iter().map(protect));
+    }
+    rules.extend(writable);
     for file in items(field(credentials, "files")) {
-        if let Some(path) = notes.word(field(file, "path")) {
+        if let Some(path) = notes.required(file, "path") {
             note_masking(file, notes);
             rules.insert(
                 0,
@@ -292,30 +299,21 @@ fn convert_files<'n>(
         }
     }
     files::convert(&rules, places, draft, notes);
-    if rules.iter().any(|rule| rule.write == Some(true)) {
-        let names: Vec<_> = PROTECTED
-            .iter()
-            .copied()
-            .filter(|path| !path.contains('/'))
-            .collect();
-        let groups = [
-            &format!("{{{}}}", names.join(",")),
-            ".claude/{commands,agents}",
-            ".git/{hooks,config}",
-        ];
-        let nested: Vec<_> = ["*/", "*/*/"]
-            .iter()
-            .flat_map(|depth| groups.map(|group| format!("{depth}{group}")))
-            .collect();
-        for path in PROTECTED
-            .iter()
-            .copied()
-            .chain(nested.iter().map(String::as_str))
-        {
+    if can_write {
+        protect_in_subfolders(draft);
+    }
+}
+
+/// These are globs, which unlike a plain `read_only` path show nothing that is hidden.
+fn protect_in_subfolders(draft: &mut Draft) {
+    let names = PROTECTED.iter().copied().filter(|path| !path.contains('/'));
+    let names = format!("{{{}}}", names.collect::<Vec<_>>().join(","));
+    for depth in ["*/", "*/*/"] {
+        for group in [&*names, ".claude/{commands,agents}", ".git/{hooks,config}"] {
             draft.push(
                 &["filesystem", "read_only"],
-                "srt always protects these",
-                path,
+                ALWAYS,
+                &format!("{depth}{group}"),
             );
         }
     }

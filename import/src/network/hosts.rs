@@ -85,7 +85,10 @@ impl Hosts {
 
     /// Whether these are addresses that egressd's address guard holds back.
     pub(crate) fn is_guarded(&self) -> bool {
-        let (Self::Range(range), Ok(open)) = (self, Loader::new().allow("*").load()) else {
+        let Self::Range(range) = self else {
+            return false;
+        };
+        let Ok(open) = Loader::new().allow("*").load() else {
             return false;
         };
         [range.network(), range.broadcast()]

@@ -265,13 +265,3 @@ fn spellings(hosts: &Hosts, action: Action, spans: &[Ports]) -> Vec<String> {
         .chain(named.map(|ports| hosts.entry(Some(ports))))
         .collect()
 }
-
-impl Action {
-    pub(crate) fn key(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Ask => "ask",
-            Self::Deny => "deny",
-        }
-    }
-}

@@ -142,3 +142,55 @@ fn a_glob_closes_paths_but_opens_none() {
     assert_eq!(policy.filesystem().write, [""; 0]);
     assert!(policy.filesystem().hide.contains(&"/nowhere/*/.*".into()));
 }
+
+#[test]
+fn what_srt_protects_is_neither_shown_nor_written() {
+    let can = |settings: &str, file| {
+        let policy = load(&format!(r#"{{"filesystem": {{{settings}}}}}"#));
+        access(policy.filesystem(), &place(file))
+    };
+    let command = ".claude/commands/a.md";
+    assert_eq!(can(r#""allowWrite": ["."]"#, command), (true, false));
+    assert_eq!(
+        can(r#""allowWrite": ["."], "denyRead": [".claude"]"#, command),
+        (false, false)
+    );
+    assert_eq!(
+        can(r#""allowWrite": [".vscode/a", "out/a"]"#, "out/a"),
+        (true, true)
+    );
+    assert_eq!(
+        can(r#""allowWrite": [".vscode/a", "out/a"]"#, ".vscode/a"),
+        (true, false)
+    );
+}
+
+#[test]
+fn a_folder_without_a_wildcard_opens_nothing_in_it() {
+    let crate_folder = env!("CARGO_MANIFEST_DIR");
+    let can = |opened: &str| {
+        let policy = load(&format!(
+            "defaults: {{action: allow}}\nrules:\n\
+             - {{effect: allow, match: {{path: '{opened}'}}}}\n\
+             - {{effect: deny, match: {{path: '{crate_folder}/src/**'}}}}"
+        ));
+        access(
+            policy.filesystem(),
+            &Path::new(crate_folder).join("src/lib.rs"),
+        )
+    };
+    assert_eq!(can(&format!("{crate_folder}/**")), (true, true));
+    assert_eq!(can(crate_folder), (false, false));
+    assert_eq!(can(""), (false, false));
+}
+
+#[test]
+fn an_agentsh_rule_without_paths_opens_nothing() {
+    let policy =
+        load("file_rules: [{decision: allow}, {paths: ['${HOME}/keys/**'], decision: deny}]");
+    assert_eq!(
+        access(policy.filesystem(), &place("~/keys/a")),
+        (false, false)
+    );
+    assert_eq!(access(policy.filesystem(), &place("a")), (true, false));
+}

@@ -40,6 +40,22 @@ fn a_file_that_cannot_be_converted_names_the_cause() {
         ),
         ("network_rules: [a.test]", "expected keys"),
         (
+            r#"{"filesystem": {"denyRead": []}, "credentials": {"files": ["~/.aws"]}}"#,
+            "no `path`",
+        ),
+        (
+            r#"{"filesystem": {"denyRead": []}, "credentials": {"envVars": [{"nam": "A"}]}}"#,
+            "no `name`",
+        ),
+        (
+            "defaults: {action: deny}\nmcp_servers: [{tool_policies: [{tool: a, effect: allow}]}]",
+            "no `name`",
+        ),
+        (
+            "defaults: {action: allow}\nmcp_servers: [{name: a, tool_policies: [{effect: deny}]}]",
+            "no `tool`",
+        ),
+        (
             "server: {http: {addr: ':8080'}}\npolicies: {dir: /etc/agentsh}",
             "holds no rules",
         ),

@@ -12,7 +12,13 @@ use crate::notes::{Notes, Word, field, is_set, items};
 pub(super) fn convert(policy: &Node, notes: &mut Notes) -> Draft {
     let mut rules = Vec::new();
     for node in items(field(policy, "command_rules")) {
-        let lost = ["env_allow", "env_deny", "env_max_bytes", "env_max_keys"];
+        let lost = [
+            "env_allow",
+            "env_deny",
+            "env_max_bytes",
+            "env_max_keys",
+            "env_block_iteration",
+        ];
         let action = read_decision(
             node,
             &["commands", "args_patterns", "context"],

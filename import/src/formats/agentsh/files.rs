@@ -6,7 +6,7 @@ use super::{Action, alternatives, read_decision};
 use crate::Places;
 use crate::draft::Draft;
 use crate::files::{self, Rule};
-use crate::notes::Kind::{Mistake, Narrowed, NotEnforced};
+use crate::notes::Kind::{Mistake, Narrowed, NotEnforced, Unreachable};
 use crate::notes::{Notes, field, items};
 
 const READING: &[&str] = &["read", "open", "stat", "list", "readlink", "access"];
@@ -130,35 +130,30 @@ pub(super) fn convert<'n>(
                     .map(|path| (word.node, path))
             })
             .collect();
-        paths.extend(paths.is_empty().then(|| (node, "**".to_owned())));
+        if paths.is_empty() && permits {
+            notes.add(
+                Unreachable,
+                node,
+                "without `paths`, this rule covers no file",
+            );
+        } else if paths.is_empty() {
+            notes.add(
+                Narrowed,
+                node,
+                "without `paths`, this rule is taken to cover every file",
+            );
+            paths.push((node, "**".to_owned()));
+        }
         let label = notes.label(node, "a file rule");
-        for (node, path) in paths {
-            let is_whole_tree = path.ends_with("**");
-            let path = if path == "/" && permits {
-                continue;
-            } else {
-                files::tidy(&path)
-            };
-            // A folder without /** is only the folder, where egressd would open all that is in it.
-            if permits && !is_whole_tree && places.resolve(path).is_dir() {
-                if !words.iter().any(|word| {
-                    files::tidy(&own_spelling(word.text)) == path && word.text.ends_with("/**")
-                }) {
-                    notes.add(
-                        Narrowed,
-                        node,
-                        format_args!(
-                            "{path} alone is left out; {path}/** would open what is in it"
-                        ),
-                    );
-                }
+        for &(node, ref path) in &paths {
+            if permits && files::is_folder_alone((node, path), &paths, places, notes) {
                 continue;
             }
             let (read, write) = (read.then_some(permits), write.then_some(permits));
             rules.push(Rule {
                 node,
                 label: label.clone(),
-                path: path.into(),
+                path: files::tidy(path).into(),
                 read,
                 write,
             });

@@ -93,13 +93,7 @@ pub(super) fn convert(policy: &Node, places: &Places, notes: &mut Notes) -> Draf
 /// Checks the keys of a rule that has these `selectors`, and gives its decision.
 fn read_decision(rule: &Node, selectors: &[&str], lost: &[&str], notes: &mut Notes) -> Action {
     let converted = [selectors, &["name", "description", "decision"]].concat();
-    let others = [
-        "message",
-        "timeout",
-        "redirect_to",
-        "preserve_tree",
-        "env_block_iteration",
-    ];
+    let others = ["message", "timeout", "redirect_to", "preserve_tree"];
     notes.keys(
         rule,
         &converted,

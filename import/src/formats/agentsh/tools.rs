@@ -4,7 +4,7 @@ use egressd_policy::syntax::Node;
 
 use crate::Action;
 use crate::draft::Draft;
-use crate::notes::Kind::{Mistake, Narrowed, NotEnforced, Unreachable};
+use crate::notes::Kind::{Narrowed, NotEnforced, Unreachable};
 use crate::notes::{Notes, field, is_on, is_set, items};
 use crate::tools::{self, Call};
 
@@ -117,12 +117,7 @@ impl<'n> List<'n> {
         };
         notes.keys(entry, keys, &[]);
         let mut name = |key: &str| {
-            let word = notes
-                .word(field(entry, key))
-                .filter(|word| !word.text.is_empty());
-            if word.is_none() {
-                notes.add(Mistake, entry, format_args!("this entry has no `{key}`"));
-            }
+            let word = notes.required(entry, key);
             word.map(|word| word.text).filter(|&name| name != "*")
         };
         let call = (name(keys[0]), is_tool.then(|| name("tool")).flatten());

@@ -1,6 +1,7 @@
 //! agentvault.yaml. One list of rules judges every kind of event, and the first match wins.
 
 mod commands;
+mod paths;
 mod tools;
 
 use std::collections::BTreeSet;
@@ -11,7 +12,7 @@ use crate::condition::Condition;
 use crate::draft::Draft;
 use crate::network::{self, Hosts};
 use crate::notes::Kind::{Mistake, Narrowed, NoEquivalent, NotEnforced};
-use crate::notes::{Notes, field, is_on, is_set, items};
+use crate::notes::{Notes, field, is_set, items};
 use crate::{Action, Fit, Places, files};
 
 const EFFECTS: &[(&str, Action)] = &[
@@ -95,7 +96,12 @@ pub(super) fn convert<'n>(document: &'n Node<'n>, places: &Places, notes: &mut N
     };
     let mut draft = Draft::default();
     draft.insert(&["network"], original.network(notes));
-    files::convert(&original.file_rules(notes), places, &mut draft, notes);
+    files::convert(
+        &original.file_rules(places, notes),
+        places,
+        &mut draft,
+        notes,
+    );
     draft.insert(&["commands"], original.commands(notes));
     original.convert_tools(&mut draft, notes);
     super::keep_log_for(field(document, "audit"), &mut draft, notes);
@@ -231,85 +237,6 @@ impl<'n> Original<'n> {
             [Hosts::Any],
         ));
         network::convert(&rules, notes)
-    }
-
-    fn file_rules(&self, notes: &mut Notes) -> Vec<files::Rule<'n>> {
-        let sandbox = field(self.document, "sandbox");
-        let (mut sealed, mut rules) = (Vec::new(), Vec::new());
-        for rule in &self.rules {
-            let [read, write, delete] =
-                ["fs.read", "fs.write", "fs.delete"].map(|event| rule.fit(event));
-            if read.max(write).max(delete) == Fit::No {
-                continue;
-            }
-            let permits = super::for_files(rule.action, rule.node, notes);
-            if [read, write].contains(&Fit::Maybe) {
-                let effect = if permits {
-                    "opens nothing"
-                } else {
-                    "always holds"
-                };
-                notes.add(
-                    Narrowed,
-                    rule.node,
-                    format_args!("for files, a rule with a condition or a tool {effect}"),
-                );
-            }
-            // AgentVault's kernel sandbox closes a denied path altogether, whatever the order.
-            let seals = rule.action == Action::Deny
-                && is_on(field(sandbox, "enabled"))
-                && is_set(field(rule.selectors, "path"));
-            let refuses_deleting = if permits {
-                write == Fit::Yes && delete != Fit::Yes && self.default > Action::Allow
-            } else {
-                delete > write && !seals
-            };
-            if refuses_deleting {
-                notes.add(
-                    NotEnforced,
-                    rule.node,
-                    "what can be written can also be deleted",
-                );
-            }
-            let says = |fit| {
-                (seals || fit == Fit::Yes || fit == Fit::Maybe && !permits).then_some(permits)
-            };
-            let mut paths: Vec<_> = notes
-                .words(rule.selectors, "path")
-                .iter()
-                .map(|word| (word.node, word.text))
-                .collect();
-            paths.extend(paths.is_empty().then_some((rule.node, "**")));
-            let list = if seals { &mut sealed } else { &mut rules };
-            list.extend(paths.into_iter().map(|(node, path)| files::Rule {
-                node,
-                label: rule.label.clone(),
-                path: files::tidy(path).into(),
-                read: says(read),
-                write: says(write),
-            }));
-        }
-        let whole = |node, label: &str, path: &str, permits| files::Rule {
-            node,
-            label: label.into(),
-            path: files::tidy(path).into(),
-            read: Some(permits),
-            write: Some(permits),
-        };
-        rules.extend(
-            notes
-                .words(sandbox, "extra_write_paths")
-                .iter()
-                .map(|word| whole(word.node, "extra_write_paths", word.text, true)),
-        );
-        rules.push(whole(
-            self.defaults,
-            "the default",
-            "**",
-            super::for_files(self.default, self.defaults, notes),
-        ));
-        sealed.extend(rules);
-        sealed
     }
 }
 

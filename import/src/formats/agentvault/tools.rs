@@ -32,10 +32,10 @@ impl<'n> Original<'n> {
                 &["name", "tool_policies"],
                 &[(NoEquivalent, &["command"])],
             );
-            let name = notes.word(field(server, "name")).map(|word| word.text);
+            let name = notes.required(server, "name").map(|word| word.text);
             for entry in items(field(server, "tool_policies")) {
                 notes.keys(entry, &["tool", "effect"], &[]);
-                let tool = notes.word(field(entry, "tool")).map(|word| word.text);
+                let tool = notes.required(entry, "tool").map(|word| word.text);
                 let action = notes
                     .choice(entry, "effect", EFFECTS)
                     .unwrap_or(Action::Deny);
