@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use egressd_approval::{Answer, Question, Topic};
-use egressd_audit::{Event, Kind, Verdict};
+use egressd_audit::Event;
 use egressd_policy::{Policy, ToolAction};
 use serde_json::Value;
 
@@ -11,9 +11,6 @@ use crate::arguments::{self, Leaf};
 use crate::json::Json;
 use crate::pins::differences;
 use crate::{Access, Files, Message, PinStore, Refusal, limits, paths};
-
-/// Far more than is shown or recorded, so that a secret which is cut in two is never seen.
-const REDACTED_BYTES: usize = 64 << 10;
 
 /// What a guard needs of the process around it.
 pub trait Surroundings: Send + Sync {
@@ -39,7 +36,7 @@ pub struct Guard {
     pub(crate) policy: Arc<Policy>,
     pub(crate) server: Server,
     pub(crate) pins: Arc<dyn PinStore>,
-    surroundings: Box<dyn Surroundings>,
+    pub(crate) surroundings: Box<dyn Surroundings>,
 }
 
 #[must_use]
@@ -242,67 +239,6 @@ impl Guard {
         let location = self.pins.location(&self.server.key);
         Refusal::new("mcp:pins", reason).remedy(Some(format!("mend or delete {location}")))
     }
-
-    /// Records a request that goes on. Pings, notifications and responses are not recorded.
-    pub fn passed(&self, message: &Message, rule: &str, reason: &str) {
-        if message.request_id().is_some() && message.method() != Some("ping") {
-            self.record(Some(message), Verdict::Allow, rule, reason, None);
-        }
-    }
-
-    /// Records that a message, or what could not be read as one, goes no further.
-    pub fn refuse(&self, message: Option<&Message>, refusal: Refusal) -> Refusal {
-        let (rule, remedy) = (&refusal.rule, refusal.remedy.as_deref());
-        self.record(message, Verdict::Deny, rule, &refusal.reason, remedy);
-        refusal
-    }
-
-    fn record(
-        &self,
-        message: Option<&Message>,
-        verdict: Verdict,
-        rule: &str,
-        reason: &str,
-        remedy: Option<&str>,
-    ) {
-        let method = message.and_then(Message::method);
-        let target = match (method, message.and_then(Message::subject)) {
-            (Some("tools/call"), Some(tool)) => tool.into_owned(),
-            (Some(method), Some(subject)) => {
-                format!("{method} {}", subject.split('?').next().unwrap_or_default())
-            }
-            (method, _) => method.unwrap_or("a message").to_owned(),
-        };
-        let arguments = message.and_then(|message| message.param("arguments"));
-        let arguments = arguments.map(|json| cut(&self.shown(json.raw), limits::RECORDED_BYTES));
-        let method = method.map(|method| self.shown(method));
-        let details = [
-            ("server", self.server.name.as_str().into()),
-            ("method", method.as_deref().into()),
-            ("arguments", arguments.as_deref().into()),
-        ];
-        let target = self.shown(&target);
-        let event = Event::new(Kind::Mcp, verdict).target(&target).rule(rule);
-        self.surroundings
-            .record(event.reason(reason).details(&details), remedy);
-    }
-
-    pub(crate) fn passed_to_client(&self, message: &Message) {
-        self.passed(message, "", "the server asks it of the client");
-    }
-
-    /// Records what is done about a response, or about one tool in it.
-    pub(crate) fn note(&self, verdict: Verdict, tool: Option<&str>, rule: &str, reason: &str) {
-        let details = [("server", self.server.name.as_str().into())];
-        let target = self.shown(tool.unwrap_or("a response"));
-        let event = Event::new(Kind::Mcp, verdict).target(&target).rule(rule);
-        self.surroundings
-            .record(event.reason(reason).details(&details), None);
-    }
-
-    fn shown(&self, text: &str) -> String {
-        self.surroundings.redacted(&cut(text, REDACTED_BYTES))
-    }
 }
 
 impl Ruling {
@@ -316,9 +252,4 @@ impl Ruling {
 
 pub(crate) fn is_name(name: &str) -> bool {
     (1..=limits::NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
-}
-
-fn cut(text: &str, most: usize) -> String {
-    let end = if text.len() > most { "…" } else { "" };
-    format!("{}{end}", &text[..text.floor_char_boundary(most)])
 }

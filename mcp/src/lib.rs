@@ -29,6 +29,7 @@ mod listing;
 mod message;
 mod paths;
 mod pins;
+mod recording;
 mod refusal;
 mod skim;
 

@@ -3,22 +3,22 @@
 /// One line of stdio, one HTTP body or one server-sent event, once decompressed.
 pub const MESSAGE_BYTES: usize = 32 << 20;
 /// The values in one message.
-pub const VALUES: usize = 1_000_000;
+pub(crate) const VALUES: usize = 1_000_000;
 /// Lists and objects inside one another.
 pub const DEPTH: usize = 100;
 /// The messages of one batch.
-pub const BATCH: usize = 256;
+pub(crate) const BATCH: usize = 256;
 /// An id, a method or a tool's name.
-pub const NAME_BYTES: usize = 1024;
+pub(crate) const NAME_BYTES: usize = 1024;
 /// The requests of one side that wait for their answers.
 pub const PENDING: usize = 4096;
 /// The calls that wait for a person.
 pub const HELD: usize = 256;
 /// Those calls together.
-pub const HELD_BYTES: usize = 64 << 20;
+pub(crate) const HELD_BYTES: usize = 64 << 20;
 /// The paths in one call's arguments.
-pub const PATHS: usize = 4096;
+pub(crate) const PATHS: usize = 4096;
 /// The pinned definitions of one server's tools.
 pub const PINNED_BYTES: usize = 8 << 20;
 /// What the audit log keeps of a call's arguments.
-pub const RECORDED_BYTES: usize = 512;
+pub(crate) const RECORDED_BYTES: usize = 512;

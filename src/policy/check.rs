@@ -8,7 +8,8 @@ use clap::Args;
 use egressd_policy::{Expectation, Loader, Mistakes, Policy};
 use serde_json::json;
 
-use super::explain;
+use super::decision;
+use crate::audit::counted;
 use crate::context::{Context, PolicyFlags};
 use crate::terminal::{self, print_json, print_line};
 
@@ -59,19 +60,13 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
         let name = file.as_deref().unwrap_or("the built-in policy");
         let mut counts = format!("{allow} allow and {deny} deny rules");
         if let clients @ 1.. = policy.clients().all().len() {
-            counts += &format!(
-                ", and those of {clients} client{}",
-                if clients == 1 { "" } else { "s" }
-            );
+            counts += &format!(", and those of {}", counted(clients as u64, "client"));
         }
         if tests > 0 {
             counts += &format!("; {} of {tests} tests pass", tests - failed);
         }
         if warnings > 0 {
-            counts += &format!(
-                "; {warnings} warning{}",
-                if warnings == 1 { "" } else { "s" }
-            );
+            counts += &format!("; {}", counted(warnings as u64, "warning"));
         }
         print_line(format_args!(
             "{name}: {} ({counts})",
@@ -88,7 +83,7 @@ fn passes(test: &Expectation, policy: &Policy, context: &Context) -> Result<bool
     let outcome = match &test.command {
         Some(line) => crate::run::command_verdict(policy, context, line)
             .map(|(verdict, _)| (verdict.action.as_str(), verdict.rule)),
-        None => explain::verdict_and_rule(policy, test),
+        None => decision::verdict_and_rule(policy, test),
     };
     let (verdict, rule) = outcome.with_context(|| test.location.clone())?;
     if verdict == test.verdict && test.rule.as_ref().is_none_or(|expected| *expected == rule) {

@@ -7,7 +7,8 @@ use clap::Args;
 use egressd_policy::{Policy, ToolAction};
 use serde_json::json;
 
-use super::explain::{exit_code, of_client, print_verdict};
+use super::decision::of_client;
+use super::explain::{exit_code, print_verdict};
 use crate::context::Context;
 use crate::terminal::{print_json, print_line};
 

@@ -1,6 +1,7 @@
 //! `egressd policy`: working with a policy without enforcing it.
 
 mod check;
+mod decision;
 pub(crate) mod edit;
 mod explain;
 mod explain_tool;
@@ -16,7 +17,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::context::Context;
-pub(crate) use explain::{decide, parse_target};
+pub(crate) use decision::{decide, parse_target};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
