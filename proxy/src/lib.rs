@@ -13,6 +13,7 @@
 mod asking;
 mod caller;
 mod door;
+mod fields;
 mod forward;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

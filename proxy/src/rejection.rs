@@ -12,7 +12,7 @@ use egressd_policy::{Denial, Refusal};
 use http::header::{
     CACHE_CONTROL, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS,
 };
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 /// A denial or a failure. Shared, since both the answer and the event tell of it.
 #[derive(Clone, Debug)]
@@ -149,26 +149,15 @@ impl Rejection {
         if let Some(remedy) = &self.remedy {
             let _ = writeln!(text, "If you need this, ask your operator to {remedy}");
         }
-        let (status, error) = self.cause.in_http();
         let mut response = Response::new(text);
-        *response.status_mut() = status;
+        *response.status_mut() = self.cause.in_http().0;
         let headers = response.headers_mut();
         headers.insert(
             CONTENT_TYPE,
             HeaderValue::from_static("text/plain; charset=utf-8"),
         );
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        if let Ok(value) = HeaderValue::try_from(format!("egressd; error={error}")) {
-            headers.insert("proxy-status", value);
-        }
-        if let Some(value) = self
-            .rule
-            .as_deref()
-            .and_then(|rule| HeaderValue::from_str(rule).ok())
-        {
-            headers.insert("x-egressd-rule", value);
-        }
+        mark_as_ours(headers, self.cause, self.rule.as_deref());
         match self.cause {
             Cause::Overloaded | Cause::OverQuota => {
                 headers.insert(RETRY_AFTER, (self.retry_after.as_secs() + 1).into());
@@ -197,6 +186,17 @@ impl Rejection {
             body.len()
         )
         .into()
+    }
+}
+
+/// Says that an answer is the proxy's and not the origin's, and why it was given.
+pub(crate) fn mark_as_ours(headers: &mut HeaderMap, cause: Cause, rule: Option<&str>) {
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    if let Ok(value) = HeaderValue::try_from(format!("egressd; error={}", cause.in_http().1)) {
+        headers.insert("proxy-status", value);
+    }
+    if let Some(value) = rule.and_then(|rule| HeaderValue::from_str(rule).ok()) {
+        headers.insert("x-egressd-rule", value);
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use egressd_policy::Claim;
@@ -123,6 +124,14 @@ impl ClientStream {
             tokio::io::copy(self, &mut tokio::io::sink()).await
         };
         let _ = Box::pin(tokio::time::timeout(limits::LINGER, farewell)).await;
+    }
+
+    /// A reset reads as a failure, where a close would read as the end of an answer. Inside TLS,
+    /// the lack of a closing alert says the same.
+    pub(crate) fn reset(self) {
+        if let Transport::Tcp(socket) = &self.inner {
+            let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
+        }
     }
 
     fn count_written(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {

@@ -67,7 +67,7 @@ pub(super) async fn serve_for(
 
 /// The name is then resolved and dialled afresh, so it cannot be paired with another address.
 async fn name_in_opening(client: &mut ClientStream, port: u16) -> Option<Arc<str>> {
-    let patience = if matches!(port, 80 | 443) {
+    let patience = if tunnel::is_web_port(port) {
         limits::HANDSHAKE
     } else {
         PROTOCOL_WAIT
@@ -84,7 +84,7 @@ async fn name_in_opening(client: &mut ClientStream, port: u16) -> Option<Arc<str
 
 /// Tells a refused client why, in its own protocol where that has a way.
 async fn explain(mut client: ClientStream, rejection: &Rejection, port: u16) {
-    let patience = if matches!(port, 80 | 443) {
+    let patience = if tunnel::is_web_port(port) {
         limits::LINGER
     } else {
         PROTOCOL_WAIT
@@ -92,12 +92,7 @@ async fn explain(mut client: ClientStream, rejection: &Rejection, port: u16) {
     match timeout(patience, Opening::read(&mut client, port)).await {
         Ok(Ok(Opening::Http1)) => client.dismiss(&rejection.raw_response()).await,
         Ok(Ok(Opening::Tls(_))) => client.dismiss(tunnel::TLS_ACCESS_DENIED).await,
-        // A reset reads as a failure, where a close would read as an empty answer.
-        _ => {
-            if let Transport::Tcp(socket) = &client.inner {
-                let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
-            }
-        }
+        _ => client.reset(),
     }
 }
 

@@ -14,6 +14,7 @@ use http::{
 
 use super::host_and_port;
 use super::pool::Form;
+use crate::fields::{set_chunked, tokens};
 use crate::rejection::{Cause, Rejection};
 
 /// The host that a request names, as it was written.
@@ -87,8 +88,7 @@ pub(super) fn prepare_request(head: &mut request::Parts) -> Result<bool, Rejecti
     remove_hop_headers(&mut head.headers);
     if is_chunked {
         // Without this, hyper would drop the body of a GET.
-        head.headers
-            .insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        set_chunked(&mut head.headers);
     }
     if wants_trailers {
         head.headers
@@ -222,14 +222,4 @@ fn remove_hop_headers(headers: &mut HeaderMap) {
     for name in unwanted {
         headers.remove(name);
     }
-}
-
-fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let values = headers
-        .get_all(name)
-        .into_iter()
-        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    values
-        .filter_map(|token| str::from_utf8(token).ok())
-        .map(str::trim)
 }

@@ -6,13 +6,13 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use egressd_approval::Answer;
 use egressd_mcp::{Approvals, Frame, Guard, Hold, Message, Refusal, Ruling};
-use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{ACCEPT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, request};
 
 use super::streams::Stream;
 use super::{Awaited, Outcome, guard, path_of, recognise};
 use crate::forward::Carried;
-use crate::rejection::{Cause, Rejection};
+use crate::rejection::{Cause, Rejection, mark_as_ours};
 use crate::screen::Screen;
 use crate::visit::Visit;
 
@@ -193,11 +193,6 @@ fn response(status: StatusCode, text: String, refusal: &Refusal) -> Response<Car
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    let proxy_status = HeaderValue::from_static("egressd; error=http_request_denied");
-    headers.insert("proxy-status", proxy_status);
-    if let Ok(rule) = HeaderValue::from_str(&refusal.rule) {
-        headers.insert("x-egressd-rule", rule);
-    }
+    mark_as_ours(headers, Cause::Denied, Some(&refusal.rule));
     response
 }

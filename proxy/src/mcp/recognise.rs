@@ -6,15 +6,15 @@ use bytes::Bytes;
 use egressd_mcp::limits::MESSAGE_BYTES;
 use egressd_mcp::{Refusal, Skimmer};
 use egressd_payload::{Filter, Step, Stop};
-use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, request};
 use hyper::body::Body as _;
 
 use super::{EVENT_STREAM, mentions, rejection, unreadable};
 use crate::forward::Carried;
-use crate::limits;
 use crate::rejection::Rejection;
 use crate::screen::Screen;
+use crate::{fields, limits};
 
 /// What a compressed body that is being skimmed may decode to, for each of its bytes, beyond one
 /// message's size.
@@ -90,8 +90,7 @@ pub(super) async fn read(
 
 /// Makes `text` the request's whole body.
 pub(super) fn replace(head: &mut request::Parts, text: Bytes) -> Carried {
-    head.headers.remove(TRANSFER_ENCODING);
-    head.headers.insert(CONTENT_LENGTH, text.len().into());
+    fields::set_length(&mut head.headers, text.len());
     Carried::whole(text)
 }
 
@@ -110,9 +109,7 @@ fn has_foreign_charset(headers: &HeaderMap) -> bool {
 
 /// None for a body that is not encoded.
 pub(super) fn decoder(headers: &HeaderMap) -> Result<Option<Box<dyn Filter>>, Stop> {
-    let codings = headers.get_all(CONTENT_ENCODING).iter();
-    let codings: Vec<_> = codings.map(|value| value.as_bytes()).collect();
-    egressd_payload::decoder(&codings.join(&b','))
+    egressd_payload::decoder(&fields::content_encoding(headers))
 }
 
 fn undecodable(stop: Stop) -> Rejection {

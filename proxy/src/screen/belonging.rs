@@ -116,7 +116,8 @@ fn format_of(finding: &Finding) -> Option<&Rule> {
 fn jwt_is_for(field: &[u8], host: &str) -> bool {
     let words = field.split(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte));
     let jwts = words.filter_map(|word| {
-        Some(&word[memchr::memmem::find(word, b"eyJ").or(word.starts_with(b"ew").then_some(0))?..])
+        let start = word.windows(3).position(|three| three == b"eyJ");
+        Some(&word[start.or(word.starts_with(b"ew").then_some(0))?..])
     });
     let mut payloads = jwts
         .filter_map(|jwt| jwt.split(|&byte| byte == b'.').nth(1))

@@ -1,77 +1,19 @@
-//! Chooses how each body is scanned: whole or as it streams, and whether its length may change.
+//! Chooses how a request's body is scanned: whole or as it streams, and whether its length may change.
 
 use bytes::Bytes;
-use egressd_payload::{Filter, Head, Length, ResponsePlan, Sender};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderValue, Version, request, response};
+use egressd_payload::Length;
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, Version, request};
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::judge::{Action, Examiner};
+use super::labels::Labels;
 use super::{Screen, head, request_action};
 use crate::forward::{Carried, run_heavy};
-use crate::limits;
 use crate::rejection::{Cause, Rejection};
-
-/// The headers that bear on reading a body.
-struct Labels {
-    content_type: Option<HeaderValue>,
-    content_encoding: Vec<u8>,
-    grpc_encoding: Option<HeaderValue>,
-}
-
-impl Labels {
-    fn of(headers: &HeaderMap) -> Self {
-        let codings: Vec<_> = headers
-            .get_all(CONTENT_ENCODING)
-            .iter()
-            .map(HeaderValue::as_bytes)
-            .collect();
-        Self {
-            content_type: headers.get(CONTENT_TYPE).cloned(),
-            content_encoding: codings.join(&b','),
-            grpc_encoding: headers.get("grpc-encoding").cloned(),
-        }
-    }
-
-    fn head(&self) -> Head<'_> {
-        let [content_type, grpc] = [&self.content_type, &self.grpc_encoding]
-            .map(|value| value.as_ref().map_or(&[][..], HeaderValue::as_bytes));
-        Head::default()
-            .content_type(content_type)
-            .content_encoding(&self.content_encoding)
-            .grpc_encoding(grpc)
-    }
-
-    fn media_type(&self) -> String {
-        let value = self
-            .content_type
-            .as_ref()
-            .and_then(|value| value.to_str().ok())
-            .unwrap_or_default();
-        value
-            .split(';')
-            .next()
-            .unwrap_or_default()
-            .trim()
-            .to_ascii_lowercase()
-    }
-
-    fn is_grpc(&self) -> bool {
-        self.content_type
-            .as_ref()
-            .is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
-    }
-
-    fn is_text(&self) -> bool {
-        let media_type = self.media_type();
-        media_type.starts_with("text/")
-            || ["json", "xml", "yaml", "javascript", "urlencoded"]
-                .iter()
-                .any(|end| media_type.ends_with(end))
-    }
-}
+use crate::{fields, limits};
 
 /// A gathered body, which keeps its room in the budget until it has been sent.
 struct Budgeted {
@@ -112,8 +54,7 @@ impl Screen<'_> {
             {
                 let bytes = self.check_whole(labels, whole, examiner).await?;
                 if declared != Some(bytes.len()) {
-                    head.headers.remove(TRANSFER_ENCODING);
-                    head.headers.insert(CONTENT_LENGTH, bytes.len().into());
+                    fields::set_length(&mut head.headers, bytes.len());
                 }
                 return Ok(Carried::whole(match room {
                     Some(room) => Bytes::from_owner(Budgeted { bytes, _room: room }),
@@ -130,8 +71,7 @@ impl Screen<'_> {
             && head.headers.remove(CONTENT_LENGTH).is_some()
             && head.version != Version::HTTP_2
         {
-            head.headers
-                .insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+            fields::set_chunked(&mut head.headers);
         }
         let length = if resizes { Length::Free } else { Length::Fixed };
         let filter =
@@ -204,77 +144,6 @@ impl Screen<'_> {
             return check();
         }
         Box::pin(run_heavy(check)).await?
-    }
-
-    pub(crate) fn response_body(&self, head: &mut response::Parts, body: Carried) -> Carried {
-        let vault =
-            self.visit.caller.vault.as_ref().filter(|vault| {
-                !vault.is_empty() && request_action(self.visit) == Action::Tokenize
-            });
-        let holds_credentials = self.visit.caller.holds_credentials();
-        if self.response_action() == Action::Pass && !holds_credentials && vault.is_none()
-            || body.is_end_stream()
-        {
-            return body;
-        }
-        let labels = Labels::of(&head.headers);
-        let (action, vault) = match labels.is_text() {
-            true => (self.response_action(), vault),
-            // A download is looked at only where a credential is used, and only for that.
-            false if self.credentials.is_empty() => return body,
-            false => (Action::Pass, None),
-        };
-        let is_part = head.status == http::StatusCode::PARTIAL_CONTENT;
-        let may_resize = (action == Action::Redact
-            || vault.is_some()
-            || !head.headers.contains_key(CONTENT_LENGTH))
-            && !is_part;
-        let mut plan = ResponsePlan::new(if may_resize {
-            Length::Free
-        } else {
-            Length::Fixed
-        });
-        if action != Action::Pass || holds_credentials {
-            plan = plan.scan(Box::new(Examiner::of_response(self.visit, action)));
-        }
-        if action == Action::Pass {
-            // No model can spell out a credential that it never saw, so no event need wait for the next.
-            plan = plan.events_apart();
-        }
-        if let Some(vault) = vault {
-            plan = plan.restore(vault.clone());
-        }
-        let filtered = self.visit.caller.inspector.response(&labels.head(), plan);
-        if filtered.decodes {
-            head.headers.remove(CONTENT_ENCODING);
-        }
-        if filtered.decodes || filtered.resizes {
-            head.headers.remove(CONTENT_LENGTH);
-        }
-        let visit = self.visit.clone();
-        body.through(
-            filtered.filter,
-            Box::new(move |trailers| head::scrub(&visit, trailers)),
-        )
-    }
-
-    /// The filters for a WebSocket's messages: the client's, and the origin's.
-    pub(crate) fn websocket(&self) -> [Option<Box<dyn Filter>>; 2] {
-        let inspector = &self.visit.caller.inspector;
-        let mut examiner = Examiner::of_request(self.visit);
-        examiner.is_one_way = true;
-        let up = self
-            .scans_requests()
-            .then(|| inspector.websocket(Sender::Client, Box::new(examiner)));
-        let action = self.response_action();
-        let scans_down = action != Action::Pass || self.visit.caller.holds_credentials();
-        let down = scans_down.then(|| {
-            inspector.websocket(
-                Sender::Server,
-                Box::new(Examiner::of_response(self.visit, action)),
-            )
-        });
-        [up, down]
     }
 }
 

@@ -5,6 +5,8 @@ mod bodies;
 mod credentials;
 mod head;
 mod judge;
+mod labels;
+mod responses;
 mod vault;
 
 use std::sync::Arc;

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use egressd_policy::Host;
-use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::first_words::first_words;
 use super::hello::Hello;
 use super::{Depth, Opening, TLS_ACCESS_DENIED, copy_both, may_relay_unread, unread};
 use crate::forward::{self, Established};
@@ -54,73 +54,6 @@ pub(super) async fn look_inside(
             Ok(()) => unread::relay(visit, client, origin.stream).await,
             Err(denial) => _ = visit.reject(denial),
         },
-    }
-}
-
-/// What the client opens with. If the origin speaks first, it is not HTTP.
-async fn first_words(
-    admitted: &Admitted,
-    client: &mut ClientStream,
-    origin: &mut Transport,
-) -> Result<Opening, Rejection> {
-    if client.ahead.is_empty() {
-        tokio::select! {
-            biased;
-            _ = read_ahead(&mut client.inner, &mut client.ahead) => {}
-            () = speaks(origin) => return Ok(Opening::Other),
-        }
-    }
-    Opening::read(client, admitted.permit.target().port).await
-}
-
-/// Resolves when the origin sends or closes, leaving its bytes unread. An HTTP/2 server's
-/// SETTINGS do not count, since it sends them without waiting.
-async fn speaks(origin: &mut Transport) {
-    let is_settings = |bytes: &[u8]| matches!(bytes, [0, _, _, 4, 0, 0, 0, 0, 0, ..]);
-    let is_http2 = match origin {
-        Transport::Tcp(socket) => {
-            let mut first = [0; 9];
-            socket
-                .peek(&mut first)
-                .await
-                .is_ok_and(|length| is_settings(&first[..length]))
-        }
-        Transport::Other(stream) => {
-            const PEEKED_BYTES: usize = 64;
-            let inner = std::mem::replace(stream, Box::new(tokio::io::empty()));
-            let mut peeking = Restore {
-                reader: Some(BufReader::with_capacity(PEEKED_BYTES, inner)),
-                to: stream,
-            };
-            peeking.first_bytes().await.is_some_and(is_settings)
-        }
-    };
-    if is_http2 {
-        std::future::pending().await
-    }
-}
-
-/// Puts a stream back with what was peeked from it, even if the wait is cancelled.
-struct Restore<'s> {
-    reader: Option<BufReader<Box<dyn crate::stream::Stream>>>,
-    to: &'s mut Box<dyn crate::stream::Stream>,
-}
-
-impl Restore<'_> {
-    async fn first_bytes(&mut self) -> Option<&[u8]> {
-        self.reader.as_mut()?.fill_buf().await.ok()
-    }
-}
-
-impl Drop for Restore<'_> {
-    fn drop(&mut self) {
-        if let Some(reader) = self.reader.take() {
-            *self.to = if reader.buffer().is_empty() {
-                reader.into_inner()
-            } else {
-                Box::new(reader)
-            };
-        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A tunnel: a connection to an allowed target, which is either inspected or relayed.
 
+mod first_words;
 pub(crate) mod hello;
 mod inspect;
 pub(crate) mod opening;
@@ -65,6 +66,11 @@ impl Tunnel {
     }
 }
 
+/// Whether HTTP, with or without TLS, is what a port is expected to carry.
+pub(crate) fn is_web_port(port: u16) -> bool {
+    matches!(port, 80 | 443)
+}
+
 pub(crate) fn depth(caller: &Caller, permit: &Permit, door: &str) -> Depth {
     let target = permit.target();
     // A port of the host that was opened to a sandbox is no way out, and often has a home-made certificate.
@@ -99,7 +105,7 @@ pub(crate) fn may_relay_unread(
             "its rules judge each HTTP request",
             format!("allow {target} without methods or paths"),
         )
-    } else if (is_web || matches!(target.port, 80 | 443))
+    } else if (is_web || is_web_port(target.port))
         && caller.credentials_for(target).next().is_some()
     {
         (

@@ -43,7 +43,7 @@ impl Opening {
             }
         };
         // Where HTTP is expected, sending it slowly must not get it relayed unread.
-        let (patience, otherwise) = if matches!(port, 80 | 443) {
+        let (patience, otherwise) = if super::is_web_port(port) {
             (limits::HANDSHAKE, Self::Http1)
         } else {
             (UNDECIDED_WAIT, Self::Other)

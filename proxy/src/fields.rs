@@ -1,0 +1,31 @@
+//! Header fields that more than one stage reads or changes.
+
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+/// The members of a list, over all of its lines.
+pub(crate) fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let values = headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    values
+        .filter_map(|token| str::from_utf8(token).ok())
+        .map(str::trim)
+}
+
+/// All the lines of Content-Encoding as one.
+pub(crate) fn content_encoding(headers: &HeaderMap) -> Vec<u8> {
+    let lines = headers.get_all(CONTENT_ENCODING).iter();
+    let lines: Vec<_> = lines.map(HeaderValue::as_bytes).collect();
+    lines.join(&b',')
+}
+
+pub(crate) fn set_length(headers: &mut HeaderMap, length: usize) {
+    headers.remove(TRANSFER_ENCODING);
+    headers.insert(CONTENT_LENGTH, length.into());
+}
+
+pub(crate) fn set_chunked(headers: &mut HeaderMap) {
+    headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+}
