@@ -29,3 +29,22 @@ pub(crate) fn set_length(headers: &mut HeaderMap, length: usize) {
 pub(crate) fn set_chunked(headers: &mut HeaderMap) {
     headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
 }
+
+pub(crate) fn is_checksum(name: &HeaderName) -> bool {
+    match name.as_str() {
+        "content-md5" | "digest" | "content-digest" | "repr-digest" | "x-goog-hash" => true,
+        name => name.starts_with("x-amz-checksum-"),
+    }
+}
+
+/// Removes what held only for a response's body as it was encoded.
+pub(crate) fn mark_decoded(headers: &mut HeaderMap) {
+    let checksums = headers.keys().filter(|name| is_checksum(name));
+    let checksums: Vec<_> = checksums.cloned().collect();
+    for name in checksums
+        .into_iter()
+        .chain([CONTENT_ENCODING, CONTENT_LENGTH])
+    {
+        headers.remove(name);
+    }
+}

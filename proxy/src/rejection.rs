@@ -31,6 +31,8 @@ pub(crate) struct Details {
     /// Of the secret that was blocked.
     pub(crate) fingerprint: Option<String>,
     pub(crate) retry_after: Duration,
+    /// The code with which an HTTP/2 client's stream is reset, in place of an answer.
+    pub(crate) reset: Option<h2::Reason>,
     /// What was asked for, with any secret masked.
     subject: Option<String>,
 }
@@ -98,6 +100,7 @@ impl Rejection {
             kind: Kind::Network,
             fingerprint: None,
             retry_after: Duration::ZERO,
+            reset: None,
             subject: None,
         }))
     }

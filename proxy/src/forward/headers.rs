@@ -11,6 +11,7 @@ use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version, request,
     response,
 };
+use hyper::body::Body;
 
 use super::host_and_port;
 use super::pool::Form;
@@ -51,6 +52,15 @@ pub(super) fn check_host<B>(request: &Request<B>, tunnel: &Target) -> Result<(),
         ));
     }
     Ok(())
+}
+
+/// HTTP/1.0 may leave the host out, but the request goes on as HTTP/1.1, which may not.
+pub(super) fn supply_host<B>(request: &mut Request<B>, tunnel: &Target) {
+    if request.version() == Version::HTTP_10
+        && let Ok(host) = HeaderValue::try_from(tunnel.to_string())
+    {
+        request.headers_mut().entry(HOST).or_insert(host);
+    }
 }
 
 /// What a request's head takes on the wire, near enough.
@@ -96,6 +106,11 @@ pub(super) fn prepare_request(head: &mut request::Parts) -> Result<bool, Rejecti
     }
     let offers_upgrade = upgrade.is_some();
     restore_upgrade(&mut head.headers, upgrade);
+    if wants_trailers && !offers_upgrade && head.version != Version::HTTP_2 {
+        // TE is for one hop, and must say so (RFC 9110, section 10.1.4).
+        head.headers
+            .insert(CONNECTION, HeaderValue::from_static("TE"));
+    }
 
     // The proxy has told the client to go on by the time it sends anything.
     head.headers.remove(EXPECT);
@@ -125,7 +140,7 @@ fn path_of(uri: &Uri) -> Result<PathAndQuery, Rejection> {
 }
 
 /// Names the request's target as its connection needs it, whichever way it is named now.
-pub(super) fn shape<B>(request: &mut Request<B>, form: Form) -> Result<(), Rejection> {
+pub(super) fn shape(request: &mut Request<impl Body>, form: Form) -> Result<(), Rejection> {
     let is_from_http2 = request.version() == Version::HTTP_2;
     *request.version_mut() = if matches!(form, Form::Parts(_)) {
         Version::HTTP_2
@@ -137,28 +152,42 @@ pub(super) fn shape<B>(request: &mut Request<B>, form: Form) -> Result<(), Rejec
         request.headers_mut().insert(HOST, host);
         *request.uri_mut() = path_of(request.uri())?.into();
     }
-    let headers = request.headers_mut();
-    if is_from_http2 && !matches!(form, Form::Parts(_)) && headers.contains_key(COOKIE) {
-        let crumbs: Vec<_> = headers
-            .get_all(COOKIE)
-            .iter()
-            .map(HeaderValue::as_bytes)
-            .collect();
-        let joined =
-            HeaderValue::from_bytes(&crumbs.join(&b"; "[..])).map_err(Rejection::bad_request)?;
-        headers.insert(COOKIE, joined);
+    if is_from_http2 && !matches!(form, Form::Parts(_)) {
+        fit_to_http1(request)?;
     }
+    let headers = request.headers_mut();
     let (scheme, host) = match form {
         Form::Path => return Ok(()),
         Form::Parts(scheme) => (scheme, headers.remove(HOST)),
         Form::WholeUrl => ("http", headers.get(HOST).cloned()),
     };
     let host = host.ok_or_else(|| Rejection::bad_request("it has no Host header"))?;
+    let mut path = path_of(request.uri())?;
+    if form == Form::WholeUrl && path == "*" {
+        // It would become a part of the host's name.
+        path = PathAndQuery::from_static("/");
+    }
     let uri = Uri::builder()
         .scheme(scheme)
         .authority(host.as_bytes())
-        .path_and_query(path_of(request.uri())?);
+        .path_and_query(path);
     *request.uri_mut() = uri.build().map_err(Rejection::bad_request)?;
+    Ok(())
+}
+
+/// For a request that came by HTTP/2, to an origin that no longer offers it.
+fn fit_to_http1(request: &mut Request<impl Body>) -> Result<(), Rejection> {
+    let has_body = !request.body().is_end_stream();
+    let headers = request.headers_mut();
+    if has_body && !headers.contains_key(CONTENT_LENGTH) {
+        set_chunked(headers);
+    }
+    if headers.contains_key(COOKIE) {
+        let crumbs = headers.get_all(COOKIE).iter();
+        let crumbs: Vec<_> = crumbs.map(HeaderValue::as_bytes).collect();
+        let joined = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]));
+        headers.insert(COOKIE, joined.map_err(Rejection::bad_request)?);
+    }
     Ok(())
 }
 
@@ -172,12 +201,31 @@ pub(super) fn prepare_response(head: &mut response::Parts) -> Result<(), Rejecti
     if head.headers.contains_key(TRANSFER_ENCODING) {
         head.headers.remove(CONTENT_LENGTH);
     }
+    state_length_once(&mut head.headers)?;
     let upgrade =
         (head.status == StatusCode::SWITCHING_PROTOCOLS).then(|| head.headers.remove(UPGRADE));
     remove_hop_headers(&mut head.headers);
     restore_upgrade(&mut head.headers, upgrade.flatten());
     head.version = Version::HTTP_11;
     Ok(())
+}
+
+/// hyper reads a length that is repeated, but cannot always write one (RFC 9110, section 8.6).
+fn state_length_once(headers: &mut HeaderMap) -> Result<(), Rejection> {
+    if tokens(headers, CONTENT_LENGTH).nth(1).is_none() {
+        return Ok(());
+    }
+    let lengths: Vec<_> = tokens(headers, CONTENT_LENGTH).collect();
+    match lengths[0].parse::<u64>() {
+        Ok(length) if lengths.iter().all(|other| *other == lengths[0]) => {
+            headers.insert(CONTENT_LENGTH, length.into());
+            Ok(())
+        }
+        _ => Err(Rejection::new(
+            Cause::BadResponse,
+            "the origin stated more than one length",
+        )),
+    }
 }
 
 fn has_plain_framing(headers: &HeaderMap) -> bool {
@@ -221,5 +269,36 @@ fn remove_hop_headers(headers: &mut HeaderMap) {
         .collect();
     for name in unwanted {
         headers.remove(name);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_http2_request_keeps_its_host_cookies_and_body_over_http1() {
+        let request = Request::get("https://a.example/x").version(Version::HTTP_2);
+        let request = request.header(COOKIE, "a=1").header(COOKIE, "b=2");
+        let mut request = request.body("text".to_owned()).unwrap();
+        shape(&mut request, Form::Path).unwrap();
+        assert_eq!(request.uri(), "/x");
+        assert_eq!(
+            [HOST, COOKIE, TRANSFER_ENCODING].map(|name| &request.headers()[name]),
+            ["a.example", "a=1; b=2", "chunked"]
+        );
+    }
+
+    #[test]
+    fn an_asterisk_never_joins_the_name_of_the_host() {
+        let shaped = |form| {
+            let request = Request::options("*").header(HOST, "a.example");
+            let mut request = request.body(String::new()).unwrap();
+            shape(&mut request, form).unwrap();
+            request.uri().clone()
+        };
+        assert_eq!(shaped(Form::Path).to_string(), "*");
+        assert_eq!(shaped(Form::Parts("https")).path(), "*");
+        assert_eq!(shaped(Form::WholeUrl).to_string(), "http://a.example/");
     }
 }

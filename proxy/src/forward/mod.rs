@@ -76,6 +76,7 @@ async fn relay(
     let visit = &admitted.visit;
     if lane.tunnel_pool.is_some() {
         headers::check_host(&request, visit.target())?;
+        headers::supply_host(&mut request, visit.target());
     }
     let client_upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let (mut head, body) = request.into_parts();

@@ -1,5 +1,8 @@
 //! Sends a request to its origin, over an idle connection if there is one.
 
+use std::error::Error as _;
+
+use h2::Reason;
 use http::header::PROXY_AUTHORIZATION;
 use http::{Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
@@ -204,4 +207,17 @@ fn failed(error: &hyper::Error) -> Rejection {
         cause,
         format_args!("the origin gave no valid response: {error}"),
     )
+    .with(|details| details.reset = invitation_to_retry(error))
+}
+
+/// An HTTP/2 origin's word that it did nothing with a request (RFC 9113, sections 7 and 8.7).
+/// A client that hears it may send even a POST again, which after a 502 it may not. A GOAWAY
+/// does not count: hyper can fail a request with one although the origin has taken that request.
+fn invitation_to_retry(error: &hyper::Error) -> Option<Reason> {
+    let error = error.source()?.downcast_ref::<h2::Error>()?;
+    let invites =
+        |code: &Reason| matches!(*code, Reason::REFUSED_STREAM | Reason::HTTP_1_1_REQUIRED);
+    error
+        .reason()
+        .filter(|code| error.is_reset() && error.is_remote() && invites(code))
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
-use http::{Request, Response};
+use http::{Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -21,8 +21,15 @@ use crate::stream::{ClientStream, Peer, Transport};
 
 type Answered = Result<Response<Carried>, Rejection>;
 
-fn respond(answer: Answered) -> Result<Response<Carried>, Infallible> {
+fn respond<E>(answer: Answered) -> Result<Response<Carried>, E> {
     Ok(answer.unwrap_or_else(|why| why.response().map(|text| Carried::whole(text.into()))))
+}
+
+fn respond_or_reset(answer: Answered) -> Result<Response<Carried>, h2::Error> {
+    match answer.as_ref().err().and_then(|why| why.reset) {
+        Some(reason) => Err(reason.into()),
+        None => respond(answer),
+    }
 }
 
 pub(crate) async fn serve_http1<Answer>(
@@ -36,11 +43,13 @@ pub(crate) async fn serve_http1<Answer>(
     // Inside TLS, a client that closes has given up, and its request should end at once.
     let may_half_close = matches!(client.inner, Transport::Tcp(_));
     let (has_asked, was_refused) = (&AtomicBool::new(false), &AtomicBool::new(false));
-    let service = service_fn(|request| {
+    let is_http10 = &AtomicBool::new(false);
+    let service = service_fn(|request: Request<Incoming>| {
         has_asked.store(true, Relaxed);
+        is_http10.store(request.version() == Version::HTTP_10, Relaxed);
         answer(request)
             .inspect(|answer| was_refused.store(answer.is_err(), Relaxed))
-            .map(respond)
+            .map(respond::<Infallible>)
     });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -65,11 +74,22 @@ pub(crate) async fn serve_http1<Answer>(
         overdue,
     )
     .await;
-    let has_answered_early = ended.is_some_and(|ended| {
-        ended.map_or_else(|error| error.is_parse(), |()| was_refused.load(Relaxed))
-    });
-    if has_answered_early && let Some(parts) = connection.into_parts() {
-        parts.io.into_inner().dismiss(b"").await;
+    let has_answered_early = match &ended {
+        Some(Ok(())) => was_refused.load(Relaxed),
+        Some(Err(error)) => error.is_parse(),
+        None => false,
+    };
+    // HTTP/1.0 has no chunks, so a body that was cut off would end as a whole one does.
+    let is_cut_off = is_http10.load(Relaxed)
+        && ended.is_none_or(|ended| ended.is_err_and(|error| error.is_user()));
+    if (has_answered_early || is_cut_off)
+        && let Some(parts) = connection.into_parts()
+    {
+        let mut client = parts.io.into_inner();
+        match is_cut_off {
+            true => client.reset(),
+            false => client.dismiss(b"").await,
+        }
     }
 }
 
@@ -88,7 +108,7 @@ pub(super) async fn serve_http2<Answer>(
         .auto_date_header(false)
         .serve_connection(
             TokioIo::new(client),
-            service_fn(move |request| answer(request).map(respond)),
+            service_fn(move |request| answer(request).map(respond_or_reset)),
         );
     drive(
         &peer,

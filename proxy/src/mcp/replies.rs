@@ -7,12 +7,13 @@ use bytes::Bytes;
 use egressd_mcp::limits::MESSAGE_BYTES;
 use egressd_mcp::{Event, Events, Frame, Guard, Id, Refusal, Skimmer};
 use egressd_payload::{Cause, Filter, Step, Stop};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::CONTENT_TYPE;
 use http::{StatusCode, response};
 use hyper::body::Body as _;
 
 use super::streams::Endpoint;
 use super::{EVENT_STREAM, guard, mentions, path_of, recognise, rejection, unreadable};
+use crate::fields;
 use crate::forward::Carried;
 use crate::rejection::Rejection;
 use crate::visit::Visit;
@@ -63,8 +64,7 @@ impl Awaited {
         if let Some(decoder) = recognise::decoder(&head.headers).map_err(undecodable)? {
             body = body.then(decoder);
         }
-        head.headers.remove(CONTENT_ENCODING);
-        head.headers.remove(CONTENT_LENGTH);
+        fields::mark_decoded(&mut head.headers);
         Ok(body.then(Box::new(Replies {
             guard: guard(visit, path_of(visit))?,
             visit: visit.clone(),

@@ -150,11 +150,10 @@ impl Screen<'_> {
 /// Whether a signature or checksum covers the body.
 fn is_signed(headers: &HeaderMap) -> bool {
     headers.iter().any(|(name, value)| match name.as_str() {
-        "content-md5" | "digest" | "content-digest" | "repr-digest" | "signature"
-        | "x-goog-hash" | "x-amz-trailer" => true,
+        "signature" | "x-amz-trailer" => true,
         "authorization" => {
             value.as_bytes().starts_with(b"AWS4-") || value.as_bytes().starts_with(b"SharedKey")
         }
-        name => name.starts_with("x-amz-checksum-"),
+        _ => fields::is_checksum(name),
     })
 }

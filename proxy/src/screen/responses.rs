@@ -1,13 +1,14 @@
 //! Chooses the filters for what comes back: a response's body, or a WebSocket's messages.
 
 use egressd_payload::{Filter, Length, ResponsePlan, Sender};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::header::CONTENT_LENGTH;
 use http::response;
 use hyper::body::Body;
 
 use super::judge::{Action, Examiner};
 use super::labels::Labels;
 use super::{Screen, head, request_action};
+use crate::fields;
 use crate::forward::Carried;
 
 impl Screen<'_> {
@@ -51,9 +52,8 @@ impl Screen<'_> {
         }
         let filtered = self.visit.caller.inspector.response(&labels.head(), plan);
         if filtered.decodes {
-            head.headers.remove(CONTENT_ENCODING);
-        }
-        if filtered.decodes || filtered.resizes {
+            fields::mark_decoded(&mut head.headers);
+        } else if filtered.resizes {
             head.headers.remove(CONTENT_LENGTH);
         }
         let visit = self.visit.clone();

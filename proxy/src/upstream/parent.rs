@@ -146,16 +146,26 @@ impl Parent {
         request.extend(b"\r\n");
         stream.write_all(&request).await?;
         stream.flush().await?;
-        // Byte by byte, since what follows the answer belongs to the tunnel.
-        let mut answer = Vec::new();
-        while !answer.ends_with(b"\r\n\r\n") {
-            if answer.len() == MAX_ANSWER_BYTES {
-                return Ok(None);
+        loop {
+            match read_status(stream).await? {
+                // Interim answers. The caller limits the wait.
+                Some(100 | 102..200) => {}
+                status => return Ok(status),
             }
-            answer.push(stream.read_u8().await?);
         }
-        let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut response = httparse::Response::new(&mut headers);
-        Ok(response.parse(&answer).ok().and(response.code))
     }
+}
+
+/// Byte by byte, since what follows the answer belongs to the tunnel.
+async fn read_status(stream: &mut Transport) -> std::io::Result<Option<u16>> {
+    let mut answer = Vec::new();
+    while !answer.ends_with(b"\n\r\n") && !answer.ends_with(b"\n\n") {
+        if answer.len() == MAX_ANSWER_BYTES {
+            return Ok(None);
+        }
+        answer.push(stream.read_u8().await?);
+    }
+    let mut headers = [httparse::EMPTY_HEADER; 64];
+    let mut response = httparse::Response::new(&mut headers);
+    Ok(response.parse(&answer).ok().and(response.code))
 }

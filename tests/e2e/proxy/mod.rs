@@ -4,6 +4,7 @@ mod decisions;
 mod forwarding;
 mod hostile;
 mod lifecycle;
+mod standards;
 mod tunnels;
 
 use std::io::{Read, Write};
