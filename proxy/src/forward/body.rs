@@ -14,13 +14,13 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use super::pool::Lease;
 use super::sieve::Sieve;
 use crate::limits;
-use crate::mcp::Tripwire;
 use crate::progress::Direction;
 use crate::rejection::{Cause, Rejection};
 use crate::visit::Visit;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Rejection>>>;
 type CheckTrailers = Box<dyn FnOnce(&mut HeaderMap) -> Result<(), Rejection> + Send>;
+type Watcher = Box<dyn FnMut(&Bytes) -> Result<(), Rejection> + Send>;
 
 #[derive(Default)]
 pub(crate) struct Carried {
@@ -33,7 +33,7 @@ struct Flow {
     /// Frames that were read ahead.
     early: VecDeque<Frame<Bytes>>,
     filtering: Option<Filtering>,
-    tripwire: Option<Box<Tripwire>>,
+    watchers: Vec<Watcher>,
     visit: Arc<Visit>,
     direction: Direction,
     /// Made at the first wait, which the body of a small message never comes to.
@@ -65,7 +65,7 @@ impl Carried {
             source,
             early: VecDeque::new(),
             filtering: None,
-            tripwire: None,
+            watchers: Vec::new(),
             visit,
             direction,
             deadline: None,
@@ -109,8 +109,16 @@ impl Carried {
         })
     }
 
-    pub(crate) fn watched(self, tripwire: Tripwire) -> Self {
-        self.change(|flow| flow.tripwire = Some(tripwire.into()))
+    /// Shows `watcher` a whole body now, and any other piece by piece, before its filters.
+    pub(crate) fn watched(
+        mut self,
+        mut watcher: impl FnMut(&Bytes) -> Result<(), Rejection> + Send + 'static,
+    ) -> Result<Self, Rejection> {
+        match &mut self.flow {
+            Some(flow) => flow.watchers.push(Box::new(watcher)),
+            None => watcher(&self.whole)?,
+        }
+        Ok(self)
     }
 
     pub(crate) fn is_whole(&self) -> bool {
@@ -194,8 +202,10 @@ impl Flow {
             || self.poll_source(cx),
             |frame| Poll::Ready(Some(Ok(frame))),
         );
-        if let (Some(tripwire), Poll::Ready(Some(Ok(frame)))) = (&mut self.tripwire, &polled) {
-            (frame.data_ref()).map_or(Ok(()), |data| tripwire.watch(data))?;
+        if let Poll::Ready(Some(Ok(frame))) = &polled
+            && let Some(data) = frame.data_ref()
+        {
+            self.watchers.iter_mut().try_for_each(|watch| watch(data))?;
         }
         polled
     }

@@ -93,6 +93,7 @@ async fn relay(
             mcp::Outcome::Answer(response) => return Ok(response),
         }
     };
+    let body = screen.refuse_form_login(&head.headers, body)?;
     let has_no_body = head.method == http::Method::HEAD;
     let (mut response, lease) = send::send(admitted, lane, Request::from_parts(head, body)).await?;
 

@@ -15,7 +15,6 @@ use egressd_mcp::{Files, Guard, PinStore, Refusal, Server, Surroundings};
 use http::header::{ACCEPT, SEC_WEBSOCKET_PROTOCOL};
 use http::{HeaderMap, HeaderName, Method, Response, request};
 
-pub(crate) use recognise::Tripwire;
 pub(crate) use replies::Awaited;
 pub(crate) use streams::Streams;
 

@@ -78,7 +78,7 @@ pub(super) async fn read(
         false => None,
     };
     let Some(whole) = whole else {
-        return Ok(Body::Other(body.watched(tripwire)));
+        return Ok(Body::Other(body.watched(move |data| tripwire.watch(data))?));
     };
     tripwire.skim(whole.clone())?;
     if !tripwire.skimmer.is_mcp() {
@@ -138,7 +138,7 @@ async fn decode(head: &mut request::Parts, body: Bytes) -> Result<Bytes, Rejecti
 }
 
 /// Watches a body that is not being held, and stops it before a call in it is complete.
-pub(crate) struct Tripwire {
+struct Tripwire {
     skimmer: Skimmer,
     decoder: Option<Box<dyn Filter>>,
     is_json: bool,
@@ -165,7 +165,7 @@ impl Tripwire {
         })
     }
 
-    pub(crate) fn watch(&mut self, data: &Bytes) -> Result<(), Rejection> {
+    fn watch(&mut self, data: &Bytes) -> Result<(), Rejection> {
         self.skim(data.clone())?;
         match self.skimmer.is_mcp() {
             true => Err(unreadable("it is MCP, streamed with none of MCP's headers")),

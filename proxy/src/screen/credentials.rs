@@ -28,8 +28,8 @@ const HEADERS: &[&str] = &[
     "job-token",
     "x-auth-token",
 ];
-/// Query parameters by which a client could sign in to an account of its choosing.
-const PARAMETERS: &[&str] = &[
+/// Query parameters and form fields by which a client could sign in to an account of its choosing.
+pub(super) const PARAMETERS: &[&str] = &[
     "access_token",
     "private_token",
     "job_token",
@@ -171,10 +171,7 @@ impl Swaps {
         if screen.credentials.is_empty() {
             return Ok(swaps);
         }
-        let is_exclusive = !screen
-            .credentials
-            .iter()
-            .any(|credential| credential.rule.allow_others);
+        let is_exclusive = screen.is_exclusive();
         if is_exclusive {
             // A session cookie signs in too. Clients send harmless ones unasked, so these go quietly.
             head.headers.remove(COOKIE);
@@ -217,7 +214,9 @@ impl Swaps {
                     self.headers.push((name.clone(), real));
                     self.used.push(Arc::clone(held));
                 }
-                None if is_exclusive => return Err(foreign(screen, &format!("header {name}"))),
+                None if is_exclusive => {
+                    return Err(foreign(screen.visit, &format!("header {name}")));
+                }
                 None => {}
             }
         }
@@ -252,7 +251,7 @@ impl Swaps {
                 ));
                 self.used.push(Arc::clone(held));
             } else if signs_in && is_exclusive && !value.is_empty() {
-                return Err(foreign(screen, &format!("query parameter {name}")));
+                return Err(foreign(screen.visit, &format!("query parameter {name}")));
             } else {
                 emptied.push(pair.to_owned());
                 real.push(pair.to_owned());
@@ -296,10 +295,8 @@ impl Swaps {
     }
 }
 
-fn foreign(screen: &Screen, field: &str) -> Rejection {
-    let name = screen
-        .credentials
-        .first()
+pub(super) fn foreign(visit: &Visit, field: &str) -> Rejection {
+    let name = (visit.caller.credentials_for(visit.target()).next())
         .map_or("", |credential| credential.name());
     denial(
         "credential:foreign",

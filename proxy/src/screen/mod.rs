@@ -3,10 +3,12 @@
 mod belonging;
 mod bodies;
 mod credentials;
+mod form;
 mod head;
 mod judge;
 mod labels;
 mod responses;
+mod untyped;
 mod vault;
 
 use std::sync::Arc;
@@ -43,6 +45,12 @@ impl<'v> Screen<'v> {
     fn scans_requests(&self) -> bool {
         self.visit.caller.policy.dlp().requests != RequestAction::Off
             || self.visit.caller.holds_credentials()
+    }
+
+    /// Whether this host has a credential, and clients may bring no other.
+    fn is_exclusive(&self) -> bool {
+        let allows_others = |held: &&Arc<HeldCredential>| held.rule.allow_others;
+        !self.credentials.is_empty() && !self.credentials.iter().any(allows_others)
     }
 
     fn response_action(&self) -> Action {

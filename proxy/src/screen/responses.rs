@@ -1,22 +1,50 @@
 //! Chooses the filters for what comes back: a response's body, or a WebSocket's messages.
 
+use std::sync::Arc;
+
 use egressd_payload::{Filter, Length, ResponsePlan, Sender};
-use http::header::CONTENT_LENGTH;
-use http::response;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{StatusCode, response};
 use hyper::body::Body;
 
 use super::judge::{Action, Examiner};
 use super::labels::Labels;
-use super::{Screen, head, request_action};
+use super::untyped::RestoreUntyped;
+use super::{Screen, Vault, head, request_action};
 use crate::fields;
 use crate::forward::Carried;
 
 impl Screen<'_> {
     pub(crate) fn response_body(&self, head: &mut response::Parts, body: Carried) -> Carried {
-        let vault =
-            self.visit.caller.vault.as_ref().filter(|vault| {
-                !vault.is_empty() && request_action(self.visit) == Action::Tokenize
-            });
+        let caller = &self.visit.caller;
+        // A part must keep its length, so nothing is restored in one.
+        let vault = caller.vault.as_ref().filter(|vault| {
+            !vault.is_empty()
+                && request_action(self.visit) == Action::Tokenize
+                && head.status != StatusCode::PARTIAL_CONTENT
+        });
+        let mut body = self.filter_by_type(head, body, vault);
+        if let Some(vault) = vault
+            && !head.headers.contains_key(CONTENT_TYPE)
+            && !body.is_end_stream()
+            && let Ok(decoder) = egressd_payload::decoder(&fields::content_encoding(&head.headers))
+        {
+            if let Some(decoder) = decoder {
+                fields::mark_decoded(&mut head.headers);
+                body = body.then(decoder);
+            }
+            head.headers.remove(CONTENT_LENGTH);
+            body = body.then(Box::new(RestoreUntyped::new(caller.clone(), vault.clone())));
+        }
+        body
+    }
+
+    fn filter_by_type(
+        &self,
+        head: &mut response::Parts,
+        body: Carried,
+        vault: Option<&Arc<Vault>>,
+    ) -> Carried {
         let holds_credentials = self.visit.caller.holds_credentials();
         if self.response_action() == Action::Pass && !holds_credentials && vault.is_none()
             || body.is_end_stream()
@@ -30,7 +58,7 @@ impl Screen<'_> {
             false if self.credentials.is_empty() => return body,
             false => (Action::Pass, None),
         };
-        let is_part = head.status == http::StatusCode::PARTIAL_CONTENT;
+        let is_part = head.status == StatusCode::PARTIAL_CONTENT;
         let may_resize = (action == Action::Redact
             || vault.is_some()
             || !head.headers.contains_key(CONTENT_LENGTH))

@@ -160,6 +160,31 @@ fn a_credential_of_the_agents_own_is_refused_unless_allowed() {
 }
 
 #[test]
+fn a_login_in_a_form_is_refused_unless_allowed() {
+    kit::sealed(|world| {
+        let (origin, token) = (world.https("api.example.com"), kit::random_text(32));
+        let large = format!("text={}&access_token=theirs", "word+".repeat(1 << 20));
+        world.write("large", large);
+        let post = |policy: &str, form: &str| {
+            let script = format!("curl -sS -d '{form}' https://api.example.com/");
+            run_with(world, policy, &token, &script)
+        };
+        for form in ["a=b&access_token=theirs", "key=theirs", "@large"] {
+            post(POLICY, form).says("credential:foreign");
+        }
+        assert!(
+            origin
+                .requests()
+                .iter()
+                .all(|request| !request.contains("theirs"))
+        );
+        post(POLICY, "text=access_token&api_key=").says("hello from");
+        let lenient = POLICY.replace("query: key", "allow_others: true");
+        post(&lenient, "a=b&access_token=theirs").says("hello from");
+    });
+}
+
+#[test]
 fn a_value_can_come_from_a_file_which_is_then_hidden_or_from_a_command() {
     kit::sealed(|world| {
         let (origin, token) = (world.https("api.example.com"), kit::random_text(32));

@@ -333,6 +333,34 @@ fn a_model_sees_a_stable_placeholder_and_the_reply_gets_the_secret_back() {
 }
 
 #[test]
+fn a_reply_with_no_content_type_gets_the_secret_back() {
+    kit::sealed(|world| {
+        world.origin("api.anthropic.com").tls().answer(|request| {
+            let (form, text) = (request.target.clone(), request.text());
+            Reply::stream(move |sink| {
+                let pieces = match &*form {
+                    "/json" => ["\n", &text, ""],
+                    "/events" => ["da", "ta: ", &format!("{text}\n\n")],
+                    "/other" => ["date ", &text, ""],
+                    _ => ["da", "", ""],
+                };
+                pieces.into_iter().for_each(|piece| _ = sink.send(piece));
+            })
+        });
+        let (gateway, token) = (inspecting(world, ""), secret("github-pat-classic"));
+        let prompt = format!(r#"{{"text":"keep {token} in the file"}}"#);
+        let reply = |form| {
+            let url = format!("https://api.anthropic.com/{form}");
+            curl(&gateway, ["--json", &prompt, &url]).ok()
+        };
+        assert!(reply("json").ends_with(&prompt));
+        assert!(reply("events").ends_with(&format!("data: {prompt}")));
+        assert!(reply("other").contains(r#"date {"text":"keep [REDACTED:"#));
+        assert!(reply("short").ends_with("\nda"));
+    });
+}
+
+#[test]
 fn responses_are_exact_by_default_and_text_is_masked_when_asked() {
     kit::sealed(|world| {
         let token = secret("github-pat-classic");
