@@ -73,9 +73,7 @@ impl Site {
     /// On an error the old policy stays in force.
     pub fn reload(&self, setup: Setup) -> Result<(), SetupError> {
         let generation = Generation::new(self.0.clone(), setup)?;
-        self.0
-            .allowances
-            .keep_only(generation.common.setup.policy.clients());
+        self.0.allowances.follow(&generation.common.setup.policy);
         self.0
             .vaults
             .keep_only(generation.common.setup.policy.clients());

@@ -13,7 +13,7 @@ use self::store::{CLIENT_LIFE, REPLICA_LIFE, Settings, Store};
 use crate::worker::{Health, Worker, register};
 use crate::{Endpoint, Error};
 
-/// How often an idle replica says that it is alive.
+/// How often an idle replica says that it is alive, and any asks for a batch of clients' totals.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const RETRY_WAIT: Duration = Duration::from_millis(500);
 /// The most clients in one exchange, which keeps the server busy for a few milliseconds.
@@ -96,7 +96,7 @@ impl Member {
             .store
             .insert(Store::open(&self.endpoint, &self.id).await?);
         let (mut joined, mut refreshed) = (None, Instant::now());
-        let mut reports = Vec::new();
+        let (mut reports, mut surveyed) = (Vec::new(), None::<Instant>);
         loop {
             let census = store.exchange(reports).await?;
             if census.was_forgotten || joined.is_none() {
@@ -109,7 +109,16 @@ impl Member {
                 self.ledger.set_replicas(census.replicas);
             }
             self.metrics.update(&self.ledger);
-            self.tried = None;
+            let is_first = surveyed.is_none();
+            let mut asked = 0;
+            if surveyed.is_none_or(|at| at.elapsed() >= HEARTBEAT) {
+                surveyed = Some(Instant::now());
+                asked = self.ledger.survey(BATCH);
+            }
+            // A new replica takes no traffic until its first survey is answered.
+            if !is_first || asked == 0 {
+                self.tried = None;
+            }
             if refreshed.elapsed() > CLIENT_LIFE / 3 {
                 refreshed = Instant::now();
                 self.ledger.report_open_connections();

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use egressd_policy::{Client, Clients, Quotas};
+use egressd_policy::{Client, Policy, Quotas};
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::sync::Notify;
@@ -22,7 +22,16 @@ pub(super) const BATCH_WAIT: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub(crate) struct Allowances {
     by_client: Arc<Mutex<HashMap<Arc<str>, Arc<Allowance>>>>,
+    /// Locked before `by_client`, never after.
+    roster: Arc<Mutex<Roster>>,
     exchange: Arc<Exchange>,
+}
+
+/// The policy in force, and the place among its clients at which the next survey starts.
+#[derive(Default)]
+struct Roster {
+    policy: Option<Arc<Policy>>,
+    next: usize,
 }
 
 pub(super) struct Exchange {
@@ -53,6 +62,7 @@ impl Allowances {
         };
         Self {
             by_client: Arc::default(),
+            roster: Arc::default(),
             exchange: exchange.into(),
         }
     }
@@ -76,9 +86,11 @@ impl Allowances {
     }
 
     /// Follows a new policy: its clients keep what they have spent, under their new quotas.
-    pub(crate) fn keep_only(&self, clients: &Clients) {
+    pub(crate) fn follow(&self, policy: &Arc<Policy>) {
+        let mut roster = self.roster.lock();
+        roster.policy = Some(policy.clone());
         self.by_client.lock().retain(|name, allowance| {
-            let client = clients.named(name);
+            let client = policy.clients().named(name);
             client
                 .inspect(|client| allowance.balance.lock().quotas = client.quotas())
                 .is_some()
@@ -162,6 +174,30 @@ impl Ledger {
                 self.0.exchange.enqueue(allowance, balance, false);
             }
         }
+    }
+
+    /// Queues the next clients that have a rate, in turn, whether or not they have come here.
+    /// A replica that is cut off then knows what they spent elsewhere. Says how many it queued.
+    pub fn survey(&self, at_most: usize) -> usize {
+        let Roster { policy, next } = &mut *self.0.roster.lock();
+        let clients = policy.as_ref().map_or(&[][..], |it| it.clients().all());
+        let (earlier, later) = clients.split_at((*next).min(clients.len()));
+        let has_rate = |client: &&Client| {
+            client
+                .quotas()
+                .requests
+                .or(client.quotas().upload)
+                .is_some()
+        };
+        let mut queued = 0;
+        for client in later.iter().chain(earlier).filter(has_rate).take(at_most) {
+            *next = client.position() + 1;
+            if let Some(allowance) = self.0.of(client) {
+                let balance = &mut *allowance.balance.lock();
+                queued += usize::from(self.0.exchange.enqueue(&allowance, balance, true));
+            }
+        }
+        queued
     }
 
     /// Resolves when there are reports that should wait no longer.

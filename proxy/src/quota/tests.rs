@@ -84,3 +84,24 @@ async fn a_request_outlasts_a_store_that_is_silent_or_lost() {
     assert!(admitted.is_ok());
     assert_eq!((start.elapsed(), ledger.waits()), (EXCHANGE_LIMIT, 2));
 }
+
+#[test]
+fn a_survey_takes_the_clients_with_a_rate_in_turn() {
+    let policy = "clients:
+      a: {source: 10.0.0.1, quotas: {requests: 9/m}}
+      b: {source: 10.0.0.2, quotas: {connections: 9}}
+      c: {source: 10.0.0.3, quotas: {upload: 1GiB/h}}
+      d: {source: 10.0.0.4, quotas: {requests: 9/m}}";
+    let allowances = Allowances::new(&crate::metrics::Metrics::new());
+    allowances.follow(&Loader::new().file("p", policy).load().unwrap().into());
+    let ledger = allowances.ledger();
+    ledger.connect();
+    for expected in ["ac", "da", "cd"] {
+        assert_eq!(ledger.survey(2), 2);
+        let reports = ledger.take_reports(9);
+        assert_eq!(
+            reports.iter().map(Report::client).collect::<String>(),
+            expected
+        );
+    }
+}

@@ -95,6 +95,22 @@ fn without_redis_each_replica_keeps_to_its_share_and_a_restart_refills_nothing()
     });
 }
 
+#[test]
+fn a_replica_that_never_met_a_client_knows_in_an_outage_what_it_has_spent() {
+    kit::sealed(|world| {
+        let (_origin, mut redis) = (world.http(ALLOWED), Redis::new(world));
+        let [a, b] = start(world, Some(&redis), "requests: 20/24h");
+        assert_eq!(served(&a, 16), 16);
+        // Heartbeats and surveys take turns, and one of these may have begun already.
+        let exchanges = "egressd_quota_exchanges_total";
+        let before = b.metric(exchanges).unwrap();
+        wait_for_metric(&b, exchanges, |count| count >= before + 4.0);
+        redis.stop();
+        wait_for_metric(&b, STORE_UP, |up| up == 0.0);
+        assert_eq!(served(&b, 20), 2, "half of the 4 that were left");
+    });
+}
+
 /// A tunnel to the echo server, or `None` if the quota refuses it.
 fn tunnel(gateway: &Gateway) -> Option<TcpStream> {
     let (mut stream, mut status) = (gateway.connect(), [0; 12]);
@@ -140,6 +156,8 @@ fn an_upload_budget_is_shared() {
         upload(&a).says("hello from");
         // A replica that leaves first reports all it has.
         a.stop().exits(0);
+        // Totals that are younger than this are trusted.
+        std::thread::sleep(std::time::Duration::from_millis(100));
         upload(&b).says("`upload` quota is used up");
     });
 }

@@ -177,9 +177,6 @@ fn a_fleet_keeps_its_promises_through_a_reload_a_kill_and_two_outages() {
             replicas[1] = start(NAMES[1]);
             revived = Instant::now();
             all_reach(&replicas, "egressd_quota_replicas", 3.0);
-            // Until it has met the client, it would take its share of a full bucket into an outage.
-            let refusals = "egressd_quota_refusals_total{quota=\"requests\"}";
-            wait_for_metric(&replicas[1], refusals, |count| count > 0.0);
 
             redis.stop();
             all_reach(&replicas, "egressd_quota_store_up", 0.0);
