@@ -1,25 +1,29 @@
 //! The one decision path. A [`Visit`] is a tunnel or request that is being decided or carried;
 //! nothing can be dialled without one, and it records itself however it ends.
 
+mod record;
+mod stay;
+
 use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use egressd_audit::{Event, Kind, Slot, Verdict};
+use egressd_audit::{Slot, Verdict};
 use egressd_policy::{Claim, Held, Permit, Target, Verdict as Decided};
 use http::Method;
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub(crate) use record::refuse_host;
+
 use crate::caller::Caller;
-use crate::generation::Generation;
 use crate::progress::{Direction, Progress};
 use crate::quota::Seat;
-use crate::rejection::{Cause, Rejection};
+use crate::rejection::Rejection;
 use crate::site::Stage;
 use crate::stream::Peer;
-use crate::{asking, limits, screen, tunnel};
+use crate::{asking, limits, screen};
 
 /// Who asks to go where, as a door made it out.
 #[derive(Clone)]
@@ -245,189 +249,4 @@ impl Visit {
             .get_or_insert(rejection)
             .clone()
     }
-
-    /// Resolves when the visit has to end: it is idle, a new policy forbids it, or the site closes.
-    pub(crate) async fn overstayed(&self) -> Rejection {
-        tokio::time::sleep_until(self.started + limits::LONG_VISIT).await;
-        self.note(|outcome| {
-            if outcome.slot.is_some() && outcome.rejection.is_none() {
-                self.record(outcome, Some("open"));
-            }
-        });
-        self.reject(tokio::select! {
-            () = self.progress.stalled() => Rejection::new(Cause::ResponseTimeout, "it was idle for too long"),
-            denial = self.revoked() => denial,
-        })
-    }
-
-    pub(crate) async fn revoked(&self) -> Rejection {
-        let mut generations = self.route.peer.site.current.subscribe();
-        loop {
-            let current = generations.borrow_and_update().clone();
-            if let Err(rejection) = current
-                .ok_or_else(Rejection::closing)
-                .and_then(|new| self.recheck(&new))
-            {
-                return rejection;
-            }
-            if generations.changed().await.is_err() {
-                return Rejection::closing();
-            }
-        }
-    }
-
-    fn recheck(&self, generation: &Generation) -> Result<(), Rejection> {
-        if generation.common.number == self.caller.common.number {
-            return Ok(());
-        }
-        let caller = generation.identify(&self.route.peer, &self.route.claim)?;
-        let is_approved = self.is_approved();
-        let permit = match caller.decide(self.target(), self.request_text(), false) {
-            Decided::Ask(held) if is_approved => held.approved(),
-            decided => decided.permit()?,
-        };
-        let outcome = self.outcome.lock();
-        if let Some(address) = outcome.address {
-            caller
-                .network()
-                .clear(&permit, address.ip(), &caller.shared().machine.addresses())?;
-        }
-        if outcome.inspected != Some(false) {
-            return Ok(());
-        }
-        for target in [self.target()]
-            .into_iter()
-            .chain(outcome.server_name.as_deref())
-        {
-            let depth_under = |caller: &Caller| -> Result<_, Rejection> {
-                let permit = caller
-                    .decide(target, None, is_approved && target == self.target())
-                    .permit()?;
-                tunnel::may_relay_unread(caller, &permit, false)?;
-                Ok(tunnel::depth(caller, &permit, self.route.door))
-            };
-            if depth_under(caller)? > depth_under(&self.caller)? {
-                return Err(Rejection::denied(
-                    "proxy:inspect",
-                    "the new policy inspects it, and it was opened unread",
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// Records the visit now, as its only event. For a tunnel whose requests record themselves.
-    pub(crate) fn settle(&self) {
-        self.note(|outcome| {
-            self.record_end(outcome);
-            outcome.is_settled = true;
-        });
-    }
-
-    fn record_end(&self, outcome: &mut Outcome) {
-        let is_denied = outcome
-            .rejection
-            .as_ref()
-            .is_some_and(|rejection| rejection.rule.is_some());
-        if !outcome.is_settled || is_denied {
-            self.record(outcome, outcome.slot.is_none().then_some("close"));
-        }
-    }
-
-    fn record(&self, outcome: &mut Outcome, phase: Option<&str>) {
-        let rejection = outcome.rejection.as_ref();
-        let denial = rejection.and_then(|denial| Some((denial.rule.as_deref()?, denial)));
-        let (kind, verdict, rule, reason) = match (denial, &outcome.allowed_by) {
-            (Some((rule, denial)), _) => (denial.kind, Verdict::Deny, rule, denial.reason.as_str()),
-            (None, Some((rule, reason, verdict))) => (Kind::Network, *verdict, &**rule, *reason),
-            // The client left before there was a decision.
-            (None, None) => return,
-        };
-        let failure = rejection.filter(|_| denial.is_none());
-        let metrics = &self.caller.shared().metrics;
-        if outcome.slot.is_some() || denial.is_some() {
-            metrics.count_decision(verdict);
-        }
-        if let Some(failure) = failure {
-            metrics
-                .errors
-                .with_label_values(&[failure.cause.in_http().1])
-                .inc();
-        }
-        let request = self
-            .request
-            .as_deref()
-            .map(|(method, path)| [method.as_str(), path.path()].join(" "));
-        let request = self.caller.redacted(request.as_deref().unwrap_or_default());
-        let [up, down] = if phase == Some("open") {
-            [0, 0]
-        } else {
-            self.progress.totals()
-        };
-        let server_name = outcome
-            .server_name
-            .as_ref()
-            .map(|named| named.host.as_text());
-        // Advice may spell out the host.
-        let advice = denial.filter(|_| self.masked_host.is_none());
-        let details = [
-            ("door", self.route.door.into()),
-            ("phase", phase.into()),
-            ("address", outcome.address.into()),
-            ("status", outcome.status.into()),
-            ("inspected", outcome.inspected.into()),
-            (
-                "error",
-                failure.map(|failure| failure.reason.as_str()).into(),
-            ),
-            ("server_name", server_name.as_deref().into()),
-            (
-                "fingerprint",
-                rejection.and_then(|why| why.fingerprint.as_deref()).into(),
-            ),
-            (
-                "remedy",
-                advice.and_then(|(_, why)| why.remedy.as_deref()).into(),
-            ),
-            (
-                "allow_entry",
-                advice
-                    .and_then(|(_, why)| why.allow_entry.as_deref())
-                    .into(),
-            ),
-        ];
-        let host = self.shown_host();
-        let event = Event::new(kind, verdict)
-            .host(&host, self.target().port)
-            .target(&request);
-        let event = event
-            .rule(rule)
-            .reason(reason)
-            .bytes(up, down)
-            .details(&details);
-        self.caller.record(outcome.slot.take(), event, rejection);
-    }
-}
-
-impl Drop for Visit {
-    fn drop(&mut self) {
-        let mut outcome = std::mem::take(self.outcome.get_mut());
-        self.record_end(&mut outcome);
-    }
-}
-
-/// Records that a client named no valid host, which leaves the policy nothing to decide on.
-pub(crate) fn refuse_host(peer: &Peer, door: &str, why: impl std::fmt::Display) -> Rejection {
-    let rejection = Rejection::bad_request(format_args!("its host is not valid: {why}"));
-    if let Ok(generation) = peer.site.generation() {
-        peer.site.shared.metrics.count_decision(Verdict::Deny);
-        let details = [("door", door.into())];
-        let event = Event::new(Kind::Network, Verdict::Deny)
-            .rule("proxy:invalid-host")
-            .reason(&rejection.reason);
-        generation
-            .anyone
-            .record(None, event.details(&details), None);
-    }
-    rejection
 }
