@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::alphabet::Alphabet;
 use crate::finding::RuleRef;
-use crate::prefilter::{Mark, Marks};
+use crate::prefilter::{Mark, Marked, Marks};
 use crate::{Finding, Fingerprint, Rule};
 
 /// Stands before and after all text. It is in no alphabet and never occurs in UTF-8.
@@ -53,6 +53,12 @@ impl Text<'_> {
     #[inline]
     pub(crate) fn next_mark(&self, mark: Mark, from: usize) -> Option<usize> {
         self.marks.next(mark, from, self.len())
+    }
+
+    /// Every index from `from` on that the prefilter marked.
+    #[inline]
+    pub(crate) fn marked(&self, mark: Mark, from: usize) -> Marked<'_> {
+        self.marks.all(mark, from, self.len())
     }
 
     #[inline]

@@ -38,9 +38,7 @@ pub(super) struct Anchors {
 
 impl Anchors {
     pub(super) fn advance(&mut self, text: &Text<'_>, out: &mut Vec<Finding>) -> Step<()> {
-        let mut from = text.index(self.next);
-        while let Some(mark) = text.next_mark(Mark::Anchor, from) {
-            from = mark + 1;
+        for mark in text.marked(Mark::Anchor, text.index(self.next)) {
             self.next = text.position(mark);
             let found = match text.bytes[mark] {
                 b'=' | b':' | b'"' | b'\'' | b' ' | b'_' if self.next < self.read_to => None,

@@ -5,18 +5,16 @@
 //! so a mask never swallows the structure of JSON.
 
 use std::ops::Range;
-use std::sync::LazyLock;
-
-use memchr::memmem::Finder;
 
 use super::value::{self, Mix};
 use crate::alphabet::{Alphabet, BASE64, UPPER_ALNUM};
 use crate::finding::RuleRef;
+use crate::prefilter::{ARMOUR_LEN, Mark};
 use crate::rules::{GCP_SERVICE_ACCOUNT, PRIVATE_KEY};
 use crate::text::{EDGE, MAX_SECRET, Step, Text, Wait, holding};
 use crate::{Finding, Fingerprint, Rule};
 
-const BEGIN: &[u8] = b"-----BEGIN";
+const BEGIN: &[u8; ARMOUR_LEN] = b"-----BEGIN";
 const END: &[u8] = b"-----END";
 const MAX_TITLE: usize = 48;
 /// The most that stands between the header and the first line: `Proc-Type`, `Comment` and the like.
@@ -29,7 +27,6 @@ const MAX_LINE: usize = 512;
 /// A form writes a space as `+`.
 static TITLE: Alphabet = UPPER_ALNUM.with(b" +");
 static LINE: Alphabet = BASE64.with(b"=");
-static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(BEGIN));
 
 #[derive(Clone, Default)]
 pub(super) struct Keys {
@@ -60,7 +57,9 @@ impl Keys {
                 self.key = None;
             }
             let from = text.index(self.next.max(crate::layer::ORIGIN));
-            let Some(start) = FINDER.find(&text.bytes[from..]).map(|offset| from + offset) else {
+            let marks = text.marked(Mark::Armour, from + ARMOUR_LEN - 1);
+            let mut starts = marks.map(|mark| mark + 1 - ARMOUR_LEN);
+            let Some(start) = starts.find(|&start| text.bytes[start..].starts_with(BEGIN)) else {
                 // The opening of a header is held back as the unfinished word that it is.
                 self.next = text.position(from.max(text.len() - BEGIN.len()));
                 return Ok(());

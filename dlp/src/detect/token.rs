@@ -80,7 +80,10 @@ impl Tokens {
     pub(super) fn advance(&mut self, text: &Text<'_>, out: &mut Vec<Finding>) -> Step<()> {
         let index = &*INDEX;
         let mut from = text.index(self.next);
-        while let Some(mark) = text.next_mark(Mark::Token, from) {
+        for mark in text.marked(Mark::Token, from) {
+            if mark < from {
+                continue;
+            }
             from = mark + 1;
             let start = from - TOKEN_LEN;
             let word = &text.bytes[start..from];

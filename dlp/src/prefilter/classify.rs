@@ -1,0 +1,176 @@
+//! Which bytes of a block are in each set, and which end an anchor.
+
+use fearless_simd::{prelude::*, u8x64};
+
+use super::{ANCHOR_LEN, BLOCK};
+use crate::alphabet::{Alphabet, BASE62, HEX, WORD};
+use crate::detect::anchor::ANCHORS;
+
+/// A block, after as much of the one before as an anchor can start in.
+pub(super) type Window = [u8; ANCHOR_LEN - 1 + BLOCK];
+
+/// For each set and then the anchors, one bit for each byte of a block.
+pub(super) type Members = [u64; CLASSES];
+pub(super) const CLASSES: usize = SETS.len() + 1;
+
+/// A 16-entry table, repeated for each 128-bit lane.
+type Table = [u8; BLOCK];
+
+/// Entry `low` has bit `high` set if the byte with those nibbles is in the set.
+const fn nibbles(set: &Alphabet) -> Table {
+    let mut table = [0; BLOCK];
+    let mut i = 0;
+    while i < BLOCK * 8 {
+        let (entry, high) = (i / 8, i % 8);
+        table[entry] |= (set.has((high * 16 + entry % 16) as u8) as u8) << high;
+        i += 1;
+    }
+    table
+}
+
+const HIGH_BIT: Table = {
+    let mut table = [0; BLOCK];
+    let mut entry = 0;
+    while entry < BLOCK {
+        table[entry] = if entry % 16 < 8 { 1 << (entry % 16) } else { 0 };
+        entry += 1;
+    }
+    table
+};
+
+/// In base64 of ASCII, three of each four symbols carry a byte's top bit, which is clear.
+const SETS: [Table; 9] = [
+    nibbles(&WORD),
+    nibbles(&BASE62),
+    // The first byte is also printable, or a zero, tab, line break or escape.
+    nibbles(
+        &Alphabet::EMPTY
+            .with(b"ACDG")
+            .range(b'I', b'Z')
+            .range(b'a', b'f'),
+    ),
+    nibbles(&Alphabet::EMPTY.with(b"ABCDEFGHQRSTUVWXghijklmnwxyz0123")),
+    nibbles(&Alphabet::EMPTY.with(b"ABEFIJMNQRUVYZcdghklopstwx014589")),
+    nibbles(&HEX),
+    nibbles(&Alphabet::EMPTY.with(b"0234567")),
+    nibbles(&Alphabet::EMPTY.with(b"%\\\x1b")),
+    nibbles(&Alphabet::EMPTY.with(b"\0")),
+];
+
+/// For each byte of an anchor and each of its nibbles, the groups of anchors that allow it there.
+const ANCHOR_TABLES: [[Table; 2]; ANCHOR_LEN] = {
+    let mut tables = [[[0; BLOCK]; 2]; ANCHOR_LEN];
+    let mut i = 0;
+    while i < ANCHORS.len() * ANCHOR_LEN {
+        let (group, place) = (i / ANCHOR_LEN, i % ANCHOR_LEN);
+        let allowed = ANCHORS[group][place];
+        let mut j = 0;
+        while j < allowed.len() * 4 {
+            let (byte, lane) = (allowed[j / 4] as usize, j % 4 * 16);
+            tables[place][0][lane + byte % 16] |= 1 << group;
+            tables[place][1][lane + byte / 16] |= 1 << group;
+            j += 1;
+        }
+        i += 1;
+    }
+    tables
+};
+
+/// One entry for each ASCII byte, in two vectors.
+type WideTable = [Table; 2];
+
+/// Bit `set` of a byte's entry says whether it is in that one of [`SETS`]. The last set has no bit.
+const WIDE_SETS: WideTable = {
+    let mut table = [[0; BLOCK]; 2];
+    let mut i = 0;
+    while i < 2 * BLOCK * 8 {
+        let (byte, set) = (i / 8, i % 8);
+        table[byte / BLOCK][byte % BLOCK] |= (SETS[set][byte % 16] >> (byte / 16) & 1) << set;
+        i += 1;
+    }
+    table
+};
+
+/// Made from [`ANCHOR_TABLES`], so that every processor marks the same places.
+const WIDE_ANCHORS: [WideTable; ANCHOR_LEN] = {
+    let mut tables = [[[0; BLOCK]; 2]; ANCHOR_LEN];
+    let mut i = 0;
+    while i < 2 * BLOCK * ANCHOR_LEN {
+        let (byte, place) = (i / ANCHOR_LEN, i % ANCHOR_LEN);
+        let [low, high] = &ANCHOR_TABLES[place];
+        tables[place][byte / BLOCK][byte % BLOCK] = low[byte % 16] & high[byte / 16];
+        i += 1;
+    }
+    tables
+};
+
+#[inline(always)]
+pub(super) fn classify<S: Simd>(simd: S, window: &Window) -> Members {
+    // Only AVX-512 has vectors this wide, and looks up 128 entries in one instruction.
+    if size_of::<S::u8s>() == BLOCK {
+        by_bytes(simd, window)
+    } else {
+        by_nibbles(simd, window)
+    }
+}
+
+#[inline(always)]
+fn by_bytes<S: Simd>(simd: S, window: &Window) -> Members {
+    let mut members = [0; CLASSES];
+    let block = u8x64::from_slice(simd, &window[ANCHOR_LEN - 1..]);
+    let sets = look_up_wide(simd, &WIDE_SETS, block);
+    let mut set = 0;
+    while set < 8 {
+        members[set] = nonzero(sets & (1 << set));
+        set += 1;
+    }
+    members[SETS.len() - 1] = !nonzero(block);
+    let mut groups = u8x64::splat(simd, u8::MAX);
+    let mut place = 0;
+    while place < ANCHOR_LEN {
+        let bytes = u8x64::from_slice(simd, &window[place..place + BLOCK]);
+        groups &= look_up_wide(simd, &WIDE_ANCHORS[place], bytes);
+        place += 1;
+    }
+    members[SETS.len()] = nonzero(groups);
+    members
+}
+
+#[inline(always)]
+fn by_nibbles<S: Simd>(simd: S, window: &Window) -> Members {
+    let mut members = [0; CLASSES];
+    let block = u8x64::from_slice(simd, &window[ANCHOR_LEN - 1..]);
+    let (low, high) = (block & 15, look_up(simd, &HIGH_BIT, block >> 4));
+    let mut set = 0;
+    while set < SETS.len() {
+        members[set] = nonzero(look_up(simd, &SETS[set], low) & high);
+        set += 1;
+    }
+    let mut groups = u8x64::splat(simd, u8::MAX);
+    let mut place = 0;
+    while place < ANCHOR_LEN {
+        let bytes = u8x64::from_slice(simd, &window[place..place + BLOCK]);
+        let [low, high] = &ANCHOR_TABLES[place];
+        groups &= look_up(simd, low, bytes & 15) & look_up(simd, high, bytes >> 4);
+        place += 1;
+    }
+    members[SETS.len()] = nonzero(groups);
+    members
+}
+
+#[inline(always)]
+fn nonzero<S: Simd>(bytes: u8x64<S>) -> u64 {
+    !bytes.simd_eq(0).to_bitmask()
+}
+
+#[inline(always)]
+fn look_up<S: Simd>(simd: S, table: &Table, nibbles: u8x64<S>) -> u8x64<S> {
+    u8x64::from_slice(simd, table).swizzle_dyn_within_blocks(nibbles)
+}
+
+/// A byte beyond ASCII gets the entry of DEL, which is empty.
+#[inline(always)]
+fn look_up_wide<S: Simd>(simd: S, [first, second]: &WideTable, bytes: u8x64<S>) -> u8x64<S> {
+    u8x64::from_slice(simd, first)
+        .concat_swizzle_dyn(u8x64::from_slice(simd, second), bytes.min(0x7f))
+}
