@@ -48,6 +48,9 @@ impl Settings {
 impl Builder {
     /// Adds a rule. `regex` runs near each of `keywords`, whose case is ignored, or everywhere if
     /// there are none. The secret is the group named `secret`, or else the whole match.
+    ///
+    /// The syntax is the `regex` crate's, on bytes: classes are ASCII unless `(?u)` is given, and
+    /// `^` and `$` match at each line.
     pub fn rule(
         &mut self,
         id: &str,

@@ -40,7 +40,7 @@ mod tests;
 mod text;
 
 pub use detect::conditions::Conditions;
-pub use detect::custom::{RuleError, check_regex};
+pub use detect::custom::RuleError;
 pub use detect::known::UnusableValue;
 pub use detect::pii::Pii;
 pub use engine::{Builder, Engine};

@@ -273,7 +273,7 @@ impl Sandbox {
     }
 
     /// The master and the slave of the terminal that the plan asked for.
-    pub fn take_terminal(&mut self) -> Option<(OwnedFd, OwnedFd)> {
+    pub(crate) fn take_terminal(&mut self) -> Option<(OwnedFd, OwnedFd)> {
         self.terminal.take()
     }
 

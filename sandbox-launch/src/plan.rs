@@ -148,7 +148,7 @@ impl Mounts {
 
     /// Adds to the list of readable paths. Once there is a list, only it and what a rule grants can
     /// be read.
-    pub fn allow_reading(&mut self, path: impl Into<PathBuf>) {
+    pub(crate) fn allow_reading(&mut self, path: impl Into<PathBuf>) {
         self.readable
             .get_or_insert_default()
             .push(path.into().into());

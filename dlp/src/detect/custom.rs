@@ -44,12 +44,6 @@ pub enum RuleError {
     DuplicateId,
 }
 
-/// Checks the expression of a custom rule. The syntax is the `regex` crate's, on bytes: classes
-/// are ASCII unless `(?u)` is given, and `^` and `$` match at each line.
-pub fn check_regex(regex: &str) -> Result<(), RuleError> {
-    compile(regex).map(drop)
-}
-
 fn dialect() -> syntax::Config {
     syntax::Config::new()
         .unicode(false)

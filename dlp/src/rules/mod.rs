@@ -109,7 +109,7 @@ impl Rule {
     }
 
     /// Whether it is known by its context or a shape that many issuers share, and so has no one home.
-    pub fn is_generic(&self) -> bool {
+    pub(crate) fn is_generic(&self) -> bool {
         self.generic
     }
 }

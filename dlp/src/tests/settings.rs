@@ -2,7 +2,7 @@
 
 use super::{redact, redact_with, token};
 use crate::samples::{Encoding, Generator};
-use crate::{Builder, Conditions, Engine, Pii, RuleError, UnusableValue, check_regex};
+use crate::{Builder, Conditions, Engine, Pii, RuleError, UnusableValue};
 
 fn engine(set: impl FnOnce(&mut Builder)) -> Engine {
     let mut builder = Engine::builder();
@@ -96,6 +96,7 @@ fn a_custom_rule_runs_near_its_keywords() {
 
 #[test]
 fn a_bad_rule_says_why() {
+    let check_regex = |regex| Engine::builder().rule("own", &["a"], regex).map(drop);
     assert_eq!(
         check_regex("a(").unwrap_err().to_string(),
         "invalid regex: unclosed group"

@@ -43,7 +43,7 @@ impl Held {
     }
 
     /// Whether the question is about one method and path, not about the host.
-    pub fn is_about_request(&self) -> bool {
+    fn is_about_request(&self) -> bool {
         self.extent == Extent::Request
     }
 

@@ -25,7 +25,7 @@ pub struct Node<'t> {
 
 impl Node<'_> {
     /// Whether this is, or lists, a bare `~`: nothing to YAML, but the home folder to a person.
-    pub fn has_bare_tilde(&self) -> bool {
+    pub(crate) fn has_bare_tilde(&self) -> bool {
         match &self.value {
             Value::Empty => !self.span.is_empty(),
             Value::List(items) => items.iter().any(Self::has_bare_tilde),
@@ -45,7 +45,7 @@ pub enum Value<'t> {
 
 impl<'t> Node<'t> {
     /// The scalar `part`, which is a slice of `text`.
-    pub fn part_of(text: &str, part: &'t str) -> Self {
+    pub(crate) fn part_of(text: &str, part: &'t str) -> Self {
         let start = part.as_ptr().addr().saturating_sub(text.as_ptr().addr());
         Self {
             value: Value::Text(part.into()),
