@@ -84,7 +84,9 @@ impl SigningKey {
                 let mut file = private_file().truncate(true).open(&draft)?;
                 file.write_all(&*seed)?;
                 file.sync_data()?;
-                fs::rename(&draft, &path)
+                fs::rename(&draft, &path)?;
+                // A log that outlived its key in a power cut could never be verified.
+                File::open(state.join(KEY_FOLDER))?.sync_all()
             };
             write().map_err(Error::file(&path))?;
         }
