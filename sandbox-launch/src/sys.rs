@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod notify;
-
 pub(crate) mod trials;
 
 use std::io;
@@ -108,6 +107,10 @@ pub(crate) fn landlock_abi() -> io::Result<u32> {
 }
 
 pub(crate) fn install_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {
+    set_filter(program, 0).map(drop)
+}
+
+fn set_filter(program: &[libc::sock_filter], flags: libc::c_ulong) -> io::Result<libc::c_long> {
     let len = program.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog {
         len,
@@ -118,11 +121,10 @@ pub(crate) fn install_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {
         libc::syscall(
             libc::SYS_seccomp,
             libc::SECCOMP_SET_MODE_FILTER,
-            0,
+            flags,
             &raw const program,
         )
     })
-    .map(drop)
 }
 
 /// Keeps a socket to the loopback interface. Only CAP_NET_RAW can undo it.

@@ -4,25 +4,11 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 
-use super::check;
+use super::{check, set_filter};
 
 /// Installs a filter that has a listener.
 pub(crate) fn install(program: &[libc::sock_filter]) -> io::Result<OwnedFd> {
-    let program = libc::sock_fprog {
-        len: program.len().try_into().map_err(io::Error::other)?,
-        filter: program.as_ptr().cast_mut(),
-    };
-    let install = |flags: libc::c_ulong| {
-        // SAFETY: the kernel only reads the program, which outlives the call.
-        check(unsafe {
-            libc::syscall(
-                libc::SYS_seccomp,
-                libc::SECCOMP_SET_MODE_FILTER,
-                flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER,
-                &raw const program,
-            )
-        })
-    };
+    let install = |flags| set_filter(program, flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
     // From Linux 5.19, only a fatal signal ends the wait for a call that has been received.
     let fd = match install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
         Err(error) if error.raw_os_error() == Some(libc::EINVAL) => install(0),
