@@ -133,7 +133,8 @@ impl Gate {
             return self.conclude(call, &attempt, &verdict);
         }
         let line = |words: &[OsString]| self.journal.command_line(words);
-        let (question, gate) = (question(rules, &exec, &verdict.rule, &line), self.clone());
+        let question = question(rules, &exec, &verdict.rule, &line).asked_while(call.watcher());
+        let gate = self.clone();
         self.journal.ask_then(question, move |answer| {
             use CommandAction::{Allow, Deny};
             // A wait leaves ample time to swap a link or an argument.

@@ -75,6 +75,12 @@ impl Call {
             .map_err(errno)
     }
 
+    /// Tells, from anywhere, whether the caller still waits. It does not keep the listener open.
+    pub fn watcher(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let (listener, request) = (Arc::downgrade(&self.listener), self.request);
+        move || (listener.upgrade()).is_some_and(|listener| listener.is_waiting(&request))
+    }
+
     /// Passes on what was found under the caller's id, if the id is still the caller's.
     pub(crate) fn confirmed<T>(&self, found: Result<T>) -> Result<T> {
         match self.listener.is_waiting(&self.request) {

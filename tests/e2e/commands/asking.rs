@@ -1,7 +1,7 @@
 //! Commands that wait for a person.
 
 use super::{events, script, under};
-use crate::approvals::{answer, question_where};
+use crate::approvals::{answer, question_goes, question_where};
 use crate::kit::{self, Signal, random_text};
 
 #[test]
@@ -109,5 +109,24 @@ fn the_top_command_can_be_refused_late_or_ended_and_shows_no_secret() {
         assert!(!question_where(world, |_| true).to_string().contains(&token));
         ended.signal(Signal::TERM);
         assert_eq!(ended.wait().exits(143).stdout, "");
+    });
+}
+
+#[test]
+fn the_question_of_a_killed_command_goes_and_no_other() {
+    kit::sealed(|world| {
+        let line = "touch a & touch b & read _; kill -KILL $!; wait";
+        let run = under(world, "{ask: [touch]}", line).spawn();
+        for target in ["touch a", "touch b"] {
+            question_where(world, |question| question["target"] == target);
+        }
+        run.send("\n");
+        question_goes(world, "touch b");
+        answer(world, "touch a", "allow").ok();
+        run.wait();
+        assert_eq!(
+            ["a", "b"].map(|name| world.path(name).exists()),
+            [true, false]
+        );
     });
 }
