@@ -269,7 +269,12 @@ impl Writer<'_> {
                 &format!("{path} covers only what is there at the start"),
             );
         }
-        self.lines.push((Some(at), list, path.clone()));
+        let hides = |(rule, _): &(&Rule, Reach)| rule.read == Some(false);
+        let (list, path) = match list == "read_only" && self.judge.rules.iter().any(hides) {
+            true => without_showing(path),
+            false => (list, path.clone()),
+        };
+        self.lines.push((Some(at), list, path));
     }
 
     /// Called for a folder before what is in it.
@@ -380,5 +385,21 @@ impl Writer<'_> {
             });
             self.draft.push(&["filesystem", list], origin, &path);
         }
+    }
+}
+
+/// A variable may lead into a hidden folder, where `read_only` shows a path unless it has a wildcard.
+fn without_showing(path: &str) -> (&'static str, String) {
+    let Some((_, tail)) = path
+        .rsplit_once('$')
+        .filter(|_| !path.contains(['*', '?', '[']))
+    else {
+        return ("read_only", path.into());
+    };
+    match path.char_indices().next_back() {
+        Some((at, last)) if last.is_ascii_alphanumeric() && tail.contains('/') => {
+            ("read_only", format!("{}[{last}]", &path[..at]))
+        }
+        _ => ("hide", path.into()),
     }
 }

@@ -223,3 +223,24 @@ fn soft_delete_turns_the_trash_on() {
     };
     assert!(is_on("soft_delete") && !is_on("allow"));
 }
+
+#[test]
+fn a_path_behind_a_variable_is_not_shown_by_being_read_only() {
+    let lists = |other: &str| {
+        let policy = load(&format!(
+            "file_rules:\n- {{paths: ['${{A}}/conf', '${{B}}'], operations: [write], decision: deny}}\n\
+             - {{paths: [/srv/**], decision: {other}}}"
+        ));
+        policy.to_yaml().unwrap()
+    };
+    assert!(lists("allow").contains("${A}/conf"));
+    let beside_a_hidden_folder = lists("deny");
+    assert!(beside_a_hidden_folder.contains("${A}/con[f]"));
+    let hidden = beside_a_hidden_folder.split_once("hide:").unwrap().1;
+    assert!(
+        hidden
+            .split_once(':')
+            .map_or(hidden, |(list, _)| list)
+            .contains("${B}")
+    );
+}
