@@ -1,16 +1,15 @@
 //! Which bytes of a block are in each set, and which end an anchor.
 
-use fearless_simd::{prelude::*, u8x64};
+use fearless_simd::{prelude::*, u8x64, u64x8};
 
-use super::{ANCHOR_LEN, BLOCK};
+use super::{ANCHOR_LEN, BLOCK, LANES};
 use crate::alphabet::{Alphabet, BASE62, HEX, WORD};
 use crate::detect::anchor::ANCHORS;
 
 /// A block, after as much of the one before as an anchor can start in.
 pub(super) type Window = [u8; ANCHOR_LEN - 1 + BLOCK];
 
-/// For each set and then the anchors, one bit for each byte of a block.
-pub(super) type Members = [u64; CLASSES];
+/// The sets, and then the anchors.
 pub(super) const CLASSES: usize = SETS.len() + 1;
 
 /// A 16-entry table, repeated for each 128-bit lane.
@@ -104,58 +103,108 @@ const WIDE_ANCHORS: [WideTable; ANCHOR_LEN] = {
     tables
 };
 
-#[inline(always)]
-pub(super) fn classify<S: Simd>(simd: S, window: &Window) -> Members {
-    // Only AVX-512 has vectors this wide, and looks up 128 entries in one instruction.
-    if size_of::<S::u8s>() == BLOCK {
-        by_bytes(simd, window)
-    } else {
-        by_nibbles(simd, window)
+/// The classes of one batch's bytes. Aligned for whole vectors.
+#[repr(C, align(64))]
+pub(super) struct Classes {
+    /// For each class and block, one bit for each byte.
+    bits: [[u64; LANES]; CLASSES],
+    /// With wide tables, each block's entries of [`WIDE_SETS`], in place of those classes' bits.
+    entries: [Table; LANES],
+}
+
+impl Classes {
+    pub(super) const EMPTY: Self = Self {
+        bits: [[0; LANES]; CLASSES],
+        entries: [[0; BLOCK]; LANES],
+    };
+
+    #[inline(always)]
+    pub(super) fn set_block<S: Simd>(&mut self, simd: S, lane: usize, window: &Window) {
+        let block = u8x64::from_slice(simd, &window[ANCHOR_LEN - 1..]);
+        if has_wide_tables::<S>() {
+            look_up_wide(simd, &WIDE_SETS, block).store_slice(&mut self.entries[lane]);
+            self.bits[SETS.len() - 1][lane] = !nonzero(block);
+        } else {
+            let (low, high) = (block & 15, look_up(simd, &HIGH_BIT, block >> 4));
+            let mut set = 0;
+            while set < SETS.len() {
+                self.bits[set][lane] = nonzero(look_up(simd, &SETS[set], low) & high);
+                set += 1;
+            }
+        }
+        self.bits[SETS.len()][lane] = anchors(simd, window);
+    }
+
+    /// For each class, one lane for each block.
+    #[inline(always)]
+    pub(super) fn vectors<S: Simd>(&self, simd: S) -> [u64x8<S>; CLASSES] {
+        let mut vectors = [u64x8::splat(simd, 0); CLASSES];
+        for (vector, bits) in vectors.iter_mut().zip(&self.bits) {
+            *vector = u64x8::from_slice(simd, bits);
+        }
+        if has_wide_tables::<S>() {
+            vectors[..8].copy_from_slice(&bit_planes(simd, &self.entries));
+        }
+        vectors
     }
 }
 
-#[inline(always)]
-fn by_bytes<S: Simd>(simd: S, window: &Window) -> Members {
-    let mut members = [0; CLASSES];
-    let block = u8x64::from_slice(simd, &window[ANCHOR_LEN - 1..]);
-    let sets = look_up_wide(simd, &WIDE_SETS, block);
-    let mut set = 0;
-    while set < 8 {
-        members[set] = nonzero(sets & (1 << set));
-        set += 1;
-    }
-    members[SETS.len() - 1] = !nonzero(block);
-    let mut groups = u8x64::splat(simd, u8::MAX);
-    let mut place = 0;
-    while place < ANCHOR_LEN {
-        let bytes = u8x64::from_slice(simd, &window[place..place + BLOCK]);
-        groups &= look_up_wide(simd, &WIDE_ANCHORS[place], bytes);
-        place += 1;
-    }
-    members[SETS.len()] = nonzero(groups);
-    members
+/// Only AVX-512 has vectors as wide as a block, and looks up 128 entries in one instruction.
+const fn has_wide_tables<S: Simd>() -> bool {
+    size_of::<S::u8s>() == BLOCK
 }
 
 #[inline(always)]
-fn by_nibbles<S: Simd>(simd: S, window: &Window) -> Members {
-    let mut members = [0; CLASSES];
-    let block = u8x64::from_slice(simd, &window[ANCHOR_LEN - 1..]);
-    let (low, high) = (block & 15, look_up(simd, &HIGH_BIT, block >> 4));
-    let mut set = 0;
-    while set < SETS.len() {
-        members[set] = nonzero(look_up(simd, &SETS[set], low) & high);
-        set += 1;
-    }
+fn anchors<S: Simd>(simd: S, window: &Window) -> u64 {
     let mut groups = u8x64::splat(simd, u8::MAX);
     let mut place = 0;
     while place < ANCHOR_LEN {
         let bytes = u8x64::from_slice(simd, &window[place..place + BLOCK]);
         let [low, high] = &ANCHOR_TABLES[place];
-        groups &= look_up(simd, low, bytes & 15) & look_up(simd, high, bytes >> 4);
+        groups &= match has_wide_tables::<S>() {
+            true => look_up_wide(simd, &WIDE_ANCHORS[place], bytes),
+            false => look_up(simd, low, bytes & 15) & look_up(simd, high, bytes >> 4),
+        };
         place += 1;
     }
-    members[SETS.len()] = nonzero(groups);
-    members
+    nonzero(groups)
+}
+
+/// Plane `n` has bit `n` of every byte, in order. This is faster than 64 comparisons.
+#[inline(always)]
+fn bit_planes<S: Simd>(simd: S, blocks: &[Table; LANES]) -> [u64x8<S>; 8] {
+    let mut bytes = [u8x64::splat(simd, 0); 8];
+    for (vector, block) in bytes.iter_mut().zip(blocks) {
+        *vector = u8x64::from_slice(simd, block);
+    }
+    // Afterwards vector `n` has every eighth byte, from the `n`th on.
+    for _ in 0..3 {
+        let mixed = bytes;
+        for pair in 0..4 {
+            (bytes[pair], bytes[pair + 4]) = mixed[2 * pair].deinterleave(mixed[2 * pair + 1]);
+        }
+    }
+    let mut planes = [u64x8::splat(simd, 0); 8];
+    for (plane, vector) in planes.iter_mut().zip(bytes) {
+        *plane = vector.bitcast();
+    }
+    // The bytes at one place in the eight vectors are a square of bits, which is mirrored.
+    swap_corners::<S, 4>(&mut planes, 0x0f);
+    swap_corners::<S, 2>(&mut planes, 0x33);
+    swap_corners::<S, 1>(&mut planes, 0x55);
+    planes
+}
+
+/// In each square of twice `SIDE`, two opposite quarters change places. `low` has the first columns.
+#[inline(always)]
+fn swap_corners<S: Simd, const SIDE: usize>(rows: &mut [u64x8<S>; 8], low: u8) {
+    let (low, shift) = (u64::from_ne_bytes([low; 8]), SIDE as u32);
+    for pair in 0..4 {
+        let first = pair / SIDE * 2 * SIDE + pair % SIDE;
+        let (one, other) = (rows[first], rows[first + SIDE]);
+        rows[first] = one & low | other << shift & !low;
+        rows[first + SIDE] = one >> shift & low | other & !low;
+    }
 }
 
 #[inline(always)]

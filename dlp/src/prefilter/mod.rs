@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 use fearless_simd::{Level, dispatch, mask64x8, prelude::*, u64x8};
 
-use classify::{CLASSES, classify};
+use classify::{CLASSES, Classes};
 use shapes::{Bits, shapes};
 
 pub(crate) const BLOCK: usize = 64;
@@ -52,10 +52,6 @@ static LEVEL: LazyLock<Level> = LazyLock::new(Level::new);
 const LANES: usize = 8;
 pub(crate) const BATCH: usize = LANES * BLOCK;
 
-/// For each class and block of a batch, one bit for each byte. Aligned for whole vectors.
-#[repr(align(64))]
-struct Classes([[u64; LANES]; CLASSES]);
-
 #[derive(Clone, Copy, Default)]
 struct Batch {
     /// For each [`Mark`] and block, one bit for each byte.
@@ -92,25 +88,21 @@ impl Marks {
         let mut block = new - usize::from(new > 2);
         let mut before = [u64x8::splat(simd, 0); CLASSES];
         // Lanes past the last block keep the batch before's bits, and give stale marks.
-        let mut classes = Classes([[0; LANES]; CLASSES]);
+        let mut classes = Classes::EMPTY;
         while block < blocks {
             let number = block / LANES;
             while block < blocks.min((number + 1) * LANES) {
                 let Some(window) = bytes[block * BLOCK - (ANCHOR_LEN - 1)..].first_chunk() else {
                     return;
                 };
-                let members = classify(simd, window);
-                for class in 0..CLASSES {
-                    classes.0[class][block % LANES] = members[class];
-                }
+                classes.set_block(simd, block % LANES, window);
                 block += 1;
             }
             let mut sets = [Bits {
                 now: before[0],
                 before: before[0],
             }; CLASSES];
-            for class in 0..CLASSES {
-                let now = u64x8::from_slice(simd, &classes.0[class]);
+            for (class, now) in classes.vectors(simd).into_iter().enumerate() {
                 sets[class] = Bits {
                     now,
                     before: before[class].slide::<{ LANES - 1 }>(now),
