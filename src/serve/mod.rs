@@ -80,6 +80,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         .with(Targets::new().with_target("egressd", Level::INFO))
         .init();
     proxying::raise_descriptor_limit();
+    keep_freed_memory();
 
     let listeners = Listeners::open(flags)?;
     let mut source = Source::new(context, flags, listeners.is_exposed()?);
@@ -113,6 +114,13 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     fleet.leave(log)?;
     drop(echo);
     served.map(|()| ExitCode::SUCCESS)
+}
+
+/// glibc gives the top of its heap back to the kernel after each burst of requests, and faults it in
+/// again for the next. Once a large block has been freed, it keeps up to twice as much (mallopt(3)).
+fn keep_freed_memory() {
+    const BLOCK_BYTES: usize = 4 << 20;
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(BLOCK_BYTES)));
 }
 
 fn runtime(threads: Option<NonZeroU16>) -> Result<Runtime> {
