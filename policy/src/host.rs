@@ -70,7 +70,7 @@ impl Host {
         if ends_in_number(&name) {
             return Ok(Self::Ip(parse_ipv4(&name).ok_or(HostError::Ipv4)?.into()));
         }
-        for label in name.split('.') {
+        for label in name.as_bytes().split(|&byte| byte == b'.') {
             if label.is_empty() {
                 return Err(HostError::EmptyLabel);
             }
@@ -145,9 +145,12 @@ impl fmt::Display for DnsName {
 }
 
 fn to_ascii(text: &str) -> Result<String, HostError> {
-    let decoded = percent_encoding::percent_decode_str(text)
-        .decode_utf8()
-        .map_err(|_| HostError::International)?;
+    let decoded = match text.contains('%') {
+        true => percent_encoding::percent_decode_str(text)
+            .decode_utf8()
+            .map_err(|_| HostError::International)?,
+        false => text.into(),
+    };
     if decoded.is_ascii() {
         return Ok(decoded.to_ascii_lowercase());
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
+use indexmap::IndexMap;
 use ipnet::IpNet;
 use serde::{Serialize, Serializer};
 use smallvec::SmallVec;
@@ -13,13 +14,16 @@ use crate::reading::{Node, Reader};
 use crate::target::Target;
 
 type Positions = SmallVec<[u32; 2]>;
+/// Its table holds only numbers, so filling it with a million names touches far fewer pages.
+/// Only the policy adds names, so the hash need not resist chosen ones.
+type ByName = IndexMap<DnsName, Positions, foldhash::fast::RandomState>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct HostIndex<T> {
     entries: Vec<T>,
-    exact: HashMap<DnsName, Positions>,
-    below: HashMap<DnsName, Positions>,
-    far_below: HashMap<DnsName, Positions>,
+    exact: ByName,
+    below: ByName,
+    far_below: ByName,
     ranges: HashMap<IpNet, Positions>,
     range_lengths: BTreeSet<u8>,
     any: Positions,
@@ -29,9 +33,9 @@ impl<T> Default for HostIndex<T> {
     fn default() -> Self {
         Self {
             entries: Vec::new(),
-            exact: HashMap::new(),
-            below: HashMap::new(),
-            far_below: HashMap::new(),
+            exact: ByName::default(),
+            below: ByName::default(),
+            far_below: ByName::default(),
             ranges: HashMap::new(),
             range_lengths: BTreeSet::new(),
             any: Positions::new(),

@@ -43,7 +43,9 @@ impl Pattern {
     }
 
     fn parse(text: &str) -> Result<Self, Fault> {
-        if let Some((_, rest)) = text.split_once("://") {
+        if text.contains(':')
+            && let Some((_, rest)) = text.split_once("://")
+        {
             return Err(("this is a URL, not a host".into(), host_only(rest)));
         }
         let (host, ports) = split_port(text);
