@@ -20,6 +20,8 @@ pub(crate) struct Cli {
 }
 
 #[derive(Subcommand)]
+// Describing the flags of every verb would slow each start.
+#[command(defer = true)]
 pub(crate) enum Verb {
     /// Run a command in a sandbox whose only way out is the proxy
     Run(crate::run::Flags),
@@ -65,4 +67,17 @@ pub(crate) fn verb_is_run(words: &[std::ffi::OsString]) -> bool {
         }
     }
     false
+}
+
+/// A guess, made before parsing. A wrong one costs only time.
+pub(crate) fn starts_a_launcher(words: &[std::ffi::OsString]) -> bool {
+    let needs_none = |word: &std::ffi::OsString| {
+        let flags = ["-h", "--help", "--dry-run", "--container"];
+        (flags.iter()).any(|flag| word.as_encoded_bytes().starts_with(flag.as_bytes()))
+    };
+    verb_is_run(words)
+        && !words
+            .iter()
+            .take_while(|word| *word != "--")
+            .any(needs_none)
 }

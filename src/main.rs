@@ -57,6 +57,9 @@ fn main() -> ExitCode {
     } else {
         EXIT_BAD_INPUT
     };
+    let head_start = cli::starts_a_launcher(&words)
+        .then(run::HeadStart::take)
+        .flatten();
     let Cli { context, verb } = match Cli::try_parse_from(words) {
         Ok(cli) => cli,
         Err(error) => {
@@ -65,9 +68,9 @@ fn main() -> ExitCode {
         }
     };
     let outcome = match verb {
-        Verb::Run(flags) => run::main(&flags, &context),
+        Verb::Run(flags) => run::main(&flags, &context, head_start),
         Verb::Serve(flags) => serve::main(&flags, &context),
-        Verb::Mcp(flags) => mcp::main(&flags, &context),
+        Verb::Mcp(flags) => mcp::main(&flags, &context, head_start),
         Verb::Redact(flags) => redact::main(flags, &context),
         Verb::Scan(flags) => scan::main(flags, &context),
         Verb::Doctor(flags) => doctor::main(&flags, &context),

@@ -15,10 +15,10 @@ use clap::Args;
 use egressd_audit::Event;
 use egressd_mcp::{Conversation, Guard, Server, Surroundings};
 use egressd_policy::{Host, Inspection, Policy, Target};
-use egressd_sandbox_launch::{Console, Stream};
+use egressd_sandbox_launch::Stream;
 
 use crate::context::Context;
-use crate::run::{self, Run};
+use crate::run::{self, HeadStart, Run};
 use crate::sandbox::{Journal, output};
 use crate::terminal::notice;
 pub(crate) use files::FileRules;
@@ -36,12 +36,16 @@ pub(crate) struct Flags {
     run: run::Flags,
 }
 
-pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
+pub(crate) fn main(
+    flags: &Flags,
+    context: &Context,
+    head_start: Option<HeadStart>,
+) -> Result<ExitCode> {
     if flags.run.dry_run {
-        return run::main(&flags.run, context);
+        return run::main(&flags.run, context, head_start);
     }
-    let console = Console::new()?;
-    let (mut run, sandbox) = Run::prepare(&flags.run, context, false)?;
+    let (console, launcher) = HeadStart::into_parts(head_start)?;
+    let (mut run, sandbox) = Run::prepare(&flags.run, context, launcher, false)?;
     let conversation = converse(flags, &run, context)?;
     let (assembly, summary) = (&run.assembly, &mut run.summary);
     let ((input, to_server), (from_server, output)) = (std::io::pipe()?, std::io::pipe()?);

@@ -6,7 +6,7 @@ mod flags;
 mod ui;
 
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use egressd_audit::Log;
@@ -22,16 +22,45 @@ use crate::terminal::notice;
 pub(crate) use access::{PathRules, access, access_in, command_verdict, command_verdict_in};
 pub(crate) use flags::Flags;
 
-pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
+/// A launcher that loads while the command line is being parsed.
+pub(crate) struct HeadStart {
+    console: Console,
+    launcher: Launcher,
+}
+
+impl HeadStart {
+    /// After a failure the same steps are taken again later, and report it.
+    pub(crate) fn take() -> Option<Self> {
+        // First, so that the launcher inherits the blocked signals.
+        let console = Console::new().ok()?;
+        Some(Self {
+            console,
+            launcher: Launcher::spawn().ok()?,
+        })
+    }
+
+    pub(crate) fn into_parts(taken: Option<Self>) -> Result<(Console, Option<Launcher>)> {
+        Ok(match taken {
+            Some(Self { console, launcher }) => (console, Some(launcher)),
+            None => (Console::new()?, None),
+        })
+    }
+}
+
+pub(crate) fn main(
+    flags: &Flags,
+    context: &Context,
+    head_start: Option<HeadStart>,
+) -> Result<ExitCode> {
     if flags.dry_run {
         return dry_run::print(flags, context).map(|()| ExitCode::SUCCESS);
     }
-    run(flags, context).map(ExitCode::from)
+    run(flags, context, head_start).map(ExitCode::from)
 }
 
-fn run(flags: &Flags, context: &Context) -> Result<u8> {
-    let console = Console::new()?;
-    let (mut run, sandbox) = Run::prepare(flags, context, console.has_terminal())?;
+fn run(flags: &Flags, context: &Context, head_start: Option<HeadStart>) -> Result<u8> {
+    let (console, launcher) = HeadStart::into_parts(head_start)?;
+    let (mut run, sandbox) = Run::prepare(flags, context, launcher, console.has_terminal())?;
     run.host.approvals.ask_on_terminal();
     let (assembly, summary) = (&run.assembly, &mut run.summary);
     crate::mcp::tell_what_is_unseen(&assembly.policy, true);
@@ -67,10 +96,13 @@ impl Run {
     pub(crate) fn prepare(
         flags: &Flags,
         context: &Context,
+        launcher: Option<Launcher>,
         has_terminal: bool,
     ) -> Result<(Self, Sandbox)> {
         let is_native = flags.container.image.is_none();
-        let launcher = is_native.then(Launcher::spawn).transpose()?;
+        let launcher = is_native
+            .then(|| launcher.map_or_else(Launcher::spawn, Ok))
+            .transpose()?;
         let policy = Arc::new(flags.load_policy(context)?);
         let learning = flags.learning(context)?;
         let options = flags.options()?;
@@ -92,21 +124,25 @@ impl Run {
         let draft = Draft::begin(launcher, policy.clone(), options, cgroups, context)?;
         let secrets = Secrets::fetch(&policy)?;
         let (host, runtime) = Host::start(opening.recorder().clone(), &policy, context)?;
+        // Started now, while this thread would only wait for the launcher.
+        let what = Arc::new(OnceLock::new());
+        let socket = host
+            .approvals
+            .listen(&context.state_dir()?, opening.run().to_string(), {
+                let what = what.clone();
+                move || what.get().cloned().unwrap_or_default()
+            })?;
         let (assembly, sandbox) = draft.finish(&host, &secrets, Label::default())?;
         sandbox.layers().warnings().for_each(notice);
         let log = opening.finish()?;
         if let Some(ui) = ui {
             ui.serve(&host, log.run(), assembly.engine.clone())?;
         }
-        let (journal, argv, workspace) = (
-            assembly.journal.clone(),
-            flags.command.clone(),
-            assembly.layout.workspace().to_owned(),
-        );
-        let what = move || format!("{} in {}", journal.command_line(&argv), workspace.display());
-        let socket = host
-            .approvals
-            .listen(&context.state_dir()?, log.run().to_string(), what)?;
+        let line = assembly.journal.command_line(&flags.command);
+        let _ = what.set(format!(
+            "{line} in {}",
+            assembly.layout.workspace().display()
+        ));
         let run = Self {
             socket,
             assembly,

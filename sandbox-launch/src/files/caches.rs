@@ -201,6 +201,9 @@ impl Slot {
     /// Removing folders can wait on the disk, so it is done while the sandbox is being torn down.
     pub(super) fn start_tidying(&self) {
         let stores = self.stores.clone();
+        if !stores.iter().any(|store| store.join("work/work").exists()) {
+            return;
+        }
         self.tidying.get_or_init(|| {
             thread::Builder::new().spawn(move || stores.iter().for_each(|store| clear_work(store)))
         });

@@ -1,8 +1,8 @@
 //! The launcher: what runs in the re-executed program. It is three processes.
 //!
-//! 1. The outer one makes the user and PID namespaces, and waits.
-//! 2. Its child is PID 1. It makes the other namespaces, the network and the mounts, and then reaps
-//!    and forwards signals. It keeps its capabilities, to put back a mount that the host knocks off.
+//! 1. The outer one makes the user and PID namespaces, then the network, and waits.
+//! 2. Its child is PID 1. It makes the mounts meanwhile, joins the network, and then reaps and
+//!    forwards signals. It keeps its capabilities, to put back a mount that the host knocks off.
 //! 3. Its child gives up everything (Landlock, capabilities, seccomp) and becomes the command.
 //!
 //! Where there are no namespaces, [`on_host`] takes over.
@@ -35,6 +35,7 @@ use crate::sys::{self, Alone, Signals};
 use crate::wire::{Channel, Report};
 use crate::{Backend, Brokering, Error, Exit, Gap, Layer, Layers, Plan};
 use filter::{Action, Rule};
+use network::Network;
 pub(crate) use stage::draft_name;
 
 /// The `argv[0]` by which the re-executed program knows its part.
@@ -78,27 +79,26 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         return on_host::launch(alone, control);
     }
     namespaces::enter_user_and_pid(alone)?;
+    let (maker, joiner) = Channel::pair().during(Layer::Launcher, "making a socket pair")?;
     if let Some(init) = alone
         .fork()
         .during(Layer::Namespaces, "starting the first process")?
     {
+        drop(maker);
+        Network::offer(alone, &joiner.into());
         let _ = rustix::io::retry_on_intr(|| {
             rustix::process::waitpid(Some(init), WaitOptions::empty())
         });
         sys::exit(0)
     }
+    drop(joiner);
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .and_then(|()| rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable))
         .and_then(|()| rustix::process::setsid())
         .during(Layer::Launcher, "detaching the first process")?;
-    // Opened now, it goes on listing the sockets of the network namespace that is being left.
-    let host_sockets = std::fs::File::open("/proc/self/net/unix");
-    namespaces::enter_the_rest(alone)?;
-    // The network needs no plan, so it is made while the supervisor still reads its policy.
-    let mut network = network::Network::create()?;
+    namespaces::enter_mount_and_ipc(alone)?;
 
     let (mut plan, [gate, dialer]) = receive_plan(control)?;
-    network.open_host_ports(&plan.host_ports)?;
     let mut gaps = Vec::new();
     let landlock_abi = landlock::abi(plan.max_landlock_abi, &mut gaps, |cause| {
         if plan.mounts.readable().is_some() {
@@ -109,17 +109,10 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             sockets are within reach";
         Ok(Gap::new("landlock", effect, cause))
     })?;
-    let mut brokering = None;
-    if let Some(cause) = network.capture_failure() {
-        if !plan.lacks_broker && seccomp::try_listener(alone).is_ok() {
-            brokering = Some(Brokering::Capture);
-        } else {
-            let effect = "programs that ignore HTTP_PROXY will have no network";
-            gaps.push(Gap::new("capture", effect, cause));
-        }
-    }
     system_files::add(&mut plan.mounts);
     if landlock_abi < SOCKET_ABI {
+        // This process is still in the host's network.
+        let host_sockets = std::fs::File::open("/proc/self/net/unix");
         system_files::hide_host_sockets(
             &mut plan.mounts,
             &system_files::read_socket_table(host_sockets)?,
@@ -129,6 +122,19 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     let watched = plan.mounts.watched().map(|_| fuse::create(&gate));
     let view = mounts::View::build(plan.mounts, watched.transpose()?)?;
     let terminal = plan.terminal.then(terminal::open).transpose()?;
+
+    let mut network = Network::join(&maker)?;
+    drop(maker);
+    network.open_host_ports(&plan.host_ports)?;
+    let mut brokering = None;
+    if let Some(cause) = network.capture_failure() {
+        if !plan.lacks_broker && seccomp::try_listener(alone).is_ok() {
+            brokering = Some(Brokering::Capture);
+        } else {
+            let effect = "programs that ignore HTTP_PROXY will have no network";
+            gaps.push(Gap::new("capture", effect, cause));
+        }
+    }
 
     let children = Signals::catch(&[libc::SIGCHLD]).during(Layer::Launcher, "catching SIGCHLD")?;
     let Some(pid) = alone

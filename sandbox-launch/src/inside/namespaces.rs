@@ -1,9 +1,10 @@
 //! Entering the namespaces, and saying how to get them where the host refuses.
 
+use std::os::fd::{AsFd, OwnedFd};
 use std::{fs, io};
 
 use rustix::mount::MountPropagationFlags;
-use rustix::thread::UnshareFlags;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use crate::sys::Alone;
 use crate::{Error, Layer};
@@ -31,7 +32,7 @@ const SWITCHES: &[(&str, &str, &str)] = &[
 
 const OTHERWISE: &str = "The kernel must allow unprivileged user namespaces (see the sysctl \
     user.max_user_namespaces); in a container, its seccomp and AppArmor profiles must allow \
-    unshare and mount";
+    unshare, setns and mount";
 
 /// The user keeps their own ids inside. The next child is PID 1.
 pub(super) fn enter_user_and_pid(alone: &Alone) -> Result<(), Error> {
@@ -48,9 +49,21 @@ pub(super) fn enter_user_and_pid(alone: &Alone) -> Result<(), Error> {
     enter().map_err(refused)
 }
 
-pub(super) fn enter_the_rest(alone: &Alone) -> Result<(), Error> {
+/// Returns the new namespace.
+pub(super) fn enter_network(alone: &Alone) -> Result<OwnedFd, Error> {
+    let entered = alone.unshare(UnshareFlags::NEWNET);
+    let namespace = entered.and_then(|()| fs::File::open("/proc/self/ns/net"));
+    namespace.map(OwnedFd::from).map_err(refused)
+}
+
+pub(super) fn join_network(namespace: &OwnedFd) -> Result<(), Error> {
+    rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+        .map_err(|cause| refused(cause.into()))
+}
+
+pub(super) fn enter_mount_and_ipc(alone: &Alone) -> Result<(), Error> {
     let enter = || {
-        alone.unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWNET)?;
+        alone.unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC)?;
         // A drive that the host mounts later would otherwise appear inside, writable.
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         Ok(rustix::mount::mount_change("/", private)?)

@@ -7,8 +7,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::netlink::{CREATE, Request};
-use super::nftables;
+use super::{namespaces, nftables};
 use crate::error::During;
+use crate::sys::Alone;
+use crate::wire::Channel;
 use crate::{Error, Layer, PROXY_ADDRESS};
 
 /// The source of captured connections: RFC 7600's dummy address, which no real host has.
@@ -21,11 +23,49 @@ const BACKLOG: i32 = 4096;
 pub(super) struct Network {
     /// In the order of the fields of `Doors`.
     doors: Vec<OwnedFd>,
-    capture: Option<io::Result<OwnedFd>>,
+    /// The socket that the redirect lasts with, or why there is none.
+    capture: Option<Result<OwnedFd, String>>,
 }
 
 impl Network {
-    pub(super) fn create() -> Result<Self, Error> {
+    /// Makes a namespace and its network, for the process that will [`join`](Self::join) it.
+    pub(super) fn offer(alone: &Alone, joiner: &Channel) {
+        let made =
+            namespaces::enter_network(alone).and_then(|namespace| Ok((namespace, Self::create()?)));
+        // If this is lost, the joiner fails.
+        let _ = match &made {
+            Ok((namespace, network)) => {
+                let capture = network.capture.iter().flatten().map(OwnedFd::as_fd);
+                let fds = capture.chain(network.doors()).chain([namespace.as_fd()]);
+                let refusal = network
+                    .capture
+                    .as_ref()
+                    .and_then(|made| made.as_ref().err());
+                joiner.send(&Ok::<_, Error>(refusal), &fds.collect::<Vec<_>>())
+            }
+            Err(error) => joiner.send(&Err::<Option<String>, _>(error), &[]),
+        };
+    }
+
+    /// Waits for the [`offer`](Self::offer), and moves this process into its namespace.
+    pub(super) fn join(maker: &Channel) -> Result<Self, Error> {
+        let lost = || Error::layer(Layer::Network, "the process that makes it has ended");
+        let offer = maker.receive::<Result<Option<String>, Error>>();
+        let (refusal, mut fds) = offer.ok().flatten().ok_or_else(lost)?;
+        let refusal = refusal?;
+        namespaces::join_network(&fds.pop().ok_or_else(lost)?)?;
+        let mut fds = fds.into_iter();
+        let capture = match refusal {
+            Some(cause) => Err(cause),
+            None => Ok(fds.next().ok_or_else(lost)?),
+        };
+        Ok(Self {
+            doors: fds.collect(),
+            capture: Some(capture),
+        })
+    }
+
+    fn create() -> Result<Self, Error> {
         raise_loopback().during(Layer::Network, "bringing up the loopback interface")?;
         // Lets the command listen on port 80 of its own localhost. A container may refuse.
         let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
@@ -35,7 +75,7 @@ impl Network {
             .and_then(|socket| route_everything_to_loopback().map(|()| socket));
         Ok(Self {
             doors,
-            capture: Some(capture),
+            capture: Some(capture.map_err(|cause| cause.to_string())),
         })
     }
 
