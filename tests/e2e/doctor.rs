@@ -167,7 +167,7 @@ fn the_doctor_names_each_missing_layer_and_its_remedy() {
         assert!(
             ubuntu.row("namespaces")["remedy"]
                 .to_string()
-                .contains("unshare and mount")
+                .contains("unshare, setns and mount")
         );
         assert!(ubuntu.total["score"].as_u64() < here.total["score"].as_u64());
         assert_eq!(
