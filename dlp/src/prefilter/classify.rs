@@ -75,6 +75,8 @@ const ANCHOR_TABLES: [[Table; 2]; ANCHOR_LEN] = {
     tables
 };
 
+pub(super) const DEL: u8 = 0x7f;
+
 /// One entry for each ASCII byte, in two vectors.
 type WideTable = [Table; 2];
 
@@ -90,11 +92,12 @@ const WIDE_SETS: WideTable = {
     table
 };
 
-/// Made from [`ANCHOR_TABLES`], so that every processor marks the same places.
+/// Made from [`ANCHOR_TABLES`], so that every processor marks the same places. Only DEL, which is in
+/// no anchor but can pass for one by its nibbles, is left out.
 const WIDE_ANCHORS: [WideTable; ANCHOR_LEN] = {
     let mut tables = [[[0; BLOCK]; 2]; ANCHOR_LEN];
     let mut i = 0;
-    while i < 2 * BLOCK * ANCHOR_LEN {
+    while i < DEL as usize * ANCHOR_LEN {
         let (byte, place) = (i / ANCHOR_LEN, i % ANCHOR_LEN);
         let [low, high] = &ANCHOR_TABLES[place];
         tables[place][byte / BLOCK][byte % BLOCK] = low[byte % 16] & high[byte / 16];
@@ -221,5 +224,5 @@ fn look_up<S: Simd>(simd: S, table: &Table, nibbles: u8x64<S>) -> u8x64<S> {
 #[inline(always)]
 fn look_up_wide<S: Simd>(simd: S, [first, second]: &WideTable, bytes: u8x64<S>) -> u8x64<S> {
     u8x64::from_slice(simd, first)
-        .concat_swizzle_dyn(u8x64::from_slice(simd, second), bytes.min(0x7f))
+        .concat_swizzle_dyn(u8x64::from_slice(simd, second), bytes.min(DEL))
 }

@@ -268,7 +268,7 @@ mod tests {
         {
             for mut anchor in [*b"key=", *b"pwd:", *b"s://", *b"JQQJ"] {
                 anchor[place] = byte;
-                text.extend(anchor);
+                text.extend(anchor.into_iter().filter(|&byte| byte != classify::DEL));
             }
         }
         text.truncate(text.len() / BLOCK * BLOCK);
