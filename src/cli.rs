@@ -81,3 +81,21 @@ pub(crate) fn starts_a_launcher(words: &[std::ffi::OsString]) -> bool {
             .take_while(|word| *word != "--")
             .any(needs_none)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::Cli;
+
+    #[test]
+    fn a_verb_keeps_its_description_once_its_flags_are_added() {
+        let (listed, mut built) = (Cli::command(), Cli::command());
+        built.build();
+        for verb in listed.get_subcommands() {
+            let whole = built.find_subcommand(verb.get_name()).unwrap();
+            assert!(verb.get_about().is_some());
+            assert_eq!(whole.get_about(), verb.get_about());
+        }
+    }
+}

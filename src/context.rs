@@ -31,7 +31,7 @@ pub(crate) struct Context {
     pub(crate) json: bool,
 }
 
-/// The flags that add to a policy.
+// The flags that add to a policy. A doc comment would become a verb's description.
 #[derive(Args, Clone, Default)]
 pub(crate) struct PolicyFlags {
     /// Allow a host: example.com, '*.example.com', example.com:22, 10.1.2.3:5432

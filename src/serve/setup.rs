@@ -20,7 +20,7 @@ use crate::{ca, engine, proxying};
 /// How many different failures get a line in the log under one policy.
 const MAX_HINTS: usize = 256;
 
-/// The flags whose files are read again at every reload.
+// The flags whose files are read again at every reload. A doc comment would describe `serve`.
 #[derive(Args, Clone)]
 #[group(id = "setup")]
 pub(super) struct Flags {
