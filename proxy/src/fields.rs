@@ -39,12 +39,15 @@ pub(crate) fn is_checksum(name: &HeaderName) -> bool {
 
 /// Removes what held only for a response's body as it was encoded.
 pub(crate) fn mark_decoded(headers: &mut HeaderMap) {
+    headers.remove(CONTENT_ENCODING);
+    mark_rewritten(headers);
+}
+
+/// Removes what holds only if a response's body keeps its bytes.
+pub(crate) fn mark_rewritten(headers: &mut HeaderMap) {
     let checksums = headers.keys().filter(|name| is_checksum(name));
     let checksums: Vec<_> = checksums.cloned().collect();
-    for name in checksums
-        .into_iter()
-        .chain([CONTENT_ENCODING, CONTENT_LENGTH])
-    {
+    for name in checksums.into_iter().chain([CONTENT_LENGTH]) {
         headers.remove(name);
     }
 }

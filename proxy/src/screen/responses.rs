@@ -33,7 +33,7 @@ impl Screen<'_> {
                 fields::mark_decoded(&mut head.headers);
                 body = body.then(decoder);
             }
-            head.headers.remove(CONTENT_LENGTH);
+            fields::mark_rewritten(&mut head.headers);
             body = body.then(Box::new(RestoreUntyped::new(caller.clone(), vault.clone())));
         }
         body
@@ -82,7 +82,7 @@ impl Screen<'_> {
         if filtered.decodes {
             fields::mark_decoded(&mut head.headers);
         } else if filtered.resizes {
-            head.headers.remove(CONTENT_LENGTH);
+            fields::mark_rewritten(&mut head.headers);
         }
         let visit = self.visit.clone();
         body.through(

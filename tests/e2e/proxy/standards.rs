@@ -93,6 +93,23 @@ fn a_response_that_is_decoded_loses_its_checksums() {
 }
 
 #[test]
+fn a_response_that_may_be_masked_loses_its_checksums() {
+    kit::sealed(|world| {
+        world.origin("example.com").answer(|_| {
+            Reply::ok(b"text".to_vec())
+                .header("content-type", "text/plain")
+                .header("content-md5", "AAAA")
+        });
+        for (more, is_kept) in [("", true), ("dlp: {responses: redact}", false)] {
+            let gateway = inspecting(world, more);
+            let shown = gateway.curl(["-i", "http://example.com/"]).ok();
+            assert!(shown.ends_with("text"), "{shown}");
+            assert_eq!(shown.to_lowercase().contains("content-md5"), is_kept);
+        }
+    });
+}
+
+#[test]
 fn an_upstream_proxy_may_send_interim_answers_and_bare_line_feeds() {
     kit::sealed(|world| {
         world.host("example.com");
