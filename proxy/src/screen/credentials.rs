@@ -237,12 +237,14 @@ impl Swaps {
             let (spelling, value) = pair.split_once('=').unwrap_or((pair, ""));
             let [name, value] =
                 [spelling, value].map(|text| percent_decode_str(text).decode_utf8_lossy());
+            // Some servers pass over spaces before a name.
+            let name = name.trim_start_matches([' ', '+']);
             let mut candidates = screen
                 .credentials
                 .iter()
-                .filter(|held| held.rule.query.as_deref() == Some(&name))
+                .filter(|held| held.rule.query.as_deref() == Some(name))
                 .peekable();
-            let signs_in = candidates.peek().is_some() || PARAMETERS.contains(&&*name);
+            let signs_in = candidates.peek().is_some() || PARAMETERS.contains(&name);
             if let Some(held) = candidates.find(|held| held.is(&value)) {
                 emptied.push(format!("{spelling}="));
                 real.push(format!(

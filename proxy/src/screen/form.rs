@@ -66,9 +66,13 @@ impl Form {
                     self.place = Place::InName;
                 }
                 (Place::InName, b'=') => self.place = Place::BeforeValue,
-                // Some servers pass over spaces before a name.
-                (Place::InName, b' ') if self.name.is_empty() => {}
-                (Place::InName, _) if self.name.len() < NAME_BYTES => self.name.push(byte),
+                (Place::InName, _) if self.name.len() < NAME_BYTES => {
+                    self.name.push(byte);
+                    // Some servers pass over spaces before a name.
+                    if matches!(&self.name[..], b" " | b"+" | b"%20") {
+                        self.name.clear();
+                    }
+                }
                 (Place::BeforeValue, _) => {
                     self.place = Place::InValue;
                     let name = percent_decode(&self.name).decode_utf8_lossy();
@@ -91,6 +95,7 @@ mod tests {
     fn a_filled_field_is_found_however_the_form_is_cut() {
         for (text, is_found) in [
             ("api_key=x", true),
+            ("+%20+api_key=x", true),
             ("a=b=c&& %61pi_key=x&d=e", true),
             ("api_key=&my_api_key=x&text=api_key=x&api_key", false),
         ] {

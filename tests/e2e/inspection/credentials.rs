@@ -128,6 +128,7 @@ fn a_credential_of_the_agents_own_is_refused_unless_allowed() {
             format!("-H 'Authorization: Bearer {strangers}'"),
             format!("-u me:{strangers}"),
             format!("-G -d access_token={strangers}"),
+            format!("-G -d %20access_token={strangers}"),
         ];
         for own in &tries {
             run_with(
