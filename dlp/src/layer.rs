@@ -44,11 +44,16 @@ impl Layer {
     #[inline]
     pub(crate) fn extend(&mut self, bytes: &[u8]) {
         if self.bytes.is_empty() {
-            self.bytes.reserve(ORIGIN as usize + bytes.len() + BLOCK);
-            self.bytes.resize(ORIGIN as usize - 1, EDGE);
-            self.bytes.push(b'\n');
+            self.begin(bytes.len());
         }
         self.bytes.extend_from_slice(bytes);
+    }
+
+    #[cold]
+    fn begin(&mut self, first_len: usize) {
+        self.bytes.reserve(ORIGIN as usize + first_len + BLOCK);
+        self.bytes.resize(ORIGIN as usize - 1, EDGE);
+        self.bytes.push(b'\n');
     }
 
     /// Scans what was added. Returns the position before which no later match starts.

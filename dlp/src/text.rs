@@ -95,10 +95,14 @@ impl Text<'_> {
     #[inline]
     pub(crate) fn has_at(&self, index: usize, literal: &[u8]) -> Step<bool> {
         let rest = self.bytes.get(index..).unwrap_or_default();
-        if rest.len() < literal.len() && !self.last && literal.starts_with(rest) {
+        // Literals are short and mostly differ early, where a call to memcmp costs more.
+        if rest.iter().zip(literal).any(|(a, b)| a != b) {
+            return Ok(false);
+        }
+        if rest.len() < literal.len() && !self.last {
             return Err(Wait(self.len()));
         }
-        Ok(rest.starts_with(literal))
+        Ok(rest.len() >= literal.len())
     }
 
     /// A match of a secret too random to be guessed.

@@ -85,7 +85,11 @@ impl Escapes {
                 bits: escape.len as u8 * 8,
             };
             stretch.segment(text.position(at), source, 0);
-            stretch.write(&escape.bytes[..escape.len]);
+            // Nearly always one byte, and a known length is copied without a call.
+            match escape.len {
+                1 => stretch.write(&escape.bytes[..1]),
+                len => stretch.write(&escape.bytes[..len]),
+            }
             stretch.segment(after, Source::Copied, 0);
         }
         self.may_end = after + CONTEXT_AFTER;

@@ -73,7 +73,7 @@ impl Output {
     /// Starts a stretch, unless one is open, and gives the place to write it.
     #[inline]
     pub(super) fn stretch(&mut self) -> &mut Written {
-        let written = self.written.get_or_insert_default();
+        let written = self.written.get_or_insert_with(Written::boxed);
         self.open.get_or_insert(written.layer.end());
         (self.unscanned, self.used) = (true, true);
         written
@@ -122,6 +122,13 @@ impl Output {
 }
 
 impl Written {
+    /// Out of line, so that the rest of [`Output::stretch`] is small enough to inline.
+    #[cold]
+    #[inline(never)]
+    fn boxed() -> Box<Self> {
+        Box::default()
+    }
+
     /// What is written next comes from `position` on, after `pending` bits of a byte already begun.
     #[inline]
     pub(super) fn segment(&mut self, position: u64, source: Source, pending: u8) {

@@ -24,6 +24,7 @@ const AWS_SECRET_LEN: usize = 40;
 
 struct Prefix {
     bytes: &'static [u8],
+    hash: usize,
     shape: &'static Shape,
     rule: &'static Rule,
 }
@@ -42,15 +43,16 @@ static INDEX: LazyLock<Index> = LazyLock::new(|| {
         for shape in vendor.shapes {
             prefixes.extend(shape.prefixes.split(' ').map(|text| Prefix {
                 bytes: text.as_bytes(),
+                hash: hash(text.as_bytes()),
                 shape,
                 rule: &vendor.rule,
             }));
         }
     }
-    prefixes.sort_by_key(|prefix| hash(prefix.bytes));
+    prefixes.sort_by_key(|prefix| prefix.hash);
     let mut first = [0; 4096];
     for (number, prefix) in (1..=u8::MAX).zip(&prefixes) {
-        let slot = &mut first[hash(prefix.bytes)];
+        let slot = &mut first[prefix.hash];
         if *slot == 0 {
             *slot = number;
         }
@@ -125,10 +127,8 @@ impl Tokens {
         }
         holding(start, || {
             let word = &text.bytes[start..];
-            for prefix in prefixes
-                .iter()
-                .take_while(|prefix| hash(prefix.bytes) == hash(word))
-            {
+            let hash = hash(word);
+            for prefix in prefixes.iter().take_while(|prefix| prefix.hash == hash) {
                 if text.has_at(start, prefix.bytes)?
                     && let Some(end) = self.body(text, start, prefix)?
                 {
