@@ -34,6 +34,7 @@ mod schema;
 pub mod shipping;
 mod store;
 mod verify;
+mod walk;
 mod writer;
 
 #[cfg(test)]

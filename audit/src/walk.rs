@@ -1,0 +1,163 @@
+//! What makes a log sound, span by span. The log on disk and an archived one are held to the same rules.
+
+use std::collections::HashMap;
+
+use crate::chain::{self, Hash, Head, RunId, Signature, Span};
+use crate::encoding;
+use crate::keys::PublicKey;
+use crate::outcome::{Damage, Fault, Outcome};
+
+#[derive(Debug)]
+struct Run {
+    key: PublicKey,
+    first_id: i64,
+    closed: bool,
+}
+
+/// How far a verification has come. After any damage, it is only good for [`Walk::finish`].
+#[derive(Debug)]
+pub(crate) struct Walk {
+    /// Yet to be met, the nearest last.
+    heads: Vec<Head>,
+    runs: HashMap<RunId, Run>,
+    /// The first id that a head which does not match can blame.
+    pub(crate) oldest_id: i64,
+    pub(crate) outcome: Outcome,
+}
+
+impl Walk {
+    /// For a log that once had `heads`.
+    pub(crate) fn new(mut heads: Vec<Head>) -> Self {
+        heads.sort_unstable_by_key(|head| std::cmp::Reverse(head.id));
+        Self {
+            heads,
+            runs: HashMap::new(),
+            oldest_id: 1,
+            outcome: Outcome::default(),
+        }
+    }
+
+    pub(crate) fn next_id(&self) -> i64 {
+        self.outcome.head.id.saturating_add(1)
+    }
+
+    /// The id of the newest head that has not been met.
+    pub(crate) fn unmet_id(&self) -> Option<i64> {
+        self.heads.first().map(|head| head.id)
+    }
+
+    /// The key of a run that has been seen before.
+    pub(crate) fn key_of(&self, run: RunId) -> Option<PublicKey> {
+        self.runs.get(&run).map(|run| run.key)
+    }
+
+    /// Passes over the events up to `start`, and the heads among them.
+    pub(crate) fn skip_to(&mut self, start: Head) -> Result<(), Damage> {
+        self.outcome.head = start;
+        while let Some(head) = self.heads.pop_if(|head| head.id < start.id) {
+            self.outcome.expired_heads.push(head);
+        }
+        self.meet(start)
+    }
+
+    /// Checks that `span` is signed and comes next. `key` is its run's, if that is certified.
+    pub(crate) fn enter<'w>(
+        &'w mut self,
+        span: &'w Span,
+        signature: &Signature,
+        key: Option<PublicKey>,
+    ) -> Result<InSpan<'w>, Damage> {
+        let (first, last) = (span.first_id(), span.last_id().max(span.first_id()));
+        let blame = |fault| Damage::new(fault, first, last, Some(span.run));
+        let key = key.ok_or_else(|| blame(Fault::UnknownKey))?;
+        if !key.signed(&span.message(), signature) {
+            return Err(blame(Fault::BadSignature));
+        }
+        let known = self.runs.get(&span.run);
+        if known.is_some_and(|run| run.closed) || span.after != self.outcome.head {
+            return Err(blame(Fault::OtherHistory));
+        }
+        let run = Run {
+            key,
+            first_id: known.map_or(first, |run| run.first_id),
+            closed: span.closed,
+        };
+        self.runs.insert(span.run, run);
+        Ok(InSpan {
+            walk: self,
+            span,
+            hash: span.chain_before,
+            id: span.after.id,
+        })
+    }
+
+    /// Compares the heads that were given for this place with the one that the log has.
+    fn meet(&mut self, actual: Head) -> Result<(), Damage> {
+        while let Some(head) = self.heads.pop_if(|head| head.id == actual.id) {
+            if head != actual {
+                let first = self.oldest_id.min(head.id);
+                return Err(Damage::new(Fault::OtherHistory, first, head.id, None));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self) -> Outcome {
+        self.outcome.runs = self.runs.len();
+        let mut open: Vec<_> = self.runs.iter().filter(|(_, run)| !run.closed).collect();
+        open.sort_unstable_by_key(|(_, run)| run.first_id);
+        self.outcome.open_runs = open.into_iter().map(|(id, _)| *id).collect();
+        self.outcome
+    }
+}
+
+/// The events of one signed span, which are given in order.
+pub(crate) struct InSpan<'w> {
+    walk: &'w mut Walk,
+    span: &'w Span,
+    hash: Hash,
+    /// Of the last event that was checked.
+    id: i64,
+}
+
+impl InSpan<'_> {
+    pub(crate) fn wants_more(&self) -> bool {
+        self.id < self.span.last_id()
+    }
+
+    /// `link` is `None` where the stored one is no number.
+    pub(crate) fn event(&mut self, id: i64, link: Option<i64>, body: &[u8]) -> Result<(), Damage> {
+        let (span, next) = (self.span, self.id.saturating_add(1));
+        let blame = |fault, first, last| Err(Damage::new(fault, first, last, Some(span.run)));
+        if id < next || !self.wants_more() {
+            return Err(Damage::new(Fault::Inserted, id, id, None));
+        } else if id > next {
+            return blame(Fault::Missing, next, span.last_id().min(id - 1));
+        }
+        (self.id, self.hash) = (id, chain::extend(&self.hash, body));
+        if link != Some(chain::link(&self.hash)) {
+            return blame(Fault::Altered, id, id);
+        }
+        if !self.wants_more() && self.hash != span.chain {
+            return blame(Fault::BadSignature, span.first_id(), id);
+        }
+        let walk = &mut *self.walk;
+        if walk.heads.last().is_some_and(|head| head.id == id) {
+            walk.meet(span.after.then(span.run, id, &self.hash))?;
+        }
+        walk.outcome.lost = walk.outcome.lost.saturating_add(encoding::losses_in(body));
+        Ok(())
+    }
+
+    /// There are no more events.
+    pub(crate) fn leave(self) -> Result<(), Damage> {
+        let span = self.span;
+        if self.wants_more() {
+            let (first, last) = (self.id + 1, span.last_id());
+            return Err(Damage::new(Fault::Missing, first, last, Some(span.run)));
+        }
+        self.walk.outcome.events += span.events.unsigned_abs();
+        self.walk.outcome.head = span.head();
+        Ok(())
+    }
+}
