@@ -10,6 +10,8 @@ use crate::{Setting, Stop, json};
 
 /// How gzip, zip and zstd files begin in base64.
 const ARCHIVES: [&[u8]; 3] = [b"H4sI", b"UEsDB", b"KLUv"];
+/// The most of one of those that can be left at the end of a piece.
+const CUT_MARK: usize = 4;
 /// The longest opening that is looked at: a data URL's type, and a few symbols.
 const MAX_OPENING: usize = 128;
 /// Enough symbols for every mark of an archive or of media.
@@ -23,6 +25,37 @@ pub(super) fn may_hold_archive(bytes: &[u8]) -> bool {
 
 pub(super) fn opens_with_archive(bytes: &[u8]) -> bool {
     ARCHIVES.iter().any(|mark| bytes.starts_with(mark))
+}
+
+/// Foresees an archive whose start is cut in two, or is still held back by the scanner.
+#[derive(Default)]
+pub(super) struct Lookout {
+    tail: Vec<u8>,
+    fed: u64,
+    /// An archive may start in what was fed up to here.
+    marked_to: u64,
+}
+
+impl Lookout {
+    /// Notes the next `bytes`, after which the input has been `passed` on up to some offset.
+    pub(super) fn note(&mut self, bytes: &[u8], passed: u64) {
+        self.fed += bytes.len() as u64;
+        let last = |count: usize| &bytes[bytes.len().saturating_sub(count)..];
+        let held = last(self.fed.saturating_sub(passed) as usize + CUT_MARK);
+        if self.completes_mark(bytes) || may_hold_archive(held) {
+            self.marked_to = self.fed;
+        }
+        self.tail.extend_from_slice(last(CUT_MARK));
+        self.tail.drain(..self.tail.len().saturating_sub(CUT_MARK));
+    }
+
+    pub(super) fn expects_archive(&self, next: &[u8], passed: u64) -> bool {
+        passed < self.marked_to || self.completes_mark(next) || may_hold_archive(next)
+    }
+
+    fn completes_mark(&self, next: &[u8]) -> bool {
+        may_hold_archive(&[&self.tail, &next[..next.len().min(CUT_MARK)]].concat())
+    }
 }
 
 /// What the current string has turned out to be.
@@ -107,6 +140,10 @@ impl Embedded {
     pub(super) fn open(&mut self) {
         self.opening.clear();
         self.kind = Kind::Unknown;
+    }
+
+    pub(super) fn is_undecided(&self) -> bool {
+        matches!(self.kind, Kind::Unknown)
     }
 
     pub(super) fn setting(&self) -> Option<Setting> {

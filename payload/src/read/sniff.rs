@@ -170,7 +170,11 @@ impl Reader for Sniff {
             }
             None => match self.format(&opening(), false) {
                 None | Some(Format::Plain | Format::Binary) => {
-                    self.place.is_shallow || !Text::may_embed(next)
+                    let is_flat = |input: &[u8]| self.place.is_shallow || !Text::may_embed(input);
+                    match self.head.is_empty() {
+                        true => is_flat(next),
+                        false => is_flat(&[&self.head, next].concat()),
+                    }
                 }
                 Some(_) => false,
             },

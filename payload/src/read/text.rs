@@ -2,7 +2,7 @@
 
 use egressd_dlp::{Engine, Finding, Piece, Scanner};
 
-use super::embedded::{self, Embedded};
+use super::embedded::{self, Embedded, Lookout};
 use super::{Context, Place, Reader};
 use crate::json::{self, Cursor, Span};
 use crate::{Setting, Stop};
@@ -24,6 +24,7 @@ pub(crate) fn scan(bytes: &[u8], place: &Place, cx: &mut Context<'_>) -> Result<
 pub(crate) struct Text {
     scanner: Scanner,
     seen: Seen,
+    lookout: Lookout,
 }
 
 /// What is known from the pieces that the scanner has handed over.
@@ -48,6 +49,7 @@ impl Text {
         Self {
             scanner: engine.scanner(),
             seen,
+            lookout: Lookout::default(),
         }
     }
 
@@ -67,6 +69,9 @@ impl Reader for Text {
         let mut outcome = Ok(());
         self.scanner
             .push(bytes, |piece| self.seen.take(piece, cx, &mut outcome));
+        if outcome.is_ok() && self.seen.may_open_archive() {
+            self.lookout.note(bytes, self.seen.offset);
+        }
         outcome
     }
 
@@ -82,12 +87,18 @@ impl Reader for Text {
     }
 
     fn is_light(&self, next: &[u8]) -> bool {
-        let may_open = self.seen.json.is_some() && !self.seen.place.is_shallow;
-        self.seen.embedded.cleared().is_none() && !(may_open && embedded::may_hold_archive(next))
+        let seen = &self.seen;
+        seen.embedded.cleared().is_none()
+            && !(seen.may_open_archive() && self.lookout.expects_archive(next, seen.offset))
     }
 }
 
 impl Seen {
+    /// Once false, it stays so.
+    fn may_open_archive(&self) -> bool {
+        (self.json.is_some() || self.embedded.is_undecided()) && !self.place.is_shallow
+    }
+
     fn take(&mut self, piece: Piece<'_>, cx: &mut Context<'_>, outcome: &mut Result<(), Stop>) {
         if outcome.is_ok() {
             *outcome = match piece {

@@ -136,6 +136,26 @@ fn a_large_archive_streams_and_warns_before_it_unpacks() {
 }
 
 #[test]
+fn an_archive_in_base64_is_unpacked_after_a_warning_wherever_it_is_cut() {
+    let archive = Folder::new(true).sh("tar cz app | base64 -w0");
+    for (before, after) in [
+        ("", "\n"),
+        ("data:application/gzip;base64,", "\n"),
+        (r#"{"data": ""#, r#""}"#),
+        (r#"{"password": ""#, r#""}"#),
+    ] {
+        let body = [before.as_bytes(), &archive, after.as_bytes()].concat();
+        for cut in 1..before.len() + 40 {
+            let mut filter =
+                inspector().request(&Head::default(), Length::Fixed, Always::block().boxed());
+            feed(&mut *filter, &body[..cut]);
+            filter.push(body[cut..].to_vec().into());
+            assert_eq!(filter.pull(), Ok(Step::Heavy), "{before} cut at {cut}");
+        }
+    }
+}
+
+#[test]
 fn a_zip_header_that_claims_no_data_hides_nothing() {
     let mut body = Folder::new(true).sh("zip -qX a.zip app/.env; cat a.zip");
     body[18..26].fill(0);
