@@ -199,11 +199,11 @@ impl Reader {
             Some(_) => "INDEXED BY spans_by_run WHERE run = ?4",
             None => "NOT INDEXED WHERE ?4 IS NULL",
         };
-        let mut spans = self.db.prepare_cached(&format!(
-            "SELECT * FROM spans {source} AND latest >= ?2 AND earliest < ?3
+        let mut spans = self.db.prepare_cached(&schema::select_spans(&format!(
+            "{source} AND latest >= ?2 AND earliest < ?3
              AND first_id >= (SELECT ifnull(max(first_id), 0) FROM spans WHERE first_id <= ?1)
              AND first_id + events - 1 > ?1 ORDER BY first_id {order}"
-        ))?;
+        )))?;
         let (since, until) = (
             filter.since.unwrap_or(i64::MIN),
             filter.until.unwrap_or(i64::MAX),

@@ -67,7 +67,7 @@ pub(crate) fn require_room(store: &Store, options: &Options) -> Result<(), Error
     if pages.used < pages.allowed {
         return Ok(());
     }
-    let sql = "SELECT 1 FROM (SELECT * FROM spans ORDER BY first_id LIMIT 1) WHERE first_id + events - 1 > ?";
+    let sql = "SELECT 1 FROM (SELECT first_id, events FROM spans ORDER BY first_id LIMIT 1) WHERE first_id + events - 1 > ?";
     match mark::read(&store.state) {
         Some(shipped) if store.db.prepare_cached(sql)?.exists([shipped])? => Err(Error::SpoolFull),
         _ => Ok(()),
@@ -126,7 +126,7 @@ fn due(store: &Store, options: &Options, pages: &Pages, now: i64) -> Result<Opti
 
     let shipped = LazyCell::new(|| mark::read(&store.state));
     let (mut for_size, mut for_age) = (None, None);
-    let mut spans = db.prepare_cached("SELECT * FROM spans ORDER BY first_id")?;
+    let mut spans = db.prepare_cached(&schema::select_spans("ORDER BY first_id"))?;
     for row in spans.query_map([], schema::span)? {
         let (span, signature) = row?;
         let before = span.first_id().saturating_sub(first);

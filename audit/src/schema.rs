@@ -126,7 +126,15 @@ pub(crate) fn lay_out(db: &Connection) -> Result<(), Error> {
     ))?)
 }
 
-/// Reads a row of `SELECT * FROM spans`.
+/// A query whose rows [`span`] reads. No query may ask for `*`: the names of its columns would come
+/// from the file, and rusqlite panics at one that is not UTF-8.
+pub(crate) fn select_spans(clauses: &str) -> String {
+    format!(
+        "SELECT first_id, run, first_seq, events, earliest, latest, head_before, chain_before, chain,
+         closed, signature FROM spans {clauses}"
+    )
+}
+
 pub(crate) fn span(row: &Row<'_>) -> rusqlite::Result<(Span, Signature)> {
     let span = Span {
         after: Head {
@@ -169,18 +177,22 @@ pub(crate) fn put_span(db: &Connection, span: &Span, signature: &Signature) -> R
 
 /// Where retention last cut the log, if it ever did.
 pub(crate) fn cut(db: &Connection) -> rusqlite::Result<Option<(Cut, Signature)>> {
-    db.query_row("SELECT * FROM cut", [], |row| {
-        let head = Head {
-            id: row.get(0)?,
-            hash: row.get(1)?,
-        };
-        Ok((
-            Cut {
-                head,
-                time: row.get(2)?,
-            },
-            row.get(3)?,
-        ))
-    })
+    db.query_row(
+        "SELECT last_id, head, time, signature FROM cut",
+        [],
+        |row| {
+            let head = Head {
+                id: row.get(0)?,
+                hash: row.get(1)?,
+            };
+            Ok((
+                Cut {
+                    head,
+                    time: row.get(2)?,
+                },
+                row.get(3)?,
+            ))
+        },
+    )
     .optional()
 }

@@ -204,7 +204,7 @@ impl Store {
         }
         // A writer was killed before it noted its head. Should these rows be unreadable, writing
         // goes on all the same, and verification reports them.
-        let last_span = "SELECT * FROM spans ORDER BY first_id DESC LIMIT 1";
+        let last_span = &schema::select_spans("ORDER BY first_id DESC LIMIT 1");
         let head = match self.db.query_row(last_span, [], schema::span) {
             Ok((span, _)) => span.head(),
             Err(_) => schema::cut(&self.db)

@@ -86,7 +86,9 @@ fn read(
     };
     let mut events = db.prepare("SELECT id, link, body FROM events WHERE id >= ? ORDER BY id")?;
     let mut events = events.query([first])?;
-    let mut spans = db.prepare("SELECT * FROM spans WHERE first_id >= ? ORDER BY first_id")?;
+    let mut spans = db.prepare(&schema::select_spans(
+        "WHERE first_id >= ? ORDER BY first_id",
+    ))?;
     for row in spans.query_map([first], schema::span)? {
         let (span, signature) = row?;
         if span.first_id() > walk.next_id() {
@@ -137,7 +139,7 @@ fn skip_removed(walk: &mut Walk, db: &Connection, keys: &[PublicKey]) -> Result<
 /// Moves the walk's start to a span near the end, whose signature vouches for the head before it.
 /// Gives the first id to read.
 fn skip_to_newest(walk: &mut Walk, db: &Connection, events: u32) -> Result<i64, Stop> {
-    let mut spans = db.prepare("SELECT * FROM spans ORDER BY first_id DESC")?;
+    let mut spans = db.prepare(&schema::select_spans("ORDER BY first_id DESC"))?;
     let (mut wanted, mut start) = (i64::from(events), None);
     for (taken, row) in spans.query_map([], schema::span)?.enumerate() {
         if let Some(start) = start.filter(|_| wanted <= 0 || taken == NEWEST_SPANS) {

@@ -124,7 +124,7 @@ fn pack(db: &Connection, from: &Position) -> Result<Parcel, Error> {
 
     let mut open = Vec::new();
     for first_id in &from.open {
-        let sql = "SELECT * FROM spans WHERE first_id = ?";
+        let sql = &schema::select_spans("WHERE first_id = ?");
         match db.query_row(sql, [first_id], schema::span).optional()? {
             // One that has grown comes with its new events.
             Some((span, signature)) if span.closed && span.last_id() <= head.id => {
@@ -135,10 +135,10 @@ fn pack(db: &Connection, from: &Position) -> Result<Parcel, Error> {
         }
     }
 
-    let mut spans = db.prepare(
-        "SELECT * FROM spans WHERE first_id + events - 1 > ?1 AND first_id >=
+    let mut spans = db.prepare(&schema::select_spans(
+        "WHERE first_id + events - 1 > ?1 AND first_id >=
          (SELECT ifnull(max(first_id), 0) FROM spans WHERE first_id <= ?1) ORDER BY first_id",
-    )?;
+    ))?;
     let mut bytes = 0;
     for row in spans.query_map([head.id], schema::span)? {
         let (span, signature) = row?;
@@ -161,7 +161,7 @@ fn pack(db: &Connection, from: &Position) -> Result<Parcel, Error> {
 
 /// The head that the log had when `id` was its last event.
 fn head_at(db: &Connection, id: i64) -> Result<Option<Head>, Error> {
-    let sql = "SELECT * FROM spans WHERE first_id <= ? ORDER BY first_id DESC LIMIT 1";
+    let sql = &schema::select_spans("WHERE first_id <= ? ORDER BY first_id DESC LIMIT 1");
     Ok(match db.query_row(sql, [id], schema::span).optional()? {
         None => None,
         Some((span, _)) if span.last_id() == id => Some(span.head()),
