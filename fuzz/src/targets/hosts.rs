@@ -1,8 +1,10 @@
 //! Hosts, ports and paths.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use egressd_policy::{Host, Loader, Policy, Target, Verdict};
+use percent_encoding::percent_decode_str;
 
 pub(super) const HOSTS: crate::Target = crate::Target {
     name: "hosts",
@@ -70,13 +72,14 @@ fn check(input: &[u8]) {
 }
 
 /// The first segment once dot segments are removed, as RFC 3986 says.
-fn top_folder(path: &str) -> &str {
+fn top_folder(path: &str) -> Cow<'_, str> {
     let mut segments = Vec::new();
     for segment in path.split('/').skip(1) {
-        match segment {
+        let name = percent_decode_str(segment).decode_utf8_lossy();
+        match &*name {
             "." => {}
             ".." => _ = segments.pop(),
-            name => segments.push(name),
+            _ => segments.push(name),
         }
     }
     segments

@@ -22,9 +22,8 @@ impl Readings {
             .into_iter()
             .filter_map(|segment| segment.split(';').next().filter(|name| !name.is_empty()))
             .collect();
-        let splits_alike = plain == lenient
-            && sent.matches('/').count() == decoded.matches(['/', '\\']).count()
-            && !sent.contains("//");
+        let has_plain_slashes = sent.matches('/').count() == decoded.matches(['/', '\\']).count();
+        let splits_alike = plain == lenient && has_plain_slashes && !sent.contains("//");
         if lenient.iter().chain(&plain).any(|&segment| segment == "..") && !splits_alike {
             return Self(Vec::new());
         }
@@ -43,6 +42,9 @@ impl Readings {
                 &percent_decode_str(path).decode_utf8_lossy(),
             ))));
         }
+        if !has_plain_slashes {
+            readings.push(unsplit(sent));
+        }
         readings.dedup();
         Self(readings)
     }
@@ -52,6 +54,23 @@ fn segments(path: &str) -> Vec<&str> {
     path.split(['/', '\\'])
         .filter(|segment| !matches!(*segment, "" | "."))
         .collect()
+}
+
+/// The path as a server reads it that splits before it decodes, so that `a%2Fb` is one name.
+fn unsplit(path: &str) -> String {
+    let names = path.split('/').map(|name| {
+        let name = percent_decode_str(name).decode_utf8_lossy();
+        name.replace('/', "%2F").replace('\\', "%5C")
+    });
+    join(&segments(&names.collect::<Vec<_>>().join("/")))
+}
+
+/// `glob` with the slash after its `@scope` encoded, which is how npm asks for the same package.
+fn with_npm_scope(glob: &str) -> Option<String> {
+    let (before, scoped) = glob.split_once("/@")?;
+    let (scope, rest) = scoped.split_once('/')?;
+    let name = if rest.starts_with("**") { "*/" } else { "" };
+    Some(format!("{before}/@{scope}%2F{name}{rest}"))
 }
 
 fn resolve<'p>(segments: &[&'p str]) -> Vec<&'p str> {
@@ -86,11 +105,13 @@ impl PathGlobs {
                 reader.mistake(item, "a path starts with / and has no query", fix);
                 return None;
             }
-            let canonical = join(&segments(&percent_decode_str(text).decode_utf8_lossy()));
-            let folder = canonical
-                .strip_suffix("/**")
-                .filter(|folder| !folder.is_empty());
-            for glob in [canonical.as_str()].into_iter().chain(folder) {
+            let split = join(&segments(&percent_decode_str(text).decode_utf8_lossy()));
+            let scoped = with_npm_scope(&split);
+            let mut forms: Vec<_> = [split, unsplit(text)].into_iter().chain(scoped).collect();
+            forms.dedup();
+            let folders = (forms.iter())
+                .filter_map(|form| form.strip_suffix("/**").filter(|folder| !folder.is_empty()));
+            for glob in forms.iter().map(String::as_str).chain(folders) {
                 let mut builder = GlobBuilder::new(glob);
                 match builder
                     .literal_separator(true)

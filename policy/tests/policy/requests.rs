@@ -44,6 +44,36 @@ fn a_denied_path_is_denied_in_any_reading() {
 }
 
 #[test]
+fn an_encoded_slash_may_be_part_of_a_name() {
+    let policy = load("network: {allow: a.example, deny: {host: a.example, paths: /p/*/hooks}}");
+    assert!(passes(&policy, "GET", "/p/acme%2Fapp/issues"));
+    for path in [
+        "/p/acme%2Fapp/hooks",
+        "/p/@a%2Fb/hooks",
+        "/p/a%2fb%5cc/hooks",
+        "/p/a\\b/hooks",
+    ] {
+        assert!(!passes(&policy, "GET", path), "{path}");
+    }
+
+    let policy = load(
+        "network: {allow: {host: a.example, paths: [/p/*/issues/**, /p/acme%2fapp/**, /p/team%2F*/**, /@s/**]}}",
+    );
+    let allowed = "/p/7/issues/a%2Fb /p/acme%2Fapp /p/acme%2Fapp/hooks /p/acme/app/hooks
+        /p/team%2Fweb/hooks /@s%2fapp /%40s%2Fapp/-rev/1 /@s/app/-/app.tgz";
+    for path in allowed.split_whitespace() {
+        assert!(passes(&policy, "GET", path), "{path}");
+    }
+    for path in [
+        "/p/other%2Fissues/hooks",
+        "/p/acme%2Fapp%2Fx/hooks",
+        "/p%2F7/issues",
+    ] {
+        assert!(!passes(&policy, "GET", path), "{path}");
+    }
+}
+
+#[test]
 fn a_tunnel_needs_inspection_only_where_requests_are_judged() {
     let cases = [
         ("allow: a.example", Inspection::Optional),
