@@ -1,6 +1,8 @@
 //! Matching request paths. A path is forwarded as sent, so every way in which an origin might
 //! read it has to be allowed, and none of them denied.
 
+use std::borrow::Cow;
+
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use percent_encoding::percent_decode_str;
 use serde::{Serialize, Serializer};
@@ -14,55 +16,66 @@ pub(crate) struct Readings(Vec<String>);
 impl Readings {
     pub(crate) fn of(sent: &str) -> Self {
         let sent = sent.split(['?', '#']).next().unwrap_or_default();
-        let decoded = percent_decode_str(sent).decode_utf8_lossy();
-        let twice = percent_decode_str(&decoded).decode_utf8_lossy();
-        let plain = segments(&decoded);
-        // Some servers decode twice, cut `;parameters`, or stop at a NUL.
-        let lenient: Vec<_> = segments(twice.split('\0').next().unwrap_or_default())
-            .into_iter()
-            .filter_map(|segment| segment.split(';').next().filter(|name| !name.is_empty()))
-            .collect();
-        let has_plain_slashes = sent.matches('/').count() == decoded.matches(['/', '\\']).count();
-        let splits_alike = plain == lenient && has_plain_slashes && !sent.contains("//");
-        if lenient.iter().chain(&plain).any(|&segment| segment == "..") && !splits_alike {
-            return Self(Vec::new());
-        }
-        let mut readings = vec![
-            join(&plain),
-            join(&resolve(&plain)),
-            join(&resolve(&lenient)),
-        ];
-        // A server that reads the target as a URL takes what follows two slashes for a host.
-        if let [b'/' | b'\\', b'/' | b'\\', ..] = sent.as_bytes() {
-            let after_host = sent.trim_start_matches(['/', '\\']);
-            let path = after_host
-                .find(['/', '\\'])
-                .map_or("", |start| &after_host[start..]);
-            readings.push(join(&resolve(&segments(
-                &percent_decode_str(path).decode_utf8_lossy(),
-            ))));
-        }
-        if !has_plain_slashes {
-            readings.push(unsplit(sent));
+        let has_plain_slashes =
+            sent.matches('/').count() == decode(sent).matches(['/', '\\']).count();
+        let decoders: &[Decoder] = match has_plain_slashes {
+            true => &[decode],
+            false => &[decode, decode_names],
+        };
+        let mut readings = Vec::new();
+        for decode in decoders {
+            let decoded = decode(sent);
+            let twice = decode(&decoded);
+            let plain = segments(&decoded);
+            // Some servers decode twice, cut `;parameters`, or stop at a NUL.
+            let lenient: Vec<_> = segments(twice.split('\0').next().unwrap_or_default())
+                .into_iter()
+                .filter_map(|segment| segment.split(';').next().filter(|name| !name.is_empty()))
+                .collect();
+            let splits_alike = plain == lenient && has_plain_slashes && !sent.contains("//");
+            if lenient.iter().chain(&plain).any(|&segment| segment == "..") && !splits_alike {
+                return Self(Vec::new());
+            }
+            readings.extend([
+                join(&plain),
+                join(&resolve(&plain)),
+                join(&resolve(&lenient)),
+            ]);
+            if let Some(path) = after_host(sent) {
+                readings.push(join(&resolve(&segments(&decode(path)))));
+            }
         }
         readings.dedup();
         Self(readings)
     }
 }
 
+type Decoder = fn(&str) -> Cow<'_, str>;
+
+fn decode(path: &str) -> Cow<'_, str> {
+    percent_decode_str(path).decode_utf8_lossy()
+}
+
+/// As a server does that splits before it decodes, so that `a%2Fb` stays one name.
+fn decode_names(path: &str) -> Cow<'_, str> {
+    let name = |name| decode(name).replace('/', "%2F").replace('\\', "%5C");
+    let names: Vec<_> = path.split('/').map(name).collect();
+    names.join("/").into()
+}
+
+/// A server that reads the target as a URL takes what follows two slashes for a host.
+fn after_host(sent: &str) -> Option<&str> {
+    let [b'/' | b'\\', b'/' | b'\\', ..] = sent.as_bytes() else {
+        return None;
+    };
+    let host = sent.trim_start_matches(['/', '\\']);
+    Some(host.find(['/', '\\']).map_or("", |end| &host[end..]))
+}
+
 fn segments(path: &str) -> Vec<&str> {
     path.split(['/', '\\'])
         .filter(|segment| !matches!(*segment, "" | "."))
         .collect()
-}
-
-/// The path as a server reads it that splits before it decodes, so that `a%2Fb` is one name.
-fn unsplit(path: &str) -> String {
-    let names = path.split('/').map(|name| {
-        let name = percent_decode_str(name).decode_utf8_lossy();
-        name.replace('/', "%2F").replace('\\', "%5C")
-    });
-    join(&segments(&names.collect::<Vec<_>>().join("/")))
 }
 
 /// `glob` with the slash after its `@scope` encoded, which is how npm asks for the same package.
@@ -105,9 +118,10 @@ impl PathGlobs {
                 reader.mistake(item, "a path starts with / and has no query", fix);
                 return None;
             }
-            let split = join(&segments(&percent_decode_str(text).decode_utf8_lossy()));
+            let [split, unsplit] =
+                [decode(text), decode_names(text)].map(|path| join(&segments(&path)));
             let scoped = with_npm_scope(&split);
-            let mut forms: Vec<_> = [split, unsplit(text)].into_iter().chain(scoped).collect();
+            let mut forms: Vec<_> = [split, unsplit].into_iter().chain(scoped).collect();
             forms.dedup();
             let folders = (forms.iter())
                 .filter_map(|form| form.strip_suffix("/**").filter(|folder| !folder.is_empty()));

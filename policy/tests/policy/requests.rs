@@ -50,6 +50,8 @@ fn an_encoded_slash_may_be_part_of_a_name() {
     for path in [
         "/p/acme%2Fapp/hooks",
         "/p/@a%2Fb/hooks",
+        "/p/a%2Fb/hooks;x",
+        "//host/p/a%2Fb/hooks",
         "/p/a%2fb%5cc/hooks",
         "/p/a\\b/hooks",
     ] {
