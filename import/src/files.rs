@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use egressd_policy::syntax::Node;
+use egressd_policy::syntax::{Node, fault_in_path};
 use globset::{GlobBuilder, GlobMatcher};
 
 use crate::Places;
@@ -379,7 +379,11 @@ impl Writer<'_> {
             }
         }
         self.lines.sort_by_key(|&(at, ..)| at);
-        for (at, list, path) in self.lines {
+        for (at, list, path) in std::mem::take(&mut self.lines) {
+            if let Some((fault, _)) = fault_in_path(&path) {
+                let message = format!("egressd cannot take this path: {fault}");
+                self.note(Kind::Mistake, at, &message);
+            }
             let origin = at.map_or("no rule lets it be written", |at| {
                 &self.judge.rules[at].0.label
             });

@@ -65,15 +65,16 @@ impl FilesystemSettings {
 
 pub(crate) fn read_path(reader: &mut Reader, node: &Node) -> Option<String> {
     let path = reader.text(node)?;
-    let Some((message, fix)) = fault_in(path) else {
+    let Some((message, fix)) = fault_in_path(path) else {
         return Some(path.to_owned());
     };
     reader.mistake(node, message, fix);
     None
 }
 
-/// A rule that could never match must not pass for protection.
-fn fault_in(path: &str) -> Option<(String, &'static str)> {
+/// Why a policy cannot hold `path`, and how to mend it. A rule that could never match must not pass
+/// for protection.
+pub fn fault_in_path(path: &str) -> Option<(String, &'static str)> {
     let fault = |message: &str, fix| Some((message.to_owned(), fix));
     if path.is_empty() || path.contains(char::is_control) {
         return fault(

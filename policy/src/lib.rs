@@ -69,6 +69,7 @@ pub use watch::{FileOperation, WatchRule, WatchSettings};
 #[doc(hidden)]
 pub mod syntax {
     pub use crate::commands::is_command_name;
+    pub use crate::filesystem::fault_in_path;
     pub use crate::reading::{Node, Value, parse};
 
     /// A regex of Go's in the dialect of a policy, or why it is none.

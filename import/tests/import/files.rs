@@ -194,3 +194,21 @@ fn an_agentsh_rule_without_paths_opens_nothing() {
     );
     assert_eq!(access(policy.filesystem(), &place("a")), (true, false));
 }
+
+#[test]
+fn a_path_that_egressd_would_refuse_is_a_mistake_at_its_own_line() {
+    let denying = |path: &str| {
+        let files = format!(r#""filesystem": {{"denyRead": ["{path}"]}}"#);
+        crate::import(&format!(
+            "{{\"network\": {{\"allowedDomains\": []}},\n{files}}}"
+        ))
+    };
+    assert!(denying("~/old,new").policy.contains("~/old,new"));
+    for path in ["~/old, new", "!keys", "\u{201C}keys\u{201D}", "a\\tb"] {
+        let import = denying(path);
+        assert_eq!(import.policy, "", "{path}");
+        let mut notes = import.differences.iter();
+        let said = notes.find(|note| note.message.contains("cannot take this path"));
+        assert_eq!(said.map(|note| note.line), Some(2), "{path}");
+    }
+}
