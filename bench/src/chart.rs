@@ -35,9 +35,11 @@ const GOALS: [(&str, &str, &str, f64); 7] = [
     ("Running `true`", "bubblewrap", "Starting a sandbox", 1.5),
 ];
 
-const LEFT: f64 = 220.0;
+/// Room for a bar of two and a half times a peer's, and its figure.
+const WIDTH: f64 = 900.0;
+const LEFT: f64 = 240.0;
 /// The length of a peer's bar.
-const UNIT: f64 = 240.0;
+const UNIT: f64 = 210.0;
 const ROW: f64 = 46.0;
 const TOP: f64 = 44.0;
 
@@ -59,7 +61,7 @@ fn figures<'t>(table: &'t str, work: &str, peer: &str) -> Option<([&'t str; 2], 
 pub(crate) fn draw(table: &str) -> Result<String> {
     let height = TOP + ROW * GOALS.len() as f64;
     let mut svg = format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"820\" height=\"{height}\" role=\"img\" font-family=\"sans-serif\" font-size=\"13\">\n\
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" role=\"img\" font-family=\"sans-serif\" font-size=\"13\">\n\
          <title>egressd's cost beside its peers</title>\n\
          <rect width=\"100%\" height=\"100%\" rx=\"6\" fill=\"#fff\"/>\n\
          <text x=\"{LEFT}\" y=\"24\" fill=\"#555\">Cost as a share of the peer's. Shorter is better; the black mark is the goal.</text>\n"
