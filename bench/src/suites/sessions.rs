@@ -14,11 +14,11 @@ use crate::table::median;
 
 pub(super) const WORKLOADS: &[Workload] = &[
     Workload {
-        name: "exec",
+        name: "session",
         run: |bench| exec(bench, "A session's `true`, back to back", Duration::ZERO),
     },
     Workload {
-        name: "exec-paced",
+        name: "session-paced",
         run: |bench| exec(bench, "A session's `true`, after a pause", PAUSE),
     },
 ];
