@@ -83,12 +83,15 @@ impl Walk {
             closed: span.closed,
         };
         self.runs.insert(span.run, run);
-        Ok(InSpan {
+        let inside = InSpan {
             walk: self,
             span,
             hash: span.chain_before,
             id: span.after.id,
-        })
+        };
+        // A span with no events is at its end already.
+        inside.ends_as_signed()?;
+        Ok(inside)
     }
 
     /// Compares the heads that were given for this place with the one that the log has.
@@ -138,15 +141,21 @@ impl InSpan<'_> {
         if link != Some(chain::link(&self.hash)) {
             return blame(Fault::Altered, id, id);
         }
-        if !self.wants_more() && self.hash != span.chain {
-            return blame(Fault::BadSignature, span.first_id(), id);
-        }
+        self.ends_as_signed()?;
         let walk = &mut *self.walk;
         if walk.heads.last().is_some_and(|head| head.id == id) {
             walk.meet(span.after.then(span.run, id, &self.hash))?;
         }
         walk.outcome.lost = walk.outcome.lost.saturating_add(encoding::losses_in(body));
         Ok(())
+    }
+
+    fn ends_as_signed(&self) -> Result<(), Damage> {
+        if self.wants_more() || self.hash == self.span.chain {
+            return Ok(());
+        }
+        let (first, run) = (self.span.first_id(), Some(self.span.run));
+        Err(Damage::new(Fault::BadSignature, first, self.id, run))
     }
 
     /// There are no more events.
@@ -159,5 +168,34 @@ impl InSpan<'_> {
         self.walk.outcome.events += span.events.unsigned_abs();
         self.walk.outcome.head = span.head();
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::keys::SigningKey;
+
+    #[test]
+    fn a_span_with_no_events_cannot_move_the_chain() {
+        let key = SigningKey::generate().unwrap();
+        let fault_with = |chain| {
+            let span = Span {
+                run: RunId([1; 8]),
+                after: Head::default(),
+                first_seq: 0,
+                events: 0,
+                earliest: 0,
+                latest: 0,
+                chain_before: [0; 32],
+                chain,
+                closed: true,
+            };
+            let mut walk = Walk::new(Vec::new());
+            let entered = walk.enter(&span, &key.sign(&span.message()), Some(key.public()));
+            entered.err().map(|damage| damage.fault)
+        };
+        assert_eq!(fault_with([0; 32]), None);
+        assert_eq!(fault_with([1; 32]), Some(Fault::BadSignature));
     }
 }
