@@ -3,7 +3,7 @@
 //! A rule that restricts is written for all that it may cover, except what an earlier, milder rule
 //! surely covers. A rule that allows is written for what it surely covers.
 
-use egressd_policy::syntax::Node;
+use egressd_policy::syntax::{Node, rule_id};
 
 use crate::Action;
 use crate::draft::{Draft, quoted};
@@ -12,7 +12,6 @@ use crate::notes::{Kind, Notes};
 /// The most pairs of a rule and a command, and the most exceptions among them.
 pub(crate) const MAX_RULES: usize = 2000;
 const MAX_EXCEPTIONS: usize = 50_000;
-const MAX_ID_BYTES: usize = 128;
 
 /// What one rule of the original says about one command.
 pub(crate) struct Rule<'n> {
@@ -211,7 +210,7 @@ impl Entry<'_> {
 
     fn yaml(&self, key: &str) -> String {
         let mut fields: Vec<_> = id(self.rule.node)
-            .map(|id| format!("id: {}", quoted(id)))
+            .map(|id| format!("id: {}", quoted(&id)))
             .into_iter()
             .collect();
         fields.push(selector(&self.names, self.regexes, key));
@@ -248,9 +247,14 @@ fn selector(names: &[&str], regexes: &[String], key: &str) -> String {
     }
 }
 
-/// The rule's own name, if it can be an id, so that a refusal reads as it did.
-fn id<'n>(rule: &'n Node) -> Option<&'n str> {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/".contains(&byte);
+/// The rule's own name, if it can be an id, so that a refusal reads as it did. A name that egressd
+/// reserves gets a prefix.
+fn id(rule: &Node) -> Option<String> {
     let name = rule.get("name")?.as_text()?.trim();
-    ((1..=MAX_ID_BYTES).contains(&name.len()) && name.bytes().all(is_plain)).then_some(name)
+    let prefixed = || {
+        rule_id(&format!("imported-{name}"))
+            .ok()
+            .filter(|_| !name.is_empty())
+    };
+    rule_id(name).ok().or_else(prefixed)
 }

@@ -13,7 +13,7 @@ const MAX_TIMEOUT: Duration = Duration::from_hours(24);
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ApprovalSettings {
-    #[serde(serialize_with = "crate::audit::as_seconds")]
+    #[serde(serialize_with = "crate::reading::units::serialize_duration")]
     pub timeout: Duration,
     pub via: Vec<Channel>,
     /// A program and its arguments. The question's text is one more.

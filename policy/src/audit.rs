@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
-use crate::reading::{Keys, Node, Reader};
+use crate::reading::{Keys, Node, Reader, units};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct AuditSettings {
     /// In bytes.
+    #[serde(serialize_with = "units::serialize_capacity")]
     pub max_size: u64,
-    #[serde(serialize_with = "as_seconds")]
+    #[serde(serialize_with = "units::serialize_duration")]
     pub max_age: Duration,
     pub on_full: OnFull,
 }
@@ -46,8 +47,4 @@ impl AuditSettings {
             }
         }
     }
-}
-
-pub(crate) fn as_seconds<S: Serializer>(duration: &Duration, out: S) -> Result<S::Ok, S::Error> {
-    out.collect_str(&format_args!("{}s", duration.as_secs_f64()))
 }

@@ -210,7 +210,7 @@ fn read_rule(reader: &mut Reader, node: &Node) -> Option<DlpRule> {
     let (mut id, mut keywords, mut regex) = (None, Vec::new(), None);
     for (key, value) in reader.fields(node, &KEYS) {
         match key {
-            "id" => id = reader.id(value),
+            "id" => id = reader.rule_id(value),
             "keywords" => keywords = reader.each(value, Reader::located),
             "entropy" => entropy = read_entropy(reader, value),
             "ignore" => ignore = reader.each(value, Reader::located),

@@ -31,6 +31,7 @@ mod presets;
 mod provenance;
 mod quotas;
 mod reading;
+mod rule_id;
 mod sandbox;
 mod schema;
 mod target;
@@ -58,7 +59,8 @@ pub use network::{
 pub use policy::Policy;
 pub use presets::{Preset, Registries};
 pub use quotas::{Quotas, Rate};
-pub use reading::{Located, MAX_POLICY_BYTES, Mistake, Mistakes, Objection};
+pub use reading::units::check_duration;
+pub use reading::{Invalid, Located, MAX_POLICY_BYTES, Mistake, Mistakes, Objection};
 pub use sandbox::SandboxSettings;
 pub use schema::json_schema;
 pub use target::{Target, TargetError};
@@ -71,6 +73,7 @@ pub mod syntax {
     pub use crate::commands::is_command_name;
     pub use crate::filesystem::fault_in_path;
     pub use crate::reading::{Node, Value, parse};
+    pub use crate::rule_id::rule_id;
 
     /// A regex of Go's in the dialect of a policy, or why it is none.
     pub fn translate_go_regex(go: &str) -> Result<String, &'static str> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use crate::reading::{Keys, Node, Reader, parse_size};
+use crate::reading::{Keys, Node, Reader, units};
 
 /// With less, not even a shell starts; a number this small has lost its unit.
 const MIN_MEMORY: u64 = 1 << 20;
@@ -59,7 +59,7 @@ impl LimitSettings {
 }
 
 fn parse_memory(text: &str) -> Option<u64> {
-    parse_size(text).filter(|&bytes| bytes >= MIN_MEMORY)
+    units::size(text).ok().filter(|&bytes| bytes >= MIN_MEMORY)
 }
 
 fn parse_pids(text: &str) -> Option<u64> {
@@ -75,7 +75,9 @@ fn parse_percent(text: &str) -> Option<u64> {
 }
 
 fn parse_rate(text: &str) -> Option<u64> {
-    parse_size(text.strip_suffix("/s").unwrap_or(text).trim_end()).filter(|&bytes| bytes >= 1 << 10)
+    units::size(text.strip_suffix("/s").unwrap_or(text).trim_end())
+        .ok()
+        .filter(|&bytes| bytes >= 1 << 10)
 }
 
 fn as_percent<S: Serializer>(percent: &Option<u64>, out: S) -> Result<S::Ok, S::Error> {
@@ -83,5 +85,5 @@ fn as_percent<S: Serializer>(percent: &Option<u64>, out: S) -> Result<S::Ok, S::
 }
 
 fn as_seconds<S: Serializer>(time: &Option<Duration>, out: S) -> Result<S::Ok, S::Error> {
-    crate::audit::as_seconds(&time.unwrap_or_default(), out)
+    units::serialize_duration(&time.unwrap_or_default(), out)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use crate::reading::{Keys, Node, Reader, units};
+use crate::reading::{Invalid, Keys, Node, Reader, units};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -33,16 +33,8 @@ impl Quotas {
     pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
         for (key, value) in reader.fields(node, &Keys::of(&["requests", "connections", "upload"])) {
             match key {
-                "requests" => {
-                    self.requests = reader.parsed(value, ("a rate", "100/s or 500/10m"), |text| {
-                        Rate::parse(text, parse_count)
-                    })
-                }
-                "upload" => {
-                    self.upload = reader.parsed(value, ("a rate", "1GiB/h"), |text| {
-                        Rate::parse(text, units::parse_size)
-                    })
-                }
+                "requests" => self.requests = reader.scalar(value, request_rate),
+                "upload" => self.upload = reader.scalar(value, upload_rate),
                 _ => self.connections = reader.parsed(value, ("a count", "500"), parse_count),
             }
         }
@@ -56,25 +48,35 @@ fn parse_count(text: &str) -> Option<u64> {
         .map(u64::from)
 }
 
-impl Rate {
-    fn parse(text: &str, parse_amount: fn(&str) -> Option<u64>) -> Option<Self> {
-        let (amount, period) = text.split_once('/')?;
-        let period = period.trim();
-        let period = units::parse_duration(period)
-            .or_else(|| units::parse_duration(&format!("1{period}")))?;
-        (period.as_secs() > 0).then_some(Self {
-            amount: parse_amount(amount.trim())?,
-            period,
-        })
-    }
+fn request_rate(text: &str) -> Result<Rate, Invalid> {
+    rate(text, "100/s or 500/10m", parse_count)
+}
+
+fn upload_rate(text: &str) -> Result<Rate, Invalid> {
+    rate(text, "1GiB/h", |amount| units::size(amount).ok())
+}
+
+fn rate(text: &str, example: &str, amount: fn(&str) -> Option<u64>) -> Result<Rate, Invalid> {
+    let invalid = || Invalid::not(text, "a rate", example);
+    let (count, period) = text.split_once('/').ok_or_else(invalid)?;
+    let period = period.trim();
+    units::check_duration(period)?;
+    let period = units::duration(period).or_else(|_| units::duration(&format!("1{period}")));
+    Ok(Rate {
+        amount: amount(count.trim()).ok_or_else(invalid)?,
+        period: period
+            .ok()
+            .filter(|period| period.as_secs() > 0)
+            .ok_or_else(invalid)?,
+    })
 }
 
 impl Serialize for Rate {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         out.collect_str(&format_args!(
-            "{}/{}s",
+            "{}/{}",
             self.amount,
-            self.period.as_secs_f64()
+            units::format_duration(self.period)
         ))
     }
 }

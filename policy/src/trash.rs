@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::audit::as_seconds;
 use crate::filesystem::read_path;
-use crate::reading::{Keys, Node, Reader, Value};
+use crate::reading::{Keys, Node, Reader, Value, units};
 
 const KEYS: Keys = Keys::of(&["max_age", "max_size", "on_full", "exclude", "keep"]);
 
@@ -20,9 +19,10 @@ pub struct Trash {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct TrashSettings {
-    #[serde(serialize_with = "as_seconds")]
+    #[serde(serialize_with = "units::serialize_duration")]
     pub max_age: Duration,
     /// In bytes, for each workspace.
+    #[serde(serialize_with = "units::serialize_capacity")]
     pub max_size: u64,
     pub on_full: TrashFull,
     /// Globs, relative to the workspace.

@@ -121,7 +121,7 @@ impl WatchRule {
         let operations = FileOperation::ALL.map(|operation| (operation.as_str(), operation));
         for (key, value) in reader.fields(node, &RULE_KEYS) {
             match key {
-                "id" => rule.id = reader.id(value).map(|id| id.text),
+                "id" => rule.id = reader.rule_id(value).map(|id| id.text),
                 _ if reader.list(value).next().is_none() => reader.mistake(
                     value,
                     format!("with no `{key}`, this rule would cover nothing"),

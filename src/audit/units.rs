@@ -5,7 +5,7 @@ use jiff::tz::Offset;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
 /// Reads a date, a time or an age into microseconds since the Unix epoch.
-pub(crate) fn parse_time(text: &str) -> Result<i64, &'static str> {
+pub(crate) fn parse_time(text: &str) -> Result<i64, String> {
     let in_utc = || {
         Offset::UTC
             .to_timestamp(text.parse::<DateTime>().ok()?)
@@ -17,9 +17,12 @@ pub(crate) fn parse_time(text: &str) -> Result<i64, &'static str> {
             .checked_sub(age.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?)
             .ok()
     };
-    let time = text.parse::<Timestamp>().ok().or_else(in_utc).or_else(ago);
-    time.map(Timestamp::as_microsecond)
-        .ok_or("give an age such as 15m, 2h or 7d, a date such as 2026-01-31, or a time such as 2026-01-31T14:00Z")
+    if let Some(time) = text.parse::<Timestamp>().ok().or_else(in_utc) {
+        return Ok(time.as_microsecond());
+    }
+    egressd_policy::check_duration(text).map_err(|why| why.to_string())?;
+    let fix = "give an age such as 15m, 2h or 7d, a date such as 2026-01-31, or a time such as 2026-01-31T14:00Z";
+    Ok(ago().ok_or(fix)?.as_microsecond())
 }
 
 fn timestamp(micros: i64) -> Timestamp {
@@ -37,13 +40,7 @@ pub(crate) fn moment(micros: i64) -> String {
 }
 
 pub(crate) fn size(bytes: u64) -> String {
-    match bytes.checked_ilog(1024).unwrap_or(0) {
-        0 => format!("{bytes} B"),
-        power => {
-            let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
-            format!("{:.1} {unit}", bytes as f64 / 1024f64.powi(power as i32))
-        }
-    }
+    bytesize::ByteSize(bytes).display().iec().to_string()
 }
 
 /// "1 event", "2 events".

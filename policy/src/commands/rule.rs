@@ -44,7 +44,7 @@ impl Rule {
         const KEYS: Keys = Keys::of(&["name", "args", "args0", "except", "id", "reason"]);
         let (mut id, mut except, mut reason) = (None, Vec::new(), None);
         let selector = Selector::read(node, &KEYS, reader, |key, value, reader| match key {
-            "id" => id = reader.id(value).map(|id| id.text),
+            "id" => id = reader.rule_id(value).map(|id| id.text),
             "reason" => reason = read_reason(reader, value),
             _ => {
                 except = reader.each(value, |reader, item| {

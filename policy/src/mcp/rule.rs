@@ -126,7 +126,7 @@ impl Rule {
                     "name" => name = Name::read(value, ignores_case, reader),
                     "server" => server = Name::read_server(value, reader),
                     "args" => args = Arguments::read(value, reader),
-                    _ => given_id = reader.id(value).map(|id| id.as_str().to_owned()),
+                    _ => given_id = reader.rule_id(value).map(|id| id.as_str().to_owned()),
                 }
             }
             reader.require(node, &["name"]);

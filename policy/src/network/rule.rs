@@ -63,7 +63,7 @@ impl Rule {
             }
             match key {
                 "host" => pattern = Pattern::read(reader, value),
-                "id" => id = reader.id(value),
+                "id" => id = reader.rule_id(value),
                 "except" => details.except.read(value, reader),
                 "methods" => details.methods = Some(read_methods(reader, value)),
                 _ => details.paths = PathGlobs::read(reader, value, list != List::Allow),

@@ -17,6 +17,32 @@ pub(crate) struct Place {
     pub(crate) span: Range<usize>,
 }
 
+/// Why a value is refused, before its place is known.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}; {fix}")]
+pub struct Invalid {
+    pub message: String,
+    /// Empty if none is known.
+    pub fix: String,
+}
+
+impl Invalid {
+    pub(crate) fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            fix: fix.into(),
+        }
+    }
+
+    /// `text` is not a value of this `kind`, as `example` is.
+    pub(crate) fn not(text: &str, kind: &str, example: &str) -> Self {
+        Self::new(
+            format!("{text:?} is not {kind}"),
+            format!("write it like {example}"),
+        )
+    }
+}
+
 /// Text from a policy that another crate has to judge, with the place it came from.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::mistake::{nearest, suggest};
-use super::{Located, Node, Objection, Place, Shelf, Value, units};
+use super::{Invalid, Located, Node, Objection, Place, Shelf, Value, units};
 
 /// The keys of one mapping.
 pub(crate) struct Keys {
@@ -284,30 +284,38 @@ impl Reader<'_> {
         value
     }
 
+    /// Reads a scalar with `parse`, and reports why it is refused.
+    pub(crate) fn scalar<T>(
+        &mut self,
+        node: &Node,
+        parse: impl FnOnce(&str) -> Result<T, Invalid>,
+    ) -> Option<T> {
+        let parsed = parse(self.text(node)?);
+        parsed
+            .map_err(|why| self.mistake(node, why.message, why.fix))
+            .ok()
+    }
+
     pub(crate) fn size(&mut self, node: &Node) -> Option<u64> {
-        self.parsed(node, ("a size", "512MiB or 2GiB"), units::parse_size)
+        self.scalar(node, units::capacity)
     }
 
     pub(crate) fn duration(&mut self, node: &Node) -> Option<Duration> {
-        self.parsed(
-            node,
-            ("a length of time", "90s, 10m, 1h30m or 30d"),
-            units::parse_duration,
-        )
+        self.scalar(node, units::duration)
     }
 
-    /// A rule's id. It goes into headers and metrics, so its alphabet is small.
+    /// A client's name, or a reference to a rule.
     pub(crate) fn id(&mut self, node: &Node) -> Option<Located> {
-        const MAX_ID_BYTES: usize = 128;
-        let kind = (
-            "an id: up to 128 letters, digits and - _ . : /",
-            "no-tenants",
-        );
-        let text = self.parsed(node, kind, |text| {
-            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/".contains(&byte);
-            let fits = (1..=MAX_ID_BYTES).contains(&text.len());
-            (fits && text.bytes().all(is_plain)).then(|| text.to_owned())
-        })?;
+        let text = self.scalar(node, crate::rule_id::identifier)?;
+        Some(Located {
+            text,
+            place: self.place(node),
+        })
+    }
+
+    /// The id that a rule gives itself.
+    pub(crate) fn rule_id(&mut self, node: &Node) -> Option<Located> {
+        let text = self.scalar(node, crate::rule_id::rule_id)?;
         Some(Located {
             text,
             place: self.place(node),

@@ -10,12 +10,12 @@ use std::ops::Range;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
+use super::depth::{MAX_BRACKET_DEPTH, first_too_deep};
+
 /// Aliases may make a document this many values larger than its text has bytes.
 const MAX_ALIAS_GROWTH: usize = 100_000;
 /// A long text counts as one value more for each so many bytes.
 const BYTES_PER_VALUE: usize = 16;
-/// The parser takes quadratic time in the depth of brackets, so they are counted before it runs.
-const MAX_BRACKET_DEPTH: usize = 256;
 
 #[derive(Debug)]
 pub struct Node<'t> {
@@ -80,7 +80,7 @@ pub struct SyntaxError {
 }
 
 pub fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
-    if let Some(at) = too_deep(text) {
+    if let Some(at) = first_too_deep(text, MAX_BRACKET_DEPTH) {
         let message = format!("brackets are nested more than {MAX_BRACKET_DEPTH} deep");
         return Err(SyntaxError {
             span: at..at + 1,
@@ -96,18 +96,6 @@ pub fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
     (&builder)
         .deserialize(serde_yaml::Deserializer::from_str(text))
         .map_err(|error| explain(text, &error))
-}
-
-fn too_deep(text: &str) -> Option<usize> {
-    let mut depth = 0usize;
-    text.bytes().position(|byte| {
-        match byte {
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        depth > MAX_BRACKET_DEPTH
-    })
 }
 
 fn explain(text: &str, error: &serde_yaml::Error) -> SyntaxError {

@@ -1,5 +1,6 @@
 //! The `policy` commands, presets and imports, through the real binary.
 
+mod ambiguity;
 mod checking;
 mod importing;
 mod presets;
