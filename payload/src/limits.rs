@@ -39,3 +39,7 @@ pub(crate) const GIT_OBJECT: usize = 16 * MIB;
 pub(crate) const GIT_OBJECTS: usize = 1_000_000;
 /// The part of a pack that is kept in memory. The rest goes to disk.
 pub(crate) const SPOOL_MEMORY: usize = MIB;
+/// A URL that a model provider is asked to fetch.
+pub(crate) const PROVIDER_URL: usize = 16 * KIB;
+/// The URLs, domains and names in the objects of a model request that are open at one moment.
+pub(crate) const PROVIDER_FIELDS: usize = MIB;

@@ -4,6 +4,7 @@
 //! Any other leaves in fragments of our own as it is cleared, so control frames never wait.
 
 mod frame;
+mod payloads;
 
 use std::collections::VecDeque;
 
@@ -11,6 +12,7 @@ use bytes::Bytes;
 
 pub use self::frame::close_frame;
 use self::frame::{CLOSE, CONTINUATION, Header, LONGEST_HEADER, TEXT};
+pub use self::payloads::Payloads;
 use crate::gate::{Court, Gate, Inbox, take_front};
 use crate::read::{Place, Sniff, scan};
 use crate::{Cause, Filter, Length, Step, Stop, limits};

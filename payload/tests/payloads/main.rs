@@ -12,5 +12,6 @@ mod grpc;
 mod hostile;
 mod kit;
 mod plain;
+mod providers;
 mod responses;
 mod websocket;

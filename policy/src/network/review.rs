@@ -232,7 +232,7 @@ fn too_wide(host: &HostPattern) -> Option<Finding> {
 }
 
 /// Whether `name` is on the Public Suffix List, or all the names directly below it are.
-fn is_open_to_anyone(name: &str) -> bool {
+pub(super) fn is_open_to_anyone(name: &str) -> bool {
     let below = format!("x.{name}");
     let is_suffix = psl::suffix(below.as_bytes())
         .is_some_and(|suffix| suffix.is_known() && suffix.as_bytes().len() >= name.len());
