@@ -207,7 +207,10 @@ fn egressd_policy(job: Job<'_>) -> String {
     let mut policy = format!("version: 1\nnetwork:\n  allow: [{HOST}]\n");
     if let Job::Inspect { pki, dlp } = job {
         let ca = pki.ca.display();
-        policy += &format!("  inspect: all\n  extra_ca: [{ca}]\ndlp: {dlp}\n");
+        policy += &format!("  extra_ca: [{ca}]\ndlp: {dlp}\n");
+    } else {
+        // The peers relay a tunnel unread too.
+        policy += &format!("  passthrough: [{HOST}]\n");
     }
     policy
 }

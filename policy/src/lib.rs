@@ -54,7 +54,7 @@ pub use loader::Loader;
 pub use mcp::{McpSettings, ToolAction, ToolArgument, ToolVerdict, fold_name};
 pub use network::{
     ClearedAddr, Denial, Held, HostSet, Inspection, Network, OwnAddresses, Permit, ProxyDns,
-    ProxyUrl, Refusal, UpstreamProxy, Verdict,
+    ProxyUrl, Refusal, UpstreamProxy, Verdict, WebFetch, WebSearch,
 };
 pub use policy::Policy;
 pub use presets::{Preset, Registries};

@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 use egressd_policy::Claim;
 
 use crate::caller::Caller;
+use crate::peer::Peer;
 use crate::rejection::{Cause, Rejection};
 use crate::screen::Registries;
 use crate::setup::{Setup, SetupError};
 use crate::site::SiteState;
-use crate::stream::Peer;
 use crate::tls::Roots;
 use crate::upstream::Parent;
 

@@ -48,6 +48,15 @@ pub(crate) const RECORDED_FINDINGS: usize = 64;
 /// What one client's placeholders may stand for. The oldest are forgotten first.
 pub(crate) const VAULT_BYTES: usize = 1 << 20;
 
+/// What is fetched and scanned on each side of a byte range: more than any secret, encoded.
+pub(crate) const RANGE_MARGIN: u64 = 16 << 10;
+/// The pause after which the end of a stream that is not HTTP is sent, though it may start a secret.
+pub(crate) const STREAM_PAUSE: Duration = Duration::from_millis(40);
+/// What a compressed request to a model API may decode to.
+pub(crate) const MODEL_REQUEST_BYTES: u64 = 1 << 30;
+/// The addresses in one model request or WebSocket that are decided only once.
+pub(crate) const REMEMBERED_ADDRESSES: usize = 256;
+
 /// Together 32 MiB: half of what Linux grants an ordinary user by default.
 pub(crate) const PIPES: usize = 64;
 pub(crate) const PIPE_BYTES: usize = 512 << 10;

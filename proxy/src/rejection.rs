@@ -14,6 +14,8 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
+use crate::progress::Direction;
+
 /// A denial or a failure. Shared, since both the answer and the event tell of it.
 #[derive(Clone, Debug)]
 pub(crate) struct Rejection(Arc<Details>);
@@ -33,6 +35,8 @@ pub(crate) struct Details {
     pub(crate) retry_after: Duration,
     /// The code with which an HTTP/2 client's stream is reset, in place of an answer.
     pub(crate) reset: Option<h2::Reason>,
+    /// Whether the client is a model API's, which shows only an error in that API's own form.
+    pub(crate) is_for_model_client: bool,
     /// What was asked for, with any secret masked.
     subject: Option<String>,
 }
@@ -101,6 +105,7 @@ impl Rejection {
             fingerprint: None,
             retry_after: Duration::ZERO,
             reset: None,
+            is_for_model_client: false,
             subject: None,
         }))
     }
@@ -112,6 +117,22 @@ impl Rejection {
 
     pub(crate) fn bad_request(reason: impl Display) -> Self {
         Self::new(Cause::BadRequest, reason)
+    }
+
+    /// A blocked secret has been given its own denial by then, and the first reason stands.
+    pub(crate) fn unreadable(stop: &Stop, direction: Direction) -> Self {
+        let (body, setting) = match direction {
+            Direction::Up => ("its body", "dlp.requests"),
+            Direction::Down => ("the response", "dlp.responses"),
+        };
+        Self::denied(
+            "dlp:unreadable",
+            format_args!("{body} cannot be checked: {stop}"),
+        )
+        .remedy(format_args!(
+            "add the host to network.passthrough, or set {setting} to report"
+        ))
+        .with(|details| details.kind = Kind::Dlp)
     }
 
     pub(crate) fn closing() -> Self {
@@ -152,13 +173,16 @@ impl Rejection {
         if let Some(remedy) = &self.remedy {
             let _ = writeln!(text, "If you need this, ask your operator to {remedy}");
         }
+        let mut content_type = "text/plain; charset=utf-8";
+        if self.is_for_model_client {
+            let error = serde_json::json!({"type": "egressd", "message": text.trim_end()});
+            text = serde_json::json!({"type": "error", "error": error}).to_string();
+            content_type = "application/json";
+        }
         let mut response = Response::new(text);
         *response.status_mut() = self.cause.in_http().0;
         let headers = response.headers_mut();
-        headers.insert(
-            CONTENT_TYPE,
-            HeaderValue::from_static("text/plain; charset=utf-8"),
-        );
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         mark_as_ours(headers, self.cause, self.rule.as_deref());
         match self.cause {
@@ -232,15 +256,9 @@ impl From<Denial> for Rejection {
     }
 }
 
-/// A blocked secret has been given its own denial by then, and the first reason stands.
 impl From<Stop> for Rejection {
     fn from(stop: Stop) -> Self {
-        Self::denied(
-            "dlp:unreadable",
-            format_args!("its body cannot be checked: {stop}"),
-        )
-        .remedy("add the host to network.passthrough, or set dlp.requests to report")
-        .with(|details| details.kind = Kind::Dlp)
+        Self::unreadable(&stop, Direction::Up)
     }
 }
 

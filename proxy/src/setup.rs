@@ -36,7 +36,7 @@ pub struct Setup {
     pub(crate) name: Arc<str>,
     pub(crate) command_id: Option<String>,
     pub(crate) authority: Option<Arc<Authority>>,
-    pub(crate) inspects_by_default: bool,
+    pub(crate) is_gateway: bool,
     pub(crate) placeholder_key: Option<[u8; 32]>,
     pub(crate) find_registries: Option<FindRegistries>,
     pub(crate) listener_tls: Option<ListenerTls>,
@@ -86,7 +86,7 @@ impl Setup {
             name: Arc::default(),
             command_id: None,
             authority: None,
-            inspects_by_default: false,
+            is_gateway: false,
             placeholder_key: None,
             find_registries: None,
             listener_tls: None,
@@ -139,9 +139,9 @@ impl Setup {
         self
     }
 
-    /// Makes `inspect: auto` cover every host, as it does in a sandbox.
-    pub fn inspect_by_default(mut self) -> Self {
-        self.inspects_by_default = true;
+    /// Says that clients have to be set up to trust the authority, which advice then explains.
+    pub fn for_gateway(mut self) -> Self {
+        self.is_gateway = true;
         self
     }
 

@@ -1,22 +1,18 @@
-//! Connections: a client's is counted while it is open, and can take back bytes read too early.
+//! Byte streams. A client's can take back bytes that were read too early.
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use egressd_policy::Claim;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::watch;
 
 use crate::limits;
-use crate::progress::{Direction, Progress};
-use crate::site::{SiteState, Stage};
-use crate::tls::ClientCertificate;
+use crate::peer::{Ending, Peer};
+use crate::progress::Direction;
 
 /// Enough for the first request or ClientHello of nearly every client, in one read.
 const READ_AHEAD_BYTES: usize = 2048;
@@ -30,68 +26,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 pub(crate) enum Transport {
     Tcp(TcpStream),
     Other(Box<dyn Stream>),
-}
-
-/// Counts a client connection as open until it is dropped.
-pub(crate) struct Presence {
-    site: Arc<SiteState>,
-    _keeps_site_draining: watch::Receiver<Stage>,
-}
-
-impl Presence {
-    pub(crate) fn new(site: Arc<SiteState>) -> Self {
-        site.shared.metrics.open_connections.inc();
-        Self {
-            _keeps_site_draining: site.stage.subscribe(),
-            site,
-        }
-    }
-
-    pub(crate) fn site(&self) -> &SiteState {
-        &self.site
-    }
-}
-
-impl Drop for Presence {
-    fn drop(&mut self) {
-        self.site.shared.metrics.open_connections.dec();
-    }
-}
-
-/// What is known of a client connection.
-pub(crate) struct Peer {
-    pub(crate) site: Arc<SiteState>,
-    pub(crate) progress: Progress,
-    /// What the connection itself shows; a request may add a token.
-    pub(crate) claim: Claim,
-    pub(crate) certificate: Option<Box<ClientCertificate>>,
-    /// Whether it can be asked for a token.
-    pub(crate) knows_of_proxy: bool,
-    _presence: Presence,
-}
-
-impl Peer {
-    pub(crate) fn new(
-        presence: Presence,
-        source: SocketAddr,
-        certificate: Option<ClientCertificate>,
-        knows_of_proxy: bool,
-    ) -> Arc<Self> {
-        let mut claim = Claim::default();
-        claim.source = Some(source.ip());
-        claim.certificate_names = certificate
-            .as_ref()
-            .map(ClientCertificate::names)
-            .unwrap_or_default();
-        Arc::new(Self {
-            site: presence.site.clone(),
-            progress: Progress::new(limits::TUNNEL_IDLE),
-            claim,
-            certificate: certificate.map(Box::new),
-            knows_of_proxy,
-            _presence: presence,
-        })
-    }
 }
 
 /// A client's stream, which first yields the bytes that were read ahead.
@@ -126,12 +60,9 @@ impl ClientStream {
         let _ = Box::pin(tokio::time::timeout(limits::LINGER, farewell)).await;
     }
 
-    /// A reset reads as a failure, where a close would read as the end of an answer. Inside TLS,
-    /// the lack of a closing alert says the same.
+    /// A reset reads as a failure, where a close would read as the end of an answer.
     pub(crate) fn reset(self) {
-        if let Transport::Tcp(socket) = &self.inner {
-            let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
-        }
+        *self.peer.ending.lock() = Ending::Reset;
     }
 
     fn count_written(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
@@ -139,6 +70,17 @@ impl ClientStream {
             self.peer.progress.add(Direction::Down, length);
         }
         written
+    }
+}
+
+/// Inside TLS, this is also run for the stream beneath, which has the socket.
+impl Drop for ClientStream {
+    fn drop(&mut self) {
+        if let Transport::Tcp(socket) = &self.inner
+            && *self.peer.ending.lock() == Ending::Reset
+        {
+            let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
+        }
     }
 }
 
@@ -212,7 +154,11 @@ impl AsyncWrite for ClientStream {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.inner).poll_shutdown(cx)
+        let ending = *self.peer.ending.lock();
+        match ending {
+            Ending::Clean => Pin::new(&mut self.inner).poll_shutdown(cx),
+            Ending::Bare | Ending::Reset => Pin::new(&mut self.inner).poll_flush(cx),
+        }
     }
 }
 

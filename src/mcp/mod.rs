@@ -117,7 +117,7 @@ impl Surroundings for Journal {
 }
 
 /// Says where the proxy cannot apply the `mcp` section, because it does not look inside.
-pub(crate) fn tell_what_is_unseen(policy: &Policy, inspects_by_default: bool) {
+pub(crate) fn tell_what_is_unseen(policy: &Policy) {
     let (rules, network) = (policy.mcp(), policy.network());
     if rules.is_absent() {
         return;
@@ -125,10 +125,10 @@ pub(crate) fn tell_what_is_unseen(policy: &Policy, inspects_by_default: bool) {
     if network.inspects_nothing() {
         return notice("with `network.inspect: none`, the `mcp` rules do not hold over HTTPS");
     }
-    if !inspects_by_default && !network.inspects_everything() {
+    if !network.inspects_everything() {
         notice(
             "over HTTPS, the `mcp` rules hold only at hosts that are inspected or that a rule names \
-             as its `server`. To cover all, set `network.inspect: all`",
+             as its `server`. To cover all, remove `network.inspect: needed`",
         );
     }
     for host in rules.servers().filter_map(|name| Host::parse(name).ok()) {

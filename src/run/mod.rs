@@ -63,7 +63,7 @@ fn run(flags: &Flags, context: &Context, head_start: Option<HeadStart>) -> Resul
     let (mut run, sandbox) = Run::prepare(flags, context, launcher, console.has_terminal())?;
     run.host.approvals.ask_on_terminal();
     let (assembly, summary) = (&run.assembly, &mut run.summary);
-    crate::mcp::tell_what_is_unseen(&assembly.policy, true);
+    crate::mcp::tell_what_is_unseen(&assembly.policy);
     let command = assembly.command(&sandbox, flags.command.clone());
     let mut attached = console.start(sandbox, &command, |stream| output::filter(assembly, stream));
     match &mut attached {

@@ -153,7 +153,7 @@ impl Draft {
         let held = credentials.iter().map(|(held, _)| held.clone());
         let mut setup = journal.follow(host.approvals.attach(setup.credentials(held.collect())));
         if let Some(RunAuthority { authority, .. }) = self.authority {
-            setup = setup.authority(authority).inspect_by_default();
+            setup = setup.authority(authority);
         }
         if !policy.mcp().is_absent() {
             setup = setup.mcp_files(Arc::new(crate::mcp::FileRules::new(&self.layout)));

@@ -116,6 +116,7 @@ impl Flags {
         };
         let mut setup = proxying::setup(policy.clone(), rules.clone(), None, context)?
             .credentials(fetch(policy)?)
+            .for_gateway()
             .balancers(self.proxy_protocol_from.clone())
             .observe(log_hints());
         let is_disk_full = |error: &anyhow::Error| {
@@ -171,18 +172,12 @@ fn policies(policy: &Policy) -> impl Iterator<Item = &Policy> {
 }
 
 fn tell_what_is_not_covered(policy: &Policy) {
-    if !policies(policy).all(|policy| policy.network().inspects_everything()) {
-        notice(
-            "HTTPS goes unscanned, as does all else in a tunnel, except to hosts with credentials \
-             or method and path rules. To scan it, set `network.inspect: all` and have clients trust `egressd ca`",
-        );
-    }
     let guarding = policies(policy).filter(|policy| !policy.mcp().is_absent());
     let blindest = guarding.max_by_key(|policy| {
         let network = policy.network();
         (network.inspects_nothing(), !network.inspects_everything())
     });
-    blindest.inspect(|policy| crate::mcp::tell_what_is_unseen(policy, false));
+    blindest.inspect(|policy| crate::mcp::tell_what_is_unseen(policy));
 }
 
 /// Logs each failure that an operator can mend, such as a client that rejects our certificate, once.

@@ -48,7 +48,7 @@ fn policy(clients: usize) -> String {
         )
     };
     let clients: String = (0..clients).map(client).collect();
-    format!("version: 1\nnetwork:\n  allow: [{HOST}]\nclients:\n{clients}")
+    format!("version: 1\nnetwork:\n  allow: [{HOST}]\n  passthrough: [{HOST}]\nclients:\n{clients}")
 }
 
 #[derive(Clone, Copy)]

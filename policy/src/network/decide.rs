@@ -116,9 +116,9 @@ impl Network {
         self.inspect == Inspect::None
     }
 
-    /// Whether the policy says `inspect: all`.
+    /// Whether every host is inspected, but for those under `passthrough`.
     pub fn inspects_everything(&self) -> bool {
-        self.inspect == Inspect::All
+        matches!(self.inspect, Inspect::Auto | Inspect::All)
     }
 
     /// The rules of `list` that fit `host`, each with its rank. A client's own come first.
@@ -158,7 +158,8 @@ impl Network {
             }
             Inspect::None => Inspection::Never,
             Inspect::All => Inspection::Wanted,
-            Inspect::Auto => Inspection::Optional,
+            Inspect::Auto => Inspection::Default,
+            Inspect::Needed => Inspection::IfNeeded,
         };
         Permit {
             target: target.clone(),

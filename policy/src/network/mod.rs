@@ -1,6 +1,7 @@
 //! The `network` section: which hosts may be reached, and at which addresses.
 
 mod decide;
+mod domains;
 mod guard;
 mod index;
 mod list_file;
@@ -20,4 +21,5 @@ pub use parent::{ProxyDns, ProxyUrl, UpstreamProxy};
 pub(crate) use pattern::{HostPattern, Pattern};
 pub(crate) use rule::List;
 pub use section::Network;
+pub use section::{WebFetch, WebSearch};
 pub use verdict::{Denial, Held, Inspection, Permit, Refusal, Verdict};

@@ -28,6 +28,10 @@ pub struct Network {
     pub(super) hosts: BTreeMap<DnsName, Vec<IpAddr>>,
     pub(super) inspect: Inspect,
     pub(super) passthrough: HostSet,
+    #[serde(skip_serializing_if = "is_default")]
+    web_fetch: WebFetch,
+    #[serde(skip_serializing_if = "is_default")]
+    web_search: WebSearch,
     extra_ca: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     upstream_proxy: Option<UpstreamProxy>,
@@ -61,7 +65,32 @@ pub(super) enum Inspect {
     #[default]
     Auto,
     All,
+    Needed,
     None,
+}
+
+/// What a model provider's own tools may fetch for the agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WebFetch {
+    /// Only the hosts that the policy allows. A tool that cannot be held to them is refused.
+    #[default]
+    Listed,
+    Allow,
+    Deny,
+}
+
+/// Whether a model provider may search the web for the agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WebSearch {
+    #[default]
+    Allow,
+    Deny,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 const KEYS: Keys = Keys::of(&[
@@ -74,6 +103,8 @@ const KEYS: Keys = Keys::of(&[
     "hosts",
     "inspect",
     "passthrough",
+    "web_fetch",
+    "web_search",
     "extra_ca",
     "upstream_proxy",
 ]);
@@ -86,10 +117,26 @@ const DEFAULTS: &[(&str, Unlisted)] = &[
 const INSPECT: &[(&str, Inspect)] = &[
     ("auto", Inspect::Auto),
     ("all", Inspect::All),
+    ("needed", Inspect::Needed),
     ("none", Inspect::None),
 ];
 
+const WEB_FETCH: &[(&str, WebFetch)] = &[
+    ("listed", WebFetch::Listed),
+    ("allow", WebFetch::Allow),
+    ("deny", WebFetch::Deny),
+];
+const WEB_SEARCH: &[(&str, WebSearch)] = &[("allow", WebSearch::Allow), ("deny", WebSearch::Deny)];
+
 impl Network {
+    pub fn web_fetch(&self) -> WebFetch {
+        self.web_fetch
+    }
+
+    pub fn web_search(&self) -> WebSearch {
+        self.web_search
+    }
+
     /// Files of certificates that are trusted upstream, beside the system's roots.
     pub fn extra_ca(&self) -> &[PathBuf] {
         &self.extra_ca
@@ -123,6 +170,12 @@ impl Network {
         } else {
             self.inspect
         };
+        if lacks("web_fetch") {
+            self.web_fetch = global.web_fetch;
+        }
+        if lacks("web_search") {
+            self.web_search = global.web_search;
+        }
         self.extra_ca.splice(..0, global.extra_ca.iter().cloned());
         self.global = Some(global.clone());
     }
@@ -145,6 +198,10 @@ impl Network {
                 "allow_private" => self.read_private_ranges(value, reader),
                 "hosts" => self.read_static_names(value, reader),
                 "inspect" => self.inspect = reader.choice(value, INSPECT).unwrap_or(self.inspect),
+                "web_fetch" => self.web_fetch = reader.choice(value, WEB_FETCH).unwrap_or_default(),
+                "web_search" => {
+                    self.web_search = reader.choice(value, WEB_SEARCH).unwrap_or_default();
+                }
                 "upstream_proxy" => self.upstream_proxy = UpstreamProxy::read(reader, value),
                 "passthrough" => self.passthrough.read(value, reader),
                 _ => self.extra_ca.extend(reader.each(value, Reader::file_path)),

@@ -99,8 +99,10 @@ pub(super) enum Grounds {
 pub enum Inspection {
     /// `passthrough`, or `inspect: none`.
     Never,
-    /// `inspect: auto`, and no rule needs it: it is up to the deployment.
-    Optional,
+    /// `inspect: needed`, and no network rule needs it. A credential or an MCP rule may.
+    IfNeeded,
+    /// `inspect: auto`: as `all`, but a host port that was opened to a sandbox is left alone.
+    Default,
     /// `inspect: all`: HTTP is inspected, and anything else is relayed.
     Wanted,
     /// Rules judge each request, so whatever is not HTTP is refused.

@@ -51,7 +51,7 @@ fn every_preset_file_is_listed_and_loads_alone_and_with_all_others() {
 
 #[test]
 fn a_preset_adds_to_the_file_and_a_deny_rule_beats_it() {
-    let policy = load("network: {deny: [api.github.com], inspect: auto}\nuse: [GitHub, strict]");
+    let policy = load("network: {deny: [api.github.com], inspect: needed}\nuse: [GitHub, strict]");
     assert!(allows(&policy, "github.com:22"));
     assert!(!allows(&policy, "api.github.com"));
     assert!(!policy.network().inspects_everything());

@@ -78,7 +78,8 @@ fn an_encoded_slash_may_be_part_of_a_name() {
 #[test]
 fn a_tunnel_needs_inspection_only_where_requests_are_judged() {
     let cases = [
-        ("allow: a.example", Inspection::Optional),
+        ("allow: a.example", Inspection::Default),
+        ("allow: a.example, inspect: needed", Inspection::IfNeeded),
         ("allow: a.example, inspect: all", Inspection::Wanted),
         (
             "allow: a.example, inspect: all, passthrough: '*.example'",
@@ -90,7 +91,7 @@ fn a_tunnel_needs_inspection_only_where_requests_are_judged() {
         ),
         (
             "allow: [{host: a.example, methods: GET}, '*.example']",
-            Inspection::Optional,
+            Inspection::Default,
         ),
         (
             "allow: a.example, deny: {host: a.example, methods: PUT}",

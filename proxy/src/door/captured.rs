@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +12,9 @@ use tokio::time::timeout;
 
 use super::Door;
 use crate::limits;
+use crate::peer::{Peer, Presence};
 use crate::rejection::Rejection;
-use crate::stream::{ClientStream, Peer, Presence, Transport};
+use crate::stream::{ClientStream, Transport};
 use crate::tunnel::{self, Opening, Tunnel};
 use crate::visit::{Route, refuse_host};
 
@@ -32,10 +34,8 @@ pub(super) async fn serve_for(
     door: Door,
     presence: Presence,
 ) {
-    let mut client = ClientStream::new(
-        Transport::Tcp(socket),
-        Peer::new(presence, source, None, false),
-    );
+    let peer = Peer::new(presence, socket.as_raw_fd(), source, None, false);
+    let mut client = ClientStream::new(Transport::Tcp(socket), peer);
     let (door_name, name) = match door {
         Door::Transparent => (
             "transparent",

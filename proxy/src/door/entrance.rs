@@ -10,8 +10,8 @@ use tokio::time::timeout;
 
 use super::{Door, captured, names};
 use crate::limits;
+use crate::peer::Presence;
 use crate::site::{SiteState, Stage};
-use crate::stream::Presence;
 
 /// Any thread can use it, and nothing here blocks.
 pub struct Entrance {

@@ -2,13 +2,15 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 
 use ppp::{v1, v2};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 
 use super::Door;
-use crate::stream::{ClientStream, Peer, Presence, Transport, read_ahead};
+use crate::peer::{Peer, Presence};
+use crate::stream::{ClientStream, Transport, read_ahead};
 
 const V1_MAX_BYTES: usize = 107;
 const V2_FIXED_BYTES: usize = 16;
@@ -32,6 +34,7 @@ pub(super) async fn greet(
             .await?
             .unwrap_or(source);
     }
+    let descriptor = socket.as_raw_fd();
     let (transport, certificate) = if door == Door::Tls {
         let tls = setup.listener_tls.as_ref().ok_or(ErrorKind::Unsupported)?;
         let (stream, certificate) = Box::pin(tls.accept(socket)).await?;
@@ -39,7 +42,10 @@ pub(super) async fn greet(
     } else {
         (Transport::Tcp(socket), None)
     };
-    let mut client = ClientStream::new(transport, Peer::new(presence, source, certificate, true));
+    let mut client = ClientStream::new(
+        transport,
+        Peer::new(presence, descriptor, source, certificate, true),
+    );
     read_ahead(&mut client.inner, &mut client.ahead).await?;
     Ok(client)
 }

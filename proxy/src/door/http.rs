@@ -11,8 +11,9 @@ use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
 use crate::forward::{self, Carried, Lane};
+use crate::peer::Peer;
 use crate::rejection::Rejection;
-use crate::stream::{ClientStream, Peer};
+use crate::stream::ClientStream;
 use crate::tunnel::Tunnel;
 use crate::visit::{Route, refuse_host};
 

@@ -22,9 +22,9 @@ pub use names::Names;
 pub(crate) use names::open_name_server;
 
 use crate::limits;
+use crate::peer::Presence;
 use crate::rejection::{Cause, Rejection};
 use crate::site::{SiteState, Stage};
-use crate::stream::Presence;
 
 /// What arrives on a listener.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

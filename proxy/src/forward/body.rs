@@ -1,6 +1,8 @@
 //! A body on its way through the proxy: streamed, filtered, counted, and ended if its visit must end.
 
 use std::collections::VecDeque;
+use std::error::Error as _;
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -14,12 +16,15 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use super::pool::Lease;
 use super::sieve::Sieve;
 use crate::limits;
+use crate::peer::Ending;
 use crate::progress::Direction;
+use crate::provider::Check;
 use crate::rejection::{Cause, Rejection};
 use crate::visit::Visit;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Rejection>>>;
 type CheckTrailers = Box<dyn FnOnce(&mut HeaderMap) -> Result<(), Rejection> + Send>;
+type Checking = BoxFuture<'static, Result<(Box<Check>, Bytes), Rejection>>;
 type Watcher = Box<dyn FnMut(&Bytes) -> Result<(), Rejection> + Send>;
 
 #[derive(Default)]
@@ -34,12 +39,19 @@ struct Flow {
     early: VecDeque<Frame<Bytes>>,
     filtering: Option<Filtering>,
     watchers: Vec<Watcher>,
+    check: Option<Box<Check>>,
+    /// Has the check while it decides on a piece, and then gives both back.
+    checking: Option<Checking>,
     visit: Arc<Visit>,
     direction: Direction,
     /// Made at the first wait, which the body of a small message never comes to.
     deadline: Option<BoxFuture<'static, Rejection>>,
     /// The upstream connection, which goes back to its pool when the body is done.
     lease: Option<Lease>,
+    /// For a response that ends when its origin closes TLS, how the origin did that.
+    ending: Option<Ending>,
+    /// Whether the client's connection is to end in the same way.
+    passes_ending_on: bool,
 }
 
 struct Filtering {
@@ -66,10 +78,14 @@ impl Carried {
             early: VecDeque::new(),
             filtering: None,
             watchers: Vec::new(),
+            check: None,
+            checking: None,
             visit,
             direction,
             deadline: None,
             lease: None,
+            ending: None,
+            passes_ending_on: false,
         };
         Self {
             whole: Bytes::new(),
@@ -84,6 +100,17 @@ impl Carried {
 
     pub(super) fn holding(self, lease: Lease) -> Self {
         self.change(|flow| flow.lease = Some(lease))
+    }
+
+    /// For a response that lasts until its origin closes TLS. Many servers send no closing alert,
+    /// and clients differ on whether that is an error. With `passes_on`, the client gets to judge.
+    pub(super) fn ending_with_connection(self, passes_on: bool) -> Self {
+        self.change(|flow| {
+            (flow.ending, flow.passes_ending_on) = (Some(Ending::Clean), passes_on);
+            if passes_on {
+                *flow.visit.route.peer.ending.lock() = Ending::Reset;
+            }
+        })
     }
 
     pub(crate) fn through(self, filter: Box<dyn Filter>, check_trailers: CheckTrailers) -> Self {
@@ -117,6 +144,15 @@ impl Carried {
         match &mut self.flow {
             Some(flow) => flow.watchers.push(Box::new(watcher)),
             None => watcher(&self.whole)?,
+        }
+        Ok(self)
+    }
+
+    /// Has `check` pass a whole body now, and each piece of any other before it is sent.
+    pub(crate) async fn checked(mut self, mut check: Check) -> Result<Self, Rejection> {
+        match &mut self.flow {
+            Some(flow) => flow.check = Some(Box::new(check)),
+            None => check.pass(self.whole.clone()).await?,
         }
         Ok(self)
     }
@@ -178,12 +214,38 @@ impl Carried {
 }
 
 impl Flow {
+    fn poll_checked(&mut self, cx: &mut Context) -> Polled {
+        loop {
+            if let Some(checking) = &mut self.checking {
+                let checked = ready!(checking.as_mut().poll(cx));
+                self.checking = None;
+                let (check, data) = checked?;
+                self.check = Some(check);
+                return Poll::Ready(Some(Ok(Frame::data(data))));
+            }
+            let frame = ready!(self.poll_filtered(cx)).transpose()?;
+            let data = frame.as_ref().and_then(Frame::data_ref);
+            let Some(mut check) = self.check.take_if(|_| data.is_some()) else {
+                return Poll::Ready(frame.map(Ok));
+            };
+            let data = data.cloned().unwrap_or_default();
+            self.checking = Some(Box::pin(async move {
+                check.pass(data.clone()).await.map(|()| (check, data))
+            }));
+        }
+    }
+
+    /// Whether what is left of the body is just what its source has left.
+    fn is_untouched(&self) -> bool {
+        self.filtering.is_none() && self.early.is_empty() && self.checking.is_none()
+    }
+
     fn poll_filtered(&mut self, cx: &mut Context) -> Polled {
         loop {
             let Some(filtering) = &mut self.filtering else {
                 return self.poll_unfiltered(cx);
             };
-            match ready!(filtering.sieve.poll_step(cx))? {
+            match ready!(filtering.sieve.poll_step(cx, self.direction))? {
                 Step::Data(data) => return Poll::Ready(Some(Ok(Frame::data(data)))),
                 Step::Done => {
                     return Poll::Ready(filtering.trailers.take().map(Frame::trailers).map(Ok));
@@ -230,6 +292,17 @@ impl Flow {
                 self.deadline = None;
             }
         }
+        let is_over = matches!(polled, Poll::Ready(None)) || self.source.is_end_stream();
+        if is_over && self.direction == Direction::Up {
+            // A client's close may show only once all that it sent has been read.
+            self.visit.route.peer.ensure_waiting()?;
+        }
+        if let (Some(ending), Poll::Ready(Some(Err(error)))) = (&mut self.ending, &polled)
+            && lacks_closing_alert(error)
+        {
+            *ending = Ending::Bare;
+            return Poll::Ready(None);
+        }
         polled.map_err(|error| match self.direction {
             Direction::Up => Rejection::bad_request(format_args!("its body broke off: {error}")),
             Direction::Down => Rejection::new(
@@ -250,6 +323,13 @@ impl Flow {
             Rejection::new(Cause::SlowRequest, "its body came too slowly")
         })
     }
+}
+
+fn lacks_closing_alert(error: &hyper::Error) -> bool {
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 impl Filtering {
@@ -276,9 +356,15 @@ impl Body for Carried {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled {
         match &mut self.flow {
-            Some(flow) => flow
-                .poll_filtered(cx)
-                .map_err(|rejection| flow.visit.reject(rejection)),
+            Some(flow) => {
+                let polled = flow.poll_checked(cx);
+                if let (Poll::Ready(None), Some(ending)) = (&polled, flow.ending)
+                    && flow.passes_ending_on
+                {
+                    *flow.visit.route.peer.ending.lock() = ending;
+                }
+                polled.map_err(|rejection| flow.visit.reject(rejection))
+            }
             None => Poll::Ready(
                 (!self.whole.is_empty()).then(|| Ok(Frame::data(std::mem::take(&mut self.whole)))),
             ),
@@ -287,7 +373,7 @@ impl Body for Carried {
 
     fn is_end_stream(&self) -> bool {
         self.flow.as_ref().map_or(self.whole.is_empty(), |flow| {
-            flow.filtering.is_none() && flow.early.is_empty() && flow.source.is_end_stream()
+            flow.is_untouched() && flow.source.is_end_stream()
         })
     }
 
@@ -295,9 +381,7 @@ impl Body for Carried {
     fn size_hint(&self) -> SizeHint {
         match &self.flow {
             None => SizeHint::with_exact(self.whole.len() as u64),
-            Some(flow) if flow.filtering.is_none() && flow.early.is_empty() => {
-                flow.source.size_hint()
-            }
+            Some(flow) if flow.is_untouched() => flow.source.size_hint(),
             Some(_) => SizeHint::default(),
         }
     }

@@ -63,6 +63,22 @@ pub(super) fn supply_host<B>(request: &mut Request<B>, tunnel: &Target) {
     }
 }
 
+/// Whether the header offers or asks for a login that holds for a connection, not for a request.
+pub(super) fn has_bound_login(headers: &HeaderMap, name: HeaderName) -> bool {
+    let mut schemes = tokens(headers, name).filter_map(|token| token.split_whitespace().next());
+    schemes.any(|scheme| {
+        ["ntlm", "negotiate", "kerberos", "nego2"]
+            .iter()
+            .any(|bound| scheme.eq_ignore_ascii_case(bound))
+    })
+}
+
+/// Whether only the close of its connection says where a response's body ends.
+pub(super) fn ends_with_connection(head: &response::Parts) -> bool {
+    let is_framed = [CONTENT_LENGTH, TRANSFER_ENCODING].map(|name| head.headers.contains_key(name));
+    head.version != Version::HTTP_2 && is_framed == [false, false]
+}
+
 /// What a request's head takes on the wire, near enough.
 pub(super) fn size(head: &request::Parts) -> usize {
     let headers = head

@@ -11,23 +11,24 @@ mod upgrade;
 
 use std::sync::Arc;
 
+use http::header::{ACCEPT, WWW_AUTHENTICATE};
 use http::uri::PathAndQuery;
-use http::{Request, Response, StatusCode, Uri};
-use hyper::body::Incoming;
+use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
+use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 
 pub(crate) use body::Carried;
 pub(crate) use pool::Pool;
 pub(crate) use send::Established;
 pub(crate) use server::serve_http1;
-pub(crate) use sieve::run_heavy;
+pub(crate) use sieve::{Sieve, run_heavy};
 pub(crate) use tunnelled::serve_tunnel;
 
-use crate::mcp;
 use crate::progress::Direction;
 use crate::rejection::Rejection;
 use crate::screen::Screen;
 use crate::visit::{Admitted, Route};
+use crate::{mcp, provider};
 
 /// How a request reaches its origin.
 #[derive(Clone)]
@@ -61,11 +62,17 @@ pub(crate) async fn exchange(
         )
         .await?;
     let visit = &admitted.visit;
-    tokio::select! {
+    let accepts_json = (request.headers().get(ACCEPT))
+        .is_some_and(|types| types.as_bytes().starts_with(b"application/json"));
+    let answer = tokio::select! {
         biased;
-        answer = relay(&admitted, &lane, request) => answer.map_err(|rejection| visit.reject(rejection)),
+        answer = relay(&admitted, &lane, request) => answer,
         rejection = visit.overstayed() => Err(rejection),
-    }
+    };
+    answer.map_err(|rejection| {
+        let is_for_model_client = accepts_json && provider::is_model_api(visit);
+        (visit.reject(rejection)).with(|details| details.is_for_model_client = is_for_model_client)
+    })
 }
 
 async fn relay(
@@ -83,8 +90,14 @@ async fn relay(
     let offers_upgrade = headers::prepare_request(&mut head)?;
     visit.spend_upload(headers::size(&head))?;
     let screen = Screen::new(visit, lane.is_tls);
-    screen.request_head(&mut head).await?;
     let body = Carried::new(body, visit.clone(), Direction::Up);
+    if let Err(denial) = screen.request_head(&mut head).await {
+        if denial.fingerprint.is_some() {
+            Box::pin(screen.record_secrets_in_refused(&head, body)).await;
+        }
+        return Err(denial);
+    }
+    let range = screen.widen_range(&mut head);
     let (body, awaited) = if visit.caller.policy.mcp().is_absent() {
         (screen.request_body(&mut head, body).await?, None)
     } else {
@@ -94,7 +107,9 @@ async fn relay(
         }
     };
     let body = screen.refuse_form_login(&head.headers, body)?;
+    let body = provider::request(visit, &mut head, body).await?;
     let has_no_body = head.method == http::Method::HEAD;
+    let is_http1_tunnel = lane.tunnel_pool.is_some() && head.version != Version::HTTP_2;
     let (mut response, lease) = send::send(admitted, lane, Request::from_parts(head, body)).await?;
 
     let status = response.status();
@@ -107,7 +122,14 @@ async fn relay(
         .observe(visit.started.elapsed().as_secs_f64());
     let origin_upgrade = response.extensions_mut().remove::<OnUpgrade>();
     let (mut head, body) = response.into_parts();
+    let ends_with_tls =
+        lane.is_tls && headers::ends_with_connection(&head) && !body.is_end_stream();
     headers::prepare_response(&mut head)?;
+    if lane.tunnel_pool.is_none() && headers::has_bound_login(&head.headers, WWW_AUTHENTICATE) {
+        // Browsers try such a login through a proxy only if it says so (RFC 4559, section 6).
+        let support = HeaderValue::from_static("Session-Based-Authentication");
+        head.headers.insert("proxy-support", support);
+    }
     screen.response_head(&mut head)?;
     if status == StatusCode::SWITCHING_PROTOCOLS {
         let ends = client_upgrade
@@ -116,7 +138,14 @@ async fn relay(
         upgrade::join(admitted, &screen, &head.headers, ends)?;
         return Ok(Response::from_parts(head, Carried::default()));
     }
-    let body = Carried::new(body, visit.clone(), Direction::Down).holding(lease);
+    let mut body = Carried::new(body, visit.clone(), Direction::Down).holding(lease);
+    if ends_with_tls {
+        body = body.ending_with_connection(is_http1_tunnel);
+        if is_http1_tunnel {
+            // hyper would send chunks, whose last one says that nothing is missing.
+            head.version = Version::HTTP_10;
+        }
+    }
     let body = if has_no_body {
         body
     } else {
@@ -126,5 +155,6 @@ async fn relay(
         };
         screen.response_body(&mut head, body)
     };
+    let body = screen.narrow_range(range, &mut head, body)?;
     Ok(Response::from_parts(head, body))
 }

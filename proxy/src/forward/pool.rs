@@ -76,8 +76,9 @@ impl Connection {
 }
 
 impl Pool {
-    /// An HTTP/2 connection is shared, and stays in the pool.
-    pub(super) fn take(&self, origin: &Origin, generation: u64) -> Option<Connection> {
+    /// An HTTP/2 connection is shared, and stays in the pool. With `waits`, the connection may
+    /// not be ready for a request yet.
+    pub(super) fn take(&self, origin: &Origin, generation: u64, waits: bool) -> Option<Connection> {
         let idle = &mut *self.0.lock();
         let connections = idle.by_origin.get_mut(origin)?;
         while connections
@@ -90,7 +91,7 @@ impl Pool {
         let is_free = |connection: &Connection| !matches!(&connection.sender, Sender::Http1(sender) if !sender.is_ready());
         let position = connections
             .iter()
-            .rposition(|(one, _)| one.generation == generation && is_free(one))?;
+            .rposition(|(one, _)| one.generation == generation && (waits || is_free(one)))?;
         let (connection, since) = &mut connections[position];
         *since = Instant::now();
         connection.share().or_else(|| {

@@ -3,13 +3,13 @@
 use std::error::Error as _;
 
 use h2::Reason;
-use http::header::PROXY_AUTHORIZATION;
+use http::header::{AUTHORIZATION, PROXY_AUTHORIZATION};
 use http::{Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use super::pool::{Connection, Form, Lease, Sender};
+use super::pool::{Connection, Form, Lease, Pool, Sender};
 use super::{Carried, Lane, headers};
 use crate::caller::Caller;
 use crate::limits;
@@ -33,10 +33,25 @@ pub(super) async fn send(
     mut request: Request<Carried>,
 ) -> Result<(Response<Incoming>, Lease), Rejection> {
     let (visit, caller) = (&admitted.visit, &admitted.visit.caller);
-    let pool = lane.tunnel_pool.as_deref().unwrap_or(&caller.pool);
+    let peer = &visit.route.peer;
+    peer.ensure_waiting()?;
+    if lane.tunnel_pool.is_none() && headers::has_bound_login(request.headers(), AUTHORIZATION) {
+        peer.bound_pool.get_or_init(Pool::default);
+    }
+    let own_pool = lane.tunnel_pool.as_deref().or(peer.bound_pool.get());
+    let pool = own_pool.unwrap_or(&caller.pool);
     let origin = (admitted.permit.target().clone(), lane.is_tls);
     let wants_http2 = request.version() == Version::HTTP_2;
-    if let Some(mut connection) = pool.take(&origin, caller.common.number) {
+    // A login may hold for one connection only, so a client's next request waits for that one.
+    let waits = own_pool.is_some() && !wants_http2;
+    let mut pooled = pool.take(&origin, caller.common.number, waits);
+    if let Some(Sender::Http1(sender)) = pooled.as_mut().map(|connection| &mut connection.sender)
+        && waits
+        && sender.ready().await.is_err()
+    {
+        pooled = None;
+    }
+    if let Some(mut connection) = pooled {
         visit.note(|outcome| outcome.address = connection.address);
         // The origin may close an idle connection just as it is used.
         let replica = replica(&request);

@@ -15,9 +15,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Carried;
 use crate::limits;
+use crate::peer::Peer;
 use crate::rejection::Rejection;
 use crate::site::Stage;
-use crate::stream::{ClientStream, Peer, Transport};
+use crate::stream::{ClientStream, Transport};
 
 type Answered = Result<Response<Carried>, Rejection>;
 

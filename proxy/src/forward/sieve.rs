@@ -9,11 +9,12 @@ use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 
 use crate::limits;
+use crate::progress::Direction;
 use crate::rejection::{Cause, Rejection};
 
 type Stepped = (Box<dyn Filter>, Result<Step, Stop>);
 
-pub(super) enum Sieve {
+pub(crate) enum Sieve {
     Here(Box<dyn Filter>),
     Away(BoxFuture<'static, Result<Stepped, Rejection>>),
     Failed,
@@ -29,7 +30,7 @@ impl Sieve {
     }
 
     /// Only after [`Step::NeedInput`]. None ends the input.
-    pub(super) fn feed(&mut self, input: Option<Bytes>) {
+    pub(crate) fn feed(&mut self, input: Option<Bytes>) {
         if let Self::Here(filter) = self {
             match input {
                 Some(bytes) => filter.push(bytes),
@@ -39,7 +40,11 @@ impl Sieve {
     }
 
     /// Never yields [`Step::Heavy`].
-    pub(super) fn poll_step(&mut self, cx: &mut Context) -> Poll<Result<Step, Rejection>> {
+    pub(crate) fn poll_step(
+        &mut self,
+        cx: &mut Context,
+        direction: Direction,
+    ) -> Poll<Result<Step, Rejection>> {
         loop {
             let step = match self {
                 Self::Here(filter) => filter.pull(),
@@ -56,7 +61,7 @@ impl Sieve {
                 Self::Failed => return Poll::Ready(Err(failed())),
             };
             if step != Ok(Step::Heavy) {
-                return Poll::Ready(step.map_err(Rejection::from));
+                return Poll::Ready(step.map_err(|stop| Rejection::unreadable(&stop, direction)));
             }
             if let Self::Here(mut filter) = std::mem::replace(self, Self::Failed) {
                 *self = Self::Away(Box::pin(run_heavy(move || {

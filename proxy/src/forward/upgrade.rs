@@ -1,4 +1,4 @@
-//! After a switch of protocols. WebSocket messages are screened; anything else is relayed unread.
+//! After a switch of protocols. WebSocket messages are screened; anything else is a plain stream.
 
 use std::future::poll_fn;
 
@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::sieve::Sieve;
 use crate::limits;
 use crate::progress::Direction;
+use crate::provider::{self, Check};
 use crate::rejection::{Cause, Rejection};
 use crate::screen::Screen;
 use crate::stream::Stream;
@@ -33,17 +34,20 @@ pub(super) fn join(
         Rejection::new(Cause::BadResponse, "the origin switched protocols unasked")
     })?;
     let visit = admitted.visit.clone();
+    let mut check = None;
     let filters = if headers
         .get(UPGRADE)
         .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
     {
+        check = provider::websocket(&visit);
         screen.websocket()
     } else {
         may_relay_unread(&visit.caller, &admitted.permit, true)?;
         visit.note(|outcome| outcome.inspected = Some(false));
         [None, None]
     };
-    if filters.iter().any(Option::is_some) && headers.contains_key(SEC_WEBSOCKET_EXTENSIONS) {
+    let is_read = check.is_some() || filters.iter().any(Option::is_some);
+    if is_read && headers.contains_key(SEC_WEBSOCKET_EXTENSIONS) {
         return Err(Rejection::new(
             Cause::BadResponse,
             "the origin chose a WebSocket extension that was not offered",
@@ -56,9 +60,9 @@ pub(super) fn join(
                 return;
             };
             let [client, origin] = [client, origin].map(TokioIo::new);
-            match filters {
-                [None, None] => copy_both(client, origin, &visit).await,
-                filters => relay_messages(client, origin, filters, &visit).await,
+            match is_read {
+                true => relay_messages(client, origin, filters, check, &visit).await,
+                false => copy_both(client, origin, &visit).await,
             }
         };
         tokio::select! {
@@ -73,12 +77,27 @@ async fn relay_messages(
     client: impl Stream,
     origin: impl Stream,
     [up, down]: [Option<Box<dyn Filter>>; 2],
+    check: Option<Check>,
     visit: &Visit,
 ) {
     let ((mut from_client, mut to_client), (from_origin, mut to_origin)) =
         (tokio::io::split(client), tokio::io::split(origin));
-    let up = relay(&mut from_client, &mut to_origin, up, visit, Direction::Up);
-    let down = relay(from_origin, &mut to_client, down, visit, Direction::Down);
+    let up = relay(
+        &mut from_client,
+        &mut to_origin,
+        up,
+        check,
+        visit,
+        Direction::Up,
+    );
+    let down = relay(
+        from_origin,
+        &mut to_client,
+        down,
+        None,
+        visit,
+        Direction::Down,
+    );
     if let Err(Some(denial)) = tokio::try_join!(up, down) {
         let denial = visit.reject(denial);
         let reason = format!(
@@ -101,26 +120,40 @@ async fn relay(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     filter: Option<Box<dyn Filter>>,
+    mut check: Option<Check>,
     visit: &Visit,
     direction: Direction,
 ) -> Result<(), Option<Rejection>> {
-    let Some(mut sieve) = filter.map(Sieve::Here) else {
-        return crate::tunnel::copy(from, to, visit, direction)
-            .await
-            .map_err(|_| None);
-    };
+    let mut sieve = filter.map(Sieve::Here);
     let mut buffer = BytesMut::new();
     loop {
-        match poll_fn(|cx| sieve.poll_step(cx)).await? {
-            Step::Data(data) => to.write_all(&data).await.map_err(|_| None)?,
-            Step::Done => return to.shutdown().await.map_err(|_| None),
+        let step = match &mut sieve {
+            Some(sieve) => poll_fn(|cx| sieve.poll_step(cx, direction)).await?,
+            None => Step::NeedInput,
+        };
+        let data = match step {
+            Step::Data(data) => data,
+            Step::Done => break,
             Step::NeedInput | Step::Heavy => {
                 to.flush().await.map_err(|_| None)?;
                 buffer.reserve(READ_BYTES);
                 let length = from.read_buf(&mut buffer).await.map_err(|_| None)?;
                 visit.carry(direction, length)?;
-                sieve.feed((length > 0).then(|| buffer.split().freeze()));
+                let input = (length > 0).then(|| buffer.split().freeze());
+                match (&mut sieve, input) {
+                    (None, Some(input)) => input,
+                    (None, None) => break,
+                    (Some(sieve), input) => {
+                        sieve.feed(input);
+                        continue;
+                    }
+                }
             }
+        };
+        if let Some(check) = &mut check {
+            check.pass(data.clone()).await?;
         }
+        to.write_all(&data).await.map_err(|_| None)?;
     }
+    to.shutdown().await.map_err(|_| None)
 }

@@ -83,7 +83,8 @@ pub(super) async fn judge(
                     .approvals
                     .as_ref()
                     .ok_or_else(no_desk)?;
-                case.answered = Some((position, hold, desk.ask(question).await));
+                let answer = visit.route.peer.hold(desk.ask(question)).await;
+                case.answered = Some((position, hold, answer));
             }
             Next::Send(text, awaited) => {
                 head.headers.remove(ACCEPT_ENCODING);

@@ -105,6 +105,23 @@ pub(super) fn fits_body(finding: &Finding, source: &[u8], visit: &Visit) -> bool
         }
 }
 
+/// Outside HTTP, a login cannot be told from data, so whatever could be this host's login passes.
+pub(super) fn fits_stream(finding: &Finding, visit: &Visit) -> bool {
+    const LOGINS: &[&str] = &[
+        "labelled-secret",
+        "known-value",
+        "jwt",
+        "postgres-url",
+        "mongodb-url",
+        "other-url-password",
+    ];
+    format_of(finding).is_some_and(|rule| {
+        LOGINS.contains(&rule.id())
+            || rule.is_identifier()
+            || rule.belongs_at(&visit.target().host.as_text())
+    })
+}
+
 /// The rule that says where a secret belongs. Held credentials have their own hosts.
 fn format_of(finding: &Finding) -> Option<&Rule> {
     let rule = finding.format().unwrap_or(finding.rule());

@@ -86,6 +86,14 @@ impl Screen<'_> {
         ))
     }
 
+    /// Records the secrets in the body of a request that was refused for one in its head.
+    pub(crate) async fn record_secrets_in_refused(&self, head: &request::Parts, body: Carried) {
+        let reading = self.whole_body(body, limits::GATHERED_BYTES);
+        if let Ok(Ok(Some(body))) = tokio::time::timeout(limits::LINGER, reading).await {
+            let _ = self.check_gathered(&head.headers, body).await;
+        }
+    }
+
     /// Reads a body that can only be judged whole, less its trailers. None if it is over `most` bytes.
     pub(crate) async fn whole_body(
         &self,
@@ -135,10 +143,10 @@ impl Screen<'_> {
         let caller = self.visit.caller.clone();
         let is_heavy = caller.inspector.is_heavy(&labels.head(), &body);
         let check = move || {
-            let rewritten = caller
-                .inspector
-                .whole_request(&labels.head(), &body, &mut examiner)?;
-            Ok(rewritten.map_or(body, Bytes::from))
+            examiner.reads_on = true;
+            let checked = (caller.inspector).whole_request(&labels.head(), &body, &mut examiner);
+            examiner.denial.map_or(Ok(()), Err)?;
+            Ok(checked?.map_or(body, Bytes::from))
         };
         if !is_heavy {
             return check();

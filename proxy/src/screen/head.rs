@@ -124,9 +124,9 @@ impl Screen<'_> {
             let place = header.map_or("URL".to_owned(), |(name, _)| {
                 format!("header {}", self.visit.caller.redacted(name.as_str()))
             });
-            examiner.fixed(&finding, &place)?;
+            let _ = examiner.fixed(&finding, &place);
         }
-        Ok(())
+        examiner.denial.map_or(Ok(()), Err)
     }
 
     /// An origin may echo a credential back. Other secrets in headers are cookies and the like.
@@ -145,9 +145,10 @@ pub(super) fn check_request_trailers(
     trailers: &HeaderMap,
 ) -> Result<(), Rejection> {
     let mut examiner = Examiner::of_request(visit);
-    scan_headers(visit, &[], trailers)
-        .iter()
-        .try_for_each(|(finding, _)| examiner.fixed(finding, "trailer"))
+    for (finding, _) in scan_headers(visit, &[], trailers) {
+        let _ = examiner.fixed(&finding, "trailer");
+    }
+    examiner.denial.map_or(Ok(()), Err)
 }
 
 pub(super) fn scrub(visit: &Arc<Visit>, headers: &mut HeaderMap) -> Result<(), Rejection> {

@@ -30,6 +30,10 @@ pub(super) struct Examiner {
     pub(super) is_signed: bool,
     /// No placeholder could be restored in the reply, so a plain mask is written instead.
     pub(super) is_one_way: bool,
+    /// The message is at hand, so the scan goes on past a blocked secret, to record the others.
+    pub(super) reads_on: bool,
+    /// The denial for the first blocked secret.
+    pub(super) denial: Option<Rejection>,
     recorded: Vec<Fingerprint>,
 }
 
@@ -40,6 +44,8 @@ impl Examiner {
             response_action: None,
             is_signed: false,
             is_one_way: false,
+            reads_on: false,
+            denial: None,
             recorded: Vec::new(),
         }
     }
@@ -102,8 +108,8 @@ impl Examiner {
         }
     }
 
-    /// Ends the visit, whose own event then tells of the secret.
-    pub(super) fn block(&self, finding: &Finding, place: &str) -> Rejection {
+    /// Ends the visit, whose own event then tells of its first secret. Later ones get an event each.
+    pub(super) fn block(&mut self, finding: &Finding, place: &str) -> Rejection {
         let (id, fingerprint) = (finding.rule().id(), finding.fingerprint());
         self.count(finding, "block");
         let message = if self.response_action.is_some() {
@@ -132,8 +138,20 @@ impl Examiner {
                     .with(|details| details.kind = Kind::Dlp)
             }
         };
-        self.visit
-            .reject(denial.with(|details| details.fingerprint = Some(fingerprint.to_string())))
+        let denial = denial.with(|details| details.fingerprint = Some(fingerprint.to_string()));
+        let first = self.visit.reject(denial.clone());
+        if first.fingerprint != denial.fingerprint && self.is_new(finding) {
+            self.visit.record_further_denial(&denial);
+        }
+        self.denial.insert(first).clone()
+    }
+
+    /// Whether a secret is still to get its event.
+    fn is_new(&mut self, finding: &Finding) -> bool {
+        let is_new = self.recorded.len() < limits::RECORDED_FINDINGS
+            && !self.recorded.contains(&finding.fingerprint());
+        self.recorded.extend(is_new.then(|| finding.fingerprint()));
+        is_new
     }
 
     pub(super) fn record(&mut self, finding: &Finding, action: Action, place: &str) {
@@ -144,12 +162,9 @@ impl Examiner {
             Action::Pass | Action::Block => return,
         };
         self.count(finding, verdict.as_str());
-        if self.recorded.len() == limits::RECORDED_FINDINGS
-            || self.recorded.contains(&finding.fingerprint())
-        {
+        if !self.is_new(finding) {
             return;
         }
-        self.recorded.push(finding.fingerprint());
         let (host, fingerprint) = (self.visit.shown_host(), finding.fingerprint().to_string());
         let target = format!(
             "{} {place}",
@@ -237,7 +252,11 @@ impl Judge for Examiner {
         }
         ruling.unwrap_or_else(|| {
             self.block(finding, &place);
-            Ruling::Block
+            if self.reads_on {
+                Ruling::Pass
+            } else {
+                Ruling::Block
+            }
         })
     }
 

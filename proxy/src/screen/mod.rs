@@ -7,7 +7,9 @@ mod form;
 mod head;
 mod judge;
 mod labels;
+mod ranges;
 mod responses;
+mod stream;
 mod untyped;
 mod vault;
 
@@ -17,6 +19,7 @@ use egressd_policy::{DlpAction, RequestAction};
 
 pub(crate) use belonging::Registries;
 pub use credentials::HeldCredential;
+pub(crate) use stream::{copy_scanned, scans_streams};
 pub(crate) use vault::{Vault, Vaults};
 
 use self::judge::{Action, Examiner};

@@ -10,11 +10,11 @@ use super::first_words::first_words;
 use super::hello::Hello;
 use super::{Depth, Opening, TLS_ACCESS_DENIED, copy_both, may_relay_unread, unread};
 use crate::forward::{self, Established};
-use crate::limits;
 use crate::rejection::{Cause, Rejection};
 use crate::stream::{ClientStream, Transport, read_ahead};
 use crate::upstream::Dialled;
 use crate::visit::{Admitted, Visit};
+use crate::{limits, screen};
 
 /// Some clients check a certificate only after the handshake, and hang up at once if it fails.
 const PROMPT_HANG_UP: Duration = Duration::from_secs(1);
@@ -51,7 +51,10 @@ pub(super) async fn look_inside(
         }
         other => match other.and_then(|_| may_relay_unread(&visit.caller, &admitted.permit, false))
         {
-            Ok(()) => unread::relay(visit, client, origin.stream).await,
+            Ok(()) => {
+                let scans = depth == Depth::TlsToo && screen::scans_streams(&visit.caller);
+                unread::relay(visit, client, origin.stream, scans).await;
+            }
             Err(denial) => _ = visit.reject(denial),
         },
     }
@@ -210,8 +213,13 @@ async fn accept(
 
 fn rejected_us(visit: &Visit, how: &dyn std::fmt::Display) -> Rejection {
     let reason = format!("the client seems not to trust egressd's certificate ({how})");
+    // A sandbox has the variables already.
+    let how_to = match visit.caller.setup().is_gateway {
+        true => ", with the variables that `egressd env` prints",
+        false => "",
+    };
     let remedy = format!(
-        "add {} to network.passthrough, or make the client trust egressd's CA",
+        "make the client trust egressd's CA{how_to}. If it pins a certificate, add {} to network.passthrough",
         visit.shown_host()
     );
     Rejection::new(Cause::Distrusted, reason).remedy(remedy)

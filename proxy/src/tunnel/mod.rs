@@ -12,7 +12,7 @@ use egressd_policy::{Inspection, Permit};
 
 pub(crate) use opening::{Opening, read_host_header};
 pub(crate) use pipes::Pipes;
-pub(crate) use relay::{copy, copy_both};
+pub(crate) use relay::copy_both;
 
 use crate::caller::Caller;
 use crate::rejection::Rejection;
@@ -55,7 +55,7 @@ impl Tunnel {
             let origin: Transport = origin.stream;
             tokio::spawn(async move {
                 let Some(client) = client.await else { return };
-                unread::relay(&visit, client, origin).await;
+                unread::relay(&visit, client, origin, false).await;
             });
         } else {
             tokio::spawn(async move {
@@ -75,17 +75,18 @@ pub(crate) fn depth(caller: &Caller, permit: &Permit, door: &str) -> Depth {
     let target = permit.target();
     // A port of the host that was opened to a sandbox is no way out, and often has a home-made certificate.
     let is_host_port = door == "captured" && target.host.is_loopback();
+    let mcp = caller.policy.mcp();
+    let is_needed = || {
+        caller.credentials_for(target).next().is_some() || mcp.names_server(&target.host.as_text())
+    };
     match permit.inspection() {
         Inspection::Required | Inspection::Wanted => Depth::TlsToo,
-        Inspection::Optional if caller.credentials_for(target).next().is_some() => Depth::TlsToo,
-        Inspection::Optional if caller.setup().inspects_by_default && !is_host_port => {
-            Depth::TlsToo
-        }
-        Inspection::Optional if caller.policy.mcp().names_server(&target.host.as_text()) => {
-            Depth::TlsToo
-        }
+        Inspection::Default if !is_host_port => Depth::TlsToo,
+        Inspection::Default | Inspection::IfNeeded if is_needed() => Depth::TlsToo,
         // Node sends even plain HTTP through a tunnel, and a host port may well be an MCP server's.
-        Inspection::Optional if !caller.policy.mcp().is_absent() => Depth::PlainHttp,
+        Inspection::Default | Inspection::IfNeeded if !is_host_port || !mcp.is_absent() => {
+            Depth::PlainHttp
+        }
         // These clients would have sent plain HTTP to the proxy as requests, had they known of it.
         _ if matches!(door, "captured" | "transparent") && !is_host_port => Depth::PlainHttp,
         _ => Depth::Nothing,

@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
@@ -16,6 +17,7 @@ use tokio::time::timeout;
 use super::pipes::Pipe;
 use crate::limits;
 use crate::progress::Direction;
+use crate::screen;
 use crate::stream::Stream;
 use crate::visit::Visit;
 
@@ -87,12 +89,32 @@ pub(crate) async fn copy(
     }
 }
 
-pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, visit: &Visit) {
+/// Relays what has been decrypted, or has left HTTP for another protocol.
+pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, visit: &Arc<Visit>) {
     let (from_client, to_client) = tokio::io::split(client);
     let (from_origin, to_origin) = tokio::io::split(origin);
-    let up = copy(from_client, to_origin, visit, Direction::Up);
+    let up = async {
+        match screen::scans_streams(&visit.caller) {
+            true => scan_up(from_client, to_origin, visit).await,
+            false => copy(from_client, to_origin, visit, Direction::Up).await,
+        }
+    };
     let down = copy(from_origin, to_client, visit, Direction::Down);
     let _ = futures_util::future::try_join(up, down).await;
+}
+
+/// As [`copy`], for the client's direction, which ends at a secret.
+pub(super) async fn scan_up(
+    mut from: impl AsyncRead + Unpin,
+    to: impl AsyncWrite + Unpin,
+    visit: &Arc<Visit>,
+) -> io::Result<()> {
+    let end = match screen::copy_scanned(&mut from, to, visit).await {
+        Ok(()) => End::Closed,
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => End::Unwanted,
+        Err(error) => return Err(error),
+    };
+    wind_down(end, &mut from, visit).await
 }
 
 /// Does what a step left to do, and says how the direction has ended if it has.

@@ -1,21 +1,28 @@
-//! A tunnel that is relayed unread, once the server name in its first bytes has passed.
+//! A tunnel that is not read as HTTP. It is relayed once the server name in its first bytes has passed.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use egressd_policy::{Host, Target};
 use futures_util::future::try_join;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::relay::{copy, pump};
+use super::relay::{copy, pump, scan_up};
 use super::{Depth, TLS_ACCESS_DENIED, depth, opening};
 use crate::progress::Direction;
 use crate::rejection::Rejection;
 use crate::stream::{ClientStream, Transport, read_ahead};
 use crate::visit::Visit;
 
-/// The origin's bytes flow from the start, since in some protocols it speaks first.
-pub(super) async fn relay(visit: &Visit, mut client: ClientStream, mut origin: Transport) {
+/// The origin's bytes flow from the start, since in some protocols it speaks first. With
+/// `scans`, the client's are scanned unless they are encrypted.
+pub(super) async fn relay(
+    visit: &Arc<Visit>,
+    mut client: ClientStream,
+    mut origin: Transport,
+    scans: bool,
+) {
     visit.note(|outcome| outcome.inspected = Some(false));
     let ahead = &mut client.ahead;
     let relaying = async {
@@ -24,7 +31,15 @@ pub(super) async fn relay(visit: &Visit, mut client: ClientStream, mut origin: T
                 let ((mut from_client, mut to_client), (mut from_origin, mut to_origin)) =
                     (client.split(), origin.split());
                 let up = async {
-                    pass_opening(visit, ahead, &mut from_client, &mut to_origin).await?;
+                    pass_opening(visit, ahead, &mut from_client, &mut to_origin, scans).await?;
+                    if !ahead.is_empty() {
+                        return Box::pin(scan_up(
+                            (&ahead[..]).chain(from_client),
+                            to_origin,
+                            visit,
+                        ))
+                        .await;
+                    }
                     pump(&mut from_client, &mut to_origin, visit, Direction::Up).await
                 };
                 try_join(
@@ -38,7 +53,11 @@ pub(super) async fn relay(visit: &Visit, mut client: ClientStream, mut origin: T
                     let ((mut from_client, to_client), (from_origin, mut to_origin)) =
                         (tokio::io::split(client), tokio::io::split(origin));
                     let up = async {
-                        pass_opening(visit, ahead, &mut from_client, &mut to_origin).await?;
+                        pass_opening(visit, ahead, &mut from_client, &mut to_origin, scans).await?;
+                        if !ahead.is_empty() {
+                            return scan_up((&ahead[..]).chain(from_client), to_origin, visit)
+                                .await;
+                        }
                         copy(from_client, to_origin, visit, Direction::Up).await
                     };
                     try_join(up, copy(from_origin, to_client, visit, Direction::Down)).await
@@ -57,20 +76,24 @@ pub(super) async fn relay(visit: &Visit, mut client: ClientStream, mut origin: T
     }
 }
 
+/// Leaves the first bytes in `ahead` if the stream is to be scanned.
 async fn pass_opening(
     visit: &Visit,
     ahead: &mut Bytes,
     client: &mut (impl AsyncRead + Unpin),
     origin: &mut (impl AsyncWrite + Unpin),
+    scans: bool,
 ) -> io::Result<()> {
     if ahead.is_empty() && read_ahead(client, ahead).await? == 0 {
         return Ok(());
     }
     // Boxed only now, so that a tunnel that has yet to speak is as small as any idle one.
     Box::pin(async {
-        let name = opening::read_hello(client, ahead)
-            .await
-            .map(|hello| hello.and_then(|hello| hello.server_name));
+        let hello = opening::read_hello(client, ahead).await;
+        if scans && matches!(hello, Ok(None)) && !ahead.starts_with(b"SSH-") {
+            return Ok(());
+        }
+        let name = hello.map(|hello| hello.and_then(|hello| hello.server_name));
         if let Err(denial) =
             name.and_then(|name| name.map_or(Ok(()), |name| check_server_name(visit, &name)))
         {

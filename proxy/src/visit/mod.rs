@@ -18,11 +18,11 @@ use tokio::time::Instant;
 pub(crate) use record::refuse_host;
 
 use crate::caller::Caller;
+use crate::peer::Peer;
 use crate::progress::{Direction, Progress};
 use crate::quota::Seat;
 use crate::rejection::Rejection;
 use crate::site::Stage;
-use crate::stream::Peer;
 use crate::{asking, limits, screen};
 
 /// Who asks to go where, as a door made it out.
@@ -166,9 +166,10 @@ impl Visit {
     async fn wait_for_approval(&self, held: Held) -> Result<Permit, Rejection> {
         let site = &self.route.peer.site;
         let permit = tokio::select! {
-            answered = asking::ask(self, held) => answered?,
+            answered = self.route.peer.hold(asking::ask(self, held)) => answered?,
             () = site.reaches(Stage::Closed) => return Err(Rejection::closing()),
         };
+        self.route.peer.ensure_waiting()?;
         self.note(|outcome| outcome.is_approved = true);
         // The policy may have changed while the question waited.
         self.recheck(&*site.generation()?)?;

@@ -1,10 +1,12 @@
 //! A visit's events. The last is written when it is dropped, so no way of ending goes unrecorded.
 
+use std::borrow::Cow;
+
 use egressd_audit::{Event, Kind, Verdict};
 
 use super::{Outcome, Visit};
+use crate::peer::Peer;
 use crate::rejection::Rejection;
-use crate::stream::Peer;
 
 impl Visit {
     /// Records the visit now, as its only event. For a tunnel whose requests record themselves.
@@ -13,6 +15,31 @@ impl Visit {
             self.record_end(outcome);
             outcome.is_settled = true;
         });
+    }
+
+    /// Records a reason for refusing the visit beside the first, which its own event gives.
+    pub(crate) fn record_further_denial(&self, denial: &Rejection) {
+        let (host, request) = (self.shown_host(), self.shown_request());
+        let details = [
+            ("fingerprint", denial.fingerprint.as_deref().into()),
+            ("remedy", denial.remedy.as_deref().into()),
+        ];
+        let event = Event::new(denial.kind, Verdict::Deny).host(&host, self.target().port);
+        let event = (event.target(&request).reason(&denial.reason))
+            .rule(denial.rule.as_deref().unwrap_or_default());
+        (self.caller).record(None, event.details(&details), Some(denial));
+    }
+
+    /// The method and path, fit for a log.
+    pub(crate) fn shown_request(&self) -> String {
+        let request = self
+            .request_text()
+            .map(|(method, path)| [method, path].join(" "));
+        let request = request.unwrap_or_default();
+        match self.caller.redacted(&request) {
+            Cow::Borrowed(_) => request,
+            Cow::Owned(masked) => masked,
+        }
     }
 
     fn record_end(&self, outcome: &mut Outcome) {
@@ -45,11 +72,7 @@ impl Visit {
                 .with_label_values(&[failure.cause.in_http().1])
                 .inc();
         }
-        let request = self
-            .request
-            .as_deref()
-            .map(|(method, path)| [method.as_str(), path.path()].join(" "));
-        let request = self.caller.redacted(request.as_deref().unwrap_or_default());
+        let request = self.shown_request();
         let [up, down] = if phase == Some("open") {
             [0, 0]
         } else {

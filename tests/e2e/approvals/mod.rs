@@ -1,5 +1,6 @@
 //! `ask` rules, and the ways in which a person answers them.
 
+mod abandoned;
 mod announcing;
 mod keeping;
 mod network;

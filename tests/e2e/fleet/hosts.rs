@@ -80,6 +80,11 @@ fn the_rules_for_inside_a_vm_leave_only_the_proxy_a_way_out() {
         )))
         .spawn();
         proxy.wait_for_stderr("listening");
+        let ca = world
+            .cmd_as(User::Ordinary, "egressd")
+            .args(["ca", "--state", "/tmp/state"])
+            .ok();
+        std::fs::write(kit::SYSTEM_BUNDLE, format!("{}{ca}\n", world.ca.pem())).unwrap();
         agent(&curl(world, ALLOWED)).says("hello from");
         agent(&format!("curl -sS -x 127.0.0.1:3128 https://{ALLOWED}/")).says("hello from");
         assert_ne!(agent(&curl(world, OTHER)).code, 0);

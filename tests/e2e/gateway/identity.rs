@@ -181,6 +181,7 @@ fn make_certificates(world: &World) {
 fn a_certificate_identifies_a_client_until_it_is_revoked() {
     kit::sealed(|world| {
         world.https("example.com");
+        world.trust_gateway();
         make_certificates(world);
         let policy = world.policy("{network: {allow: example.com}, clients: {agent: {certificate: 'spiffe://corp/agent'}, builder: {certificate: builder}}}");
         world

@@ -65,7 +65,7 @@ fn no_more_than_the_upload_budget_leaves() {
                 .run()
         };
         post().says("200 OK");
-        let _ = tunnel(&gateway, "example.com:9").write_all(&vec![b'a'; 8 << 20]);
+        let _ = tunnel(&gateway, "example.com:9").write_all(&vec![0; 8 << 20]);
         assert!((500_000..1_200_000).contains(&count.recv().unwrap()));
         post().says("429").says("quota:upload");
         assert_eq!(origin.requests().len(), 1);

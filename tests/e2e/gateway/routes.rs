@@ -8,7 +8,7 @@ use crate::proxy::{echoes, tunnel};
 fn parent(world: &World) -> (kit::Gateway<'_>, String) {
     let (token, hash) = token();
     let policy = format!(
-        "{{network: {{default: allow, allow_private: 10.0.0.0/8}}, clients: {{child: {{token_sha256: {hash}}}}}}}"
+        "{{network: {{inspect: none, default: allow, allow_private: 10.0.0.0/8}}, clients: {{child: {{token_sha256: {hash}}}}}}}"
     );
     let file = world.write("parent.yaml", policy);
     let gateway = world.serve(["--policy", file.to_str().unwrap(), "--state", "parent"]);
@@ -45,6 +45,7 @@ fn an_upstream_proxy_gets_only_what_the_policy_and_the_guard_allow() {
         );
         world.https("example.com");
         let (upstream, url) = parent(world);
+        world.trust_gateway();
         let policy = "network: {allow: [example.com, '*.example.com'], deny: denied.example.com, upstream_proxy: {env: CORP, except: direct.example.com}}";
         world
             .egressd([
@@ -124,6 +125,7 @@ fn redirected_connections_are_decided_by_the_name_they_show() {
         world
             .sh("curl -fsS --interface 127.0.0.2 http://other.example.com/")
             .ok();
+        world.trust_gateway();
         let _gateway = world.serve(["--listen-transparent", "4129", "--allow", "example.com"]);
         // 127.0.0.2 plays the VM whose traffic is redirected.
         let rules = "add table ip t; add chain ip t c { type nat hook output priority -100; }; add rule ip t c ip saddr 127.0.0.2 tcp dport { 80, 443 } redirect to :4129";

@@ -193,12 +193,12 @@ fn a_passthrough_host_cannot_front_for_an_inspected_one() {
         ];
         let network =
             "network: {allow: [example.com, front.example.com], passthrough: front.example.com";
-        serve_policy(world, &format!("{network}, inspect: all}}"))
+        serve_policy(world, &format!("{network}}}"))
             .curl(fronted)
             .run()
             .fails_with("access denied");
         assert!(origin.requests().is_empty());
-        serve_policy(world, &format!("{network}}}"))
+        serve_policy(world, &format!("{network}, inspect: needed}}"))
             .curl(fronted)
             .ok();
     });
@@ -283,7 +283,7 @@ fn an_odd_request_line_is_still_http() {
 fn a_reload_that_turns_inspection_on_closes_unread_tunnels() {
     kit::sealed(|world| {
         world.tcp_echo("example.com", 7);
-        let gateway = serve_policy(world, "network: {allow: 'example.com:7'}");
+        let gateway = serve_policy(world, "network: {allow: 'example.com:7', inspect: needed}");
         let mut stream = tunnel(&gateway, "example.com:7");
         assert!(echoes(&mut stream));
         world.policy("network: {allow: 'example.com:7', inspect: all}");

@@ -6,15 +6,14 @@ use super::{curl, inspecting, serve_policy};
 use crate::kit::{self, Ca};
 
 #[test]
-fn a_gateway_inspects_only_what_its_rules_need_and_says_so() {
+fn with_inspect_needed_a_gateway_decrypts_only_what_its_rules_need() {
     kit::sealed(|world| {
         world.https("plain.example.com");
         world.https("ruled.example.com");
         let gateway = serve_policy(
             world,
-            "network: {allow: [plain.example.com, {host: ruled.example.com, methods: GET}]}",
+            "network: {inspect: needed, allow: [plain.example.com, {host: ruled.example.com, methods: GET}]}",
         );
-        assert!(gateway.process.stderr().contains("HTTPS goes unscanned"));
         gateway.curl(["https://plain.example.com/"]).ok();
         curl(&gateway, ["https://plain.example.com/"])
             .run()
@@ -164,7 +163,7 @@ fn an_origin_with_an_untrusted_certificate_gets_no_request() {
 }
 
 #[test]
-fn a_client_that_rejects_our_certificate_is_pointed_to_passthrough() {
+fn a_client_that_rejects_our_certificate_is_told_to_trust_the_ca_first() {
     kit::sealed(|world| {
         world.https("example.com");
         world.write("pinned.pem", world.ca.pem());
@@ -172,7 +171,7 @@ fn a_client_that_rejects_our_certificate_is_pointed_to_passthrough() {
         world
             .sandboxed(["--allow", "example.com"], pinned)
             .run()
-            .fails_with("add example.com to network.passthrough");
+            .fails_with("make the client trust egressd's CA. If it pins a certificate, add example.com to network.passthrough");
         let policy = world.policy("network: {allow: example.com, passthrough: example.com}");
         assert_eq!(
             world.sandboxed(["--policy", &policy], pinned).ok(),

@@ -39,6 +39,19 @@ impl World {
         self.serve_with(self.egressd(["serve"]).args(flags))
     }
 
+    /// A gateway that allows `hosts`, a list with commas, and relays tunnels to them unread.
+    #[track_caller]
+    pub(crate) fn serve_unread(&self, hosts: &str) -> Gateway<'_> {
+        let policy = self.policy(&format!("network: {{allow: [{hosts}], inspect: none}}"));
+        self.serve(["--policy", &policy])
+    }
+
+    /// Adds the CA of the default state folder to the system's roots, as a gateway's clients do.
+    pub(crate) fn trust_gateway(&self) {
+        let roots = self.ca.pem() + &self.egressd(["ca"]).run().stdout;
+        std::fs::write(super::SYSTEM_BUNDLE, roots).unwrap();
+    }
+
     /// As [`Self::serve`], for a `serve` command with its own environment or wrapper.
     /// It adds `--listen` and `--admin`.
     #[track_caller]

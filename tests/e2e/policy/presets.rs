@@ -169,6 +169,7 @@ fn a_gateway_takes_a_presets_hosts_and_leaves_the_rest() {
         let origin = world.https("api.anthropic.com");
         let serve = world.egressd(["serve", "--use", "claude-code,worktrees"]);
         let gateway = world.serve_with(serve.env("ANTHROPIC_API_KEY", kit::random_text(40)));
+        world.trust_gateway();
         gateway.curl(["https://api.anthropic.com/"]).ok();
         assert_eq!(origin.requests().len(), 1);
         gateway.stop().says("worktrees is about the sandbox");

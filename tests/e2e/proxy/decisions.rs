@@ -21,6 +21,7 @@ fn an_allowed_fetch_works_through_every_door() {
     kit::sealed_as_both(|world| {
         world.http("example.com");
         world.https("example.com");
+        world.trust_gateway();
         let gateway = world.serve(["--allow", "example.com"]);
         for url in ["http://example.com/", "https://EXAMPLE.com/"] {
             for fetch in fetches(&gateway, url) {

@@ -1,5 +1,6 @@
 //! `egressd serve`, driven by curl and by raw sockets.
 
+mod connections;
 mod decisions;
 mod forwarding;
 mod hostile;

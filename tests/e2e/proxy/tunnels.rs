@@ -29,7 +29,7 @@ fn echo_bulk(mut stream: TcpStream, seed: u64) {
 fn bulk_is_spliced_exactly_in_many_tunnels_at_once() {
     kit::sealed(|world| {
         world.tcp_echo("example.com", 7);
-        let gateway = world.serve(["--allow", "example.com:7"]);
+        let gateway = world.serve_unread("example.com:7");
         let streams: Vec<_> = (0..6).map(|_| tunnel(&gateway, "example.com:7")).collect();
         std::thread::scope(|scope| {
             for (seed, stream) in (0..).zip(streams) {
@@ -53,6 +53,15 @@ fn bulk_is_spliced_exactly_in_many_tunnels_at_once() {
 }
 
 #[test]
+fn bulk_that_is_scanned_arrives_exactly() {
+    kit::sealed(|world| {
+        world.tcp_echo("example.com", 7);
+        let gateway = world.serve(["--allow", "example.com:7"]);
+        echo_bulk(tunnel(&gateway, "example.com:7"), 0);
+    });
+}
+
+#[test]
 fn stalled_tunnels_give_their_pipes_back_and_lose_no_byte() {
     const LENGTH: usize = 12 << 20;
     kit::sealed(|world| {
@@ -62,7 +71,7 @@ fn stalled_tunnels_give_their_pipes_back_and_lose_no_byte() {
             _ = stream.write_all(&served)
         });
         world.tcp_echo("example.com", 7);
-        let gateway = world.serve(["--allow", "example.com:7,flood.example.com:7"]);
+        let gateway = world.serve_unread("example.com:7, flood.example.com:7");
         let mut stalled: Vec<_> = (0..80)
             .map(|_| tunnel(&gateway, "flood.example.com:7"))
             .collect();
@@ -140,12 +149,12 @@ fn the_tls_server_name_must_be_allowed_too() {
             "https://tenant.example.com/",
         ];
         world
-            .serve(["--allow", "front.example.com"])
+            .serve_unread("front.example.com")
             .curl(fronted)
             .run()
             .fails_with("access denied");
         assert!(origin.requests().is_empty());
-        let both = world.serve(["--allow", "front.example.com,tenant.example.com"]);
+        let both = world.serve_unread("front.example.com, tenant.example.com");
         assert_eq!(both.curl(fronted).ok(), "hello from tenant.example.com");
     });
 }

@@ -1,0 +1,132 @@
+//! What is known of one client connection, for as long as anything that came on it lasts.
+
+use std::net::SocketAddr;
+use std::os::fd::RawFd;
+use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use egressd_policy::Claim;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::forward::Pool;
+use crate::limits;
+use crate::progress::Progress;
+use crate::rejection::Rejection;
+use crate::site::{SiteState, Stage};
+use crate::tls::ClientCertificate;
+
+/// Counts a client connection as open until it is dropped.
+pub(crate) struct Presence {
+    site: Arc<SiteState>,
+    _keeps_site_draining: watch::Receiver<Stage>,
+}
+
+impl Presence {
+    pub(crate) fn new(site: Arc<SiteState>) -> Self {
+        site.shared.metrics.open_connections.inc();
+        Self {
+            _keeps_site_draining: site.stage.subscribe(),
+            site,
+        }
+    }
+
+    pub(crate) fn site(&self) -> &SiteState {
+        &self.site
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.site.shared.metrics.open_connections.dec();
+    }
+}
+
+/// How a connection ends. For a response with no stated length, that says whether it is whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Clean,
+    /// Without TLS's closing alert, because the origin sent none.
+    Bare,
+    Reset,
+}
+
+pub(crate) struct Peer {
+    pub(crate) site: Arc<SiteState>,
+    pub(crate) progress: Progress,
+    /// What the connection itself shows; a request may add a token.
+    pub(crate) claim: Claim,
+    pub(crate) certificate: Option<Box<ClientCertificate>>,
+    /// Whether it can be asked for a token.
+    pub(crate) knows_of_proxy: bool,
+    /// Its own upstream connections, once it has begun a login that is bound to them.
+    pub(crate) bound_pool: OnceLock<Pool>,
+    pub(crate) ending: Mutex<Ending>,
+    socket: RawFd,
+    was_held: AtomicBool,
+    _presence: Presence,
+}
+
+impl Peer {
+    pub(crate) fn new(
+        presence: Presence,
+        socket: RawFd,
+        source: SocketAddr,
+        certificate: Option<ClientCertificate>,
+        knows_of_proxy: bool,
+    ) -> Arc<Self> {
+        let mut claim = Claim::default();
+        claim.source = Some(source.ip());
+        claim.certificate_names = certificate
+            .as_ref()
+            .map(ClientCertificate::names)
+            .unwrap_or_default();
+        Arc::new(Self {
+            site: presence.site.clone(),
+            progress: Progress::new(limits::TUNNEL_IDLE),
+            claim,
+            certificate: certificate.map(Box::new),
+            knows_of_proxy,
+            bound_pool: OnceLock::new(),
+            ending: Mutex::new(Ending::Clean),
+            socket,
+            was_held: AtomicBool::new(false),
+            _presence: presence,
+        })
+    }
+
+    /// Waits for a person's answer, and remembers if the client had to wait for it.
+    pub(crate) async fn hold<T>(&self, answer: impl Future<Output = T>) -> T {
+        let mut answer = pin!(answer);
+        std::future::poll_fn(|cx| {
+            let polled = answer.as_mut().poll(cx);
+            self.was_held.fetch_or(polled.is_pending(), Relaxed);
+            polled
+        })
+        .await
+    }
+
+    /// Fails if the client was kept waiting and has closed its side since. What it sent before is
+    /// still there to be read, but it has given up, and may well have sent the same again.
+    pub(crate) fn ensure_waiting(&self) -> Result<(), Rejection> {
+        if !self.was_held.load(Relaxed) || matches!(has_closed(self.socket), Ok(false)) {
+            return Ok(());
+        }
+        let reason = "its client gave up while it waited for approval, so it was not sent";
+        let denial = Rejection::denied("proxy:abandoned", reason);
+        Err(denial.remedy("answer with `--for run`, so that the next try passes at once"))
+    }
+}
+
+/// Whether the other side has closed, even if data from it is unread. hyper owns the socket, so
+/// it is known by its number. Once hyper has dropped it, its requests fail whatever this says.
+fn has_closed(socket: RawFd) -> std::io::Result<bool> {
+    let (mut poll, mut events) = (mio::Poll::new()?, mio::Events::with_capacity(1));
+    let source = &mut mio::unix::SourceFd(&socket);
+    (poll.registry()).register(source, mio::Token(0), mio::Interest::READABLE)?;
+    poll.poll(&mut events, Some(Duration::ZERO))?;
+    Ok(events.iter().any(mio::event::Event::is_read_closed))
+}

@@ -1,0 +1,190 @@
+//! Keeps a model API from being a way round the network policy. What a request asks the provider
+//! to fetch or dial is decided as if the agent had asked the proxy, before the request is complete.
+
+mod address;
+mod decide;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use egressd_payload::{Cause, Payloads, RequestReader, Step, UploadReader};
+use http::header::{CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS};
+use http::{Method, request};
+use hyper::body::Body as _;
+
+use self::decide::Decider;
+use crate::forward::{Carried, Sieve};
+use crate::progress::Direction;
+use crate::rejection::Rejection;
+use crate::visit::Visit;
+use crate::{fields, limits};
+
+/// How the paths of model APIs end at hosts that no preset names, such as a company's own gateway.
+const MODEL_PATHS: &[&str] = &[
+    "/v1/messages",
+    "/v1/responses",
+    "/chat/completions",
+    ":generateContent",
+    ":streamGenerateContent",
+    ":rawPredict",
+    ":streamRawPredict",
+];
+const PROTOBUF_TYPES: &[&str] = &[
+    "application/grpc",
+    "application/proto",
+    "application/x-proto",
+];
+/// Words in the names of the gRPC methods that can run a provider's tools.
+const GENERATING: &[&str] = &[
+    "generate",
+    "chat",
+    "rawpredict",
+    "cachedcontent",
+    "interaction",
+];
+
+enum Reader {
+    Json(RequestReader),
+    Upload(UploadReader),
+    /// A body whose first byte will tell, since some servers ignore Content-Type.
+    Undecided,
+}
+
+/// Reads one request's body, or one WebSocket's messages.
+pub(crate) struct Check {
+    decider: Decider,
+    reader: Reader,
+    decoder: Option<Sieve>,
+    decoded_bytes: u64,
+    frames: Option<Payloads>,
+}
+
+fn is_model_host(visit: &Visit) -> bool {
+    visit.caller.policy.dlp().is_model_api(visit.target())
+}
+
+fn has_model_path(visit: &Visit) -> bool {
+    let path = visit.request_text().map_or("", |(_, path)| path);
+    MODEL_PATHS.iter().any(|end| path.ends_with(end))
+}
+
+pub(crate) fn is_model_api(visit: &Visit) -> bool {
+    has_model_path(visit) || is_model_host(visit)
+}
+
+/// Checks a body that is at hand now, and any other as it streams.
+pub(crate) async fn request(
+    visit: &Arc<Visit>,
+    head: &mut request::Parts,
+    body: Carried,
+) -> Result<Carried, Rejection> {
+    let may_upgrade = head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS);
+    if body.is_end_stream() && !may_upgrade || !is_model_api(visit) {
+        return Ok(body);
+    }
+    // Compressed messages could not be read.
+    head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+    if body.is_end_stream() {
+        return Ok(body);
+    }
+    Box::pin(check_body(visit, head, body)).await
+}
+
+async fn check_body(
+    visit: &Arc<Visit>,
+    head: &request::Parts,
+    body: Carried,
+) -> Result<Carried, Rejection> {
+    let decider = Decider::new(visit.clone());
+    let label = head.headers.get(CONTENT_TYPE).map(|label| label.as_bytes());
+    let label = String::from_utf8_lossy(label.unwrap_or_default()).to_lowercase();
+    let path = head.uri.path().to_lowercase();
+    let is_protobuf = PROTOBUF_TYPES.iter().any(|start| label.starts_with(start));
+    if is_protobuf && is_model_host(visit) && GENERATING.iter().any(|word| path.contains(word)) {
+        decider.any_host("a request in protobuf")?;
+    }
+    let reader = if is_protobuf && !has_model_path(visit) {
+        return Ok(body);
+    } else if path.starts_with("/upload/") || head.method == Method::PUT && !label.contains("json")
+    {
+        Reader::Upload(UploadReader::default())
+    } else if path.contains("/webhook") || path.ends_with(":register") {
+        Reader::Json(RequestReader::for_registration())
+    } else if is_model_host(visit) && (label.contains("json") || has_model_path(visit)) {
+        Reader::Json(RequestReader::default())
+    } else {
+        Reader::Undecided
+    };
+    let decoder = egressd_payload::decoder(&fields::content_encoding(&head.headers));
+    let check = Check {
+        decider,
+        reader,
+        decoder: decoder.map_err(decide::unreadable)?.map(Sieve::Here),
+        decoded_bytes: 0,
+        frames: None,
+    };
+    body.checked(check).await
+}
+
+/// The check of a client's frames, if the WebSocket is a model API's.
+pub(crate) fn websocket(visit: &Arc<Visit>) -> Option<Check> {
+    is_model_api(visit).then(|| Check {
+        decider: Decider::new(visit.clone()),
+        reader: Reader::Json(RequestReader::default()),
+        decoder: None,
+        decoded_bytes: 0,
+        frames: Some(Payloads::default()),
+    })
+}
+
+impl Check {
+    /// Resolves once all that `piece` asks for is allowed. Until then it must not be sent.
+    pub(crate) async fn pass(&mut self, piece: Bytes) -> Result<(), Rejection> {
+        let Some(mut decoder) = self.decoder.take() else {
+            return self.read(&piece).await;
+        };
+        decoder.feed(Some(piece));
+        while let Step::Data(data) = poll_fn(|cx| decoder.poll_step(cx, Direction::Up)).await? {
+            self.decoded_bytes += data.len() as u64;
+            if self.decoded_bytes > limits::MODEL_REQUEST_BYTES {
+                return Err(decide::unreadable(Cause::Limit("its decoded size")));
+            }
+            self.read(&data).await?;
+            tokio::task::consume_budget().await;
+        }
+        self.decoder = Some(decoder);
+        Ok(())
+    }
+
+    async fn read(&mut self, bytes: &[u8]) -> Result<(), Rejection> {
+        let (reader, mut found) = (&mut self.reader, Vec::new());
+        if matches!(reader, Reader::Undecided) {
+            *reader = match bytes.trim_ascii_start().first() {
+                None => return Ok(()),
+                Some(b'{') => Reader::Json(RequestReader::default()),
+                Some(_) => Reader::Upload(UploadReader::default()),
+            };
+        }
+        let mut push = |bytes: &[u8]| match reader {
+            Reader::Json(json) => json.push(bytes, &mut found),
+            Reader::Upload(upload) => upload.push(bytes, &mut found),
+            Reader::Undecided => Ok(()),
+        };
+        let read = match &mut self.frames {
+            // Gemini takes JSON in binary messages too. Elsewhere they are sound.
+            Some(frames) => frames.push(bytes, |piece, is_text| {
+                match is_text || self.decider.is_at_google() {
+                    true => push(piece),
+                    false => Ok(()),
+                }
+            }),
+            None => push(bytes),
+        };
+        read.map_err(decide::unreadable)?;
+        for reach in found {
+            self.decider.decide(reach).await?;
+        }
+        Ok(())
+    }
+}

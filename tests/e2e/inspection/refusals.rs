@@ -1,0 +1,53 @@
+//! What a refusal records, and which setting it names.
+
+use std::collections::BTreeSet;
+
+use super::{curl, inspecting, secret};
+use crate::kit::{self, Reply};
+
+const RULES: [&str; 3] = ["github-pat-classic", "npm-token", "stripe-key"];
+
+#[test]
+fn each_secret_of_a_blocked_request_is_recorded() {
+    for in_head in 0..=3 {
+        kit::sealed(|world| {
+            let origin = world.https("example.com");
+            let gateway = inspecting(world, "");
+            let secrets = RULES.map(secret);
+            let header = format!("X-Note: {}", secrets[..in_head].join(" "));
+            let body = format!("a {0} and again {0}", secrets[in_head..].join(" "));
+            let request = ["-H", &header, "-d", &body, "https://example.com/"];
+            curl(&gateway, request).run().says("dlp:github-pat-classic");
+            gateway.stop();
+            assert!(origin.requests().is_empty());
+            let mut denials = world.audit_log();
+            denials.retain(|event| event["verdict"] == "deny");
+            let rules: BTreeSet<_> = denials
+                .iter()
+                .map(|event| event["rule"].as_str().unwrap().to_owned())
+                .collect();
+            assert_eq!(rules, RULES.map(|rule| format!("dlp:{rule}")).into());
+            assert_eq!(denials.len(), 3);
+            assert!(
+                denials
+                    .iter()
+                    .all(|event| event["details"]["fingerprint"].is_string())
+            );
+        });
+    }
+}
+
+#[test]
+fn an_unreadable_response_names_the_setting_for_responses() {
+    kit::sealed(|world| {
+        world.origin("example.com").tls().answer(|_| {
+            let reply = Reply::ok("this is not gzip").header("content-type", "text/plain");
+            reply.header("content-encoding", "gzip")
+        });
+        let gateway = inspecting(world, "dlp: {responses: block}");
+        curl(&gateway, ["https://example.com/"]).run();
+        let denial = world.audit_event(|event| event["rule"] == "dlp:unreadable");
+        let remedy = denial["details"]["remedy"].as_str().unwrap();
+        assert!(remedy.ends_with("set dlp.responses to report"), "{remedy}");
+    });
+}
