@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::detect::custom::CustomRules;
 use crate::detect::known::KnownValues;
@@ -16,7 +16,23 @@ use crate::{
 
 /// A set of rules. Cloning is cheap, and one engine serves any number of threads.
 #[derive(Clone, Default)]
-pub struct Engine(Arc<Settings>);
+pub struct Engine(Arc<Built>);
+
+#[derive(Default)]
+struct Built {
+    settings: Settings,
+    /// The same with its pending values, once they have been waited for.
+    complete: OnceLock<Settings>,
+}
+
+/// Known values that are still being gathered when an engine is built.
+pub trait PendingValues: Send + Sync {
+    /// Whether [`Self::wait`] would return at once.
+    fn is_ready(&self) -> bool;
+
+    /// Blocks until all are there, and returns each with its name. Several threads may call it.
+    fn wait(&self) -> Vec<(String, Vec<u8>)>;
+}
 
 /// Adds to the built-in rules, which are always on.
 #[derive(Clone, Default)]
@@ -26,6 +42,7 @@ pub struct Builder(Settings);
 pub(crate) struct Settings {
     pub(crate) custom: CustomRules,
     pub(crate) known: KnownValues,
+    pending: Vec<Arc<dyn PendingValues>>,
     pub(crate) pii: Vec<Pii>,
     exempt: Vec<Fingerprint>,
     /// A rule, and the one value of it that passes unless all do.
@@ -103,11 +120,21 @@ impl Builder {
         Ok(self)
     }
 
+    /// Adds known values that are not there yet. The engine's first scan waits for them, so none
+    /// is missed. Those that [`Self::known_value`] would refuse are left out.
+    pub fn pending_values(&mut self, values: Arc<dyn PendingValues>) -> &mut Self {
+        self.0.pending.push(values);
+        self
+    }
+
     /// Makes the engine. This is quick: searchers are built when first needed.
     pub fn build(&self) -> Engine {
         let mut settings = self.0.clone();
         settings.exempt.sort_unstable();
-        Engine(Arc::new(settings))
+        Engine(Arc::new(Built {
+            settings,
+            complete: OnceLock::new(),
+        }))
     }
 }
 
@@ -119,13 +146,23 @@ impl Engine {
 
     /// Starts from this engine's settings.
     pub fn to_builder(&self) -> Builder {
-        Builder(Settings::clone(&self.0))
+        Builder(self.0.settings.clone())
+    }
+
+    /// An engine that never waits: this one, less the [pending values](Builder::pending_values)
+    /// that are not ready.
+    pub fn without_waiting(&self) -> Self {
+        if (self.0.settings.pending.iter()).all(|values| values.is_ready()) {
+            return self.clone();
+        }
+        let mut builder = self.to_builder();
+        builder.0.pending.retain(|values| values.is_ready());
+        builder.build()
     }
 
     /// Looks up a built-in or custom rule.
     pub fn rule(&self, id: &str) -> Option<&Rule> {
-        self.0
-            .custom
+        (self.0.settings.custom)
             .rules()
             .find(|rule| rule.id() == id)
             .or_else(|| rules::Rule::builtin().find(|rule| rule.id() == id))
@@ -135,9 +172,9 @@ impl Engine {
     /// allocates nothing.
     pub fn scan(&self, input: &[u8]) -> Vec<Finding> {
         thread_local!(static SCRATCH: RefCell<Stream> = RefCell::default());
-        let mut findings = Vec::new();
+        let (settings, mut findings) = (self.settings(), Vec::new());
         SCRATCH.with_borrow_mut(|stream| {
-            stream.feed(&self.0, input, true, &mut |piece| {
+            stream.feed(settings, input, true, &mut |piece| {
                 if let Piece::Secret(finding, _) = piece {
                     findings.push(finding.clone());
                 }
@@ -168,7 +205,19 @@ impl Engine {
     }
 
     pub(crate) fn settings(&self) -> &Settings {
-        &self.0
+        let Built { settings, complete } = &*self.0;
+        if settings.pending.is_empty() {
+            return settings;
+        }
+        complete.get().unwrap_or_else(|| {
+            // Outside the cell's lock, so that each thread waits in the way that the source chooses.
+            let values: Vec<_> = settings.pending.iter().flat_map(|it| it.wait()).collect();
+            complete.get_or_init(|| {
+                let mut settings = settings.clone();
+                settings.known.extend(&values);
+                settings
+            })
+        })
     }
 }
 

@@ -22,6 +22,7 @@
 //! Findings and output do not depend on how the input is cut, and memory does not grow with it.
 
 mod alphabet;
+mod binary;
 mod decode;
 mod detect;
 mod engine;
@@ -43,7 +44,7 @@ pub use detect::conditions::Conditions;
 pub use detect::custom::RuleError;
 pub use detect::known::UnusableValue;
 pub use detect::pii::Pii;
-pub use engine::{Builder, Engine};
+pub use engine::{Builder, Engine, PendingValues};
 pub use finding::{Decoding, Finding};
 pub use fingerprint::{BadFingerprint, Fingerprint};
 pub use redactor::{Mask, Redactor};

@@ -1,5 +1,6 @@
 //! Masks: what is written in a secret's place, and a scanner that writes them.
 
+use crate::binary::Sniffer;
 use crate::{Decoding, Engine, Finding, Piece, Scanner};
 
 /// What stands in for a secret.
@@ -58,13 +59,32 @@ impl Redactor {
                 mask,
                 start,
                 json: start,
+                sniffer: None,
+                has_masked: false,
             },
         }
+    }
+
+    /// Writes [`Mask::EqualLength`] once the input has shown itself to be binary, so that an
+    /// archive or a database keeps its offsets. All of a [`Self::push`] counts before its masks.
+    #[must_use]
+    pub fn keeping_length_in_binary(mut self) -> Self {
+        self.writer.sniffer = Some(Sniffer::default());
+        self
+    }
+
+    /// After [`Self::keeping_length_in_binary`]: whether a secret was masked in input that is
+    /// binary, even if that showed only later.
+    pub fn has_masked_binary(&self) -> bool {
+        self.writer.has_masked && self.writer.is_binary()
     }
 
     /// Takes the next bytes. See [`Scanner::push`].
     pub fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> Vec<Finding> {
         let mut findings = Vec::new();
+        if let Some(sniffer) = &mut self.writer.sniffer {
+            sniffer.push(bytes);
+        }
         self.scanner
             .push(bytes, |piece| self.writer.write(piece, out, &mut findings));
         findings
@@ -92,6 +112,11 @@ impl Redactor {
         self.scanner.holds_long_word()
     }
 
+    /// See [`Scanner::holds_possible_password`].
+    pub fn holds_possible_password(&self) -> bool {
+        self.scanner.holds_possible_password()
+    }
+
     /// Whether any bytes are held back.
     pub fn is_holding(&self) -> bool {
         self.scanner.is_holding()
@@ -103,9 +128,15 @@ struct Writer {
     mask: Mask,
     start: Json,
     json: Json,
+    sniffer: Option<Sniffer>,
+    has_masked: bool,
 }
 
 impl Writer {
+    fn is_binary(&self) -> bool {
+        self.sniffer.is_some_and(|sniffer| sniffer.is_binary())
+    }
+
     fn write(&mut self, piece: Piece<'_>, out: &mut Vec<u8>, findings: &mut Vec<Finding>) {
         match piece {
             Piece::Clean(bytes) => {
@@ -113,16 +144,21 @@ impl Writer {
                 out.extend_from_slice(bytes);
             }
             Piece::Secret(finding, source) => {
+                self.has_masked = true;
+                let mask = match self.is_binary() {
+                    true => Mask::EqualLength,
+                    false => self.mask,
+                };
                 let number = self.json == Json::Value
                     && source.len() > 1
                     && source.iter().all(u8::is_ascii_digit);
                 if number && !finding.is_continuation() {
                     // A mask is no JSON value, so a secret that was a number becomes a string.
                     out.push(b'"');
-                    self.mask.write(finding, &source[2..], out);
+                    mask.write(finding, &source[2..], out);
                     out.push(b'"');
                 } else {
-                    self.mask.write(finding, source, out);
+                    mask.write(finding, source, out);
                 }
                 self.json = self.json.after(source);
                 findings.extend((!finding.is_continuation()).then(|| finding.clone()));

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::detect::url;
 use crate::engine::Settings;
 use crate::finding::RuleRef;
 use crate::layer::{Layer, ORIGIN};
@@ -70,6 +71,17 @@ impl Scanner {
         let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+/".contains(byte);
         held.last_chunk::<LONG>()
             .is_some_and(|end| end.iter().all(is_word))
+    }
+
+    /// Whether what is held back ends in a URL's password, should an `@` come next. It is false
+    /// for keys that are echoed one at a time, so a person still sees what they type.
+    pub fn holds_possible_password(&self) -> bool {
+        let (layer, held) = (&self.stream.layer, self.stream.held() as usize);
+        if held < url::MIN_PASSWORD {
+            return false;
+        }
+        let start = (layer.end().saturating_sub(url::MAX_UNDECIDED)).max(layer.start());
+        url::may_end_in_password(layer.slice(start..layer.end()))
     }
 
     /// Whether any bytes are held back.

@@ -86,6 +86,29 @@ impl KnownValues {
         Ok(())
     }
 
+    /// Adds the usable ones of many values. One that is known already keeps its name.
+    pub(crate) fn extend(&mut self, values: &[(String, Vec<u8>)]) {
+        for (name, value) in values {
+            let value = value.trim_ascii();
+            if check(value).is_err() {
+                continue;
+            }
+            let name = Arc::<str>::from(name.as_str());
+            let fingerprint = value::fingerprint(KNOWN_VALUE.id(), value);
+            let spelled = spellings(value).into_iter();
+            self.spellings
+                .extend(spelled.map(|(bytes, decodings)| Spelling {
+                    bytes,
+                    decodings,
+                    name: name.clone(),
+                    fingerprint,
+                }));
+        }
+        self.spellings.sort_by(|a, b| a.bytes.cmp(&b.bytes));
+        self.spellings.dedup_by(|a, b| a.bytes == b.bytes);
+        self.heads = OnceLock::new();
+    }
+
     pub(crate) fn has_number(&self) -> bool {
         self.spellings
             .iter()

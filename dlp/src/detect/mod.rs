@@ -9,7 +9,7 @@ mod label;
 mod marker;
 pub(crate) mod pii;
 mod token;
-mod url;
+pub(crate) mod url;
 mod value;
 
 use crate::Finding;

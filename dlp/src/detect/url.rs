@@ -10,7 +10,9 @@ use crate::text::{Step, Text, holding};
 const MAX_USER: usize = 128;
 /// The longest password and host together.
 const MAX_REST: usize = 512;
-const MIN_PASSWORD: usize = 3;
+pub(crate) const MIN_PASSWORD: usize = 3;
+/// From the `://` on.
+pub(crate) const MAX_UNDECIDED: u64 = (4 + MAX_USER + MAX_REST) as u64;
 
 static AUTHORITY: Alphabet = GRAPHIC.without(b"/\\\"'`<>");
 static USER: Alphabet = AUTHORITY.without(b":?#[],");
@@ -60,6 +62,24 @@ pub(super) fn look(text: &Text<'_>, user: usize) -> Step<Option<Finding>> {
         start..start + at_sign,
         value::fingerprint(rule.id(), password),
     )))
+}
+
+/// Whether `bytes` end in `://user:password`, or in that and an `@` with no host yet.
+pub(crate) fn may_end_in_password(bytes: &[u8]) -> bool {
+    let Some(scheme_end) = memchr::memmem::rfind(bytes, b"://") else {
+        return false;
+    };
+    let rest = &bytes[scheme_end + 3..];
+    let Some(password) = rest[USER.leading(rest)..].strip_prefix(b":") else {
+        return false;
+    };
+    let port = DIGITS.leading(password);
+    // As in "waiting for http://host:8080...".
+    let is_port = (2..=5).contains(&port) && !password[port..].iter().any(u8::is_ascii_alphabetic);
+    password.len() >= MIN_PASSWORD
+        && AUTHORITY.has_all(password)
+        && !password[..password.len() - 1].contains(&b'@')
+        && !is_port
 }
 
 /// A password in base64 may hold a slash, which would otherwise start the path.

@@ -223,3 +223,38 @@ fn the_escape_before_an_address_is_kept() {
         assert_eq!(masked, format!(r#""{escape}[REDACTED:email]""#));
     }
 }
+
+#[test]
+fn pending_values_are_waited_for_by_the_first_scan_and_by_nothing_before() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    #[derive(Default)]
+    struct Slow(AtomicBool);
+    impl crate::PendingValues for Slow {
+        fn is_ready(&self) -> bool {
+            self.0.load(Relaxed)
+        }
+        fn wait(&self) -> Vec<(String, Vec<u8>)> {
+            self.0.store(true, Relaxed);
+            let values = ["early-value-1", "late-value-22", "short"];
+            values.map(|value| ("LATE".into(), value.into())).into()
+        }
+    }
+    let (slow, mut builder) = (Arc::new(Slow::default()), Engine::builder());
+    builder.pending_values(slow.clone());
+    let mut builder = builder.build().to_builder();
+    builder.known_value("EARLY", b"early-value-1").unwrap();
+    let engine = builder.build();
+    let names = |engine: &Engine| -> Vec<String> {
+        let findings = engine.scan(b"early-value-1 late-value-22 short");
+        (findings
+            .iter()
+            .filter_map(|it| Some(it.known_name()?.into())))
+        .collect()
+    };
+    assert_eq!(names(&engine.without_waiting()), ["EARLY"]);
+    assert!(!slow.0.load(Relaxed));
+    assert_eq!(names(&engine), ["EARLY", "LATE"]);
+    assert_eq!(names(&engine.without_waiting()), ["EARLY", "LATE"]);
+}
