@@ -22,6 +22,13 @@ pub enum Error {
     BadKey(PathBuf),
     #[error("the audit log is damaged at event {0}; run `egressd audit verify`")]
     Damaged(i64),
+    #[error(
+        "{cause}; to keep that file and go on in a new one: egressd audit rotate --state {}",
+        state.display()
+    )]
+    Corrupt { state: PathBuf, cause: Box<Error> },
+    #[error("{}", crate::Unavailable::RunTooLarge)]
+    RunTooLarge,
     #[error("no run in the audit log has an id that starts with {0:?}")]
     NoSuchRun(String),
     #[error("more than one run has an id that starts with {0:?}")]
@@ -58,6 +65,17 @@ impl Error {
         move |cause| Self::File {
             path: path.to_owned(),
             cause,
+        }
+    }
+
+    /// Adds the remedy, if a writer cannot go on with the database in `state`.
+    pub(crate) fn with_remedy(self, state: &Path) -> Self {
+        match self.is_malformed() || matches!(self, Self::Damaged(_)) {
+            true => Self::Corrupt {
+                state: state.to_owned(),
+                cause: self.into(),
+            },
+            false => self,
         }
     }
 

@@ -9,7 +9,7 @@ use crate::chain::Head;
 use crate::error::Error;
 use crate::keys::{KEY_FOLDER, private_file};
 
-const HEAD_FILE: &str = "head";
+pub(crate) const HEAD_FILE: &str = "head";
 /// A head is padded to this size, so that one write replaces it whole.
 const HEAD_BYTES: usize = 96;
 const MAX_REREADS: usize = 100;

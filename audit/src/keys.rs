@@ -16,7 +16,7 @@ use crate::error::Error;
 
 /// The folder, inside the state folder, that a sandbox must never see.
 pub const KEY_FOLDER: &str = "audit-keys";
-const KEY_FILE: &str = "installation.key";
+pub(crate) const KEY_FILE: &str = "installation.key";
 
 /// The public half of an Ed25519 key. Written as 64 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -33,6 +33,8 @@ pub struct Options {
     pub max_size: u64,
     pub max_age: Duration,
     pub on_full: OnFull,
+    /// For one agent's run: the log counts as full before the run could push its own events out.
+    pub keeps_own_events: bool,
 }
 
 impl Default for Options {
@@ -41,6 +43,7 @@ impl Default for Options {
             max_size: 1 << 30,
             max_age: Duration::from_hours(30 * 24),
             on_full: OnFull::Refuse,
+            keeps_own_events: false,
         }
     }
 }

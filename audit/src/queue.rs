@@ -140,6 +140,8 @@ pub(crate) struct Shared {
     pub(crate) run: RunId,
     pub(crate) on_full: OnFull,
     pub(crate) failing: AtomicBool,
+    /// It fails because the run has had its share of the log.
+    pub(crate) is_too_large: AtomicBool,
     pub(crate) closed: AtomicBool,
     pub(crate) written: AtomicU64,
     pub(crate) lost: AtomicU64,
@@ -157,6 +159,7 @@ impl Shared {
             oldest: NEVER.into(),
             on_full,
             failing: false.into(),
+            is_too_large: false.into(),
             closed: false.into(),
             written: 0.into(),
             lost: 0.into(),

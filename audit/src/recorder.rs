@@ -23,6 +23,10 @@ pub enum Unavailable {
     Behind,
     #[error("the audit log cannot be written; its disk may be full")]
     Full,
+    #[error(
+        "this run has filled its half of the audit log; start a new run, or raise audit.max_size"
+    )]
+    RunTooLarge,
     #[error("the audit log is closed")]
     Closed,
 }
@@ -119,6 +123,9 @@ impl Recorder {
             Err(Unavailable::Closed)
         } else if self.0.failing.load(Relaxed) {
             match self.0.on_full {
+                OnFull::Refuse if self.0.is_too_large.load(Relaxed) => {
+                    Err(Unavailable::RunTooLarge)
+                }
                 OnFull::Refuse => Err(Unavailable::Full),
                 OnFull::Drop => Ok(()),
             }

@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use crate::chain::{Cut, Signature, Span};
 use crate::error::Error;
 use crate::keys::{PublicKey, SigningKey};
-use crate::log::Options;
+use crate::log::{OnFull, Options};
 use crate::schema;
 use crate::shipping::mark;
 use crate::store::Store;
@@ -74,6 +74,23 @@ pub(crate) fn require_room(store: &Store, options: &Options) -> Result<(), Error
     }
 }
 
+/// Fails once a run that must keep its own events has had its share of the log.
+pub(crate) fn require_share(stored_bytes: u64, options: &Options) -> Result<(), Error> {
+    let is_bound = options.keeps_own_events && options.on_full == OnFull::Refuse;
+    match is_bound && stored_bytes > options.max_size / 2 {
+        true => Err(Error::RunTooLarge),
+        false => Ok(()),
+    }
+}
+
+/// What an event takes in the database, with its part of what its page leaves unused.
+pub(crate) fn size_on_disk(body: &[u8]) -> u64 {
+    const PAGE: u64 = 4096;
+    const ROW_OVERHEAD: u64 = 32;
+    let row = body.len() as u64 + ROW_OVERHEAD;
+    (PAGE.checked_div(PAGE / row)).unwrap_or_else(|| row.next_multiple_of(PAGE))
+}
+
 fn remove(store: &Store, options: &Options, now: i64) -> Result<bool, Error> {
     let db = &store.db;
     let key = SigningKey::of_installation(&store.state)?;
@@ -100,14 +117,7 @@ fn remove(store: &Store, options: &Options, now: i64) -> Result<bool, Error> {
         )?
         .execute([run])?;
     }
-    db.execute("DELETE FROM cut", [])?;
-    let row = (
-        cut.head.id,
-        cut.head.hash,
-        cut.time,
-        key.sign(&cut.message()),
-    );
-    db.execute("INSERT INTO cut VALUES (?,?,?,?)", row)?;
+    schema::put_cut(db, &cut, &key)?;
     transaction.commit()?;
     Ok(true)
 }

@@ -9,13 +9,13 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Row};
 
 use crate::chain::{self, Cut, Head, RunId, Signature, Span};
 use crate::error::Error;
-use crate::keys::PublicKey;
+use crate::keys::{PublicKey, SigningKey};
 
 /// The log's file name in the state folder.
 pub const DATABASE: &str = "audit.db";
 /// The files that SQLite keeps beside it.
-const WRITE_AHEAD_LOG: &str = "audit.db-wal";
-const SHARED_INDEX: &str = "audit.db-shm";
+pub(crate) const WRITE_AHEAD_LOG: &str = "audit.db-wal";
+pub(crate) const SHARED_INDEX: &str = "audit.db-shm";
 /// "egrd", in SQLite's header.
 const APPLICATION_ID: i64 = 0x6567_7264;
 const FORMAT: i64 = 1;
@@ -172,6 +172,14 @@ pub(crate) fn put_span(db: &Connection, span: &Span, signature: &Signature) -> R
             span.closed,
             signature,
         ))?;
+    Ok(())
+}
+
+pub(crate) fn put_cut(db: &Connection, cut: &Cut, key: &SigningKey) -> Result<(), Error> {
+    db.execute("DELETE FROM cut", [])?;
+    let signature = key.sign(&cut.message());
+    let row = (cut.head.id, cut.head.hash, cut.time, signature);
+    db.execute("INSERT INTO cut VALUES (?,?,?,?)", row)?;
     Ok(())
 }
 

@@ -138,6 +138,9 @@ impl Store {
             return Ok(());
         }
         let turn = self.head_file.take_turn()?;
+        if self.has_moved() {
+            return Err(Error::NoLog(self.state.join(DATABASE)));
+        }
         let transaction = self.begin()?;
         let head = self.head(&turn)?;
         let (mut span, mut bytes) = match chain.last {

@@ -38,6 +38,8 @@ struct Writer<'a> {
     batch: Batch,
     /// How many of its decisions are only a note of earlier losses.
     noted_as_lost: u64,
+    /// About how much of the database this run has filled.
+    stored_bytes: u64,
     /// When the oldest write since the last checkpoint was made.
     unsynced: Option<Instant>,
     opened: Instant,
@@ -66,6 +68,7 @@ pub(crate) fn work(
             opened: Instant::now(),
             warned: None,
             noted_as_lost: 0,
+            stored_bytes: 0,
         };
         writer.open().map(|()| writer)
     });
@@ -108,11 +111,8 @@ impl Writer<'_> {
     fn connect(&mut self) -> Result<(), Error> {
         if self.store.as_ref().is_none_or(Store::has_moved) {
             self.store = None;
-            self.store = Some(Store::open(
-                &self.state,
-                &self.chain,
-                2 * self.wal_limit(WAL_BYTES),
-            )?);
+            let store = Store::open(&self.state, &self.chain, 2 * self.wal_limit(WAL_BYTES));
+            self.store = Some(store.map_err(|error| error.with_remedy(&self.state))?);
         }
         Ok(())
     }
@@ -159,11 +159,26 @@ impl Writer<'_> {
         }
     }
 
-    fn write(&mut self, close: bool) -> Result<(), Error> {
+    fn append(&mut self, close: bool) -> Result<(), Error> {
         self.connect()?;
-        if let Some(store) = &self.store {
-            store.append(&mut self.chain, &self.batch, close)?;
+        let Some(store) = &self.store else {
+            return Ok(());
+        };
+        (store.append(&mut self.chain, &self.batch, close))
+            .map_err(|error| error.with_remedy(&self.state))
+    }
+
+    fn write(&mut self, close: bool) -> Result<(), Error> {
+        match self.append(close) {
+            // The log was rotated while this writer waited for its turn.
+            Err(Error::NoLog(_)) => self.append(close)?,
+            other => other?,
         }
+        self.stored_bytes += self
+            .batch
+            .bodies()
+            .map(retention::size_on_disk)
+            .sum::<u64>();
         self.shared
             .written
             .fetch_add(self.batch.len() as u64, Relaxed);
@@ -184,6 +199,7 @@ impl Writer<'_> {
             .map_or(Ok(()), |store| {
                 retention::require_room(store, &self.options)
             });
+        let room = room.and_then(|()| retention::require_share(self.stored_bytes, &self.options));
         match room.and_then(|()| self.write(false)) {
             Ok(()) => {
                 self.shared.caught_up();
@@ -198,6 +214,8 @@ impl Writer<'_> {
     }
 
     fn fail(&mut self, error: &Error) {
+        let is_too_large = matches!(error, Error::RunTooLarge);
+        self.shared.is_too_large.store(is_too_large, Relaxed);
         if !self.shared.failing.swap(true, Relaxed) {
             let effect = match self.options.on_full {
                 OnFull::Refuse => "new traffic is refused",

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,14 +18,24 @@ pub struct DiskBudget(Arc<Budget>);
 struct Budget {
     folder: PathBuf,
     free: AtomicU64,
+    fits: Fits,
 }
+
+/// Whether so many more bytes may go to the disk of this file.
+type Fits = fn(BorrowedFd<'_>, u64) -> bool;
 
 impl DiskBudget {
     /// Allows `bytes` in `folder`, which must exist.
     pub fn new(folder: PathBuf, bytes: u64) -> Self {
+        Self::sharing(folder, bytes, |_, _| true)
+    }
+
+    /// The same on a disk that others need too: `fits` is asked before each write.
+    pub fn sharing(folder: PathBuf, bytes: u64, fits: Fits) -> Self {
         Self(Arc::new(Budget {
             folder,
             free: AtomicU64::new(bytes),
+            fits,
         }))
     }
 }
@@ -56,7 +67,7 @@ impl Spool {
         if self.newest.len() <= limits::SPOOL_MEMORY {
             return Ok(());
         }
-        let (Budget { folder, free }, length, at) =
+        let (Budget { folder, free, fits }, length, at) =
             (&*self.budget.0, self.newest.len() as u64, self.on_disk);
         free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| {
             free.checked_sub(length)
@@ -67,6 +78,9 @@ impl Spool {
             Some(file) => file,
             none => none.insert(tempfile::tempfile_in(folder).map_err(failed)?),
         };
+        if !fits(file.as_fd(), length) {
+            return Err(Cause::Disk(io::ErrorKind::StorageFull));
+        }
         file.write_all_at(&self.newest, at).map_err(failed)?;
         self.newest.clear();
         Ok(())

@@ -57,7 +57,11 @@ impl Proxy {
             machine: Machine::default(),
             pipes: Pipes::default(),
             gathering: Arc::new(Semaphore::new(limits::GATHERED_TOTAL_BYTES)),
-            disk: DiskBudget::new(spool_folder, limits::SPOOLED_BYTES),
+            disk: DiskBudget::sharing(
+                spool_folder,
+                limits::SPOOLED_BYTES,
+                egressd_audit::leaves_room_for_log,
+            ),
             max_connections: (usable / 2).cast_signed(),
             accept_is_failing: AtomicBool::new(false),
         }))

@@ -16,6 +16,8 @@ use clap::Subcommand;
 use egressd_audit::{Event, Value, Verdict};
 
 use crate::context::Context;
+use crate::sandbox::summary::quoted;
+use crate::terminal::{print_json, print_line};
 
 pub(crate) use echo::Echo;
 pub(crate) use formats::destination;
@@ -33,6 +35,8 @@ pub(crate) enum Command {
     Verify(verify::Flags),
     /// Sum up one run
     Report(report::Flags),
+    /// Set the log's file aside, even a corrupt one, and go on in a new one
+    Rotate,
     /// Copy to a fleet's archive what it lacks of this log, such as a stopped replica's
     Ship(crate::stores::PostgresFlags),
     /// Remove old events from a fleet's archive
@@ -44,9 +48,23 @@ pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Log(flags) => log::main(flags, context),
         Command::Verify(flags) => verify::main(&flags, context),
         Command::Report(flags) => report::main(&flags, context),
+        Command::Rotate => rotate(context),
         Command::Ship(flags) => archive::ship(&flags, context),
         Command::Prune(flags) => archive::prune(&flags, context),
     }
+}
+
+fn rotate(context: &Context) -> Result<ExitCode> {
+    let old = egressd_audit::rotate(&context.state_dir()?)?;
+    let old = old.to_string_lossy();
+    match context.json {
+        true => print_json(&serde_json::json!({"old": old}))?,
+        false => print_line(format_args!(
+            "started a new log; to read the old one: egressd audit log --state {}",
+            quoted(&old)
+        ))?,
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// How many decisions an event stands for. The close of a long tunnel repeats its opening's,

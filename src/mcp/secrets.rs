@@ -21,7 +21,7 @@ const RECORDED_FINDINGS: usize = 64;
 pub(super) fn screen(assembly: &Assembly, log: Recorder, server: &str, spool: PathBuf) -> Screen {
     let inspector = Inspector::new(
         assembly.engine.clone(),
-        DiskBudget::new(spool, SPOOLED_BYTES),
+        DiskBudget::sharing(spool, SPOOLED_BYTES, egressd_audit::leaves_room_for_log),
     );
     let (policy, journal) = (assembly.policy.clone(), assembly.journal.clone());
     let server = server.to_owned();

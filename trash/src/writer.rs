@@ -8,7 +8,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use egressd_audit::leaves_room_for_log;
 use rustix::fs::{AtFlags, FlockOperation, Mode};
+use rustix::io::Errno;
 
 use crate::copy::{self, Name};
 use crate::format::{self, FILES, Gone, Header, JOURNAL, SIZE};
@@ -140,6 +142,9 @@ impl Writer {
             entry.cost += stat.allocated;
         }
         self.make_room(entry.cost, entry.noise.is_some(), pace)?;
+        if !leaves_room_for_log(self.files.as_fd(), RECORD_BYTES) {
+            return Err(Errno::NOSPC.into());
+        }
 
         entry.number = self.last_number + 1;
         let name = file_name(entry.number);
@@ -153,6 +158,9 @@ impl Writer {
                 // Another file system, one without hard links, or another user's file.
                 Err(_) if pace == Pace::Hurried && stat.size > MAX_HURRIED_COPY_BYTES => {
                     return Err(Failure::Slow);
+                }
+                Err(_) if !leaves_room_for_log(files, stat.allocated) => {
+                    return Err(Errno::NOSPC.into());
                 }
                 Err(_) => copy::duplicate(source, stat, (files, &name))?,
             }

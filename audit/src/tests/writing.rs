@@ -121,7 +121,7 @@ fn what_is_not_this_releases_log_is_refused_and_left_alone() {
         .execute_batch("CREATE TABLE notes (text)")
         .unwrap();
     let before = fs::read(other.path().join(DATABASE)).unwrap();
-    assert!(refusal(&other).ends_with("is not an egressd audit log"));
+    assert!(refusal(&other).contains("is not an egressd audit log"));
     assert_eq!(fs::read(other.path().join(DATABASE)).unwrap(), before);
 
     let newer = State::new();
