@@ -41,9 +41,13 @@ pub(crate) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     // Only a person needs an unfinished word at once; a file gets the same bytes however they came.
     let is_watched = output.is_terminal();
+    if !is_watched {
+        redactor = redactor.keeping_length_in_binary();
+    }
     let (mut chunk, mut masked) = (vec![0; READ_SIZE], Vec::new());
     loop {
-        let (findings, ended) = if is_watched && redactor.is_holding() && is_idle(&input) {
+        let may_show = is_watched && redactor.is_holding() && !redactor.holds_possible_password();
+        let (findings, ended) = if may_show && is_idle(&input) {
             (redactor.release(&mut masked), false)
         } else {
             match input.read(&mut chunk) {

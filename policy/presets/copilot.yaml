@@ -3,6 +3,6 @@ model_apis: ["*.githubcopilot.com:443"]
 network:
   allow: [github.com:443, api.github.com:443]
 filesystem:
-  write: [~/.copilot/]
+  write: ["${COPILOT_HOME:-~/.copilot}/"]
   # This names programs that Copilot starts, also outside the sandbox.
-  read_only: [~/.copilot/mcp-config.json]
+  read_only: ["${COPILOT_HOME:-~/.copilot}/mcp-config.json"]

@@ -8,6 +8,8 @@ network:
     # This host also takes uploads to anyone's storage.
     - {host: www.googleapis.com:443, methods: [GET], paths: ["/oauth2/**"]}
 filesystem:
-  write: [~/.gemini/]
+  write: ["${GEMINI_CLI_HOME:-~}/.gemini/"]
   # These name programs that Gemini CLI starts, also outside the sandbox.
-  read_only: [~/.gemini/settings.json, ~/.gemini/extensions]
+  read_only:
+    - ${GEMINI_CLI_HOME:-~}/.gemini/settings.json
+    - ${GEMINI_CLI_HOME:-~}/.gemini/extensions

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use egressd_sandbox_launch::environment::{Environment, Selection};
-use egressd_sandbox_launch::files::{Layout, Rules};
+use egressd_sandbox_launch::files::{HOME_IS_READ_ONLY, Layout, Rules};
 use egressd_sandbox_launch::{Backend, Command, Console, Error, Launcher, Plan, Unfiltered};
 
 use sandbox_launch::gateway::Gateway;
@@ -26,7 +26,8 @@ struct Flags {
     /// Send every connection to this HTTP proxy, such as an `egressd serve`
     #[arg(long, value_name = "HOST:PORT", value_parser = Gateway::find)]
     gateway: Option<Gateway>,
-    /// The workspace, which the command may write [default: the current folder]
+    /// The workspace, which the command may write [default: the current folder, which is read-only
+    /// if it holds the home folder]
     #[arg(long, value_name = "DIR")]
     repo: Option<PathBuf>,
     /// Let the command write this path too
@@ -88,6 +89,7 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     let mut rules = Rules::default();
     (rules.write, rules.read_only) = (flags.write, flags.read_only);
     (rules.hide, rules.expose) = (flags.hide, flags.expose);
+    rules.workspace_is_explicit = flags.repo.is_some();
     let layout = Layout::resolve(&flags.repo.unwrap_or_else(|| ".".into()), &rules)?;
     for rule in layout.unmatched() {
         notice(format_args!(
@@ -133,7 +135,11 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     relays.inspect(|relays| relays.finish().into_iter().for_each(notice));
     aftermath.notices().for_each(notice);
     written?;
-    Ok(exit?.code())
+    let code = exit?.code();
+    if code != 0 && layout.spares_home() {
+        notice(HOME_IS_READ_ONLY);
+    }
+    Ok(code)
 }
 
 fn notice(message: impl std::fmt::Display) {

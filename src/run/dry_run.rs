@@ -17,7 +17,8 @@ pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
     let layout = files::layout(&policy, &flags.options()?, context)?;
     let rules = crate::engine::from_policy(&policy)?;
     let environment = environment::build(policy.env(), &layout, &rules, |_| {});
-    let engine = secrets::add_known_values(&rules, &environment, layout.workspace());
+    let nested = secrets::search_env_files(&rules, &layout)?;
+    let engine = secrets::add_known_values(&rules, &environment, layout.workspace(), nested);
 
     let mut here: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     let mut list = |heading, item: &dyn std::fmt::Display| {

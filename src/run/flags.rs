@@ -17,7 +17,8 @@ use crate::sandbox::summary::FailOn;
 pub(crate) struct Flags {
     #[command(flatten)]
     additions: PolicyFlags,
-    /// The workspace, which the command may write [default: the current folder]
+    /// The workspace, which the command may write [default: the current folder, which is read-only
+    /// if it holds the home folder]
     #[arg(long, value_name = "DIR")]
     repo: Option<PathBuf>,
     /// Make a port of the sandbox's localhost reachable on the host's: PORT or HOST_PORT:PORT
@@ -122,6 +123,7 @@ impl Flags {
     pub(crate) fn options(&self) -> Result<Options> {
         Ok(Options {
             workspace: self.workspace()?,
+            workspace_is_explicit: self.repo.is_some(),
             backend: self.backend,
             ssh_agent: self.ssh_agent,
             container: self.container.clone(),

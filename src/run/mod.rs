@@ -119,7 +119,9 @@ impl Run {
             .as_deref()
             .map(|path| SummaryFile::create(path, &options.workspace))
             .transpose()?;
-        let opening = Log::begin(&context.state_dir()?, crate::recording::options(&policy))?;
+        let mut recording = crate::recording::options(&policy);
+        recording.keeps_own_events = true;
+        let opening = Log::begin(&context.state_dir()?, recording)?;
 
         let draft = Draft::begin(launcher, policy.clone(), options, cgroups, context)?;
         let secrets = Secrets::fetch(&policy)?;

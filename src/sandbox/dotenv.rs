@@ -1,8 +1,8 @@
-//! Reads the `.env` files at the top of a workspace, forgivingly: a line that is not understood
+//! Reads a workspace's `.env` files, forgivingly: a line that is not understood
 //! costs only itself. Nothing in them is expanded or run.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use egressd_sandbox_launch::files::read_small_file;
@@ -21,6 +21,7 @@ const MAX_VARIABLES_IN_A_FILE: usize = 1000;
 /// Such files are committed, and their values are made up.
 const EXAMPLE_WORDS: [&str; 4] = ["example", "sample", "template", "dist"];
 
+/// Those at the top of the workspace, which are read before the command starts.
 pub(super) fn variables_in(workspace: &Path) -> Vec<(String, String)> {
     let listed = std::fs::read_dir(workspace)
         .into_iter()
@@ -29,24 +30,26 @@ pub(super) fn variables_in(workspace: &Path) -> Vec<(String, String)> {
     let others: BTreeSet<_> = listed
         .flatten()
         .map(|entry| entry.file_name())
-        .filter(is_unusual_dotenv)
+        .filter(|name| is_env_file(name) && !USUAL.iter().any(|usual| name == usual))
         .collect();
     let names = USUAL
         .map(OsString::from)
         .into_iter()
         .chain(others)
         .take(MAX_FILES);
-    let contents = names.filter_map(|name| read_small_file(&workspace.join(name)));
-    contents
-        .flat_map(|content| parse(&decode(&content)))
+    names
+        .flat_map(|name| variables_of(&workspace.join(name)))
         .collect()
 }
 
-fn is_unusual_dotenv(name: &OsString) -> bool {
-    let name = name.to_string_lossy();
-    (name.starts_with(".env.") || name.ends_with(".env"))
-        && !USUAL.contains(&&*name)
-        && !name.split('.').any(|word| EXAMPLE_WORDS.contains(&word))
+pub(super) fn variables_of(file: &Path) -> Vec<(String, String)> {
+    read_small_file(file).map_or_else(Vec::new, |content| parse(&decode(&content)))
+}
+
+pub(super) fn is_env_file(name: &OsStr) -> bool {
+    let bytes = name.as_encoded_bytes();
+    (bytes.starts_with(b".env.") || bytes.ends_with(b".env"))
+        && !(name.to_string_lossy().split('.')).any(|word| EXAMPLE_WORDS.contains(&word))
 }
 
 /// PowerShell's `>` writes UTF-16.

@@ -40,6 +40,7 @@ fn rules(policy: &Policy, options: &Options, context: &Context) -> Result<Rules>
     rules.sockets = written.sockets;
     rules.devices = written.devices;
     rules.watch = written.watch.is_on;
+    rules.workspace_is_explicit = options.workspace_is_explicit;
     rules.ssh_agent = options.ssh_agent;
     rules.always_read_only.extend(context.policy_file());
     rules

@@ -3,6 +3,7 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use egressd_approval::{Answer, Desk, Question};
@@ -15,6 +16,7 @@ use egressd_sandbox_launch::{Layers, Stream};
 
 use super::Host;
 use super::command_line::command_line;
+use super::summary::UNREAD_ENV_FILES;
 use super::tally::Tally;
 
 const SSH_PORT: u16 = 22;
@@ -38,6 +40,8 @@ pub(crate) struct Journal {
     recorder: Recorder,
     desk: Desk,
     engine: Engine,
+    /// Until the command's own exec has been recorded.
+    is_launching: Arc<AtomicBool>,
     label: Arc<Label>,
     tally: Arc<Mutex<Tally>>,
 }
@@ -48,6 +52,7 @@ impl Journal {
             recorder: host.recorder.clone(),
             desk: host.approvals.desk.clone(),
             engine,
+            is_launching: Arc::new(true.into()),
             label: Arc::new(label),
             tally: Arc::default(),
         }
@@ -74,6 +79,9 @@ impl Journal {
         let details = labelled.as_deref().unwrap_or(event.details);
         let event = event.client(&self.label.client).details(details);
         self.recorder.record(&event);
+        if event.kind != Kind::Start {
+            self.is_launching.store(false, Relaxed);
+        }
         self.notify(&event);
     }
 
@@ -89,7 +97,15 @@ impl Journal {
     }
 
     pub(crate) fn redacted(&self, text: &str) -> String {
-        self.engine.redact(text).into_owned()
+        self.engine().redact(text).into_owned()
+    }
+
+    /// The launch does not wait for the search for env files: the command has read nothing yet.
+    fn engine(&self) -> Engine {
+        match self.is_launching.load(Relaxed) {
+            true => self.engine.without_waiting(),
+            false => self.engine.clone(),
+        }
     }
 
     /// Puts a question to a person in this sandbox's name; see [`Desk::ask_then`].
@@ -134,7 +150,7 @@ impl Journal {
 
     /// The words as one line for a shell, with no secret in it.
     pub(crate) fn command_line(&self, command: &[OsString]) -> String {
-        command_line(&self.engine, command)
+        command_line(&self.engine(), command)
     }
 
     /// An error while the log cannot take an event, and a new action must be refused.
@@ -190,6 +206,16 @@ impl Journal {
             .reason("a secret in the command's output")
             .details(&details);
         self.record(&event, None);
+    }
+
+    pub(super) fn masked_binary_output(&self) {
+        self.lock().masked_binary = true;
+    }
+
+    pub(super) fn unread_env_files(&self) {
+        let event = Event::new(Kind::File, Verdict::Report).rule("env-files");
+        self.write(&event.reason(UNREAD_ENV_FILES));
+        self.lock().has_unread_env_files = true;
     }
 
     pub(crate) fn aftermath(&self, aftermath: &Aftermath) {

@@ -10,6 +10,7 @@ pub(crate) mod command_line;
 pub(crate) mod commands;
 pub(crate) mod container;
 mod dotenv;
+mod dotenv_search;
 pub(crate) mod environment;
 pub(crate) mod files;
 mod host;
@@ -57,6 +58,10 @@ use trash::Keeping;
 pub(crate) struct Options {
     /// With no symbolic link in its path.
     pub(crate) workspace: PathBuf,
+    /// `--repo` named it, so it is writable even if it holds the home folder.
+    pub(crate) workspace_is_explicit: bool,
+    /// Variables that a session's client gives the command. Secrets among them are masked.
+    pub(crate) given_variables: Vec<(String, String)>,
     pub(crate) backend: BackendFlags,
     pub(crate) container: container::Flags,
     pub(crate) has_terminal: bool,
@@ -129,6 +134,7 @@ impl Draft {
     ) -> Result<(Assembly, Sandbox)> {
         let (policy, workspace) = (&self.policy, &self.options.workspace);
         let Secrets { rules, credentials } = secrets;
+        let env_files = secrets::search_env_files(rules, &self.layout)?;
         let environment = environment::build(policy.env(), &self.layout, rules, |environment| {
             if self.options.container.image.is_some() {
                 container::forget_host(environment, policy.env(), workspace);
@@ -140,8 +146,10 @@ impl Draft {
                 .iter()
                 .for_each(|(held, _)| environment.set(held.name(), held.placeholder()));
         });
-        let for_traffic = secrets::add_known_values(rules, &environment, workspace);
+        let for_traffic =
+            secrets::add_known_values(rules, &environment, workspace, env_files.clone());
         let engine = secrets::for_output(&for_traffic, credentials);
+        let engine = secrets::add_given(engine, rules, &self.options.given_variables);
         let journal = Journal::new(host, engine.clone(), label);
         let keeping = Keeping::start(policy, &self.layout, self.begun, host, &journal)?;
         let setup = proxying::setup(
@@ -183,6 +191,7 @@ impl Draft {
             layout: self.layout,
             environment,
             engine,
+            env_files,
             journal,
             network,
             dispatching: None,
@@ -201,6 +210,7 @@ pub(crate) struct Assembly {
     pub(crate) environment: Environment,
     /// For what the command writes: it knows this sandbox's own secrets.
     pub(crate) engine: Engine,
+    env_files: Arc<dotenv_search::Search>,
     pub(crate) journal: Journal,
     network: Network,
     dispatching: Option<Dispatching>,
@@ -238,6 +248,9 @@ impl Assembly {
         self.network.close();
         self.dispatching = None;
         summary.trashed = self.keeping.take().map(Keeping::finish).unwrap_or_default();
+        if self.env_files.was_cut_short() {
+            self.journal.unread_env_files();
+        }
         summary.judge(self.journal.tally());
     }
 }

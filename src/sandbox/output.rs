@@ -1,8 +1,10 @@
 //! `dlp.output`: what becomes of secrets in the command's output.
+//!
+//! The first scan waits for the search for env files, so a stream with no output makes none.
 
 use std::ops::ControlFlow;
 
-use egressd_dlp::{Mask, Piece, Redactor, Scanner};
+use egressd_dlp::{Engine, Mask, Piece, Redactor, Scanner};
 use egressd_policy::DlpAction;
 use egressd_sandbox_launch::{Filter, Stream, Unfiltered};
 
@@ -13,17 +15,20 @@ pub(crate) fn filter(assembly: &Assembly, stream: Stream) -> Box<dyn Filter> {
     match assembly.policy.dlp().output {
         DlpAction::Off => Box::new(Unfiltered),
         DlpAction::Redact => Box::new(Redacting {
-            redactor: engine.redactor(Mask::Label),
+            engine: engine.clone(),
+            redactor: None,
             stream,
             journal,
         }),
         DlpAction::Report => Box::new(Reporting {
             scanner: engine.scanner(),
+            has_begun: false,
             stream,
             journal,
         }),
         DlpAction::Block => Box::new(Blocking {
             scanner: engine.scanner(),
+            has_begun: false,
             stream,
             journal,
         }),
@@ -31,7 +36,8 @@ pub(crate) fn filter(assembly: &Assembly, stream: Stream) -> Box<dyn Filter> {
 }
 
 struct Redacting {
-    redactor: Redactor,
+    engine: Engine,
+    redactor: Option<Redactor>,
     stream: Stream,
     journal: Journal,
 }
@@ -42,35 +48,50 @@ impl Redacting {
             self.journal
                 .output_finding(finding, DlpAction::Redact, self.stream);
         }
+        if (self.redactor.as_ref()).is_some_and(Redactor::has_masked_binary) {
+            self.journal.masked_binary_output();
+        }
         ControlFlow::Continue(())
     }
 }
 
 impl Filter for Redacting {
     fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> ControlFlow<()> {
-        let findings = self.redactor.push(bytes, out);
+        let redactor = self.redactor.get_or_insert_with(|| {
+            let redactor = self.engine.redactor(Mask::Label);
+            match self.stream {
+                Stream::Terminal => redactor,
+                _ => redactor.keeping_length_in_binary(),
+            }
+        });
+        let findings = redactor.push(bytes, out);
         self.record(&findings)
     }
 
     fn idle(&mut self, out: &mut Vec<u8>) -> ControlFlow<()> {
-        let waits = self.stream != Stream::Terminal && self.redactor.holds_long_word();
-        let findings = if waits {
-            Vec::new()
-        } else {
-            self.redactor.release(out)
+        let Some(redactor) = &mut self.redactor else {
+            return ControlFlow::Continue(());
         };
+        if redactor.holds_possible_password()
+            || self.stream != Stream::Terminal && redactor.holds_long_word()
+        {
+            return ControlFlow::Continue(());
+        }
+        let findings = redactor.release(out);
         self.record(&findings)
     }
 
     fn finish(&mut self, out: &mut Vec<u8>) {
-        let findings = self.redactor.finish(out);
-        let _ = self.record(&findings);
+        if let Some(findings) = self.redactor.as_mut().map(|it| it.finish(out)) {
+            let _ = self.record(&findings);
+        }
     }
 }
 
 /// Holds nothing back: the scanner only watches a copy.
 struct Reporting {
     scanner: Scanner,
+    has_begun: bool,
     stream: Stream,
     journal: Journal,
 }
@@ -86,18 +107,22 @@ fn report(journal: &Journal, stream: Stream) -> impl FnMut(Piece<'_>) {
 
 impl Filter for Reporting {
     fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> ControlFlow<()> {
+        self.has_begun = true;
         self.scanner.push(bytes, report(&self.journal, self.stream));
         Unfiltered.push(bytes, out)
     }
 
     fn finish(&mut self, _: &mut Vec<u8>) {
-        self.scanner.finish(report(&self.journal, self.stream));
+        if self.has_begun {
+            self.scanner.finish(report(&self.journal, self.stream));
+        }
     }
 }
 
 /// Passes output up to the first secret.
 struct Blocking {
     scanner: Scanner,
+    has_begun: bool,
     stream: Stream,
     journal: Journal,
 }
@@ -109,6 +134,9 @@ impl Blocking {
         scan: impl FnOnce(&mut Scanner, &mut dyn FnMut(Piece<'_>)),
     ) -> ControlFlow<()> {
         let mut flow = ControlFlow::Continue(());
+        if !self.has_begun {
+            return flow;
+        }
         scan(&mut self.scanner, &mut |piece| match piece {
             _ if flow.is_break() => {}
             Piece::Clean(bytes) => out.extend_from_slice(bytes),
@@ -124,13 +152,14 @@ impl Blocking {
 
 impl Filter for Blocking {
     fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> ControlFlow<()> {
+        self.has_begun = true;
         self.pass(out, |scanner, each| scanner.push(bytes, each))
     }
 
     fn idle(&mut self, out: &mut Vec<u8>) -> ControlFlow<()> {
         let is_terminal = self.stream == Stream::Terminal;
         self.pass(out, |scanner, each| {
-            if is_terminal || !scanner.holds_long_word() {
+            if !scanner.holds_possible_password() && (is_terminal || !scanner.holds_long_word()) {
                 scanner.release(each);
             }
         })

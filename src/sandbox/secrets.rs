@@ -4,14 +4,19 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use egressd_dlp::{Builder, Engine, Pii};
 use egressd_policy::Policy;
 use egressd_proxy::HeldCredential;
 use egressd_sandbox_launch::environment::{Environment, Reason, is_secret_name};
+use egressd_sandbox_launch::files::Layout;
 
 use super::dotenv;
+use super::dotenv_search::Search;
 use crate::credentials::{Fetcher, Placeholders};
+
+/// How far down env files are looked for in a home folder that only happens to be the workspace.
+const HOME_SEARCH_DEPTH: usize = 2;
 
 /// A policy's DLP rules and credentials, which any number of its sandboxes can share.
 pub(crate) struct Secrets {
@@ -29,12 +34,22 @@ impl Secrets {
     }
 }
 
+pub(crate) fn search_env_files(rules: &Engine, layout: &Layout) -> Result<Arc<Search>> {
+    let depth = match layout.spares_home() {
+        true => HOME_SEARCH_DEPTH,
+        false => usize::MAX,
+    };
+    Search::start(layout.workspace(), depth, rules).context("cannot look for env files")
+}
+
 pub(crate) fn add_known_values(
     rules: &Engine,
     environment: &Environment,
     workspace: &Path,
+    nested: Arc<Search>,
 ) -> Engine {
     let mut builder = rules.to_builder();
+    builder.pending_values(nested);
     for variable in environment
         .withheld()
         .iter()
@@ -53,9 +68,16 @@ pub(crate) fn add_known_values(
     builder.build()
 }
 
-/// Adds the whole value if its name says that it is a secret, and otherwise the secrets in it, such
-/// as the password in a URL.
 fn add(builder: &mut Builder, rules: &Engine, name: &str, value: &[u8]) {
+    for secret in secrets_of(rules, name, value) {
+        // A value that is refused is too short or too plain to be told from ordinary text.
+        let _ = builder.known_value(name, secret);
+    }
+}
+
+/// The whole value if its name says that it is a secret, and otherwise the secrets in it, such as
+/// the password in a URL.
+pub(super) fn secrets_of<'v>(rules: &Engine, name: &str, value: &'v [u8]) -> Vec<&'v [u8]> {
     // Many such variables name the file that holds the secret.
     let is_path = || {
         std::str::from_utf8(value).is_ok_and(|text| text.contains('/') && Path::new(text).exists())
@@ -65,14 +87,10 @@ fn add(builder: &mut Builder, rules: &Engine, name: &str, value: &[u8]) {
     let is_address = ends
         .iter()
         .any(|end| name.to_ascii_uppercase().ends_with(end));
-    let secrets = match is_secret_name(name) && !is_address {
+    match is_secret_name(name) && !is_address {
         true if is_path() => Vec::new(),
         true => vec![value.trim_ascii()],
         false => found_in(rules, value),
-    };
-    for secret in secrets {
-        // A value that is refused is too short or too plain to be told from ordinary text.
-        let _ = builder.known_value(name, secret);
     }
 }
 
@@ -91,12 +109,24 @@ pub(crate) fn found_in<'v>(engine: &Engine, value: &'v [u8]) -> Vec<&'v [u8]> {
         .collect()
 }
 
+/// Adds the secrets among variables that the command is given on purpose, and so may send.
+pub(super) fn add_given(engine: Engine, rules: &Engine, variables: &[(String, String)]) -> Engine {
+    if variables.is_empty() {
+        return engine;
+    }
+    let mut builder = engine.to_builder();
+    for (name, value) in variables {
+        add(&mut builder, rules, name, value.as_bytes());
+    }
+    builder.build()
+}
+
 /// The engine for the command's output: real credentials are masked there, and placeholders are not.
 pub(crate) fn for_output(engine: &Engine, credentials: &[(Arc<HeldCredential>, String)]) -> Engine {
     if credentials.is_empty() {
         return engine.clone();
     }
-    let mut builder = engine.to_builder();
+    let (mut builder, engine) = (engine.to_builder(), engine.without_waiting());
     for (held, value) in credentials {
         // `HeldCredential` has made sure that the engine takes the value.
         let _ = builder.known_value(held.name(), value.as_bytes());

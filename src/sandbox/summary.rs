@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result};
 use clap::ValueEnum;
 use egressd_dlp::Engine;
 use egressd_policy::Policy;
-use egressd_sandbox_launch::files::{Aftermath, Layout};
+use egressd_sandbox_launch::files::{Aftermath, HOME_IS_READ_ONLY, Layout};
 use egressd_sandbox_launch::{Error, Exit, LimitHit};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde_json::json;
@@ -24,6 +24,8 @@ const EXIT_FAIL_ON: u8 = 123;
 const EXIT_DENIED: u8 = 126;
 /// Of each sort; the audit log has the rest.
 const MAX_LINES: usize = 8;
+pub(super) const UNREAD_ENV_FILES: &str =
+    "the workspace is too large to search for env files, so the deepest were not read";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum FailOn {
@@ -122,7 +124,7 @@ impl Summary {
         };
         if self.errors.is_empty() && blocked.any(|secret| secret.is_output) {
             self.exit = EXIT_DENIED;
-        } else if self.exit == 0 && self.fail_on.iter().any(applies) {
+        } else if self.exit == 0 && (tally.masked_binary || self.fail_on.iter().any(applies)) {
             self.exit = EXIT_FAIL_ON;
         }
         // "Operation not permitted" adds nothing to the line that names the rule.
@@ -136,6 +138,9 @@ impl Summary {
     pub(crate) fn explain_failure(&mut self, program: &Path, layout: &Layout) {
         if self.command == Some(Exit::Code(0)) {
             return;
+        }
+        if self.command.is_some() && layout.spares_home() {
+            self.hints.push(HOME_IS_READ_ONLY.into());
         }
         let is_out_of_sight = |path: &Path| {
             path.canonicalize()
@@ -192,14 +197,23 @@ impl Summary {
                 .map(|limit| format!("the command ran into limits.{limit}")),
         );
         lines.extend(self.errors.iter().chain(&self.hints).cloned());
-        if self.exit == EXIT_FAIL_ON && self.command == Some(Exit::Code(0)) {
-            lines.push(format!(
-                "the command succeeded, but --fail-on applies: exit status {EXIT_FAIL_ON}"
-            ));
+        if self.tally.has_unread_env_files {
+            lines.push(format!("WARNING: {UNREAD_ENV_FILES}"));
         }
+        lines.extend(self.failure_despite_success());
         for line in lines {
             notice(inert(&engine.redact(&line)));
         }
+    }
+
+    /// Why a command that succeeded gives status 123.
+    pub(crate) fn failure_despite_success(&self) -> Option<String> {
+        let why = match self.tally.masked_binary {
+            true => "a secret was masked in its binary output, which may be of no use now",
+            false => "--fail-on applies",
+        };
+        (self.exit == EXIT_FAIL_ON && self.command == Some(Exit::Code(0)))
+            .then(|| format!("the command succeeded, but {why}: exit status {EXIT_FAIL_ON}"))
     }
 
     fn finding_lines(&self) -> Vec<String> {

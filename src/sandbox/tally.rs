@@ -18,6 +18,9 @@ pub(crate) struct Tally {
     /// What was allowed but went wrong in a way that has a remedy.
     pub(crate) failed: Counts<Connection>,
     pub(crate) findings: Counts<Secret>,
+    /// Whether a secret was masked in output that is not text.
+    pub(crate) masked_binary: bool,
+    pub(crate) has_unread_env_files: bool,
     pub(crate) used_ssh: bool,
     /// Whether an allowed connection failed, for any reason.
     pub(crate) had_errors: bool,

@@ -77,7 +77,7 @@ impl Job {
             return self.answer(self.denied(&why));
         }
         // First, so that a workspace which has been swapped is named as such.
-        let sandbox = self.assemble();
+        let sandbox = self.assemble(&variables);
         let folder = self
             .session
             .workspace
@@ -94,9 +94,12 @@ impl Job {
         }
     }
 
-    fn assemble(&self) -> Result<(Assembly, Sandbox)> {
+    fn assemble(&self, variables: &Variables) -> Result<(Assembly, Sandbox)> {
         let (sessions, policy) = (&self.sessions, &self.generation.policy);
-        let options = sessions.options(self.session.workspace.path.clone());
+        let mut options = sessions.options(self.session.workspace.path.clone());
+        options.given_variables = (variables.iter())
+            .filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
+            .collect();
         let launcher = sessions.spare.take()?;
         let (cgroups, _) = hold_limits(policy, &options.workspace)?;
         let draft = Draft::begin(
@@ -167,6 +170,9 @@ impl Job {
         assembly.close(&mut summary);
         summary.explain_failure(Path::new(&self.order.program), &assembly.layout);
         assembly.journal.end(summary.exit());
+        if let Some(why) = summary.failure_despite_success() {
+            (self.command).write(1, format!("egressd: {why}\n").as_bytes());
+        }
         let trouble = self.trouble(&summary, stopped_because, command.timeout);
         self.answer(Ending {
             exit: summary.exit(),

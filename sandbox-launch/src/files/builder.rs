@@ -45,6 +45,8 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
             unmatched: Vec::new(),
             absent: Vec::new(),
             home: home.clone(),
+            spares_home: !rules.workspace_is_explicit
+                && (home.as_ref()).is_some_and(|home| home.starts_with(&workspace)),
             reserved: Vec::new(),
             standing: Vec::new(),
             repositories: Default::default(),
@@ -76,10 +78,11 @@ impl Builder<'_> {
                 self.layout.mounts.set(root, Mount::Hide);
             }
         }
-        if let Some(folder) = repository.shared_folder() {
+        if let Some(folder) = (repository.shared_folder()).filter(|_| !self.layout.spares_home) {
             self.layout.mounts.set(folder, Mount::Write);
         }
-        let stores = self.built_in_paths(builtin::HIDDEN);
+        let mut stores = self.built_in_paths(builtin::HIDDEN);
+        stores.extend(self.logins(targets));
         for path in &stores {
             self.hide(path);
         }
@@ -125,6 +128,7 @@ impl Builder<'_> {
         repository.protect(self);
         git::protect_gitlinks(self);
         self.strip_npm_credentials();
+        self.blank_json_logins(targets);
         caches::add(self, rules)?;
         self.guard_own_files(rules)?;
         self.check_grants(targets)?;
@@ -160,7 +164,18 @@ impl Builder<'_> {
                 mounts.set_if_absent(folder, Mount::Private);
             }
         }
-        mounts.set(self.around.workspace, Mount::Write);
+        let workspace = self.around.workspace;
+        if !self.layout.spares_home {
+            mounts.set(workspace, Mount::Write);
+        } else if !has_read_list || mounts.conceals(workspace) {
+            mounts.set_if_absent(workspace, Mount::ReadOnly);
+        }
+    }
+
+    /// Whether a repository or an earlier command may have made `link`. The home folder's links are
+    /// the user's own.
+    pub(super) fn came_with_workspace(&self, link: &Path) -> bool {
+        !self.layout.spares_home && link.starts_with(self.around.workspace)
     }
 
     pub(super) fn resolve(&self, path: &Path) -> Resolved {
@@ -169,11 +184,15 @@ impl Builder<'_> {
     }
 
     /// The paths of built-in rules that are not lifted. A rule whose variable is not set has none.
-    fn built_in_paths(&self, rules: &[&str]) -> Vec<Resolved> {
-        let elsewhere = rules
-            .iter()
-            .filter_map(|rule| rule.strip_prefix("~/.config/"));
-        let elsewhere = elsewhere.map(|rest| format!("$XDG_CONFIG_HOME/{rest}"));
+    pub(super) fn built_in_paths(&self, rules: &[&str]) -> Vec<Resolved> {
+        let moved = (builtin::XDG_FOLDERS.into_iter())
+            .filter(|(_, variable)| (self.around.variable)(variable).is_some());
+        let elsewhere = moved.flat_map(|(folder, variable)| {
+            let inside = rules
+                .iter()
+                .filter_map(move |rule| rule.strip_prefix(folder));
+            inside.map(move |rest| format!("${variable}/{rest}"))
+        });
         let rules = rules.iter().map(|&rule| rule.to_owned()).chain(elsewhere);
         let paths = rules.filter_map(|rule| self.around.expand(&rule).ok());
         let paths = paths.map(|pattern| self.resolve(&pattern.literal));
@@ -356,7 +375,7 @@ impl Builder<'_> {
             target.path.exists && !matches!(target.list, List::Hide | List::ReadOnly)
         });
         let is_untrusted =
-            |link: &Path| link.starts_with(self.around.workspace) || mounts.writes_through(link);
+            |link: &Path| self.came_with_workspace(link) || mounts.writes_through(link);
         grants.try_for_each(|target| self.check_links(target, &is_untrusted))
     }
 

@@ -9,6 +9,7 @@ mod git;
 mod git_config;
 mod git_index;
 mod hidden_links;
+mod logins;
 mod nested;
 mod pattern;
 mod resolve;
@@ -26,6 +27,10 @@ use crate::{Error, Mounts, Running};
 pub use resolve::{read_small_file, real_path};
 pub use set_aside::SetAside;
 pub use watched::Reach;
+
+/// What to tell the user when a command fails under [`Layout::spares_home`].
+pub const HOME_IS_READ_ONLY: &str = "the workspace holds your home folder, so it is read-only; \
+    to write, start in a project's folder, or ask for this one with --repo";
 
 /// What to show and protect, beside the defaults. Relative paths start at the workspace.
 #[derive(Clone, Debug, Default)]
@@ -55,12 +60,15 @@ pub struct Rules {
     pub create_nothing: bool,
     /// The supervisor serves the workspace through FUSE, and holds the rules there itself.
     pub watch: bool,
+    /// The user named the workspace. Without that, one that holds the home folder is read-only.
+    pub workspace_is_explicit: bool,
 }
 
 /// Rules that have been resolved against the files as they are now. Drop it after the sandbox.
 pub struct Layout {
     workspace: PathBuf,
     home: Option<PathBuf>,
+    spares_home: bool,
     mounts: Mounts,
     variables: Vec<(&'static str, OsString)>,
     unmatched: Vec<String>,
@@ -124,6 +132,11 @@ impl Layout {
     /// The workspace, with no symbolic link in its path.
     pub fn workspace(&self) -> &Path {
         &self.workspace
+    }
+
+    /// Whether the workspace is read-only because it holds the home folder.
+    pub fn spares_home(&self) -> bool {
+        self.spares_home && !self.mounts.writes_through(&self.workspace)
     }
 
     /// Where the command should start: here if this is in the workspace, else at its top.

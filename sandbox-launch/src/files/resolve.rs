@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags};
 const MAX_LINKS: usize = 40;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
+#[derive(Clone)]
 pub(super) struct Resolved {
     /// Has no symbolic link in it. From where it stops existing, it is as written.
     pub(super) real: PathBuf,
@@ -38,6 +39,16 @@ pub fn real_path(path: &Path) -> PathBuf {
 }
 
 impl Resolved {
+    /// Resolves `name` in this folder.
+    pub(super) fn join(&self, name: &str) -> Self {
+        let mut inner = self.clone();
+        match self.exists {
+            true => inner.follow(name.as_ref()),
+            false => inner.real.push(name),
+        }
+        inner
+    }
+
     fn follow(&mut self, path: &Path) {
         for component in path.components() {
             match component {

@@ -77,7 +77,7 @@ impl Builder<'_> {
                 && pattern.glob.is_none()
                 && !target.path.exists
             {
-                self.check_links(&target, &|link| link.starts_with(self.around.workspace))?;
+                self.check_links(&target, &|link| self.came_with_workspace(link))?;
                 if !rules.create_nothing {
                     fs::create_dir_all(&target.path.real)
                         .map_err(|cause| Error::rule(rule, cause))?;

@@ -2,6 +2,7 @@
 
 mod learning;
 mod reading;
+mod recovering;
 mod replaying;
 mod surviving;
 mod verifying;

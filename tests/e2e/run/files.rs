@@ -288,7 +288,10 @@ fn a_home_that_is_the_workspace_keeps_its_secrets_and_start_up_files() {
         world.write("~/.ssh/id", "planted");
         world.write("~/.bashrc", "kept");
         let script = "cat .ssh/id; echo x > .bashrc; mv .local moved; touch ordinary";
-        let run = world.sandboxed([], script).cwd(&world.home).run();
+        let run = world
+            .sandboxed(["--repo", "."], script)
+            .cwd(&world.home)
+            .run();
         assert_eq!(
             (run.ok(), world.read("~/.bashrc")),
             (String::new(), "kept".into())

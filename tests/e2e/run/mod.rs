@@ -1,10 +1,13 @@
 //! `egressd run` and `sandbox-launch`: each guard, beside the same action without it.
 
 mod changes;
+mod env_files;
 mod environment;
 mod files;
 mod git;
+mod home;
 mod limits;
+mod logins;
 mod network;
 mod output;
 mod process;

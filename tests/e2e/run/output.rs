@@ -125,3 +125,68 @@ fn an_address_in_a_dotenv_file_is_no_secret() {
         );
     });
 }
+
+#[test]
+fn binary_output_keeps_its_length_and_a_mask_in_it_gives_123() {
+    kit::sealed(|world| {
+        world.write("d/a.txt", "no secret\n".repeat(20_000));
+        world.write("d/z.txt", "the last entry\n");
+        let tar = "tar -c --sort=name d";
+        world
+            .sh(&format!(
+                "egressd run -- {tar} > o.tar && {tar} | cmp - o.tar"
+            ))
+            .ok();
+
+        let secret = token();
+        world.write("d/b.bin", format!("\0\x01{secret}\0\x02"));
+        world.write("d/c.txt", format!("key {secret}\n"));
+        let whole = world.sh(tar).run().stdout;
+        let expected = whole.replace(&secret, &"*".repeat(secret.len()));
+        assert_ne!(whole, expected);
+        let run = world.sandboxed([], tar).run();
+        assert!(run.stdout == expected);
+        run.exits(123).says("binary output").says("--output off");
+        world.write("o.tar", &run.stdout);
+        assert_eq!(world.sh("tar -xOf o.tar d/z.txt").ok(), "the last entry");
+        let filtered = world.sh(&format!("{tar} | egressd redact")).run();
+        assert!(filtered.exits(0).stdout == expected);
+
+        let failed = world.sandboxed([], "cat d/b.bin; exit 7").run();
+        failed.exits(7);
+        // The label is already out when the stream turns out to be binary.
+        let late = world
+            .sandboxed([], r"cat d/c.txt; read go; printf '\0'")
+            .spawn();
+        late.wait_for_stdout("[REDACTED:");
+        late.send("\n");
+        late.wait().exits(123);
+    });
+}
+
+#[test]
+fn a_pause_before_the_at_sign_does_not_show_a_password_on_a_terminal() {
+    kit::sealed(|world| {
+        let password = format!("{}7q", kit::random_text(8));
+        world.write("start", format!("postgres://app:{password}"));
+        let script = "cat start; sleep 0.5; echo @db/main";
+        let masked = "postgres://app:[REDACTED:postgres-url]@db/main";
+        assert_eq!(world.sandboxed([], script).ok(), masked);
+
+        let window = kit::Window::open(world);
+        window.start(
+            &format!("{script}; printf 'at http://db:5432...'; read"),
+            "",
+        );
+        window.shows("at http://db:5432...");
+        assert!(window.screen().contains(masked), "{}", window.screen());
+        // What a person types is echoed key by key.
+        let mut typed = String::from("docker://alpine:");
+        window.tmux(&["send-keys", "-l", &typed]);
+        for key in ["e", "d", "g", "e"] {
+            window.press(key);
+            typed += key;
+            window.shows(&typed);
+        }
+    });
+}

@@ -242,3 +242,17 @@ fn a_host_without_namespaces_keeps_sessions_apart_too() {
         );
     });
 }
+
+#[test]
+fn a_session_cannot_write_the_home_folder_as_its_workspace() {
+    kit::sealed(|world| {
+        let planted = world.mkdir("~/.local/bin").join("git");
+        let api = Api::start(world, ["--sessions", "/srv/home"]);
+        let session = json!({"id": "home", "workspace": "/srv/home"});
+        api.expect(201, "POST /sessions", session);
+        assert_eq!(api.ok("home", sh("ls .local")), "bin\nstate");
+        let result = &api.exec("home", sh("touch .local/bin/git"))["result"];
+        has(&result["stderr"], "Read-only");
+        assert!(!planted.exists());
+    });
+}

@@ -148,3 +148,37 @@ fn an_answer_does_not_repeat_the_secrets_of_its_request() {
         assert!(!answer.to_string().contains(&secret), "{answer:#}");
     });
 }
+
+#[test]
+fn a_mask_in_a_sessions_binary_output_keeps_the_length_and_gives_123() {
+    kit::sealed(|world| {
+        let api = Api::start(world, []);
+        api.open("a");
+        world.write("~/work/a/data", format!("\0{}\0", github_token()));
+        let result = &api.exec("a", sh("cat data"))["result"];
+        assert_eq!(result["stdout"], format!("\0{}\0", "*".repeat(40)));
+        assert_eq!(result["exit_code"], 123);
+        super::has(&result["stderr"], "binary output");
+    });
+}
+
+#[test]
+fn a_secret_that_a_request_passes_is_masked_but_may_be_sent() {
+    kit::sealed(|world| {
+        let origin = world.http("example.com");
+        let api = Api::start(world, ["--allow", "example.com"]);
+        api.open("a");
+        let secret = kit::random_text(12) + "7q";
+        let mut request = sh("curl -so /dev/null -d $DB_PASSWORD example.com; echo $DB_PASSWORD");
+        request["env"] = json!({"DB_PASSWORD": secret});
+        assert_eq!(api.ok("a", request), "[REDACTED:known-value]");
+        assert!(origin.only_request().contains(&secret));
+        world.audit_event(|event| event["kind"] == "end");
+        assert!(
+            !world
+                .egressd(["audit", "log", "--json"])
+                .ok()
+                .contains(&secret)
+        );
+    });
+}
