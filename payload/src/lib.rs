@@ -45,7 +45,7 @@ pub use inspector::Inspector;
 pub use judge::{Judge, Ruling, Setting, Site};
 pub use provider::{Reach, RequestReader, UploadReader};
 pub use reply::placeholder::{Originals, TAG_LENGTH, placeholder};
-pub use reply::{Response, ResponsePlan, chain, decoder};
+pub use reply::{Response, ResponsePlan, chain, decoder, restore_websocket};
 pub use spool::DiskBudget;
 pub use stop::{Cause, Stop, Unreadable};
 pub use websocket::{Payloads, Sender, close_frame};

@@ -29,7 +29,9 @@ pub(crate) const REWRITTEN: usize = 32 * MIB;
 pub const HEADER: usize = 64 * KIB;
 /// A gRPC or WebSocket message up to this size is read whole; a larger one streams.
 pub const MESSAGE: usize = 4 * MIB;
-/// One server-sent event.
+/// A JSON document of a reply up to this size is read whole; a larger one streams.
+pub const DOCUMENT: usize = MIB;
+/// One server-sent event, AWS event, or WebSocket message in which placeholders are restored.
 pub const EVENT: usize = 16 * MIB;
 /// The texts of one event stream that can be in progress at once.
 pub(crate) const CHANNELS: usize = 256;

@@ -85,6 +85,11 @@ impl Cursor {
         self.frames.iter().map(|frame| frame.serial)
     }
 
+    /// How many objects and arrays are open.
+    pub(crate) fn depth(&self) -> usize {
+        self.frames.len()
+    }
+
     pub(crate) fn in_string(&self) -> bool {
         matches!(self.state, State::Key | State::Value)
     }

@@ -17,6 +17,8 @@ const SIGNED: &[&str] = &[
     ".thoughtSignature",
     ".thought_signature",
     // Bedrock, and gateways that carry Anthropic's blocks in OpenAI's format.
+    ".reasoningContent.text",
+    ".reasoningContent.signature",
     ".reasoningText.text",
     ".reasoningText.signature",
     ".reasoning_details.text",
@@ -27,7 +29,12 @@ const SIGNED: &[&str] = &[
 ];
 
 /// Fields whose string is itself JSON: the arguments of a tool call.
-const NESTED_JSON: &[&str] = &[".arguments", ".partial_json"];
+const NESTED_JSON: &[&str] = &[
+    ".arguments",
+    ".partial_json",
+    ".delta.toolUse.input",
+    ".tool_call_delta.parameters",
+];
 
 /// How PNG, JPEG, GIF, RIFF (WebP, WAV), PDF, MP3 and Ogg files begin in base64.
 const MEDIA: &[&str] = &[
@@ -40,27 +47,45 @@ const MEDIA: &[&str] = &[
     "T2dnUw",
 ];
 
+/// Inside a tool's input or output the keys are the tool's own, and mean nothing to the API.
+pub(crate) fn is_tools_own(path: &[u8]) -> bool {
+    let parents = path.rsplit(|&byte| byte == b'.').skip(1);
+    let below_top = path
+        .iter()
+        .filter(|&&byte| byte == b'.')
+        .count()
+        .saturating_sub(2);
+    parents
+        .take(below_top)
+        .any(|key| matches!(key, b"input" | b"args" | b"arguments" | b"functionResponse"))
+}
+
 fn is_among(path: &[u8], endings: &[&str]) -> bool {
-    // Inside a tool's input or output the keys are the tool's own, and mean nothing to the API.
-    let is_tools_own = || {
-        let parents = path.rsplit(|&byte| byte == b'.').skip(1);
-        let below_top = path
-            .iter()
-            .filter(|&&byte| byte == b'.')
-            .count()
-            .saturating_sub(2);
-        parents
-            .take(below_top)
-            .any(|key| matches!(key, b"input" | b"args" | b"arguments" | b"functionResponse"))
-    };
     endings
         .iter()
         .any(|ending| path.ends_with(ending.as_bytes()))
-        && !is_tools_own()
+        && !is_tools_own(path)
 }
 
 pub(crate) fn is_signed(path: &[u8]) -> bool {
     is_among(path, SIGNED)
+}
+
+/// Whether the string at `path` is among what a tool is called with.
+pub(crate) fn is_in_call(path: &[u8]) -> bool {
+    path.split(|&byte| byte == b'.').any(|key| {
+        matches!(
+            key,
+            b"input"
+                | b"args"
+                | b"arguments"
+                | b"parameters"
+                | b"partial_json"
+                | b"partialArgs"
+                | b"action"
+                | b"operation"
+        )
+    })
 }
 
 /// How many times the text of the string at `path` has been escaped.

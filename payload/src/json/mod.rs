@@ -6,4 +6,4 @@ mod fields;
 
 pub(crate) use cursor::{Cursor, Span};
 pub(crate) use escapes::{escape, unescape};
-pub(crate) use fields::{escapes_at, is_media, is_signed};
+pub(crate) use fields::{escapes_at, is_in_call, is_media, is_signed, is_tools_own};

@@ -1,85 +1,21 @@
-//! One server-sent event: where it ends, and which of its strings continue a longer text.
+//! One event of a reply: its strings, and which of them continue a longer text.
 
+use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 
+use super::deltas::{self, Mark};
 use crate::json::{self, Cursor, Span};
 use crate::{Cause, Setting, limits};
 
-/// Where the pieces of a streamed text stand.
-const DELTAS: &[&str] = &[
-    // Anthropic's Messages.
-    ".delta.text",
-    ".delta.partial_json",
-    ".delta.thinking",
-    // OpenAI's Responses, whose event type says what the text is.
-    ".delta",
-    // OpenAI's chat completions, and the fields that compatible servers add.
-    ".choices.delta.content",
-    ".choices.delta.refusal",
-    ".choices.delta.reasoning",
-    ".choices.delta.reasoning_content",
-    ".choices.delta.tool_calls.function.arguments",
-    ".choices.delta.function_call.arguments",
-    ".choices.text",
-    // Gemini.
-    ".candidates.content.parts.text",
-];
-/// Where a choice says that it is complete.
-const FINISHES: &[&str] = &[".choices.finish_reason", ".candidates.finishReason"];
-/// How the types of the events end that close a block, an item or the whole reply.
-const CLOSING_TYPES: &[&str] = &[
-    "_stop",
-    ".done",
-    ".completed",
-    ".incomplete",
-    ".failed",
-    "error",
-];
-/// Where the numbers stand that tell texts apart, the most significant first.
-const INDEXES: &[&str] = &[
-    ".index",
-    ".output_index",
-    ".content_index",
-    ".summary_index",
-    ".choices.index",
-    ".choices.delta.tool_calls.index",
-    ".candidates.index",
-];
-const MAX_STRINGS: usize = 256 * 1024;
-
-/// Finds the blank line that ends each event. Lines end with LF, CRLF or CR.
-#[derive(Default)]
-pub(super) struct Splitter {
-    in_line: bool,
-    after_return: bool,
-}
-
-impl Splitter {
-    /// How many of `bytes` complete the current event, if any do.
-    pub(super) fn end(&mut self, bytes: &[u8]) -> Option<usize> {
-        let mut at = 0;
-        while let Some(length) = memchr::memchr2(b'\n', b'\r', &bytes[at..]) {
-            let ending = bytes[at + length];
-            at += length + 1;
-            let completes_crlf = std::mem::replace(&mut self.after_return, ending == b'\r')
-                && length == 0
-                && ending == b'\n';
-            if !completes_crlf && !std::mem::take(&mut self.in_line) && length == 0 {
-                self.after_return = false;
-                return Some(at + usize::from(ending == b'\r' && bytes.get(at) == Some(&b'\n')));
-            }
-        }
-        if at < bytes.len() {
-            (self.in_line, self.after_return) = (true, false);
-        }
-        None
-    }
-}
+/// The strings and marks of one event. A whole JSON document cannot reach it.
+const MAX_VALUES: usize = limits::DOCUMENT / 4;
 
 /// Which text of the stream a delta belongs to.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Channel {
-    pub(super) path: &'static str,
+    /// A hash of its path of keys, and of the argument's name if it has one.
+    pub(super) path: u64,
+    /// The most significant first.
     pub(super) indexes: Vec<u64>,
 }
 
@@ -90,6 +26,8 @@ pub(super) struct Field {
     pub(super) range: Range<usize>,
     pub(super) setting: Setting,
     pub(super) escapes: u8,
+    /// It is part of a tool call.
+    pub(super) in_call: bool,
     pub(super) channel: Option<Channel>,
 }
 
@@ -102,131 +40,194 @@ pub(super) struct Event {
     pub(super) is_ping: bool,
 }
 
-/// What is noted on the way through an event. An index may come after the delta that it numbers.
+/// What an event's objects say about themselves. It may come after the strings that it concerns,
+/// so it is gathered first. Objects are known by their numbers, and each list is sorted.
 #[derive(Default)]
-struct Notes<'a> {
+struct Marks<'a> {
     kind: &'a [u8],
-    /// Each with its rank in [`INDEXES`] and the object that it is in.
-    indexes: Vec<(usize, usize, u64)>,
-    /// Each with its place in the fields, and the objects around it.
-    deltas: Vec<(usize, &'static str, Vec<usize>)>,
-    finishes: Vec<Vec<usize>>,
+    /// Each after its object and its rank.
+    indexes: Vec<(usize, u8, u64)>,
+    arguments: Vec<(usize, &'a [u8])>,
+    /// The blocks that stand for a conversation's earlier part, whose summary is signed.
+    compactions: Vec<usize>,
+}
+
+fn hash(parts: &[&[u8]]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    parts.iter().for_each(|part| hasher.write(part));
+    hasher.finish()
+}
+
+/// Shows each string and scalar in `data`, and as [`Span::Syntax`] each key.
+fn walk(bytes: &[u8], data: &[Range<usize>], mut visit: impl FnMut(Span, Range<usize>, &Cursor)) {
+    let mut cursor = Cursor::default();
+    for mut rest in data.iter().cloned() {
+        while !rest.is_empty() {
+            let was_in_string = cursor.in_string();
+            let (span, length) = cursor.step(&bytes[rest.clone()]);
+            let range = rest.start..rest.start + length;
+            rest.start = range.end;
+            match span {
+                Span::Content | Span::Scalar => visit(span, range, &cursor),
+                Span::Syntax if was_in_string => visit(span, range.start..range.end - 1, &cursor),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn innermost(cursor: &Cursor) -> usize {
+    cursor.containers().next_back().unwrap_or(0)
+}
+
+impl<'a> Marks<'a> {
+    fn of(bytes: &'a [u8], data: &[Range<usize>], kind: &'a [u8]) -> Result<Self, Cause> {
+        let mut marks = Self {
+            kind,
+            ..Self::default()
+        };
+        let mut count = 0;
+        walk(bytes, data, |span, range, cursor| {
+            let (value, object) = (&bytes[range], innermost(cursor));
+            if span == Span::Syntax || value == b"null" || count > MAX_VALUES {
+                return;
+            }
+            match deltas::mark(cursor.path()) {
+                Some(Mark::Index(rank)) => marks.indexes.push((object, rank, hash(&[value]))),
+                Some(Mark::Argument) => marks.arguments.push((object, value)),
+                Some(Mark::Type) if cursor.depth() == 1 => marks.kind = value,
+                Some(Mark::Type)
+                    if matches!(value, b"compaction" | b"compaction_delta")
+                        && !json::is_tools_own(cursor.path()) =>
+                {
+                    marks.compactions.push(object);
+                }
+                _ => return,
+            }
+            count += 1;
+        });
+        if count > MAX_VALUES {
+            return Err(Cause::Limit("the texts in one event"));
+        }
+        marks.indexes.sort_unstable();
+        marks
+            .indexes
+            .dedup_by_key(|&mut (object, rank, _)| (object, rank));
+        marks.arguments.sort_unstable();
+        marks.compactions.sort_unstable();
+        Ok(marks)
+    }
+
+    fn indexes_in(&self, objects: impl Iterator<Item = usize>) -> Vec<u64> {
+        let of_object = |object| {
+            let first = self.indexes.partition_point(|index| index.0 < object);
+            self.indexes[first..]
+                .iter()
+                .take_while(move |index| index.0 == object)
+        };
+        objects.flat_map(of_object).map(|index| index.2).collect()
+    }
+
+    fn channel(&self, cursor: &Cursor) -> Channel {
+        let argument = (self.arguments)
+            .binary_search_by_key(&innermost(cursor), |argument| argument.0)
+            .map_or(&[][..], |at| self.arguments[at].1);
+        Channel {
+            path: hash(&[cursor.path(), argument]),
+            indexes: self.indexes_in(cursor.containers()),
+        }
+    }
+
+    fn is_signed(&self, cursor: &Cursor) -> bool {
+        json::is_signed(cursor.path())
+            || (cursor.containers()).any(|object| self.compactions.binary_search(&object).is_ok())
+    }
 }
 
 impl Event {
-    /// Unless `joins_deltas`, no field has a channel.
-    pub(super) fn parse(bytes: &[u8], joins_deltas: bool) -> Result<Self, Cause> {
-        let (mut event, mut notes, mut cursor) =
-            (Self::default(), Notes::default(), Cursor::default());
-        let (mut line_start, mut only_comments) = (0, true);
+    /// Reads a server-sent event. Unless `joins_deltas`, no field has a channel.
+    pub(super) fn of_lines(bytes: &[u8], joins_deltas: bool) -> Result<Self, Cause> {
+        let (mut data, mut line_start) = (Vec::new(), 0);
+        let (mut only_comments, mut is_last) = (true, false);
         for line in bytes.split(|byte| matches!(byte, b'\n' | b'\r')) {
             let line_end = line_start + line.len();
             only_comments &= line.is_empty() || line.starts_with(b":");
             match line.strip_prefix(b"data:") {
-                Some(data) if data.trim_ascii() == b"[DONE]" => event.closes.push(Vec::new()),
-                Some(data) => event.read(
-                    bytes,
-                    line_end - data.len()..line_end,
-                    &mut cursor,
-                    &mut notes,
-                )?,
+                Some(text) if text.trim_ascii() == b"[DONE]" => is_last = true,
+                Some(text) => data.push(line_end - text.len()..line_end),
                 None => {}
+            }
+            if data.len() > MAX_VALUES {
+                return Err(Cause::Limit("the texts in one event"));
             }
             line_start = line_end + 1;
         }
-        event.is_ping = notes.kind == b"ping" || only_comments && bytes.starts_with(b":");
-        if joins_deltas {
-            event.assign_channels(notes);
-        }
+        let mut event = Self::read(bytes, &data, b"", joins_deltas)?;
+        event.closes.extend(is_last.then(Vec::new));
+        event.is_ping |= only_comments && bytes.starts_with(b":");
         Ok(event)
     }
 
-    fn read<'a>(
-        &mut self,
-        bytes: &'a [u8],
-        mut data: Range<usize>,
-        cursor: &mut Cursor,
-        notes: &mut Notes<'a>,
-    ) -> Result<(), Cause> {
-        while !data.is_empty() {
-            let (span, length) = cursor.step(&bytes[data.clone()]);
-            let range = data.start..data.start + length;
-            let (value, path) = (&bytes[range.clone()], cursor.path());
-            let rank_in = |paths: &[&str]| paths.iter().position(|known| known.as_bytes() == path);
-            data.start += length;
-            if span == Span::Scalar
-                && let Some(rank) = rank_in(INDEXES)
-                && let Some(index) = str::from_utf8(value)
-                    .ok()
-                    .and_then(|digits| digits.parse().ok())
-            {
-                notes
-                    .indexes
-                    .push((rank, cursor.containers().next_back().unwrap_or(0), index));
-            } else if span == Span::Content {
-                if let Some(rank) = rank_in(DELTAS) {
-                    notes.deltas.push((
-                        self.fields.len(),
-                        DELTAS[rank],
-                        cursor.containers().collect(),
-                    ));
-                } else if rank_in(FINISHES).is_some() {
-                    notes.finishes.push(cursor.containers().collect());
-                } else if path == b".type" {
-                    notes.kind = value;
-                }
-                let setting = match value {
-                    _ if json::is_signed(path) => Setting::Signed,
-                    _ if json::is_media(value) && rank_in(DELTAS).is_none() => Setting::Media,
-                    _ => Setting::Text,
-                };
-                self.fields.push(Field {
-                    range,
-                    setting,
-                    escapes: json::escapes_at(path),
-                    channel: None,
-                });
-            }
-            let noted = notes
-                .indexes
-                .len()
-                .max(notes.deltas.len())
-                .max(notes.finishes.len());
-            if noted > limits::CHANNELS || self.fields.len() > MAX_STRINGS {
-                return Err(Cause::Limit("the texts in one event"));
-            }
-        }
-        Ok(())
+    /// Reads an event that is all JSON. `name` serves as its type unless it states one.
+    pub(super) fn of_json(bytes: &[u8], name: &[u8], joins_deltas: bool) -> Result<Self, Cause> {
+        Self::read(
+            bytes,
+            std::slice::from_ref(&(0..bytes.len())),
+            name,
+            joins_deltas,
+        )
     }
 
-    fn assign_channels(&mut self, mut notes: Notes<'_>) {
-        notes.indexes.sort_unstable();
-        let indexes_in = |objects: &[usize]| {
-            notes
-                .indexes
-                .iter()
-                .filter(|(_, object, _)| objects.contains(object))
-                .map(|&(.., index)| index)
-                .collect()
-        };
-        for (field, path, objects) in &notes.deltas {
-            let field = &mut self.fields[*field];
-            field.channel = Some(Channel {
-                path,
-                indexes: indexes_in(objects),
-            });
-            if notes.kind.ends_with(b"arguments.delta") {
-                field.escapes = 2;
+    fn read(
+        bytes: &[u8],
+        data: &[Range<usize>],
+        name: &[u8],
+        joins_deltas: bool,
+    ) -> Result<Self, Cause> {
+        let (marks, mut event) = (Marks::of(bytes, data, name)?, Self::default());
+        let is_call = marks.kind.windows(5).any(|word| word == b"_call");
+        // An event with more deltas than this is a whole reply, so the rest are taken as complete.
+        let mut room = if joins_deltas { limits::CHANNELS } else { 0 };
+        walk(bytes, data, |span, range, cursor| {
+            let (value, path) = (&bytes[range.clone()], cursor.path());
+            if span != Span::Syntax
+                && matches!(deltas::mark(path), Some(Mark::Finish))
+                && !matches!(value, b"null" | b"false")
+                && event.closes.len() < limits::CHANNELS
+            {
+                event.closes.push(marks.indexes_in(cursor.containers()));
             }
+            // A key matters only if it may hold a placeholder.
+            let matters = span == Span::Content || span == Span::Syntax && value.contains(&b'[');
+            if !matters || event.fields.len() > MAX_VALUES {
+                return;
+            }
+            let is_delta = span == Span::Content && deltas::is_delta(path, marks.kind);
+            let channel = (is_delta && room > 0).then(|| marks.channel(cursor));
+            room -= usize::from(channel.is_some());
+            event.fields.push(Field {
+                range,
+                setting: match value {
+                    _ if marks.is_signed(cursor) => Setting::Signed,
+                    _ if json::is_media(value) && !is_delta => Setting::Media,
+                    _ => Setting::Text,
+                },
+                escapes: match is_delta && marks.kind.ends_with(b"arguments.delta") {
+                    true => 2,
+                    false => json::escapes_at(path),
+                },
+                in_call: is_call || json::is_in_call(path),
+                channel,
+            });
+        });
+        if event.fields.len() > MAX_VALUES {
+            return Err(Cause::Limit("the texts in one event"));
         }
-        self.closes
-            .extend(notes.finishes.iter().map(|objects| indexes_in(objects)));
-        if CLOSING_TYPES
-            .iter()
-            .any(|ending| notes.kind.ends_with(ending.as_bytes()))
-        {
-            self.closes
-                .push(notes.indexes.iter().map(|&(.., index)| index).collect());
+        if deltas::is_closing(marks.kind) {
+            // The outermost object is the first.
+            event.closes.push(marks.indexes_in(std::iter::once(1)));
         }
+        event.is_ping = marks.kind == b"ping";
+        Ok(event)
     }
 }

@@ -1,18 +1,21 @@
 //! Responses: scanning them, and putting secrets back in place of their placeholders.
 
+mod deltas;
 mod event;
+mod framing;
 pub(crate) mod placeholder;
 mod restore;
 mod scan;
-mod sse;
 mod stages;
+mod stream;
 
 use std::sync::Arc;
 
-use self::restore::{RestoreEvents, RestoreJson};
+use self::framing::{AwsEvents, Documents, Messages, ServerSent};
+use self::restore::RestoreEvents;
 use self::scan::ScanEvents;
-use self::sse::Sse;
 use self::stages::Stages;
+use self::stream::EventStream;
 use crate::codec::Coding;
 use crate::filter::Fused;
 use crate::gate::{Court, Gated};
@@ -94,6 +97,12 @@ pub fn chain(first: Box<dyn Filter>, second: Box<dyn Filter>) -> Box<dyn Filter>
     Fused::boxed(Ok(Stages::new(vec![first, second])))
 }
 
+/// A filter that restores placeholders in the JSON messages that a WebSocket's server sends.
+pub fn restore_websocket(originals: Arc<dyn Originals>) -> Box<dyn Filter> {
+    let filter = EventStream::boxed(Messages::default(), RestoreEvents(originals), true);
+    Fused::boxed(Ok(Stages::new(vec![filter])))
+}
+
 pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) -> Response {
     let essence = head
         .content_type
@@ -106,18 +115,21 @@ pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) 
         essence.starts_with(b"application/grpc") || essence.starts_with(b"application/connect+");
     let (is_events, is_json) = (
         essence == b"text/event-stream",
-        essence.ends_with(b"json") && !is_grpc,
+        (essence.ends_with(b"json") || essence.ends_with(b"jsonl")) && !is_grpc,
     );
+    let is_aws_events = essence == b"application/vnd.amazon.eventstream";
     let is_text = is_json
         || essence.starts_with(b"text/")
         || essence.ends_with(b"xml")
         || essence.ends_with(b"script");
-    let codings = codings_of(head).ok().filter(|_| is_text);
+    let codings = codings_of(head)
+        .ok()
+        .filter(|_| is_text || is_aws_events && plan.originals.is_some());
 
     // Without `codings`, the body stays as it is encoded, and can be scanned but not rewritten.
     let originals = plan
         .originals
-        .filter(|_| codings.is_some() && (is_events || is_json));
+        .filter(|_| codings.is_some() && (is_events || is_json || is_aws_events));
     let codings = codings.filter(|_| originals.is_some() || plan.judge.is_some());
     let decodes = codings.as_ref().is_some_and(|codings| !codings.is_empty());
     let may_replace = plan.length == Length::Free && plan.judge.is_some() && codings.is_some();
@@ -131,13 +143,14 @@ pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) 
     }
     match plan.judge {
         Some(judge) if is_events && codings.is_some() => {
-            add(Box::new(Sse::new(
+            add(EventStream::boxed(
+                ServerSent::default(),
                 ScanEvents {
                     court: Court::new(inspector, judge),
                     length,
                 },
                 plan.joins_deltas,
-            )));
+            ));
         }
         Some(judge) => {
             let head = if decodes {
@@ -154,10 +167,15 @@ pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) 
         }
         None => {}
     }
-    match originals {
-        Some(originals) if is_events => add(Box::new(Sse::new(RestoreEvents(originals), true))),
-        Some(originals) => add(Box::new(RestoreJson::new(originals))),
-        None => {}
+    if let Some(originals) = originals {
+        let restore = RestoreEvents(originals.clone());
+        add(if is_events {
+            EventStream::boxed(ServerSent::default(), restore, true)
+        } else if is_aws_events {
+            EventStream::boxed(AwsEvents::default(), restore, true)
+        } else {
+            EventStream::boxed(Documents::new(originals), restore, true)
+        });
     }
     Response {
         filter: Fused::boxed(Ok(Stages::new(stages))),

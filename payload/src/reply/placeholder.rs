@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::json;
+use crate::{Stop, json};
 
 /// The bytes in a placeholder's tag.
 pub const TAG_LENGTH: usize = 8;
@@ -12,8 +12,13 @@ const MAX_RULE: usize = 64;
 /// Knows the secret behind each placeholder.
 pub trait Originals: Send + Sync + 'static {
     /// The [`Site::original`](crate::Site::original) that `tag` was made for.
-    /// A placeholder whose tag is unknown is left as it is.
     fn original(&self, tag: &[u8; TAG_LENGTH]) -> Option<Vec<u8>>;
+
+    /// Whether to stop a reply that has this unknown tag in a tool call, which may write it to a
+    /// file. Otherwise, and anywhere else, its placeholder is left as it is.
+    fn blocks_unknown(&self, _tag: &[u8; TAG_LENGTH]) -> bool {
+        false
+    }
 }
 
 /// Makes `[REDACTED:rule-id:0123456789abcdef]`, which needs no escaping in JSON.
@@ -94,6 +99,13 @@ pub(super) fn restored(
     originals: &dyn Originals,
     tag: &[u8; TAG_LENGTH],
     escapes: u8,
-) -> Option<Vec<u8>> {
-    Some((0..escapes).fold(originals.original(tag)?, |text, _| json::escape(&text)))
+    in_call: bool,
+) -> Result<Option<Vec<u8>>, Stop> {
+    match originals.original(tag) {
+        Some(secret) => Ok(Some(
+            (0..escapes).fold(secret, |text, _| json::escape(&text)),
+        )),
+        None if in_call && originals.blocks_unknown(tag) => Err(Stop::Blocked),
+        None => Ok(None),
+    }
 }

@@ -6,12 +6,12 @@ use bytes::{Buf, Bytes};
 
 use super::event::Field;
 use super::placeholder::{Search, restored, search};
-use super::sse::{Edits, Rewriter};
+use super::stream::{Edits, Rewriter};
 use crate::gate::Inbox;
 use crate::json::{self, Cursor};
 use crate::{Filter, Originals, Setting, Step, Stop, limits};
 
-/// The filter for a body of one or more JSON documents.
+/// Restores in JSON that is too large to be read whole, each string by itself.
 pub(super) struct RestoreJson {
     originals: Arc<dyn Originals>,
     inbox: Inbox,
@@ -20,11 +20,16 @@ pub(super) struct RestoreJson {
 }
 
 impl RestoreJson {
-    pub(super) fn new(originals: Arc<dyn Originals>) -> Self {
+    /// `in_array` if the input begins with an element of an array that is already open.
+    pub(super) fn new(originals: Arc<dyn Originals>, in_array: bool) -> Self {
+        let mut cursor = Cursor::default();
+        if in_array {
+            cursor.step(b"[");
+        }
         Self {
             originals,
             inbox: Inbox::default(),
-            cursor: Cursor::default(),
+            cursor,
             unread: Bytes::new(),
         }
     }
@@ -52,10 +57,16 @@ impl Filter for RestoreJson {
         loop {
             match search(&self.unread) {
                 Search::Found(range, tag) if range.start == 0 => {
-                    let path = Some(self.cursor.path())
-                        .filter(|path| self.cursor.in_string() && !json::is_signed(path));
-                    let secret = path
-                        .and_then(|path| restored(&*self.originals, &tag, json::escapes_at(path)));
+                    let path = self.cursor.path();
+                    let secret = match self.cursor.in_string() && !json::is_signed(path) {
+                        true => restored(
+                            &*self.originals,
+                            &tag,
+                            json::escapes_at(path),
+                            json::is_in_call(path),
+                        )?,
+                        false => None,
+                    };
                     let Some(secret) = secret.filter(|secret| !secret.is_empty()) else {
                         return Ok(self.pass(range.end));
                     };
@@ -102,7 +113,7 @@ impl RestoreEvents {
             match search(&text[at..]) {
                 Search::ClearUntil(length) => return Ok(at + length),
                 Search::Found(range, tag) => {
-                    if let Some(secret) = restored(&*self.0, &tag, field.escapes) {
+                    if let Some(secret) = restored(&*self.0, &tag, field.escapes, field.in_call)? {
                         edits.add(offset + (at + range.start) as u64, range.len(), secret)?;
                     }
                     at += range.end;
@@ -114,6 +125,7 @@ impl RestoreEvents {
 
 impl Rewriter for RestoreEvents {
     type Text = Undecided;
+    const IS_MEMORYLESS: bool = true;
 
     fn start(&mut self) -> Undecided {
         Undecided::default()

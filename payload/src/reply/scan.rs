@@ -3,7 +3,7 @@
 use egressd_dlp::{Finding, Piece, Scanner};
 
 use super::event::Field;
-use super::sse::{Edits, Rewriter};
+use super::stream::{Edits, Rewriter};
 use crate::gate::Court;
 use crate::{Length, Setting, Site, Stop};
 
@@ -66,6 +66,7 @@ impl ScanEvents {
 
 impl Rewriter for ScanEvents {
     type Text = Scanned;
+    const IS_MEMORYLESS: bool = false;
 
     fn start(&mut self) -> Scanned {
         Scanned {

@@ -4,20 +4,21 @@ use bytes::Bytes;
 
 use super::Sender;
 use crate::Cause;
+use crate::gate::Inbox;
 
-pub(super) const CONTINUATION: u8 = 0;
-pub(super) const TEXT: u8 = 1;
+pub(crate) const CONTINUATION: u8 = 0;
+pub(crate) const TEXT: u8 = 1;
 const BINARY: u8 = 2;
-pub(super) const CLOSE: u8 = 8;
+pub(crate) const CLOSE: u8 = 8;
 const PONG: u8 = 10;
 const MAX_CONTROL: usize = 125;
 pub(super) const LONGEST_HEADER: usize = 14;
 
 #[derive(Clone, Copy)]
-pub(super) struct Header {
-    pub(super) is_final: bool,
-    pub(super) opcode: u8,
-    pub(super) key: Option<[u8; 4]>,
+pub(crate) struct Header {
+    pub(crate) is_final: bool,
+    pub(crate) opcode: u8,
+    pub(crate) key: Option<[u8; 4]>,
 }
 
 impl Header {
@@ -80,12 +81,12 @@ impl Header {
         )))
     }
 
-    pub(super) fn is_control(self) -> bool {
+    pub(crate) fn is_control(self) -> bool {
         self.opcode >= CLOSE
     }
 
     /// Masks or unmasks `bytes`, which stand at `offset` in the payload.
-    pub(super) fn mask(self, bytes: &mut [u8], offset: u64) {
+    pub(crate) fn mask(self, bytes: &mut [u8], offset: u64) {
         let Some(mut key) = self.key else { return };
         key.rotate_left((offset % 4) as usize);
         let (words, rest) = bytes.as_chunks_mut::<4>();
@@ -97,7 +98,7 @@ impl Header {
             .for_each(|(byte, key)| *byte ^= key);
     }
 
-    pub(super) fn frame(self, payload: &[u8]) -> Bytes {
+    pub(crate) fn frame(self, payload: &[u8]) -> Bytes {
         let mut frame = Vec::with_capacity(LONGEST_HEADER + payload.len());
         frame.push(u8::from(self.is_final) << 7 | self.opcode);
         let length = (payload.len() as u64).to_be_bytes();
@@ -112,6 +113,39 @@ impl Header {
         frame.extend_from_slice(payload);
         self.mask(&mut frame[start..], 0);
         frame.into()
+    }
+}
+
+/// Gathers a header from input that may be cut anywhere.
+#[derive(Default)]
+pub(crate) struct HeaderReader(Vec<u8>);
+
+impl HeaderReader {
+    /// The next header and its payload's length. `None` if the input has run out.
+    pub(crate) fn read(
+        &mut self,
+        inbox: &mut Inbox,
+        sender: Sender,
+        in_message: bool,
+    ) -> Result<Option<(Header, u64)>, Cause> {
+        loop {
+            let known = self.0.len();
+            let Some(more) = inbox.peek(LONGEST_HEADER - known) else {
+                return Ok(None);
+            };
+            self.0.extend_from_slice(more);
+            let parsed = Header::parse(&self.0, sender)?;
+            inbox.take(parsed.map_or(self.0.len(), |(_, end, _)| end) - known);
+            if let Some((header, _, length)) = parsed {
+                self.0.clear();
+                if !header.is_control() && (header.opcode == CONTINUATION) != in_message {
+                    return Err(Cause::Malformed(
+                        "WebSocket message: fragments out of order",
+                    ));
+                }
+                return Ok(Some((header, length)));
+            }
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //! A message in one frame of ordinary size leaves as one frame, and byte for byte if it is clean.
 //! Any other leaves in fragments of our own as it is cleared, so control frames never wait.
 
-mod frame;
+pub(crate) mod frame;
 mod payloads;
 
 use std::collections::VecDeque;
@@ -11,11 +11,11 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 pub use self::frame::close_frame;
-use self::frame::{CLOSE, CONTINUATION, Header, LONGEST_HEADER, TEXT};
+use self::frame::{CLOSE, CONTINUATION, Header, HeaderReader, TEXT};
 pub use self::payloads::Payloads;
 use crate::gate::{Court, Gate, Inbox, take_front};
 use crate::read::{Place, Sniff, scan};
-use crate::{Cause, Filter, Length, Step, Stop, limits};
+use crate::{Filter, Length, Step, Stop, limits};
 
 /// The side whose frames these are. A client masks its frames, and a server must not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,7 +46,7 @@ pub(crate) struct WebSocket {
     sender: Sender,
     court: Court,
     inbox: Inbox,
-    header: Vec<u8>,
+    headers: HeaderReader,
     frame: Option<Frame>,
     message: Option<Message>,
     /// A whole frame whose check is heavy, and is due at the next pull.
@@ -56,12 +56,12 @@ pub(crate) struct WebSocket {
 
 impl WebSocket {
     pub(crate) fn new(sender: Sender, court: Court) -> Self {
-        let (inbox, header, out) = Default::default();
+        let (inbox, headers, out) = Default::default();
         Self {
             sender,
             court,
             inbox,
-            header,
+            headers,
             frame: None,
             message: None,
             due: None,
@@ -85,23 +85,13 @@ impl WebSocket {
 
     /// Reads on in the next header. `None` if the input has run out.
     fn read_header(&mut self) -> Result<Option<Frame>, Stop> {
-        let (header, length) = loop {
-            let known = self.header.len();
-            let Some(more) = self.inbox.peek(LONGEST_HEADER - known) else {
-                return Ok(None);
-            };
-            self.header.extend_from_slice(more);
-            let parsed = Header::parse(&self.header, self.sender)?;
-            self.inbox
-                .take(parsed.map_or(self.header.len(), |(_, end, _)| end) - known);
-            if let Some((header, _, length)) = parsed {
-                self.header.clear();
-                break (header, length);
-            }
+        let in_message = self.message.is_some();
+        let Some((header, length)) = self
+            .headers
+            .read(&mut self.inbox, self.sender, in_message)?
+        else {
+            return Ok(None);
         };
-        if !header.is_control() && (header.opcode == CONTINUATION) != self.message.is_some() {
-            return Err(Cause::Malformed("WebSocket message: fragments out of order").into());
-        }
         let is_whole =
             header.is_final && header.opcode != CONTINUATION && length <= limits::MESSAGE as u64;
         if !is_whole && self.message.is_none() {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use egressd_dlp::Finding;
 use egressd_payload::{
-    Filter, Head, Judge, Length, Originals, ResponsePlan, Ruling, Site, Stop, TAG_LENGTH,
+    Filter, Head, Judge, Length, Originals, ResponsePlan, Ruling, Site, Stop, TAG_LENGTH, limits,
     placeholder,
 };
 use serde_json::{Value, json};
@@ -19,10 +19,10 @@ pub(crate) fn private_key() -> String {
 
 /// Numbers the secrets that it is shown, and gives them back.
 #[derive(Clone, Default)]
-struct Vault(Arc<Mutex<Vec<Vec<u8>>>>);
+pub(crate) struct Vault(Arc<Mutex<Vec<Vec<u8>>>>);
 
 impl Vault {
-    fn keep(&self, secret: &[u8]) -> String {
+    pub(crate) fn keep(&self, secret: &[u8]) -> String {
         let mut secrets = self.0.lock().unwrap();
         let index = secrets
             .iter()
@@ -32,7 +32,7 @@ impl Vault {
         String::from_utf8(placeholder("test-key", &(index as u64).to_be_bytes())).unwrap()
     }
 
-    fn filter(&self, content_type: &[u8]) -> Box<dyn Filter> {
+    pub(crate) fn filter(&self, content_type: &[u8]) -> Box<dyn Filter> {
         let plan = ResponsePlan::new(Length::Fixed).restore(Arc::new(self.clone()));
         inspector()
             .response(&Head::default().content_type(content_type), plan)
@@ -72,7 +72,31 @@ fn dialects() -> Vec<Dialect> {
     let choice = |delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]});
     let item = |kind| json!({"type": kind, "output_index": 1, "content_index": 0, "delta": ""});
     let call = json!({"tool_calls": [{"index": 2, "function": {"arguments": ""}}]});
+    let cohere =
+        |message| json!({"type": "content-delta", "index": 1, "delta": {"message": message}});
+    let end = json!({"type": "content-end", "index": 1});
+    let mistral = |kind, key: &str| json!({"type": kind, "output_index": 1, "id": "m", key: ""});
+    let response_done = json!({"type": "conversation.response.done"});
+    let step_stop = json!({"event_type": "step.stop", "index": 1});
+    let part = |part| json!({"candidates": [{"content": {"parts": [part]}}]});
+    let candidate_finish = json!({"candidates": [{"finishReason": "STOP"}]});
+    let assisted_finish = json!({"response": candidate_finish});
+    let stream_end = json!({"event_type": "stream-end"});
     [
+        (cohere(json!({"content": {"text": ""}})), "/delta/message/content/text", &end, false),
+        (cohere(json!({"tool_calls": {"function": {"arguments": ""}}})), "/delta/message/tool_calls/function/arguments", &end, true),
+        (json!({"event_type": "text-generation", "text": ""}), "/text", &stream_end, false),
+        (json!({"event_type": "tool-calls-chunk", "tool_call_delta": {"index": 0, "parameters": ""}}), "/tool_call_delta/parameters", &stream_end, true),
+        (mistral("message.output.delta", "content"), "/content", &response_done, false),
+        (mistral("function.call.delta", "arguments"), "/arguments", &response_done, true),
+        (choice(json!({"content": [{"type": "text", "text": ""}]})), "/choices/0/delta/content/0/text", &finish, false),
+        (choice(json!({"tool_calls": [{"index": 0, "custom": {"input": ""}}]})), "/choices/0/delta/tool_calls/0/custom/input", &finish, false),
+        (json!({"choices": [{"index": 0, "text": ""}]}), "/choices/0/text", &finish, false),
+        (item("response.custom_tool_call_input.delta"), "/delta", &done, false),
+        (json!({"type": "response.shell_call_command.delta", "output_index": 1, "command_index": 0, "delta": ""}), "/delta", &done, false),
+        (json!({"event_type": "step.delta", "index": 1, "delta": {"type": "arguments_delta", "arguments": ""}}), "/delta/arguments", &step_stop, true),
+        (part(json!({"functionCall": {"partialArgs": [{"stringValue": "", "jsonPath": "$.a"}]}})), "/candidates/0/content/parts/0/functionCall/partialArgs/0/stringValue", &candidate_finish, false),
+        (json!({"response": part(json!({"text": ""}))}), "/response/candidates/0/content/parts/0/text", &assisted_finish, false),
         (block(json!({"text": ""})), "/delta/text", &stop, false),
         (
             block(json!({"partial_json": ""})),
@@ -294,6 +318,115 @@ fn signed_thinking_keeps_its_placeholders() {
         run(vault.filter(EVENTS), events(&placeholder).as_bytes(), 7).0,
         events("secret").as_bytes()
     );
+}
+
+#[test]
+fn a_compaction_keeps_its_placeholders() {
+    let vault = Vault::default();
+    let placeholder = vault.keep(b"secret");
+    let block = |kind: &str, text: &str| json!({"content": text, "type": kind});
+    let reply = |text: &str| {
+        let call = json!({"type": "tool_use", "input": block("compaction", text)});
+        json!({"content": [block("compaction", &placeholder), block("mcp_tool_result", text), call]}).to_string()
+    };
+    assert_eq!(
+        run(
+            vault.filter(b"application/json"),
+            reply(&placeholder).as_bytes(),
+            7
+        )
+        .0,
+        reply("secret").as_bytes()
+    );
+    for event in [
+        json!({"content_block": block("compaction", &placeholder)}),
+        json!({"delta": block("compaction_delta", &placeholder)}),
+        json!({"delta": {"reasoningContent": {"text": placeholder}}}),
+    ] {
+        let event = format!("data: {event}\n\n").into_bytes();
+        assert_eq!(run(vault.filter(EVENTS), &event, 7).0, event);
+    }
+}
+
+#[test]
+fn deltas_are_followed_through_json_lines_and_arrays() {
+    let vault = Vault::default();
+    let placeholder = vault.keep(b"secret");
+    let event = |text: &str| json!({"choices": [{"delta": {"content": text}}]});
+    for (open, between, close) in [("", "\n", "\n"), (" [", ",\r\n", "]")] {
+        let stream = |first, second| {
+            format!("{open}{}{between}{}{close}", event(first), event(second)).into_bytes()
+        };
+        for largest in CUTS {
+            let sent = stream(&placeholder[..9], &placeholder[9..]);
+            assert_eq!(
+                run(vault.filter(b"application/x-ndjson"), &sent, largest),
+                (stream("secret", ""), Ok(()))
+            );
+        }
+        let first = format!("{open}{}", event("at once")).into_bytes();
+        assert_eq!(feed(&mut *vault.filter(b"application/json"), &first), first);
+    }
+}
+
+#[test]
+fn json_of_any_size_or_shape_is_restored_and_otherwise_unchanged() {
+    let vault = Vault::default();
+    let bodies = |text: &str| {
+        let large = json!({"a": "a".repeat(limits::DOCUMENT), "b": text});
+        let choices: Vec<_> = (0..999)
+            .map(|index| json!({"index": index, "text": format!("{text}[")}))
+            .collect();
+        [
+            large.to_string(),
+            json!([{"a": text}, large, {"a": text}]).to_string(),
+            json!({"choices": choices}).to_string(),
+            json!([1, [text], text, {text: null}]).to_string(),
+            json!({text: text}).to_string() + " no JSON",
+            format!("{{\"cut\": \"{text}"),
+        ]
+    };
+    for (sent, wanted) in bodies(&vault.keep(b"secret")).iter().zip(bodies("secret")) {
+        for largest in [300, usize::MAX] {
+            assert!(
+                run(vault.filter(b"application/json"), sent.as_bytes(), largest)
+                    == (wanted.clone().into(), Ok(()))
+            );
+        }
+    }
+}
+
+#[test]
+fn a_damaged_aws_event_is_refused() {
+    let seal = |bytes: &[u8]| {
+        let mut crc = flate2::Crc::new();
+        crc.update(bytes);
+        [bytes, &crc.sum().to_be_bytes()].concat()
+    };
+    let message = |text: &str| {
+        let payload = json!({"delta": {"text": text}}).to_string();
+        let prelude = seal(
+            &[payload.len() as u32 + 16, 0]
+                .map(u32::to_be_bytes)
+                .concat(),
+        );
+        seal(&[&prelude, payload.as_bytes()].concat())
+    };
+    let vault = Vault::default();
+    let restore = |bytes: &[u8]| {
+        run(
+            vault.filter(b"application/vnd.amazon.eventstream"),
+            bytes,
+            7,
+        )
+    };
+    let sent = message(&vault.keep(b"secret"));
+    assert_eq!(restore(&sent), (message("secret"), Ok(())));
+    for at in 1..sent.len() {
+        let mut damaged = sent.clone();
+        damaged[at] ^= 1;
+        assert!(restore(&damaged).1.is_err() && restore(&sent[..at]).1.is_err());
+    }
 }
 
 #[test]

@@ -1,8 +1,12 @@
 //! WebSocket frames.
 
-use egressd_payload::{Cause, Filter, Sender, Stop, close_frame, limits};
+use std::sync::Arc;
+
+use egressd_payload::{Cause, Filter, Sender, Stop, close_frame, limits, restore_websocket};
+use serde_json::json;
 
 use crate::kit::*;
+use crate::responses::Vault;
 
 const KEY: [u8; 4] = [1, 0x22, 0x83, 0xf4];
 
@@ -168,4 +172,65 @@ fn a_close_frame_cuts_its_reason_between_characters() {
     );
     let (opcode, text) = messages(&close_frame(Sender::Client, 0x2020, &"é".repeat(100))).remove(0);
     assert_eq!((opcode, text.trim()), (8, &*"é".repeat(61)));
+}
+
+/// The frame as a server would send it.
+fn from_server(first: u8, payload: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut frame = frame(first, &payload);
+    frame[1] &= 0x7f;
+    frame.truncate(frame.len() - payload.as_ref().len() - KEY.len());
+    [&frame, payload.as_ref()].concat()
+}
+
+#[test]
+fn a_placeholder_is_restored_across_fragments_messages_and_streams() {
+    let vault = Vault::default();
+    let placeholder = vault.keep(b"secret");
+    let delta = |stream: &str, text: &str| json!({"stream_id": stream, "delta": text}).to_string();
+    let (first, other) = (
+        delta("a", &placeholder[..9]),
+        from_server(0x81, delta("b", "x")),
+    );
+    let (ping, close) = (from_server(0x89, "ping"), from_server(0x88, ""));
+    let sent = [
+        from_server(0x01, &first[..15]),
+        ping.clone(),
+        from_server(0x80, &first[15..]),
+        other.clone(),
+        from_server(0x82, delta("a", &format!("{}[", &placeholder[9..]))),
+        close.clone(),
+    ];
+    let wanted = [
+        ping,
+        from_server(0x81, delta("a", "secret")),
+        other,
+        from_server(0x82, delta("a", "[")),
+        close,
+    ];
+    for largest in CUTS {
+        let mut filter = restore_websocket(Arc::new(vault.clone()));
+        let out = sent
+            .concat()
+            .chunks(largest)
+            .flat_map(|piece| feed(&mut *filter, piece))
+            .collect::<Vec<_>>();
+        assert_eq!(out, wanted.concat());
+    }
+}
+
+#[test]
+fn a_message_that_is_no_json_passes_at_any_size() {
+    let mut filter = restore_websocket(Arc::new(Vault::default()));
+    let short = from_server(0x81, "see [");
+    assert_eq!(feed(&mut *filter, &short), short);
+    let out = feed(
+        &mut *filter,
+        &from_server(0x82, vec![b'a'; limits::EVENT + 1]),
+    );
+    assert_eq!(out[0], 0x02);
+    assert_eq!(
+        out.iter().filter(|&&byte| byte == b'a').count(),
+        limits::EVENT + 1
+    );
+    assert_eq!(feed(&mut *filter, &short), short);
 }

@@ -28,8 +28,6 @@ pub(super) struct Examiner {
     response_action: Option<Action>,
     /// A signature covers the body, so a rewrite would only make the origin refuse it.
     pub(super) is_signed: bool,
-    /// No placeholder could be restored in the reply, so a plain mask is written instead.
-    pub(super) is_one_way: bool,
     /// The message is at hand, so the scan goes on past a blocked secret, to record the others.
     pub(super) reads_on: bool,
     /// The denial for the first blocked secret.
@@ -43,7 +41,6 @@ impl Examiner {
             visit: visit.clone(),
             response_action: None,
             is_signed: false,
-            is_one_way: false,
             reads_on: false,
             denial: None,
             recorded: Vec::new(),
@@ -232,7 +229,6 @@ impl Judge for Examiner {
         let action = match (self.action(finding), site.setting()) {
             // The model wrote it, and any change would break the conversation for good.
             (Action::Tokenize, Setting::Signed) => Action::Report,
-            (Action::Tokenize, _) if self.is_one_way => Action::Redact,
             (action, _) => action,
         };
         let place = if site.location().is_empty() {

@@ -50,6 +50,12 @@ impl Labels {
             .is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
     }
 
+    /// Whether it is one of the other types that hold a model's replies: Bedrock's, or a batch's.
+    pub(super) fn is_model_stream(&self) -> bool {
+        let media_type = self.media_type();
+        media_type == "application/vnd.amazon.eventstream" || media_type.ends_with("jsonl")
+    }
+
     pub(super) fn is_text(&self) -> bool {
         let media_type = self.media_type();
         media_type.starts_with("text/")

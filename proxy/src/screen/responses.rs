@@ -17,10 +17,11 @@ use crate::forward::Carried;
 impl Screen<'_> {
     pub(crate) fn response_body(&self, head: &mut response::Parts, body: Carried) -> Carried {
         let caller = &self.visit.caller;
-        // A part must keep its length, so nothing is restored in one.
+        // A part must keep its length, so nothing is restored in one. A model may remember
+        // placeholders from before a restart, so its reply is read even if the vault is empty.
         let vault = caller.vault.as_ref().filter(|vault| {
-            !vault.is_empty()
-                && request_action(self.visit) == Action::Tokenize
+            request_action(self.visit) == Action::Tokenize
+                && (!vault.is_empty() || caller.policy.dlp().is_model_api(self.visit.target()))
                 && head.status != StatusCode::PARTIAL_CONTENT
         });
         let mut body = self.filter_by_type(head, body, vault);
@@ -34,7 +35,10 @@ impl Screen<'_> {
                 body = body.then(decoder);
             }
             fields::mark_rewritten(&mut head.headers);
-            body = body.then(Box::new(RestoreUntyped::new(caller.clone(), vault.clone())));
+            body = body.then(Box::new(RestoreUntyped::new(
+                caller.clone(),
+                vault.for_reply(self.visit),
+            )));
         }
         body
     }
@@ -52,11 +56,12 @@ impl Screen<'_> {
             return body;
         }
         let labels = Labels::of(&head.headers);
-        let (action, vault) = match labels.is_text() {
-            true => (self.response_action(), vault),
-            // A download is looked at only where a credential is used, and only for that.
-            false if self.credentials.is_empty() => return body,
-            false => (Action::Pass, None),
+        let vault = vault.filter(|_| labels.is_text() || labels.is_model_stream());
+        let (action, scrubs) = match labels.is_text() {
+            true => (self.response_action(), holds_credentials),
+            false if self.credentials.is_empty() && vault.is_none() => return body,
+            // A download is scanned only where a credential is used, and only for that.
+            false => (Action::Pass, !self.credentials.is_empty()),
         };
         let is_part = head.status == StatusCode::PARTIAL_CONTENT;
         let may_resize = (action == Action::Redact
@@ -68,7 +73,7 @@ impl Screen<'_> {
         } else {
             Length::Fixed
         });
-        if action != Action::Pass || holds_credentials {
+        if action != Action::Pass || scrubs {
             plan = plan.scan(Box::new(Examiner::of_response(self.visit, action)));
         }
         if action == Action::Pass {
@@ -76,7 +81,7 @@ impl Screen<'_> {
             plan = plan.events_apart();
         }
         if let Some(vault) = vault {
-            plan = plan.restore(vault.clone());
+            plan = plan.restore(vault.for_reply(self.visit));
         }
         let filtered = self.visit.caller.inspector.response(&labels.head(), plan);
         if filtered.decodes {
@@ -94,8 +99,7 @@ impl Screen<'_> {
     /// The filters for a WebSocket's messages: the client's, and the origin's.
     pub(crate) fn websocket(&self) -> [Option<Box<dyn Filter>>; 2] {
         let inspector = &self.visit.caller.inspector;
-        let mut examiner = Examiner::of_request(self.visit);
-        examiner.is_one_way = true;
+        let examiner = Examiner::of_request(self.visit);
         let up = self
             .scans_requests()
             .then(|| inspector.websocket(Sender::Client, Box::new(examiner)));
@@ -107,6 +111,15 @@ impl Screen<'_> {
                 Box::new(Examiner::of_response(self.visit, action)),
             )
         });
-        [up, down]
+        // An empty vault counts too, since the messages that fill it are yet to come.
+        let restore = (self.visit.caller.vault.as_ref())
+            .filter(|_| request_action(self.visit) == Action::Tokenize)
+            .map(|vault| egressd_payload::restore_websocket(vault.for_reply(self.visit)));
+        [
+            up,
+            down.into_iter()
+                .chain(restore)
+                .reduce(egressd_payload::chain),
+        ]
     }
 }

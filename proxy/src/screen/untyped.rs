@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use egressd_payload::{Filter, Head, Length, ResponsePlan, Step, Stop};
+use egressd_payload::{Filter, Head, Length, Originals, ResponsePlan, Step, Stop};
 
-use super::Vault;
 use crate::caller::Caller;
 
 /// A reply that has not shown its form within so many bytes passes as it is.
@@ -16,16 +15,16 @@ const OTHER: &[u8] = b"application/octet-stream";
 
 pub(super) struct RestoreUntyped {
     caller: Arc<Caller>,
-    vault: Arc<Vault>,
+    originals: Arc<dyn Originals>,
     start: Vec<u8>,
     chosen: Option<Box<dyn Filter>>,
 }
 
 impl RestoreUntyped {
-    pub(super) fn new(caller: Arc<Caller>, vault: Arc<Vault>) -> Self {
+    pub(super) fn new(caller: Arc<Caller>, originals: Arc<dyn Originals>) -> Self {
         Self {
             caller,
-            vault,
+            originals,
             start: Vec::new(),
             chosen: None,
         }
@@ -34,7 +33,7 @@ impl RestoreUntyped {
     fn choose(&mut self, content_type: &[u8]) -> &mut dyn Filter {
         &mut **self.chosen.get_or_insert_with(|| {
             let head = Head::default().content_type(content_type);
-            let plan = ResponsePlan::new(Length::Free).restore(self.vault.clone());
+            let plan = ResponsePlan::new(Length::Free).restore(self.originals.clone());
             let mut filter = self.caller.inspector.response(&head, plan).filter;
             filter.push(std::mem::take(&mut self.start).into());
             filter

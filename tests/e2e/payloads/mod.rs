@@ -2,6 +2,8 @@
 //! checks what the origin received.
 
 mod messages;
+mod model_sockets;
+mod model_streams;
 mod models;
 mod providers;
 mod uploads;

@@ -1,21 +1,23 @@
 //! The official SDKs stream from mocks of their APIs, which say the prompt back in small pieces.
 
+use std::sync::OnceLock;
+
 use serde_json::{Value, json};
 
 use crate::inspection::secret;
-use crate::kit::{self, Reply};
+use crate::kit::{self, Reply, World};
 
 /// Makes the events of a reply with a text, and a tool call with these arguments.
 type Api = fn(&str, &str) -> Vec<Value>;
 
-fn pieces(text: &str, event: impl Fn(&str) -> Value) -> Vec<Value> {
+pub(super) fn pieces(text: &str, event: impl Fn(&str) -> Value) -> Vec<Value> {
     text.as_bytes()
         .chunks(7)
         .map(|piece| event(str::from_utf8(piece).unwrap()))
         .collect()
 }
 
-fn messages(text: &str, arguments: &str) -> Vec<Value> {
+pub(super) fn messages(text: &str, arguments: &str) -> Vec<Value> {
     let usage = json!({"input_tokens": 1, "output_tokens": 1});
     let message =
         json!({"id": "m", "type": "message", "role": "assistant", "content": [], "usage": usage});
@@ -84,6 +86,45 @@ fn responses(text: &str, arguments: &str) -> Vec<Value> {
     events
 }
 
+/// A prompt with a token and a private key, which ends as a placeholder might begin.
+pub(super) struct Prompt {
+    token: String,
+    key: String,
+}
+
+impl Prompt {
+    pub(super) fn new() -> Self {
+        Self {
+            token: secret("github-pat-classic"),
+            key: secret("gcp-service-account-json").replace("\\n", "\n"),
+        }
+    }
+
+    /// Sends it with a client of ask_model.py, and requires it back. Returns the API key.
+    pub(super) fn ask(&self, world: &World, python: &str, preset: &str, client: &str) -> String {
+        let prompt = format!("edit \"this\" [file]:\n{}\n{} [", self.key, self.token);
+        world.write("prompt", &prompt);
+        world.write("ask.py", include_str!("clients/ask_model.py"));
+        let variable = format!("{}_API_KEY", preset.to_uppercase().replace('-', "_"));
+        let credential = format!("sk-{}", kit::random_text(40));
+        let script = format!("echo \"${variable}\" > held; {python} ask.py {client} < prompt");
+        world
+            .sandboxed(["--use", preset], &script)
+            .env(&variable, &credential)
+            .ok();
+        let reply: Value = serde_json::from_str(&world.read("reply.json")).unwrap();
+        assert_eq!(reply, json!([prompt, prompt]));
+        credential
+    }
+
+    pub(super) fn assert_tokenized(&self, sent: &str) {
+        assert!(
+            !sent.contains(&self.token[4..]) && !sent.contains(self.key.lines().nth(1).unwrap())
+        );
+        assert_eq!(sent.matches("[REDACTED:").count(), 2);
+    }
+}
+
 fn assert_round_trip(preset: &str, client: &str, api: Api) {
     kit::sealed(|world| {
         let origin = world
@@ -106,32 +147,11 @@ fn assert_round_trip(preset: &str, client: &str, api: Api) {
                 });
                 reply.header("content-type", "text/event-stream")
             });
-        let (token, key) = (
-            secret("github-pat-classic"),
-            secret("gcp-service-account-json").replace("\\n", "\n"),
-        );
-        let prompt = format!("edit \"this\" [file]:\n{key}\n{token}");
-        world.write("prompt", &prompt);
-        world.write("ask.py", include_str!("clients/ask_model.py"));
-        let (variable, credential) = (
-            format!("{}_API_KEY", preset.to_uppercase()),
-            format!("sk-{}", kit::random_text(40)),
-        );
-        let script = format!(
-            "echo \"${variable}\" > held; {} ask.py {client} < prompt",
-            world.python()
-        );
-        world
-            .sandboxed(["--use", preset], &script)
-            .env(&variable, &credential)
-            .ok();
-
+        let prompt = Prompt::new();
+        let credential = prompt.ask(world, &world.python(), preset, client);
         let request = origin.only_request();
         assert!(request.contains(&credential) && !world.read("held").contains(&credential));
-        assert!(!request.contains(&token[4..]) && !request.contains(key.lines().nth(1).unwrap()));
-        assert_eq!(request.text().matches("[REDACTED:").count(), 2);
-        let reply: Value = serde_json::from_str(&world.read("reply.json")).unwrap();
-        assert_eq!(reply, json!([prompt, prompt]));
+        prompt.assert_tokenized(&request.text());
     });
 }
 
@@ -148,4 +168,35 @@ fn openai_chat_completions_get_their_secrets_back() {
 #[test]
 fn openai_responses_get_their_secrets_back() {
     assert_round_trip("openai", "responses", responses);
+}
+
+#[test]
+fn a_placeholder_from_an_earlier_run_never_reaches_a_tool() {
+    kit::sealed(|world| {
+        // The provider keeps the first prompt, and repeats it under the key that the path names.
+        let kept = OnceLock::new();
+        world.origin("api.openai.com").tls().answer(move |request| {
+            let (key, text) = match &request.target[1..] {
+                "example" => ("input", "[REDACTED:rule-id:0123456789abcdef]".to_owned()),
+                key => (key, kept.get_or_init(|| request.text()).clone()),
+            };
+            Reply::ok(json!({"output": [{key: text}]}).to_string())
+                .header("content-type", "application/json")
+        });
+        let ask = |key: &str, prompt: &str| {
+            world.write("prompt", prompt);
+            world.write("reply", "");
+            let script = format!("curl -sS -d @prompt https://api.openai.com/{key} > reply");
+            world.sandboxed(["--use", "openai"], &script).run();
+            world.read("reply")
+        };
+        let token = secret("github-pat-classic");
+        assert!(ask("input", &token).contains(&token));
+
+        assert_eq!(ask("input", "write it"), "");
+        world.audit_event(|event| event["rule"] == "dlp:lost-placeholder");
+        assert!(ask("text", "say it").contains("[REDACTED:github-pat-classic:"));
+        assert!(ask("example", "edit the manual").contains("[REDACTED:rule-id:"));
+        assert!(ask("input", &token).contains(&token));
+    });
 }

@@ -1,4 +1,4 @@
-//! Rewrites an event stream, also where a match is split over the deltas of several events.
+//! Rewrites a stream of events, also where a match is split over the deltas of several events.
 //!
 //! An event whose delta ends in what may become a match is held until that is decided. The
 //! replacement goes where the match began, and the rest of it is cut from the later events. No event
@@ -9,7 +9,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::event::{Channel, Event, Field, Splitter};
+use super::event::{Channel, Event, Field};
+use super::framing::{Envelope, Form, Frame, Framing};
 use crate::gate::{Inbox, take_front};
 use crate::{Cause, Filter, Step, Stop, limits};
 
@@ -34,9 +35,9 @@ impl Edits {
         }
     }
 
-    fn apply(mut self, event: Bytes) -> Bytes {
+    fn apply(mut self, event: Bytes, envelope: Envelope) -> Bytes {
         if self.list.is_empty() {
-            return event;
+            return envelope.wrap(event, false);
         }
         self.list.sort_by_key(|(range, _)| range.start);
         let (mut out, mut copied) = (Vec::new(), 0);
@@ -46,13 +47,15 @@ impl Edits {
             copied = copied.max(range.end as usize);
         }
         out.extend_from_slice(&event[copied..]);
-        out.into()
+        envelope.wrap(out.into(), true)
     }
 }
 
 /// What is looked for. Texts are seen as they stand in the JSON, still escaped.
 pub(super) trait Rewriter: Send + 'static {
     type Text: Send;
+    /// Whether a text that is all decided can be forgotten, and begun afresh at its next delta.
+    const IS_MEMORYLESS: bool;
 
     fn start(&mut self) -> Self::Text;
 
@@ -73,6 +76,7 @@ pub(super) trait Rewriter: Send + 'static {
 
 struct HeldEvent {
     bytes: Bytes,
+    envelope: Envelope,
     edits: Edits,
     /// How many of its deltas are undecided.
     waiting: usize,
@@ -140,38 +144,45 @@ impl Held {
         let event = self.events.pop_front_if(|event| event.waiting == 0)?;
         self.first += 1;
         self.bytes -= event.bytes.len() + event.edits.bytes + EVENT_OVERHEAD;
-        Some(event.edits.apply(event.bytes))
+        Some(event.edits.apply(event.bytes, event.envelope))
     }
 }
 
-pub(super) struct Sse<R: Rewriter> {
+pub(super) struct EventStream<F, R: Rewriter> {
+    framing: F,
     rewriter: R,
     joins_deltas: bool,
     inbox: Inbox,
-    splitter: Splitter,
-    unfinished: Vec<u8>,
     texts: Vec<OpenText<R::Text>>,
     held: Held,
     out: VecDeque<Bytes>,
 }
 
-impl<R: Rewriter> Sse<R> {
-    pub(super) fn new(rewriter: R, joins_deltas: bool) -> Self {
-        let (inbox, splitter, unfinished, texts, held, out) = Default::default();
-        Self {
+impl<F: Framing, R: Rewriter> EventStream<F, R> {
+    pub(super) fn boxed(framing: F, rewriter: R, joins_deltas: bool) -> Box<dyn Filter> {
+        let (inbox, texts, held, out) = Default::default();
+        Box::new(Self {
+            framing,
             rewriter,
             joins_deltas,
             inbox,
-            splitter,
-            unfinished,
             texts,
             held,
             out,
-        }
+        })
     }
 
-    fn take_event(&mut self, bytes: Bytes) -> Result<(), Stop> {
-        let (event, mut edits) = (Event::parse(&bytes, self.joins_deltas)?, Edits::default());
+    fn take_frame(&mut self, frame: Frame) -> Result<(), Stop> {
+        let (bytes, envelope, mut edits) = (frame.content, frame.envelope, Edits::default());
+        let event = match &frame.form {
+            Form::Lines => Event::of_lines(&bytes, self.joins_deltas)?,
+            Form::Json(name) => Event::of_json(&bytes, name, self.joins_deltas)?,
+            unread => Event {
+                fields: Vec::new(),
+                closes: Vec::from_iter(matches!(unread, Form::End).then(Vec::new)),
+                is_ping: matches!(unread, Form::Ping),
+            },
+        };
         self.rewriter.rest(&bytes, &event.fields, &mut edits)?;
         let deltas = || {
             event
@@ -181,13 +192,14 @@ impl<R: Rewriter> Sse<R> {
         };
         let waiting = deltas().count();
         if event.is_ping && waiting == 0 {
-            self.out.push_back(edits.apply(bytes));
+            self.out.push_back(edits.apply(bytes, envelope));
             return Ok(());
         }
         let number = self.held.first + self.held.events.len() as u64;
         self.held.bytes += bytes.len() + edits.bytes + EVENT_OVERHEAD;
         self.held.events.push_back(HeldEvent {
             bytes: bytes.clone(),
+            envelope,
             edits,
             waiting,
         });
@@ -250,7 +262,11 @@ impl<R: Rewriter> Sse<R> {
         let decided = self
             .rewriter
             .delta(&mut text.state, delta, field, &mut edits)?;
-        self.held.settle(&mut text.segments, edits, decided)
+        self.held.settle(&mut text.segments, edits, decided)?;
+        if R::IS_MEMORYLESS && text.segments.is_empty() {
+            self.texts.swap_remove(position);
+        }
+        Ok(())
     }
 
     fn close(&mut self, is_over: impl Fn(&Channel) -> bool) -> Result<(), Stop> {
@@ -262,36 +278,9 @@ impl<R: Rewriter> Sse<R> {
         }
         Ok(())
     }
-
-    /// Reads up to the end of one event. False if there is no input.
-    fn read(&mut self) -> Result<bool, Stop> {
-        let Some(next) = self.inbox.peek(limits::STEP) else {
-            return Ok(false);
-        };
-        let end = self.splitter.end(next);
-        let piece = self
-            .inbox
-            .take(end.unwrap_or(limits::STEP))
-            .unwrap_or_default();
-        if end.is_some() && self.unfinished.is_empty() {
-            return self.take_event(piece).map(|()| true);
-        }
-        self.unfinished.extend_from_slice(&piece);
-        if self.unfinished.len() > limits::EVENT {
-            return Err(Cause::Limit("the size of an event").into());
-        } else if end.is_some() {
-            self.take_unfinished()?;
-        }
-        Ok(true)
-    }
-
-    fn take_unfinished(&mut self) -> Result<(), Stop> {
-        let event = std::mem::take(&mut self.unfinished);
-        self.take_event(event.into())
-    }
 }
 
-impl<R: Rewriter> Filter for Sse<R> {
+impl<F: Framing, R: Rewriter> Filter for EventStream<F, R> {
     fn push(&mut self, input: Bytes) {
         self.inbox.push(input);
     }
@@ -307,12 +296,10 @@ impl<R: Rewriter> Filter for Sse<R> {
             } else if let Some(event) = self.held.release() {
                 self.out
                     .extend(Some(event).filter(|event| !event.is_empty()));
-            } else if self.read()? {
-                continue;
+            } else if let Some(frame) = self.framing.next(&mut self.inbox)? {
+                self.take_frame(frame)?;
             } else if !self.inbox.finished {
                 return Ok(Step::NeedInput);
-            } else if !self.unfinished.is_empty() {
-                self.take_unfinished()?;
             } else if !self.texts.is_empty() {
                 self.close(|_| true)?;
             } else {
