@@ -58,6 +58,12 @@ pub(crate) fn exit(code: u8) -> ! {
     unsafe { libc::_exit(code.into()) }
 }
 
+/// Keeps an inherited descriptor from the next program.
+pub(crate) fn close_on_exec(fd: i32) -> io::Result<()> {
+    // SAFETY: this touches no memory, and closes nothing while this program runs.
+    check(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) }).map(drop)
+}
+
 /// Sets flags on a mount and on every mount beneath it.
 pub(crate) fn restrict_mounts(mount: impl AsFd, flags: MountAttrFlags) -> io::Result<()> {
     mount_setattr(mount.as_fd(), flags, MountAttrFlags::empty())

@@ -53,6 +53,13 @@ impl Hierarchies {
         Self(membership.lines().filter_map(locate).collect())
     }
 
+    /// The cgroup by which systemd would tell which unit this process is in.
+    pub(super) fn of_systemd(&self) -> Option<&Path> {
+        let with = |wanted| self.0.iter().find(|(controllers, _)| controllers == wanted);
+        let (_, folder) = with("name=systemd").or_else(|| with(""))?;
+        Some(folder)
+    }
+
     /// The cgroup beneath which a new one has the controller.
     pub(super) fn parent_for(
         &self,
@@ -95,8 +102,7 @@ fn hand_down(folder: &Path, controller: &str) -> io::Result<()> {
 
 /// Moves this process and its launchers into a leaf, if nobody else is in the cgroup.
 fn step_aside(folder: &Path) -> io::Result<()> {
-    let members = read(folder.join("cgroup.procs"));
-    if !members.lines().all(is_ours) {
+    if is_shared(folder) {
         return Err(io::Error::other(format!(
             "{} is shared with other programs",
             folder.display()
@@ -114,6 +120,11 @@ fn step_aside(folder: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether the cgroup has a process other than this one and its launchers.
+pub(super) fn is_shared(folder: &Path) -> bool {
+    !read(folder.join("cgroup.procs")).lines().all(is_ours)
 }
 
 fn is_ours(pid: &str) -> bool {

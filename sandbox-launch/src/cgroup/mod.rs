@@ -11,8 +11,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Layer};
 use hierarchy::{Hierarchies, Version};
+pub(crate) use systemd::resume_if_asked;
 
 const PREFIX: &str = "egressd-";
 /// A kernel that does not account for swap lacks these.
@@ -36,7 +39,7 @@ pub struct Limits {
 }
 
 /// A limit that the command ran into.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum LimitHit {
     Memory,
@@ -65,13 +68,19 @@ impl Cgroups {
             SERIAL.fetch_add(1, Ordering::Relaxed)
         );
         let hierarchies = Hierarchies::of_this_process();
+        let delegated = systemd::check_delegated(&hierarchies);
         for limit in wanted {
-            if let Err(cause) = cgroups.hold(&limit, &hierarchies, &name) {
-                let detail = format!(
-                    "the {} limit cannot hold: {cause}. It needs a cgroup that this user may write: \
-                     a systemd login session, a container with a writable /sys/fs/cgroup, or root",
-                    limit.controller(Version::Two)
-                );
+            let held = delegated.clone().and_then(|()| {
+                cgroups.hold(&limit, &hierarchies, &name).map_err(|cause| {
+                    format!(
+                        "{cause}. It needs a cgroup that this user may write: a systemd login \
+                         session, a container with a writable /sys/fs/cgroup, or root"
+                    )
+                })
+            });
+            if let Err(cause) = held {
+                let name = limit.controller(Version::Two);
+                let detail = format!("the {name} limit cannot hold: {cause}");
                 failures.push(Error::layer(Layer::Limits, detail));
             }
         }
@@ -79,13 +88,18 @@ impl Cgroups {
     }
 
     /// Replaces this process with itself, with the same arguments, in a scope that systemd has
-    /// delegated to it. Returns if systemd is not there, will not do it, or has done it already.
+    /// delegated to it. Returns if systemd is not there, will not do it or has done it already, and
+    /// if this process is a service of its own.
     pub fn restart_under_systemd() {
-        systemd::restart_in_scope();
+        let _ = systemd::restart_in_scope();
     }
 
     /// Which limits killed a process or refused one so far.
     pub fn hits(&self) -> Vec<LimitHit> {
+        Self::hits_in(&self.folders)
+    }
+
+    pub(crate) fn hits_in(folders: &[PathBuf]) -> Vec<LimitHit> {
         let counters = [
             (LimitHit::Memory, "memory.events", "oom_kill "),
             (LimitHit::Memory, "memory.oom_control", "oom_kill "),
@@ -96,8 +110,7 @@ impl Cgroups {
             text.lines()
                 .any(|line| line.strip_prefix(key).is_some_and(|count| count != "0"))
         };
-        let hit =
-            |(_, file, key): &(_, &str, &str)| self.folders.iter().any(|f| counted(f, file, key));
+        let hit = |(_, file, key): &(_, &str, &str)| folders.iter().any(|f| counted(f, file, key));
         counters
             .iter()
             .filter(|counter| hit(counter))

@@ -46,6 +46,7 @@ pub(crate) const ON_HOST: &str = "on-host";
 /// Never returns if this process was started by [`Launcher::spawn`](crate::Launcher::spawn).
 /// Call it first in `main`, before any thread starts or any file is opened.
 pub fn become_launcher_if_asked() {
+    crate::cgroup::resume_if_asked();
     if (std::env::args_os().nth(1)).is_some_and(|word| word == crate::container::LAUNCHER_FLAG) {
         container::main();
     }

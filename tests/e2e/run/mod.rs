@@ -15,6 +15,7 @@ mod sockets;
 mod standalone;
 mod submodules;
 mod summary;
+mod systemd;
 mod terminal;
 
 use crate::kit::{Cmd, World, random_text};
