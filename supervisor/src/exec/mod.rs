@@ -1,5 +1,6 @@
 //! What an exec would run: the file under each of its names, and what that hands over to.
 
+mod binfmt;
 mod file;
 mod installed;
 mod loader;
@@ -15,6 +16,7 @@ use rustix::io::Errno;
 
 use crate::Call;
 use crate::view::Found;
+use binfmt::Format;
 use file::{Executable, find_here};
 use installed::Installed;
 
@@ -62,6 +64,7 @@ type Finder<'f> = &'f dyn Fn(&Path) -> rustix::io::Result<Found>;
 pub struct Examiner {
     rules: CommandRules,
     installed: Installed,
+    formats: Vec<Format>,
 }
 
 impl Examiner {
@@ -70,6 +73,7 @@ impl Examiner {
         Self {
             rules,
             installed: Installed::new(mounts, search_path),
+            formats: Format::all(),
         }
     }
 
@@ -158,7 +162,26 @@ impl Examiner {
             program.other_names.push(first.to_owned());
             let applets = self.applets(&file, &program, first, arguments);
             exec.programs.push(program);
-            let next = if let Some(mut line) = script::interpreter(&file)? {
+            let head = script::head(&file)?;
+            let format = self.formats.iter().find(|it| it.covers(&called, &head));
+            let next = if let Some(format) = format {
+                let interpreter = PathBuf::from(&format.interpreter);
+                let mut line = vec![format.interpreter.clone(), called.into()];
+                line.extend_from_slice(if format.keeps_first_word {
+                    &words
+                } else {
+                    arguments
+                });
+                match find(&interpreter) {
+                    Ok(found) => (Executable::check(found)?, interpreter, line),
+                    // The kernel may have held it open since before there was a sandbox.
+                    Err(_) => {
+                        let unseen = Program::named(&name_of(&interpreter), &line[1..]);
+                        exec.programs.push(unseen);
+                        return Ok(exec);
+                    }
+                }
+            } else if let Some(mut line) = script::interpreter(&head) {
                 let interpreter = PathBuf::from(&line[0]);
                 line.push(called.into());
                 line.extend_from_slice(arguments);

@@ -12,24 +12,25 @@ use crate::view::by_descriptor;
 /// The kernel's BINPRM_BUF_SIZE.
 const HEAD_BYTES: usize = 256;
 
-/// For a script: its interpreter, and that one's argument if it has one.
-pub(super) fn interpreter(file: &Executable) -> Result<Option<Vec<OsString>>, Unjudged> {
+/// The start of the file, by which the kernel tells its format.
+pub(super) fn head(file: &Executable) -> Result<[u8; HEAD_BYTES], Unjudged> {
     let path = by_descriptor(&file.place);
     // A lease on the file would make an ordinary open wait.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
     let mut head = [0; HEAD_BYTES];
     let opened = rustix::fs::open(path, flags, Mode::empty());
     match opened.and_then(|opened| rustix::io::read(opened, &mut head)) {
-        Ok(_) => Ok(parse(&head)),
+        Ok(_) => Ok(head),
         // Some systems install programs that can only be executed. The sandbox did not make those.
-        Err(Errno::ACCESS) if file.stat.st_uid != rustix::process::geteuid().as_raw() => Ok(None),
+        Err(Errno::ACCESS) if file.stat.st_uid != rustix::process::geteuid().as_raw() => Ok(head),
         Err(_) => Err(Unjudged::Opaque(
             "the file cannot be read, so it may be any script",
         )),
     }
 }
 
-fn parse(head: &[u8; HEAD_BYTES]) -> Option<Vec<OsString>> {
+/// For a script: its interpreter, and that one's argument if it has one.
+pub(super) fn interpreter(head: &[u8; HEAD_BYTES]) -> Option<Vec<OsString>> {
     let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
     let unblanked = |text: &[u8]| text.iter().position(|byte| !is_blank(byte));
     let word = |bytes: &[u8]| {
@@ -67,7 +68,7 @@ mod tests {
         ] {
             let mut head = [0; HEAD_BYTES];
             head[..text.len()].copy_from_slice(text.as_bytes());
-            assert_eq!(parse(&head).unwrap_or_default(), expected, "{text:?}");
+            assert_eq!(interpreter(&head).unwrap_or_default(), expected, "{text:?}");
         }
     }
 }

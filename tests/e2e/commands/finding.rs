@@ -250,3 +250,32 @@ for path, words in [(1, 0), (b"/bin/true", 1)]:
         assert_eq!(under(world, "{}", "python3 tries.py").ok(), outside);
     });
 }
+
+#[test]
+fn as_the_interpreter_of_a_registered_format() {
+    kit::sealed(|world| {
+        script(world, "by-name.made", "anything");
+        script(world, "by-content", "..MADE");
+        // In a user namespace, the formats are its own and not the machine's.
+        let register = "cd /proc/sys/fs && mount -t binfmt_misc none binfmt_misc || exit 99
+            echo :name:E::made::/usr/bin/touch: > binfmt_misc/register
+            echo :content:M:2:MADE::/usr/bin/touch: > binfmt_misc/register
+            cd - > /dev/null && exec egressd run --policy \"$0\" -- \"$1\" made";
+        for program in ["./by-name.made", "./by-content"] {
+            let run = |policy| {
+                let arguments = ["-Urm", "sh", "-c", register, &world.policy(policy), program];
+                world.cmd("unshare").args(arguments).run()
+            };
+            let allowed = run("{}");
+            if allowed.code == 99 {
+                return kit::skip("a user namespace has its own binfmt_misc from Linux 6.7");
+            }
+            allowed.ok();
+            std::fs::remove_file(world.path("made")).unwrap();
+            run("commands: {deny: [touch]}")
+                .exits(126)
+                .says("deny:touch");
+            assert!(!world.path("made").exists());
+        }
+    });
+}
