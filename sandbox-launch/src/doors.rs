@@ -2,12 +2,12 @@
 
 use std::io;
 use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::os::fd::AsFd;
-use std::sync::{Mutex, PoisonError};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::poll;
-use crate::wire::Channel;
+use crate::wire::{Channel, SocketKind};
 
 /// Sockets that were made inside the sandbox's network namespace: its only ways in and out. Under
 /// [`Brokering`](crate::Brokering), `captured` is the broker's; if that is on the host, anyone there
@@ -23,7 +23,7 @@ pub struct Doors {
     pub dns_tcp: TcpListener,
     /// One for each of [`Plan::host_ports`](crate::Plan::host_ports), in order.
     pub host_ports: Vec<TcpListener>,
-    pub dialer: Dialer,
+    pub dialer: Arc<Dialer>,
 }
 
 impl Doors {
@@ -56,11 +56,18 @@ pub struct Dialer(pub(crate) Mutex<Channel>);
 impl Dialer {
     /// An unconnected, non-blocking TCP socket inside the sandbox.
     pub fn socket(&self, ipv6: bool) -> io::Result<TcpStream> {
+        self.make(&SocketKind::Tcp { ipv6 }).map(TcpStream::from)
+    }
+
+    /// A sock_diag socket, which lists the sandbox's sockets and none of the host's.
+    pub fn diagnostics(&self) -> io::Result<OwnedFd> {
+        self.make(&SocketKind::Diagnostics)
+    }
+
+    fn make(&self, kind: &SocketKind) -> io::Result<OwnedFd> {
         let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        channel.send(&ipv6, &[])?;
+        channel.send(kind, &[])?;
         let socket = channel.receive::<()>()?.and_then(|((), mut fds)| fds.pop());
-        socket
-            .map(TcpStream::from)
-            .ok_or_else(|| io::Error::other("the sandbox made no socket"))
+        socket.ok_or_else(|| io::Error::other("the sandbox made no socket"))
     }
 }

@@ -22,8 +22,8 @@ use crate::listener::Listener;
 use crate::poll::{self, readable};
 use crate::wire::{Channel, Order, Report};
 use crate::{
-    Backend, Cgroups, Command, Dialer, Doors, Error, Exit, Gap, Layer, Layers, Mount, Plan, Usage,
-    sys,
+    Backend, Cgroups, Command, Dialer, Doors, Error, Exit, Gap, Layer, Layers, LimitHit, Mount,
+    Plan, Usage, sys,
 };
 
 /// An exec that takes longer, as one does that waits for a person, counts as started. Signals then
@@ -233,7 +233,7 @@ impl Preparing {
             dns_udp: next()?.into(),
             dns_tcp: next()?.into(),
             host_ports: fds.map(TcpListener::from).collect(),
-            dialer: Dialer(Mutex::new(self.dialer)),
+            dialer: Dialer(Mutex::new(self.dialer)).into(),
         };
         let running = Running {
             launcher: self.launcher,
@@ -242,6 +242,7 @@ impl Preparing {
             draft_folder,
             starting: None,
             vacated: OnceLock::new(),
+            hits: OnceLock::new(),
         };
         Ok((
             Sandbox {
@@ -305,7 +306,9 @@ impl Sandbox {
     pub fn start(self, command: &Command, stdio: [BorrowedFd<'_>; 3]) -> Result<Running, Error> {
         drop(self.listener);
         let is_datagram = |fd| rustix::net::sockopt::socket_type(fd) == Ok(SocketType::DGRAM);
-        if self.layers.backend == Backend::Landlock && stdio.into_iter().any(is_datagram) {
+        let is_brokered =
+            self.layers.backend == Backend::Landlock || self.layers.socket_rules.is_some();
+        if is_brokered && stdio.into_iter().any(is_datagram) {
             let detail =
                 "a standard stream is a datagram socket, which would lead out of the sandbox";
             return Err(Error::layer(Layer::Launcher, detail));
@@ -377,6 +380,7 @@ pub struct Running {
     /// The gate, if the exec was not waited for.
     starting: Option<Channel>,
     vacated: OnceLock<Vec<PathBuf>>,
+    hits: OnceLock<Vec<LimitHit>>,
     usage: OnceLock<Usage>,
 }
 
@@ -403,6 +407,10 @@ impl Running {
                     .set(paths.into_iter().map(Into::into).collect());
                 self.next_event()
             }
+            Ok(Some((Report::Hit(limits), _))) => {
+                let _ = self.hits.set(limits);
+                self.next_event()
+            }
             Ok(Some((Report::Exited(exit, usage), _))) => {
                 let _ = self.usage.set(usage);
                 match self.starting.as_ref().map(Channel::receive) {
@@ -426,6 +434,11 @@ impl Running {
     /// Known once the command has ended.
     pub fn usage(&self) -> Option<Usage> {
         self.usage.get().copied()
+    }
+
+    /// Once the command has ended: the limits of its container that it ran into.
+    pub fn limits_hit(&self) -> &[LimitHit] {
+        self.hits.get().map_or(&[], Vec::as_slice)
     }
 
     /// What the command has made of its copy of the [`Mount::Draft`] at `path`, up to 1 MiB.

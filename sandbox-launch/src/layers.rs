@@ -37,6 +37,18 @@ pub enum Brokering {
     },
 }
 
+/// Which Unix sockets a command in namespaces may reach, where Landlock cannot see to that. The
+/// supervisor must then serve [`Calls::Brokered`](crate::Calls::Brokered).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SocketRules {
+    /// Any socket under [`Socket`](crate::Mount::Socket), and the command's own under
+    /// [`Write`](crate::Mount::Write).
+    pub places: Mounts,
+    /// Any socket on these file systems, which the host does not see.
+    pub private_devices: Vec<u64>,
+}
+
 /// Something that does not hold, or does not work, on this host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -73,6 +85,7 @@ pub struct Layers {
     pub landlock_abi: u32,
     pub gaps: Vec<Gap>,
     pub brokering: Option<Brokering>,
+    pub socket_rules: Option<SocketRules>,
     pub(crate) has_listener: bool,
 }
 
@@ -99,8 +112,12 @@ impl Layers {
                 cause("namespaces").or(Some("the Landlock backend was asked for"))
             }
             "capture" | "socket-guard" if on_host => cause("broker"),
-            "socket-guard" => (self.landlock_abi < SOCKET_ABI).then_some(
-                "it needs a kernel with Landlock ABI 9; --backend landlock has it on any kernel",
+            "socket-guard" if self.landlock_abi >= SOCKET_ABI || self.socket_rules.is_some() => {
+                None
+            }
+            "socket-guard" => Some(
+                "it needs a kernel with Landlock ABI 9, or else a seccomp listener and \
+                 pidfd_getfd, which another sandbox or a container's profile may withhold",
             ),
             "namespaces" | "private-proc" | "landlock" | "capture" => cause(layer),
             _ => Some("there is no such layer"),

@@ -42,7 +42,7 @@ pub use doors::{Backlog, Dialer, Doors};
 pub use error::{Error, Layer};
 pub use handle::{Event, Launcher, Preparing, Running, Sandbox, Switch};
 pub use inside::become_launcher_if_asked;
-pub use layers::{Backend, Brokering, Gap, Layers};
+pub use layers::{Backend, Brokering, Gap, Layers, SocketRules};
 pub use listener::{
     Calls, Listener, METADATA_CALLS, Request, Response, SYS_FCHMODAT2, SYS_RENAMEAT,
 };
@@ -50,3 +50,4 @@ pub use nesting::is_in_a_sandbox;
 use plan::OWN_FOLDER;
 pub use plan::{Command, Exit, Mount, Mounts, PROXY_ADDRESS, Plan, Usage};
 pub use sys::bind_to_loopback;
+pub use sys::sockets::{connect_raw, send_raw};

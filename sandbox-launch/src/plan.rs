@@ -27,6 +27,9 @@ pub struct Plan {
     pub allow_unconfined: bool,
     /// For a supervisor that cannot do the [`Brokering`](crate::Brokering).
     pub lacks_broker: bool,
+    /// For a supervisor that will hold the sandbox to its [`SocketRules`](crate::SocketRules), if it
+    /// gets any. Otherwise, before Landlock ABI 9, only the sockets that exist at launch are closed.
+    pub guards_sockets: bool,
     /// The caller's own limit, for a launcher that starts after it may have been raised.
     pub(crate) descriptor_limit: Option<u64>,
     pub mounts: Mounts,

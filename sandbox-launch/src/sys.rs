@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod notify;
+pub(crate) mod sockets;
 pub(crate) mod trials;
 
 use std::io;

@@ -15,7 +15,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Exit, Usage};
+use crate::{Error, Exit, LimitHit, Usage};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// The kernel's SCM_MAX_FD.
@@ -35,9 +35,18 @@ pub(crate) enum Report {
     Stopped,
     /// Read-only paths that were empty at some time. The last report follows at once.
     Vacated(Vec<std::ffi::OsString>),
+    /// The limits of a container that the command ran into. The last report follows at once.
+    Hit(Vec<LimitHit>),
     /// The command has ended, and so has every other process.
     Exited(Exit, Usage),
     Failed(Error),
+}
+
+/// A socket that the supervisor wants made in the sandbox's network namespace.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum SocketKind {
+    Tcp { ipv6: bool },
+    Diagnostics,
 }
 
 pub(crate) struct Channel(UnixStream);

@@ -13,7 +13,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use egressd_sandbox_launch::environment::{Environment, Selection};
 use egressd_sandbox_launch::files::{HOME_IS_READ_ONLY, Layout, Rules};
-use egressd_sandbox_launch::{Backend, Command, Console, Error, Launcher, Plan, Unfiltered};
+use egressd_sandbox_launch::{Backend, Calls, Command, Console, Error, Launcher, Plan, Unfiltered};
+use egressd_supervisor::{Dispatcher, SocketGuard};
 
 use sandbox_launch::gateway::Gateway;
 
@@ -101,7 +102,15 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     (plan.backend, plan.lacks_broker) = (Backend::Namespaces, true);
     plan.terminal = console.has_terminal();
     plan.max_landlock_abi = flags.landlock_abi;
-    let (sandbox, doors) = launcher.prepare(&plan)?.ready()?;
+    plan.guards_sockets = SocketGuard::is_possible();
+    let (mut sandbox, doors) = launcher.prepare(&plan)?.ready()?;
+    let mut dispatcher = Dispatcher::default();
+    if let Some(rules) = sandbox.layers().socket_rules.clone() {
+        let guard = SocketGuard::new(rules, doors.dialer.clone());
+        dispatcher.handle(Calls::Brokered, move |call| guard.handle(call));
+    }
+    let listener = sandbox.take_listener();
+    let _dispatching = listener.map(|calls| dispatcher.start(calls)).transpose()?;
 
     let gaps = sandbox.layers().gaps.iter();
     gaps.filter(|gap| gap.layer != "capture" || flags.gateway.is_some())

@@ -119,6 +119,7 @@ fn print_table(rows: &[Row]) -> Result<()> {
 fn launch(allow_unconfined: bool) -> Result<Layers, Error> {
     let mut plan = Plan::default();
     plan.allow_unconfined = allow_unconfined;
+    plan.guards_sockets = egressd_supervisor::SocketGuard::is_possible();
     let (sandbox, _) = Launcher::spawn()?.prepare(&plan)?.ready()?;
     Ok(sandbox.layers().clone())
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use egressd_policy::Policy;
 use egressd_sandbox_launch::{Backend, Layers, Plan};
+use egressd_supervisor::SocketGuard;
 
 #[derive(Args, Clone, Copy, Default)]
 pub(crate) struct BackendFlags {
@@ -38,6 +39,7 @@ impl BackendFlags {
         };
         plan.allow_unconfined = self.allow_unconfined;
         plan.max_landlock_abi = self.landlock_abi;
+        plan.guards_sockets = SocketGuard::is_possible();
     }
 }
 

@@ -44,9 +44,19 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
     if let Some(keeping) = &assembly.keeping {
         dispatcher.handle(Calls::Delete, keeping.trash.handler());
     }
-    if let Some(broker) = assembly.network.broker.clone() {
-        dispatcher.handle(Calls::Brokered, move |call| broker.handle(call));
-    }
+    let network = &assembly.network;
+    let (broker, guard) = (network.broker.clone(), network.socket_guard.clone());
+    dispatcher.handle(Calls::Brokered, move |call| {
+        let left = match &broker {
+            Some(broker) => broker.handle(call),
+            None => Some(call),
+        };
+        match (left, &guard) {
+            (Some(call), Some(guard)) => guard.handle(call),
+            (Some(call), None) => call.proceed(),
+            (None, _) => {}
+        }
+    });
     let dispatching = dispatcher.start(listener);
     Ok(Some(
         dispatching.context("cannot supervise the sandbox's system calls")?,

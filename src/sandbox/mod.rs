@@ -236,7 +236,10 @@ impl Assembly {
         running: &Running,
         summary: &mut Summary,
     ) {
-        summary.ended(outcome, self.cgroups.hits());
+        summary.ended(
+            outcome,
+            [&self.cgroups.hits(), running.limits_hit()].concat(),
+        );
         let aftermath = self.layout.settle(running);
         self.journal.aftermath(&aftermath);
         summary.left(aftermath);

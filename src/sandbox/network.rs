@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use egressd_proxy::{Door, Entrance, Setup, Site};
 use egressd_sandbox_launch::{Backlog, Brokering, Doors, Layers};
-use egressd_supervisor::{Broker, Destination, Outlet};
+use egressd_supervisor::{Broker, Destination, Outlet, SocketGuard};
 use tokio::runtime::Handle;
 
 use super::Host;
@@ -22,6 +22,7 @@ pub(super) struct Network {
     serving: Option<(Option<Backlog>, Relays)>,
     /// Where the sandbox needs one.
     pub(super) broker: Option<Arc<Broker>>,
+    pub(super) socket_guard: Option<Arc<SocketGuard>>,
     runtime: Handle,
 }
 
@@ -32,6 +33,7 @@ impl Network {
             site: Some(host.proxy.site(setup)?),
             serving: None,
             broker: None,
+            socket_guard: None,
             runtime: host.runtime.clone(),
         })
     }
@@ -55,7 +57,9 @@ impl Network {
             }
             site.serve_names(doors.dns_udp, doors.dns_tcp)?;
         }
-        let dialer = Arc::new(doors.dialer);
+        let dialer = doors.dialer;
+        self.socket_guard =
+            (layers.socket_rules.clone()).map(|rules| SocketGuard::new(rules, dialer.clone()));
         self.broker = match layers.brokering.clone() {
             Some(work) => {
                 let (door, outlet) = (doors.captured, ToSite(site.entrance()));

@@ -58,6 +58,11 @@ impl Call {
         self.answer(Response::Return(value));
     }
 
+    /// Ends a call that has been carried out here.
+    pub(crate) fn finish(self, outcome: Result<i64>) {
+        self.answer(outcome.map_or_else(Response::Fail, Response::Return));
+    }
+
     fn answer(mut self, response: Response) {
         self.is_answered = true;
         self.listener.respond(&self.request, response);

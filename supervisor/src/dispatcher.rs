@@ -32,7 +32,7 @@ impl Dispatcher {
 
     /// To be called before the sandbox's command starts, whose exec may be the first call.
     pub fn start(self, listener: Listener) -> io::Result<Dispatching> {
-        if std::fs::read_link("/proc/self")? != Path::new(&std::process::id().to_string()) {
+        if !has_own_proc() {
             return Err(io::Error::other("/proc belongs to another PID namespace"));
         }
         let stop = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?);
@@ -80,6 +80,12 @@ impl Dispatcher {
             handler(call);
         }
     }
+}
+
+/// Whether /proc numbers processes as the calls that arrive do.
+pub(crate) fn has_own_proc() -> bool {
+    let own = std::process::id().to_string();
+    std::fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&own))
 }
 
 /// A dispatcher at work. It ends with its sandbox, or when this is dropped, which waits until the

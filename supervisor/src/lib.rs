@@ -17,6 +17,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod address;
 mod broker;
 mod call;
 mod dispatcher;
@@ -25,7 +26,12 @@ mod memory;
 mod process;
 mod refusal;
 mod restart;
+mod sock_diag;
+mod socket_guard;
 mod view;
+mod workers;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use broker::{Broker, Destination, Outlet};
 pub use call::Call;
@@ -35,4 +41,9 @@ pub use memory::Memory;
 pub use refusal::Refuser;
 pub use restart::restart_for_dash;
 pub use rustix::io::Errno;
+pub use socket_guard::SocketGuard;
 pub use view::{Entry, path_of};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -88,8 +88,19 @@ impl Status {
 
     /// The number in `field`, which for NSpid and NStgid has a column for each PID namespace.
     pub(crate) fn id(&self, field: &str, column: usize) -> Option<u32> {
-        let mut lines = self.0.lines();
-        let ids = lines.find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+        let ids = self.field(field)?;
         ids.split_whitespace().nth(column)?.parse().ok()
+    }
+
+    /// Whether a signal that this thread does not block is in `set`: SigPnd for the thread's own,
+    /// or ShdPnd for those that any thread of the process may take.
+    pub(crate) fn has_signal(&self, set: &str) -> bool {
+        let signals = |name| u64::from_str_radix(self.field(name)?.trim(), 16).ok();
+        signals(set).unwrap_or(0) & !signals("SigBlk").unwrap_or(u64::MAX) != 0
+    }
+
+    fn field(&self, name: &str) -> Option<&str> {
+        let mut lines = self.0.lines();
+        lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
     }
 }

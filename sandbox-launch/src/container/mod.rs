@@ -155,7 +155,7 @@ fn go_unsupervised(plan: &mut Plan) -> Result<Gap, Error> {
         return Err(Error::layer(Layer::Container, detail));
     }
     plan.supervised.clear();
-    plan.lacks_broker = true;
+    (plan.lacks_broker, plan.guards_sockets) = (true, false);
     let effect = "commands are neither recorded nor held to the built-in rules, and nothing goes \
         to the trash";
     Ok(Gap::new("supervisor", effect, cause))

@@ -34,29 +34,50 @@ pub(super) fn run(
     mut layers: Layers,
     fds: &[BorrowedFd<'_>],
 ) -> ! {
-    let confined = take_foreground(terminal)
-        .and_then(|()| (confinement.restrict_files)())
-        .and_then(|()| drop_privileges().during(Layer::Privileges, "dropping capabilities"))
-        .and_then(|()| filter_calls(confinement, &mut layers));
-    let (confined, listener) = match confined {
-        Ok(listener) => (Ok(layers), listener),
-        Err(error) => (Err(error), None),
+    let report = |confined: Result<(Layers, Option<OwnedFd>), Error>| {
+        let (confined, listener) = match confined {
+            Ok((layers, listener)) => (Ok(layers), listener),
+            Err(error) => (Err(error), None),
+        };
+        let first = listener.iter().map(AsFd::as_fd);
+        let fds: Vec<_> = first.chain(fds.iter().copied()).collect();
+        gate.send(&confined, &fds).is_ok() && confined.is_ok()
     };
-    let first = listener.iter().map(AsFd::as_fd);
-    let sent = gate.send(
-        &confined,
-        &first.chain(fds.iter().copied()).collect::<Vec<_>>(),
-    );
-    drop(listener);
-    if sent.is_ok()
-        && confined.is_ok()
-        && let Ok(Some((mut command, fds))) = gate.receive()
-    {
+    let restricted = take_foreground(terminal)
+        .and_then(|()| (confinement.restrict_files)())
+        .and_then(|()| drop_privileges().during(Layer::Privileges, "dropping capabilities"));
+    let supervises_sending = layers.socket_rules.is_some();
+    let filter = || {
+        let listener = restricted.and_then(|()| filter_calls(confinement, &mut layers))?;
+        Ok((layers, listener))
+    };
+    let is_ready = match supervises_sending {
+        true => report_unfiltered(filter, report),
+        false => report(filter()),
+    };
+    if is_ready && let Ok(Some((mut command, fds))) = gate.receive() {
         (confinement.adapt)(&mut command);
         let Err(error) = execute(&command, fds);
         let _ = gate.send(&error, &[]);
     }
     sys::exit(125)
+}
+
+/// The message that carries the listener would wait for that very listener. So a thread sends it,
+/// which starts before the filter is there, and ends before the command comes.
+fn report_unfiltered<T: Send>(
+    filter: impl FnOnce() -> Result<T, Error>,
+    report: impl Fn(Result<T, Error>) -> bool + Sync,
+) -> bool {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let report = &report;
+    std::thread::scope(|scope| {
+        let work = move || receiver.recv().is_ok_and(report);
+        match std::thread::Builder::new().spawn_scoped(scope, work) {
+            Ok(thread) => sender.send(filter()).is_ok() && thread.join().unwrap_or(false),
+            Err(cause) => report(Err(Error::layer(Layer::Launcher, cause))),
+        }
+    })
 }
 
 fn filter_calls(confinement: &Confinement, layers: &mut Layers) -> Result<Option<OwnedFd>, Error> {

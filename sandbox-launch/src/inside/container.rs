@@ -15,13 +15,15 @@ use super::filter::{Action, Rule};
 use super::init::{self, Scope};
 use super::network::Network;
 use super::tree::Place;
-use super::{landlock, receive_plan, seccomp, terminal};
+use super::{landlock, receive_plan, seccomp, socket_guard, terminal};
 use crate::container::{Briefing, Greeting, HOME, SOCKET, STAGE};
 use crate::error::During;
+use crate::layers::SOCKET_ABI;
 use crate::sys::{self, Alone, Signals};
 use crate::wire::{Channel, Report};
-use crate::{Backend, Brokering, Command, Error, Exit, Gap, Layer, Layers};
+use crate::{Backend, Brokering, Cgroups, Command, Error, Exit, Gap, Layer, Layers};
 
+const CGROUPS: &str = "/sys/fs/cgroup";
 const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(super) fn main() -> ! {
@@ -61,13 +63,14 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     network.open_host_ports(&plan.host_ports)?;
     let mut gaps = briefing.gaps;
     let landlock_abi = landlock::abi(plan.max_landlock_abi, &mut gaps, |cause| {
-        let effect = "sockets that the host later binds in the workspace are within reach";
+        let effect = "the engine's mounts alone guard the files";
         Ok(Gap::new("landlock", effect, cause))
     })?;
     let listener = match plan.lacks_broker {
         false => seccomp::try_listener(alone),
         true => Err("it needs the supervisor".into()),
     };
+    let has_guard = landlock_abi < SOCKET_ABI && plan.guards_sockets && listener.is_ok();
     let brokering = listener.is_ok().then_some(Brokering::Capture);
     let effect = "programs that ignore HTTP_PROXY will have no network";
     gaps.extend(
@@ -84,9 +87,15 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         .during(Layer::Launcher, "starting the command's process")?
     else {
         let capture = |_| Rule::new(libc::SYS_connect, [], Action::Broker);
+        let mut rules: Vec<_> = brokering.iter().map(capture).collect();
+        if has_guard {
+            rules.extend(socket_guard::calls());
+            // The supervisor may own no user namespace here.
+            rules.push(Rule::stay_dumpable());
+        }
         let confinement = Confinement {
             restrict_files: &|| landlock::restrict(&plan.mounts, landlock_abi),
-            rules: brokering.iter().map(capture).collect(),
+            rules,
             supervised: &plan.supervised,
             may_go_unsupervised: plan.may_go_unsupervised,
             adapt: &add_image_variables,
@@ -96,6 +105,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             landlock_abi,
             gaps,
             brokering,
+            socket_rules: has_guard.then(|| socket_guard::rules(&plan.mounts)),
             has_listener: false,
         };
         let mut fds = vec![drafts.as_fd()];
@@ -107,7 +117,10 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     drop((gate, terminal));
     network.close_doors();
     let scope = Scope::Container(&guards);
-    init::supervise(pid, control, dialer.into(), &children, scope)
+    let outcome = init::supervise(pid, control, dialer.into(), &children, scope);
+    let cgroups = ["", "memory", "pids"].map(|name| Path::new(CGROUPS).join(name));
+    let _ = control.send(&Report::Hit(Cgroups::hits_in(&cgroups)), &[]);
+    outcome
 }
 
 /// An engine's own settings, or a wrapper around it, can override what it was asked for.
@@ -193,7 +206,7 @@ fn add_image_variables(command: &mut Command) {
 /// From the files of cgroup version 2, or else of version 1.
 fn limits_in_force() -> Greeting {
     let read = |files: [&str; 2]| {
-        let text = |file| fs::read_to_string(Path::new("/sys/fs/cgroup").join(file)).ok();
+        let text = |file| fs::read_to_string(Path::new(CGROUPS).join(file)).ok();
         let text = files.into_iter().find_map(text)?;
         text.split_whitespace().next()?.parse::<u64>().ok()
     };

@@ -10,6 +10,8 @@ use libc::{
 pub(super) const NUMBER: u32 = 0;
 pub(super) const ARCH: u32 = 4;
 const FIRST_ARGUMENT: u32 = 16;
+/// Leaves the flags out of a socket's type.
+pub(super) const SOCKET_TYPE_MASK: i32 = 0xf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
@@ -63,6 +65,12 @@ impl Rule {
             tests: tests.into(),
             action,
         }
+    }
+
+    /// A process that closed its memory to the supervisor could connect nowhere.
+    pub(super) fn stay_dumpable() -> Self {
+        let undumpable = [Test::is(0, libc::PR_SET_DUMPABLE), Test::is(1, 0)];
+        Self::new(libc::SYS_prctl, undumpable, Action::Pretend)
     }
 
     /// Expects the call's number to be loaded, and leaves it so.

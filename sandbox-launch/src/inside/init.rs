@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
-use rustix::net::AddressFamily;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink};
 use rustix::process::{Pid, WaitOptions};
 
 use super::container::Guards;
@@ -16,7 +16,7 @@ use super::on_host::descendants;
 use crate::error::During;
 use crate::poll::{self, readable};
 use crate::sys::{self, Signals};
-use crate::wire::{Channel, Order, Report};
+use crate::wire::{Channel, Order, Report, SocketKind};
 use crate::{Error, Exit, Layer};
 
 /// Between SIGTERM and SIGKILL when the time is up.
@@ -188,16 +188,21 @@ fn reap(command: Pid, control: &Channel) -> Option<Exit> {
     None
 }
 
-/// Answers one request of `Dialer::socket`. False when no more will come.
+/// Answers one request of the `Dialer`. False when no more will come.
 fn hand_out_socket(dialer: &Channel) -> bool {
-    let Ok(Some((ipv6, _))) = dialer.receive::<bool>() else {
+    let Ok(Some((kind, _))) = dialer.receive() else {
         return false;
     };
-    let socket = network::tcp_socket(if ipv6 {
-        AddressFamily::INET6
-    } else {
-        AddressFamily::INET
-    });
+    let socket = match kind {
+        SocketKind::Tcp { ipv6: true } => network::tcp_socket(AddressFamily::INET6),
+        SocketKind::Tcp { ipv6: false } => network::tcp_socket(AddressFamily::INET),
+        SocketKind::Diagnostics => rustix::net::socket_with(
+            AddressFamily::NETLINK,
+            SocketType::RAW,
+            SocketFlags::CLOEXEC,
+            Some(netlink::SOCK_DIAG),
+        ),
+    };
     dialer
         .send(&(), socket.as_ref().map(AsFd::as_fd).ok().as_slice())
         .is_ok()

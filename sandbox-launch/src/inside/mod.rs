@@ -20,6 +20,7 @@ pub(crate) mod network;
 mod nftables;
 mod on_host;
 mod seccomp;
+mod socket_guard;
 mod stage;
 pub(crate) mod system_files;
 mod terminal;
@@ -106,12 +107,17 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             let gap = Gap::new("landlock", "`filesystem.read` cannot hold", cause);
             return on_host::unconfined(&plan, gap);
         }
-        let effect = "the mounts alone guard the files, and the host's named pipes and newer \
-            sockets are within reach";
+        let effect =
+            "the mounts alone guard the files, and the host's named pipes are within reach";
         Ok(Gap::new("landlock", effect, cause))
     })?;
     system_files::add(&mut plan.mounts);
-    if landlock_abi < SOCKET_ABI {
+    let needs_guard = landlock_abi < SOCKET_ABI;
+    // A trial costs a process. On a kernel that has Landlock, only a filter can withhold a listener.
+    let can_listen =
+        || (landlock_abi > 0 && seccomp::is_unfiltered()) || seccomp::try_listener(alone).is_ok();
+    let has_guard = needs_guard && plan.guards_sockets && can_listen();
+    if needs_guard && !has_guard {
         // This process is still in the host's network.
         let host_sockets = std::fs::File::open("/proc/self/net/unix");
         system_files::hide_host_sockets(
@@ -145,9 +151,10 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         let capture = brokering
             .iter()
             .map(|_| Rule::new(libc::SYS_connect, [], Action::Broker));
+        let guard = has_guard.then(socket_guard::calls);
         let confinement = command::Confinement {
             restrict_files: &|| landlock::restrict(view.mounts(), landlock_abi),
-            rules: capture.collect(),
+            rules: capture.chain(guard.into_iter().flatten()).collect(),
             supervised: &plan.supervised,
             may_go_unsupervised: plan.may_go_unsupervised,
             adapt: &|_| {},
@@ -158,6 +165,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             landlock_abi,
             gaps,
             brokering,
+            socket_rules: has_guard.then(|| socket_guard::rules(view.mounts())),
             has_listener: false,
         };
         let mut fds = vec![view.draft_folder()];

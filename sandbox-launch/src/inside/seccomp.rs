@@ -142,6 +142,10 @@ pub(super) fn install(rules: &[Rule], supervised: &[Calls]) -> Result<Option<Own
     Ok(Some(listener))
 }
 
+pub(super) fn is_unfiltered() -> bool {
+    rustix::thread::secure_computing_mode() == Ok(rustix::thread::SecureComputingMode::Disabled)
+}
+
 /// Whether this process could have a listener, and if not, why.
 pub(super) fn try_listener(alone: &Alone) -> Result<(), String> {
     let attempt = || -> std::io::Result<_> {

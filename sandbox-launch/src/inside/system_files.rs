@@ -125,7 +125,7 @@ pub(crate) fn read_socket_table(table: io::Result<File>) -> Result<Vec<u8>, Erro
         .map(|_| content)
 }
 
-/// Where Landlock cannot stop a connection, each socket that the host has now is masked instead.
+/// Where neither Landlock nor the supervisor can stop a connection, each socket that the host has now is masked instead.
 pub(crate) fn hide_host_sockets(mounts: &mut Mounts, table: &[u8]) {
     for line in table.split(|&byte| byte == b'\n') {
         let Some(start) = line.windows(2).position(|pair| pair == b" /") else {

@@ -14,8 +14,8 @@ pub enum Calls {
     Delete,
     /// Setting a handler for SIGCHLD without asking for the old one.
     ChildSignal,
-    /// Those of [`Brokering`](crate::Brokering). The launcher hands them over by itself, where it
-    /// must, so this is not for a plan.
+    /// Those of [`Brokering`](crate::Brokering) and [`SocketRules`](crate::SocketRules). The
+    /// launcher hands them over by itself, where it must, so this is not for a plan.
     Brokered,
 }
 
@@ -54,8 +54,11 @@ const SOCKET_CALLS: &[c_long] = &[
     libc::SYS_sendto,
     libc::SYS_recvfrom,
     libc::SYS_recvmsg,
+    libc::SYS_sendmsg,
+    libc::SYS_sendmmsg,
 ];
 const PROCESS_CALLS: &[c_long] = &[
+    libc::SYS_clone,
     libc::SYS_kill,
     libc::SYS_tkill,
     libc::SYS_tgkill,
@@ -80,6 +83,12 @@ pub const METADATA_CALLS: &[c_long] = &[
     libc::SYS_fchownat,
     libc::SYS_utimensat,
     libc::SYS_truncate,
+    libc::SYS_setxattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_fsetxattr,
+    libc::SYS_removexattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_fremovexattr,
     #[cfg(target_arch = "x86_64")]
     libc::SYS_chmod,
     #[cfg(target_arch = "x86_64")]

@@ -11,12 +11,12 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrUnix;
 
-use super::address::Address;
 use super::datagrams::DNS_PORT;
-use super::listeners::{self, Wanted};
 use super::sockets::{self, Kind, SocketId};
 use super::{Answer, Broker, Destination, finish, lock, without_capabilities};
+use crate::address::Address;
 use crate::call::errno;
+use crate::sock_diag::{self, Wanted};
 use crate::view::by_descriptor;
 use crate::{Call, path_of};
 
@@ -53,24 +53,26 @@ impl Broker {
         self.start(call, Held { at, kind, copy }, address);
     }
 
-    /// In a network namespace, whatever the kernel then does with the call stays inside.
-    pub(super) fn capture(self: &Arc<Self>, call: Call) {
+    /// Gives back a call that is not for a TCP connection to the outside.
+    pub(super) fn capture(self: &Arc<Self>, call: Call) -> Option<Call> {
         let [fd, pointer, length, ..] = call.arguments();
         let fd = fd as i32;
-        if let Ok(Address::Ip(address)) = Address::read(&call, pointer, length)
+        if call.number() == libc::SYS_connect
+            && let Ok(Address::Ip(address)) = Address::read(&call, pointer, length)
             && !is_local(address.ip())
             && let Some(kind) = sockets::tcp_kind(&call, fd)
             && let Ok(id) = sockets::identify(&call, fd)
             && lock(&self.sockets).connected.get(id).is_none()
         {
             let (at, copy) = ((fd, id), None);
-            return self.start(call, Held { at, kind, copy }, Address::Ip(address));
+            self.start(call, Held { at, kind, copy }, Address::Ip(address));
+            return None;
         }
-        call.proceed();
+        Some(call)
     }
 
     fn start(self: &Arc<Self>, call: Call, held: Held, address: Address) {
-        if let Err(errno) = self.check_room() {
+        if let Err(errno) = self.workers.check_room() {
             return call.fail(errno);
         }
         let _ = self.in_background(move |broker| {
@@ -146,7 +148,7 @@ impl Broker {
 
     /// To the command, a server of the host's is not there.
     fn check_own(&self, wanted: &Wanted) -> Result<()> {
-        let found = listeners::find(wanted)?;
+        let found = sock_diag::find(wanted)?;
         let own = lock(&self.listeners);
         let is_own = |id: &Option<SocketId>| id.is_some_and(|id| own.get(id).is_some());
         match !found.is_empty() && found.iter().all(is_own) {

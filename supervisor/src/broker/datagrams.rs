@@ -9,10 +9,10 @@ use std::sync::Arc;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
-use super::address::{self, Address};
 use super::sockets::{self, SocketId, TYPE_MASK};
 use super::{Answer, Broker, lock};
 use crate::Call;
+use crate::address::{self, Address};
 
 pub(super) const DNS_PORT: u16 = 53;
 const MAX_QUERY_BYTES: usize = 4096;
@@ -49,7 +49,7 @@ impl Broker {
         is_ipv6: bool,
         flags: i32,
     ) -> Result<Answer> {
-        self.check_room()?;
+        self.workers.check_room()?;
         let (ours, theirs) = new_pair()?;
         let id = sockets::id_of(&theirs)?;
         // The thread forgets the entry once `theirs` is closed, which is after it has been made.

@@ -1,19 +1,25 @@
-//! Modes, owners and times, which Landlock does not govern, and truncation, which it does from
-//! ABI 3. Each is changed here, through a descriptor, and only in what is writable.
+//! Modes, owners, times and extended attributes, which Landlock does not govern, and truncation,
+//! which it does from ABI 3. Each is changed here, through a descriptor, and only in what is writable.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 
 use egressd_sandbox_launch::{Mounts, SYS_FCHMODAT2};
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
-use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
+use rustix::fs::{
+    AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags,
+};
 use rustix::io::{Errno, Result};
 
 use super::Answer;
-use super::address::field;
+use crate::address::field;
 use crate::process::PLACE;
 use crate::view::by_descriptor;
 use crate::{Call, path_of};
+
+/// The kernel's XATTR_NAME_MAX and XATTR_SIZE_MAX.
+const MAX_NAME_BYTES: usize = 255;
+const MAX_VALUE_BYTES: u64 = 64 << 10;
 
 enum Change {
     Mode(u64),
@@ -21,11 +27,13 @@ enum Change {
     /// Where the two times are, and the nanoseconds in a unit of their second parts, if any.
     Times(u64, Option<i64>),
     Length(u64),
+    SetAttribute,
+    RemoveAttribute,
 }
 
 pub(super) fn change(call: &Call, mounts: &Mounts) -> Result<Answer> {
     let [a, b, c, d, e, _] = call.arguments();
-    let here = AT_FDCWD as u64;
+    let (here, no_follow) = (AT_FDCWD as u64, AT_SYMLINK_NOFOLLOW as u64);
     let at = |from: u64, path, flags: u64| find(call, from as i32, path, flags as i32);
     let open = |fd: u64| match fd as i32 {
         ..0 => Err(Errno::BADF),
@@ -40,12 +48,18 @@ pub(super) fn change(call: &Call, mounts: &Mounts) -> Result<Answer> {
         libc::SYS_utimensat if b == 0 => (open(a), Change::Times(c, Some(1))),
         libc::SYS_utimensat => (at(a, b, d), Change::Times(c, Some(1))),
         libc::SYS_truncate => (at(here, a, 0), Change::Length(b)),
+        libc::SYS_setxattr => (at(here, a, 0), Change::SetAttribute),
+        libc::SYS_lsetxattr => (at(here, a, no_follow), Change::SetAttribute),
+        libc::SYS_fsetxattr => (open(a), Change::SetAttribute),
+        libc::SYS_removexattr => (at(here, a, 0), Change::RemoveAttribute),
+        libc::SYS_lremovexattr => (at(here, a, no_follow), Change::RemoveAttribute),
+        libc::SYS_fremovexattr => (open(a), Change::RemoveAttribute),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_chmod => (at(here, a, 0), Change::Mode(b)),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_chown => (at(here, a, 0), Change::Owner(b, c)),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_lchown => (at(here, a, AT_SYMLINK_NOFOLLOW as u64), Change::Owner(b, c)),
+        libc::SYS_lchown => (at(here, a, no_follow), Change::Owner(b, c)),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_utime => (at(here, a, 0), Change::Times(b, None)),
         #[cfg(target_arch = "x86_64")]
@@ -65,6 +79,7 @@ pub(super) fn change(call: &Call, mounts: &Mounts) -> Result<Answer> {
     }
     // This link leads to the file itself, even if that is a symbolic link.
     let (name, follow) = (by_descriptor(&file), AtFlags::empty());
+    let attribute = || call.memory().string(b, MAX_NAME_BYTES)?.ok_or(Errno::RANGE);
     match (change, FileType::from_raw_mode(found.st_mode)) {
         (Change::Mode(_), FileType::Symlink) => Err(Errno::OPNOTSUPP),
         (Change::Mode(mode), _) => rustix::fs::chmod(name, Mode::from_raw_mode(mode as u32)),
@@ -82,6 +97,13 @@ pub(super) fn change(call: &Call, mounts: &Mounts) -> Result<Answer> {
         }
         (Change::Length(_), FileType::Directory) => Err(Errno::ISDIR),
         (Change::Length(_), _) => Err(Errno::INVAL),
+        (Change::SetAttribute, _) if d > MAX_VALUE_BYTES => Err(Errno::TOOBIG),
+        (Change::SetAttribute, _) => {
+            let (mut value, flags) = (vec![0; d as usize], XattrFlags::from_bits_retain(e as u32));
+            call.read(c, &mut value)?;
+            rustix::fs::setxattr(name, attribute()?, &value, flags)
+        }
+        (Change::RemoveAttribute, _) => rustix::fs::removexattr(name, attribute()?),
     }
     .map(|()| Answer::Return(0))
 }

@@ -4,10 +4,8 @@
 //! the socket or file. A call is left to the kernel only where any arguments would be harmless, or
 //! where the one that matters is in a register, which the caller cannot change.
 
-mod address;
 mod connect;
 mod datagrams;
-mod listeners;
 mod metadata;
 mod processes;
 mod recent;
@@ -16,22 +14,20 @@ mod terminal;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use egressd_sandbox_launch::{Brokering, Dialer, METADATA_CALLS};
-use rustix::io::{Errno, Result};
-use rustix::thread::{CapabilitySet, CapabilitySets};
+use rustix::io::Result;
 
-use crate::Call;
 use crate::call::errno;
+use crate::workers::{Workers, without_capabilities};
+use crate::{Call, lock};
 use datagrams::StandIns;
-use listeners::OwnListeners;
+use recent::Recent;
 use sockets::Sockets;
 
-/// Connections that are being made, and stand-ins for UDP sockets. Each takes a thread.
-const MAX_THREADS: usize = 512;
-const STACK_BYTES: usize = 256 << 10;
+/// A server that the command started this many servers ago can no longer be reached.
+const MAX_LISTENERS: usize = 65_536;
 
 /// What a connection was meant for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,9 +54,9 @@ pub struct Broker {
     dialer: Arc<Dialer>,
     outlet: Box<dyn Outlet>,
     sockets: Mutex<Sockets>,
-    listeners: Mutex<OwnListeners>,
+    listeners: Mutex<Recent<(), MAX_LISTENERS>>,
     stand_ins: Mutex<StandIns>,
-    threads: AtomicUsize,
+    workers: Workers,
 }
 
 impl Broker {
@@ -82,16 +78,20 @@ impl Broker {
             sockets: Mutex::default(),
             listeners: Mutex::default(),
             stand_ins: Mutex::default(),
-            threads: AtomicUsize::new(0),
+            workers: Workers::default(),
         }))
     }
 
-    pub fn handle(self: &Arc<Self>, call: Call) {
+    /// Gives back a call that, in a network namespace, needs no broker.
+    pub fn handle(self: &Arc<Self>, call: Call) -> Option<Call> {
         let Brokering::OnHost { keeper, mounts } = &self.brokering else {
             return self.capture(call);
         };
         let outcome = match call.number() {
-            libc::SYS_connect => return self.connect(call),
+            libc::SYS_connect => {
+                self.connect(call);
+                return None;
+            }
             libc::SYS_socket => self.socket(&call),
             libc::SYS_socketpair => datagrams::pair(&call),
             libc::SYS_bind => self.bind(&call),
@@ -106,29 +106,12 @@ impl Broker {
             _ => processes::check(&call, *keeper),
         };
         finish(call, outcome);
+        None
     }
 
-    /// For work that the command can make wait. It ends soon after the sandbox's sockets close.
     fn in_background(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) -> Result<()> {
-        struct Counted(Arc<Broker>);
-        impl Drop for Counted {
-            fn drop(&mut self) {
-                self.0.threads.fetch_sub(1, SeqCst);
-            }
-        }
-        self.threads.fetch_add(1, SeqCst);
-        let counted = Counted(self.clone());
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        let started = thread.name("broker".into()).spawn(move || work(&counted.0));
-        started.map(drop).map_err(|_| Errno::NOBUFS)
-    }
-
-    /// Only the dispatcher starts threads, so the room is still there when it does.
-    fn check_room(&self) -> Result<()> {
-        match self.threads.load(SeqCst) < MAX_THREADS {
-            true => Ok(()),
-            false => Err(Errno::NOBUFS),
-        }
+        let broker = self.clone();
+        self.workers.start(move || work(&broker))
     }
 }
 
@@ -144,23 +127,6 @@ fn finish(call: Call, outcome: Result<Answer>) {
         Ok(Answer::Proceed) => call.proceed(),
         Err(errno) => call.fail(errno),
     }
-}
-
-/// Root's command has no capabilities, so what is done for it must use none.
-fn without_capabilities<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {
-    let held = rustix::thread::capabilities(None)?;
-    if held.effective.is_empty() {
-        return action();
-    }
-    let effective = CapabilitySet::empty();
-    rustix::thread::set_capabilities(None, CapabilitySets { effective, ..held })?;
-    let outcome = action();
-    rustix::thread::set_capabilities(None, held)?;
-    outcome
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A field of what /proc says about one of the caller's descriptors.

@@ -10,10 +10,11 @@ use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use super::address::Address;
 use super::recent::Recent;
 use super::{Answer, Broker, descriptor_field, lock};
+use crate::address::Address;
 use crate::call::errno;
+pub(super) use crate::sock_diag::SocketId;
 use crate::view::by_descriptor;
 use crate::{Call, path_of};
 
@@ -21,9 +22,6 @@ const MAX_COPIES: usize = 256;
 /// An older socket that was never connected cannot be any more.
 const MAX_KNOWN: usize = 32_768;
 pub(super) const TYPE_MASK: i32 = 0xf;
-
-/// A socket's inode number.
-pub(super) type SocketId = u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {

@@ -108,3 +108,22 @@ fn the_self_test_passes_in_a_container() {
         });
     });
 }
+
+#[test]
+fn an_older_kernel_has_the_socket_guard_and_the_same_network() {
+    kit::sealed_as_both(|world| {
+        with_engine(world, |engine| {
+            world.http("example.com");
+            let policy = world.policy("sandbox: {require: [socket-guard]}");
+            let flags = [
+                "--landlock-abi=2",
+                "--allow=example.com",
+                "--policy",
+                &policy,
+            ];
+            let script = "wget -qO- http://example.com/ && wget -Y off -qO- http://example.com/";
+            let pages = engine.run(flags, script).ok();
+            assert_eq!(pages, "hello from example.com".repeat(2));
+        });
+    });
+}

@@ -19,6 +19,10 @@ fn statuses_and_limits_are_those_of_run() {
                 .under("limits: {timeout: 200ms, cpu: 50%}", "sleep 50")
                 .run())
             .exits(124);
+            let many = "for i in $(seq 40); do sleep 30 & done";
+            engine.run([], many).ok();
+            let limited = engine.under("limits: {pids: 16}", many).run();
+            limited.fails_with("fork").says("limits.pids");
             (engine
                 .under("limits: {io: 1MiB/s}", "true")
                 .run()

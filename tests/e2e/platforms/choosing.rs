@@ -145,7 +145,7 @@ fn a_policy_can_require_layers() {
         for (host, layer) in [
             (Host::Docker, "namespaces"),
             (Host::NoLandlock, "landlock"),
-            (Host::NoLandlock, "socket-guard"),
+            (Host::NoListener, "socket-guard"),
             (Host::NoListener, "capture"),
             (Host::MaskedProc, "private-proc"),
         ] {

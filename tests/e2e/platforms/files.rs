@@ -83,7 +83,7 @@ fn modes_times_and_lengths_change_only_in_what_is_writable() {
             ("os.chown(path, -1, os.getgid())", "EPERM"),
             ("os.utime(path, (1, 1))", "EPERM"),
             ("os.utime(fd)", "EPERM"),
-            ("os.setxattr(path, \"user.a\", b\"b\")", "ENOTSUP"),
+            ("os.setxattr(path, \"user.a\", b\"b\")", "EPERM"),
             ("os.truncate(path, 0)", "EPERM"),
             ("os.open(path, os.O_RDONLY | os.O_TRUNC)", "EACCES"),
         ];
@@ -170,5 +170,20 @@ fn no_file_systems_ioctl_changes_a_file_that_is_open_for_reading() {
         );
         assert_eq!(world.sh(&script).ok(), "ENOTTY ENOTTY ");
         assert_eq!(contained(world, [], &script).ok(), "EPERM EPERM ");
+    });
+}
+
+#[test]
+fn extended_attributes_can_be_set_in_what_is_writable() {
+    kit::sealed_as_both(|world| {
+        let script = python(
+            "f = open(\"file\", \"w\"); os.setxattr(\"file\", \"user.a\", b\"1\")\n\
+             os.setxattr(f.fileno(), \"user.b\", b\"\"); os.setxattr(\"file\", \"user.c\", b\"3\", follow_symlinks=False)\n\
+             os.removexattr(\"file\", \"user.c\")\n\
+             print([(name, os.getxattr(\"file\", name)) for name in sorted(os.listxattr(\"file\"))]); os.remove(\"file\")",
+        );
+        let outside = world.sh(&script).ok();
+        assert_eq!(outside, "[('user.a', b'1'), ('user.b', b'')]");
+        assert_eq!(contained(world, [], &script).ok(), outside);
     });
 }

@@ -11,6 +11,7 @@ mod logins;
 mod network;
 mod output;
 mod process;
+mod socket_guard;
 mod sockets;
 mod standalone;
 mod submodules;

@@ -31,8 +31,11 @@ fn headless_chromium_renders_an_allowed_page() {
             "chromium --headless --disable-gpu --no-first-run --disable-background-networking \
              --disable-component-update --disable-sync --dump-dom https://{HOST}/"
         );
-        let browser = world.sandboxed(["--allow", HOST], &script).run();
-        assert!(browser.ok().contains("FETCHED BY SCRIPT"), "{browser:?}");
+        // Before ABI 9, the supervisor has a hand in the messages between its processes.
+        for abi in ["--landlock-abi=9", "--landlock-abi=2"] {
+            let browser = world.sandboxed([abi, "--allow", HOST], &script).run();
+            assert!(browser.ok().contains("FETCHED BY SCRIPT"), "{browser:?}");
+        }
     });
 }
 

@@ -9,7 +9,7 @@ use libc::{
 };
 
 use crate::inside::filter::Action::{Allow, Broker, Fail, Pretend};
-use crate::inside::filter::{Rule, Test};
+use crate::inside::filter::{Rule, SOCKET_TYPE_MASK, Test};
 use crate::listener::METADATA_CALLS;
 
 const TRUNCATE_ABI: u32 = 3;
@@ -18,7 +18,6 @@ const SIGNAL_ABI: u32 = 6;
 const SYS_SETXATTRAT: c_long = 463;
 const SYS_REMOVEXATTRAT: c_long = 466;
 const SYS_FILE_SETATTR: c_long = 469;
-const SOCKET_TYPE_MASK: i32 = 0xf;
 const F_SETOWN_EX: i32 = 15;
 /// FIOSETOWN and SIOCSPGRP.
 const OWNER_IOCTLS: [i32; 2] = [0x8901, 0x8902];
@@ -119,9 +118,7 @@ fn network(rules: &mut Vec<Rule>) {
         Rule::new(libc::SYS_recvfrom, [Test::is_not(4, 0)], Broker),
         Rule::new(libc::SYS_recvmsg, [Test::is(2, 0)], Broker),
     ]);
-    // A process that closed its memory to the broker could connect nowhere.
-    let undumpable = [Test::is(0, libc::PR_SET_DUMPABLE), Test::is(1, 0)];
-    rules.push(Rule::new(libc::SYS_prctl, undumpable, Pretend));
+    rules.push(Rule::stay_dumpable());
 }
 
 /// What Landlock does not govern.
@@ -130,21 +127,9 @@ fn files(rules: &mut Vec<Rule>, landlock_abi: u32) {
     let is_governed = |call| call == libc::SYS_truncate && landlock_abi >= TRUNCATE_ABI;
     let ungoverned = METADATA_CALLS.iter().filter(|&&call| !is_governed(call));
     rules.extend(ungoverned.map(|&call| Rule::new(call, [], Broker)));
-    // Programs take this for a file system that has no extended attributes.
-    rules.extend(
-        [
-            libc::SYS_setxattr,
-            libc::SYS_lsetxattr,
-            libc::SYS_fsetxattr,
-            libc::SYS_removexattr,
-            libc::SYS_lremovexattr,
-            libc::SYS_fremovexattr,
-            SYS_SETXATTRAT,
-            SYS_REMOVEXATTRAT,
-            SYS_FILE_SETATTR,
-        ]
-        .map(|call| Rule::new(call, [], Fail(EOPNOTSUPP))),
-    );
+    // As on a kernel before these, programs use the older calls.
+    let newer = [SYS_SETXATTRAT, SYS_REMOVEXATTRAT, SYS_FILE_SETATTR];
+    rules.extend(newer.map(|call| Rule::new(call, [], Fail(ENOSYS))));
     rules.extend(ATTRIBUTE_IOCTLS.map(|request| ioctl(request as i32, Fail(EPERM))));
     // Btrfs makes, copies and removes whole subvolumes. Its numbers for cloning serve everyone.
     let subvolumes = [

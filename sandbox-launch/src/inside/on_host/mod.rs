@@ -94,6 +94,7 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
             landlock_abi,
             gaps,
             has_listener: false,
+            socket_rules: None,
             brokering: has_broker.then(|| Brokering::OnHost {
                 keeper,
                 mounts: mounts.clone(),

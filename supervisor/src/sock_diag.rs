@@ -1,16 +1,13 @@
-//! Asks the kernel which sockets listen at an address. The layouts are those of sock_diag(7).
+//! Asks the kernel which sockets are at an address. The layouts are those of sock_diag(7).
 
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
 
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-use super::address::field;
-use super::recent::Recent;
-use super::sockets::SocketId;
+use crate::address::field;
 
-/// A server that the command started this many servers ago can no longer be reached.
-const MAX_OWN: usize = 65_536;
 const HEADER_BYTES: usize = 16;
 const MAX_REPLY_BYTES: usize = 32 << 10;
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
@@ -20,9 +17,10 @@ const SHOW_NAME_AND_FILE: u32 = 3;
 const NAME_ATTRIBUTE: u16 = 0;
 const FILE_ATTRIBUTE: u16 = 1;
 
-pub(super) type OwnListeners = Recent<(), MAX_OWN>;
+/// A socket's inode number.
+pub(crate) type SocketId = u64;
 
-pub(super) enum Wanted<'a> {
+pub(crate) enum Wanted<'a> {
     Tcp(SocketAddr),
     Abstract(&'a [u8]),
     /// The inode number of a socket's file.
@@ -30,13 +28,12 @@ pub(super) enum Wanted<'a> {
 }
 
 /// Each socket that might take such a connection; `None` for one that no sandbox made.
-pub(super) fn find(wanted: &Wanted) -> Result<Vec<Option<SocketId>>> {
+pub(crate) fn find(wanted: &Wanted) -> Result<Vec<Option<SocketId>>> {
+    let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
+    let diag = rustix::net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
     let mut found = Vec::new();
     let Wanted::Tcp(server) = wanted else {
-        // struct unix_diag_req: family, states, inode, what to show, cookie.
-        let family = u32::from_ne_bytes([libc::AF_UNIX as u8, 0, 0, 0]);
-        let request = [family, LISTENING, 0, SHOW_NAME_AND_FILE, 0, 0].map(u32::to_ne_bytes);
-        dump(request.as_flattened(), |socket| {
+        dump(&diag, &unix_request(LISTENING), |socket| {
             if is_at(socket, wanted)? {
                 found.push(Some(number(socket, 4)?.into()));
             }
@@ -50,7 +47,7 @@ pub(super) fn find(wanted: &Wanted) -> Result<Vec<Option<SocketId>>> {
         request[..2].copy_from_slice(&[family as u8, libc::IPPROTO_TCP as u8]);
         request[4..8].copy_from_slice(&LISTENING.to_ne_bytes());
         request[8..10].copy_from_slice(&server.port().to_be_bytes());
-        dump(&request, |socket| {
+        dump(&diag, &request, |socket| {
             let address = match family {
                 libc::AF_INET => IpAddr::from(field::<4>(socket, 8)?),
                 _ => IpAddr::from(field::<16>(socket, 8)?).to_canonical(),
@@ -66,32 +63,55 @@ pub(super) fn find(wanted: &Wanted) -> Result<Vec<Option<SocketId>>> {
     Ok(found)
 }
 
+/// Whether a socket in the network namespace of `diag` is bound to this file.
+pub(crate) fn is_bound(diag: &OwnedFd, device: u64, inode: u64) -> Result<bool> {
+    // As the kernel writes it for itself.
+    let device = rustix::fs::major(device) << 20 | rustix::fs::minor(device);
+    let (file, mut is_found) = ([inode as u32, device].map(u32::to_ne_bytes), false);
+    dump(diag, &unix_request(u32::MAX), |socket| {
+        is_found |= attribute(socket, FILE_ATTRIBUTE)? == Some(file.as_flattened());
+        Ok(())
+    })?;
+    Ok(is_found)
+}
+
+/// struct unix_diag_req: family, states, inode, what to show, cookie.
+fn unix_request(states: u32) -> Vec<u8> {
+    let family = u32::from_ne_bytes([libc::AF_UNIX as u8, 0, 0, 0]);
+    let request = [family, states, 0, SHOW_NAME_AND_FILE, 0, 0];
+    request.map(u32::to_ne_bytes).concat()
+}
+
 fn is_at(socket: &[u8], wanted: &Wanted) -> Result<bool> {
+    Ok(match *wanted {
+        Wanted::Abstract(name) => attribute(socket, NAME_ATTRIBUTE)?
+            .is_some_and(|value| value.split_first() == Some((&0, name))),
+        Wanted::File(inode) => attribute(socket, FILE_ATTRIBUTE)?
+            .is_some_and(|value| number(value, 0) == Ok(inode as u32)),
+        Wanted::Tcp(_) => false,
+    })
+}
+
+fn attribute(socket: &[u8], kind: u16) -> Result<Option<&[u8]>> {
     let mut attributes = socket.get(16..).ok_or(Errno::INVAL)?;
     while !attributes.is_empty() {
         let length = usize::from(u16::from_ne_bytes(field(attributes, 0)?));
         let value = attributes.get(4..length).ok_or(Errno::INVAL)?;
-        match (u16::from_ne_bytes(field(attributes, 2)?), wanted) {
-            (NAME_ATTRIBUTE, Wanted::Abstract(name)) => {
-                return Ok(value.split_first() == Some((&0, name)));
-            }
-            (FILE_ATTRIBUTE, &Wanted::File(inode)) => return Ok(number(value, 0)? == inode as u32),
-            _ => {}
+        if u16::from_ne_bytes(field(attributes, 2)?) == kind {
+            return Ok(Some(value));
         }
         attributes = attributes
             .get(length.next_multiple_of(4)..)
             .unwrap_or_default();
     }
-    Ok(false)
+    Ok(None)
 }
 
 fn number(bytes: &[u8], at: usize) -> Result<u32> {
     field(bytes, at).map(u32::from_ne_bytes)
 }
 
-fn dump(request: &[u8], mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
-    let socket = rustix::net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
+fn dump(socket: &OwnedFd, request: &[u8], mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let message = [
         &((HEADER_BYTES + request.len()) as u32).to_ne_bytes()[..],
         &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
@@ -101,12 +121,12 @@ fn dump(request: &[u8], mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()>
     ];
     let kernel = netlink::SocketAddrNetlink::new(0, 0);
     // Once connected, it takes messages from nobody else.
-    rustix::net::connect(&socket, &kernel)?;
-    rustix::net::send(&socket, &message.concat(), SendFlags::empty())?;
+    rustix::net::connect(socket, &kernel)?;
+    rustix::net::send(socket, &message.concat(), SendFlags::empty())?;
     let mut reply = vec![0; MAX_REPLY_BYTES];
     loop {
         // The kernel writes each part while the one before is being read, so nothing waits.
-        let (count, _) = rustix::net::recv(&socket, &mut reply[..], RecvFlags::DONTWAIT)?;
+        let (count, _) = rustix::net::recv(socket, &mut reply[..], RecvFlags::DONTWAIT)?;
         let mut messages = &reply[..count];
         while !messages.is_empty() {
             let length = number(messages, 0)? as usize;

@@ -13,7 +13,7 @@ use crate::Call;
 const MAX_BYTES: usize = 128;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Address {
+pub(crate) enum Address {
     Ip(SocketAddr),
     Path(PathBuf),
     /// Without the NUL before it.
@@ -21,16 +21,11 @@ pub(super) enum Address {
 }
 
 impl Address {
-    pub(super) fn read(call: &Call, pointer: u64, length: u64) -> Result<Self> {
-        let mut bytes = [0; MAX_BYTES];
-        let bytes = bytes
-            .get_mut(..length as u32 as usize)
-            .ok_or(Errno::INVAL)?;
-        call.read(pointer, bytes)?;
-        Self::parse(bytes)
+    pub(crate) fn read(call: &Call, pointer: u64, length: u64) -> Result<Self> {
+        Self::parse(&read_raw(call, pointer, length)?)
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
         let (family, rest) = bytes.split_first_chunk().ok_or(Errno::INVAL)?;
         let port = || field(rest, 0).map(u16::from_be_bytes);
         match (i32::from(u16::from_ne_bytes(*family)), rest) {
@@ -50,12 +45,21 @@ impl Address {
     }
 }
 
-pub(super) fn field<const N: usize>(bytes: &[u8], at: usize) -> Result<[u8; N]> {
+pub(crate) fn read_raw(call: &Call, pointer: u64, length: u64) -> Result<Vec<u8>> {
+    let mut bytes = [0; MAX_BYTES];
+    let bytes = bytes
+        .get_mut(..length as u32 as usize)
+        .ok_or(Errno::INVAL)?;
+    call.read(pointer, bytes)?;
+    Ok(bytes.into())
+}
+
+pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> Result<[u8; N]> {
     let found = bytes.get(at..).and_then(<[u8]>::first_chunk);
     found.copied().ok_or(Errno::INVAL)
 }
 
-pub(super) fn encode(address: SocketAddr) -> Vec<u8> {
+pub(crate) fn encode(address: SocketAddr) -> Vec<u8> {
     let family = |family: i32| (family as u16).to_ne_bytes();
     let port = address.port().to_be_bytes();
     match address {
