@@ -1,13 +1,13 @@
 //! Fetches the real values of a policy's credentials, and makes their placeholders.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use egressd_policy::Credential;
 use egressd_proxy::HeldCredential;
 use sha2::{Digest, Sha256};
@@ -34,16 +34,59 @@ type Source = (String, Option<PathBuf>, Vec<String>);
 /// Asks each source once, however many clients use it.
 pub(crate) struct Fetcher {
     placeholders: Placeholders,
-    /// The value and its placeholder, if the source has one.
-    fetched: HashMap<Source, Option<(String, String)>>,
+    /// The value and its placeholder if the source has one, or why it failed.
+    fetched: HashMap<Source, Result<Option<(String, String)>, String>>,
+    /// What was held before a reload. With it, a source that fails stops only its own credential.
+    earlier: Option<Holdings>,
+    holdings: Vec<Holding>,
+    failures: BTreeSet<String>,
+}
+
+/// The credentials that one [`Fetcher`] has given out. Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Holdings(Arc<[Holding]>);
+
+struct Holding {
+    source: Source,
+    held: Arc<HeldCredential>,
+    value: String,
+}
+
+impl Holdings {
+    /// Withdraws each credential for as long as its file does not hold its value.
+    pub(crate) fn check_files(&self) {
+        let mut contents = HashMap::new();
+        for holding in self.0.iter() {
+            if let (_, Some(file), _) = &holding.source {
+                // Opening a pipe would wait for ever.
+                if file.is_file() || !file.exists() {
+                    let now = (contents.entry(file))
+                        .or_insert_with(|| read(&holding.source).ok().flatten());
+                    (holding.held).set_withdrawn(now.as_ref() != Some(&holding.value));
+                }
+            }
+        }
+    }
 }
 
 impl Fetcher {
     pub(crate) fn new(placeholders: Placeholders) -> Self {
+        Self::after(placeholders, None)
+    }
+
+    pub(crate) fn after(placeholders: Placeholders, earlier: Option<Holdings>) -> Self {
         Self {
             placeholders,
             fetched: HashMap::new(),
+            earlier,
+            holdings: Vec::new(),
+            failures: BTreeSet::new(),
         }
+    }
+
+    /// What it has given out, and why each credential that is withdrawn has no value.
+    pub(crate) fn finish(self) -> (Holdings, BTreeSet<String>) {
+        (Holdings(self.holdings.into()), self.failures)
     }
 
     /// Each credential with its real value. Optional ones that are not to be had are left out.
@@ -53,7 +96,18 @@ impl Fetcher {
     ) -> Result<Vec<(Arc<HeldCredential>, String)>> {
         let mut held: Vec<(Arc<HeldCredential>, String)> = Vec::new();
         for credential in credentials {
-            match self.hold(credential) {
+            let outcome = match self.hold(credential) {
+                Ok(None) if !credential.optional => Err(no_value(credential)),
+                outcome => outcome,
+            };
+            let outcome = match outcome {
+                Err(error) if !credential.optional && self.earlier.is_some() => {
+                    self.failures.insert(format!("{error:#}"));
+                    self.hold_withdrawn(credential).map(Some)
+                }
+                outcome => outcome,
+            };
+            match outcome {
                 Ok(Some((new, value))) => {
                     let is_rival = |(other, _): &(Arc<HeldCredential>, String)| {
                         other.name() == new.name() && other.placeholder() != new.placeholder()
@@ -63,14 +117,17 @@ impl Fetcher {
                         "the credential {} is given twice, with different sources",
                         new.name()
                     );
-                    held.extend((!held.iter().any(is_rival)).then(|| (Arc::new(new), value)));
+                    if !held.iter().any(is_rival) {
+                        let new = Arc::new(new);
+                        self.holdings.push(Holding {
+                            source: source_of(credential),
+                            held: new.clone(),
+                            value: value.clone(),
+                        });
+                        held.push((new, value));
+                    }
                 }
-                Ok(None) if credential.optional => {}
-                Ok(None) => bail!(
-                    "the credential {} has no value: {}",
-                    credential.env,
-                    lack(credential)
-                ),
+                Ok(None) => {}
                 Err(error) if credential.optional => {
                     terminal::notice(format_args!("{error:#}; going on without it"))
                 }
@@ -81,21 +138,19 @@ impl Fetcher {
     }
 
     fn hold(&mut self, credential: &Credential) -> Result<Option<(HeldCredential, String)>> {
-        let source = (
-            credential.env.clone(),
-            credential.file.clone(),
-            credential.command.clone(),
-        );
-        if !self.fetched.contains_key(&source) {
-            let value = read(credential)
-                .with_context(|| format!("cannot get the credential {}", credential.env))?;
-            let placeholder = value
-                .as_deref()
-                .map(|value| self.placeholders.make(&credential.env, value))
-                .transpose()?;
-            self.fetched.insert(source.clone(), value.zip(placeholder));
-        }
-        let Some((value, generated)) = self.fetched[&source].clone() else {
+        let placeholders = self.placeholders;
+        let fetch = |source: &Source| {
+            let with_placeholder = |value: String| {
+                let placeholder = placeholders.make(&credential.env, &value)?;
+                Ok((value, placeholder))
+            };
+            read(source)
+                .and_then(|value| value.map(with_placeholder).transpose())
+                .map_err(|error| format!("cannot get the credential {}: {error:#}", credential.env))
+        };
+        let fetched = self.fetched.entry(source_of(credential));
+        let fetched = fetched.or_insert_with_key(fetch).clone();
+        let Some((value, generated)) = fetched.map_err(anyhow::Error::msg)? else {
             return Ok(None);
         };
         let placeholder = credential.placeholder.clone().unwrap_or(generated);
@@ -104,6 +159,51 @@ impl Fetcher {
             value,
         )))
     }
+
+    /// The last value may still open its account, so it stays known as a secret. Where there was
+    /// none, a random one that nobody can send takes its place.
+    fn hold_withdrawn(&self, credential: &Credential) -> Result<(HeldCredential, String)> {
+        let source = source_of(credential);
+        let mut known = (self.holdings.iter())
+            .chain(self.earlier.iter().flat_map(|earlier| earlier.0.iter()));
+        let last = known.find(|holding| holding.source == source);
+        let value = match last {
+            Some(last) => last.value.clone(),
+            None => hex::encode(keys::random::<24>()?),
+        };
+        let placeholder = match (&credential.placeholder, self.placeholders, last) {
+            (Some(given), ..) => given.clone(),
+            (None, Placeholders::LikeTheValue, Some(last)) => last.held.placeholder().to_owned(),
+            (None, placeholders, _) => placeholders.make(&credential.env, &value)?,
+        };
+        let held = HeldCredential::new(credential.clone(), value.clone(), placeholder)?;
+        held.set_withdrawn(true);
+        Ok((held, value))
+    }
+}
+
+fn source_of(credential: &Credential) -> Source {
+    (
+        credential.env.clone(),
+        credential.file.clone(),
+        credential.command.clone(),
+    )
+}
+
+/// What is wrong with a credential's file. No command is run, and no variable is looked at.
+pub(crate) fn check_file(credential: &Credential) -> Result<()> {
+    // Opening a pipe would wait for ever.
+    let can_be_read = |file: &PathBuf| file.is_file() || file.is_dir() || !file.exists();
+    if !credential.file.as_ref().is_some_and(can_be_read) {
+        return Ok(());
+    }
+    Fetcher::new(Placeholders::ByName).fetch(std::slice::from_ref(credential))?;
+    Ok(())
+}
+
+fn no_value(credential: &Credential) -> anyhow::Error {
+    let name = &credential.env;
+    anyhow!("the credential {name} has no value: {}", lack(credential))
 }
 
 fn lack(credential: &Credential) -> String {
@@ -116,12 +216,12 @@ fn lack(credential: &Credential) -> String {
     }
 }
 
-fn read(credential: &Credential) -> Result<Option<String>> {
-    let bytes = match (&credential.file, credential.command.split_first()) {
+fn read((variable, file, command): &Source) -> Result<Option<String>> {
+    let bytes = match (file, command.split_first()) {
         (Some(file), _) if !file.try_exists()? => Vec::new(),
         (Some(file), _) => read_limited(std::fs::File::open(file)?)?,
         (None, Some((program, arguments))) => run(program, arguments)?,
-        (None, None) => std::env::var_os(&credential.env)
+        (None, None) => std::env::var_os(variable)
             .unwrap_or_default()
             .into_encoded_bytes(),
     };

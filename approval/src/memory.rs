@@ -1,14 +1,21 @@
 //! The answers that outlast their question.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
-use crate::question::{Question, Topic};
+use crate::question::{Question, Reply, Scope, Topic};
 
 /// With this many, further answers hold only once.
 const MAX_REMEMBERED: usize = 10_000;
 
 #[derive(Default)]
-pub(crate) struct Memory(HashMap<Key, bool>);
+pub(crate) struct Memory(HashMap<Key, Kept>);
+
+struct Kept {
+    is_allowed: bool,
+    /// When it was written into the policy, if it was.
+    written_at: Option<Instant>,
+}
 
 #[derive(PartialEq, Eq, Hash)]
 struct Key {
@@ -37,22 +44,30 @@ fn key(question: &Question) -> Key {
 impl Memory {
     /// Whether the action was allowed, if it was answered for the run.
     pub(crate) fn recall(&self, question: &Question) -> Option<bool> {
-        self.0.get(&key(question)).copied()
+        self.0.get(&key(question)).map(|kept| kept.is_allowed)
     }
 
-    pub(crate) fn keep(&mut self, question: &Question, is_allowed: bool) {
+    pub(crate) fn keep(&mut self, question: &Question, reply: &Reply) {
         if self.0.len() < MAX_REMEMBERED {
-            self.0.insert(key(question), is_allowed);
+            let kept = Kept {
+                is_allowed: reply.is_allowed,
+                written_at: (reply.scope == Scope::Always).then(Instant::now),
+            };
+            self.0.insert(key(question), kept);
         }
     }
 
-    /// `is_meant` is given a client, and what an answer about the network covers. Says how many went.
-    pub(crate) fn forget_hosts(&mut self, is_meant: impl Fn(&str, &str) -> bool) -> usize {
+    /// `is_meant` is given a client, and what an answer about the network covers.
+    pub(crate) fn forget_hosts(&mut self, is_meant: impl Fn(&str, &str) -> bool) {
         let is_about =
             |key: &Key| matches!(&key.extent, Extent::Stated(host) if is_meant(&key.client, host));
         self.0
-            .extract_if(|key, _| key.topic == Topic::Network && is_about(key))
-            .count()
+            .retain(|key, _| key.topic != Topic::Network || !is_about(key));
+    }
+
+    pub(crate) fn forget_written(&mut self, before: Instant) {
+        self.0
+            .retain(|_, kept| kept.written_at.is_none_or(|time| time >= before));
     }
 
     pub(crate) fn forget(&mut self, client: &str) {

@@ -1,5 +1,7 @@
 //! The `clients` section: who may use a gateway, how each is known, and what it adds to the policy.
 
+mod roster;
+
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
@@ -12,6 +14,7 @@ use crate::policy::Policy;
 use crate::presets::{self, TakesPresets};
 use crate::quotas::Quotas;
 use crate::reading::{Keys, Node, Objection, Place, Reader};
+pub use roster::Roster;
 
 const DEFAULT: &str = "default";
 const KEYS: Keys = Keys::of(&[
@@ -42,6 +45,8 @@ pub struct Client {
 #[non_exhaustive]
 pub struct Claim {
     token: Option<TokenHash>,
+    /// Whether the token may be no more than a user's name.
+    is_login_name: bool,
     /// The names in a certificate that has been verified.
     pub certificate_names: Arc<[String]>,
     pub source: Option<IpAddr>,
@@ -63,6 +68,7 @@ pub enum Stranger {
 /// Finds a client in time that does not grow with their number.
 #[derive(Debug, Default)]
 pub struct Clients {
+    is_present: bool,
     all: Vec<Client>,
     by_name: HashMap<Arc<str>, usize>,
     by_token: HashMap<TokenHash, usize>,
@@ -96,6 +102,27 @@ impl Claim {
     pub fn set_token(&mut self, token: &[u8]) {
         self.token = Some(TokenHash(Sha256::digest(token).into()));
     }
+
+    /// A SOCKS login with no password, which Java sends unasked. It is taken for a token only
+    /// where some client has one.
+    pub fn set_login_name(&mut self, name: &[u8]) {
+        self.set_token(name);
+        self.is_login_name = true;
+    }
+
+    fn token_among(&self, clients: &Clients) -> Option<TokenHash> {
+        self.token
+            .filter(|_| !self.is_login_name || clients.any_has_token())
+    }
+}
+
+impl TokenHash {
+    /// Takes a whole line of sha256sum's output too.
+    fn parse(text: &str) -> Option<Self> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(text.trim_end_matches(['-', ' ']), &mut bytes).ok()?;
+        Some(Self(bytes))
+    }
 }
 
 impl std::fmt::Debug for TokenHash {
@@ -105,6 +132,11 @@ impl std::fmt::Debug for TokenHash {
 }
 
 impl Clients {
+    /// Whether the policy has a `clients` section. An empty one admits nobody.
+    pub fn is_present(&self) -> bool {
+        self.is_present
+    }
+
     pub fn all(&self) -> &[Client] {
         &self.all
     }
@@ -124,7 +156,7 @@ impl Clients {
     /// Goes by the token, else the certificate, else the narrowest source range, else `default`.
     /// A wrong token is refused, so that a revoked one is noticed and not quietly demoted.
     pub fn identify(&self, claim: &Claim) -> Result<&Client, Stranger> {
-        if let Some(token) = claim.token.filter(|_| self.any_has_token()) {
+        if let Some(token) = claim.token_among(self) {
             return Ok(&self.all[*self.by_token.get(&token).ok_or(Stranger::WrongToken)?]);
         }
         let certified = claim
@@ -139,6 +171,7 @@ impl Clients {
     }
 
     pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
+        self.is_present = true;
         for (key, value) in reader.entries(node) {
             let Some(name) = reader.id(key) else { continue };
             let name = Arc::<str>::from(name.as_str());
@@ -245,14 +278,7 @@ impl Clients {
 
 fn read_token_hash(reader: &mut Reader, node: &Node) -> Option<TokenHash> {
     let text = reader.secret_text(node)?;
-    // Takes a whole line of sha256sum's output too.
-    let digits = text.trim_end_matches(['-', ' ']).as_bytes();
-    let value = |digit: u8| char::from(digit).to_digit(16);
-    let bytes: Option<Vec<u8>> = digits
-        .chunks(2)
-        .map(|pair| Some((value(pair[0])? * 16 + value(*pair.get(1)?)?) as u8))
-        .collect();
-    let hash = bytes.and_then(|bytes| bytes.try_into().ok()).map(TokenHash);
+    let hash = TokenHash::parse(text);
     let fix = "give the token's hash, never the token: printf %s \"$TOKEN\" | sha256sum";
     if hash.is_none() {
         reader.mistake(node, "this is not a SHA-256 hash of 64 hex digits", fix);

@@ -40,7 +40,7 @@ mod watch;
 
 pub use approvals::{ApprovalSettings, Channel, Grant, WebhookUrl};
 pub use audit::{AuditSettings, OnFull};
-pub use clients::{Claim, Client, Clients, Stranger};
+pub use clients::{Claim, Client, Clients, Roster, Stranger};
 pub use commands::{CommandAction, CommandRules, CommandVerdict, Commands, Program};
 pub use conversion::Conversion;
 pub use credentials::Credential;

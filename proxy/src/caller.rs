@@ -11,6 +11,7 @@ use egressd_policy::{Client, Network, Policy, Target, Verdict};
 
 use crate::forward::Pool;
 use crate::generation::{Common, Exit};
+use crate::openings::Standing;
 use crate::proxy::Shared;
 use crate::quota::Allowance;
 use crate::rejection::Rejection;
@@ -78,17 +79,28 @@ impl Caller {
             Some((method, path)) => network.decide_request(target, method, path),
             None => network.decide(target),
         };
-        let is_opened = || {
-            self.setup()
-                .approvals
-                .as_ref()
-                .is_some_and(|(_, openings)| openings.cover(&self.name, target))
-        };
-        match verdict {
-            Verdict::Ask(_) | Verdict::Deny(_) if is_approved || is_opened() => {
+        let standing = self.standing(target, !matches!(verdict, Verdict::Allow(_)));
+        match (standing, verdict) {
+            (Standing::Closed { denial, .. }, Verdict::Allow(_)) => Verdict::Deny(denial),
+            (Standing::Closed { denial, may_ask, .. }, Verdict::Ask(_)) if !may_ask => {
+                Verdict::Deny(denial)
+            }
+            (standing, Verdict::Ask(_) | Verdict::Deny(_))
+                if is_approved || matches!(standing, Standing::Open) =>
+            {
                 network.decide_approved(target, request)
             }
-            verdict => verdict,
+            (_, verdict) => verdict,
+        }
+    }
+
+    /// What people have ruled about `target`. Unless it `needs_opening`, only a closure matters.
+    pub(crate) fn standing(&self, target: &Target, needs_opening: bool) -> Standing {
+        match &self.setup().approvals {
+            Some((_, openings)) if needs_opening || openings.has_closed_any() => {
+                openings.standing(&self.name, target)
+            }
+            _ => Standing::Undecided,
         }
     }
 

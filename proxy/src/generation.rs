@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use egressd_policy::Claim;
+use egressd_policy::{Claim, Stranger};
 
 use crate::caller::Caller;
 use crate::peer::Peer;
@@ -14,6 +14,8 @@ use crate::setup::{Setup, SetupError};
 use crate::site::SiteState;
 use crate::tls::Roots;
 use crate::upstream::Parent;
+
+pub(crate) const UNKNOWN_CLIENT: &str = "proxy:unknown-client";
 
 /// What all callers of one generation share.
 pub(crate) struct Common {
@@ -77,21 +79,33 @@ impl Generation {
     }
 
     pub(crate) fn identify(&self, peer: &Peer, claim: &Claim) -> Result<&Arc<Caller>, Rejection> {
-        if let Some(certificate) = &peer.certificate {
-            certificate.still_holds(&self.common)?;
+        let restriction = self.common.site.restriction();
+        let certificate = peer.certificate.as_ref();
+        if certificate.is_some_and(|certificate| !certificate.still_holds(&self.common))
+            || (restriction.as_ref()).is_some_and(|only| !only.accepts_certificate_of(peer))
+        {
+            let reason = "the client's certificate is no longer valid";
+            return Err(Rejection::denied(UNKNOWN_CLIENT, reason));
         }
         let clients = self.common.setup.policy.clients();
-        if clients.all().is_empty() {
+        if !clients.is_present() {
             return Ok(&self.anyone);
         }
-        let client = clients.identify(claim).map_err(|stranger| {
-            let cause = if clients.any_has_token() && peer.knows_of_proxy {
+        let identified = clients.identify(claim).and_then(|client| match restriction {
+            Some(only) if !only.admits(clients, client, claim) => Err(Stranger::Unknown),
+            _ => Ok(client),
+        });
+        let client = identified.map_err(|stranger| {
+            let is_about_a_token = stranger == Stranger::WrongToken
+                || clients.any_has_token()
+                || clients.all().is_empty();
+            let cause = if is_about_a_token && peer.knows_of_proxy {
                 Cause::Unidentified
             } else {
                 Cause::Denied
             };
-            let denial = Rejection::denied("proxy:unknown-client", stranger)
-                .with(|details| details.cause = cause);
+            let denial =
+                Rejection::denied(UNKNOWN_CLIENT, stranger).with(|details| details.cause = cause);
             denial.remedy("give you a token, or add you to `clients`")
         })?;
         let new = || {

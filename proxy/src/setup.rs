@@ -9,8 +9,8 @@ use egressd_dlp::Engine;
 use egressd_policy::{Policy, Target};
 use ipnet::IpNet;
 
-use crate::asking::Openings;
 use crate::mcp::McpSetup;
+use crate::openings::Openings;
 use crate::screen::HeldCredential;
 use crate::tls::{Authority, ListenerTls};
 

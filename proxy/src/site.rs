@@ -3,7 +3,11 @@
 use std::io;
 use std::net::{TcpListener, UdpSocket};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
+use egressd_policy::Roster;
+use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use crate::door::{self, Door, Entrance, Names};
@@ -11,6 +15,7 @@ use crate::generation::Generation;
 use crate::proxy::Shared;
 use crate::quota::{Allowances, Ledger};
 use crate::rejection::Rejection;
+use crate::restriction::Restriction;
 use crate::screen::Vaults;
 use crate::setup::{Setup, SetupError};
 
@@ -29,6 +34,9 @@ pub(crate) struct SiteState {
     pub(crate) mcp_streams: crate::mcp::Streams,
     /// Kept here, so that a reload refills no quota.
     pub(crate) allowances: Allowances,
+    restriction: RwLock<Option<Arc<Restriction>>>,
+    /// Spares requests that lock while there is none.
+    is_restricted: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +56,8 @@ impl Site {
             names: Names::default(),
             vaults: Vaults::default(),
             mcp_streams: Default::default(),
+            restriction: RwLock::default(),
+            is_restricted: AtomicBool::new(false),
         }));
         site.reload(setup)?;
         Ok(site)
@@ -73,12 +83,34 @@ impl Site {
     /// On an error the old policy stays in force.
     pub fn reload(&self, setup: Setup) -> Result<(), SetupError> {
         let generation = Generation::new(self.0.clone(), setup)?;
-        self.0.allowances.follow(&generation.common.setup.policy);
-        self.0
-            .vaults
-            .keep_only(generation.common.setup.policy.clients());
+        let setup = &generation.common.setup;
+        self.0.allowances.follow(&setup.policy);
+        self.forget_departed(&Roster::of(setup.policy.clients()));
+        if let Some((_, openings)) = &setup.approvals {
+            openings.govern(&self.0);
+        }
         self.0.current.send_replace(Some(Arc::new(generation)));
         Ok(())
+    }
+
+    /// Refuses the callers that `restriction` does not admit, and cuts their connections. It
+    /// replaces any earlier one, and outlasts a reload.
+    pub fn restrict(&self, restriction: Option<Restriction>) {
+        let is_restricted = restriction.is_some();
+        *self.0.restriction.write() = restriction.map(Arc::new);
+        self.0.is_restricted.store(is_restricted, SeqCst);
+        if let Some(restriction) = self.0.restriction() {
+            self.0.recheck_connections();
+            self.forget_departed(restriction.roster());
+        }
+    }
+
+    /// So that a later client of the same name gets none of their secrets back.
+    fn forget_departed(&self, roster: &Roster) {
+        if let Ok(in_force) = self.0.generation() {
+            let departed = roster.departed(in_force.common.setup.policy.clients());
+            self.0.vaults.empty(&departed);
+        }
     }
 
     /// For sharing this site's quotas with other replicas.
@@ -112,6 +144,16 @@ impl Drop for Site {
 impl SiteState {
     pub(crate) fn generation(&self) -> Result<Arc<Generation>, Rejection> {
         self.current.borrow().clone().ok_or_else(Rejection::closing)
+    }
+
+    pub(crate) fn restriction(&self) -> Option<Arc<Restriction>> {
+        let is_restricted = self.is_restricted.load(SeqCst);
+        is_restricted.then(|| self.restriction.read().clone())?
+    }
+
+    /// Has each open connection look again whether it may go on.
+    pub(crate) fn recheck_connections(&self) {
+        self.current.send_modify(|_| ());
     }
 
     /// Resolves at `wanted` or any later stage.

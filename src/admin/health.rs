@@ -60,11 +60,11 @@ impl Health {
         self.is_draining.store(true, Relaxed);
     }
 
-    pub(crate) fn count_reload(&self, was_applied: bool) {
+    pub(crate) fn count_reload(&self, was_applied: bool, is_whole: bool) {
         self.reloads
             .with_label_values(&[if was_applied { "applied" } else { "refused" }])
             .inc();
-        self.policy_is_stale.set((!was_applied).into());
+        self.policy_is_stale.set((!is_whole).into());
     }
 }
 

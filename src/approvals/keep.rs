@@ -2,13 +2,15 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use egressd_approval::{Question, Topic};
 use egressd_policy::{Loader, MAX_POLICY_BYTES, Policy, Registries, Target};
 
+use super::replace::replace;
 use crate::context::{self, Context, PROJECT_POLICY, PolicyFlags};
 use crate::policy::edit::{Item, add_items, scalar};
 use crate::trust;
@@ -16,6 +18,7 @@ use crate::trust;
 pub(super) struct PolicyFile {
     path: Option<PathBuf>,
     context: Context,
+    pub(super) sandbox_roots: OnceLock<Vec<PathBuf>>,
 }
 
 impl PolicyFile {
@@ -23,6 +26,7 @@ impl PolicyFile {
         Self {
             path: context.policy_file(),
             context: context.clone(),
+            sandbox_roots: OnceLock::new(),
         }
     }
 
@@ -111,6 +115,10 @@ impl PolicyFile {
         let file = File::options().read(true).write(true).open(path)?;
         ensure!(file.metadata()?.is_file(), "it is not a regular file");
         file.try_lock().context("another program is changing it")?;
+        ensure!(
+            file.metadata()?.ino() == path.metadata()?.ino(),
+            "another program is changing it"
+        );
         let mut before = String::new();
         (&file)
             .take(MAX_POLICY_BYTES as u64 + 1)
@@ -134,14 +142,10 @@ impl PolicyFile {
         );
         let after = change(&before).context("its layout is too unusual; add the entry by hand")?;
         compile(&after)?;
-        // In place: a new file would for a moment lack the mount that keeps sandboxes from it.
-        // The new end goes first, so that a full disk leaves the old text whole.
-        let (start, end) = after.as_bytes().split_at(before.len().min(after.len()));
-        file.write_all_at(end, start.len() as u64)
-            .inspect_err(|_| _ = file.set_len(before.len() as u64))?;
-        file.write_all_at(start, 0)?;
-        file.set_len(after.len() as u64)?;
-        file.sync_data()?;
+        replace(path, &file, after.as_bytes(), |real| {
+            let mut roots = self.sandbox_roots.get().into_iter().flatten();
+            roots.any(|root| real.starts_with(root))
+        })?;
         if was_trusted {
             trust::grant(&state, path, after.as_bytes())?;
         }

@@ -3,17 +3,22 @@
 mod announce;
 mod caller;
 mod command;
+mod hosts;
 mod keep;
 mod prompt;
+mod replace;
 mod socket;
 mod wire;
 
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use egressd_approval::{Desk, Notice, Settings, Topic};
 use egressd_audit::Recorder;
-use egressd_policy::{Channel, Policy};
+use egressd_policy::{Channel, Policy, Roster};
 use egressd_proxy::{Openings, Setup};
 use parking_lot::Mutex;
 
@@ -41,6 +46,21 @@ struct Current {
     announcer: Announcer,
     /// The ways to answer that work in this process.
     available: Vec<Channel>,
+    sessions: HashSet<String>,
+    /// Clients of `policy` that its files no longer list.
+    revoked: HashSet<Arc<str>>,
+}
+
+impl Current {
+    fn check_is_known(&self, client: Option<&str>) -> Result<()> {
+        let Some(name) = client else { return Ok(()) };
+        let is_client = self.policy.clients().named(name).is_some() && !self.revoked.contains(name);
+        ensure!(
+            is_client || self.sessions.contains(name),
+            "there is no client or session named {name:?}"
+        );
+        Ok(())
+    }
 }
 
 impl Approvals {
@@ -55,6 +75,8 @@ impl Approvals {
                 policy: policy.clone(),
                 announcer: Announcer::new(policy)?,
                 available: Vec::new(),
+                sessions: HashSet::new(),
+                revoked: HashSet::new(),
             })),
         };
         approvals.change(|_| ());
@@ -65,21 +87,65 @@ impl Approvals {
             }
         });
         let (file, current) = (approvals.file.clone(), approvals.current.clone());
+        let openings = approvals.openings.clone();
         approvals.desk.keep_with(move |question, reply| {
             let policy = current.lock().policy.clone();
             let kept = file.keep_answer(&policy, question, reply.is_allowed);
-            kept.map_err(|error| format!("{error:#}"))
+            kept.map_err(|error| format!("{error:#}"))?;
+            if let Some(ruling) = hosts::lift_closure(question).filter(|_| reply.is_allowed) {
+                openings.add(ruling);
+            }
+            Ok(())
         });
         Ok(approvals)
     }
 
-    /// Gives a step that brings `policy` into force here, and cannot fail.
-    pub(crate) fn prepare_reload(&self, policy: &Arc<Policy>) -> Result<impl FnOnce() + use<>> {
+    /// Gives a step that brings `policy`, whose files were read at `read_at`, into force here. It
+    /// cannot fail, and it ends all that was granted to the clients that are gone.
+    pub(crate) fn prepare_reload(
+        &self,
+        policy: &Arc<Policy>,
+        read_at: Instant,
+    ) -> Result<impl FnOnce() + use<>> {
         let (approvals, policy, announcer) =
             (self.clone(), policy.clone(), Announcer::new(policy)?);
+        let departed = Roster::of(policy.clients()).departed(self.current.lock().policy.clients());
+        // Now, since under the new policy another client may come by the same name.
+        self.revoke(&departed);
         Ok(move || {
-            approvals.change(|current| (current.policy, current.announcer) = (policy, announcer));
+            approvals.change(|current| {
+                (current.policy, current.announcer) = (policy, announcer);
+                current.revoked.clear();
+            });
+            approvals.openings.defer_written(read_at);
+            approvals.desk.forget_written(read_at);
         })
+    }
+
+    /// Ends the grants, answers and questions of these clients. It replaces the last such list.
+    pub(crate) fn revoke(&self, clients: &HashSet<Arc<str>>) {
+        self.current.lock().revoked.clone_from(clients);
+        clients.iter().for_each(|client| self.dismiss(client));
+    }
+
+    /// Lets hosts be opened to a session, until it is [dismissed](Self::dismiss_session).
+    pub(crate) fn enrol_session(&self, id: &str) {
+        self.current.lock().sessions.insert(id.to_owned());
+    }
+
+    pub(crate) fn dismiss_session(&self, id: &str) {
+        self.current.lock().sessions.remove(id);
+        self.dismiss(id);
+    }
+
+    /// Says where this process starts sandboxes at any moment.
+    pub(crate) fn expect_sandboxes_in(&self, roots: &[PathBuf]) {
+        let _ = self.file.sandbox_roots.set(roots.to_vec());
+    }
+
+    fn dismiss(&self, client: &str) {
+        self.openings.forget(client);
+        self.desk.dismiss(client);
     }
 
     /// Has a proxy site ask here.

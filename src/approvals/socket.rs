@@ -9,10 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use egressd_approval::{Reply, Scope, Topic};
-use egressd_audit::{Event, Kind, Verdict};
-use egressd_policy::{Channel, Loader, Target};
+use anyhow::{Result, anyhow};
+use egressd_approval::Reply;
+use egressd_policy::Channel;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -114,80 +113,6 @@ impl Approvals {
     fn reply(&self, ruling: &Ruling, by: &str) -> Result<Reply> {
         self.accepts(Channel::Approve).map_err(|why| anyhow!(why))?;
         Ok(Reply::new(ruling.is_allowed, ruling.scope, by).note(&masked(&ruling.note)))
-    }
-
-    /// Says how many waiting questions this has answered.
-    fn rule_on_host(&self, entry: &str, client: Option<&str>, reply: &Reply) -> Result<usize> {
-        let hosts = Loader::new().allow(entry).load()?;
-        let policy = self.current.lock().policy.clone();
-        if reply.is_allowed
-            && let Ok(target) = Target::parse(entry, Some(443))
-        {
-            let own = client.and_then(|name| policy.clients().named(name));
-            let network = own.map_or(policy.network(), |client| client.policy().network());
-            let denial = network
-                .decide_approved(&target, None)
-                .permit()
-                .and_then(|permit| {
-                    let fixed = network.static_addresses(&target.host).unwrap_or_default();
-                    network.clear_all(&permit, fixed, &Default::default())
-                });
-            if let Err(denial) = denial {
-                return Err(anyhow!(
-                    "no approval can open {entry}: {} ({})",
-                    denial.reason,
-                    denial.rule
-                ));
-            }
-        }
-        if reply.scope == Scope::Always {
-            self.file
-                .keep_host(&policy, entry, client, reply.is_allowed)?;
-        }
-        let is_news = match (reply.is_allowed, reply.scope) {
-            (_, Scope::Once) => false,
-            (true, _) => self.openings.open(entry, client).map(|()| true)?,
-            (false, scope) => self.openings.close(entry, client) || scope == Scope::Always,
-        };
-        let (answered, replaced) = self.desk.answer_hosts(reply, |asker, target| {
-            client.is_none_or(|client| client == asker)
-                && Target::parse(target, Some(443))
-                    .is_ok_and(|target| hosts.network().decide(&target).permit().is_ok())
-        });
-        if is_news || replaced > 0 {
-            self.record_host(entry, client, reply);
-        } else {
-            ensure!(
-                answered > 0,
-                "no question about {entry} is waiting, and nobody has approved it"
-            );
-        }
-        Ok(answered)
-    }
-
-    fn record_host(&self, entry: &str, client: Option<&str>, reply: &Reply) {
-        let (verdict, reason) = match reply.is_allowed {
-            true => (Verdict::Allow, "a person opened this host"),
-            false => (Verdict::Deny, "a person closed this host"),
-        };
-        let details = [
-            ("topic", Topic::Network.as_str().into()),
-            ("by", reply.by.as_str().into()),
-            ("scope", reply.scope.as_str().into()),
-            (
-                "note",
-                Some(reply.note.as_str())
-                    .filter(|note| !note.is_empty())
-                    .into(),
-            ),
-        ];
-        let (event, entry) = (Event::new(Kind::Approval, verdict), masked(entry));
-        let event = event
-            .client(client.unwrap_or_default())
-            .target(&entry)
-            .rule("approval");
-        self.recorder
-            .record(&event.reason(reason).details(&details));
     }
 }
 

@@ -1,5 +1,6 @@
 //! `egressd policy check`: mistakes, warnings, and the policy's own tests.
 
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -48,7 +49,15 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
         failed += usize::from(!passes(test, &policy, &context)?);
     }
     let (tests, warnings) = (policy.tests().len(), policy.warnings().len());
-    let ok = failed == 0 && !(flags.strict && warnings > 0);
+    let unusable = unusable_files(&policy);
+    for message in &unusable {
+        if context.json {
+            print_json(&json!({"level": "failure", "message": message}))?;
+        } else {
+            terminal::write_error_lines(&format!("error: {message}"));
+        }
+    }
+    let ok = failed == 0 && unusable.is_empty() && !(flags.strict && warnings > 0);
     let file = context.policy_file().map(|file| file.display().to_string());
     let (allow, deny) = policy.network().rule_counts();
     if context.json {
@@ -65,6 +74,9 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
         if tests > 0 {
             counts += &format!("; {} of {tests} tests pass", tests - failed);
         }
+        if !unusable.is_empty() {
+            counts += &format!("; {} cannot be used", counted(unusable.len() as u64, "file"));
+        }
         if warnings > 0 {
             counts += &format!("; {}", counted(warnings as u64, "warning"));
         }
@@ -76,6 +88,28 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     // Freeing a large policy entry by entry would only delay the exit.
     std::mem::forget(policy);
     Ok(ExitCode::from(if ok { 0 } else { crate::EXIT_NEGATIVE }))
+}
+
+/// What is wrong with the files that are read only when the policy comes into force.
+fn unusable_files(policy: &Policy) -> BTreeSet<String> {
+    let of_clients = policy.clients().all().iter();
+    let policies = std::iter::once(policy).chain(of_clients.map(|client| &**client.policy()));
+    let (mut seen, mut faults) = (HashSet::new(), BTreeSet::new());
+    for policy in policies {
+        for credential in policy.credentials() {
+            if (credential.file.as_ref()).is_some_and(|file| !credential.optional && seen.insert(file)) {
+                let fault = crate::credentials::check_file(credential).err();
+                faults.extend(fault.map(|error| format!("{error:#}")));
+            }
+        }
+        for file in policy.network().extra_ca() {
+            if seen.insert(file) {
+                let fault = egressd_proxy::check_extra_ca(file).err();
+                faults.extend(fault.map(|error| error.to_string()));
+            }
+        }
+    }
+    faults
 }
 
 /// Tries one test, and reports it if it fails.

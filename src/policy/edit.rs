@@ -47,10 +47,8 @@ pub(crate) fn add_items(policy: &str, keys: &[&str], items: &[Item]) -> Option<S
     let values: Vec<_> = items.iter().map(|item| item.value.as_str()).collect();
     let added = format!("[{}]", values.join(", "));
     let mut expected = leaves(&before, "");
-    expected.extend(leaves(
-        &parse(&added).ok()?,
-        &format!("/{}", keys.join("/").to_lowercase()),
-    ));
+    let path = (keys.iter()).fold(String::new(), |path, key| child_path(&path, key));
+    expected.extend(leaves(&parse(&added).ok()?, &path));
     expected.sort();
     if leaves(&parse(&edited).ok()?, "") != expected {
         return None;
@@ -63,6 +61,14 @@ pub(crate) fn add_items(policy: &str, keys: &[&str], items: &[Item]) -> Option<S
     Some(format!("{mark}{}", edited.replace('\n', newline)))
 }
 
+/// The policy's own keys may be in any case, but `Builder` and `builder` are two clients.
+fn child_path(path: &str, key: &str) -> String {
+    match path {
+        "/clients" => format!("{path}/{}", key.trim()),
+        _ => format!("{path}/{}", key.trim().to_lowercase()),
+    }
+}
+
 /// Each scalar with the keys above it, sorted.
 fn leaves(node: &Node, path: &str) -> Vec<(String, String)> {
     let mut found = match &node.value {
@@ -72,13 +78,7 @@ fn leaves(node: &Node, path: &str) -> Vec<(String, String)> {
         Value::Map(entries) => entries
             .iter()
             .flat_map(|(key, value)| {
-                leaves(
-                    value,
-                    &format!(
-                        "{path}/{}",
-                        key.as_text().unwrap_or_default().to_lowercase()
-                    ),
-                )
+                leaves(value, &child_path(path, key.as_text().unwrap_or_default()))
             })
             .collect(),
     };
@@ -94,13 +94,14 @@ struct Editor<'e> {
 
 impl Editor<'_> {
     fn add(&self, document: &Node, mut keys: &[&str]) -> Option<String> {
-        let (mut node, mut key) = (document, None);
+        let (mut node, mut key, mut path) = (document, None, String::new());
         while let (Value::Map(entries), [wanted, rest @ ..]) = (&node.value, keys)
             && let Some((name, value)) = entries.iter().find(|(name, _)| {
                 name.as_text()
-                    .is_some_and(|name| name.eq_ignore_ascii_case(wanted))
+                    .is_some_and(|name| child_path(&path, name) == child_path(&path, wanted))
             })
         {
+            path = child_path(&path, wanted);
             (node, key, keys) = (value, Some(name), rest);
         }
         let after_colon = match key {

@@ -97,7 +97,7 @@ impl Flags {
         if self.learn.is_some() {
             policy = policy.in_report_mode();
         }
-        if !policy.clients().all().is_empty() {
+        if policy.clients().is_present() {
             bail!(
                 "the policy has `clients`, which only `egressd serve` can tell apart; give `run` a policy without them"
             );

@@ -3,6 +3,7 @@
 mod fleet;
 mod listeners;
 mod reload;
+mod revocation;
 mod setup;
 
 use std::net::SocketAddr;
@@ -26,7 +27,7 @@ use tracing_subscriber::prelude::*;
 
 use self::fleet::{Fleet, FleetFlags};
 use self::listeners::Listeners;
-use self::reload::{Loaded, Source};
+use self::reload::{Loaded, Running, Source};
 use crate::admin::{self, Health, Token};
 use crate::approvals::Approvals;
 use crate::audit::Echo;
@@ -84,7 +85,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
 
     let listeners = Listeners::open(flags)?;
     let mut source = Source::new(context, flags, listeners.is_exposed()?);
-    let loaded = source.load()?;
+    let loaded = source.load(&[])?;
     let (mut fleet, log) = Fleet::join(
         &flags.fleet,
         &context.create_state_dir()?,
@@ -161,6 +162,7 @@ async fn serve(
     let _socket = approvals.listen(&state, log.run().to_string(), || "serve".into())?;
     let proxy = Proxy::new(recorder.clone(), state.clone());
     listeners.admin.hide_from(&proxy)?;
+    let grants = loaded.grants(&source);
     let site = proxy.site(approvals.attach(loaded.setup))?;
     fleet.share_quotas(&site).await?;
     let mut places = Vec::new();
@@ -193,8 +195,15 @@ async fn serve(
     ));
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
+    let running = Running {
+        site: &site,
+        recorder,
+        health: &health,
+        approvals: &approvals,
+        sessions: sessions.as_deref(),
+    };
     tokio::select! {
-        () = source.keep_reloading(hangup, &site, recorder, &health, &approvals, sessions.as_deref()) => {}
+        () = source.keep_reloading(hangup, grants, running) => {}
         () = told_to_stop() => {}
     }
     let _ = sd_notify::notify(&[NotifyState::Stopping]);

@@ -1,9 +1,10 @@
 //! Loading the gateway's policy, and loading it again on SIGHUP or when its files change.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use egressd_audit::{Event, Kind, Recorder, Verdict};
@@ -11,22 +12,54 @@ use egressd_policy::{AuditSettings, Loader, Mistakes, Policy};
 use egressd_proxy::{Setup, Site};
 use tokio::signal::unix::Signal;
 
+use super::revocation::{Grants, Revoker};
 use super::{Flags, setup};
 use crate::admin::Health;
 use crate::approvals::Approvals;
 use crate::context::{Context, PolicyFlags};
+use crate::credentials::{Fetcher, Holdings, Placeholders};
 use crate::sessions::{self, Generation, Sessions};
 use crate::terminal;
 
 /// Polling follows links, so it sees Kubernetes swap a volume, and it works on any filesystem.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-const RETRY_INTERVAL: Duration = Duration::from_secs(3);
+/// A load that takes longer holds up no revocation.
+const LOAD_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A fault may lie in a command, or in a file that only the refused policy names. The pause before
+/// the next try doubles from the first of these to the second.
+const RETRY_PAUSES: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(60));
 
 pub(super) struct Loaded {
     pub(super) policy: Arc<Policy>,
     pub(super) setup: Setup,
     pub(super) sessions: Option<Generation>,
+    /// Those of the gateway's clients, and those of its sessions.
+    credentials: Vec<Holdings>,
+    /// Why each credential that is withdrawn has no value.
+    failures: BTreeSet<String>,
+    read_at: Instant,
+}
+
+impl Loaded {
+    pub(super) fn grants(&self, source: &Source) -> Grants {
+        Grants {
+            file: source.file.clone(),
+            flags: source.flags.clone(),
+            policy: self.policy.clone(),
+            credentials: self.credentials.clone(),
+        }
+    }
+}
+
+/// What a reload changes.
+pub(super) struct Running<'r> {
+    pub(super) site: &'r Site,
+    pub(super) recorder: &'r Recorder,
+    pub(super) health: &'r Health,
+    pub(super) approvals: &'r Approvals,
+    pub(super) sessions: Option<&'r Sessions>,
 }
 
 /// Where the policy comes from.
@@ -72,7 +105,10 @@ impl Source {
         }
     }
 
-    pub(super) fn load(&mut self) -> Result<Loaded> {
+    /// At the start every credential must have a value. At a reload, which is given the `earlier`
+    /// ones, a credential without one is withdrawn.
+    pub(super) fn load(&mut self, earlier: &[Holdings]) -> Result<Loaded> {
+        let read_at = Instant::now();
         // Before reading, so that a change during the read is noticed.
         self.watched
             .iter_mut()
@@ -99,106 +135,150 @@ impl Source {
             }
         }
         let policy = Arc::new(policy);
-        let setup = self.flags.setup(&policy, self.is_exposed, &self.context)?;
-        let sessions = self.sessions.load(&self.context, &self.additions)?;
+        let mut for_clients = Fetcher::after(Placeholders::ByName, earlier.first().cloned());
+        let mut for_sessions = Fetcher::after(Placeholders::LikeTheValue, earlier.last().cloned());
+        let setup = (self.flags).setup(&policy, self.is_exposed, &mut for_clients, &self.context)?;
+        let sessions = (self.sessions).load(&self.context, &self.additions, &mut for_sessions)?;
         for section in policy.sandbox_sections().filter(|_| sessions.is_none()) {
             terminal::notice(format_args!(
                 "the policy's `{section}` is for `egressd run`; a gateway cannot enforce it"
             ));
         }
+        let (credentials, failures): (_, Vec<_>) =
+            [for_clients, for_sessions].map(Fetcher::finish).into_iter().unzip();
         Ok(Loaded {
             policy,
             setup,
             sessions,
+            credentials,
+            failures: failures.into_iter().flatten().collect(),
+            read_at,
         })
     }
 
     pub(super) async fn keep_reloading(
         &mut self,
         mut hangup: Signal,
-        site: &Site,
-        recorder: &Recorder,
-        health: &Health,
-        approvals: &Approvals,
-        sessions: Option<&Sessions>,
+        mut grants: Grants,
+        running: Running<'_>,
     ) {
-        let mut mistakes = None;
+        let mut revoker = Revoker::new(running.site, running.approvals, running.recorder);
+        // What was wrong at the last try, if anything.
+        let (mut faults, mut pause) = (None, RETRY_PAUSES.0);
         loop {
-            tokio::select! {
-                _ = hangup.recv() => {}
-                () = self.changed() => {}
-                // The mistake may be in a file that only the refused policy names, and is not watched.
-                () = tokio::time::sleep(RETRY_INTERVAL), if mistakes.is_some() => {
-                    let again = self.load_aside().await.err().map(|error| error.to_string());
-                    if again == mistakes {
-                        continue;
-                    }
-                }
+            let is_retry = tokio::select! {
+                _ = hangup.recv() => false,
+                () = self.changed() => false,
+                () = tokio::time::sleep(pause), if faults.is_some() => true,
+            };
+            let loaded = self.load_aside(&grants, &mut revoker).await;
+            // Trying again runs the credentials' commands, unless the policy has mistakes.
+            pause = match &loaded {
+                Err(error) if error.is::<Mistakes>() => RETRY_PAUSES.0,
+                _ if is_retry => (pause * 2).min(RETRY_PAUSES.1),
+                _ => RETRY_PAUSES.0,
+            };
+            let applied = loaded.and_then(|loaded| {
+                let next = loaded.grants(self);
+                let failures = running.apply(loaded)?;
+                grants = next;
+                Ok(failures)
+            });
+            // The files may have changed again while they were being loaded.
+            if applied.is_ok() && self.stamps() == self.loaded_stamps() {
+                revoker.stand_down();
+            } else {
+                revoker.follow_files(&grants).await;
             }
-            let loaded = self.load_aside().await.and_then(
-                |Loaded {
-                     policy,
-                     setup,
-                     sessions: generation,
-                 }| {
-                    let bring_into_force = approvals.prepare_reload(&policy)?;
-                    site.reload(approvals.attach(setup))?;
-                    bring_into_force();
-                    if let Some((sessions, generation)) = sessions.zip(generation) {
-                        sessions.reload(generation);
-                    }
-                    Ok(policy)
-                },
-            );
-            mistakes = loaded
-                .as_ref()
-                .err()
-                .filter(|error| error.is::<Mistakes>())
-                .map(ToString::to_string);
-            health.count_reload(loaded.is_ok());
-            match loaded {
-                Ok(policy) => {
-                    let details = [("policy", policy.hash().into())];
-                    recorder.record(
-                        &Event::new(Kind::Policy, Verdict::Allow)
-                            .target("reload")
-                            .details(&details),
-                    );
-                    tracing::info!("reloaded the policy; its hash is {}", policy.hash());
-                }
-                Err(error) => {
-                    let reason = "the new policy cannot be used, so the old one stays in force";
-                    recorder.record(
-                        &Event::new(Kind::Policy, Verdict::Deny)
-                            .target("reload")
-                            .reason(reason),
-                    );
-                    terminal::report_error(&error);
-                    tracing::error!("{reason}");
-                }
+            let found = match &applied {
+                Ok(failures) if failures.is_empty() => None,
+                Ok(failures) => Some(format!("{} {failures:?}", grants.policy.hash())),
+                Err(error) => Some(format!("{error:#}")),
+            };
+            if !is_retry || found != faults {
+                running.report(&grants.policy, applied);
             }
+            faults = found;
         }
     }
 
-    /// A long list takes a second to compile, which traffic must not wait for.
-    async fn load_aside(&mut self) -> Result<Loaded> {
-        let mut source = self.clone();
-        let (loaded, source) = tokio::task::spawn_blocking(move || (source.load(), source)).await?;
-        *self = source;
-        loaded
+    /// A long list takes a second to compile and a credential's command may hang, which neither
+    /// traffic nor a revocation must wait for.
+    async fn load_aside(&mut self, grants: &Grants, revoker: &mut Revoker<'_>) -> Result<Loaded> {
+        let (mut source, earlier) = (self.clone(), grants.credentials.clone());
+        let loading = tokio::task::spawn_blocking(move || (source.load(&earlier), source));
+        let mut loading = std::pin::pin!(loading);
+        let mut before = self.stamps();
+        loop {
+            if let Ok(done) = tokio::time::timeout(LOAD_PATIENCE, &mut loading).await {
+                let (loaded, source) = done?;
+                *self = source;
+                return loaded;
+            }
+            let now = self.stamps();
+            if now == before {
+                revoker.follow_files(grants).await;
+            }
+            before = now;
+        }
+    }
+
+    fn stamps(&self) -> Vec<Stamp> {
+        self.watched.iter().map(|(path, _)| stamp(path)).collect()
+    }
+
+    fn loaded_stamps(&self) -> Vec<Stamp> {
+        self.watched.iter().map(|(_, seen)| *seen).collect()
     }
 
     /// Resolves once a file has changed and then stayed the same, so that none is read half written.
     async fn changed(&self) {
-        let loaded: Vec<_> = self.watched.iter().map(|(_, seen)| *seen).collect();
+        let loaded = self.loaded_stamps();
         let mut before = loaded.clone();
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
-            let now: Vec<_> = self.watched.iter().map(|(path, _)| stamp(path)).collect();
+            let now = self.stamps();
             if now != loaded && now == before {
                 return;
             }
             before = now;
+        }
+    }
+}
+
+impl Running<'_> {
+    /// Says why each credential that is withdrawn has no value.
+    fn apply(&self, loaded: Loaded) -> Result<BTreeSet<String>> {
+        let bring_into_force = (self.approvals).prepare_reload(&loaded.policy, loaded.read_at)?;
+        self.site.reload(self.approvals.attach(loaded.setup))?;
+        bring_into_force();
+        if let Some((sessions, generation)) = self.sessions.zip(loaded.sessions) {
+            sessions.reload(generation);
+        }
+        Ok(loaded.failures)
+    }
+
+    fn report(&self, in_force: &Policy, applied: Result<BTreeSet<String>>) {
+        let is_whole = applied.as_ref().is_ok_and(BTreeSet::is_empty);
+        self.health.count_reload(applied.is_ok(), is_whole);
+        match applied {
+            Ok(failures) => {
+                let details = [("policy", in_force.hash().into())];
+                let event = Event::new(Kind::Policy, Verdict::Allow).target("reload");
+                self.recorder.record(&event.details(&details));
+                for failure in failures {
+                    let failure = terminal::inert(&failure);
+                    tracing::error!("{failure}; requests that use it are refused");
+                }
+                tracing::info!("reloaded the policy; its hash is {}", in_force.hash());
+            }
+            Err(error) => {
+                let reason = "the new policy cannot be used, so the old one stays in force";
+                let event = Event::new(Kind::Policy, Verdict::Deny).target("reload");
+                self.recorder.record(&event.reason(reason));
+                terminal::report_error(&error);
+                tracing::error!("{reason}, for the clients that are still listed");
+            }
         }
     }
 }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use egressd_policy::Policy;
-use egressd_proxy::{Decision, HeldCredential, ListenerTls, Setup};
+use egressd_policy::{Policy, Roster};
+use egressd_proxy::{Decision, HeldCredential, ListenerTls, Restriction, Setup};
 use ipnet::IpNet;
 
 use crate::context::Context;
-use crate::credentials::{Fetcher, Placeholders};
+use crate::credentials::Fetcher;
 use crate::terminal::{inert, notice};
 use crate::{ca, engine, proxying};
 
@@ -57,6 +57,14 @@ impl Flags {
         self.tls_cert.is_some()
     }
 
+    pub(super) fn restriction(&self, roster: Roster) -> Restriction {
+        Restriction::new(
+            roster,
+            self.client_ca.as_deref(),
+            self.client_crl.as_deref(),
+        )
+    }
+
     /// The files whose change calls for a reload, beside the policy's own.
     pub(super) fn files(&self, policy: &Policy) -> BTreeSet<PathBuf> {
         let flags = [
@@ -86,21 +94,19 @@ impl Flags {
         &self,
         policy: &Arc<Policy>,
         is_exposed: bool,
+        fetcher: &mut Fetcher,
         context: &Context,
     ) -> Result<Setup> {
         let clients = policy.clients();
         ensure!(
-            !is_exposed || self.allow_anyone || !clients.all().is_empty(),
+            !is_exposed || self.allow_anyone || clients.is_present(),
             "whoever can reach this address could use the proxy; add `clients` to the policy, or pass --allow-anyone"
         );
         ensure!(
             !clients.any_has_certificate() || self.client_ca.is_some(),
             "the policy knows clients by `certificate`, which needs --listen-tls and --client-ca"
         );
-        let (rules, mut fetcher) = (
-            engine::from_policy(policy)?,
-            Fetcher::new(Placeholders::ByName),
-        );
+        let rules = engine::from_policy(policy)?;
         let mut placeholders = BTreeSet::new();
         let mut fetch = |policy: &Policy| -> Result<Vec<Arc<HeldCredential>>> {
             let held: Vec<_> = fetcher

@@ -65,6 +65,7 @@ impl Sessions {
         generation: Generation,
         registry: &Registry,
     ) -> Result<Arc<Self>> {
+        host.approvals.expect_sandboxes_in(&flags.roots);
         let sessions = Arc::new(Self {
             host,
             flags: flags.clone(),
@@ -177,6 +178,7 @@ impl Sessions {
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
         let session = Arc::new(Session::new(id.clone(), workspace));
+        self.host.approvals.enrol_session(&id);
         all.insert(id, session.clone());
         self.metrics.open.inc();
         drop(all);
@@ -195,7 +197,7 @@ impl Sessions {
         let is_first = session.close(why);
         let _turn = session.turn.lock().await;
         if is_first {
-            self.host.approvals.desk.dismiss(&session.id);
+            self.host.approvals.dismiss_session(&session.id);
             self.note(session, how, why, &[]);
             session.end_feed();
             self.all.lock().remove(&session.id);

@@ -12,6 +12,7 @@ use egressd_sandbox_launch::Cgroups;
 
 use super::workspace::VIRTUAL_ROOT;
 use crate::context::{Context, PolicyFlags};
+use crate::credentials::Fetcher;
 use crate::sandbox::{Secrets, limits, secrets};
 use crate::terminal::notice;
 
@@ -85,6 +86,7 @@ impl Flags {
         &self,
         context: &Context,
         additions: &PolicyFlags,
+        fetcher: &mut Fetcher,
     ) -> Result<Option<Generation>> {
         if self.roots.is_empty() {
             return Ok(None);
@@ -105,7 +107,10 @@ impl Flags {
             hold_limits(&policy, root)?.1.iter().for_each(notice);
         }
         let clients = policy.clients().all().iter();
-        let secrets = Secrets::fetch(&policy)?;
+        let secrets = Secrets {
+            rules: crate::engine::from_policy(&policy)?,
+            credentials: fetcher.fetch(policy.credentials())?,
+        };
         Ok(Some(Generation {
             clients: clients.map(|client| client.name().to_string()).collect(),
             engine: secrets::for_output(&secrets.rules, &secrets.credentials),

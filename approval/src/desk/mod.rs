@@ -168,8 +168,8 @@ impl Desk {
         let mut state = self.0.state.lock();
         let mut covered = Memory::default();
         if reply.scope != Scope::Once {
-            state.memory.keep(&waiting.question, reply.is_allowed);
-            covered.keep(&waiting.question, reply.is_allowed);
+            state.memory.keep(&waiting.question, reply);
+            covered.keep(&waiting.question, reply);
         }
         let settled = self.settle(state, &Answer::of(reply), Some(reply), |held| {
             held.waiting.id == id || covered.recall(&held.waiting.question).is_some()
@@ -182,32 +182,30 @@ impl Desk {
 
     /// Gives `reply` to each question about the hosts that `is_meant` picks, given a client and a
     /// target. A lasting reply replaces earlier answers about them. Says how many questions were
-    /// answered, and how many answers replaced.
-    pub fn answer_hosts(
-        &self,
-        reply: &Reply,
-        is_meant: impl Fn(&str, &str) -> bool,
-    ) -> (usize, usize) {
+    /// answered.
+    pub fn answer_hosts(&self, reply: &Reply, is_meant: impl Fn(&str, &str) -> bool) -> usize {
         let is_about = |held: &Held| {
             let question = &held.waiting.question;
             question.topic == Topic::Network && is_meant(&question.client, &question.target)
         };
         let mut state = self.0.state.lock();
         let State { held, memory, .. } = &mut *state;
-        let mut replaced = 0;
         if reply.scope != Scope::Once {
-            replaced = memory.forget_hosts(&is_meant);
+            memory.forget_hosts(&is_meant);
             for held in held.iter().filter(|held| is_about(held)) {
-                memory.keep(&held.waiting.question, reply.is_allowed);
+                memory.keep(&held.waiting.question, reply);
             }
         }
-        (
-            self.settle(state, &Answer::of(reply), Some(reply), is_about),
-            replaced,
-        )
+        self.settle(state, &Answer::of(reply), Some(reply), is_about)
     }
 
-    /// For a session that ends: denies what it has waiting, and forgets its answers.
+    /// For a policy that was read at `read_at`: the answers written into it before then hold only
+    /// for as long as it lists them.
+    pub fn forget_written(&self, read_at: Instant) {
+        self.0.state.lock().memory.forget_written(read_at);
+    }
+
+    /// For a session or a client that is gone: denies what it has waiting, and forgets its answers.
     pub fn dismiss(&self, client: &str) {
         let mut state = self.0.state.lock();
         state.memory.forget(client);

@@ -67,10 +67,9 @@ fn claim(peer: &Peer, request: &Request<Incoming>) -> Claim {
         match BASE64_STANDARD.decode(value.trim()) {
             Ok(login) if scheme.eq_ignore_ascii_case("basic") => {
                 let mut halves = login.splitn(2, |&byte| byte == b':');
-                claim.set_token(super::token_of(
-                    halves.next().unwrap_or_default(),
-                    halves.next().unwrap_or_default(),
-                ));
+                let user = halves.next().unwrap_or_default();
+                let password = halves.next().filter(|password| !password.is_empty());
+                claim.set_token(password.unwrap_or(user));
             }
             _ => claim.set_token(value.trim().as_bytes()),
         }

@@ -134,8 +134,3 @@ async fn serve(socket: TcpStream, source: SocketAddr, door: Door, presence: Pres
         None => {}
     }
 }
-
-/// A login's token is its password, or its user name if it has no password.
-fn token_of<'l>(user: &'l [u8], password: &'l [u8]) -> &'l [u8] {
-    if password.is_empty() { user } else { password }
-}

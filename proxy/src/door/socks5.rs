@@ -104,10 +104,11 @@ pub(crate) async fn negotiate(client: &mut impl Stream, claim: &mut Claim) -> io
         // RFC 1929. The token is judged with the request, so that a refusal is recorded with its target.
         send(client, &[VERSION, PASSWORD]).await?;
         client.read_u8().await?;
-        claim.set_token(super::token_of(
-            &read_counted(client).await?,
-            &read_counted(client).await?,
-        ));
+        let (user, password) = (read_counted(client).await?, read_counted(client).await?);
+        match password.is_empty() {
+            true => claim.set_login_name(&user),
+            false => claim.set_token(&password),
+        }
         send(client, PASSWORD_TAKEN).await?;
     } else if methods.contains(&NO_AUTHENTICATION) {
         send(client, &[VERSION, NO_AUTHENTICATION]).await?;

@@ -3,6 +3,8 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use egressd_audit::{Event, Kind, Verdict};
@@ -46,6 +48,7 @@ pub struct HeldCredential {
     pub(crate) rule: Credential,
     value: String,
     placeholder: String,
+    is_withdrawn: AtomicBool,
 }
 
 /// A finding that is one of a credential's two values, with the credential's name.
@@ -90,7 +93,14 @@ impl HeldCredential {
             rule,
             value,
             placeholder,
+            is_withdrawn: AtomicBool::new(false),
         })
+    }
+
+    /// A withdrawn credential is never sent. Its value is still kept from clients, and its hosts
+    /// still take no other.
+    pub fn set_withdrawn(&self, is_withdrawn: bool) {
+        self.is_withdrawn.store(is_withdrawn, Relaxed);
     }
 
     /// The variable in which a child gets the placeholder.
@@ -186,6 +196,12 @@ impl Swaps {
                     credential.name()
                 ),
             ));
+        }
+        let is_withdrawn = |held: &&Arc<HeldCredential>| held.is_withdrawn.load(Relaxed);
+        if let Some(name) = swaps.used.iter().find(is_withdrawn).map(|held| held.name()) {
+            let reason = format_args!("the credential {name} has no value at present");
+            return Err(denial("credential:unavailable", reason)
+                .remedy(format_args!("restore the source of the credential {name}")));
         }
         Ok(swaps)
     }

@@ -2,13 +2,12 @@
 //! is sent whole with every turn, so after a restart the same secret refills the same placeholder.
 //! Where the provider keeps the conversation it may not, so a tag also shows that it was made here.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use aws_lc_rs::hmac;
 use egressd_audit::Kind;
 use egressd_payload::{Originals, TAG_LENGTH};
-use egressd_policy::Clients;
 use parking_lot::Mutex;
 
 use crate::limits;
@@ -40,10 +39,12 @@ impl Vaults {
             .clone()
     }
 
-    pub(crate) fn keep_only(&self, clients: &Clients) {
-        self.0
-            .lock()
-            .retain(|name, _| name.is_empty() || clients.named(name).is_some());
+    /// A caller of the policy in force may still hold the vault, so it is emptied too.
+    pub(crate) fn empty(&self, clients: &HashSet<Arc<str>>) {
+        let mut vaults = self.0.lock();
+        for vault in clients.iter().filter_map(|client| vaults.remove(client)) {
+            *vault.contents.lock() = Contents::default();
+        }
     }
 }
 

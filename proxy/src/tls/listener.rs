@@ -16,13 +16,26 @@ use x509_parser::extensions::GeneralName;
 
 use super::{failure, provider, read_pem};
 use crate::generation::Common;
-use crate::rejection::Rejection;
 use crate::setup::SetupError;
 use crate::stream::Stream;
 
 pub struct ListenerTls {
     acceptor: TlsAcceptor,
-    clients: Arc<dyn ClientCertVerifier>,
+    clients: CertificateCheck,
+}
+
+/// The clients' CA and its revocation lists.
+pub(crate) struct CertificateCheck(Arc<dyn ClientCertVerifier>);
+
+impl CertificateCheck {
+    pub(crate) fn read(authorities: &Path, revocations: Option<&Path>) -> Result<Self, SetupError> {
+        client_verifier(authorities, revocations).map(Self)
+    }
+
+    pub(crate) fn passes(&self, certificate: &ClientCertificate) -> bool {
+        let (own, issuers) = (&certificate.chain[0], &certificate.chain[1..]);
+        (self.0.verify_client_cert(own, issuers, UnixTime::now())).is_ok()
+    }
 }
 
 /// The verified certificate of a connected client.
@@ -60,7 +73,7 @@ impl ListenerTls {
         config.send_tls13_tickets = 0;
         Ok(Self {
             acceptor: Arc::new(config).into(),
-            clients,
+            clients: CertificateCheck(clients),
         })
     }
 
@@ -125,21 +138,14 @@ impl ClientCertificate {
     }
 
     /// Verifies it again after a reload, which may have brought a new revocation list.
-    pub(crate) fn still_holds(&self, common: &Common) -> Result<(), Rejection> {
+    pub(crate) fn still_holds(&self, common: &Common) -> bool {
         if self.verified_under.load(Relaxed) != common.number {
-            let verify = |tls: &ListenerTls| {
-                tls.clients
-                    .verify_client_cert(&self.chain[0], &self.chain[1..], UnixTime::now())
-                    .is_ok()
-            };
-            if !common.setup.listener_tls.as_ref().is_some_and(verify) {
-                return Err(Rejection::denied(
-                    "proxy:unknown-client",
-                    "the client's certificate is no longer valid",
-                ));
+            let tls = common.setup.listener_tls.as_ref();
+            if !tls.is_some_and(|tls| tls.clients.passes(self)) {
+                return false;
             }
             self.verified_under.store(common.number, Relaxed);
         }
-        Ok(())
+        true
     }
 }

@@ -13,7 +13,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 
 pub use authority::Authority;
-pub(crate) use listener::ClientCertificate;
+pub(crate) use listener::{CertificateCheck, ClientCertificate};
 pub use listener::ListenerTls;
 pub(crate) use origin::{OriginTls, Roots};
 
@@ -59,4 +59,9 @@ fn read_pem<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, SetupError>
 
 fn failure(what: &str) -> impl Fn(rustls::Error) -> SetupError {
     move |error| SetupError(format!("{what}: {error}"))
+}
+
+/// Fails if a file of `network.extra_ca` could not be used.
+pub fn check_extra_ca(file: &Path) -> Result<(), SetupError> {
+    Roots::read(&[file.to_owned()]).map(drop)
 }

@@ -1,10 +1,11 @@
-//! How long an admitted visit may go on: until it is idle, or a new policy forbids it.
+//! How long an admitted visit may go on: until it is idle, or a new policy or a person forbids it.
 
 use egressd_policy::Verdict as Decided;
 
 use super::Visit;
 use crate::caller::Caller;
-use crate::generation::Generation;
+use crate::generation::{Generation, UNKNOWN_CLIENT};
+use crate::openings::Standing;
 use crate::rejection::{Cause, Rejection};
 use crate::{limits, tunnel};
 
@@ -39,11 +40,36 @@ impl Visit {
         }
     }
 
+    /// A host that was closed before the visit began has been approved again since.
+    fn check_not_closed(&self) -> Result<(), Rejection> {
+        let server_name = self.outcome.lock().server_name.clone();
+        for target in [self.target()].into_iter().chain(server_name.as_deref()) {
+            if let Standing::Closed { denial, since, .. } = self.caller.standing(target, false)
+                && since > self.started.into_std()
+            {
+                return Err(denial.into());
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn recheck(&self, generation: &Generation) -> Result<(), Rejection> {
-        if generation.common.number == self.caller.common.number {
+        self.check_not_closed()?;
+        let is_same_policy = generation.common.number == self.caller.common.number;
+        if is_same_policy && generation.common.site.restriction().is_none() {
             return Ok(());
         }
         let caller = generation.identify(&self.route.peer, &self.route.claim)?;
+        if is_same_policy {
+            return Ok(());
+        }
+        let lists_it = |caller: &Caller| {
+            let clients = caller.setup().policy.clients();
+            clients.named(&self.caller.name).is_some()
+        };
+        if lists_it(&self.caller) && !lists_it(caller) {
+            return Err(Rejection::denied(UNKNOWN_CLIENT, "its client was removed"));
+        }
         let is_approved = self.is_approved();
         let permit = match caller.decide(self.target(), self.request_text(), false) {
             Decided::Ask(held) if is_approved => held.approved(),

@@ -166,7 +166,7 @@ fn revoking_a_token_closes_its_tunnels() {
 }
 
 /// A CA made by openssl, with a certificate for the proxy and for each client.
-fn make_certificates(world: &World) {
+pub(super) fn make_certificates(world: &World) {
     world.write("ca.cnf", "[ca]\ndefault_ca=own\n[own]\ndatabase=index\ncrlnumber=number\ndefault_md=sha256\ndefault_crl_days=1\ncertificate=root.pem\nprivate_key=root.key\n");
     let script = "set -e; : > index; echo 01 > number
         new() { name=$1; shift; openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=$name -keyout $name.key -out $name.pem \"$@\"; }

@@ -1,0 +1,39 @@
+//! Narrows who may use a site, without replacing its policy.
+
+use std::path::Path;
+
+use egressd_policy::{Claim, Client, Clients, Roster};
+
+use crate::stream::Peer;
+use crate::tls::CertificateCheck;
+
+/// For while a new policy cannot come into force: a caller must pass the old one, and this too.
+pub struct Restriction {
+    roster: Roster,
+    certificates: Option<CertificateCheck>,
+}
+
+impl Restriction {
+    /// Client certificates are checked against these files as they are now. If they cannot be
+    /// read, nothing vouches for any certificate.
+    pub fn new(roster: Roster, client_ca: Option<&Path>, revocations: Option<&Path>) -> Self {
+        Self {
+            roster,
+            certificates: client_ca.and_then(|file| CertificateCheck::read(file, revocations).ok()),
+        }
+    }
+
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    pub(crate) fn admits(&self, in_force: &Clients, client: &Client, claim: &Claim) -> bool {
+        self.roster.admits(in_force, client, claim)
+    }
+
+    pub(crate) fn accepts_certificate_of(&self, peer: &Peer) -> bool {
+        peer.certificate.as_ref().is_none_or(|certificate| {
+            (self.certificates.as_ref()).is_some_and(|check| check.passes(certificate))
+        })
+    }
+}
