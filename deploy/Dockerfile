@@ -5,7 +5,7 @@ COPY . .
 RUN cargo build --release --locked --bin egressd
 
 FROM debian:bookworm-slim
-# nftables is for the sidecar's init container.
+# nftables is for the sidecar's init container. The roots also go into what `egressd env` writes.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates nftables \
     && rm -rf /var/lib/apt/lists/* \
@@ -19,5 +19,7 @@ USER 10128:10128
 VOLUME /var/lib/egressd
 EXPOSE 3128 9128
 ENTRYPOINT ["egressd"]
+# The CA is kept in the volume; give replicas one to share, with --ca-cert and --ca-key. A client
+# gets it with `egressd env --proxy http://HOST:3128`, or from http://HOST:3128/ca.pem.
 # Listening beyond loopback needs `clients` in the policy, or --allow-anyone.
 CMD ["serve", "--listen", "0.0.0.0:3128", "--admin", "0.0.0.0:9128"]

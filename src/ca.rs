@@ -1,15 +1,16 @@
 //! `egressd ca`, and which authority a gateway signs with.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use egressd_proxy::Authority;
 
-use crate::context::Context;
-use crate::{keys, terminal};
+use crate::context::{Context, create_private_folder};
+use crate::env::ProxyUrl;
+use crate::{approvals, keys, terminal};
 
 #[derive(Args, Clone)]
 #[group(id = "authority")]
@@ -22,6 +23,18 @@ pub(crate) struct Flags {
     ca_key: Option<PathBuf>,
 }
 
+#[derive(Args)]
+pub(crate) struct Command {
+    #[command(flatten)]
+    supplied: Flags,
+    /// Fetch it from the gateway at this URL
+    #[arg(long, value_name = "URL", conflicts_with = "ca_cert")]
+    proxy: Option<String>,
+    /// Make a CA for several replicas to share, as DIR/ca.pem and DIR/ca.key
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["ca_cert", "proxy"])]
+    create: Option<PathBuf>,
+}
+
 impl Flags {
     /// The files that were supplied.
     pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
@@ -32,17 +45,75 @@ impl Flags {
         if let Some((certificate, key)) = self.ca_cert.as_ref().zip(self.ca_key.as_ref()) {
             return Ok(Authority::read(certificate, key)?);
         }
-        let file = keys::authority_file(&context.state_dir()?)?;
+        let (file, _) = keys::authority_file(&context.state_dir()?)?;
         Ok(Authority::read(&file, &file)?)
     }
 }
 
-pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
-    let pem = flags.authority(context)?.certificates_pem();
+pub(crate) fn main(command: &Command, context: &Context) -> Result<ExitCode> {
+    let pem = match (&command.create, &command.proxy, &command.supplied.ca_cert) {
+        (Some(folder), ..) => create(folder)?,
+        (_, Some(url), _) => ProxyUrl::parse(url)?.fetch_certificates()?,
+        (.., Some(_)) => command.supplied.authority(context)?.certificates_pem(),
+        _ => of_this_state_folder(context)?,
+    };
     if context.json {
         terminal::print_json(&serde_json::json!({"pem": pem}))?;
     } else {
         std::io::stdout().write_all(pem.as_bytes())?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A running gateway is asked, since it may have been given a CA with --ca-cert.
+fn of_this_state_folder(context: &Context) -> Result<String> {
+    let running = approvals::running_gateways(&context.state_dir()?)?;
+    let mut all: Vec<_> = running
+        .into_iter()
+        .filter_map(|gateway| gateway.pem)
+        .collect();
+    all.dedup();
+    ensure!(
+        all.len() < 2,
+        "gateways with different CAs run with this state folder; choose one with --proxy URL"
+    );
+    all.pop().map_or_else(|| of_future_gateway(context), Ok)
+}
+
+/// The certificate in the state folder, where no gateway is running. Says so, since the one that
+/// the user means may be running with another folder.
+pub(crate) fn of_future_gateway(context: &Context) -> Result<String> {
+    let (file, is_new) = keys::authority_file(&context.state_dir()?)?;
+    let action = if is_new { "made a new" } else { "this is the" };
+    terminal::notice(format_args!(
+        "no gateway is running with this state folder; {action} CA in {}, for one that starts with \
+         it. For another gateway's, pass --proxy URL or its --state",
+        file.display()
+    ));
+    Ok(Authority::read(&file, &file)?.certificates_pem())
+}
+
+fn create(folder: &Path) -> Result<String> {
+    let (certificate, key) = (folder.join("ca.pem"), folder.join("ca.key"));
+    for file in [&certificate, &key] {
+        let name = file.display();
+        ensure!(file.symlink_metadata().is_err(), "{name} exists already");
+    }
+    let authority = keys::new_authority()?;
+    let pem = authority.certificates_pem();
+    create_private_folder(folder)?;
+    for (file, content, mode) in [
+        (&key, &authority.key_pem()?, 0o600),
+        (&certificate, &pem, 0o644),
+    ] {
+        keys::draft(file, content.as_bytes(), mode)
+            .and_then(|draft| Ok(draft.persist_noclobber(file)?))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    terminal::notice(format_args!(
+        "made a new CA. Give each replica --ca-cert {} --ca-key {}",
+        certificate.display(),
+        key.display()
+    ));
+    Ok(pem)
 }

@@ -34,7 +34,9 @@ pub(crate) enum Verb {
     /// Find secrets in files, folders or standard input
     Scan(crate::scan::Flags),
     /// Print the certificate that the clients of `serve` must trust for HTTPS to be inspected
-    Ca(crate::ca::Flags),
+    Ca(crate::ca::Command),
+    /// Print the variables with which a client uses a gateway and trusts its CA, for `eval`
+    Env(crate::env::Flags),
     /// Check a policy, or ask what it would decide
     #[command(subcommand)]
     Policy(crate::policy::Command),

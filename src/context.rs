@@ -164,7 +164,7 @@ pub(crate) fn create_private_folder(folder: &Path) -> Result<()> {
     created.with_context(|| format!("cannot create {}", folder.display()))
 }
 
-fn xdg_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
+pub(crate) fn xdg_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
     let set = std::env::var_os(variable)
         .map(PathBuf::from)
         .filter(|path| path.is_absolute());

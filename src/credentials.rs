@@ -164,8 +164,8 @@ impl Fetcher {
     /// none, a random one that nobody can send takes its place.
     fn hold_withdrawn(&self, credential: &Credential) -> Result<(HeldCredential, String)> {
         let source = source_of(credential);
-        let mut known = (self.holdings.iter())
-            .chain(self.earlier.iter().flat_map(|earlier| earlier.0.iter()));
+        let mut known =
+            (self.holdings.iter()).chain(self.earlier.iter().flat_map(|earlier| earlier.0.iter()));
         let last = known.find(|holding| holding.source == source);
         let value = match last {
             Some(last) => last.value.clone(),

@@ -1,26 +1,35 @@
 //! The keys in the state folder. Each is made at its first use, for its owner alone.
 
+use std::fs::Permissions;
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use egressd_proxy::Authority;
+use tempfile::NamedTempFile;
 
 use crate::context::create_private_folder;
 
 const CA_LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
 
-/// The file with a gateway's own CA: its certificate and its private key.
-pub(crate) fn authority_file(state: &Path) -> Result<PathBuf> {
+pub(crate) fn new_authority() -> Result<Authority> {
+    Ok(Authority::generate("egressd gateway", CA_LIFETIME)?)
+}
+
+/// The file with a gateway's own CA, its certificate and its private key, and whether it is new.
+pub(crate) fn authority_file(state: &Path) -> Result<(PathBuf, bool)> {
     let path = state.join("ca.key");
-    if !path.try_exists()? {
-        let authority = Authority::generate("egressd gateway", CA_LIFETIME)?;
+    let is_new = !path.try_exists()?;
+    if is_new {
+        let authority = new_authority()?;
+        let both = authority.certificates_pem() + &authority.key_pem()?;
         create_private_folder(state)?;
-        create_once(&path, authority.export()?.as_bytes())
+        create_once(&path, both.as_bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    Ok(path)
+    Ok((path, is_new))
 }
 
 /// The key that makes `tokenize` write the same placeholder for a secret after a restart.
@@ -52,11 +61,18 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
 
 /// The file appears whole or not at all. Of several processes, the first wins.
 pub(crate) fn create_once(path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
-    file.write_all(content)?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(path) {
+    match draft(path, content, 0o600)?.persist_noclobber(path) {
         Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
         _ => Ok(()),
     }
+}
+
+/// A complete file beside `path`, ready to be given that name.
+pub(crate) fn draft(path: &Path, content: &[u8], mode: u32) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(path.with_file_name(""))?;
+    file.write_all(content)?;
+    file.as_file()
+        .set_permissions(Permissions::from_mode(mode))?;
+    file.as_file().sync_all()?;
+    Ok(file)
 }

@@ -9,6 +9,7 @@ mod context;
 mod credentials;
 mod doctor;
 mod engine;
+mod env;
 mod keys;
 mod learn;
 mod manual;
@@ -76,6 +77,7 @@ fn main() -> ExitCode {
         Verb::Doctor(flags) => doctor::main(&flags, &context),
         Verb::Manual(command) => manual::main(&command),
         Verb::Ca(flags) => ca::main(&flags, &context),
+        Verb::Env(flags) => env::main(&flags, &context),
         Verb::Admin(command) => admin::main(&command, &context),
         Verb::Approve(command) => approvals::main(command, &context),
         Verb::Audit(command) => audit::main(command, &context),

@@ -26,7 +26,7 @@ spec:
       ports:
         - {protocol: TCP, port: 3128}
     # Only for finding the gateway, but data can leave in queries. To close that, put the
-    # Service's cluster IP in the ConfigMap below, and remove this rule.
+    # Service's cluster IP in place of its name below, and remove this rule.
     - to:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: kube-system}
@@ -36,7 +36,7 @@ spec:
         - {protocol: UDP, port: 53}
         - {protocol: TCP, port: 53}
 ---
-# For each agent's container: envFrom: [{configMapRef: {name: egressd-proxy}}]
+# What `egressd env` prints in the init container below.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -45,7 +45,76 @@ metadata:
 data:
   HTTP_PROXY: http://egressd.egressd.svc:3128
   HTTPS_PROXY: http://egressd.egressd.svc:3128
-  NO_PROXY: localhost,127.0.0.1,::1
+  ALL_PROXY: http://egressd.egressd.svc:3128
+  NO_PROXY: localhost,127.0.0.1,::1,0.0.0.0
   http_proxy: http://egressd.egressd.svc:3128
   https_proxy: http://egressd.egressd.svc:3128
-  no_proxy: localhost,127.0.0.1,::1
+  all_proxy: http://egressd.egressd.svc:3128
+  no_proxy: localhost,127.0.0.1,::1,0.0.0.0
+  SSL_CERT_FILE: /egressd/egressd-bundle.pem
+  CURL_CA_BUNDLE: /egressd/egressd-bundle.pem
+  REQUESTS_CA_BUNDLE: /egressd/egressd-bundle.pem
+  PIP_CERT: /egressd/egressd-bundle.pem
+  GIT_SSL_CAINFO: /egressd/egressd-bundle.pem
+  CARGO_HTTP_CAINFO: /egressd/egressd-bundle.pem
+  AWS_CA_BUNDLE: /egressd/egressd-bundle.pem
+  GRPC_DEFAULT_SSL_ROOTS_FILE_PATH: /egressd/egressd-bundle.pem
+  HTTPLIB2_CA_CERTS: /egressd/egressd-bundle.pem
+  NIX_SSL_CERT_FILE: /egressd/egressd-bundle.pem
+  DENO_CERT: /egressd/egressd-bundle.pem
+  CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE: /egressd/egressd-bundle.pem
+  CONDA_SSL_VERIFY: /egressd/egressd-bundle.pem
+  BUNDLE_SSL_CA_CERT: /egressd/egressd-bundle.pem
+  npm_config_cafile: /egressd/egressd-bundle.pem
+  NODE_EXTRA_CA_CERTS: /egressd/ca.pem
+  NODE_USE_ENV_PROXY: "1"
+  NODE_OPTIONS: --require=/egressd/egressd-fetch-proxy.cjs
+  JAVA_TOOL_OPTIONS: >-
+    -Dhttp.proxyHost=egressd.egressd.svc -Dhttp.proxyPort=3128
+    -Dhttps.proxyHost=egressd.egressd.svc -Dhttps.proxyPort=3128
+    -Djavax.net.ssl.trustStore=/egressd/egressd-cacerts
+---
+# An agent. Set its image and replicas, or copy `trust` and `envFrom` into your own pods.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: agent
+  namespace: agents
+spec:
+  replicas: 0
+  selector:
+    matchLabels: {app.kubernetes.io/name: agent}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: agent}
+    spec:
+      automountServiceAccountToken: false
+      securityContext:
+        seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        # Fetches the gateway's CA, and writes the files that the agent's variables name.
+        - name: trust
+          image: egressd:0.1.0
+          args: [env, "--proxy=http://egressd.egressd.svc:3128", --dir=/egressd]
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: trust, mountPath: /egressd}
+      containers:
+        - name: agent
+          image: your-agent:1
+          envFrom:
+            - configMapRef: {name: egressd-proxy}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 1000
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: trust, mountPath: /egressd, readOnly: true}
+      volumes:
+        - name: trust
+          emptyDir: {}

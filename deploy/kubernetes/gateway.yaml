@@ -1,5 +1,9 @@
-# A shared gateway. It expects a Secret `egressd-stores` with the keys `postgres` and `redis`, each
-# a URL; to go without either, remove its flag. agents.yaml is the other half.
+# A shared gateway; agents.yaml is the other half. It expects two Secrets. `egressd-stores` has the
+# keys `postgres` and `redis`, each a URL; to go without either, remove its flag. `egressd-ca` is
+# the CA with which every replica signs:
+#
+#   egressd ca --create ca
+#   kubectl -n egressd create secret tls egressd-ca --cert ca/ca.pem --key ca/ca.key
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -69,6 +73,8 @@ spec:
             - --state=/var/lib/egressd/state
             - --listen=0.0.0.0:3128
             - --admin=0.0.0.0:9128
+            - --ca-cert=/run/egressd-ca/tls.crt
+            - --ca-key=/run/egressd-ca/tls.key
             - --threads=2
             - --postgres-file=/run/egressd/postgres
             - --redis-file=/run/egressd/redis
@@ -100,12 +106,15 @@ spec:
           volumeMounts:
             - {name: policy, mountPath: /etc/egressd, readOnly: true}
             - {name: stores, mountPath: /run/egressd, readOnly: true}
+            - {name: ca, mountPath: /run/egressd-ca, readOnly: true}
             - {name: spool, mountPath: /var/lib/egressd}
       volumes:
         - name: policy
           configMap: {name: egressd-policy}
         - name: stores
           secret: {secretName: egressd-stores, defaultMode: 0440}
+        - name: ca
+          secret: {secretName: egressd-ca, defaultMode: 0440}
   # Each replica keeps its spool, so one that is killed ships the rest when it comes back.
   volumeClaimTemplates:
     - metadata: {name: spool}

@@ -82,9 +82,12 @@ impl Caller {
         let standing = self.standing(target, !matches!(verdict, Verdict::Allow(_)));
         match (standing, verdict) {
             (Standing::Closed { denial, .. }, Verdict::Allow(_)) => Verdict::Deny(denial),
-            (Standing::Closed { denial, may_ask, .. }, Verdict::Ask(_)) if !may_ask => {
-                Verdict::Deny(denial)
-            }
+            (
+                Standing::Closed {
+                    denial, may_ask, ..
+                },
+                Verdict::Ask(_),
+            ) if !may_ask => Verdict::Deny(denial),
             (standing, Verdict::Ask(_) | Verdict::Deny(_))
                 if is_approved || matches!(standing, Standing::Open) =>
             {

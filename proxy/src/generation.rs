@@ -91,10 +91,12 @@ impl Generation {
         if !clients.is_present() {
             return Ok(&self.anyone);
         }
-        let identified = clients.identify(claim).and_then(|client| match restriction {
-            Some(only) if !only.admits(clients, client, claim) => Err(Stranger::Unknown),
-            _ => Ok(client),
-        });
+        let identified = clients
+            .identify(claim)
+            .and_then(|client| match restriction {
+                Some(only) if !only.admits(clients, client, claim) => Err(Stranger::Unknown),
+                _ => Ok(client),
+            });
         let client = identified.map_err(|stranger| {
             let is_about_a_token = stranger == Stranger::WrongToken
                 || clients.any_has_token()

@@ -40,7 +40,7 @@ mod upstream;
 mod visit;
 mod webhook;
 
-pub use door::{Door, Entrance, Names};
+pub use door::{CERTIFICATE_PATH, Door, Entrance, Names};
 pub use openings::{Effect, HostRuling, Openings};
 pub use proxy::{NotReady, Proxy};
 pub use quota::{Ledger, Report, Spending, Totals};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use egressd_policy::{Claim, Client, Clients, Roster};
 
-use crate::stream::Peer;
+use crate::peer::Peer;
 use crate::tls::CertificateCheck;
 
 /// For while a new policy cannot come into force: a caller must pass the old one, and this too.

@@ -145,6 +145,11 @@ impl Setup {
         self
     }
 
+    /// What clients must trust, in PEM.
+    pub fn certificates_pem(&self) -> Option<String> {
+        Some(self.authority.as_ref()?.certificates_pem())
+    }
+
     /// Keys the placeholders that `tokenize` writes, which stay the same for as long as it does.
     /// Without one, what would be tokenized is blocked.
     pub fn placeholder_key(mut self, key: [u8; 32]) -> Self {

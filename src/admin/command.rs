@@ -24,7 +24,7 @@ pub(crate) enum Command {
 }
 
 pub(crate) fn main(command: &Command, context: &Context) -> Result<ExitCode> {
-    let token = Token::of_gateway(&context.state_dir()?)?;
+    let token = Token::of_gateway_for_user(&context.state_dir()?)?;
     let (name, value) = match command {
         Command::Token => ("token", token.reveal().to_owned()),
         Command::Url { admin } => ("url", token.link(*admin)),

@@ -52,7 +52,27 @@ impl Token {
         })
     }
 
-    /// The same, but a full disk only leaves the API closed: whether it stops egressd is for
+    /// The same for a person, who is told if it may not be that of the gateway that they mean.
+    pub(super) fn of_gateway_for_user(state: &Path) -> Result<Self> {
+        let path = state.join(FILE);
+        let (was_there, token) = (path.exists(), Self::of_gateway(state)?);
+        let file = path.display();
+        if env::var_os(VARIABLE).is_some() {
+            return Ok(token);
+        } else if !was_there {
+            notice(format_args!(
+                "made a new token in {file}, for a gateway that starts with this state folder. \
+                 For a running gateway's, pass its --state, or see its {VARIABLE}"
+            ));
+        } else if crate::approvals::running_gateways(state)?.is_empty() {
+            notice(format_args!(
+                "no gateway is running with this state folder; this is the token in {file}"
+            ));
+        }
+        Ok(token)
+    }
+
+    /// As [`Self::of_gateway`], but a full disk only leaves the API closed: whether it stops egressd is for
     /// `audit.on_full` to say.
     pub(crate) fn of_gateway_or_unknown(state: &Path) -> Result<Self> {
         let is_full = |cause: &std::io::Error| cause.kind() == ErrorKind::StorageFull;

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::socket;
-use super::wire::{self, Listed, Request, Ruling, Status};
+use super::wire::{self, Gateway, Listed, Request, Ruling, Status};
 use crate::context::Context;
 use crate::terminal::{notice, print_json, print_line};
 
@@ -88,7 +88,10 @@ fn list(processes: &[Process], as_json: bool) -> Result<()> {
         #[serde(flatten)]
         question: &'l Listed,
     }
-    for Status { run, what, waiting } in processes.iter().map(|process| &process.status) {
+    for Status {
+        run, what, waiting, ..
+    } in processes.iter().map(|process| &process.status)
+    {
         if as_json {
             waiting
                 .iter()
@@ -229,6 +232,14 @@ fn only_one(processes: &[Process]) -> Result<&Process> {
             bail!("several runs are in progress; choose one with --run ID:{lines}")
         }
     }
+}
+
+/// Each `serve` that uses this state folder.
+pub(crate) fn running_gateways(state: &Path) -> Result<Vec<Gateway>> {
+    let processes = find_processes(state)?.into_iter();
+    Ok(processes
+        .filter_map(|process| process.status.gateway)
+        .collect())
 }
 
 fn find_processes(state: &Path) -> Result<Vec<Process>> {

@@ -25,9 +25,10 @@ use parking_lot::Mutex;
 use crate::context::Context;
 use announce::Announcer;
 pub(crate) use caller::namespace_depth;
-pub(crate) use command::{Command, main};
+pub(crate) use command::{Command, main, running_gateways};
 use keep::PolicyFile;
 pub(crate) use socket::Socket;
+pub(crate) use wire::Gateway;
 
 const TOPICS: [Topic; 4] = [Topic::Network, Topic::Command, Topic::File, Topic::Tool];
 
@@ -46,6 +47,7 @@ struct Current {
     announcer: Announcer,
     /// The ways to answer that work in this process.
     available: Vec<Channel>,
+    gateway: Option<Gateway>,
     sessions: HashSet<String>,
     /// Clients of `policy` that its files no longer list.
     revoked: HashSet<Arc<str>>,
@@ -75,6 +77,7 @@ impl Approvals {
                 policy: policy.clone(),
                 announcer: Announcer::new(policy)?,
                 available: Vec::new(),
+                gateway: None,
                 sessions: HashSet::new(),
                 revoked: HashSet::new(),
             })),
@@ -146,6 +149,15 @@ impl Approvals {
     fn dismiss(&self, client: &str) {
         self.openings.forget(client);
         self.desk.dismiss(client);
+    }
+
+    /// For `egressd env` and `egressd ca` to find.
+    pub(crate) fn describe_gateway(&self, gateway: Gateway) {
+        self.current.lock().gateway = Some(gateway);
+    }
+
+    fn gateway(&self) -> Option<Gateway> {
+        self.current.lock().gateway.clone()
     }
 
     /// Has a proxy site ask here.

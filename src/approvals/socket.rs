@@ -88,6 +88,7 @@ impl Approvals {
             };
             let outcome = identify(&stream).and_then(|by| match wire::receive(&stream)? {
                 Request::List => Ok(json!(Status {
+                    gateway: self.gateway(),
                     run: run.to_owned(),
                     what: what(),
                     waiting: self.desk.waiting().iter().map(Listed::from).collect(),

@@ -1,6 +1,7 @@
 //! What `egressd approve` and a running egressd say to each other: one line of JSON each way.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -42,6 +43,15 @@ pub(super) struct Status {
     /// The command and its workspace, or `serve`.
     pub(super) what: String,
     pub(super) waiting: Vec<Listed>,
+    pub(super) gateway: Option<Gateway>,
+}
+
+/// What a client of a running `serve` needs to know.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Gateway {
+    pub(crate) proxy: SocketAddr,
+    /// The certificates to trust.
+    pub(crate) pem: Option<String>,
 }
 
 /// A question as `approve list --json`, the webhook and the notify command give it.

@@ -48,16 +48,18 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     for test in policy.tests() {
         failed += usize::from(!passes(test, &policy, &context)?);
     }
-    let (tests, warnings) = (policy.tests().len(), policy.warnings().len());
-    let unusable = unusable_files(&policy);
-    for message in &unusable {
-        if context.json {
-            print_json(&json!({"level": "failure", "message": message}))?;
-        } else {
-            terminal::write_error_lines(&format!("error: {message}"));
+    let (credentials, roots) = unusable_files(&policy);
+    for (level, messages) in [("failure", &credentials), ("warning", &roots)] {
+        for message in messages {
+            if context.json {
+                print_json(&json!({"level": level, "message": message}))?;
+            } else {
+                terminal::write_error_lines(&format!("{level}: {message}"));
+            }
         }
     }
-    let ok = failed == 0 && unusable.is_empty() && !(flags.strict && warnings > 0);
+    let (tests, warnings) = (policy.tests().len(), policy.warnings().len() + roots.len());
+    let ok = failed == 0 && credentials.is_empty() && !(flags.strict && warnings > 0);
     let file = context.policy_file().map(|file| file.display().to_string());
     let (allow, deny) = policy.network().rule_counts();
     if context.json {
@@ -74,8 +76,8 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
         if tests > 0 {
             counts += &format!("; {} of {tests} tests pass", tests - failed);
         }
-        if !unusable.is_empty() {
-            counts += &format!("; {} cannot be used", counted(unusable.len() as u64, "file"));
+        if let count @ 1.. = credentials.len() {
+            counts += &format!("; no value for {}", counted(count as u64, "credential"));
         }
         if warnings > 0 {
             counts += &format!("; {}", counted(warnings as u64, "warning"));
@@ -90,26 +92,29 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     Ok(ExitCode::from(if ok { 0 } else { crate::EXIT_NEGATIVE }))
 }
 
-/// What is wrong with the files that are read only when the policy comes into force.
-fn unusable_files(policy: &Policy) -> BTreeSet<String> {
+/// What is wrong with the files that are read only when the policy comes into force: those
+/// of credentials, and those of `extra_ca`.
+fn unusable_files(policy: &Policy) -> (BTreeSet<String>, BTreeSet<String>) {
     let of_clients = policy.clients().all().iter();
     let policies = std::iter::once(policy).chain(of_clients.map(|client| &**client.policy()));
-    let (mut seen, mut faults) = (HashSet::new(), BTreeSet::new());
+    let (mut seen, mut credentials, mut roots) = (HashSet::new(), BTreeSet::new(), BTreeSet::new());
     for policy in policies {
         for credential in policy.credentials() {
-            if (credential.file.as_ref()).is_some_and(|file| !credential.optional && seen.insert(file)) {
+            if (credential.file.as_ref())
+                .is_some_and(|file| !credential.optional && seen.insert(file))
+            {
                 let fault = crate::credentials::check_file(credential).err();
-                faults.extend(fault.map(|error| format!("{error:#}")));
+                credentials.extend(fault.map(|error| format!("{error:#}")));
             }
         }
         for file in policy.network().extra_ca() {
             if seen.insert(file) {
                 let fault = egressd_proxy::check_extra_ca(file).err();
-                faults.extend(fault.map(|error| error.to_string()));
+                roots.extend(fault.map(|error| error.to_string()));
             }
         }
     }
-    faults
+    (credentials, roots)
 }
 
 /// Tries one test, and reports it if it fails.

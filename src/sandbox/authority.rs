@@ -19,14 +19,14 @@ const MAX_BUNDLE_BYTES: u64 = 8 << 20;
 const EXTRA_FILE: &str = "/run/egressd/ca.pem";
 /// Stands in where the system has no bundle.
 const OWN_BUNDLE: &str = "/run/egressd/ca-bundle.pem";
-const SYSTEM_BUNDLES: &[&str] = &[
+pub(crate) const SYSTEM_BUNDLES: &[&str] = &[
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
 /// Each replaces a tool's roots, so each names the whole bundle.
-const BUNDLE_VARIABLES: &[&str] = &[
+pub(crate) const BUNDLE_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
@@ -42,7 +42,9 @@ const BUNDLE_VARIABLES: &[&str] = &[
     "CONDA_SSL_VERIFY",
     "BUNDLE_SSL_CA_CERT",
 ];
-const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
+pub(crate) const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
+/// A `cafile` in npm's settings, often the system's bundle, overrides Node's variable.
+pub(crate) const NPM_VARIABLE: &str = "npm_config_cafile";
 /// These browsers take further roots only from an administrator's policy.
 const BROWSER_SETTINGS: &[&str] = &["/etc/chromium", "/etc/opt/chrome"];
 
@@ -89,8 +91,7 @@ impl RunAuthority {
         let (bundle_path, bundle) = match system {
             Some(path) => {
                 let kept = 0..path.metadata()?.len();
-                // A `cafile` in npm's settings, often this very bundle, overrides Node's variable.
-                mounts.redirect("npm_config_cafile", "", &path, &[]);
+                mounts.redirect(NPM_VARIABLE, "", &path, &[]);
                 (
                     path,
                     Mount::Amended {
@@ -136,6 +137,7 @@ impl RunAuthority {
             .iter()
             .for_each(|name| environment.set(name, &self.bundle));
         environment.set(NODE_VARIABLE, EXTRA_FILE);
+        crate::env::drop_gateway_options(environment);
     }
 }
 
@@ -150,7 +152,7 @@ fn visible(path: &Path, mounts: &Mounts) -> Option<PathBuf> {
         .filter(|path| path.is_file() && !mounts.conceals(path) && !mounts.writes_through(path))
 }
 
-fn read_limited(path: &Path) -> Option<Vec<u8>> {
+pub(crate) fn read_limited(path: &Path) -> Option<Vec<u8>> {
     path.metadata()
         .ok()
         .filter(|file| file.len() <= MAX_BUNDLE_BYTES)

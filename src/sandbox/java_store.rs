@@ -1,7 +1,8 @@
-//! Java's trust store, `cacerts`, with one more root in it.
+//! Java's trust store, `cacerts`, with more roots in it.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use egressd_sandbox_launch::Mount;
@@ -38,8 +39,47 @@ pub(super) fn with_root(
     root: &[u8],
     bundle: impl Fn() -> Vec<u8>,
 ) -> io::Result<Mount> {
-    let mut file = BufReader::new(File::open(store)?);
-    let length = file.get_ref().metadata()?.len();
+    let file = File::open(store)?;
+    let length = file.metadata()?.len();
+    let (before, kept, after) = amend(BufReader::new(file), length, vec![root.to_vec()], bundle)?;
+    Ok(Mount::Amended {
+        before,
+        kept,
+        after,
+    })
+}
+
+/// A store with the roots of this machine's JKS store and of `own`, or else with those of `bundle`.
+pub(crate) fn whole(own: &str, bundle: &str) -> io::Result<Vec<u8>> {
+    let store = locations().find_map(|path| std::fs::read(path).ok());
+    let (store, roots) = match store.filter(|store| store.starts_with(JKS)) {
+        Some(store) => (store, own),
+        None => ([JKS, &[0; 4 + DIGEST_BYTES as usize]].concat(), bundle),
+    };
+    let (before, kept, after) = amend(&store[..], store.len() as u64, roots_in(roots), Vec::new)?;
+    Ok([
+        &before,
+        &store[kept.start as usize..kept.end as usize],
+        &after,
+    ]
+    .concat())
+}
+
+fn roots_in(bundle: impl AsRef<[u8]>) -> Vec<Vec<u8>> {
+    let blocks = pem::parse_many(bundle).unwrap_or_default().into_iter();
+    blocks
+        .filter(|block| block.tag() == "CERTIFICATE")
+        .map(pem::Pem::into_contents)
+        .collect()
+}
+
+/// The new store: its start, the part of `file` that it keeps, and its end.
+fn amend(
+    mut file: impl BufRead,
+    length: u64,
+    roots: Vec<Vec<u8>>,
+    bundle: impl Fn() -> Vec<u8>,
+) -> io::Result<(Vec<u8>, Range<u64>, Vec<u8>)> {
     let (mut format, mut count) = ([0; JKS.len()], [0; 4]);
     file.read_exact(&mut format)?;
     file.read_exact(&mut count)?;
@@ -48,14 +88,10 @@ pub(super) fn with_root(
         (
             u32::from_be_bytes(count),
             start..length - DIGEST_BYTES,
-            vec![root.to_vec()],
+            roots,
         )
     } else {
-        let blocks = pem::parse_many(bundle()).unwrap_or_default().into_iter();
-        let roots = blocks
-            .filter(|block| block.tag() == "CERTIFICATE")
-            .map(pem::Pem::into_contents);
-        (0, start..start, roots.chain([root.to_vec()]).collect())
+        (0, start..start, [roots_in(bundle()), roots].concat())
     };
     let before = [JKS, &count.saturating_add(added.len() as u32).to_be_bytes()].concat();
     let mut after = Vec::new();
@@ -82,11 +118,7 @@ pub(super) fn with_root(
         entries.consume(length);
     }
     after.extend(digest.chain_update(&after).finalize());
-    Ok(Mount::Amended {
-        before,
-        kept,
-        after,
-    })
+    Ok((before, kept, after))
 }
 
 fn write_text(out: &mut Vec<u8>, text: &str) {

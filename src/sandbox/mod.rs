@@ -3,7 +3,7 @@
 //!
 //! The launcher works on a [`Draft`] while this process makes the [`Host`] and the [`Secrets`].
 
-mod authority;
+pub(crate) mod authority;
 mod backend;
 mod calls;
 pub(crate) mod command_line;
@@ -14,7 +14,7 @@ mod dotenv_search;
 pub(crate) mod environment;
 pub(crate) mod files;
 mod host;
-mod java_store;
+pub(crate) mod java_store;
 mod journal;
 pub(crate) mod limits;
 mod network;

@@ -1,6 +1,6 @@
 //! The gateway's sockets: bound here, or handed over by systemd.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use egressd_proxy::Door;
@@ -60,6 +60,18 @@ impl Listeners {
             "--listen-tls and --tls-cert go together"
         );
         Ok(Self { doors, admin })
+    }
+
+    /// Where a client on this machine reaches the proxy.
+    pub(super) fn proxy_address(&self) -> Result<SocketAddr> {
+        let plain = self.doors.iter().find(|(_, door, _)| *door == Door::Proxy);
+        let mut address = plain.context("there is no proxy port")?.2.local_addr()?;
+        match address {
+            _ if !address.ip().is_unspecified() => {}
+            SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        }
+        Ok(address)
     }
 
     /// Whether other machines can reach the proxy.

@@ -29,12 +29,14 @@ use self::fleet::{Fleet, FleetFlags};
 use self::listeners::Listeners;
 use self::reload::{Loaded, Running, Source};
 use crate::admin::{self, Health, Token};
-use crate::approvals::Approvals;
+use crate::approvals::{Approvals, Gateway};
 use crate::audit::Echo;
 use crate::context::{Context, PolicyFlags};
 use crate::sandbox::Host;
 use crate::sessions::{self, Sessions};
 use crate::{proxying, recording, terminal};
+
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:3128";
 
 /// How long closed connections get to record their end.
 const CLOSE_LIMIT: Duration = Duration::from_secs(2);
@@ -42,7 +44,7 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(2);
 #[derive(Args)]
 pub(crate) struct Flags {
     /// Where to take HTTP, CONNECT and SOCKS5
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128", value_parser = admin::parse_tcp_address)]
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS, value_parser = admin::parse_tcp_address)]
     listen: SocketAddr,
     /// Where to take the same inside TLS
     #[arg(long, value_name = "ADDR", requires = "tls_cert", value_parser = admin::parse_tcp_address)]
@@ -159,6 +161,11 @@ async fn serve(
     let recorder = log.recorder();
     let approvals = Approvals::new(recorder.clone(), &loaded.policy, &source.context)?;
     approvals.offer(Channel::Admin);
+    let address = listeners.proxy_address()?;
+    approvals.describe_gateway(Gateway {
+        proxy: address,
+        pem: loaded.setup.certificates_pem(),
+    });
     let _socket = approvals.listen(&state, log.run().to_string(), || "serve".into())?;
     let proxy = Proxy::new(recorder.clone(), state.clone());
     listeners.admin.hide_from(&proxy)?;
@@ -196,6 +203,7 @@ async fn serve(
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     let running = Running {
+        address,
         site: &site,
         recorder,
         health: &health,

@@ -1,6 +1,7 @@
 //! Loading the gateway's policy, and loading it again on SIGHUP or when its files change.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use tokio::signal::unix::Signal;
 use super::revocation::{Grants, Revoker};
 use super::{Flags, setup};
 use crate::admin::Health;
-use crate::approvals::Approvals;
+use crate::approvals::{Approvals, Gateway};
 use crate::context::{Context, PolicyFlags};
 use crate::credentials::{Fetcher, Holdings, Placeholders};
 use crate::sessions::{self, Generation, Sessions};
@@ -55,6 +56,7 @@ impl Loaded {
 
 /// What a reload changes.
 pub(super) struct Running<'r> {
+    pub(super) address: SocketAddr,
     pub(super) site: &'r Site,
     pub(super) recorder: &'r Recorder,
     pub(super) health: &'r Health,
@@ -137,15 +139,18 @@ impl Source {
         let policy = Arc::new(policy);
         let mut for_clients = Fetcher::after(Placeholders::ByName, earlier.first().cloned());
         let mut for_sessions = Fetcher::after(Placeholders::LikeTheValue, earlier.last().cloned());
-        let setup = (self.flags).setup(&policy, self.is_exposed, &mut for_clients, &self.context)?;
+        let setup =
+            (self.flags).setup(&policy, self.is_exposed, &mut for_clients, &self.context)?;
         let sessions = (self.sessions).load(&self.context, &self.additions, &mut for_sessions)?;
         for section in policy.sandbox_sections().filter(|_| sessions.is_none()) {
             terminal::notice(format_args!(
                 "the policy's `{section}` is for `egressd run`; a gateway cannot enforce it"
             ));
         }
-        let (credentials, failures): (_, Vec<_>) =
-            [for_clients, for_sessions].map(Fetcher::finish).into_iter().unzip();
+        let (credentials, failures): (_, Vec<_>) = [for_clients, for_sessions]
+            .map(Fetcher::finish)
+            .into_iter()
+            .unzip();
         Ok(Loaded {
             policy,
             setup,
@@ -250,8 +255,10 @@ impl Running<'_> {
     /// Says why each credential that is withdrawn has no value.
     fn apply(&self, loaded: Loaded) -> Result<BTreeSet<String>> {
         let bring_into_force = (self.approvals).prepare_reload(&loaded.policy, loaded.read_at)?;
+        let (proxy, pem) = (self.address, loaded.setup.certificates_pem());
         self.site.reload(self.approvals.attach(loaded.setup))?;
         bring_into_force();
+        self.approvals.describe_gateway(Gateway { proxy, pem });
         if let Some((sessions, generation)) = self.sessions.zip(loaded.sessions) {
             sessions.reload(generation);
         }

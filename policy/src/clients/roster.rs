@@ -226,7 +226,11 @@ fn read_or_empty(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe would wait for ever.
     if path.is_file() {
         match File::open(path) {
-            Ok(file) => _ = file.take(MAX_POLICY_BYTES as u64).read_to_end(&mut content)?,
+            Ok(file) => {
+                _ = file
+                    .take(MAX_POLICY_BYTES as u64)
+                    .read_to_end(&mut content)?
+            }
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
             Err(error) => return Err(error),
         }

@@ -10,7 +10,7 @@ use egressd_policy::{Host, Target};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::Door;
+use super::{Door, certificate};
 use crate::limits;
 use crate::peer::{Peer, Presence};
 use crate::rejection::Rejection;
@@ -51,6 +51,9 @@ pub(super) async fn serve_for(
                 host,
                 port: dialled.port(),
             };
+            if certificate::is_its_host(&target) {
+                return Box::pin(certificate::serve(client)).await;
+            }
             Tunnel::dig(
                 Route::new(peer.clone(), peer.claim.clone(), door_name, target),
                 &spelling,

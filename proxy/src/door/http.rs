@@ -10,6 +10,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
+use super::certificate::{self, CERTIFICATE_PATH};
 use crate::forward::{self, Carried, Lane};
 use crate::peer::Peer;
 use crate::rejection::Rejection;
@@ -41,6 +42,9 @@ async fn answer(
                 "only http and https URLs are forwarded",
             ));
         }
+        None if request.uri().path() == CERTIFICATE_PATH => {
+            return certificate::answer(&peer, &request);
+        }
         None => {
             return Err(Rejection::bad_request(
                 "this is a proxy, so a request must name a whole URL",
@@ -49,6 +53,9 @@ async fn answer(
     };
     let target = Target::parse(forward::host_and_port(request.uri()), Some(default_port))
         .map_err(|error| refuse_host(&peer, "http", error))?;
+    if certificate::is_its_host(&target) {
+        return certificate::answer(&peer, &request);
+    }
     let lane = Lane {
         is_tls,
         tunnel_pool: None,
@@ -89,8 +96,7 @@ async fn connect(
         .map_or("", |authority| authority.as_str());
     let target =
         Target::parse(spelling, None).map_err(|error| refuse_host(&peer, "connect", error))?;
-    let tunnel = Tunnel::dig(Route::new(peer, claim, "connect", target), spelling).await?;
-    tunnel.carry(async {
+    let client = async {
         let parts = upgrade
             .await
             .ok()?
@@ -99,6 +105,16 @@ async fn connect(
         let mut client = parts.io.into_inner();
         client.unread(&parts.read_buf);
         Some(client)
-    });
+    };
+    if certificate::is_its_host(&target) {
+        tokio::spawn(async {
+            if let Some(client) = client.await {
+                certificate::serve(client).await;
+            }
+        });
+    } else {
+        let tunnel = Tunnel::dig(Route::new(peer, claim, "connect", target), spelling).await?;
+        tunnel.carry(client);
+    }
     Ok(Response::new(Carried::default()))
 }

@@ -1,6 +1,7 @@
 //! The ways in. Each door only learns what the client wants; the decision is the same for all.
 
 mod captured;
+mod certificate;
 mod entrance;
 pub(crate) mod greeting;
 mod http;
@@ -17,6 +18,7 @@ use rustix::io::Errno;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout_at};
 
+pub use certificate::CERTIFICATE_PATH;
 pub use entrance::Entrance;
 pub use names::Names;
 pub(crate) use names::open_name_server;

@@ -7,6 +7,7 @@ use egressd_policy::{Claim, Host, Target};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout_at};
 
+use super::certificate;
 use crate::rejection::Cause;
 use crate::stream::{ClientStream, Stream};
 use crate::tunnel::Tunnel;
@@ -70,11 +71,14 @@ pub(super) async fn serve(mut client: ClientStream, deadline: Instant) {
     let peer = client.peer.clone();
     let dug = match Host::parse(&spelling) {
         Ok(host) if port != 0 => {
-            Tunnel::dig(
-                Route::new(peer, claim, "socks5", Target { host, port }),
-                &spelling,
-            )
-            .await
+            let target = Target { host, port };
+            if certificate::is_its_host(&target) {
+                if send(&mut client, &Reply::Succeeded.bytes()).await.is_ok() {
+                    Box::pin(certificate::serve(client)).await;
+                }
+                return;
+            }
+            Tunnel::dig(Route::new(peer, claim, "socks5", target), &spelling).await
         }
         Ok(_) => Err(refuse_host(&peer, "socks5", "the port is 0")),
         Err(error) => Err(refuse_host(&peer, "socks5", error)),

@@ -26,7 +26,7 @@ const LEAF_LIFETIME: Duration = Duration::from_hours(7 * 24);
 const LEAF_RENEWAL: Duration = Duration::from_hours(24);
 const MAX_CACHED_LEAVES: usize = 4096;
 
-/// Its key never leaves it, except through [`export`](Self::export).
+/// Its key never leaves it, except through [`key_pem`](Self::key_pem).
 pub struct Authority {
     issuer: Issuer<'static, Signer>,
     /// The signing certificate, and after it any others that clients should trust.
@@ -119,14 +119,9 @@ impl Authority {
         self.certificates.iter().map(encode).collect()
     }
 
-    /// The certificate and the private key in one PEM text, which [`read`](Self::read) takes as both files.
-    pub fn export(&self) -> Result<String, SetupError> {
-        let key = self
-            .issuer
-            .key()
-            .to_pem()
-            .ok_or_else(|| SetupError("the authority's key cannot be encoded".into()))?;
-        Ok(self.certificates_pem() + &key)
+    pub fn key_pem(&self) -> Result<String, SetupError> {
+        let key = self.issuer.key().to_pem();
+        key.ok_or_else(|| SetupError("the authority's key cannot be encoded".into()))
     }
 
     /// For one handshake as `host`, in which `protocol` is chosen.

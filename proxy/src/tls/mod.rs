@@ -13,8 +13,8 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 
 pub use authority::Authority;
-pub(crate) use listener::{CertificateCheck, ClientCertificate};
 pub use listener::ListenerTls;
+pub(crate) use listener::{CertificateCheck, ClientCertificate};
 pub(crate) use origin::{OriginTls, Roots};
 
 use crate::setup::SetupError;

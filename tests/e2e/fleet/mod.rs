@@ -2,6 +2,7 @@
 
 mod archive;
 mod hosts;
+mod kubernetes;
 mod monitoring;
 mod quotas;
 mod servers;

@@ -17,15 +17,22 @@ fn a_grant_goes_with_its_client_but_outlasts_a_rotation() {
     kit::sealed(|world| {
         let _origin = world.http("example.com");
         let [first, second, third, fourth] = [token(), token(), token(), token()];
-        let policy = |hashes: &str| world.policy(&format!("clients: {{c: {{token_sha256: [{hashes}]}}}}"));
+        let policy =
+            |hashes: &str| world.policy(&format!("clients: {{c: {{token_sha256: [{hashes}]}}}}"));
         let gateway = world.serve(["--policy", &policy(&first.1)]);
-        let allow = |client| world.egressd(["approve", "allow", "example.com", "--client", client]).run();
+        let allow = |client| {
+            world
+                .egressd(["approve", "allow", "example.com", "--client", client])
+                .run()
+        };
         allow("c").ok();
         reloading(&gateway, || policy(&format!("{}, {}", first.1, second.1)));
         reloading(&gateway, || policy(&second.1));
         assert_eq!(status(&gateway, Some(&second.0)), "200");
 
-        reloading(&gateway, || world.policy("clients: {other: {source: 10.0.0.1}}"));
+        reloading(&gateway, || {
+            world.policy("clients: {other: {source: 10.0.0.1}}")
+        });
         reloading(&gateway, || policy(&third.1));
         assert_eq!(status(&gateway, Some(&third.0)), "403");
 
@@ -39,8 +46,15 @@ fn a_grant_goes_with_its_client_but_outlasts_a_rotation() {
 #[test]
 fn a_host_cannot_be_opened_to_a_client_that_does_not_exist() {
     kit::sealed(|world| {
-        let _gateway = world.serve(["--policy", &world.policy("clients: {c: {source: 10.0.0.1}}")]);
-        let allow = |client| world.egressd(["approve", "allow", "example.com", "--client", client]).run();
+        let _gateway = world.serve([
+            "--policy",
+            &world.policy("clients: {c: {source: 10.0.0.1}}"),
+        ]);
+        let allow = |client| {
+            world
+                .egressd(["approve", "allow", "example.com", "--client", client])
+                .run()
+        };
         allow("c").ok();
         allow("nosuch").exits(2).says("no client or session");
     });
@@ -52,20 +66,35 @@ fn answers_questions_and_placeholders_go_with_their_client() {
         let _origins = [world.http("example.com"), world.http("other.example")];
         let said = std::sync::Mutex::new(None);
         // Repeats the first thing that it was told.
-        let model = world.origin("api.anthropic.com").tls().answer(move |request| {
-            let text = said.lock().unwrap().get_or_insert(request.text()).clone();
-            Reply::ok(text).header("content-type", "application/json")
-        });
+        let model = world
+            .origin("api.anthropic.com")
+            .tls()
+            .answer(move |request| {
+                let text = said.lock().unwrap().get_or_insert(request.text()).clone();
+                Reply::ok(text).header("content-type", "application/json")
+            });
         let [old, new] = [token(), token()];
         let policy = |hash: &str| {
-            format!("network: {{default: ask, inspect: all, allow: api.anthropic.com}}\nclients: {{c: {{token_sha256: {hash}}}}}")
+            format!(
+                "network: {{default: ask, inspect: all, allow: api.anthropic.com}}\nclients: {{c: {{token_sha256: {hash}}}}}"
+            )
         };
         let gateway = serve_policy(world, &policy(&old.1));
         let fetch = |token: &str, url| gateway.curl(["-U", &format!("c:{token}"), url]).spawn();
         let key = secret("github-pat-classic");
         let tell = |token: &str, text: &str| {
             let (login, body) = (format!("c:{token}"), format!(r#"{{"text": "{text}"}}"#));
-            curl(&gateway, ["-U", &login, "--json", &body, "https://api.anthropic.com/v1/messages"]).ok()
+            curl(
+                &gateway,
+                [
+                    "-U",
+                    &login,
+                    "--json",
+                    &body,
+                    "https://api.anthropic.com/v1/messages",
+                ],
+            )
+            .ok()
         };
         assert!(tell(&old.0, &key).contains(&key) && !model.only_request().contains(&key));
         let answered = fetch(&old.0, "http://example.com/");
@@ -95,7 +124,9 @@ fn an_answer_for_always_ends_when_its_line_is_deleted() {
                 !world.egressd(["approve", "list", "--json"]).ok().is_empty()
             });
             reloading(&gateway, || match is_by_host {
-                true => world.sh("egressd approve allow example.com --for always").ok(),
+                true => world
+                    .sh("egressd approve allow example.com --for always")
+                    .ok(),
                 false => answer(world, "example.com:80", "allow --for always").ok(),
             });
             fetch.wait().says("hello");
@@ -108,12 +139,23 @@ fn an_answer_for_always_ends_when_its_line_is_deleted() {
 #[test]
 fn always_is_written_under_the_client_whose_name_has_that_case() {
     kit::sealed(|world| {
-        let clients = "clients:\n  Builder:\n    source: 10.0.0.1\n  builder:\n    source: 10.0.0.2\n";
+        let clients =
+            "clients:\n  Builder:\n    source: 10.0.0.1\n  builder:\n    source: 10.0.0.2\n";
         let policy = world.policy(clients);
         let _gateway = world.serve(["--policy", &policy]);
-        world.sh("egressd approve allow example.com --client builder --for always").ok();
+        world
+            .sh("egressd approve allow example.com --client builder --for always")
+            .ok();
         let explain = |client| {
-            let explain = ["policy", "explain", "--policy", &policy, "--client", client, "example.com"];
+            let explain = [
+                "policy",
+                "explain",
+                "--policy",
+                &policy,
+                "--client",
+                client,
+                "example.com",
+            ];
             world.egressd(explain).run().code
         };
         assert_eq!(["Builder", "builder"].map(explain), [1, 0]);
@@ -130,19 +172,31 @@ fn always_replaces_the_file_at_once_and_keeps_its_mode_owner_and_links() {
         }
         symlink(&real, world.path("link.yaml")).unwrap();
         let _gateway = world.serve(["--policy", "link.yaml"]);
-        let attributes = || fs::metadata(&real).map(|file| (file.mode(), file.uid(), file.gid())).unwrap();
+        let attributes = || {
+            fs::metadata(&real)
+                .map(|file| (file.mode(), file.uid(), file.gid()))
+                .unwrap()
+        };
         let (original, mut reader) = (attributes(), fs::File::open(&real).unwrap());
         let mut text = vec![0; before.len() - 5];
         reader.read_exact(&mut text).unwrap();
 
-        world.sh("egressd approve allow new.example --for always").ok();
+        world
+            .sh("egressd approve allow new.example --for always")
+            .ok();
         reader.read_to_end(&mut text).unwrap();
-        assert_eq!(String::from_utf8_lossy(&text), before, "a reader saw parts of both");
+        assert_eq!(
+            String::from_utf8_lossy(&text),
+            before,
+            "a reader saw parts of both"
+        );
         assert!(world.read(&real).contains("new.example") && world.path("link.yaml").is_symlink());
         assert_eq!(attributes(), original);
 
         fs::hard_link(&real, world.path("second.yaml")).unwrap();
-        world.sh("egressd approve allow newer.example --for always").ok();
+        world
+            .sh("egressd approve allow newer.example --for always")
+            .ok();
         assert!(world.read("second.yaml").contains("newer.example"));
         assert_eq!(world.read("second.yaml"), world.read(&real));
         assert_eq!(fs::read_dir(world.path("~/kept")).unwrap().count(), 1);
@@ -155,11 +209,15 @@ fn denying_a_host_cuts_its_connections_and_outweighs_an_answer_for_always() {
         let _origin = world.http("example.com");
         world.tcp_echo("example.com", 7);
         world.tcp_echo("other.example", 7);
-        let gateway = world.serve(["--policy", &world.policy("network: {allow: 'other.example:7'}")]);
+        let gateway = world.serve([
+            "--policy",
+            &world.policy("network: {allow: 'other.example:7'}"),
+        ]);
         let approve = |words: &str| world.egressd(["approve"]).args(words.split(' ')).ok();
         approve("allow example.com:7");
         reloading(&gateway, || approve("allow example.com --for always"));
-        let [mut cut, mut kept] = ["example.com:7", "other.example:7"].map(|host| tunnel(&gateway, host));
+        let [mut cut, mut kept] =
+            ["example.com:7", "other.example:7"].map(|host| tunnel(&gateway, host));
         assert!(echoes(&mut cut));
         assert_eq!(status(&gateway, None), "200");
 

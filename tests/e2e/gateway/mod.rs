@@ -5,6 +5,7 @@ mod identity;
 mod quotas;
 mod revocation;
 mod routes;
+mod trust;
 
 use sha2::{Digest, Sha256};
 
@@ -25,7 +26,10 @@ fn token() -> (String, String) {
 fn status(gateway: &Gateway, token: Option<&str>) -> String {
     let login = token.map(|token| format!("Proxy-Authorization: Bearer {token}\r\n"));
     let login = login.unwrap_or_default();
-    let (head, _) = ask(gateway, format!("GET http://example.com/ HTTP/1.1\r\n{login}\r\n"));
+    let (head, _) = ask(
+        gateway,
+        format!("GET http://example.com/ HTTP/1.1\r\n{login}\r\n"),
+    );
     head.split(' ').nth(1).unwrap_or_default().to_owned()
 }
 

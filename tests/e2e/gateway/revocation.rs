@@ -39,7 +39,13 @@ clients:
         );
         let gateway = serve_policy(world, &format!("{only_a}  b: {{token_sha256: {b_hash}}}"));
         let login = format!("a:{a}");
-        let call = |header| curl(&gateway, ["-U", &login, "-H", header, "https://api.example.com/"]).run();
+        let call = |header| {
+            curl(
+                &gateway,
+                ["-U", &login, "-H", header, "https://api.example.com/"],
+            )
+            .run()
+        };
         let with_placeholder = "X-Api-Key: stand-in-7f3a9c1e5b";
         call(with_placeholder).says("hello");
         assert!(api.only_request().contains(&key));
@@ -47,7 +53,10 @@ clients:
 
         reloading(&gateway, || fs::remove_file(&file).unwrap());
         reloading(&gateway, || world.policy(&only_a));
-        assert_eq!([&a, &b].map(|token| status(&gateway, Some(token))), ["200", "407"]);
+        assert_eq!(
+            [&a, &b].map(|token| status(&gateway, Some(token))),
+            ["200", "407"]
+        );
         call(with_placeholder).says("credential:unavailable");
         call("X-Api-Key: one-of-my-own").says("credential:foreign");
         assert_eq!(api.requests().len(), 1);
@@ -110,8 +119,12 @@ fn a_file_that_is_gone_lists_no_client_until_it_is_back() {
     kit::sealed(|world| {
         let _origin = world.http("example.com");
         let [(a, a_hash), (b, b_hash)] = [token(), token()];
-        let team = world.write("~/team.yaml", format!("clients: {{b: {{token_sha256: {b_hash}}}}}"));
-        let own = format!("extends: team.yaml\n{NETWORK}clients: {{a: {{token_sha256: {a_hash}}}}}\n");
+        let team = world.write(
+            "~/team.yaml",
+            format!("clients: {{b: {{token_sha256: {b_hash}}}}}"),
+        );
+        let own =
+            format!("extends: team.yaml\n{NETWORK}clients: {{a: {{token_sha256: {a_hash}}}}}\n");
         let policy = world.policy(&own);
         let gateway = world.serve(["--policy", &policy]);
         let statuses = || [&a, &b].map(|token| status(&gateway, Some(token)));
@@ -194,10 +207,18 @@ fn removing_the_last_client_admits_nobody() {
     kit::sealed(|world| {
         let _origin = world.http("example.com");
         let (a, hash) = token();
-        for (address, empty) in [("127.0.0.1:4000", "{}"), ("0.0.0.0:4001", "{}"), ("0.0.0.0:4002", "")] {
-            let policy = world.policy(&format!("{NETWORK}clients: {{a: {{token_sha256: {hash}}}}}"));
+        for (address, empty) in [
+            ("127.0.0.1:4000", "{}"),
+            ("0.0.0.0:4001", "{}"),
+            ("0.0.0.0:4002", ""),
+        ] {
+            let policy = world.policy(&format!(
+                "{NETWORK}clients: {{a: {{token_sha256: {hash}}}}}"
+            ));
             let start = || {
-                let serve = ["serve", "--policy", &policy, "--admin", "4100", "--listen", address];
+                let serve = [
+                    "serve", "--policy", &policy, "--admin", "4100", "--listen", address,
+                ];
                 let gateway = world.egressd(serve).spawn();
                 gateway.wait_for_stderr("listening");
                 gateway
@@ -205,7 +226,9 @@ fn removing_the_last_client_admits_nobody() {
             let statuses = || {
                 [format!("a:{a}@"), String::new()].map(|login| {
                     let proxy = format!("{login}{}", address.replace("0.0.0.0", "127.0.0.1"));
-                    let curl = format!("curl -so /dev/null -w '%{{http_code}}' -x {proxy} http://example.com/");
+                    let curl = format!(
+                        "curl -so /dev/null -w '%{{http_code}}' -x {proxy} http://example.com/"
+                    );
                     world.sh(&curl).ok()
                 })
             };
@@ -235,7 +258,9 @@ fn a_wrong_token_is_refused_when_only_default_remains() {
         let policy = format!("{NETWORK}clients: {{default: {{}}, a: {{token_sha256: {hash}}}}}");
         let gateway = world.serve(["--policy", &world.policy(&policy)]);
         let mut tunnel = open_tunnel(&gateway, &a);
-        reloading(&gateway, || world.policy(&format!("{NETWORK}clients: {{default: {{}}}}")));
+        reloading(&gateway, || {
+            world.policy(&format!("{NETWORK}clients: {{default: {{}}}}"))
+        });
         let statuses = [Some(&*a), Some("wrong"), None].map(|token| status(&gateway, token));
         assert_eq!(statuses, ["407", "407", "200"]);
         assert_eq!(read_rest(&mut tunnel), "");
@@ -243,7 +268,11 @@ fn a_wrong_token_is_refused_when_only_default_remains() {
         // Java offers SOCKS its user's name unasked.
         let passes = |login: &str| {
             let proxy = format!("socks5h://{login}@{}", gateway.address);
-            gateway.curl(["-x", &proxy, "http://example.com/"]).run().code == 0
+            gateway
+                .curl(["-x", &proxy, "http://example.com/"])
+                .run()
+                .code
+                == 0
         };
         assert_eq!([passes(&format!("a:{a}")), passes("tester")], [false, true]);
     });
