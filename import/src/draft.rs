@@ -72,8 +72,14 @@ impl Draft {
         }
     }
 
-    pub(crate) fn render(&self, format: &str, differences: &[Difference]) -> String {
+    pub(crate) fn render(
+        &self,
+        format: &str,
+        notice: Option<&str>,
+        differences: &[Difference],
+    ) -> String {
         let mut out = format!("# Converted from {format} by `egressd policy import`.\n");
+        out.extend(notice.map(|text| format!("# {text}.\n")));
         for group in differences.chunk_by(|a, b| a.kind == b.kind) {
             let heading = group[0].kind.to_string();
             let _ = writeln!(

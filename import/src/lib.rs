@@ -49,6 +49,9 @@ pub struct Import {
     /// The egressd policy, with the differences as comments. Empty if one of them is a mistake.
     pub policy: String,
     pub differences: Vec<Difference>,
+    /// A choice that was made so that the original's users keep working.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<&'static str>,
 }
 
 /// From the most open to the most closed.
@@ -98,7 +101,7 @@ pub fn import(text: &str, format: Option<Format>, places: &Places) -> Option<Imp
         .iter()
         .all(|difference| difference.kind != Kind::Mistake);
     let policy = if is_sound {
-        draft.render(format.title(), &differences)
+        draft.render(format.title(), format.notice(), &differences)
     } else {
         String::new()
     };
@@ -106,6 +109,7 @@ pub fn import(text: &str, format: Option<Format>, places: &Places) -> Option<Imp
         format: format.title(),
         policy,
         differences,
+        notice: format.notice(),
     })
 }
 
@@ -113,6 +117,7 @@ impl From<Import> for Conversion {
     fn from(import: Import) -> Self {
         let mut conversion = Self::default();
         (conversion.format, conversion.yaml) = (import.format, import.policy);
+        conversion.notice = import.notice;
         for Difference {
             kind,
             span,

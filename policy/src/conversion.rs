@@ -16,6 +16,8 @@ pub struct Conversion {
     pub differences: Vec<(Range<usize>, String)>,
     /// How many of those are restrictions of the original that do not hold here.
     pub lost_restrictions: usize,
+    /// What every user of the result is told.
+    pub notice: Option<&'static str>,
     /// With any of these, there is no policy.
     pub mistakes: Vec<(Range<usize>, String)>,
 }

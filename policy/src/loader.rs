@@ -233,6 +233,9 @@ impl Assembly {
                 conversion.lost_restrictions
             ));
         }
+        let notice = conversion.notice.map(|text| format!("{name}: {text}"));
+        let chosen = self.policy.network().chosen_inspection();
+        (reader.shelf.notices).extend(notice.filter(|_| chosen.is_none()));
         for (span, message) in conversion.differences {
             reader.warn(&at(span), message, "");
         }
@@ -245,6 +248,10 @@ impl Assembly {
         reader.read_yaml(source, folder, |document, reader| {
             self.read(document, reader)
         });
+        // What an import inspects is only a default: it must not weaken a preset or another file.
+        if let Some(chosen) = chosen {
+            self.policy.network_mut().choose_inspection(chosen);
+        }
     }
 
     /// Presets come first, then extended files, then the rest, wherever the keys stand.

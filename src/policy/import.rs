@@ -43,6 +43,7 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     } else {
         std::io::stdout().write_all(import.policy.as_bytes())?;
     }
+    import.notice.into_iter().for_each(terminal::notice);
     let lost = import
         .differences
         .iter()

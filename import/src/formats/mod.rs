@@ -97,6 +97,11 @@ impl Format {
         }
     }
 
+    /// What to say of every import from this format.
+    pub(crate) fn notice(self) -> Option<&'static str> {
+        (self == Self::Smokescreen).then_some(smokescreen::NOTICE)
+    }
+
     pub(crate) fn title(self) -> &'static str {
         match self {
             Self::Srt => "srt settings",

@@ -22,6 +22,10 @@ const MODES: &[(&str, Mode)] = &[
     ("enforce", Mode::Enforce),
 ];
 
+pub(super) const NOTICE: &str = "`network.inspect` is `needed`, so that Smokescreen's clients keep \
+    working, and their HTTPS is not scanned. To scan it, have them trust the CA (`egressd env`) and \
+    set it to `auto`";
+
 /// The most entries that the clients' copies of the global lists may have together.
 const MAX_COPIED_ENTRIES: usize = 200_000;
 
@@ -82,6 +86,7 @@ pub(super) fn convert(acl: &Node, notes: &mut Notes) -> Draft {
             );
         }
     }
+    draft.set(&["network", "inspect"], "needed");
     draft
 }
 

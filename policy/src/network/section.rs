@@ -61,7 +61,7 @@ pub(super) enum Unlisted {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Inspect {
+pub(crate) enum Inspect {
     #[default]
     Auto,
     All,
@@ -178,6 +178,14 @@ impl Network {
         }
         self.extra_ca.splice(..0, global.extra_ca.iter().cloned());
         self.global = Some(global.clone());
+    }
+
+    pub(crate) fn chosen_inspection(&self) -> Option<Inspect> {
+        self.keys_given.contains(&"inspect").then_some(self.inspect)
+    }
+
+    pub(crate) fn choose_inspection(&mut self, inspect: Inspect) {
+        self.inspect = inspect;
     }
 
     /// The number of allow rules and of deny rules.

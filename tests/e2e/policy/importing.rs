@@ -158,3 +158,31 @@ fn a_gitleaks_rule_masks_its_secret_and_heeds_its_allowlist() {
         );
     });
 }
+
+#[test]
+fn a_smokescreen_acl_keeps_clients_that_trust_no_ca_working_and_says_so() {
+    kit::sealed(|world| {
+        let _origin = world.https("example.com");
+        let acl =
+            "version: v1\nservices: []\ndefault: {action: enforce, allowed_domains: [example.com]}";
+        world.write("acl.yaml", acl);
+        let imported = world.egressd(["policy", "import", "acl.yaml"]).run();
+        imported.exits(0).says("HTTPS is not scanned");
+        world.write("imported.yaml", &imported.stdout);
+        world.write("extending.yaml", "extends: acl.yaml");
+        world.write("scanning.yaml", "network: {inspect: auto}");
+        world.write("both.yaml", "extends: [scanning.yaml, acl.yaml]");
+        let fetch = |policy| {
+            let gateway = world.serve(["--policy", policy]);
+            let fetched = gateway.curl(["https://example.com/"]).run();
+            (
+                fetched.code,
+                gateway.stop().stderr.contains("HTTPS is not scanned"),
+            )
+        };
+        assert_eq!(["acl.yaml", "extending.yaml"].map(fetch), [(0, true); 2]);
+        assert_eq!(fetch("imported.yaml").0, 0);
+        // curl's code for a certificate that it does not trust.
+        assert_eq!(fetch("both.yaml"), (60, false));
+    });
+}
