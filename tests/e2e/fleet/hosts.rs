@@ -110,7 +110,10 @@ fn the_rules_for_a_host_send_its_guests_through_the_proxy() {
             "--listen-transparent",
             "10.7.0.1:3129",
         ]);
-        agent(&curl(world, ALLOWED)).says("hello from");
+        let redirected = format!("--connect-to ::{}:80", world.host(OTHER));
+        let fetch = format!("curl -fsS {redirected} -o ca.pem http://egressd.invalid/ca.pem");
+        agent(&fetch).exits(0);
+        agent(&format!("{} --cacert ca.pem", curl(world, ALLOWED))).says("hello from");
         assert_ne!(agent(&curl(world, OTHER)).code, 0);
         world.audit_event(|event| event["host"] == OTHER && event["verdict"] == "deny");
         assert_eq!(other.connections(), 1);

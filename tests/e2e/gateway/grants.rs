@@ -94,7 +94,8 @@ fn answers_questions_and_placeholders_go_with_their_client() {
                     "https://api.anthropic.com/v1/messages",
                 ],
             )
-            .ok()
+            .run()
+            .stdout
         };
         assert!(tell(&old.0, &key).contains(&key) && !model.only_request().contains(&key));
         let answered = fetch(&old.0, "http://example.com/");
