@@ -19,6 +19,7 @@ mod forward;
 #[doc(hidden)]
 pub mod fuzzing;
 mod generation;
+mod git;
 mod limits;
 mod mcp;
 mod metrics;

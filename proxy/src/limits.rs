@@ -43,6 +43,10 @@ pub(crate) const GATHER_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) const HEAVY_STEPS_A_CORE: usize = 8;
 /// All the packs and zips that wait on disk to be scanned.
 pub(crate) const SPOOLED_BYTES: u64 = 4 << 30;
+/// The opening of a push that is kept, to name its refs in a refusal: about 10,000 of them.
+pub(crate) const GIT_COMMAND_BYTES: usize = 1 << 20;
+/// How long the rest of a refused push is read and dropped, so that git can be told why.
+pub(crate) const GIT_DRAIN: Duration = Duration::from_mins(10);
 /// The secrets in one request that get an event each. All are counted in the metrics.
 pub(crate) const RECORDED_FINDINGS: usize = 64;
 /// What one client's placeholders may stand for. The oldest are forgotten first.

@@ -15,6 +15,7 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::pool::Lease;
 use super::sieve::Sieve;
+use crate::git::Tap;
 use crate::limits;
 use crate::peer::Ending;
 use crate::progress::Direction;
@@ -42,6 +43,7 @@ struct Flow {
     check: Option<Box<Check>>,
     /// Has the check while it decides on a piece, and then gives both back.
     checking: Option<Checking>,
+    tap: Option<Tap>,
     visit: Arc<Visit>,
     direction: Direction,
     /// Made at the first wait, which the body of a small message never comes to.
@@ -80,6 +82,7 @@ impl Carried {
             watchers: Vec::new(),
             check: None,
             checking: None,
+            tap: None,
             visit,
             direction,
             deadline: None,
@@ -111,6 +114,10 @@ impl Carried {
                 *flow.visit.route.peer.ending.lock() = Ending::Reset;
             }
         })
+    }
+
+    pub(super) fn tapped(self, tap: Option<Tap>) -> Self {
+        self.change(|flow| flow.tap = tap)
     }
 
     pub(crate) fn through(self, filter: Box<dyn Filter>, check_trailers: CheckTrailers) -> Self {
@@ -213,6 +220,16 @@ impl Carried {
     }
 }
 
+impl Drop for Carried {
+    fn drop(&mut self) {
+        if let Some(flow) = self.flow.take()
+            && let Some(tap) = flow.tap
+        {
+            tap.hand_back(flow.source);
+        }
+    }
+}
+
 impl Flow {
     fn poll_checked(&mut self, cx: &mut Context) -> Polled {
         loop {
@@ -286,6 +303,9 @@ impl Flow {
             return Poll::Ready(Some(Err(rejection)));
         }
         if let Poll::Ready(Some(Ok(frame))) = &polled {
+            if let Some((tap, data)) = self.tap.as_mut().zip(frame.data_ref()) {
+                tap.see(data);
+            }
             self.visit
                 .carry(self.direction, frame.data_ref().map_or(0, Bytes::len))?;
             if self.direction == Direction::Up {

@@ -28,7 +28,7 @@ use crate::progress::Direction;
 use crate::rejection::Rejection;
 use crate::screen::Screen;
 use crate::visit::{Admitted, Route};
-use crate::{mcp, provider};
+use crate::{git, mcp, provider};
 
 /// How a request reaches its origin.
 #[derive(Clone)]
@@ -64,21 +64,27 @@ pub(crate) async fn exchange(
     let visit = &admitted.visit;
     let accepts_json = (request.headers().get(ACCEPT))
         .is_some_and(|types| types.as_bytes().starts_with(b"application/json"));
+    let (tap, push) = git::watch_push(&request).unzip();
     let answer = tokio::select! {
         biased;
-        answer = relay(&admitted, &lane, request) => answer,
+        answer = relay(&admitted, &lane, request, tap) => answer,
         rejection = visit.overstayed() => Err(rejection),
     };
-    answer.map_err(|rejection| {
+    let answer = answer.map_err(|rejection| {
         let is_for_model_client = accepts_json && provider::is_model_api(visit);
         (visit.reject(rejection)).with(|details| details.is_for_model_client = is_for_model_client)
-    })
+    });
+    match (answer, push) {
+        (Err(rejection), Some(push)) => Box::pin(push.answer(rejection)).await,
+        (answer, _) => answer,
+    }
 }
 
 async fn relay(
     admitted: &Admitted,
     lane: &Lane,
     mut request: Request<Incoming>,
+    tap: Option<git::Tap>,
 ) -> Result<Response<Carried>, Rejection> {
     let visit = &admitted.visit;
     if lane.tunnel_pool.is_some() {
@@ -90,7 +96,7 @@ async fn relay(
     let offers_upgrade = headers::prepare_request(&mut head)?;
     visit.spend_upload(headers::size(&head))?;
     let screen = Screen::new(visit, lane.is_tls);
-    let body = Carried::new(body, visit.clone(), Direction::Up);
+    let body = Carried::new(body, visit.clone(), Direction::Up).tapped(tap);
     if let Err(denial) = screen.request_head(&mut head).await {
         if denial.fingerprint.is_some() {
             Box::pin(screen.record_secrets_in_refused(&head, body)).await;
@@ -153,7 +159,8 @@ async fn relay(
             Some(awaited) => awaited.filter(visit, &mut head, body)?,
             None => body,
         };
-        screen.response_body(&mut head, body)
+        let body = screen.response_body(&mut head, body);
+        git::ask_for_full_packs(&screen, &mut head, body)
     };
     let body = screen.narrow_range(range, &mut head, body)?;
     Ok(Response::from_parts(head, body))

@@ -45,7 +45,7 @@ impl<'v> Screen<'v> {
     }
 
     /// With `dlp.requests: off`, requests are still scanned for held credentials and their placeholders.
-    fn scans_requests(&self) -> bool {
+    pub(crate) fn scans_requests(&self) -> bool {
         self.visit.caller.policy.dlp().requests != RequestAction::Off
             || self.visit.caller.holds_credentials()
     }

@@ -31,6 +31,14 @@ impl World {
         self.origin(host).tls().answer(http_backend)
     }
 
+    /// The same over one ALPN `protocol`, with every reply compressed.
+    pub(crate) fn gzipping_git_origin(&self, host: &str, protocol: &str) -> Origin {
+        self.git_remote();
+        let protocols = [protocol];
+        let origin = self.origin(host).tls().protocols(&protocols);
+        origin.answer(|request| run_backend(request, true))
+    }
+
     /// Runs git in the remote repository, to see what a push left there.
     #[track_caller]
     pub(crate) fn in_git_remote(&self, arguments: &str) -> String {
@@ -40,6 +48,10 @@ impl World {
 }
 
 fn http_backend(request: &Received) -> Reply {
+    run_backend(request, false)
+}
+
+fn run_backend(request: &Received, compresses: bool) -> Reply {
     let (path, query) = (request.target.split_once('?')).unwrap_or((&request.target, ""));
     let header = |name| request.header(name).unwrap_or_default();
     let mut command = Command::new("git");
@@ -62,7 +74,14 @@ fn http_backend(request: &Received) -> Reply {
     backend.send(request.body.clone());
     let output = backend.wait();
     let (head, _) = (output.stdout.split_once("\r\n\r\n")).unwrap_or_else(|| panic!("{output:?}"));
-    let reply = Reply::ok(&output.stdout_bytes[head.len() + 4..]);
+    let body = &output.stdout_bytes[head.len() + 4..];
+    let reply = if compresses {
+        let gzip = Process::start(Command::new("gzip"), "gzip".into(), PATIENCE);
+        gzip.send(body.to_vec());
+        Reply::ok(gzip.wait().stdout_bytes).header("content-encoding", "gzip")
+    } else {
+        Reply::ok(body)
+    };
     let headers = head.lines().filter_map(|line| line.split_once(": "));
     headers.fold(reply, |reply, header| match header {
         ("Status", status) => reply.status(status[..3].parse().unwrap()),

@@ -1,0 +1,154 @@
+//! Answers a refused push as a git server would, since git shows nothing of an HTTP error's text.
+
+use bytes::Bytes;
+use egressd_payload::Step;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::sync::oneshot;
+
+use super::packet::{self, Packet};
+use crate::forward::Carried;
+use crate::rejection::{Cause, Rejection, mark_as_ours};
+use crate::{fields, limits};
+
+const REPORT_BAND: &[u8] = &[1];
+const MESSAGE_BAND: &[u8] = &[2];
+
+/// Goes with a push's body. It keeps the opening, and hands back what was not read.
+pub(crate) struct Tap {
+    opening: Vec<u8>,
+    back: oneshot::Sender<(Vec<u8>, Incoming)>,
+}
+
+/// The means to refuse one push.
+pub(crate) struct Refusal {
+    content_encoding: Vec<u8>,
+    back: oneshot::Receiver<(Vec<u8>, Incoming)>,
+}
+
+/// None unless `request` is a push.
+pub(crate) fn watch_push(request: &Request<Incoming>) -> Option<(Tap, Refusal)> {
+    super::has_type(request.headers(), "application/x-git-receive-pack-request").then(|| {
+        let (sender, back) = oneshot::channel();
+        let tap = Tap {
+            opening: Vec::new(),
+            back: sender,
+        };
+        let content_encoding = fields::content_encoding(request.headers());
+        let refusal = Refusal {
+            content_encoding,
+            back,
+        };
+        (tap, refusal)
+    })
+}
+
+impl Tap {
+    pub(crate) fn see(&mut self, data: &[u8]) {
+        let room = limits::GIT_COMMAND_BYTES - self.opening.len();
+        self.opening
+            .extend_from_slice(&data[..data.len().min(room)]);
+    }
+
+    pub(crate) fn hand_back(self, rest: Incoming) {
+        let _ = self.back.send((self.opening, rest));
+    }
+}
+
+impl Refusal {
+    /// The report that tells git of `rejection`, or else `rejection` again.
+    pub(crate) async fn answer(self, rejection: Rejection) -> Result<Response<Carried>, Rejection> {
+        if rejection.cause != Cause::Denied {
+            return Err(rejection);
+        }
+        let report = async {
+            let (opening, mut rest) = self.back.await.ok()?;
+            let opening = decoded(opening, &self.content_encoding)?;
+            let report = Commands::parse(&opening).report(&rejection)?;
+            // git reads no answer until it has sent its whole pack.
+            while let Some(Ok(_)) = rest.frame().await {}
+            Some(report)
+        };
+        let Ok(Some(report)) = tokio::time::timeout(limits::GIT_DRAIN, report).await else {
+            return Err(rejection);
+        };
+        let mut response = Response::new(Carried::whole(report.into()));
+        let result = HeaderValue::from_static("application/x-git-receive-pack-result");
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, result);
+        mark_as_ours(headers, rejection.cause, rejection.rule.as_deref());
+        Ok(response)
+    }
+}
+
+/// JGit compresses a small push.
+fn decoded(opening: Vec<u8>, content_encoding: &[u8]) -> Option<Vec<u8>> {
+    let Some(mut decoder) = egressd_payload::decoder(content_encoding).ok()? else {
+        return Some(opening);
+    };
+    decoder.push(Bytes::from(opening));
+    let mut out = Vec::new();
+    while out.len() < limits::GIT_COMMAND_BYTES
+        && let Ok(Step::Data(data)) = decoder.pull()
+    {
+        out.extend_from_slice(&data);
+    }
+    Some(out)
+}
+
+/// What a client says before its pack.
+#[derive(Default)]
+struct Commands<'a> {
+    refs: Vec<&'a [u8]>,
+    capabilities: Vec<&'a [u8]>,
+}
+
+impl<'a> Commands<'a> {
+    fn parse(mut bytes: &'a [u8]) -> Self {
+        let words = |text: &'a [u8]| text.trim_ascii().split(|&byte| byte == b' ').collect();
+        let is_id = |id: &[u8]| id.len() >= 40 && id.iter().all(u8::is_ascii_hexdigit);
+        let mut commands = Self::default();
+        while let (Packet::Data(line), rest) = packet::split(bytes) {
+            let mut halves = line.splitn(2, |&byte| byte == 0).map(words);
+            // A signed push has its commands among the lines of a certificate.
+            let command: Vec<_> = halves.next().unwrap_or_default();
+            if let [old, new, name] = command[..]
+                && is_id(old)
+                && is_id(new)
+            {
+                commands.refs.push(name);
+            }
+            commands.capabilities.extend(halves.flatten());
+            bytes = rest;
+        }
+        commands
+    }
+
+    /// None for a client that asked for no report: it would take any 200 for success.
+    fn report(&self, rejection: &Rejection) -> Option<Vec<u8>> {
+        let has = |name: &str| self.capabilities.contains(&name.as_bytes());
+        if self.refs.is_empty() || !has("report-status") && !has("report-status-v2") {
+            return None;
+        }
+        let reason = format!(" egressd: {}\n", rejection.reason.replace('\n', " "));
+        let mut report = Vec::new();
+        packet::write(&[b"unpack ok\n"], &mut report);
+        for name in &self.refs {
+            packet::write(&[b"ng ", name, reason.as_bytes()], &mut report);
+        }
+        report.extend(packet::FLUSH);
+        if !has("side-band-64k") {
+            return Some(report);
+        }
+        let mut bands = Vec::new();
+        let message = rejection.response().into_body();
+        packet::write(&[MESSAGE_BAND, message.as_bytes()], &mut bands);
+        for part in report.chunks(packet::MAX_DATA - REPORT_BAND.len()) {
+            packet::write(&[REPORT_BAND, part], &mut bands);
+        }
+        bands.extend(packet::FLUSH);
+        Some(bands)
+    }
+}
