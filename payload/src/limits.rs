@@ -19,6 +19,12 @@ pub(crate) const STACKED_RATIO: usize = 16;
 pub(crate) const NAMES: usize = KIB;
 /// The base-2 logarithm of the largest zstd window.
 pub(crate) const ZSTD_WINDOW_LOG: u32 = 25;
+/// The memory of an xz decoder, in KiB. `xz -9` has a dictionary of 64 MiB.
+pub(crate) const XZ_MEMORY_KIB: u32 = 66 * 1024;
+/// A Parquet page as it is stored.
+pub(crate) const PARQUET_PAGE: usize = 16 * MIB;
+/// The same, decoded.
+pub(crate) const PARQUET_PAGE_DECODED: usize = 64 * MIB;
 /// Input that is held back because what it stands for is not yet decided.
 pub const HELD: usize = 24 * MIB;
 /// The most that one pull reads or returns.
@@ -35,8 +41,19 @@ pub const DOCUMENT: usize = MIB;
 pub const EVENT: usize = 16 * MIB;
 /// The texts of one event stream that can be in progress at once.
 pub(crate) const CHANNELS: usize = 256;
-/// The largest git object that is rebuilt from a delta, or serves as the base of one.
+/// The largest git object that is kept in memory. A larger one goes to disk.
 pub(crate) const GIT_OBJECT: usize = 16 * MIB;
+/// A git object is scanned under its file's name if it is no larger than this.
+pub(crate) const GIT_NAMED_OBJECT: u64 = 256 * MIB as u64;
+/// The most of a pack that waits for the end of an object, or for the base of a delta.
+pub(crate) const GIT_HELD: u64 = 16 * MIB as u64;
+/// What a body's git deltas may rebuild before any of its own size counts. A long history of one
+/// large file is ordinary, and expands far more than any compressor does.
+pub(crate) const REBUILT_FLOOR: u64 = 2048 * MIB as u64;
+/// What each byte of a body adds to that.
+pub(crate) const REBUILT_RATIO: u64 = 20_000;
+/// What each rebuilt byte adds to the expansion limit, since the file may be an archive.
+pub(crate) const REBUILT_EXPANSION: u64 = 4;
 /// The objects of one pack that are remembered as possible bases.
 pub(crate) const GIT_OBJECTS: usize = 1_000_000;
 /// The part of a pack that is kept in memory. The rest goes to disk.

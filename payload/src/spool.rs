@@ -72,7 +72,7 @@ impl Spool {
         free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| {
             free.checked_sub(length)
         })
-        .map_err(|_| Cause::Limit("temporary files"))?;
+        .map_err(|_| Cause::TEMPORARY_FILES)?;
         self.on_disk += length;
         let file = match &mut self.file {
             Some(file) => file,

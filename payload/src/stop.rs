@@ -30,6 +30,11 @@ pub enum Cause {
     /// A format that is recognised, but not decoded.
     #[error("{0} cannot be scanned")]
     Unsupported(&'static str),
+    /// A git delta against an object that is not in its pack.
+    #[error(
+        "a thin git pack cannot be scanned, so push with --no-thin, or bundle the whole history"
+    )]
+    ThinPack,
     /// Data that breaks the rules of its format.
     #[error("malformed {0}")]
     Malformed(&'static str),
@@ -39,6 +44,20 @@ pub enum Cause {
     /// A temporary file could not be used.
     #[error("a temporary file failed: {0}")]
     Disk(std::io::ErrorKind),
+}
+
+impl Cause {
+    pub(crate) const EXPANSION: Self = Self::Limit("expansion");
+    pub(crate) const REBUILDING: Self = Self::Limit("rebuilding git objects");
+    pub(crate) const TEMPORARY_FILES: Self = Self::Limit("temporary files");
+
+    /// Whether something ran out that the rest of the body needs too.
+    pub(crate) fn is_exhaustion(self) -> bool {
+        matches!(
+            self,
+            Self::EXPANSION | Self::REBUILDING | Self::TEMPORARY_FILES | Self::Disk(_)
+        )
+    }
 }
 
 impl Unreadable {

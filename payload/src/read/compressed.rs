@@ -38,7 +38,10 @@ impl<R: Reader + ?Sized> Unpack<R> {
             let (read, wrote) = match self.decoder.run(&bytes[taken..], &mut self.buffer) {
                 Ok(progress) => progress,
                 // The caller may go on past damage, so what came before it must be decided.
-                Err(cause) => return self.inner.end(cx).and(Err(cause.into())),
+                Err(cause) => {
+                    self.read += self.decoder.last_read() as u64 + taken as u64;
+                    return self.inner.end(cx).and(Err(cause.into()));
+                }
             };
             if read == 0 && wrote == 0 {
                 break;
@@ -50,11 +53,11 @@ impl<R: Reader + ?Sized> Unpack<R> {
                 self.inner.feed(&self.buffer[..wrote], cx)?;
             }
         }
-        if self.decoder.coding() != Coding::Zstd || self.decoder.has_ended() {
+        if !self.decoder.coding().works_in_blocks() || self.decoder.has_ended() {
             self.lag
                 .mark(self.read + taken as u64, self.wrote, self.inner.cleared());
         } else if self.wrote > wrote_before {
-            // zstd swallows a block before it decodes any of it, so only earlier input is accounted for.
+            // The next block may be half swallowed, so only earlier input is accounted for.
             self.lag.mark(self.read, self.wrote, self.inner.cleared());
         }
         self.read += taken as u64;
@@ -63,6 +66,10 @@ impl<R: Reader + ?Sized> Unpack<R> {
 
     pub(super) fn resumes_at(&mut self, next: &[u8]) -> bool {
         self.decoder.resumes_at(next)
+    }
+
+    pub(super) fn read(&self) -> u64 {
+        self.read
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -98,7 +105,7 @@ impl Compressed {
     ) -> Self {
         let (stream, raw) = (
             Unpack::new(Decoder::new(coding), inner),
-            Text::new(cx.engine(), place.clone()),
+            Text::new(cx.engine(), place.shallow()),
         );
         Self {
             stream,

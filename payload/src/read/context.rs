@@ -10,6 +10,8 @@ use crate::{Cause, Inspector, Judge, Ruling, Setting, Site, Stop, limits};
 
 /// How many passed secrets are remembered, so as not to ask about each copy.
 const MAX_PASSED: usize = 256;
+/// What a piece of a rebuilt object counts as beside its bytes. It may take a read from disk.
+const PIECE_COST: u64 = 256;
 
 /// Bytes of the body to replace.
 pub(crate) struct Edit {
@@ -22,6 +24,8 @@ pub(crate) struct Tally {
     pub(crate) edits: VecDeque<Edit>,
     /// How many more bytes may be unpacked.
     allowance: u64,
+    /// How many more bytes may be rebuilt from git's deltas.
+    rebuildable: u64,
     passed: Vec<Fingerprint>,
     /// The judge has refused something unreadable, so the readers around it do not ask again.
     pub(super) refused: bool,
@@ -32,6 +36,7 @@ impl Default for Tally {
         Self {
             edits: VecDeque::new(),
             allowance: limits::EXPANSION_FLOOR,
+            rebuildable: limits::REBUILT_FLOOR,
             passed: Vec::new(),
             refused: false,
         }
@@ -41,8 +46,12 @@ impl Default for Tally {
 impl Tally {
     /// Counts bytes of the body itself.
     pub(crate) fn earn(&mut self, bytes: usize) {
-        self.allowance =
-            (self.allowance + bytes as u64 * limits::EXPANSION_RATIO).min(limits::EXPANSION_SAVED);
+        self.allow(bytes as u64 * limits::EXPANSION_RATIO);
+        self.rebuildable = (self.rebuildable).saturating_add(bytes as u64 * limits::REBUILT_RATIO);
+    }
+
+    fn allow(&mut self, bytes: u64) {
+        self.allowance = (self.allowance + bytes).min(limits::EXPANSION_SAVED);
     }
 
     /// Counts bytes that were unpacked, or work that is worth as much.
@@ -50,12 +59,17 @@ impl Tally {
         self.allowance = self
             .allowance
             .checked_sub(bytes as u64)
-            .ok_or(Cause::Limit("expansion"))?;
+            .ok_or(Cause::EXPANSION)?;
         Ok(())
     }
 
-    pub(crate) fn allowance(&self) -> u64 {
-        self.allowance
+    /// Counts one piece of a git object that was rebuilt.
+    pub(crate) fn rebuild(&mut self, bytes: usize) -> Result<(), Stop> {
+        self.rebuildable = (self.rebuildable)
+            .checked_sub(bytes as u64 + PIECE_COST)
+            .ok_or(Cause::REBUILDING)?;
+        self.allow(bytes as u64 * limits::REBUILT_EXPANSION);
+        Ok(())
     }
 
     /// Returns `body` with the edits made, if there are any.
@@ -123,9 +137,10 @@ impl<'a> Context<'a> {
         });
     }
 
-    /// Succeeds if `stop` is something unreadable at `place` that the judge lets pass.
+    /// Succeeds if `stop` is something unreadable at `place` that the place or the judge lets pass.
     pub(crate) fn tolerate(&mut self, stop: Stop, place: &Place) -> Result<(), Stop> {
         match stop {
+            Stop::Unreadable(what) if place.is_lenient && !what.cause.is_exhaustion() => Ok(()),
             Stop::Unreadable(mut what) if !self.tally.refused => {
                 what.location = place.location(self.engine());
                 self.tally.refused = !self.judge.tolerates(&what);

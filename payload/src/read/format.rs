@@ -51,19 +51,19 @@ const PATTERNS: &[(&[u8], Format)] = &[
     (b"%%%%%;chunk-signature=", Format::AwsChunked),
     (b"%%%%%%;chunk-signature=", Format::AwsChunked),
     (b"?PDF-", Format::Binary),
-    (b"\xfd7zXZ\0", Format::Unsupported("xz data")),
+    (b"\xfd7zXZ\0", Format::Compressed(Coding::Xz)),
     (
         b"\x5d\0\0??\xff\xff\xff\xff",
         Format::Unsupported("lzma data"),
     ),
-    (b"BZh?1AY&SY", Format::Unsupported("bzip2 data")),
+    (b"BZh?1AY&SY", Format::Compressed(Coding::Bzip2)),
     (b"7z\xbc\xaf\x27\x1c", Format::Unsupported("a 7z archive")),
     (b"Rar!\x1a\x07", Format::Unsupported("a rar archive")),
-    (b"\x04\x22\x4d\x18", Format::Unsupported("lz4 data")),
+    (b"\x04\x22\x4d\x18", Format::Compressed(Coding::Lz4)),
     (b"LZIP\x01", Format::Unsupported("lzip data")),
     (b"\x89LZO\0\r\n", Format::Unsupported("lzop data")),
     (b"\x1f\x9d\x90", Format::Unsupported("compress (.Z) data")),
-    (b"\xff\x06\0\0sNaPpY", Format::Unsupported("snappy data")),
+    (b"\xff\x06\0\0sNaPpY", Format::Compressed(Coding::Snappy)),
     (b"MSCF\0\0\0\0", Format::Unsupported("a cabinet archive")),
 ];
 

@@ -5,15 +5,17 @@
 
 mod aws_chunked;
 mod body;
+mod carve;
 mod compressed;
 mod container;
 mod context;
-mod embedded;
 mod format;
+mod framing;
 mod git;
 mod grpc;
 mod guarded;
 mod lag;
+mod media;
 mod multipart;
 mod place;
 mod protobuf;

@@ -2,6 +2,7 @@
 
 use memchr::memmem;
 
+use super::carve::Armored;
 use super::container::{Container, Member, Window, find_or_hold};
 use super::format::parameter;
 use super::{Context, Place, Sniff, scan};
@@ -78,8 +79,11 @@ impl Multipart {
         if has(b"encoding: base64") || has(b"\ncontent-md5:") {
             place = place.binary();
         }
-        self.member
-            .open(window.at + length as u64, Box::new(Sniff::new(place)));
+        let reader = match has(b"encoding: quoted-printable") && !place.is_shallow {
+            true => Armored::quoted_printable(Box::new(Sniff::new(place.packed().lenient()))),
+            false => Box::new(Sniff::new(place)),
+        };
+        self.member.open(window.at + length as u64, reader);
         Ok(Some(length))
     }
 }

@@ -17,6 +17,8 @@ pub(crate) struct Place {
     pub(crate) origin: u64,
     /// Files here are scanned as they stand, and not opened.
     pub(crate) is_shallow: bool,
+    /// It was found by a mark that may be chance, so what cannot be read here is scanned as it stands.
+    pub(crate) is_lenient: bool,
     depth: u8,
     /// As the sender wrote them, so they may hold anything.
     names: Option<Arc<[u8]>>,
@@ -29,6 +31,7 @@ impl Place {
             length,
             origin: 0,
             is_shallow: false,
+            is_lenient: false,
             depth: 0,
             names: None,
         }
@@ -62,6 +65,13 @@ impl Place {
     pub(crate) fn shallow(&self) -> Self {
         Self {
             is_shallow: true,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn lenient(&self) -> Self {
+        Self {
+            is_lenient: true,
             ..self.clone()
         }
     }

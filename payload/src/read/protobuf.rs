@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use egressd_dlp::Finding;
 
+use super::carve::{self, Carver};
 use super::{Context, Place, Reader, Sniff};
 use crate::{Setting, Stop, limits};
 
@@ -14,9 +15,7 @@ const MAX_NESTING: u8 = 24;
 const ARCHIVES: [&[u8]; 3] = [b"\x1f\x8b\x08", b"PK\x03\x04", b"\x28\xb5\x2f\xfd"];
 
 pub(super) fn may_hold_archive(bytes: &[u8]) -> bool {
-    ARCHIVES
-        .iter()
-        .any(|magic| memchr::memmem::find(bytes, magic).is_some())
+    memchr::memmem::find(bytes, ARCHIVES[0]).is_some() || carve::may_hold_packed(bytes)
 }
 
 pub(super) struct Protobuf {
@@ -45,8 +44,13 @@ impl Protobuf {
             &mut blanked,
             &mut leaves,
         );
-        for leaf in leaves.into_iter().filter(|_| !self.place.is_shallow) {
-            Sniff::guess(self.place.packed()).read_all(&message[leaf], cx)?;
+        if !self.place.is_shallow && may_hold_archive(message) {
+            let mut rest = message.to_vec();
+            for leaf in leaves {
+                rest[leaf.clone()].fill(0);
+                Sniff::guess(self.place.packed()).read_all(&message[leaf], cx)?;
+            }
+            Carver::new(self.place.clone()).read_all(&rest, cx)?;
         }
         let mut findings = cx.engine().scan(&blanked);
         // A string may only happen to parse as a message, and have been cut up by the blanks.
@@ -132,6 +136,13 @@ fn blank(
         {
             blank(bytes, value, nesting - 1, out, archives);
         }
+    }
+}
+
+/// If the value of a field is a message, blanks all but its strings.
+pub(super) fn blank_value(bytes: &[u8], value: Range<usize>, out: &mut [u8]) {
+    if is_message(bytes, value.clone()) && !is_word(&bytes[value.clone()]) {
+        blank(bytes, value, MAX_NESTING, out, &mut Vec::new());
     }
 }
 

@@ -10,7 +10,7 @@ use super::multipart::Multipart;
 use super::protobuf::Protobuf;
 use super::tar::Tar;
 use super::zip::Zip;
-use super::{Compressed, Context, Place, Reader, Text};
+use super::{Compressed, Context, Place, Reader, Text, carve, framing};
 use crate::codec::Coding;
 use crate::{Cause, Head, Stop};
 
@@ -62,12 +62,15 @@ impl Sniff {
         matches!(
             self.format(input, true),
             Some(Format::Plain | Format::Binary)
-        ) && !Text::may_embed(input)
+        ) && (self.place.is_shallow || !carve::may_hold_packed(input))
     }
 
     /// As [`Reader::read_all`], but quick for an input that is flat and clean.
     pub(crate) fn check(mut self, input: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
-        if self.is_flat(input) && cx.engine().scan(input).is_empty() {
+        if self.is_flat(input)
+            && !framing::may_be_framed(input)
+            && cx.engine().scan(input).is_empty()
+        {
             return Ok(());
         }
         self.read_all(input, cx)
@@ -170,7 +173,8 @@ impl Reader for Sniff {
             }
             None => match self.format(&opening(), false) {
                 None | Some(Format::Plain | Format::Binary) => {
-                    let is_flat = |input: &[u8]| self.place.is_shallow || !Text::may_embed(input);
+                    let is_flat =
+                        |input: &[u8]| self.place.is_shallow || !carve::may_hold_packed(input);
                     match self.head.is_empty() {
                         true => is_flat(next),
                         false => is_flat(&[&self.head, next].concat()),

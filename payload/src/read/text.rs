@@ -2,7 +2,9 @@
 
 use egressd_dlp::{Engine, Finding, Piece, Scanner};
 
-use super::embedded::{self, Embedded, Lookout};
+use super::carve::Carver;
+use super::framing::Framings;
+use super::media::Media;
 use super::{Context, Place, Reader};
 use crate::json::{self, Cursor, Span};
 use crate::{Setting, Stop};
@@ -24,7 +26,8 @@ pub(crate) fn scan(bytes: &[u8], place: &Place, cx: &mut Context<'_>) -> Result<
 pub(crate) struct Text {
     scanner: Scanner,
     seen: Seen,
-    lookout: Lookout,
+    /// Unless the place is shallow, these look for what the scanner cannot see.
+    deeper: Option<(Carver, Framings)>,
 }
 
 /// What is known from the pieces that the scanner has handed over.
@@ -34,83 +37,79 @@ struct Seen {
     is_binary: bool,
     /// Kept for as long as the input may be JSON.
     json: Option<Cursor>,
-    embedded: Embedded,
+    media: Media,
 }
 
 impl Text {
     pub(crate) fn new(engine: &Engine, place: Place) -> Self {
+        let deeper = (!place.is_shallow).then(|| (Carver::new(place.clone()), Framings::default()));
         let seen = Seen {
             place,
             offset: 0,
             is_binary: false,
             json: Some(Cursor::default()),
-            embedded: Embedded::default(),
+            media: Media::default(),
         };
         Self {
             scanner: engine.scanner(),
             seen,
-            lookout: Lookout::default(),
-        }
-    }
-
-    /// Whether an input that opens with `bytes` may hold an archive in base64 there.
-    pub(super) fn may_embed(bytes: &[u8]) -> bool {
-        match bytes.trim_ascii_start() {
-            [b'{' | b'[', ..] | [b'd', b'a', b't', b'a', b':', ..] => {
-                embedded::may_hold_archive(bytes)
-            }
-            text => embedded::opens_with_archive(text),
+            deeper,
         }
     }
 }
 
 impl Reader for Text {
     fn feed(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
+        if let Some((carver, framings)) = &mut self.deeper {
+            carver.feed(bytes, cx)?;
+            framings.feed(bytes, &self.seen.place, cx)?;
+        }
         let mut outcome = Ok(());
         self.scanner
             .push(bytes, |piece| self.seen.take(piece, cx, &mut outcome));
-        if outcome.is_ok() && self.seen.may_open_archive() {
-            self.lookout.note(bytes, self.seen.offset);
-        }
         outcome
     }
 
     fn end(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
+        if let Some((carver, _)) = &mut self.deeper {
+            carver.end(cx)?;
+        }
         let mut outcome = Ok(());
         self.scanner
             .finish(|piece| self.seen.take(piece, cx, &mut outcome));
-        outcome.and_then(|()| self.seen.embedded.close(cx))
+        outcome
     }
 
     fn cleared(&self) -> u64 {
-        self.seen.embedded.cleared().unwrap_or(self.seen.offset)
+        match &self.deeper {
+            Some((carver, framings)) => (self.seen.offset)
+                .min(carver.cleared())
+                .min(framings.cleared()),
+            None => self.seen.offset,
+        }
     }
 
     fn is_light(&self, next: &[u8]) -> bool {
-        let seen = &self.seen;
-        seen.embedded.cleared().is_none()
-            && !(seen.may_open_archive() && self.lookout.expects_archive(next, seen.offset))
+        (self.deeper.as_ref()).is_none_or(|(carver, _)| carver.is_light(next))
     }
 }
 
 impl Seen {
-    /// Once false, it stays so.
-    fn may_open_archive(&self) -> bool {
-        (self.json.is_some() || self.embedded.is_undecided()) && !self.place.is_shallow
-    }
-
     fn take(&mut self, piece: Piece<'_>, cx: &mut Context<'_>, outcome: &mut Result<(), Stop>) {
         if outcome.is_ok() {
             *outcome = match piece {
-                Piece::Clean(bytes) => self.pass(bytes, cx),
-                Piece::Secret(finding, source) => self
-                    .secret(finding, source, cx)
-                    .and_then(|()| self.pass(source, cx)),
+                Piece::Clean(bytes) => {
+                    self.pass(bytes);
+                    Ok(())
+                }
+                Piece::Secret(finding, source) => {
+                    self.secret(finding, source, cx).map(|()| self.pass(source))
+                }
             };
         }
     }
 
-    fn pass(&mut self, mut bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
+    fn pass(&mut self, mut bytes: &[u8]) {
         let opening = bytes
             .iter()
             .take(OPENING.saturating_sub(self.offset) as usize);
@@ -126,12 +125,9 @@ impl Seen {
                     self.json = None;
                     break;
                 }
-                Span::Open => self.embedded.open(),
-                Span::Content => {
-                    self.embedded
-                        .feed(&bytes[..length], self.offset, &self.place, cx)?
-                }
-                Span::Close => self.embedded.close(cx)?,
+                Span::Open => self.media.open(),
+                Span::Content => self.media.feed(&bytes[..length]),
+                Span::Close => self.media.close(),
                 Span::Syntax if self.offset > LAST_DOCUMENT && !json.in_document() => {
                     self.json = None
                 }
@@ -141,9 +137,8 @@ impl Seen {
             bytes = &bytes[length..];
         }
         // What is not JSON is taken as one long string.
-        self.embedded.feed(bytes, self.offset, &self.place, cx)?;
+        self.media.feed(bytes);
         self.offset += bytes.len() as u64;
-        Ok(())
     }
 
     fn secret(
@@ -153,16 +148,13 @@ impl Seen {
         cx: &mut Context<'_>,
     ) -> Result<(), Stop> {
         let (setting, escapes) = match self.json.as_ref().filter(|json| json.in_string()) {
+            json if self.media.is_media() => (Setting::Media, json.is_some().into()),
             _ if self.is_binary => (Setting::Binary, 0),
             Some(json) if json::is_signed(json.path()) => (Setting::Signed, 1),
             Some(json) => (Setting::Text, json::escapes_at(json.path())),
             None => (Setting::Text, 0),
         };
-        let site = self.place.site(
-            cx.engine(),
-            self.embedded.setting().unwrap_or(setting),
-            escapes,
-        );
+        let site = self.place.site(cx.engine(), setting, escapes);
         let Some(mut with) = cx.rule(finding, source, &site)? else {
             return Ok(());
         };

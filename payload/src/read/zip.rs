@@ -11,7 +11,7 @@ use crate::{Cause, Stop};
 
 const LOCAL_HEADER: &[u8] = b"PK\x03\x04";
 const DESCRIPTOR: &[u8] = b"PK\x07\x08";
-const FIXED_PART: usize = 30;
+pub(super) const FIXED_PART: usize = 30;
 const ENCRYPTED: u64 = 1 | 1 << 6;
 const SIZE_FOLLOWS: u64 = 1 << 3;
 
@@ -107,16 +107,13 @@ impl Zip {
             0 if size > 0 => State::Stored { left: size },
             0 if size_follows => State::StoredUntilDescriptor { start },
             0 => State::Between,
-            8 => compressed(Coding::RawDeflate),
-            93 => compressed(Coding::Zstd),
-            _ => {
-                return unreadable(
-                    "a zip entry in another compression than deflate or zstd",
-                    header,
-                    &place,
-                    cx,
-                );
-            }
+            method => match coding(method) {
+                Some(coding) => compressed(coding),
+                None => {
+                    let what = "a zip entry in another compression than deflate, bzip2, zstd or xz";
+                    return unreadable(what, header, &place, cx);
+                }
+            },
         };
         if matches!(
             self.state,
@@ -143,6 +140,17 @@ impl Zip {
             (Ok(length) | Err(length), _) => length,
         };
         self.member.feed(&window.bytes[..length], cx).map(Some)
+    }
+}
+
+/// What a header's compression method stands for.
+pub(super) fn coding(method: u64) -> Option<Coding> {
+    match method {
+        8 => Some(Coding::RawDeflate),
+        12 => Some(Coding::Bzip2),
+        93 => Some(Coding::Zstd),
+        95 => Some(Coding::Xz),
+        _ => None,
     }
 }
 

@@ -81,7 +81,9 @@ fn an_entry_that_cannot_be_read_is_refused_by_name() {
         refusal(&Head::default(), &folder.sh("zip -q -P word - app/last")),
         Cause::Unsupported("an encrypted zip entry")
     );
-    let body = folder.sh("zip -q -Z bzip2 a.zip app/last; zip -q a.zip app/.env; cat a.zip");
+    let mut body = folder.sh("zip -q a.zip app/last app/.env; cat a.zip");
+    // The method of the first entry becomes PPMd.
+    body[8] = 98;
     let why = whole(&Head::default(), &Always::pass(), &body)
         .unwrap_err()
         .to_string();

@@ -157,12 +157,12 @@ fn what_cannot_be_decoded_is_refused() {
         Cause::Malformed("gzip data")
     );
     assert_eq!(
-        refusal(&Head::default(), &through("xz", "hello")),
-        Cause::Unsupported("xz data")
+        refusal(&Head::default(), &through("xz --format=lzma", "hello")),
+        Cause::Unsupported("lzma data")
     );
     assert_eq!(
-        refusal(&Head::default(), &through("bzip2 | gzip", "hello")),
-        Cause::Unsupported("bzip2 data")
+        refusal(&Head::default(), &through("gzip", b"Rar!\x1a\x07\0")),
+        Cause::Unsupported("a rar archive")
     );
     assert_eq!(
         refusal(&encoded("zstd"), &through("cat | zstd --long=27", "hello")),

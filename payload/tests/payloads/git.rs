@@ -55,15 +55,56 @@ fn a_commit_message_and_a_committed_archive_are_read() {
 }
 
 #[test]
-fn what_a_thin_delta_inserts_is_scanned() {
+fn a_thin_pack_is_refused_and_if_tolerated_what_it_inserts_is_scanned() {
     let folder = repository(false, "sha1");
     push(&folder);
-    folder.write("app/last", format!("{}key {}\n", prose(40), token()));
+    folder.write("app/last", format!("{}more\n", prose(40)));
     folder.sh("git commit -qam second");
-    assert_eq!(
-        assert_caught(&Head::default(), &push(&folder)).location(),
-        "a changed git object"
-    );
+    for thin in [
+        push(&folder),
+        folder.sh("git bundle create -q - main~..main"),
+    ] {
+        assert_eq!(refusal(&Head::default(), &thin), Cause::ThinPack);
+    }
+    folder.write("app/last", format!("{}key {}\n", prose(40), token()));
+    folder.sh("git commit -qam third");
+    let judge = Always::pass().tolerant();
+    assert_eq!(whole(&Head::default(), &judge, &push(&folder)), Ok(None));
+    assert_eq!(judge.sites()[0].location(), "a changed git object");
+}
+
+/// Commits two versions of a file, of which the second has `value` after a prefix that both have.
+fn two_versions(folder: &Folder, filler: &str, value: &str) {
+    for rest in [&"<your token goes here> ".repeat(9), value] {
+        folder.write("app/last", format!("{filler}key ghp_{rest}\n{}", prose(41)));
+        folder.sh("git commit -qam change");
+    }
+}
+
+#[test]
+fn a_delta_that_comes_before_its_base_is_rebuilt() {
+    let fetched = |value: &str| {
+        let folder = repository(false, "sha1");
+        two_versions(&folder, &prose(40), value);
+        folder.sh(
+            "printf 'main\n^main~\n' | git pack-objects -q --revs --thin --stdout > thin
+             git index-pack --stdin --fix-thin whole.pack < thin > /dev/null; cat whole.pack",
+        )
+    };
+    assert_clean(&Head::default(), &fetched("none"));
+    let site = assert_caught(&Head::default(), &fetched(&token()[4..]));
+    assert!(site.location().contains("last"), "{}", site.location());
+}
+
+#[test]
+fn a_delta_against_a_base_too_large_for_memory_is_rebuilt() {
+    let folder = repository(false, "sha1");
+    two_versions(&folder, &prose(40).repeat(15_000), &token()[4..]);
+    let (pack, judge) = (push(&folder), Always::block());
+    assert!(folder.sh("cat app/last").len() > 16 << 20);
+    let end = request(&Head::default(), &judge, &pack, 20_000).1;
+    assert_eq!(end, Err(Stop::Blocked));
+    assert!(judge.sites()[0].location().starts_with("app/last"));
 }
 
 #[test]

@@ -73,6 +73,10 @@ fn damaged_input_is_passed_unchanged_or_refused_but_never_panics() {
     );
     bodies.push([b"\x01\x28", token.as_bytes(), b"\x89\x01a\x80\x01b"].concat());
 
+    for tool in ["xz -0", "bzip2 -1", "lz4 -BD", "gzip | base64", "zip -q"] {
+        bodies.push(folder.sh(&format!("printf '\\202\\241a'; cat app/.env | {tool}")));
+    }
+
     let config = Config {
         cases: 1000,
         failure_persistence: None,

@@ -6,6 +6,7 @@
 )]
 
 mod archives;
+mod embedded;
 mod encodings;
 mod git;
 mod grpc;

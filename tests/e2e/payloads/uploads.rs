@@ -1,5 +1,7 @@
 //! Archives, encodings, `npm publish` and `git push`.
 
+use http::Version;
+
 use crate::inspection::secret;
 use crate::kit::{self, Reply, World};
 
@@ -13,7 +15,7 @@ fn write_app(world: &World, value: &str) {
     world.write("app/README", notes);
 }
 
-/// Neither git nor npm shows the text of a refusal, so the file's name is looked for in the log.
+/// npm does not show the text of a refusal, so the file's name is looked for in the log.
 fn assert_logged(world: &World, file: &str) {
     world.audit_event(|event| {
         event["reason"]
@@ -30,6 +32,8 @@ fn a_secret_in_an_upload_is_stopped_however_it_is_packed() {
             ("tar cz app", "-T body"),
             ("zip -qr - app", "--http1.1 -F note=hello -F file=@body"),
             ("tar c app | zstd", "-T - < body"),
+            ("tar cJ app", "-T body"),
+            ("(cat /bin/true; zip -qr - app)", "-T body"),
             (
                 "brotli < app/.env",
                 "-H 'Content-Encoding: br' --data-binary @body",
@@ -61,11 +65,12 @@ fn a_secret_in_an_upload_is_stopped_however_it_is_packed() {
 fn what_cannot_be_read_is_refused_unless_secrets_are_only_reported() {
     kit::sealed(|world| {
         let origin = world.https(HOST);
-        let script = format!("echo hello | xz > body; curl -sS -T body https://{HOST}/up");
+        let script =
+            format!("echo hello | zip -q -P word > body; curl -sS -T body https://{HOST}/up");
         world
             .sandboxed(["--allow", HOST], &script)
             .run()
-            .says("xz data cannot be scanned");
+            .says("an encrypted zip entry cannot be scanned");
         assert_eq!(origin.requests().len(), 0);
 
         let policy = world.policy("dlp: {requests: report}");
@@ -149,7 +154,6 @@ fn a_committed_key_never_reaches_the_remote() {
         let clean = world.in_git_remote("rev-parse main");
         assert_eq!(world.sh("git rev-parse HEAD").ok(), clean);
 
-        // A change to a pushed file goes as a delta against what the remote has.
         write_app(world, &secret("github-pat-classic"));
         push().fails_with("github-pat-classic");
         world.sh(&format!("git reset -q --hard {clean}")).ok();
@@ -162,4 +166,94 @@ fn a_committed_key_never_reaches_the_remote() {
         assert_eq!(world.in_git_remote("rev-parse main"), clean);
         assert_eq!(world.in_git_remote("fsck --unreachable"), "");
     });
+}
+
+/// Pushes a file with a sample token, and then commits a real one in its place.
+fn commit_a_token_over_a_sample(world: &World, clone: &str) -> String {
+    let notes: String = (0..700)
+        .map(|line| format!("note number {line}\n"))
+        .collect();
+    let write = |value: &str| world.write("app/settings", format!("{notes}GH={value}\n{notes}"));
+    world
+        .sh(&format!(
+            "git clone -q {clone} https://{HOST}/project.git ."
+        ))
+        .ok();
+    write(&format!("ghp_{}", "x".repeat(36)));
+    let script = "git add . && git commit -qm sample && git push -q";
+    world.sandboxed(["--allow", HOST], script).ok();
+    let token = secret("github-pat-classic");
+    write(&token);
+    world.sh("git commit -qam token").ok();
+    token
+}
+
+fn assert_push_is_refused_in_gits_words(world: &World, script: &str) {
+    let before = world.in_git_remote("rev-parse main");
+    // On standard output, apart from what egressd itself prints.
+    let push = world
+        .sandboxed(["--allow", HOST], &format!("{script} 2>&1"))
+        .run();
+    assert_eq!(world.in_git_remote("rev-parse main"), before, "{push:?}");
+    for words in [
+        "! [remote rejected] main -> main (egressd: its body (app/settings",
+        "remote: Rule: dlp:github-pat-classic",
+        "failed to push some refs",
+    ] {
+        assert!(push.stdout.contains(words), "{push:?}");
+    }
+    assert!(!push.stdout.contains("fatal"), "{push:?}");
+    assert_logged(world, "app/settings");
+}
+
+#[test]
+fn a_secret_whose_prefix_the_remote_already_has_is_refused_in_gits_words() {
+    kit::sealed(|world| {
+        world.git_origin(HOST);
+        let token = commit_a_token_over_a_sample(world, "");
+        assert_push_is_refused_in_gits_words(world, "git push");
+        world.sh("git push -q").ok();
+        assert!((world.in_git_remote("show main:app/settings")).contains(&token));
+    });
+}
+
+fn small_and_large_pushes_from_a_shallow_clone(world: &World, protocol: &str, version: Version) {
+    let origin = world.gzipping_git_origin(HOST, protocol);
+    let history = format!(
+        "git clone -q https://{HOST}/project.git ~/other && cd ~/other \
+         && git commit -q --allow-empty -m second && git push -q"
+    );
+    world.sh(&history).ok();
+    commit_a_token_over_a_sample(world, "--depth 1");
+    assert_push_is_refused_in_gits_words(world, "git push");
+
+    // Past a megabyte git sends a probe, and then chunks. Most of them come after the secret.
+    let large = "head -c 12000000 /dev/urandom > large && git add large && git commit -qm large";
+    world.sh(large).ok();
+    assert_push_is_refused_in_gits_words(world, "git push");
+
+    let clean = "git reset -q --soft origin/main && git checkout -q HEAD app \
+                 && echo more >> app/settings && git commit -qam clean";
+    world.sh(clean).ok();
+    let before = world.in_git_remote("rev-parse main");
+    let push = "git push --porcelain";
+    let inside = world.sandboxed(["--allow", HOST], push).ok();
+    assert_eq!(origin.requests().pop().unwrap().version, version);
+    let head = world.sh("git rev-parse HEAD").ok();
+    assert_eq!(world.in_git_remote("rev-parse main"), head);
+    assert_eq!(world.in_git_remote("fsck --unreachable"), "");
+    world.in_git_remote(&format!("update-ref refs/heads/main {before}"));
+    assert_eq!(world.sh(push).ok(), inside);
+}
+
+#[test]
+fn git_is_told_of_a_refusal_over_http1() {
+    kit::sealed(|world| {
+        small_and_large_pushes_from_a_shallow_clone(world, "http/1.1", Version::HTTP_11);
+    });
+}
+
+#[test]
+fn git_is_told_of_a_refusal_over_http2() {
+    kit::sealed(|world| small_and_large_pushes_from_a_shallow_clone(world, "h2", Version::HTTP_2));
 }

@@ -1,17 +1,17 @@
 //! git's deltas: lists of instructions to copy from a base, or to insert new bytes.
 
-use crate::read::container::{Container, Window};
-use crate::read::lag::Lag;
+use std::sync::Arc;
+
+use super::content::Content;
 use crate::read::protobuf::varint;
-use crate::read::{Context, Place, Reader, Text};
-use crate::{Cause, Stop, limits};
+use crate::{Cause, Stop};
 
 const MALFORMED: Cause = Cause::Malformed("git delta");
 /// Two sizes of ten bytes each.
 const LONGEST_SIZES: usize = 20;
 
 enum Instruction<'a> {
-    Copy { from: usize, length: usize },
+    Copy { from: u64, length: u64 },
     Insert(&'a [u8]),
 }
 
@@ -34,91 +34,58 @@ fn instruction(bytes: &[u8]) -> Option<(Instruction<'_>, usize)> {
         fields |= u64::from(*bytes.get(at)?) << (8 * bit);
         at += 1;
     }
-    let length = if fields >> 32 == 0 {
-        0x10000
-    } else {
-        (fields >> 32) as usize
-    };
-    Some((
-        Instruction::Copy {
-            from: fields as u32 as usize,
-            length,
-        },
-        at,
-    ))
+    let (from, length) = (fields & 0xffff_ffff, fields >> 32);
+    let length = if length == 0 { 0x10000 } else { length };
+    Some((Instruction::Copy { from, length }, at))
 }
 
-/// Rebuilds an object, unless it would be larger than [`limits::GIT_OBJECT`].
-pub(super) fn apply(base: &[u8], delta: &[u8]) -> Result<Option<Vec<u8>>, Cause> {
-    let (size, mut at) = sizes(delta).ok_or(MALFORMED)?;
-    if size > limits::GIT_OBJECT as u64 {
-        return Ok(None);
-    }
-    let mut out = Vec::new();
-    while at < delta.len() && out.len() as u64 <= size {
-        let (instruction, length) = instruction(&delta[at..]).ok_or(MALFORMED)?;
-        out.extend_from_slice(match instruction {
-            Instruction::Insert(bytes) => bytes,
-            Instruction::Copy { from, length } => base
-                .get(from..)
-                .and_then(|rest| rest.get(..length))
-                .ok_or(MALFORMED)?,
-        });
-        at += length;
-    }
-    if out.len() as u64 == size {
-        Ok(Some(out))
-    } else {
-        Err(MALFORMED)
-    }
+/// Applies a delta as it arrives.
+pub(super) struct Patch {
+    /// With none, each copy reads as a line break, which leaves what the delta inserts.
+    base: Option<Arc<Content>>,
+    size: Option<u64>,
+    pending: Vec<u8>,
 }
 
-/// Scans what a delta inserts, for when its base is not at hand. Each copy reads as a line break.
-pub(super) struct Insertions {
-    text: Text,
-    lag: Lag,
-    fed: u64,
-}
-
-impl Insertions {
-    pub(super) fn new(place: Place, cx: &Context<'_>) -> Self {
+impl Patch {
+    pub(super) fn new(base: Option<Arc<Content>>) -> Self {
         Self {
-            text: Text::new(cx.engine(), place),
-            lag: Lag::default(),
-            fed: 0,
+            base,
+            size: None,
+            pending: Vec::new(),
         }
     }
-}
 
-impl Container for Insertions {
-    fn step(&mut self, window: Window<'_>, cx: &mut Context<'_>) -> Result<Option<usize>, Stop> {
-        if window.at == 0 {
-            return match sizes(window.bytes) {
-                None if window.bytes.len() >= LONGEST_SIZES => Err(MALFORMED.into()),
-                sizes => Ok(sizes.map(|(_, length)| length)),
-            };
-        }
-        let (mut inserted, mut at) = (Vec::new(), 0);
-        while let Some((instruction, length)) = instruction(&window.bytes[at..]) {
-            inserted.extend_from_slice(if let Instruction::Insert(bytes) = instruction {
-                bytes
-            } else {
-                b"\n"
-            });
+    /// Reads more of the delta. `sink` gets the size of the whole result, and its next bytes.
+    pub(super) fn feed(
+        &mut self,
+        bytes: &[u8],
+        mut sink: impl FnMut(u64, &[u8]) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        self.pending.extend_from_slice(bytes);
+        let known = self.size.map(|size| (size, 0));
+        let (size, mut at) = match known.or_else(|| sizes(&self.pending)) {
+            Some(start) => start,
+            None if self.pending.len() < LONGEST_SIZES => return Ok(()),
+            None => return Err(MALFORMED.into()),
+        };
+        self.size = Some(size);
+        while let Some((instruction, length)) = instruction(&self.pending[at..]) {
+            match (instruction, &self.base) {
+                (Instruction::Insert(bytes), _) => sink(size, bytes)?,
+                (Instruction::Copy { from, length }, Some(base)) => {
+                    base.copy(from, length, |bytes| sink(size, bytes))?;
+                }
+                (Instruction::Copy { .. }, None) => sink(size, b"\n")?,
+            }
             at += length;
         }
-        self.text.feed(&inserted, cx)?;
-        self.fed += inserted.len() as u64;
-        self.lag
-            .mark(window.at + at as u64, self.fed, self.text.cleared());
-        Ok((at > 0).then_some(at))
+        self.pending.drain(..at);
+        Ok(())
     }
 
-    fn end(&mut self, rest: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
-        self.text.read_all(rest.get(1..).unwrap_or_default(), cx)
-    }
-
-    fn cleared(&self) -> Option<u64> {
-        Some(self.lag.cleared())
+    /// The bytes so far of an insertion that is not complete.
+    pub(super) fn unfinished(&self) -> &[u8] {
+        self.pending.get(1..).unwrap_or_default()
     }
 }

@@ -1,14 +1,16 @@
 //! Reads the body of `git push`, a bundle or a bare pack, one object at a time as it arrives.
 
+mod content;
 mod delta;
+mod object;
 mod store;
 
 use gix_pack::data::Entry;
 
-use self::delta::Insertions;
-use self::store::{Object, Store, kind_of};
+use self::object::ObjectReader;
+use self::store::{Source, Store};
 use super::compressed::Unpack;
-use super::container::{Container, Framed, Member, Window, number};
+use super::container::{Container, Member, Window, number};
 use super::{Context, Place, Reader, Sniff, scan};
 use crate::codec::{Coding, Decoder};
 use crate::{Cause, DiskBudget, Stop, limits};
@@ -27,8 +29,8 @@ enum State {
     Entry,
     Data {
         start: u64,
-        entry: Entry,
-        stream: Box<Unpack<Contents>>,
+        offset: u64,
+        stream: Box<Unpack<ObjectReader>>,
     },
     /// The checksum, and anything after it.
     Tail,
@@ -40,41 +42,12 @@ pub(super) struct Pack {
     store: Store,
     entries_left: u32,
     tail: Member,
-}
-
-/// An object is read whole if it may serve as a base, and otherwise streams.
-enum Contents {
-    Whole(Vec<u8>),
-    Streamed(Box<dyn Reader>),
-}
-
-impl Reader for Contents {
-    fn feed(&mut self, bytes: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
-        match self {
-            Self::Whole(data) if data.len() + bytes.len() > limits::GIT_OBJECT => {
-                return Err(MALFORMED.into());
-            }
-            Self::Whole(data) => data.extend_from_slice(bytes),
-            Self::Streamed(reader) => reader.feed(bytes, cx)?,
-        }
-        Ok(())
-    }
-
-    fn end(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
-        if let Self::Streamed(reader) = self {
-            reader.end(cx)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn cleared(&self) -> u64 {
-        if let Self::Streamed(reader) = self {
-            reader.cleared()
-        } else {
-            0
-        }
-    }
+    is_push: bool,
+    /// Where the pack begins in the input.
+    origin: u64,
+    /// The offsets of deltas whose base has not come. git completes a pack that it fetched by adding
+    /// the bases at the end.
+    waiting: Vec<u64>,
 }
 
 impl Pack {
@@ -85,6 +58,9 @@ impl Pack {
             store: Store::new(disk),
             entries_left: 0,
             tail: Member::default(),
+            is_push: false,
+            origin: 0,
+            waiting: Vec::new(),
         }
     }
 
@@ -104,7 +80,8 @@ impl Pack {
             (_, self.entries_left) =
                 gix_pack::data::header::decode(header).map_err(|_| MALFORMED)?;
             self.store.spool.append(header)?;
-            self.state = State::Entry;
+            self.is_push = window.at > 0 && matches!(self.state, State::Commands);
+            (self.origin, self.state) = (window.at, State::Entry);
             return Ok(Some(PACK_HEADER));
         }
         if window.at == 0 && opening[0] == b'#' {
@@ -126,6 +103,7 @@ impl Pack {
 
     fn entry(&mut self, window: Window<'_>, cx: &mut Context<'_>) -> Result<Option<usize>, Stop> {
         if self.entries_left == 0 {
+            self.read_waiting(cx)?;
             self.tail
                 .open(window.at, Box::new(Sniff::new(self.place.deeper()?)));
             self.state = State::Tail;
@@ -140,57 +118,58 @@ impl Pack {
         let header = &window.bytes[..(entry.data_offset - offset) as usize];
         self.store.spool.append(header)?;
         self.entries_left -= 1;
-        let contents = match entry.decompressed_size <= limits::GIT_OBJECT as u64 {
-            true => Contents::Whole(Vec::new()),
-            false => Contents::Streamed(self.unnamed_reader(&entry, cx)),
-        };
-        let stream = Box::new(Unpack::new(
-            Decoder::single(Coding::Zlib),
-            Box::new(contents),
-        ));
+        let source = self.store.source(&entry, cx)?;
+        match source {
+            Source::Missing if self.is_push || self.waiting.len() == limits::GIT_OBJECTS => {
+                cx.tolerate(Cause::ThinPack.into(), &self.place)?;
+            }
+            Source::Missing => self.waiting.push(offset),
+            _ => {}
+        }
+        let reader = Box::new(self.reader(source, &entry));
         self.state = State::Data {
             start: window.at + header.len() as u64,
-            entry,
-            stream,
+            offset,
+            stream: Box::new(Unpack::new(Decoder::single(Coding::Zlib), reader)),
         };
         Ok(Some(header.len()))
     }
 
-    fn unnamed_reader(&self, entry: &Entry, cx: &Context<'_>) -> Box<dyn Reader> {
-        match entry.header.is_delta() {
-            true => Framed::boxed(Insertions::new(
-                self.place.named(b"a changed git object"),
-                cx,
-            )),
-            false => Box::new(Sniff::new(self.place.named(b"a large git object"))),
+    fn reader(&self, source: Source, entry: &Entry) -> ObjectReader {
+        let (size, place) = (entry.decompressed_size, self.place.clone());
+        ObjectReader::new(source, size, self.store.hash, place)
+    }
+
+    /// Ends the current entry, whose data has ended or was cut short.
+    fn close_entry(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
+        match std::mem::replace(&mut self.state, State::Entry) {
+            State::Data { offset, stream, .. } => stream.inner.close(offset, &mut self.store, cx),
+            _ => Ok(()),
         }
     }
 
-    /// Reads the current entry, whose data has ended or was cut short.
-    fn close_entry(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
-        let State::Data {
-            entry, mut stream, ..
-        } = std::mem::replace(&mut self.state, State::Entry)
-        else {
-            return Ok(());
-        };
-        let is_complete = stream.has_ended();
-        let Contents::Whole(data) = &mut *stream.inner else {
-            return stream.inner.end(cx);
-        };
-        let object = match kind_of(entry.header) {
-            Some(kind) => Some(Object {
-                kind,
-                data: std::mem::take(data).into(),
-            }),
-            None if is_complete => self.store.rebuild(&entry, data, cx.tally)?,
-            None => None,
-        };
-        let Some(object) = object else {
-            return self.unnamed_reader(&entry, cx).read_all(data, cx);
-        };
-        let name = self.store.add(entry.pack_offset(), &object);
-        Sniff::new(self.place.named(&name)).check(&object.data, cx)
+    /// Rebuilds the deltas that came before their bases.
+    fn read_waiting(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
+        while !self.waiting.is_empty() {
+            let waiting = std::mem::take(&mut self.waiting);
+            for &offset in &waiting {
+                let entry = self.store.entry_at(offset, cx)?;
+                let mut reader = match self.store.source(&entry, cx)? {
+                    Source::Missing => {
+                        self.waiting.push(offset);
+                        continue;
+                    }
+                    source => self.reader(source, &entry),
+                };
+                (self.store).inflate(&entry, cx, |bytes, cx| reader.feed(bytes, cx))?;
+                reader.close(offset, &mut self.store, cx)?;
+            }
+            if self.waiting.len() == waiting.len() {
+                self.waiting.clear();
+                cx.tolerate(Cause::ThinPack.into(), &self.place)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -200,7 +179,10 @@ impl Container for Pack {
             State::Commands | State::BundleHeader => self.preamble(window, cx),
             State::Entry => self.entry(window, cx),
             State::Tail => self.tail.feed(window.bytes, cx).map(Some),
-            State::Data { stream, .. } => {
+            State::Data { start, stream, .. } => {
+                if window.at - *start > limits::GIT_HELD {
+                    stream.inner.stop_waiting(cx)?;
+                }
                 let length = stream.take(window.bytes, cx)?;
                 self.store.spool.append(&window.bytes[..length])?;
                 match stream.has_ended() {
@@ -215,14 +197,22 @@ impl Container for Pack {
 
     fn end(&mut self, rest: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
         self.close_entry(cx)?;
+        if self.entries_left == 0 {
+            self.read_waiting(cx)?;
+        }
         self.tail.close(cx)?;
         scan(rest, &self.place, cx)
     }
 
     fn cleared(&self) -> Option<u64> {
-        match &self.state {
+        let read = match &self.state {
             State::Data { start, stream, .. } => Some(start + stream.cleared()),
             _ => self.tail.cleared(),
-        }
+        };
+        let Some(&first) = self.waiting.first() else {
+            return read;
+        };
+        let held_from = first.max(self.store.spool.len().saturating_sub(limits::GIT_HELD));
+        Some((self.origin + held_from).min(read.unwrap_or(u64::MAX)))
     }
 }

@@ -7,9 +7,11 @@ use gix_hash::ObjectId;
 use gix_pack::data::Entry;
 use gix_pack::data::entry::Header;
 
-use super::{LONGEST_ENTRY_HEADER, MALFORMED, delta};
+use super::content::Content;
+use super::delta::Patch;
+use super::{LONGEST_ENTRY_HEADER, MALFORMED};
 use crate::codec::{Coding, Decoder};
-use crate::read::Tally;
+use crate::read::Context;
 use crate::spool::Spool;
 use crate::{DiskBudget, Stop, limits};
 
@@ -17,17 +19,39 @@ use crate::{DiskBudget, Stop, limits};
 const MAX_CACHED: usize = 2 * limits::GIT_OBJECT;
 /// The bytes of paths that are kept. They only serve to say where a secret is.
 const MAX_PATHS: usize = 8 * 1024 * 1024;
-/// What an entry of a table counts as beside its contents, and a read beside its bytes.
+/// What an entry of a table counts as beside its contents.
 const OVERHEAD: usize = 128;
+/// Deltas against deltas. git stops at 4,095.
+const MAX_CHAIN: usize = 10_000;
 const READ: usize = 16 * 1024;
 
 #[derive(Clone)]
 pub(super) struct Object {
     pub(super) kind: &'static str,
-    pub(super) data: Arc<Vec<u8>>,
+    pub(super) content: Arc<Content>,
 }
 
-pub(super) fn kind_of(header: Header) -> Option<&'static str> {
+impl Object {
+    /// What it takes of the cache, which thus has room for three objects on disk.
+    fn cost(&self) -> usize {
+        match &*self.content {
+            Content::Memory(bytes) => bytes.len() + OVERHEAD,
+            Content::Disk(_) => MAX_CACHED / 3,
+        }
+    }
+}
+
+/// What an entry's data is to be read as.
+pub(super) enum Source {
+    /// An object of this kind.
+    Whole(&'static str),
+    /// A delta against this base.
+    Delta(Object),
+    /// A delta against an object that has not come.
+    Missing,
+}
+
+fn kind_of(header: Header) -> Option<&'static str> {
     match header {
         Header::Commit => Some("commit"),
         Header::Tree => Some("tree"),
@@ -65,25 +89,29 @@ impl Store {
     }
 
     /// Takes note of the object at `offset`, and returns the best name there is for it.
-    pub(super) fn add(&mut self, offset: u64, object: &Object) -> Vec<u8> {
-        let mut hasher = gix_hash::hasher(self.hash);
-        hasher.update(format!("{} {}\0", object.kind, object.data.len()).as_bytes());
-        hasher.update(&object.data);
-        self.keep(offset, object.clone());
-        // Hashing fails only on an attempt at a collision, and such an object can go without a name.
-        let Ok(id) = hasher.try_finalize() else {
-            return object.kind.into();
-        };
+    pub(super) fn add(
+        &mut self,
+        offset: u64,
+        kind: &str,
+        id: Option<ObjectId>,
+        object: Option<Object>,
+    ) -> Vec<u8> {
+        if let Some(object) = &object {
+            self.keep(offset, object.clone());
+        }
+        let Some(id) = id else { return kind.into() };
         if self.offsets.len() < limits::GIT_OBJECTS {
             self.offsets.entry(id).or_insert(offset);
         }
         let path = self.paths.remove(&id);
         self.path_bytes -= path.as_ref().map_or(0, |path| path.len() + OVERHEAD);
-        if object.kind == "tree" {
+        if let ("tree", Some(object)) = (kind, &object)
+            && let Content::Memory(tree) = &*object.content
+        {
             let folder = path.as_deref().filter(|path| path.len() <= limits::NAMES);
-            self.learn_paths(folder, &object.data);
+            self.learn_paths(folder, tree);
         }
-        let short_id = format!("{} {}", object.kind, id.to_hex_with_len(10)).into_bytes();
+        let short_id = format!("{kind} {}", id.to_hex_with_len(10)).into_bytes();
         path.map_or(short_id.clone(), |path| {
             [&path[..], b" (", &short_id, b")"].concat()
         })
@@ -107,107 +135,103 @@ impl Store {
     }
 
     fn keep(&mut self, offset: u64, object: Object) {
-        self.cached += object.data.len() + OVERHEAD;
+        self.cached += object.cost();
         self.cache_order.push_back(offset);
         if let Some(earlier) = self.cache.insert(offset, object) {
-            self.cached -= earlier.data.len() + OVERHEAD;
+            self.cached -= earlier.cost();
         }
         while self.cached > MAX_CACHED
             && let Some(oldest) = self.cache_order.pop_front()
         {
-            self.cached -= self
-                .cache
-                .remove(&oldest)
-                .map_or(0, |object| object.data.len() + OVERHEAD);
+            self.cached -= self.cache.remove(&oldest).map_or(0, |object| object.cost());
         }
     }
 
-    /// Where the base of the delta `entry` is, if it came earlier in this pack.
+    /// Where the base of the delta `entry` is, if it has come.
     fn base_offset(&self, entry: &Entry) -> Option<u64> {
         let offset = match entry.header {
             Header::OfsDelta { base_distance } => entry.pack_offset().checked_sub(base_distance),
             Header::RefDelta { base_id } => self.offsets.get(&base_id).copied(),
             _ => None,
         };
-        offset.filter(|&offset| offset < entry.pack_offset())
+        offset.filter(|&offset| offset != entry.pack_offset())
     }
 
-    /// Rebuilds the object that `entry`, a delta, stands for. `None` if that takes an object
-    /// which is not here or is too large, or more of the allowance than can be spared.
-    pub(super) fn rebuild(
-        &mut self,
-        entry: &Entry,
-        delta: &[u8],
-        tally: &mut Tally,
-    ) -> Result<Option<Object>, Stop> {
+    pub(super) fn entry_at(&self, offset: u64, cx: &mut Context<'_>) -> Result<Entry, Stop> {
+        cx.tally.rebuild(READ)?;
+        let header = self.spool.read(offset, LONGEST_ENTRY_HEADER)?;
+        Ok(Entry::from_bytes(&header, offset, self.hash).map_err(|_| MALFORMED)?)
+    }
+
+    /// What `entry` is read as. For a delta, this rebuilds its base.
+    pub(super) fn source(&mut self, entry: &Entry, cx: &mut Context<'_>) -> Result<Source, Stop> {
+        if let Some(kind) = kind_of(entry.header) {
+            return Ok(Source::Whole(kind));
+        }
         let mut chain: Vec<Entry> = Vec::new();
         let mut base = loop {
             let Some(offset) = self.base_offset(chain.last().unwrap_or(entry)) else {
-                return Ok(None);
+                return Ok(Source::Missing);
             };
             if let Some(object) = self.cache.get(&offset) {
                 break object.clone();
             }
-            let header = self.spool.read(offset, LONGEST_ENTRY_HEADER)?;
-            let link = Entry::from_bytes(&header, offset, self.hash).map_err(|_| MALFORMED)?;
-            if link.decompressed_size > limits::GIT_OBJECT as u64
-                || !spare(tally, link.decompressed_size as usize)
-            {
-                return Ok(None);
+            let link = self.entry_at(offset, cx)?;
+            match kind_of(link.header) {
+                Some(kind) => break self.restore(&link, kind, None, cx)?,
+                None if chain.len() == MAX_CHAIN => return Err(MALFORMED.into()),
+                None => chain.push(link),
             }
-            if let Some(kind) = kind_of(link.header) {
-                let object = Object {
-                    kind,
-                    data: self.inflate(&link, tally)?.into(),
-                };
-                self.keep(offset, object.clone());
-                break object;
-            }
-            chain.push(link);
         };
         for link in chain.iter().rev() {
-            let Some(object) = patch(&base, &self.inflate(link, tally)?, tally)? else {
-                return Ok(None);
-            };
-            self.keep(link.pack_offset(), object.clone());
-            base = object;
+            base = self.restore(link, base.kind, Some(Patch::new(Some(base.content))), cx)?;
         }
-        patch(&base, delta, tally)
+        Ok(Source::Delta(base))
     }
 
-    fn inflate(&self, entry: &Entry, tally: &mut Tally) -> Result<Vec<u8>, Stop> {
-        let size = entry.decompressed_size as usize;
-        let (mut decoder, mut out) = (Decoder::single(Coding::Zlib), vec![0; size + 1]);
-        let (mut at, mut filled) = (entry.data_offset, 0);
+    /// Unpacks an earlier entry again.
+    fn restore(
+        &mut self,
+        entry: &Entry,
+        kind: &'static str,
+        mut patch: Option<Patch>,
+        cx: &mut Context<'_>,
+    ) -> Result<Object, Stop> {
+        let mut content = Content::default();
+        self.inflate(entry, cx, |bytes, cx| {
+            let mut append = |_, bytes: &[u8]| {
+                cx.tally.rebuild(bytes.len())?;
+                Ok(content.append(bytes, &cx.inspector.disk)?)
+            };
+            match &mut patch {
+                Some(patch) => patch.feed(bytes, append),
+                None => append(0, bytes),
+            }
+        })?;
+        let content = Arc::new(content);
+        let object = Object { kind, content };
+        self.keep(entry.pack_offset(), object.clone());
+        Ok(object)
+    }
+
+    /// Gives `sink` the data of an earlier entry.
+    pub(super) fn inflate(
+        &self,
+        entry: &Entry,
+        cx: &mut Context<'_>,
+        mut sink: impl FnMut(&[u8], &mut Context<'_>) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        let (mut decoder, mut out) = (Decoder::single(Coding::Zlib), vec![0; 4 * READ]);
+        let mut at = entry.data_offset;
         while !decoder.has_ended() {
-            let (read, wrote) = decoder.run(&self.spool.read(at, READ)?, &mut out[filled..])?;
-            (at, filled) = (at + read as u64, filled + wrote);
-            tally.spend(read)?;
-            if filled > size || read + wrote == 0 {
+            let (read, wrote) = decoder.run(&self.spool.read(at, READ)?, &mut out)?;
+            if read + wrote == 0 {
                 return Err(MALFORMED.into());
             }
+            at += read as u64;
+            cx.tally.rebuild(read)?;
+            sink(&out[..wrote], cx)?;
         }
-        out.truncate(filled);
-        Ok(out)
+        Ok(())
     }
-}
-
-fn patch(base: &Object, delta: &[u8], tally: &mut Tally) -> Result<Option<Object>, Stop> {
-    if !spare(tally, 0) {
-        return Ok(None);
-    }
-    let Some(data) = delta::apply(&base.data, delta)? else {
-        return Ok(None);
-    };
-    tally.spend(data.len())?;
-    Ok(Some(Object {
-        kind: base.kind,
-        data: data.into(),
-    }))
-}
-
-/// Spends on rebuilding only what leaves enough to read the rest of the pack. A long history of
-/// one large file is ordinary, and expands far more than any compressor does.
-fn spare(tally: &mut Tally, bytes: usize) -> bool {
-    tally.allowance() > limits::EXPANSION_FLOOR / 2 && tally.spend(bytes + OVERHEAD).is_ok()
 }

@@ -1,12 +1,16 @@
-//! The content codings: decoding them a piece at a time, and encoding a rewritten body again.
+//! Kinds of compression: decoding them a piece at a time, and encoding a rewritten body again.
 
-use std::io::Write;
+mod blocks;
+
+use std::io::{ErrorKind, Write};
 
 use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, StandardAlloc};
 use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
 use flate2::{Compression, Decompress, FlushDecompress, Status};
+use lzma_rust2::XzStream;
 use zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer};
 
+use self::blocks::Blocks;
 use crate::{Cause, limits};
 
 const DEFLATE_WINDOW_BITS: u8 = 15;
@@ -20,6 +24,11 @@ pub(crate) enum Coding {
     Deflate,
     Brotli,
     Zstd,
+    // These occur in files, and are no content codings.
+    Xz,
+    Bzip2,
+    Lz4,
+    Snappy,
 }
 
 impl Coding {
@@ -48,6 +57,10 @@ impl Coding {
             Self::Zlib | Self::RawDeflate | Self::Deflate => "deflate data",
             Self::Brotli => "brotli data",
             Self::Zstd => "zstd data",
+            Self::Xz => "xz data",
+            Self::Bzip2 => "bzip2 data",
+            Self::Lz4 => "lz4 data",
+            Self::Snappy => "snappy data",
         })
     }
 
@@ -55,7 +68,20 @@ impl Coding {
     fn continues_with(self, byte: u8) -> bool {
         matches!(
             (self, byte),
-            (Self::Gzip, 0x1f) | (Self::Zstd, 0x28 | 0x50..=0x5f)
+            (Self::Gzip, 0x1f)
+                | (Self::Zstd, 0x28 | 0x50..=0x5f)
+                | (Self::Xz, 0xfd)
+                | (Self::Bzip2, b'B')
+                | (Self::Lz4, 0x04)
+                | (Self::Snappy, 0 | 1 | 0x80..)
+        )
+    }
+
+    /// Whether its decoder swallows a block before it decodes any of it.
+    pub(crate) fn works_in_blocks(self) -> bool {
+        matches!(
+            self,
+            Self::Zstd | Self::Xz | Self::Bzip2 | Self::Lz4 | Self::Snappy
         )
     }
 
@@ -68,6 +94,9 @@ impl Coding {
             Self::Gzip => written(Box::new(GzEncoder::new(&mut out, level))),
             Self::Zlib | Self::Deflate => written(Box::new(ZlibEncoder::new(&mut out, level))),
             Self::RawDeflate => written(Box::new(DeflateEncoder::new(&mut out, level))),
+            Self::Xz | Self::Bzip2 | Self::Lz4 | Self::Snappy => {
+                return Err(Cause::UnknownEncoding);
+            }
             Self::Brotli => return Ok(stored_brotli(data)),
             Self::Zstd => {
                 out.reserve(zstd_safe::compress_bound(data.len()));
@@ -103,6 +132,9 @@ enum Machine {
     Flate(Decompress),
     Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
     Zstd(DCtx<'static>),
+    Xz(Box<XzStream>),
+    Bzip2(bzip2::Decompress),
+    Blocks(Blocks),
 }
 
 pub(crate) struct Decoder {
@@ -113,6 +145,7 @@ pub(crate) struct Decoder {
     ended: bool,
     /// Kept for the next call, so that what was decoded before the damage is still read.
     failure: Option<Cause>,
+    last_read: usize,
 }
 
 impl Decoder {
@@ -123,13 +156,15 @@ impl Decoder {
             joins_members: true,
             ended: false,
             failure: None,
+            last_read: 0,
         }
     }
 
     /// A decoder that stops after one member or frame.
     pub(crate) fn single(coding: Coding) -> Self {
         Self {
-            joins_members: false,
+            // The chunks of snappy make one stream.
+            joins_members: coding == Coding::Snappy,
             ..Self::new(coding)
         }
     }
@@ -149,6 +184,11 @@ impl Decoder {
         // libzstd starts on the next frame by itself.
         self.ended &= !is_frame;
         is_frame
+    }
+
+    /// How much the last run read, even if it failed.
+    pub(crate) fn last_read(&self) -> usize {
+        self.last_read
     }
 
     /// Whether the input so far ends where a stream may end.
@@ -173,10 +213,13 @@ impl Decoder {
             _ => return Ok((0, 0)),
         };
         let (read, wrote, outcome) = machine.run(input, out);
-        self.ended = outcome == Outcome::Ended;
+        (self.ended, self.last_read) = (outcome == Outcome::Ended, read);
         self.failure = match outcome {
             Outcome::GoesOn | Outcome::Ended => None,
             Outcome::Malformed => Some(self.coding.malformed()),
+            Outcome::WindowTooLarge if self.coding == Coding::Xz => {
+                Some(Cause::Limit("the xz dictionary"))
+            }
             Outcome::WindowTooLarge => Some(Cause::Limit("the zstd window")),
         };
         self.failure
@@ -203,6 +246,13 @@ impl Machine {
                     .map_err(|_| Cause::Limit("the zstd window"))?;
                 Self::Zstd(context)
             }
+            Coding::Xz => Self::Xz(Box::new(XzStream::new_mem_limit(
+                false,
+                limits::XZ_MEMORY_KIB,
+            ))),
+            Coding::Bzip2 => Self::Bzip2(bzip2::Decompress::new(false)),
+            Coding::Lz4 => Self::Blocks(Blocks::lz4()),
+            Coding::Snappy => Self::Blocks(Blocks::snappy()),
         })
     }
 
@@ -241,6 +291,32 @@ impl Machine {
                 };
                 (input.pos(), out.pos(), outcome)
             }
+            Self::Xz(xz) => {
+                let before = (xz.total_in(), xz.total_out());
+                let outcome = match xz.process(input, out, lzma_rust2::Action::Run) {
+                    Ok(step) if step.status == lzma_rust2::Status::StreamEnd => Outcome::Ended,
+                    Ok(_) => Outcome::GoesOn,
+                    Err(error) if error.kind() == ErrorKind::OutOfMemory => Outcome::WindowTooLarge,
+                    Err(_) => Outcome::Malformed,
+                };
+                let (read, wrote) = (xz.total_in() - before.0, xz.total_out() - before.1);
+                (
+                    input.len().min(read as usize),
+                    out.len().min(wrote as usize),
+                    outcome,
+                )
+            }
+            Self::Bzip2(bzip2) => {
+                let before = (bzip2.total_in(), bzip2.total_out());
+                let outcome = match bzip2.decompress(input, out) {
+                    Ok(bzip2::Status::StreamEnd) => Outcome::Ended,
+                    Ok(bzip2::Status::MemNeeded) | Err(_) => Outcome::Malformed,
+                    Ok(_) => Outcome::GoesOn,
+                };
+                let (read, wrote) = (bzip2.total_in() - before.0, bzip2.total_out() - before.1);
+                (read as usize, wrote as usize, outcome)
+            }
+            Self::Blocks(blocks) => blocks.run(input, out),
         }
     }
 }
