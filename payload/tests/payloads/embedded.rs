@@ -208,6 +208,13 @@ fn quoted_printable_is_read_across_its_line_breaks() {
 }
 
 #[test]
+fn an_attachment_after_many_quoted_printable_parts_is_opened() {
+    let part = |coding| format!("Content-Transfer-Encoding: {coding}\n\n");
+    let before = (part("quoted-printable") + "hello\n").repeat(12) + &part("base64");
+    found_in(|text| [before.as_bytes(), &through("gzip | base64", text)].concat());
+}
+
+#[test]
 fn a_length_that_reads_as_a_letter_hides_no_secret() {
     let (key, id) = (sample("anthropic-api-key"), sample("aws-access-key-id"));
     assert_eq!((key.len(), id.len()), (b'l'.into(), 20));

@@ -9,6 +9,8 @@ use crate::read::{Context, Reader};
 /// How much is decoded at once.
 const PIECE: usize = 32 * 1024;
 const MAX_ESCAPE: usize = 10;
+/// Quoted-printable text in a mail ends at the latest with this header of another part.
+const NEXT_PART: &[u8] = b"\ncontent-transfer-encoding:";
 const NO_SYMBOL: u8 = 0xff;
 /// The value of each symbol, in either alphabet.
 const BASE64: [u8; 256] = {
@@ -42,6 +44,8 @@ pub(super) struct Armor {
     count: u8,
     /// Nothing but indentation has come since a line break.
     at_line_start: bool,
+    /// How much of [`NEXT_PART`] has just come, in a text whose end is not known.
+    next_part: Option<usize>,
 }
 
 impl Armor {
@@ -52,6 +56,7 @@ impl Armor {
             value: 0,
             count: 0,
             at_line_start: false,
+            next_part: None,
         }
     }
 
@@ -66,9 +71,12 @@ impl Armor {
         Self::new(Alphabet::Ascii85)
     }
 
-    /// It runs to the end of the input, and what is not escaped comes out as it is.
+    /// It runs to the next part or to binary data, and what is not escaped comes out as it is.
     pub(super) fn quoted_printable() -> Self {
-        Self::new(Alphabet::QuotedPrintable)
+        Self {
+            next_part: Some(0),
+            ..Self::new(Alphabet::QuotedPrintable)
+        }
     }
 
     /// If the text ends in `bytes`, says where.
@@ -152,6 +160,15 @@ impl Armor {
     }
 
     fn take_quoted(&mut self, byte: u8, out: &mut Vec<u8>) -> bool {
+        if let Some(matched) = &mut self.next_part {
+            *matched = match NEXT_PART.get(*matched) == Some(&byte.to_ascii_lowercase()) {
+                true => *matched + 1,
+                false => usize::from(byte == b'\n'),
+            };
+            if byte == 0 || *matched == NEXT_PART.len() {
+                return false;
+            }
+        }
         if byte != b'=' && self.escape.is_empty() {
             out.push(byte);
             return true;
@@ -207,7 +224,7 @@ impl Armored {
 
     /// The reader of an input that is all quoted-printable.
     pub(in crate::read) fn quoted_printable(inner: Box<dyn Reader>) -> Box<dyn Reader> {
-        Box::new(Self::new(Armor::quoted_printable(), inner))
+        Box::new(Self::new(Armor::new(Alphabet::QuotedPrintable), inner))
     }
 }
 
