@@ -135,8 +135,9 @@ print(base64.a85encode(sys.stdin.buffer.read(), wrapcol=72).decode() + \"~>\")'"
 
 #[test]
 fn parquet_pages_are_opened() {
+    type Compress = fn(&[u8]) -> Vec<u8>;
     let number = |value: usize| [0x15, (value << 1) as u8 | 0x80, (value >> 6) as u8];
-    let codecs: [fn(&[u8]) -> Vec<u8>; 5] = [
+    let codecs: [Compress; 5] = [
         |data| snap::raw::Encoder::new().compress_vec(data).unwrap(),
         lz4_flex::block::compress,
         |data| through("zstd", data),
