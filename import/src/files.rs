@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use egressd_policy::syntax::{Node, fault_in_path};
+use egressd_policy::syntax::{Node, path_glob};
 use globset::{GlobBuilder, GlobMatcher};
 
 use crate::Places;
@@ -380,7 +380,7 @@ impl Writer<'_> {
         }
         self.lines.sort_by_key(|&(at, ..)| at);
         for (at, list, path) in std::mem::take(&mut self.lines) {
-            if let Some((fault, _)) = fault_in_path(&path) {
+            if let Err(fault) = path_glob(&path).map_err(|why| why.message) {
                 let message = format!("egressd cannot take this path: {fault}");
                 self.note(Kind::Mistake, at, &message);
             }

@@ -1,32 +1,43 @@
-//! The `approvals` section: how a person is asked, and what has been approved for always.
+//! The `approvals` section: how a person is asked, and what has been approved permanently.
 
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use crate::network::ProxyUrl;
-use crate::reading::{Keys, Node, Reader, Value};
+use crate::parse::{FromYaml, Invalid, Node, Reader, Value, units};
 
 const MAX_TIMEOUT: Duration = Duration::from_hours(24);
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct ApprovalSettings {
-    #[serde(serialize_with = "crate::reading::units::serialize_duration")]
+    /// After this long without an answer, the action is denied.
+    #[yaml(parse = timeout)]
+    #[serde(serialize_with = "units::serialize_duration")]
+    #[schemars(with = "String")]
     pub timeout: Duration,
+    /// The ways in which a person may answer. With none, every question is denied at once.
+    // Read as one value, so that a later list replaces an earlier one.
+    #[yaml(read = Vec::<Channel>::read)]
     pub via: Vec<Channel>,
-    /// A program and its arguments. The question's text is one more.
+    /// A program and its arguments, which is started with the text of each question.
+    #[yaml(read = read_notify)]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notify: Vec<String>,
+    /// A URL to which each question is posted, signed with EGRESSD_WEBHOOK_SECRET.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<WebhookUrl>,
+    /// What a person has approved permanently, exactly as it was asked about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub granted: Vec<Grant>,
 }
 
 /// A way in which a person may answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Channel {
@@ -37,14 +48,24 @@ pub enum Channel {
     Admin,
 }
 
-const CHANNELS: [(&str, Channel); 3] = [
-    ("approve", Channel::Approve),
-    ("terminal", Channel::Terminal),
-    ("admin", Channel::Admin),
-];
+#[derive(Default, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
+struct RawGrant {
+    /// A host and port, or a request.
+    network: Option<String>,
+    /// A command line.
+    command: Option<String>,
+    /// An operation on a file.
+    file: Option<String>,
+    /// An MCP server and tool.
+    tool: Option<String>,
+    /// The gateway's client that this is for.
+    client: Option<String>,
+}
 
-/// An answer for always.
-#[derive(Clone, Debug)]
+/// A permanent approval.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "RawGrant")]
 #[non_exhaustive]
 pub struct Grant {
     /// `network`, `command`, `file` or `tool`.
@@ -55,7 +76,8 @@ pub struct Grant {
 }
 
 /// Its path is often its only protection, so neither `Debug` nor serializing shows that.
-#[derive(Clone)]
+#[derive(Clone, JsonSchema)]
+#[schemars(with = "String")]
 pub struct WebhookUrl {
     server: ProxyUrl,
     path: String,
@@ -65,7 +87,7 @@ impl Default for ApprovalSettings {
     fn default() -> Self {
         Self {
             timeout: Duration::from_mins(2),
-            via: CHANNELS.map(|(_, channel)| channel).into(),
+            via: vec![Channel::Approve, Channel::Terminal, Channel::Admin],
             notify: Vec::new(),
             webhook: None,
             granted: Vec::new(),
@@ -74,74 +96,56 @@ impl Default for ApprovalSettings {
 }
 
 impl ApprovalSettings {
-    /// Whether `actions` are approved for always, for `client`.
+    /// Whether `actions` are approved permanently, for `client`.
     pub fn grants(&self, topic: &str, actions: &str, client: Option<&str>) -> bool {
         self.granted.iter().any(|grant| {
             (grant.topic, &*grant.actions) == (topic, actions)
                 && (grant.client.is_none() || grant.client.as_deref() == client)
         })
     }
+}
 
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        let keys = Keys::of(&["timeout", "via", "notify", "webhook", "granted"]);
-        for (key, value) in reader.fields(node, &keys) {
-            match key {
-                "timeout" => match reader.duration(value) {
-                    Some(time) if time.is_zero() || time > MAX_TIMEOUT => reader.mistake(
-                        value,
-                        "a question waits for some time, and for at most a day",
-                        "write it like 2m; to deny at once, write `via: []`",
-                    ),
-                    time => self.timeout = time.unwrap_or(self.timeout),
-                },
-                "via" => {
-                    self.via = reader.each(value, |reader, item| reader.choice(item, &CHANNELS))
-                }
-                "notify" => self.notify = read_notify(reader, value),
-                "webhook" => self.webhook = WebhookUrl::read(reader, value),
-                _ => self.granted.extend(reader.each(value, Grant::read)),
-            }
-        }
-    }
+fn timeout(text: &str) -> Result<Duration, Invalid> {
+    let message = "a question waits for at most a day";
+    let fix = "write it like 2m; to deny at once, write `via: []`";
+    let time = Some(units::duration(text)?).filter(|&time| time <= MAX_TIMEOUT);
+    time.ok_or_else(|| Invalid::new(message, fix))
 }
 
 /// A lone value with spaces in it is a line for the shell, which gets the text as `$1`.
-fn read_notify(reader: &mut Reader, node: &Node) -> Vec<String> {
-    let words = reader.each(node, |reader, word| reader.text(word).map(str::to_owned));
-    match words.as_slice() {
+fn read_notify(reader: &mut Reader, node: &Node) -> Option<Vec<String>> {
+    let words = Vec::<String>::read(reader, node)?;
+    Some(match words.as_slice() {
         [line] if !matches!(node.value, Value::List(_)) && line.contains(char::is_whitespace) => {
             ["/bin/sh", "-c", line, "sh"].map(String::from).into()
         }
         _ => words,
-    }
+    })
 }
 
-impl Grant {
+impl FromYaml for Grant {
     fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
-        let keys = Keys::of(&["network", "command", "file", "tool", "client"]);
-        let (mut subjects, mut client) = (Vec::new(), None);
-        for (key, value) in reader.fields(node, &keys) {
-            let text = reader.text(value).map(str::to_owned);
-            match key {
-                "client" => client = text,
-                topic => subjects.push((topic, text)),
-            }
+        let errors_before = reader.errors.len();
+        let raw = RawGrant::read(reader, node)?;
+        let topics = [
+            ("network", raw.network),
+            ("command", raw.command),
+            ("file", raw.file),
+            ("tool", raw.tool),
+        ];
+        let mut given = (topics.into_iter()).filter_map(|(topic, text)| Some((topic, text?)));
+        if let (Some((topic, actions)), None) = (given.next(), given.next()) {
+            return Some(Self {
+                topic,
+                actions,
+                client: raw.client,
+            });
         }
-        let Ok([(topic, actions)]) = <[_; 1]>::try_from(subjects) else {
-            if matches!(node.value, Value::Map(_)) {
-                reader.mistake(
-                    node,
-                    "an entry has one of `network`, `command`, `file` and `tool`",
-                    "write it like {command: git push}",
-                );
-            }
-            return None;
-        };
-        Some(Self {
-            topic,
-            actions: actions?,
-            client,
-        })
+        if reader.errors.len() == errors_before {
+            let message = "an entry has one of `network`, `command`, `file` and `tool`";
+            reader.error(node, message, "write it like {command: git push}");
+        }
+        None
     }
 }
 
@@ -163,18 +167,6 @@ impl WebhookUrl {
         &self.path
     }
 
-    fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
-        let url = Self::parse(reader.secret_text(node)?);
-        if url.is_none() {
-            reader.mistake(
-                node,
-                "this is not an http or https URL without a password",
-                "write it like https://hooks.example.com/egressd",
-            );
-        }
-        url
-    }
-
     fn parse(text: &str) -> Option<Self> {
         let (scheme, rest) = text.split('#').next()?.split_once("://")?;
         let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
@@ -183,6 +175,14 @@ impl WebhookUrl {
             server: ProxyUrl::parse(&format!("{scheme}://{authority}")).filter(|_| is_plain)?,
             path: format!("/{}", path.strip_prefix('/').unwrap_or(path)),
         })
+    }
+}
+
+impl FromYaml for WebhookUrl {
+    fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
+        let message = "this is not an http or https URL without a password";
+        let invalid = || Invalid::new(message, "write it like https://hooks.example.com/egressd");
+        (reader.secret(node)).scalar(node, |text| Self::parse(text).ok_or_else(invalid))
     }
 }
 

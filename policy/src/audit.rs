@@ -2,23 +2,30 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::reading::{Keys, Node, Reader, units};
+use crate::parse::{FromYaml, units};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct AuditSettings {
-    /// In bytes.
+    /// Past this size, the oldest events are deleted. 1GiB by default.
+    #[yaml(parse = units::capacity)]
     #[serde(serialize_with = "units::serialize_capacity")]
     pub max_size: u64,
+    /// How long events are kept. 30d by default.
+    #[yaml(parse = units::duration)]
     #[serde(serialize_with = "units::serialize_duration")]
+    #[schemars(with = "String")]
     pub max_age: Duration,
+    /// What happens to new traffic while the log cannot be written.
     pub on_full: OnFull,
 }
 
 /// What happens to new traffic while the log cannot be written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OnFull {
     Refuse,
@@ -32,19 +39,6 @@ impl Default for AuditSettings {
             max_size: 1 << 30,
             max_age,
             on_full: OnFull::Refuse,
-        }
-    }
-}
-
-impl AuditSettings {
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        const ON_FULL: &[(&str, OnFull)] = &[("refuse", OnFull::Refuse), ("drop", OnFull::Drop)];
-        for (key, value) in reader.fields(node, &Keys::of(&["max_size", "max_age", "on_full"])) {
-            match key {
-                "max_size" => self.max_size = reader.size(value).unwrap_or(self.max_size),
-                "max_age" => self.max_age = reader.duration(value).unwrap_or(self.max_age),
-                _ => self.on_full = reader.choice(value, ON_FULL).unwrap_or(self.on_full),
-            }
         }
     }
 }

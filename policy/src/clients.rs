@@ -1,33 +1,39 @@
-//! The `clients` section: who may use a gateway, how each is known, and what it adds to the policy.
+//! The `clients` section: who may use a gateway, how each is identified, and its own rules.
 
 mod roster;
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use sha2::{Digest, Sha256};
 
 use crate::network::{HostIndex, HostPattern, Pattern};
+use crate::parse::{FromYaml, Invalid, Mapping, Node, RawDiagnostic, Reader, Span, SpannedText};
 use crate::policy::Policy;
-use crate::presets::{self, TakesPresets};
 use crate::quotas::Quotas;
-use crate::reading::{Keys, Node, Objection, Place, Reader};
+use crate::rule_id::identifier;
 pub use roster::Roster;
 
 const DEFAULT: &str = "default";
-const KEYS: Keys = Keys::of(&[
-    "token_sha256",
-    "certificate",
-    "source",
-    "use",
-    "network",
-    "dlp",
-    "credentials",
-    "mcp",
-    "quotas",
-]);
+/// The keys of a policy that a client may have too.
+pub(crate) const POLICY_KEYS: &[&str] = &["use", "network", "dlp", "credentials", "mcp"];
+
+/// A client's other keys.
+#[derive(Default, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
+struct RawClient {
+    /// The SHA-256 of the client's token, in hex; or a list, for rotation.
+    #[yaml(read = read_secret)]
+    token_sha256: Vec<SpannedText>,
+    /// The common name, or a DNS or URI name, in the client's certificate.
+    certificate: Vec<SpannedText>,
+    /// The addresses or ranges that the client connects from.
+    source: Vec<SpannedText>,
+    /// How much the client may use the gateway.
+    quotas: Quotas,
+}
 
 /// One of a gateway's clients.
 #[derive(Debug)]
@@ -36,11 +42,11 @@ pub struct Client {
     position: usize,
     policy: Arc<Policy>,
     quotas: Quotas,
-    place: Place,
-    can_be_known: bool,
+    span: Span,
+    has_identity: bool,
 }
 
-/// What a caller has shown of itself.
+/// The evidence of its identity that a caller has presented.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Claim {
@@ -55,10 +61,10 @@ pub struct Claim {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct TokenHash([u8; 32]);
 
-/// Why a caller is none of the clients.
+/// Why a caller could not be identified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Stranger {
+pub enum IdentifyError {
     #[error("the token is not that of any client")]
     WrongToken,
     #[error("the caller is none of the policy's clients")]
@@ -66,7 +72,8 @@ pub enum Stranger {
 }
 
 /// Finds a client in time that does not grow with their number.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, JsonSchema)]
+#[schemars(with = "HashMap<String, RawClient>")]
 pub struct Clients {
     is_present: bool,
     all: Vec<Client>,
@@ -155,9 +162,9 @@ impl Clients {
 
     /// Goes by the token, else the certificate, else the narrowest source range, else `default`.
     /// A wrong token is refused, so that a revoked one is noticed and not quietly demoted.
-    pub fn identify(&self, claim: &Claim) -> Result<&Client, Stranger> {
+    pub fn identify(&self, claim: &Claim) -> Result<&Client, IdentifyError> {
         if let Some(token) = claim.token_among(self) {
-            return Ok(&self.all[*self.by_token.get(&token).ok_or(Stranger::WrongToken)?]);
+            return Ok(&self.all[*self.by_token.get(&token).ok_or(IdentifyError::WrongToken)?]);
         }
         let certified = claim
             .certificate_names
@@ -167,123 +174,112 @@ impl Clients {
         let position = certified
             .or_else(by_source)
             .or_else(|| self.by_name.get(DEFAULT));
-        Ok(&self.all[*position.ok_or(Stranger::Unknown)?])
+        Ok(&self.all[*position.ok_or(IdentifyError::Unknown)?])
     }
 
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
+    pub(crate) fn add(&mut self, reader: &mut Reader, node: &Node) {
         self.is_present = true;
+        let keys = [RawClient::KEYS, POLICY_KEYS].concat();
         for (key, value) in reader.entries(node) {
-            let Some(name) = reader.id(key) else { continue };
-            let name = Arc::<str>::from(name.as_str());
+            let Some(name) = reader.scalar(key, identifier).map(Arc::<str>::from) else {
+                continue;
+            };
             let position = *self.by_name.entry(name.clone()).or_insert(self.all.len());
             if position == self.all.len() {
-                let (policy, quotas, place) =
-                    (Arc::default(), Quotas::default(), reader.place(key));
-                let can_be_known = &*name == DEFAULT;
                 self.all.push(Client {
+                    has_identity: &*name == DEFAULT,
                     name,
                     position,
-                    policy,
-                    quotas,
-                    place,
-                    can_be_known,
+                    policy: Arc::default(),
+                    quotas: Quotas::default(),
+                    span: reader.span(key),
                 });
             }
-            self.read_client(position, value, reader);
-        }
-    }
-
-    fn read_client(&mut self, position: usize, node: &Node, reader: &mut Reader) {
-        for (key, value) in reader.fields(node, &KEYS) {
             let client = &mut self.all[position];
-            match (key, Arc::get_mut(&mut client.policy)) {
-                ("quotas", _) => client.quotas.read(value, reader),
-                ("use", Some(policy)) => presets::add(policy, value, reader),
-                ("network" | "dlp" | "credentials" | "mcp", Some(policy)) => {
-                    policy.read_section(key, value, reader)
-                }
-                _ => {
-                    for item in reader.list(value) {
-                        self.all[position].can_be_known = true;
-                        let owner = self
-                            .add_identity(position, key, item, reader)
-                            .filter(|&owner| owner != position);
-                        if let Some(owner) = owner {
-                            let message = format!(
-                                "this already identifies the client {}",
-                                self.all[owner].name
-                            );
-                            reader.mistake(item, message, "give each client its own");
-                        }
-                    }
+            let mut raw = RawClient {
+                quotas: client.quotas,
+                ..RawClient::default()
+            };
+            for (key, value) in reader.fields(value, &keys) {
+                match Arc::get_mut(&mut client.policy).filter(|_| POLICY_KEYS.contains(&key)) {
+                    Some(policy) => policy.merge_key(key, reader, value),
+                    None => raw.merge_key(key, reader, value),
                 }
             }
+            client.quotas = raw.quotas;
+            self.add_identities(position, &raw, reader);
         }
     }
 
-    /// Returns the client that the identity belongs to: the first that listed it.
-    fn add_identity(
-        &mut self,
-        position: usize,
-        kind: &str,
-        node: &Node,
-        reader: &mut Reader,
-    ) -> Option<usize> {
-        Some(*match kind {
-            "token_sha256" => self
-                .by_token
-                .entry(read_token_hash(reader, node)?)
-                .or_insert(position),
-            "certificate" => self
-                .by_certificate
-                .entry(reader.text(node)?.to_owned())
-                .or_insert(position),
-            _ => {
-                let range = Pattern::read(reader, node)?;
-                if !matches!(range.host, HostPattern::Range(_)) || range.ports.is_some() {
-                    reader.mistake(
-                        node,
-                        "a source is an address or a range",
-                        "write it like 10.1.2.0/24",
-                    );
-                    return None;
-                }
-                match self.sources.entry(range.to_string()) {
-                    Entry::Occupied(taken) => taken.into_mut(),
-                    Entry::Vacant(free) => {
-                        self.by_source.insert(range.host, position);
-                        free.insert(position)
-                    }
-                }
+    /// An identity belongs to the first client that lists it.
+    fn add_identities(&mut self, position: usize, raw: &RawClient, reader: &mut Reader) {
+        let mut owners = Vec::new();
+        for text in &raw.token_sha256 {
+            let hash = reader.compile(text, token_hash);
+            owners.push((
+                text,
+                hash.map(|hash| *self.by_token.entry(hash).or_insert(position)),
+            ));
+        }
+        for text in &raw.certificate {
+            let entry = self.by_certificate.entry(text.as_str().trim().to_owned());
+            owners.push((text, Some(*entry.or_insert(position))));
+        }
+        for text in &raw.source {
+            let owner = reader.compile(text, source_range).map(|range| {
+                *self.sources.entry(range.to_string()).or_insert_with(|| {
+                    self.by_source.insert(range.host, position);
+                    position
+                })
+            });
+            owners.push((text, owner));
+        }
+        self.all[position].has_identity |= !owners.is_empty();
+        for (text, owner) in owners {
+            if let Some(owner) = owner.filter(|&owner| owner != position) {
+                let message = format!(
+                    "this already identifies the client {}",
+                    self.all[owner].name
+                );
+                (reader.errors).push(text.span.diagnostic(message, "give each client its own"));
             }
-        })
+        }
     }
 
     /// Puts each client's rules on top of the global ones.
-    pub(crate) fn finish(&mut self, global: &Policy, objections: &mut Vec<Objection>) {
+    pub(crate) fn finish(&mut self, global: &Policy, errors: &mut Vec<RawDiagnostic>) {
         for client in &mut self.all {
-            if !client.can_be_known {
-                objections.push(Objection {
-                    place: client.place.clone(),
-                    message: format!("no caller could be the client {}", client.name),
-                    fix: Some("give it `token_sha256`, `certificate` or `source`".into()),
-                });
+            if !client.has_identity {
+                let message = format!("no caller could be the client {}", client.name);
+                let fix = "give it `token_sha256`, `certificate` or `source`";
+                errors.push(client.span.diagnostic(message, fix));
             }
             if let Some(policy) = Arc::get_mut(&mut client.policy) {
-                policy.build_on(global, objections);
+                policy.build_on(global, errors);
             }
         }
     }
 }
 
-fn read_token_hash(reader: &mut Reader, node: &Node) -> Option<TokenHash> {
-    let text = reader.secret_text(node)?;
-    let hash = TokenHash::parse(text);
+fn read_secret(reader: &mut Reader, node: &Node) -> Option<SpannedText> {
+    SpannedText::read(reader.secret(node), node)
+}
+
+fn token_hash(text: &str) -> Result<TokenHash, Invalid> {
     let fix = "give the token's hash, never the token: printf %s \"$TOKEN\" | sha256sum";
-    if hash.is_none() {
-        reader.mistake(node, "this is not a SHA-256 hash of 64 hex digits", fix);
-    } else if hash == Some(TokenHash(Sha256::digest([]).into())) {
-        reader.mistake(node, "this is the hash of an empty token", fix);
+    let message = match TokenHash::parse(text) {
+        None => "this is not a SHA-256 hash of 64 hex digits",
+        Some(hash) if hash.0[..] == Sha256::digest([])[..] => "this is the hash of an empty token",
+        Some(hash) => return Ok(hash),
+    };
+    Err(Invalid::new(message, fix))
+}
+
+fn source_range(text: &str) -> Result<Pattern, Invalid> {
+    let range = Pattern::parse(text)?;
+    if !matches!(range.host, HostPattern::Range(_)) || range.ports.is_some() {
+        let fix = "write it like 10.1.2.0/24";
+        return Err(Invalid::new("a source is an address or a range", fix));
     }
-    hash
+    Ok(range)
 }

@@ -1,4 +1,4 @@
-//! How a file of another tool stands in for a policy file.
+//! The result of converting another tool's file into a policy.
 
 use std::ops::Range;
 

@@ -1,28 +1,45 @@
-//! The `dlp` section, as plain data. Regexes and rule names are judged by the DLP engine,
+//! The `dlp` section, as plain data. Regexes and rule names are checked by the DLP engine,
 //! through [`Loader::check_dlp_with`](crate::Loader::check_dlp_with).
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::network::HostSet;
-use crate::reading::{Keys, Located, Node, Reader};
+use crate::parse::{FromYaml, Invalid, Node, Reader, Span, SpannedText};
+use crate::rule_id::{read_reference, rule_id};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct DlpSettings {
-    /// For what a child prints.
+    /// For secrets in what the child prints.
     pub output: DlpAction,
+    /// For secrets in requests. `auto` tokenizes towards model APIs and blocks elsewhere.
     pub requests: RequestAction,
+    /// For secrets in text responses.
     pub responses: DlpAction,
+    /// Findings that may pass.
+    #[yaml(read = read_exemption)]
     pub exempt: Vec<Exemption>,
-    /// The kinds of personal data to look for.
-    pub pii: Vec<Located>,
+    /// Kinds of personal data to look for.
+    #[yaml(read = read_lower_case)]
+    pub pii: Vec<SpannedText>,
+    /// Kinds of secret of your own.
+    #[yaml(read = read_rule)]
     pub rules: Vec<DlpRule>,
+    /// gitleaks TOML files whose rules are added.
+    #[yaml(merge_self = Self::add_gitleaks_rules)]
+    #[serde(skip_serializing)]
+    #[schemars(with = "Vec<String>")]
+    #[expect(dead_code, reason = "only a key: its rules are added to `rules`")]
+    gitleaks: (),
+    #[yaml(keys_given)]
     #[serde(skip)]
     keys_given: Vec<&'static str>,
 }
 
 /// What is done with a secret in output or in a response.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DlpAction {
     Block,
@@ -32,7 +49,7 @@ pub enum DlpAction {
 }
 
 /// What is done with a secret in a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RequestAction {
     /// Tokenize towards model APIs, block elsewhere.
@@ -45,51 +62,47 @@ pub enum RequestAction {
 }
 
 /// Lets findings pass that meet every condition given.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct Exemption {
+    /// The fingerprint of one secret, as its report gives it.
+    #[yaml(read = read_lower_case)]
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub fingerprint: Option<Located>,
+    pub fingerprint: Option<SpannedText>,
+    /// The id of the rule that finds it.
+    #[yaml(read = read_reference)]
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rule: Option<Located>,
+    pub rule: Option<SpannedText>,
     /// With hosts, the exemption holds only for traffic with them, and never for output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hosts: Option<HostSet>,
 }
 
 /// A rule of the policy's own.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Default, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct DlpRule {
-    pub id: Located,
-    pub keywords: Vec<Located>,
-    pub regex: Located,
+    /// Its name in masks and reports.
+    #[yaml(required, read = read_id)]
+    pub id: SpannedText,
+    /// The regex is tried only near one of these.
+    pub keywords: Vec<SpannedText>,
+    /// What the secret looks like.
+    #[yaml(required)]
+    pub regex: SpannedText,
     /// A secret counts only with more than this many bits of entropy for each character.
+    #[yaml(parse = entropy)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entropy: Option<f64>,
     /// A secret in which one of these regexes is found does not count.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub ignore: Vec<Located>,
+    pub ignore: Vec<SpannedText>,
     /// The same, looked for in all that `regex` matched.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub ignore_match: Vec<Located>,
+    pub ignore_match: Vec<SpannedText>,
 }
-
-const ACTIONS: &[(&str, DlpAction)] = &[
-    ("block", DlpAction::Block),
-    ("redact", DlpAction::Redact),
-    ("report", DlpAction::Report),
-    ("off", DlpAction::Off),
-];
-
-const REQUEST_ACTIONS: &[(&str, RequestAction)] = &[
-    ("auto", RequestAction::Auto),
-    ("tokenize", RequestAction::Tokenize),
-    ("block", RequestAction::Block),
-    ("redact", RequestAction::Redact),
-    ("report", RequestAction::Report),
-    ("off", RequestAction::Off),
-];
 
 impl Default for DlpSettings {
     fn default() -> Self {
@@ -100,6 +113,7 @@ impl Default for DlpSettings {
             exempt: Vec::new(),
             pii: Vec::new(),
             rules: Vec::new(),
+            gitleaks: (),
             keys_given: Vec::new(),
         }
     }
@@ -113,7 +127,7 @@ impl DlpSettings {
 
     /// A client's settings on top of the global ones: lists add up, single values override.
     pub(crate) fn on_top_of(&self, global: &Self) -> Self {
-        let giver = |key| {
+        let source = |key| {
             if self.keys_given.contains(&key) {
                 self
             } else {
@@ -121,12 +135,13 @@ impl DlpSettings {
             }
         };
         Self {
-            output: giver("output").output,
-            requests: giver("requests").requests,
-            responses: giver("responses").responses,
+            output: source("output").output,
+            requests: source("requests").requests,
+            responses: source("responses").responses,
             exempt: [&global.exempt[..], &self.exempt].concat(),
             pii: [&global.pii[..], &self.pii].concat(),
             rules: [&global.rules[..], &self.rules].concat(),
+            gitleaks: (),
             keys_given: self.keys_given.clone(),
         }
     }
@@ -136,101 +151,40 @@ impl DlpSettings {
         crate::presets::is_model_api(target)
     }
 
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        const KEYS: Keys = Keys::of(&[
-            "output",
-            "requests",
-            "responses",
-            "exempt",
-            "pii",
-            "rules",
-            "gitleaks",
-        ]);
-        for (key, value) in reader.fields(node, &KEYS) {
-            self.keys_given.push(key);
-            match key {
-                "output" => self.output = reader.choice(value, ACTIONS).unwrap_or(self.output),
-                "requests" => {
-                    self.requests = reader
-                        .choice(value, REQUEST_ACTIONS)
-                        .unwrap_or(self.requests);
-                }
-                "responses" => {
-                    self.responses = reader.choice(value, ACTIONS).unwrap_or(self.responses);
-                }
-                "exempt" => self.exempt.extend(reader.each(value, read_exemption)),
-                "gitleaks" => self
-                    .rules
-                    .extend(reader.each(value, crate::gitleaks::read).concat()),
-                "pii" => self.pii.extend(reader.each(value, read_word)),
-                _ => self.rules.extend(reader.each(value, read_rule)),
-            }
-        }
+    fn add_gitleaks_rules(&mut self, reader: &mut Reader, files: &Node) {
+        let rules = reader.each(files, crate::gitleaks::read);
+        self.rules.extend(rules.into_iter().flatten());
     }
 }
 
-fn read_word(reader: &mut Reader, node: &Node) -> Option<Located> {
-    Some(Located {
-        text: reader.text(node)?.to_lowercase(),
-        place: reader.place(node),
-    })
+fn read_lower_case(reader: &mut Reader, node: &Node) -> Option<SpannedText> {
+    let text = reader.text(node)?.to_lowercase();
+    Some(reader.spanned(node, text))
+}
+
+fn read_id(reader: &mut Reader, node: &Node) -> Option<SpannedText> {
+    let id = reader.scalar(node, rule_id)?;
+    Some(reader.spanned(node, id))
 }
 
 fn read_exemption(reader: &mut Reader, node: &Node) -> Option<Exemption> {
-    let mut exemption = Exemption::default();
-    let mistakes_before = reader.objections.len();
-    for (key, value) in reader.fields(node, &Keys::of(&["fingerprint", "rule", "hosts"])) {
-        match key {
-            "fingerprint" => exemption.fingerprint = read_word(reader, value),
-            "rule" => exemption.rule = reader.id(value),
-            _ => exemption.hosts.get_or_insert_default().read(value, reader),
-        }
-    }
+    let errors_before = reader.errors.len();
+    let exemption = Exemption::read(reader, node)?;
     let names_a_finding = exemption.fingerprint.is_some() || exemption.rule.is_some();
-    if !names_a_finding && reader.objections.len() == mistakes_before {
-        reader.mistake(
-            node,
-            "this would exempt every secret",
-            "add `fingerprint` or `rule`",
-        );
+    if !names_a_finding && reader.errors.len() == errors_before {
+        let fix = "add `fingerprint` or `rule`";
+        reader.error(node, "this would exempt every secret", fix);
     }
     names_a_finding.then_some(exemption)
 }
 
+/// Leaves out a rule whose id or regex was not read, which the DLP engine would report again.
 fn read_rule(reader: &mut Reader, node: &Node) -> Option<DlpRule> {
-    const KEYS: Keys = Keys::of(&[
-        "id",
-        "keywords",
-        "regex",
-        "entropy",
-        "ignore",
-        "ignore_match",
-    ]);
-    let (mut entropy, mut ignore, mut ignore_match) = (None, Vec::new(), Vec::new());
-    let (mut id, mut keywords, mut regex) = (None, Vec::new(), None);
-    for (key, value) in reader.fields(node, &KEYS) {
-        match key {
-            "id" => id = reader.rule_id(value),
-            "keywords" => keywords = reader.each(value, Reader::located),
-            "entropy" => entropy = read_entropy(reader, value),
-            "ignore" => ignore = reader.each(value, Reader::located),
-            "ignore_match" => ignore_match = reader.each(value, Reader::located),
-            _ => regex = reader.located(value),
-        }
-    }
-    reader.require(node, &["id", "regex"]);
-    Some(DlpRule {
-        id: id?,
-        keywords,
-        regex: regex?,
-        entropy,
-        ignore,
-        ignore_match,
-    })
+    let unread = Span::default();
+    DlpRule::read(reader, node).filter(|rule| rule.id.span != unread && rule.regex.span != unread)
 }
 
-pub(crate) fn read_entropy(reader: &mut Reader, node: &Node) -> Option<f64> {
-    reader.parsed(node, ("a number of bits from 0 to 8", "3.5"), |text| {
-        text.parse().ok().filter(|bits| (0.0..=8.0).contains(bits))
-    })
+pub(crate) fn entropy(text: &str) -> Result<f64, Invalid> {
+    let bits = text.parse().ok().filter(|bits| (0.0..=8.0).contains(bits));
+    bits.ok_or_else(|| Invalid::not(text, "a number of bits from 0 to 8", "3.5"))
 }

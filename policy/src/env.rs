@@ -3,62 +3,52 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::reading::{Keys, Node, Reader};
+use crate::parse::{FromYaml, Invalid, Node, Reader};
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct EnvSettings {
-    /// Names that pass although they would be withheld. `*` stands for any text.
+    /// Variables that pass although they look like secrets. `*` stands for any text.
+    #[yaml(parse = name_pattern)]
     pub allow: Vec<String>,
-    /// Names that are withheld, whatever allows them.
+    /// Variables that are withheld, whatever allows them.
+    #[yaml(parse = name_pattern)]
     pub deny: Vec<String>,
-    /// A list, even an empty one, withholds every name that is neither on it nor allowed.
+    /// If given, every variable that is neither listed here nor allowed is withheld.
+    #[yaml(parse = name_pattern)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub only: Option<Vec<String>>,
+    /// Variables to set.
+    #[yaml(merge = add_values)]
     pub set: BTreeMap<String, String>,
 }
 
-impl EnvSettings {
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        for (key, value) in reader.fields(node, &Keys::of(&["allow", "deny", "only", "set"])) {
-            match key {
-                "allow" => self.allow.extend(reader.each(value, read_pattern)),
-                "deny" => self.deny.extend(reader.each(value, read_pattern)),
-                "only" => self
-                    .only
-                    .get_or_insert_default()
-                    .extend(reader.each(value, read_pattern)),
-                _ => self.read_values(value, reader),
-            }
+fn add_values(set: &mut BTreeMap<String, String>, reader: &mut Reader, node: &Node) {
+    let mut given = BTreeMap::new();
+    for (key, value) in reader.entries(node) {
+        let name = reader.scalar(key, |name| match is_name(name) {
+            true => Ok(name.to_owned()),
+            false => Err(Invalid::not(name, "a variable's name", "`CI: \"1\"`")),
+        });
+        let Some((name, text)) = name.zip(reader.exact_text(value)) else {
+            continue;
+        };
+        if text.contains('\0') {
+            reader.error(value, "a variable cannot hold a NUL", "remove it");
+        } else if given.insert(name, text.to_owned()).is_some() {
+            reader.error(key, "this variable is set twice", "keep one");
         }
     }
-
-    fn read_values(&mut self, node: &Node, reader: &mut Reader) {
-        let mut given = BTreeMap::new();
-        for (key, value) in reader.entries(node) {
-            let kind = ("a variable's name", "`CI: \"1\"`");
-            let name = reader.parsed(key, kind, |name| is_name(name).then(|| name.to_owned()));
-            let Some((name, text)) = name.zip(reader.exact_text(value)) else {
-                continue;
-            };
-            if text.contains('\0') {
-                reader.mistake(value, "a variable cannot hold a NUL", "remove it");
-            } else if given.insert(name, text.to_owned()).is_some() {
-                reader.mistake(key, "this variable is set twice", "keep one");
-            }
-        }
-        self.set.append(&mut given);
-    }
+    set.append(&mut given);
 }
 
-fn read_pattern(reader: &mut Reader, node: &Node) -> Option<String> {
-    reader.parsed(
-        node,
-        ("a variable's name", "GITHUB_TOKEN or \"AWS_*\""),
-        |pattern| is_name(&pattern.replace('*', "_")).then(|| pattern.to_owned()),
-    )
+fn name_pattern(text: &str) -> Result<String, Invalid> {
+    let pattern = is_name(&text.replace('*', "_")).then(|| text.to_owned());
+    pattern.ok_or_else(|| Invalid::not(text, "a variable's name", "GITHUB_TOKEN or \"AWS_*\""))
 }
 
 fn is_name(name: &str) -> bool {

@@ -1,120 +1,93 @@
 //! The `filesystem` section, as written. `~`, variables and globs are resolved at each launch.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::reading::{Keys, Node, Reader};
-use crate::trash::Trash;
+use crate::parse::{FromYaml, Invalid, Node, Reader};
+use crate::schema::or_switch;
+use crate::trash::{Trash, TrashSettings};
 use crate::watch::WatchSettings;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct FilesystemSettings {
-    /// Beside the workspace.
+    /// Writable paths, beside the workspace. A missing one that ends in / is created.
+    #[yaml(merge = add_paths)]
     pub write: Vec<String>,
+    /// Paths that cannot be changed.
+    #[yaml(merge = add_paths)]
     pub read_only: Vec<String>,
+    /// Paths that appear empty.
+    #[yaml(merge = add_paths)]
     pub hide: Vec<String>,
+    /// Paths whose built-in rule is lifted, or that are shown inside a hidden folder.
+    #[yaml(merge = add_paths)]
     pub expose: Vec<String>,
-    /// A list, even an empty one, makes everything else unreadable.
+    /// If given, only these, the system's folders and what is writable can be read.
+    #[yaml(merge = add_optional_paths)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read: Option<Vec<String>>,
+    /// The host's Unix sockets that may be connected to.
+    #[yaml(merge = add_paths)]
     pub sockets: Vec<String>,
+    /// Devices beside the usual few, such as /dev/nvidia*.
+    #[yaml(merge = add_paths)]
     pub devices: Vec<String>,
+    /// Whether deleted workspace files are kept for `egressd trash restore`. On by default, except
+    /// where CI is set.
+    #[yaml(merge = Trash::merge_switch_or_settings)]
     #[serde(skip_serializing_if = "Trash::is_unset")]
+    #[schemars(with = "TrashSettings", transform = or_switch)]
     pub trash: Trash,
+    /// Serves the workspace through FUSE, and records each file operation. true, or rules.
+    #[yaml(merge = WatchSettings::merge_switch_or_rules)]
     #[serde(skip_serializing_if = "WatchSettings::is_off")]
+    #[schemars(transform = or_switch)]
     pub watch: WatchSettings,
 }
 
-const KEYS: Keys = Keys::of(&[
-    "write",
-    "read_only",
-    "hide",
-    "expose",
-    "read",
-    "sockets",
-    "devices",
-    "trash",
-    "watch",
-]);
-
-impl FilesystemSettings {
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        for (key, value) in reader.fields(node, &KEYS) {
-            let list = match key {
-                "trash" => {
-                    self.trash.read(value, reader);
-                    continue;
-                }
-                "watch" => {
-                    self.watch.read(value, reader);
-                    continue;
-                }
-                "write" => &mut self.write,
-                "read_only" => &mut self.read_only,
-                "hide" => &mut self.hide,
-                "expose" => &mut self.expose,
-                "read" => self.read.get_or_insert_default(),
-                "sockets" => &mut self.sockets,
-                _ => &mut self.devices,
-            };
-            list.extend(reader.each(value, read_path));
-            list.extend(value.has_bare_tilde().then(|| "~".to_owned()));
-        }
-    }
+fn add_paths(paths: &mut Vec<String>, reader: &mut Reader, node: &Node) {
+    paths.extend(reader.each(node, |reader, item| reader.scalar(item, path_glob)));
+    paths.extend(node.has_bare_tilde().then(|| "~".to_owned()));
 }
 
-pub(crate) fn read_path(reader: &mut Reader, node: &Node) -> Option<String> {
-    let path = reader.text(node)?;
-    let Some((message, fix)) = fault_in_path(path) else {
-        return Some(path.to_owned());
-    };
-    reader.mistake(node, message, fix);
-    None
+fn add_optional_paths(paths: &mut Option<Vec<String>>, reader: &mut Reader, node: &Node) {
+    add_paths(paths.get_or_insert_default(), reader, node);
 }
 
-/// Why a policy cannot hold `path`, and how to mend it. A rule that could never match must not pass
-/// for protection.
-pub fn fault_in_path(path: &str) -> Option<(String, &'static str)> {
-    let fault = |message: &str, fix| Some((message.to_owned(), fix));
-    if path.is_empty() || path.contains(char::is_control) {
-        return fault(
+/// Refuses a path that could never match, since its rule would look like protection and give none.
+pub fn path_glob(path: &str) -> Result<String, Invalid> {
+    let (message, fix) = if path.is_empty() || path.contains(char::is_control) {
+        (
             "this is not a path",
             "write one path, such as `.` for the workspace",
-        );
-    }
-    if path.contains('\\') {
-        return fault("a backslash does not separate folders here", "use `/`");
-    }
-    if path.contains(", ") {
-        return fault(
+        )
+    } else if path.contains('\\') {
+        ("a backslash does not separate folders here", "use `/`")
+    } else if path.contains(", ") {
+        (
             "this looks like several paths",
             "put them in brackets: [one, two]",
-        );
-    }
-    if path.starts_with(['\u{201C}', '\u{201D}', '\u{2018}', '\u{2019}']) {
-        return fault(
+        )
+    } else if path.starts_with(['\u{201C}', '\u{201D}', '\u{2018}', '\u{2019}']) {
+        (
             "these quotes would be part of the path",
             "use straight quotes",
-        );
-    }
-    if path
-        .strip_prefix('~')
-        .is_some_and(|rest| !rest.is_empty() && !rest.starts_with('/'))
-    {
-        return fault(
+        )
+    } else if path.starts_with('~') && path != "~" && !path.starts_with("~/") {
+        (
             "`~` must be followed by `/`",
             "write ~/folder, or the whole path",
-        );
-    }
-    if path.starts_with('!') {
-        return fault(
+        )
+    } else if path.starts_with('!') {
+        (
             "`!` does not make an exception",
             "list the exception under `expose` or `write`",
-        );
-    }
-    let error = globset::Glob::new(path).err()?;
-    Some((
-        format!("this is not a valid glob: {}", error.kind()),
-        "write `[[]` for a plain `[`",
-    ))
+        )
+    } else {
+        globset::Glob::new(path)?;
+        return Ok(path.to_owned());
+    };
+    Err(Invalid::new(message, fix))
 }

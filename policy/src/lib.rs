@@ -26,11 +26,11 @@ mod limits;
 mod loader;
 mod mcp;
 mod network;
+mod parse;
 mod policy;
 mod presets;
 mod provenance;
 mod quotas;
-mod reading;
 mod rule_id;
 mod sandbox;
 mod schema;
@@ -40,7 +40,7 @@ mod watch;
 
 pub use approvals::{ApprovalSettings, Channel, Grant, WebhookUrl};
 pub use audit::{AuditSettings, OnFull};
-pub use clients::{Claim, Client, Clients, Roster, Stranger};
+pub use clients::{Claim, Client, Clients, IdentifyError, Roster};
 pub use commands::{CommandAction, CommandRules, CommandVerdict, Commands, Program};
 pub use conversion::Conversion;
 pub use credentials::Credential;
@@ -56,11 +56,14 @@ pub use network::{
     ClearedAddr, Denial, Held, HostSet, Inspection, Network, OwnAddresses, Permit, ProxyDns,
     ProxyUrl, Refusal, UpstreamProxy, Verdict, WebFetch, WebSearch,
 };
+pub use parse::units::check_duration;
+pub use parse::{
+    Diagnostic, Diagnostics as Mistakes, Invalid, MAX_POLICY_BYTES, RawDiagnostic as Objection,
+    SpannedText,
+};
 pub use policy::Policy;
 pub use presets::{Preset, Registries};
 pub use quotas::{Quotas, Rate};
-pub use reading::units::check_duration;
-pub use reading::{Invalid, Located, MAX_POLICY_BYTES, Mistake, Mistakes, Objection};
 pub use sandbox::SandboxSettings;
 pub use schema::json_schema;
 pub use target::{Target, TargetError};
@@ -71,8 +74,8 @@ pub use watch::{FileOperation, WatchRule, WatchSettings};
 #[doc(hidden)]
 pub mod syntax {
     pub use crate::commands::is_command_name;
-    pub use crate::filesystem::fault_in_path;
-    pub use crate::reading::{Node, Value, parse};
+    pub use crate::filesystem::path_glob;
+    pub use crate::parse::{Node, Value, parse};
     pub use crate::rule_id::rule_id;
 
     /// A regex of Go's in the dialect of a policy, or why it is none.
@@ -84,9 +87,9 @@ pub mod syntax {
 
     /// The text of a file as the loader sees it, or why it has none.
     pub fn decode(content: Vec<u8>) -> Result<String, String> {
-        let source = crate::reading::Source::file("".as_ref(), content);
+        let source = crate::parse::Source::file("".as_ref(), &content);
         source
-            .fault
+            .decode_error
             .map_or_else(|| Ok(source.text.to_string()), Err)
     }
 }

@@ -2,88 +2,78 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use crate::reading::{Keys, Node, Reader, units};
+use crate::parse::{FromYaml, Invalid, units};
 
-/// With less, not even a shell starts; a number this small has lost its unit.
+/// Not even a shell starts with less, so a smaller number has probably lost its unit.
 const MIN_MEMORY: u64 = 1 << 20;
 /// The most process ids that Linux can have.
 const MAX_PIDS: u64 = 1 << 22;
 
-#[derive(Clone, Debug, Default, Serialize)]
+/// Sizes are in bytes, and `cpu` is in percent.
+#[derive(Clone, Debug, Default, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct LimitSettings {
-    /// In bytes.
+    /// Memory, such as 2GiB.
+    #[yaml(parse = memory)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<u64>,
+    /// Processes and threads.
+    #[yaml(parse = pids)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pids: Option<u64>,
-    /// In percent of one core.
+    /// Processor time; 100% is one core.
+    #[yaml(parse = percent)]
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_percent")]
     pub cpu: Option<u64>,
-    /// In bytes a second.
+    /// Reading and writing on the workspace's disk, such as 50MiB/s.
+    #[yaml(parse = bytes_per_second)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub io: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_seconds")]
+    /// How long the command may run.
+    #[yaml(parse = units::duration)]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "as_duration"
+    )]
+    #[schemars(with = "String")]
     pub timeout: Option<Duration>,
-    /// Whether a limit that cannot hold is a warning, not an error.
+    /// Warn, and run all the same, when a limit cannot be enforced.
     pub best_effort: bool,
 }
 
-impl LimitSettings {
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        let keys = Keys::of(&["memory", "pids", "cpu", "io", "timeout", "best_effort"]);
-        for (key, value) in reader.fields(node, &keys) {
-            match key {
-                "memory" => {
-                    self.memory =
-                        reader.parsed(value, ("a size of 1MiB or more", "2GiB"), parse_memory)
-                }
-                "pids" => {
-                    self.pids = reader.parsed(value, ("a number of processes", "512"), parse_pids)
-                }
-                "cpu" => {
-                    self.cpu =
-                        reader.parsed(value, ("a share of a core", "50% or 200%"), parse_percent)
-                }
-                "io" => {
-                    self.io =
-                        reader.parsed(value, ("a rate of 1KiB/s or more", "50MiB/s"), parse_rate)
-                }
-                "timeout" => self.timeout = reader.duration(value),
-                _ => self.best_effort = reader.switch(value).unwrap_or(self.best_effort),
-            }
-        }
-    }
+fn memory(text: &str) -> Result<u64, Invalid> {
+    let bytes = units::size(text).ok().filter(|&bytes| bytes >= MIN_MEMORY);
+    bytes.ok_or_else(|| Invalid::not(text, "a size of 1MiB or more", "2GiB"))
 }
 
-fn parse_memory(text: &str) -> Option<u64> {
-    units::size(text).ok().filter(|&bytes| bytes >= MIN_MEMORY)
-}
-
-fn parse_pids(text: &str) -> Option<u64> {
-    text.parse()
-        .ok()
-        .filter(|count| (1..=MAX_PIDS).contains(count))
+fn pids(text: &str) -> Result<u64, Invalid> {
+    let count = text.parse().ok().filter(|n| (1..=MAX_PIDS).contains(n));
+    count.ok_or_else(|| Invalid::not(text, "a number of processes", "512"))
 }
 
 /// A bare `2` could be cores or percent, so the sign is required.
-fn parse_percent(text: &str) -> Option<u64> {
-    let percent: f64 = text.strip_suffix('%')?.trim_end().parse().ok()?;
-    (1.0..=1e6).contains(&percent).then_some(percent as u64)
+fn percent(text: &str) -> Result<u64, Invalid> {
+    match text.strip_suffix('%').map(|n| n.trim_end().parse::<f64>()) {
+        Some(Ok(percent @ 1.0..=1e6)) => Ok(percent as u64),
+        _ => Err(Invalid::not(text, "a share of a core", "50% or 200%")),
+    }
 }
 
-fn parse_rate(text: &str) -> Option<u64> {
-    units::size(text.strip_suffix("/s").unwrap_or(text).trim_end())
-        .ok()
-        .filter(|&bytes| bytes >= 1 << 10)
+fn bytes_per_second(text: &str) -> Result<u64, Invalid> {
+    match units::size(text.strip_suffix("/s").unwrap_or(text).trim_end()) {
+        Ok(bytes @ 1024..) => Ok(bytes),
+        _ => Err(Invalid::not(text, "a rate of 1KiB/s or more", "50MiB/s")),
+    }
 }
 
 fn as_percent<S: Serializer>(percent: &Option<u64>, out: S) -> Result<S::Ok, S::Error> {
     out.collect_str(&format_args!("{}%", percent.unwrap_or_default()))
 }
 
-fn as_seconds<S: Serializer>(time: &Option<Duration>, out: S) -> Result<S::Ok, S::Error> {
+fn as_duration<S: Serializer>(time: &Option<Duration>, out: S) -> Result<S::Ok, S::Error> {
     units::serialize_duration(&time.unwrap_or_default(), out)
 }

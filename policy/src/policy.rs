@@ -1,74 +1,95 @@
 //! A compiled policy, and the sections that it is read from.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::approvals::ApprovalSettings;
 use crate::audit::AuditSettings;
 use crate::clients::Clients;
 use crate::commands::Commands;
-use crate::credentials::Credential;
+use crate::credentials::{Credential, read_credential};
 use crate::dlp::DlpSettings;
 use crate::env::EnvSettings;
-use crate::expectations::Expectation;
+use crate::expectations::{Expectation, read_test};
 use crate::filesystem::FilesystemSettings;
 use crate::limits::LimitSettings;
 use crate::mcp::McpSettings;
 use crate::network::Network;
-use crate::presets::TakesPresets;
+use crate::parse::{FromYaml, Node, RawDiagnostic, Reader};
 use crate::provenance::Provenance;
-use crate::reading::{Keys, Node, Objection, Reader};
 use crate::sandbox::SandboxSettings;
 
-pub(crate) const SECTIONS: Keys = Keys::of(&[
-    "version",
-    "use",
-    "extends",
-    "tests",
-    "network",
-    "dlp",
-    "audit",
-    "approvals",
-    "filesystem",
-    "commands",
-    "env",
-    "limits",
-    "sandbox",
-    "credentials",
-    "clients",
-    "mcp",
-]);
+/// The sections that only a sandbox can enforce.
+const SANDBOX_SECTIONS: [&str; 5] = ["commands", "env", "filesystem", "limits", "sandbox"];
 
 /// A compiled policy. It serializes as a policy file with the same meaning.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 pub struct Policy {
+    /// The version of the policy format.
+    #[schemars(with = "u8", extend("enum" = [1, "1", "1.0"]))]
     version: Version,
+    /// Built-in presets to add. `egressd policy presets` lists them.
+    #[yaml(merge_self = crate::presets::add)]
+    #[serde(skip_serializing)]
+    #[schemars(extend("items" = {"enum": crate::presets::names()}))]
+    pub(crate) r#use: Vec<&'static str>,
+    /// Policy files to build on. Lists add up; single values here win.
+    #[yaml(merge_self = crate::loader::extend)]
+    #[serde(skip_serializing)]
+    pub(crate) extends: Vec<PathBuf>,
+    /// Expected verdicts, which `egressd policy check` tries.
+    #[yaml(read = read_test)]
+    #[serde(skip_serializing)]
+    tests: Vec<Expectation>,
+    /// Which hosts may be reached.
     network: Arc<Network>,
+    /// What is done with secrets.
     dlp: Arc<DlpSettings>,
+    /// Secrets that the agent can use at some hosts, but never read.
+    #[yaml(read = read_credential)]
     credentials: Vec<Credential>,
+    /// Which MCP tools may be called. With this section, the proxy also decides MCP over HTTP.
+    #[yaml(merge = McpSettings::enable_and_merge)]
     #[serde(skip_serializing_if = "McpSettings::is_absent")]
     mcp: McpSettings,
-    #[serde(skip)]
+    /// The callers of a gateway, each with rules of its own.
+    #[yaml(merge = Clients::add)]
+    #[serde(skip_serializing)]
     clients: Clients,
+    /// What the sandbox can read and write.
     filesystem: FilesystemSettings,
+    /// Which programs may run in the sandbox.
     commands: Commands,
+    /// Which environment variables reach the sandbox.
     env: EnvSettings,
+    /// Resources of the whole process tree.
     limits: LimitSettings,
+    /// What the host must offer.
     #[serde(skip_serializing_if = "SandboxSettings::is_empty")]
     sandbox: SandboxSettings,
+    /// How a person is asked about what an `ask` rule holds.
     approvals: ApprovalSettings,
+    /// How much of the audit log is kept.
     audit: AuditSettings,
+    #[yaml(keys_given)]
     #[serde(skip)]
-    sandbox_sections: std::collections::BTreeSet<String>,
-    #[serde(skip)]
-    tests: Vec<Expectation>,
+    keys_given: Vec<&'static str>,
     #[serde(skip)]
     pub(crate) provenance: Provenance,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 struct Version(u8);
+
+impl FromYaml for Version {
+    fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
+        reader.choice(node, &[("1", Self(1)), ("1.0", Self(1))])
+    }
+}
 
 impl Default for Version {
     fn default() -> Self {
@@ -119,7 +140,7 @@ impl Policy {
 
     /// The sections that were given and that only a sandbox can enforce.
     pub fn sandbox_sections(&self) -> impl Iterator<Item = &str> {
-        self.sandbox_sections.iter().map(String::as_str)
+        (SANDBOX_SECTIONS.into_iter()).filter(|section| self.keys_given.contains(section))
     }
 
     pub fn approvals(&self) -> &ApprovalSettings {
@@ -161,31 +182,28 @@ impl Policy {
     }
 
     /// The checks that need the whole policy.
-    pub(crate) fn finish(&mut self, objections: &mut Vec<Objection>) {
-        self.network.finish(objections);
+    pub(crate) fn finish(&mut self, errors: &mut Vec<RawDiagnostic>) {
+        self.network.finish(errors);
         self.commands.finish();
         let (network, notices) = (&self.network, &mut self.provenance.notices);
         self.credentials
             .retain(|credential| match credential.check(network) {
-                Some(objection) if credential.optional => {
-                    notices.push(format!(
-                        "{} is not used: {}",
-                        credential.env, objection.message
-                    ));
+                Some(error) if credential.optional => {
+                    notices.push(format!("{} is not used: {}", credential.env, error.message));
                     false
                 }
-                objection => {
-                    objections.extend(objection);
+                error => {
+                    errors.extend(error);
                     true
                 }
             });
         let mut clients = std::mem::take(&mut self.clients);
-        clients.finish(self, objections);
+        clients.finish(self, errors);
         self.clients = clients;
     }
 
     /// Makes a client's sections into its whole policy.
-    pub(crate) fn build_on(&mut self, global: &Self, objections: &mut Vec<Objection>) {
+    pub(crate) fn build_on(&mut self, global: &Self, errors: &mut Vec<RawDiagnostic>) {
         self.network_mut().build_on(&global.network);
         self.dlp = if self.dlp.is_absent() {
             global.dlp.clone()
@@ -193,7 +211,7 @@ impl Policy {
             Arc::new(self.dlp.on_top_of(&global.dlp))
         };
         self.mcp.build_on(&global.mcp);
-        self.finish(objections);
+        self.finish(errors);
         self.credentials.extend_from_slice(&global.credentials);
     }
 
@@ -206,41 +224,8 @@ impl Policy {
             .map(|client| client.policy().dlp());
         std::iter::once(self.dlp()).chain(of_clients.filter(|dlp| !std::ptr::eq(*dlp, self.dlp())))
     }
-}
 
-impl TakesPresets for Policy {
-    fn read_section(&mut self, name: &str, value: &Node, reader: &mut Reader) {
-        if matches!(
-            name,
-            "filesystem" | "commands" | "env" | "limits" | "sandbox"
-        ) {
-            self.sandbox_sections.insert(name.to_owned());
-        }
-        match name {
-            "network" => self.network_mut().read(value, reader),
-            "credentials" => self
-                .credentials
-                .extend(reader.each(value, Credential::read)),
-            "mcp" => self.mcp.read(value, reader),
-            "clients" => self.clients.read(value, reader),
-            "dlp" => Arc::make_mut(&mut self.dlp).read(value, reader),
-            "filesystem" => self.filesystem.read(value, reader),
-            "commands" => self.commands.read(value, reader),
-            "env" => self.env.read(value, reader),
-            "limits" => self.limits.read(value, reader),
-            "approvals" => self.approvals.read(value, reader),
-            "sandbox" => self.sandbox.read(value, reader),
-            "audit" => self.audit.read(value, reader),
-            "tests" => self.tests.extend(reader.each(value, Expectation::read)),
-            _ => _ = reader.choice(value, &[("1", ()), ("1.0", ())]),
-        }
-    }
-
-    fn presets_mut(&mut self) -> &mut Vec<&'static str> {
-        &mut self.provenance.presets
-    }
-
-    fn network_mut(&mut self) -> &mut Network {
+    pub(crate) fn network_mut(&mut self) -> &mut Network {
         Arc::get_mut(&mut self.network).expect("clients share the rules only once all are read")
     }
 }

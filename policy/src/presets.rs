@@ -3,11 +3,13 @@
 //! A preset has two keys of its own. `model_apis` allows hosts and marks them as model APIs;
 //! `hosts_from` allows the registries that a package manager is set up to use.
 
-use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::network::{HostSet, List, Network};
-use crate::reading::{self, Node, Reader, Shelf, Source, SourceKind, Value, suggest};
+use crate::network::HostSet;
+use crate::parse::{
+    self, FromYaml, Invalid, Mapping, Node, Reader, Source, SourceKind, nearest, suggest,
+};
+use crate::policy::Policy;
 use crate::target::Target;
 
 /// A named piece of policy that `use` adds.
@@ -60,76 +62,66 @@ pub struct Registries {
     pub notices: Vec<String>,
 }
 
-/// What presets are added to: a policy, or one client's part of it.
-pub(crate) trait TakesPresets {
-    /// The presets added so far. Each is added once.
-    fn presets_mut(&mut self) -> &mut Vec<&'static str>;
-    fn network_mut(&mut self) -> &mut Network;
-    fn read_section(&mut self, name: &str, value: &Node, reader: &mut Reader);
+pub(crate) fn names() -> Vec<&'static str> {
+    PRESETS.iter().map(Preset::name).collect()
 }
 
-/// Reads the value of a `use` key.
-pub(crate) fn add(to: &mut impl TakesPresets, names: &Node, reader: &mut Reader) {
-    let choices: Vec<_> = PRESETS.iter().map(|preset| (preset.name, preset)).collect();
-    for item in reader.list(names) {
-        let Some(preset) = reader.choice_of(item, &choices, unknown_preset) else {
-            continue;
+fn find(text: &str) -> Result<&'static Preset, Invalid> {
+    let typed = text.to_lowercase();
+    (PRESETS.iter().find(|preset| preset.name == typed)).ok_or_else(|| {
+        let fix = match nearest(&typed, &names()) {
+            Some(_) => suggest(&typed, &names()),
+            None => "`egressd policy presets` lists them".to_owned(),
         };
-        if !to.presets_mut().contains(&preset.name) {
-            to.presets_mut().push(preset.name);
-            let source = Source::new(
-                format!("preset {}", preset.name),
-                SourceKind::Preset,
-                preset.text,
-            );
-            reader.read_yaml(source, Path::new(""), |document, reader| {
-                read(to, preset.name, document, reader);
+        Invalid::new(format!("unknown preset {typed:?}"), fix)
+    })
+}
+
+/// Reads the value of a `use` key. Each preset is added once.
+pub(crate) fn add(policy: &mut Policy, reader: &mut Reader, names: &Node) {
+    for preset in reader.each(names, |reader, name| reader.scalar(name, find)) {
+        if !policy.r#use.contains(&preset.name) {
+            policy.r#use.push(preset.name);
+            let name = format!("preset {}", preset.name);
+            let source = Source::new(name, SourceKind::Preset, preset.text);
+            reader.read_source(source, |text, reader| {
+                if let Some(document) = reader.parse_yaml(text) {
+                    merge_preset(policy, preset.name, reader, &document);
+                }
             });
         }
     }
 }
 
-fn unknown_preset(typed: &str, known: &[&str]) -> (String, String) {
-    let fix = match reading::nearest(typed, known) {
-        Some(_) => suggest(typed, known),
-        None => "`egressd policy presets` lists them".to_owned(),
-    };
-    (format!("unknown preset {typed:?}"), fix)
-}
-
-fn read(to: &mut impl TakesPresets, name: &str, document: &Node, reader: &mut Reader) {
-    let mut has_effect = false;
-    for (key, value) in reader.entries(document) {
-        match key.as_text().unwrap_or_default() {
-            key if reader.shelf.is_gateway && SANDBOX_KEYS.contains(&key) => continue,
-            "use" => add(to, value, reader),
-            "model_apis" => to.network_mut().read_list(List::Allow, value, reader),
-            "hosts_from" => allow_registries(to.network_mut(), value, reader),
-            key => to.read_section(key, value, reader),
-        }
-        has_effect = true;
-    }
-    if !has_effect {
+fn merge_preset(policy: &mut Policy, name: &str, reader: &mut Reader, document: &Node) {
+    let keys = [Policy::KEYS, &["model_apis", "hosts_from"]].concat();
+    let mut fields = reader.fields(document, &keys);
+    fields.retain(|(key, _)| !(reader.context.is_gateway && SANDBOX_KEYS.contains(key)));
+    if fields.is_empty() {
         let notice = format!("the preset {name} is about the sandbox, so it does nothing here");
-        reader.shelf.notices.push(notice);
+        reader.notices.push(notice);
+    }
+    for (key, value) in fields {
+        match key {
+            "model_apis" => policy.network_mut().merge_key("allow", reader, value),
+            "hosts_from" => allow_registries(policy, reader, value),
+            _ => policy.merge_key(key, reader, value),
+        }
     }
 }
 
-fn allow_registries(network: &mut Network, tool: &Node, reader: &mut Reader) {
-    let (Some(find), Some(name)) = (&reader.shelf.find_registries, tool.as_text()) else {
-        return reader.mistake(tool, "this program cannot look up a tool's registries", "");
+fn allow_registries(policy: &mut Policy, reader: &mut Reader, tool: &Node) {
+    let (Some(find), Some(name)) = (&reader.context.find_registries, tool.as_text()) else {
+        return reader.error(tool, "this program cannot look up a tool's registries", "");
     };
     let found = find(name);
-    reader.shelf.notices.extend(found.notices);
+    reader.notices.extend(found.notices);
     let entries: Vec<_> = found.targets.iter().map(Target::to_string).collect();
-    let source = Source::new(
-        format!("{name}'s registries"),
-        SourceKind::Preset,
-        entries.join("\n"),
-    );
-    reader.read_source(source, Path::new(""), |text, reader| {
-        for entry in text.lines() {
-            network.read_list(List::Allow, &Node::part_of(text, entry), reader);
+    let name = format!("{name}'s registries");
+    let source = Source::new(name, SourceKind::Preset, entries.join("\n"));
+    reader.read_source(source, |text, reader| {
+        for entry in text.lines().map(|entry| Node::part_of(text, entry)) {
+            policy.network_mut().merge_key("allow", reader, &entry);
         }
     });
 }
@@ -137,18 +129,14 @@ fn allow_registries(network: &mut Network, tool: &Node, reader: &mut Reader) {
 /// Whether any preset, used or not, names `target` as a model API.
 pub(crate) fn is_model_api(target: &Target) -> bool {
     static HOSTS: LazyLock<HostSet> = LazyLock::new(|| {
-        let mut hosts = HostSet::default();
-        let (mut objections, mut shelf) = (Vec::new(), Shelf::default());
-        let mut reader = Reader::new(&mut objections, &mut shelf);
+        let (mut hosts, mut reader) = (HostSet::default(), Reader::default());
         let listing = PRESETS
             .iter()
             .filter(|preset| preset.text.contains("model_apis"));
-        for document in listing.filter_map(|preset| reading::parse(preset.text).ok()) {
-            let empty = Node {
-                value: Value::Empty,
-                span: 0..0,
-            };
-            hosts.read(document.get("model_apis").unwrap_or(&empty), &mut reader);
+        for document in listing.filter_map(|preset| parse::parse(preset.text).ok()) {
+            if let Some(list) = document.get("model_apis") {
+                hosts.merge(&mut reader, list);
+            }
         }
         hosts
     });

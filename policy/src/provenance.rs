@@ -1,18 +1,17 @@
-//! What a policy was made from, and what came up on the way.
+//! What a policy was made from, and the notices and warnings from loading it.
 
 use std::path::PathBuf;
 
+use crate::parse::Diagnostic;
 use crate::policy::Policy;
-use crate::reading::Mistake;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Provenance {
     pub(crate) hash: String,
     pub(crate) files_hash: String,
-    pub(crate) presets: Vec<&'static str>,
-    pub(crate) named_files: Vec<PathBuf>,
+    pub(crate) included_files: Vec<PathBuf>,
     pub(crate) notices: Vec<String>,
-    pub(crate) warnings: Vec<Mistake>,
+    pub(crate) warnings: Vec<Diagnostic>,
 }
 
 impl Policy {
@@ -28,7 +27,7 @@ impl Policy {
 
     /// The extended policies, host lists and gitleaks files that are part of this policy.
     pub fn included_files(&self) -> &[PathBuf] {
-        &self.provenance.named_files
+        &self.provenance.included_files
     }
 
     /// What to tell whoever uses the policy, such as a registry that could not be found.
@@ -37,7 +36,7 @@ impl Policy {
     }
 
     /// Empty unless [`Loader::with_warnings`](crate::Loader::with_warnings) asked for them.
-    pub fn warnings(&self) -> &[Mistake] {
+    pub fn warnings(&self) -> &[Diagnostic] {
         &self.provenance.warnings
     }
 }

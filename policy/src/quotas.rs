@@ -2,26 +2,32 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use crate::reading::{Invalid, Keys, Node, Reader, units};
+use crate::parse::{FromYaml, Invalid, units};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct Quotas {
-    /// Requests and tunnels.
+    /// Requests and tunnels in a period, like 100/s.
+    #[yaml(parse = request_rate)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requests: Option<Rate>,
     /// Requests and tunnels that are under way at once.
+    #[yaml(parse = count)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connections: Option<u64>,
-    /// Bytes towards origins.
+    /// Bytes towards origins in a period, like 1GiB/h.
+    #[yaml(parse = upload_rate)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload: Option<Rate>,
 }
 
-/// So much in each period.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An amount for each period.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String")]
 #[non_exhaustive]
 pub struct Rate {
     pub amount: u64,
@@ -29,27 +35,15 @@ pub struct Rate {
     pub period: Duration,
 }
 
-impl Quotas {
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        for (key, value) in reader.fields(node, &Keys::of(&["requests", "connections", "upload"])) {
-            match key {
-                "requests" => self.requests = reader.scalar(value, request_rate),
-                "upload" => self.upload = reader.scalar(value, upload_rate),
-                _ => self.connections = reader.parsed(value, ("a count", "500"), parse_count),
-            }
-        }
+fn count(text: &str) -> Result<u64, Invalid> {
+    match text.parse::<u32>() {
+        Ok(count @ 1..) => Ok(count.into()),
+        _ => Err(Invalid::not(text, "a count", "500")),
     }
 }
 
-fn parse_count(text: &str) -> Option<u64> {
-    text.parse::<u32>()
-        .ok()
-        .filter(|&count| count > 0)
-        .map(u64::from)
-}
-
 fn request_rate(text: &str) -> Result<Rate, Invalid> {
-    rate(text, "100/s or 500/10m", parse_count)
+    rate(text, "100/s or 500/10m", |amount| count(amount).ok())
 }
 
 fn upload_rate(text: &str) -> Result<Rate, Invalid> {

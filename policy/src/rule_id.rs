@@ -1,6 +1,6 @@
 //! The ids that a policy may give its rules.
 
-use crate::reading::Invalid;
+use crate::parse::{Invalid, Node, Reader, SpannedText};
 
 const MAX_ID_BYTES: usize = 128;
 
@@ -12,6 +12,7 @@ const RESERVED_IDS: &[&str] = &[
     "audit",
     "credential",
     "default",
+    "env-files",
     "hide",
     "read_only",
     "report",
@@ -32,6 +33,7 @@ const RESERVED_PREFIXES: &[&str] = &[
     "env",
     "guard",
     "mcp",
+    "provider",
     "proxy",
     "quota",
     "watch",
@@ -60,4 +62,10 @@ pub fn rule_id(text: &str) -> Result<String, Invalid> {
     };
     let fix = format!("choose another, such as my-{}", text.replace(':', "-"));
     Err(Invalid::new(message, fix))
+}
+
+/// Reads a reference to a rule, which may be a built-in one.
+pub(crate) fn read_reference(reader: &mut Reader, node: &Node) -> Option<SpannedText> {
+    let id = reader.scalar(node, identifier)?;
+    Some(reader.spanned(node, id))
 }

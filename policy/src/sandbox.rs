@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::reading::{Keys, Node, Reader};
+use crate::parse::{FromYaml, Node, Reader};
 
 const LAYERS: [&str; 5] = [
     "namespaces",
@@ -14,22 +15,22 @@ const LAYERS: [&str; 5] = [
     "socket-guard",
 ];
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct SandboxSettings {
+    /// Layers without which no command runs.
+    #[yaml(read = read_layer)]
+    #[schemars(extend("items" = {"enum": LAYERS}))]
     pub require: BTreeSet<&'static str>,
 }
 
 impl SandboxSettings {
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        let layers = LAYERS.map(|layer| (layer, layer));
-        for (_, value) in reader.fields(node, &Keys::of(&["require"])) {
-            let named = reader.each(value, |reader, node| reader.choice(node, &layers));
-            self.require.extend(named);
-        }
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         self.require.is_empty()
     }
+}
+
+fn read_layer(reader: &mut Reader, node: &Node) -> Option<&'static str> {
+    reader.choice(node, &LAYERS.map(|layer| (layer, layer)))
 }

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::filesystem::read_path;
-use crate::reading::{Keys, Node, Reader, Value, units};
-
-const KEYS: Keys = Keys::of(&["max_age", "max_size", "on_full", "exclude", "keep"]);
+use crate::filesystem::path_glob;
+use crate::parse::{FromYaml, Invalid, Node, Reader, units};
 
 #[derive(Clone, Debug, Default)]
 pub struct Trash {
@@ -16,22 +15,31 @@ pub struct Trash {
     settings: TrashSettings,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct TrashSettings {
+    /// How long a run's deleted files are kept. 14d by default.
+    #[yaml(parse = units::duration)]
     #[serde(serialize_with = "units::serialize_duration")]
+    #[schemars(with = "String")]
     pub max_age: Duration,
-    /// In bytes, for each workspace.
+    /// The most that is kept for one workspace; earlier runs make room. 10GiB by default.
+    #[yaml(parse = units::capacity)]
     #[serde(serialize_with = "units::serialize_capacity")]
     pub max_size: u64,
+    /// Whether a delete fails (refuse) or goes ahead (delete) when its file cannot be kept.
     pub on_full: TrashFull,
-    /// Globs, relative to the workspace.
+    /// Paths in the workspace that are not kept, beside the usual build output.
+    #[yaml(parse = workspace_glob)]
     pub exclude: Vec<String>,
+    /// Paths that are kept although they are excluded.
+    #[yaml(parse = workspace_glob)]
     pub keep: Vec<String>,
 }
 
 /// What happens to a delete whose file cannot be kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TrashFull {
     Refuse,
@@ -60,23 +68,12 @@ impl Trash {
         self.is_on.is_none()
     }
 
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        const ON_FULL: &[(&str, TrashFull)] =
-            &[("refuse", TrashFull::Refuse), ("delete", TrashFull::Delete)];
-        if !matches!(node.value, Value::Map(_)) {
-            self.is_on = reader.switch(node).or(self.is_on);
-            return;
-        }
-        self.is_on = Some(true);
-        let set = &mut self.settings;
-        for (key, value) in reader.fields(node, &KEYS) {
-            match key {
-                "max_age" => set.max_age = reader.duration(value).unwrap_or(set.max_age),
-                "max_size" => set.max_size = reader.size(value).unwrap_or(set.max_size),
-                "on_full" => set.on_full = reader.choice(value, ON_FULL).unwrap_or(set.on_full),
-                "exclude" => set.exclude.extend(reader.each(value, read_pattern)),
-                _ => set.keep.extend(reader.each(value, read_pattern)),
-            }
+    pub(crate) fn merge_switch_or_settings(&mut self, reader: &mut Reader, node: &Node) {
+        if node.is_map() {
+            self.is_on = Some(true);
+            self.settings.merge(reader, node);
+        } else {
+            self.is_on.merge(reader, node);
         }
     }
 }
@@ -90,16 +87,14 @@ impl Serialize for Trash {
     }
 }
 
-fn read_pattern(reader: &mut Reader, node: &Node) -> Option<String> {
-    let path = read_path(reader, node)?;
+fn workspace_glob(text: &str) -> Result<String, Invalid> {
+    let path = path_glob(text)?;
     let is_variable = path.starts_with('$') || path.contains("${");
     if path.starts_with(['/', '~']) || is_variable || path.split('/').any(|part| part == "..") {
-        reader.mistake(
-            node,
+        return Err(Invalid::new(
             "the trash covers only the workspace, and this path does not start there",
             "write it like `dist` for the top level, or \"**/dist\" for any depth",
-        );
-        return None;
+        ));
     }
-    Some(path)
+    Ok(path)
 }

@@ -1,30 +1,42 @@
 //! `filesystem.watch`, as written: rules for single operations on the workspace's files.
 
+use schemars::JsonSchema;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::filesystem::read_path;
-use crate::reading::{Keys, Node, Reader, Value};
+use crate::filesystem::path_glob;
+use crate::parse::{FromYaml, Node, Reader};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct WatchSettings {
+    #[serde(skip)]
     pub is_on: bool,
+    /// Paths or globs in the workspace, or rules, whose operations are refused.
+    #[yaml(read = read_rule)]
     pub deny: Vec<WatchRule>,
+    /// Paths or globs in the workspace, or rules, whose operations wait for a person.
+    #[yaml(read = read_rule)]
     pub ask: Vec<WatchRule>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct WatchRule {
+    /// Names the rule in refusals, metrics and the audit log.
+    #[yaml(parse = crate::rule_id::rule_id)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// Each covers all that is beneath it.
+    /// Paths or globs. Each covers all that is beneath it.
+    #[yaml(required, shorthand, parse = path_glob)]
     pub paths: Vec<String>,
+    /// The file operations that the rule covers; all of them if left out.
     pub operations: Vec<FileOperation>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum FileOperation {
     Read,
@@ -61,9 +73,6 @@ impl FileOperation {
     }
 }
 
-const KEYS: Keys = Keys::of(&["deny", "ask"]);
-const RULE_KEYS: Keys = Keys::of(&["id", "paths", "operations"]);
-
 impl WatchSettings {
     pub(crate) fn is_off(&self) -> bool {
         !self.is_on
@@ -73,23 +82,15 @@ impl WatchSettings {
         !self.deny.is_empty() || !self.ask.is_empty()
     }
 
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        if !matches!(node.value, Value::Map(_)) {
-            self.is_on = reader.switch(node).unwrap_or(self.is_on);
-            if self.is_off() && self.has_rules() {
-                let message = "a policy that this one builds on has rules that need `watch`";
-                reader.mistake(node, message, "remove those rules, or this line");
-            }
-            return;
+    pub(crate) fn merge_switch_or_rules(&mut self, reader: &mut Reader, node: &Node) {
+        if node.is_map() {
+            self.is_on = true;
+            return self.merge(reader, node);
         }
-        self.is_on = true;
-        for (key, value) in reader.fields(node, &KEYS) {
-            let list = if key == "deny" {
-                &mut self.deny
-            } else {
-                &mut self.ask
-            };
-            list.extend(reader.each(value, WatchRule::read));
+        self.is_on.merge(reader, node);
+        if self.is_off() && self.has_rules() {
+            let message = "a policy that this one builds on has rules that need `watch`";
+            reader.error(node, message, "remove those rules, or this line");
         }
     }
 }
@@ -106,34 +107,13 @@ impl Serialize for WatchSettings {
     }
 }
 
-impl WatchRule {
-    fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
-        let mut rule = Self {
-            id: None,
-            paths: Vec::new(),
-            operations: FileOperation::ALL.into(),
-        };
-        if !matches!(node.value, Value::Map(_)) {
-            rule.paths.push(read_path(reader, node)?);
-            return Some(rule);
-        }
-        reader.require(node, &["paths"]);
-        let operations = FileOperation::ALL.map(|operation| (operation.as_str(), operation));
-        for (key, value) in reader.fields(node, &RULE_KEYS) {
-            match key {
-                "id" => rule.id = reader.rule_id(value).map(|id| id.text),
-                _ if reader.list(value).next().is_none() => reader.mistake(
-                    value,
-                    format!("with no `{key}`, this rule would cover nothing"),
-                    "name at least one",
-                ),
-                "paths" => rule.paths = reader.each(value, read_path),
-                _ => {
-                    rule.operations =
-                        reader.each(value, |reader, word| reader.choice(word, &operations))
-                }
-            }
-        }
-        Some(rule)
+fn read_rule(reader: &mut Reader, node: &Node) -> Option<WatchRule> {
+    let mut rule = WatchRule::read(reader, node)?;
+    for key in ["paths", "operations"] {
+        reader.require_items(node, key, "name at least one");
     }
+    if rule.operations.is_empty() {
+        rule.operations = FileOperation::ALL.into();
+    }
+    Some(rule)
 }

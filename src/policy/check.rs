@@ -125,7 +125,7 @@ fn passes(test: &Expectation, policy: &Policy, context: &Context) -> Result<bool
         None => decision::verdict_and_rule(policy, test),
     };
     let (verdict, rule) = outcome.with_context(|| test.location.clone())?;
-    if verdict == test.verdict && test.rule.as_ref().is_none_or(|expected| *expected == rule) {
+    if verdict == test.expect && test.rule.as_ref().is_none_or(|expected| *expected == rule) {
         return Ok(true);
     }
     let by_rule = test
@@ -136,7 +136,7 @@ fn passes(test: &Expectation, policy: &Policy, context: &Context) -> Result<bool
     let message = format!(
         "{}: expected {}{by_rule}, got {verdict} by {rule}",
         test.command.as_ref().unwrap_or(&test.target),
-        test.verdict
+        test.expect
     );
     if context.json {
         print_json(

@@ -50,11 +50,11 @@ pub(super) const ALL: &[Builtin] = &[
 ];
 
 impl Builtin {
-    pub(super) fn answers_to(&self, name: &str) -> bool {
+    pub(super) fn is_named(&self, name: &str) -> bool {
         self.id == name || self.names.contains(&name)
     }
 }
 
 pub(super) fn named(name: &str) -> Option<&'static Builtin> {
-    ALL.iter().find(|builtin| builtin.answers_to(name))
+    ALL.iter().find(|builtin| builtin.is_named(name))
 }

@@ -8,7 +8,7 @@ use super::name::Name;
 use super::rule::Rule;
 use super::{CommandAction, Commands};
 
-/// One program that an exec would start. A script comes to two: itself and its interpreter.
+/// One program that an exec would start. A script counts as two: itself and its interpreter.
 /// It has no `Debug`, since arguments may hold secrets.
 #[derive(Clone, Default)]
 pub struct Program {
@@ -16,7 +16,7 @@ pub struct Program {
     pub paths: Vec<PathBuf>,
     /// The names that it is installed under: where the sandbox cannot write, or in a folder on PATH.
     pub installed_names: Vec<String>,
-    /// Any others, such as the sandbox could have given it. They count against it, and never for it.
+    /// Names that the sandbox could have given it. They can stop it, but never allow it.
     pub other_names: Vec<String>,
     /// Without the program's own name.
     arguments: Vec<OsString>,
@@ -26,17 +26,19 @@ pub struct Program {
 impl PartialEq for Program {
     fn eq(&self, other: &Self) -> bool {
         (&self.paths, &self.arguments) == (&other.paths, &other.arguments)
-            && self.names(Benefit::Strict).eq(other.names(Benefit::Strict))
+            && self
+                .names(Matching::Possible)
+                .eq(other.names(Matching::Possible))
     }
 }
 
-/// What a match would mean for the program, and so how much it takes.
+/// How sure a match must be.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Benefit {
-    /// It would be let through: only what is certain counts.
-    Lenient,
-    /// It would be stopped: any name counts, in either case.
-    Strict,
+pub(super) enum Matching {
+    /// For a match that lets the program run: only its paths and installed names count.
+    Certain,
+    /// For a match that stops it: any of its names counts, in either case.
+    Possible,
 }
 
 impl Program {
@@ -59,8 +61,8 @@ impl Program {
         &self.arguments
     }
 
-    pub(super) fn names(&self, benefit: Benefit) -> impl Iterator<Item = &str> {
-        let others = (self.other_names.iter()).filter(move |_| benefit == Benefit::Strict);
+    pub(super) fn names(&self, matching: Matching) -> impl Iterator<Item = &str> {
+        let others = (self.other_names.iter()).filter(move |_| matching == Matching::Possible);
         (self.installed_names.iter().chain(others)).map(String::as_str)
     }
 
@@ -137,7 +139,7 @@ impl Commands {
 }
 
 impl CommandRules {
-    /// The hardest of the verdicts on the programs, and of those the first. None is no command.
+    /// The first of the strictest verdicts on the programs. An empty list is denied.
     pub fn decide(&self, programs: &[Program]) -> CommandVerdict {
         let verdicts = programs
             .iter()
@@ -148,13 +150,13 @@ impl CommandRules {
         })
     }
 
-    /// Each name that a rule has in full.
+    /// The names in the rules that are not globs.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let builtin = self.section.builtin_denials().map(|name| -> &str { name });
         self.all_names().filter_map(Name::as_plain).chain(builtin)
     }
 
-    /// Each path that a rule has in full.
+    /// The paths in the rules that are not globs.
     pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
         self.all_names().filter_map(Name::as_path)
     }
@@ -167,7 +169,7 @@ impl CommandRules {
     fn decide_one(&self, program: &Program) -> CommandVerdict {
         let has_name = |name: &&str| {
             program
-                .names(Benefit::Strict)
+                .names(Matching::Possible)
                 .any(|own| own.eq_ignore_ascii_case(name))
         };
         let mut builtins = self.section.builtins();
@@ -179,13 +181,13 @@ impl CommandRules {
         let Some(rule) = covering.next() else {
             return self.by_default(program);
         };
-        // A borrowed name must not turn a refusal into a question.
-        let is_borrowed = rule.action == CommandAction::Ask
+        // A name that the sandbox chose must not turn a refusal into a question.
+        let is_spoofable = rule.action == CommandAction::Ask
             && self.section.unlisted() == CommandAction::Deny
             && !covering
                 .chain([rule])
                 .any(|rule| rule.surely_names(program));
-        match is_borrowed {
+        match is_spoofable {
             true => self.by_default(program),
             false => by_rule(rule),
         }
@@ -207,7 +209,7 @@ impl CommandRules {
 }
 
 impl Commands {
-    /// Those that beat others come first.
+    /// In order of precedence.
     pub(super) fn rules(&self) -> impl Iterator<Item = &Rule> {
         (self.deny.iter().chain(&self.ask)).chain(self.allow.iter().flatten())
     }

@@ -6,15 +6,16 @@ mod name;
 mod review;
 mod rule;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::reading::{Keys, Located, Node, Reader};
+use crate::parse::{FromYaml, SpannedText};
 pub use decide::{CommandRules, CommandVerdict, Program};
 pub use name::is_command_name;
 use rule::Rule;
 
-/// In the order in which one beats another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// A later variant takes precedence over an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CommandAction {
     Allow,
@@ -33,50 +34,38 @@ impl CommandAction {
 }
 
 /// The section as written. [`Commands::at`] makes the rules that decide.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 pub struct Commands {
+    /// What happens to a program that no rule covers: allow, or deny if there is an `allow` list.
     default: Option<CommandAction>,
+    /// Programs that are refused, whatever allows them: names, paths or globs.
+    #[yaml(read = CommandAction::Deny.read_rule)]
     deny: Vec<Rule>,
+    /// Programs that need approval.
+    #[yaml(read = CommandAction::Ask.read_rule)]
     ask: Vec<Rule>,
+    /// If given, only these run. A program where the sandbox can write needs its path.
+    #[yaml(read = CommandAction::Allow.read_rule)]
     allow: Option<Vec<Rule>>,
-    permit: Vec<Located>,
+    /// Lifts a built-in denial, or a preset's, by a program's name or the rule's id.
+    #[yaml(read = crate::rule_id::read_reference)]
+    permit: Vec<SpannedText>,
     /// The entries of `permit` that lift nothing.
-    idle_permits: Vec<Located>,
+    #[serde(skip)]
+    unused_permits: Vec<SpannedText>,
 }
 
-const KEYS: Keys = Keys::of(&["default", "deny", "ask", "allow", "permit"]);
-
 impl Commands {
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        use CommandAction::{Allow, Ask, Deny};
-        for (key, value) in reader.fields(node, &KEYS) {
-            let (action, list) = match key {
-                "deny" => (Deny, &mut self.deny),
-                "ask" => (Ask, &mut self.ask),
-                "allow" => (Allow, self.allow.get_or_insert_default()),
-                "permit" => {
-                    self.permit.extend(reader.each(value, Reader::id));
-                    continue;
-                }
-                _ => {
-                    let words = [Deny, Ask, Allow].map(|action| (action.as_str(), action));
-                    self.default = reader.choice(value, &words).or(self.default);
-                    continue;
-                }
-            };
-            list.extend(reader.each(value, |reader, item| Rule::read(action, item, reader)));
-        }
-    }
-
     /// Takes what `permit` names out of the presets' rules.
     pub(crate) fn finish(&mut self) {
-        let is_idle = |permit: &&Located| {
+        let is_unused = |permit: &&SpannedText| {
             builtin::named(&permit.text).is_none()
-                && !self.deny.iter().any(|rule| rule.yields_to(&permit.text))
+                && !self.deny.iter().any(|rule| rule.is_lifted_by(&permit.text))
         };
-        self.idle_permits = self.permit.iter().filter(is_idle).cloned().collect();
+        self.unused_permits = self.permit.iter().filter(is_unused).cloned().collect();
         for permit in &self.permit {
-            self.deny.retain_mut(|rule| rule.survives(&permit.text));
+            self.deny.retain_mut(|rule| rule.apply_permit(&permit.text));
         }
     }
 
@@ -92,7 +81,7 @@ impl Commands {
 
     fn builtins(&self) -> impl Iterator<Item = &'static builtin::Builtin> {
         let is_lifted = |builtin: &builtin::Builtin| {
-            (self.permit.iter()).any(|permit| builtin.answers_to(&permit.text))
+            (self.permit.iter()).any(|permit| builtin.is_named(&permit.text))
         };
         builtin::ALL
             .iter()

@@ -5,25 +5,26 @@ use std::sync::OnceLock;
 
 use globset::{Glob, GlobBuilder, GlobMatcher};
 
-use super::decide::{Benefit, Program};
-use crate::reading::{Node, Reader};
+use super::decide::{Matching, Program};
+use crate::parse::Invalid;
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, schemars::JsonSchema)]
+#[schemars(with = "String")]
 pub(super) struct Name {
     pub(super) written: String,
     /// For a path: the folders before its first wildcard, once they are anchored.
     folder: Option<PathBuf>,
     /// Where in `written` the part after those folders begins.
     rest: usize,
-    /// Compiled when a name first comes close.
+    /// Compiled when a name first has the same plain start.
     matcher: OnceLock<GlobMatcher>,
 }
 
 /// Whether `text` can stand for a program in a rule.
 pub fn is_command_name(text: &str) -> bool {
-    text == text.trim() && Name::new(text).fault().is_none()
+    text == text.trim() && Name::parse(text).is_ok()
 }
 
 impl Name {
@@ -36,30 +37,26 @@ impl Name {
         }
     }
 
-    pub(super) fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
-        let name = Self::new(reader.text(node)?);
-        let Some((message, fix)) = name.fault() else {
-            return Some(name);
-        };
-        reader.mistake(node, message, fix);
-        None
+    pub(super) fn parse(text: &str) -> Result<Self, Invalid> {
+        let name = Self::new(text);
+        name.validate().map(|()| name)
     }
 
-    /// A rule that could never match must not pass for protection.
-    fn fault(&self) -> Option<(String, String)> {
-        let fault = |message: &str, fix: &str| Some((message.to_owned(), fix.to_owned()));
+    /// Refuses a name that could never match, since its rule would look like protection.
+    fn validate(&self) -> Result<(), Invalid> {
+        let invalid = |message: &str, fix: &str| Err(Invalid::new(message, fix));
         let (text, rest) = (&self.written, &self.written[self.rest..]);
         let has_arguments = |(first, others): &(&str, &str)| {
             !first.contains('/') || others.starts_with('-') || !others.contains('/')
         };
         if text.is_empty() || text.contains(char::is_control) {
-            return fault(
+            return invalid(
                 "this is not a program",
                 "write a name, such as curl, or a path",
             );
         }
         if text.contains(", ") {
-            return fault(
+            return invalid(
                 "this looks like several programs",
                 "put them in brackets: [one, two]",
             );
@@ -69,46 +66,45 @@ impl Name {
             let fix = format!(
                 "write {{name: {program}, args: '^{pattern}'}}, or `?` for a space in a file's name"
             );
-            return fault("this is a program with arguments", &fix);
+            return invalid("this is a program with arguments", &fix);
         }
         if text.starts_with(['\u{201C}', '\u{201D}', '\u{2018}', '\u{2019}']) {
-            return fault(
+            return invalid(
                 "these quotes would be part of the name",
                 "use straight quotes",
             );
         }
         if text.contains('\\') {
-            return fault("a backslash does not separate folders here", "use `/`");
+            return invalid("a backslash does not separate folders here", "use `/`");
         }
         if text.contains('$') {
-            return fault(
+            return invalid(
                 "variables are not expanded here",
                 "write ~/ or ./, or the whole path",
             );
         }
         if text.starts_with('!') {
-            return fault(
+            return invalid(
                 "`!` does not make an exception",
                 "list it under the rule's `except`",
             );
         }
         if text.starts_with('~') && !text.starts_with("~/") {
-            return fault(
+            return invalid(
                 "`~` must be followed by `/`",
                 "write ~/folder, or the whole path",
             );
         }
         if rest.split('/').any(|part| matches!(part, "" | "." | "..")) {
-            return fault(
+            return invalid(
                 "this does not lead to a program",
                 "for all in a folder, write folder/*",
             );
         }
-        let error = self.is_glob().then(|| self.glob().err()).flatten()?;
-        fault(
-            &format!("this is not a valid glob: {}", error.kind()),
-            "write `[[]` for a plain `[`",
-        )
+        if self.is_glob() {
+            self.glob()?;
+        }
+        Ok(())
     }
 
     fn is_glob(&self) -> bool {
@@ -154,10 +150,10 @@ impl Name {
         self.folder = Some(real.unwrap_or(folder));
     }
 
-    pub(super) fn fits(&self, program: &Program, benefit: Benefit) -> bool {
+    pub(super) fn fits(&self, program: &Program, matching: Matching) -> bool {
         let matches = |text: &str| {
             self.matches(text)
-                || benefit == Benefit::Strict
+                || matching == Matching::Possible
                     && text.eq_ignore_ascii_case(&self.written[self.rest..])
         };
         match &self.folder {
@@ -166,7 +162,7 @@ impl Name {
                     (program.paths.iter()).filter_map(|path| path.strip_prefix(folder).ok());
                 below.any(|rest| matches(&rest.to_string_lossy()))
             }
-            None => self.written == "*" || program.names(benefit).any(matches),
+            None => self.written == "*" || program.names(matching).any(matches),
         }
     }
 

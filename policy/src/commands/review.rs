@@ -1,9 +1,9 @@
-//! What `policy check` points out in the `commands` section.
+//! The warnings of `policy check` about the `commands` section.
 
 use super::name::Name;
 use super::rule::{Arguments, Rule, Selector};
 use super::{CommandAction, Commands};
-use crate::reading::{Objection, Place};
+use crate::parse::{RawDiagnostic, Span};
 
 /// A shell does these itself, and starts no program.
 const SHELL_BUILTINS: &[&str] = &[
@@ -12,35 +12,31 @@ const SHELL_BUILTINS: &[&str] = &[
 ];
 
 impl Commands {
-    pub(crate) fn review(&self) -> Vec<Objection> {
+    pub(crate) fn review(&self) -> Vec<RawDiagnostic> {
         let mut warnings = Vec::new();
-        let mut warn = |place: &Place, message: String, fix: &str| {
-            warnings.push(Objection {
-                place: place.clone(),
-                message,
-                fix: Some(fix.to_owned()),
-            });
+        let mut warn = |span: &Span, message: String, fix: &str| {
+            warnings.push(span.diagnostic(message, fix));
         };
-        for permit in &self.idle_permits {
+        for permit in &self.unused_permits {
             let message = format!(
                 "nothing built in, and no preset in use, refuses {}",
                 permit.text
             );
             let fix = "`permit` lifts only those; a rule of your own takes `except`";
-            warn(&permit.place, message, fix);
+            warn(&permit.span, message, fix);
         }
         for rule in self.rules() {
             for name in rule.selector.names.iter().filter_map(Name::as_plain) {
                 if let Some((id, fix)) = self.overruling(rule, name) {
                     warn(
-                        &rule.place,
+                        &rule.span,
                         format!("this never applies to {name}: {id} beats it"),
                         fix,
                     );
                 } else if rule.action != CommandAction::Allow && SHELL_BUILTINS.contains(&name) {
                     let message = format!("shells have {name} built in, and no rule sees that");
                     warn(
-                        &rule.place,
+                        &rule.span,
                         message,
                         "this rule covers only a program of that name",
                     );
@@ -48,9 +44,9 @@ impl Commands {
             }
             for selector in rule.selectors() {
                 if let Some(args) = &selector.args
-                    && let Some((message, fix)) = doubt_about(selector, args)
+                    && let Some((message, fix)) = review_arguments(selector, args)
                 {
-                    warn(&args.written.place, message.to_owned(), fix);
+                    warn(&args.written.span, message.to_owned(), fix);
                 }
             }
         }
@@ -59,7 +55,7 @@ impl Commands {
         {
             let message = "with `default: allow`, the `allow` list changes nothing".to_owned();
             warn(
-                &rule.place,
+                &rule.span,
                 message,
                 "remove `default`, so that only what is listed runs",
             );
@@ -88,7 +84,7 @@ impl Commands {
     }
 }
 
-fn doubt_about(selector: &Selector, args: &Arguments) -> Option<(&'static str, &'static str)> {
+fn review_arguments(selector: &Selector, args: &Arguments) -> Option<(&'static str, &'static str)> {
     let anchored = args.written.text.strip_prefix('^').unwrap_or_default();
     let starts_with = |name| (anchored.split_once(' ')).is_some_and(|(first, _)| first == name);
     if args.regex().is_none() {

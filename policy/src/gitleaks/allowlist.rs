@@ -2,7 +2,7 @@
 
 use super::table::{items, warn_of_others};
 use super::translated;
-use crate::reading::{Located, Node, Reader};
+use crate::parse::{Node, Reader, SpannedText};
 
 const KEYS: &[&str] = &[
     "description",
@@ -17,8 +17,8 @@ const KEYS: &[&str] = &[
 
 #[derive(Clone, Default)]
 pub(super) struct Allowlist {
-    pub(super) secrets: Vec<Located>,
-    pub(super) matches: Vec<Located>,
+    pub(super) secrets: Vec<SpannedText>,
+    pub(super) matches: Vec<SpannedText>,
     /// The ids of the rules that it is for; none means all.
     pub(super) rules: Vec<String>,
 }
@@ -32,10 +32,7 @@ enum Target {
 
 /// The allowlists of a rule or a file, in the old form and the new.
 pub(super) fn read_all(table: &Node, reader: &mut Reader) -> Vec<Allowlist> {
-    let lists = [
-        items(table, "allowlist", reader),
-        items(table, "allowlists", reader),
-    ];
+    let lists = [items(table, "allowlist"), items(table, "allowlists")];
     lists
         .concat()
         .into_iter()
@@ -65,12 +62,11 @@ fn read(table: &Node, reader: &mut Reader) -> Option<Allowlist> {
         .get("regexTarget")
         .map_or(Some(Target::Secret), |word| reader.choice(word, TARGETS))?;
     let [paths, commits, mut regexes, stopwords, rules] =
-        ["paths", "commits", "regexes", "stopwords", "targetRules"]
-            .map(|key| items(table, key, reader));
-    let place = paths.first().or(commits.first());
-    if let Some(place) = place {
+        ["paths", "commits", "regexes", "stopwords", "targetRules"].map(|key| items(table, key));
+    let location = paths.first().or(commits.first());
+    if let Some(location) = location {
         reader.warn(
-            place,
+            location,
             "paths and commits exempt nothing here: traffic has neither",
             "",
         );
@@ -90,17 +86,17 @@ fn read(table: &Node, reader: &mut Reader) -> Option<Allowlist> {
         );
         return None;
     }
-    if needs_all && place.is_some() {
+    if needs_all && location.is_some() {
         return None;
     }
     regexes.retain(|_| target != Target::Line);
     let mut list = Allowlist::default();
-    let judged = if target == Target::Match {
+    let patterns = if target == Target::Match {
         &mut list.matches
     } else {
         &mut list.secrets
     };
-    judged.extend(
+    patterns.extend(
         regexes
             .iter()
             .filter_map(|regex| translated(regex, None, reader)),
@@ -111,9 +107,9 @@ fn read(table: &Node, reader: &mut Reader) -> Option<Allowlist> {
         .filter(|word| !word.is_empty());
     let words: Vec<_> = words.map(regex_syntax::escape).collect();
     if !words.is_empty() {
-        list.secrets.push(Located {
+        list.secrets.push(SpannedText {
             text: format!("(?i){}", words.join("|")),
-            place: reader.place(table),
+            span: reader.span(table),
         });
     }
     list.rules = rules

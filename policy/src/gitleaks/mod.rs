@@ -10,7 +10,7 @@ use self::allowlist::Allowlist;
 use self::table::{items, warn_of_others};
 use crate::dlp::DlpRule;
 use crate::go_regex;
-use crate::reading::{Located, Node, Place, Reader};
+use crate::parse::{FromYaml, Invalid, Node, Reader, Source, Span, SpannedText};
 
 /// As in gitleaks.
 const MAX_EXTEND_DEPTH: usize = 2;
@@ -51,12 +51,12 @@ struct Config {
 #[derive(Default)]
 struct Rule {
     id: String,
-    place: Place,
+    span: Span,
     /// In Go's dialect.
-    regex: Option<Located>,
+    regex: Option<SpannedText>,
     secret_group: Option<usize>,
     entropy: Option<f64>,
-    keywords: Vec<Located>,
+    keywords: Vec<SpannedText>,
     allowlists: Vec<Allowlist>,
     is_left_out: bool,
 }
@@ -70,8 +70,8 @@ pub(crate) fn read(reader: &mut Reader, name: &Node) -> Option<Vec<DlpRule>> {
         let text = go_regex::translate(source.as_str(), group)
             .map_err(|why| {
                 reader
-                    .objections
-                    .push(source.object(format!("invalid regex: {why}"), None))
+                    .errors
+                    .push(source.span.diagnostic(format!("invalid regex: {why}"), ""))
             })
             .ok()?;
         let shared = allowlists
@@ -79,14 +79,14 @@ pub(crate) fn read(reader: &mut Reader, name: &Node) -> Option<Vec<DlpRule>> {
             .filter(|list| list.rules.is_empty() || list.rules.contains(&rule.id));
         let lists: Vec<_> = rule.allowlists.iter().chain(shared).collect();
         Some(DlpRule {
-            id: Located {
+            id: SpannedText {
                 text: own_id(&rule.id),
-                place: rule.place,
+                span: rule.span,
             },
             keywords: rule.keywords,
-            regex: Located {
+            regex: SpannedText {
                 text,
-                place: source.place,
+                span: source.span,
             },
             entropy: rule.entropy,
             ignore: lists.iter().flat_map(|list| list.secrets.clone()).collect(),
@@ -97,9 +97,9 @@ pub(crate) fn read(reader: &mut Reader, name: &Node) -> Option<Vec<DlpRule>> {
 }
 
 fn read_file(name: &Node, depth: usize, reader: &mut Reader) -> Option<Config> {
-    let (path, source) = reader.open(name)?;
+    let source = Source::read(reader, name)?;
     let mut config = Config::default();
-    reader.read_source(source, &path.with_file_name(""), |text, reader| {
+    reader.read_source(source, |text, reader| {
         let Some(file) = table::parse(text, reader) else {
             return;
         };
@@ -108,9 +108,9 @@ fn read_file(name: &Node, depth: usize, reader: &mut Reader) -> Option<Config> {
             config = read_extend(extend, depth, reader);
         }
         let inherited: Vec<_> = config.rules.iter().map(|rule| rule.id.clone()).collect();
-        for table in items(&file, "rules", reader) {
+        for table in items(&file, "rules") {
             let Some(id) = table.get("id").and_then(Node::as_text) else {
-                reader.mistake(table, "this rule has no `id`", "add one");
+                reader.error(table, "this rule has no `id`", "add one");
                 continue;
             };
             let earlier = config
@@ -121,7 +121,7 @@ fn read_file(name: &Node, depth: usize, reader: &mut Reader) -> Option<Config> {
             let mut rule = earlier
                 .filter(|rule| inherited.contains(&rule.id))
                 .unwrap_or_default();
-            (rule.id, rule.place) = (id.to_owned(), reader.place(table));
+            (rule.id, rule.span) = (id.to_owned(), reader.span(table));
             rule.read(table, file.get("extend").is_some(), reader);
             config.rules.push(rule);
         }
@@ -133,7 +133,7 @@ fn read_file(name: &Node, depth: usize, reader: &mut Reader) -> Option<Config> {
 fn read_extend(extend: &Node, depth: usize, reader: &mut Reader) -> Config {
     warn_of_others(extend, &["useDefault", "path", "disabledRules"], reader);
     if let Some(switch) = extend.get("useDefault")
-        && reader.switch(switch) == Some(true)
+        && bool::read(reader, switch) == Some(true)
     {
         let message = "egressd's built-in rules stand in for gitleaks' defaults; this file's allowlists and disabledRules do not reach them";
         reader.warn(
@@ -155,7 +155,7 @@ fn read_extend(extend: &Node, depth: usize, reader: &mut Reader) -> Config {
             .and_then(|path| read_file(path, depth + 1, reader))
             .unwrap_or_default(),
     };
-    let disabled = items(extend, "disabledRules", reader);
+    let disabled = items(extend, "disabledRules");
     config
         .rules
         .retain(|rule| !disabled.iter().any(|id| id.as_text() == Some(&rule.id)));
@@ -168,18 +168,21 @@ impl Rule {
         warn_of_others(table, RULE_KEYS, reader);
         let given = |key| table.get(key).filter(|value| value.as_text() != Some(""));
         self.regex = given("regex")
-            .and_then(|regex| reader.located(regex))
+            .and_then(|regex| SpannedText::read(reader, regex))
             .or(self.regex.take());
         let group = given("secretGroup").and_then(|group| {
-            reader.parsed(group, ("a group's number", "1"), |text| text.parse().ok())
+            reader.scalar(group, |text| {
+                text.parse()
+                    .map_err(|_| Invalid::not(text, "a group's number", "1"))
+            })
         });
         self.secret_group = group.filter(|&group| group > 0).or(self.secret_group);
-        let entropy = given("entropy").and_then(|bits| crate::dlp::read_entropy(reader, bits));
+        let entropy = given("entropy").and_then(|bits| reader.scalar(bits, crate::dlp::entropy));
         self.entropy = entropy.filter(|&bits| bits > 0.0).or(self.entropy);
         self.keywords.extend(
-            items(table, "keywords", reader)
+            items(table, "keywords")
                 .iter()
-                .filter_map(|word| reader.located(word)),
+                .filter_map(|word| SpannedText::read(reader, word)),
         );
         self.allowlists.extend(allowlist::read_all(table, reader));
         if let Some(path) = given("path") {
@@ -196,7 +199,7 @@ impl Rule {
                 "give it a `regex`",
             );
         } else if self.regex.is_none() {
-            reader.mistake(table, "this rule has no `regex`", "add one");
+            reader.error(table, "this rule has no `regex`", "add one");
         }
         if let Some(required) = table.get("required") {
             reader.warn(
@@ -206,17 +209,21 @@ impl Rule {
             );
         }
         self.is_left_out |=
-            given("skipReport").and_then(|switch| reader.switch(switch)) == Some(true);
+            given("skipReport").and_then(|switch| bool::read(reader, switch)) == Some(true);
     }
 }
 
-fn translated(regex: &Node, secret_group: Option<usize>, reader: &mut Reader) -> Option<Located> {
-    let source = reader.located(regex)?;
+fn translated(
+    regex: &Node,
+    secret_group: Option<usize>,
+    reader: &mut Reader,
+) -> Option<SpannedText> {
+    let source = SpannedText::read(reader, regex)?;
     let text = go_regex::translate(source.as_str(), secret_group);
     let text = text
-        .map_err(|why| reader.mistake(regex, format!("invalid regex: {why}"), ""))
+        .map_err(|why| reader.error(regex, format!("invalid regex: {why}"), ""))
         .ok()?;
-    Some(Located { text, ..source })
+    Some(SpannedText { text, ..source })
 }
 
 /// gitleaks takes the first group for the secret, though in many rules it is a label, and masking

@@ -3,24 +3,21 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::reading::{Node, Reader, Value};
+use crate::parse::{Node, Reader, Value};
 
 /// `text` is that of the reader's own source.
 pub(super) fn parse<'t>(text: &'t str, reader: &mut Reader) -> Option<Node<'t>> {
     match DeTable::parse(text) {
         Ok(table) => Some(node(Spanned::new(0..0, DeValue::Table(table.into_inner())))),
         Err(error) => {
-            let at = Node {
-                value: Value::Empty,
-                span: error.span().unwrap_or_default(),
-            };
+            let at = Node::empty(error.span().unwrap_or_default());
             let fix = "a regex stands between three single quotes: '''...'''";
             let fix = if error.message().contains("escape") {
                 fix
             } else {
                 ""
             };
-            reader.mistake(
+            reader.error(
                 &at,
                 format!("this is not valid TOML: {}", error.message()),
                 fix,
@@ -72,9 +69,6 @@ pub(super) fn warn_of_others(table: &Node, known: &[&str], reader: &mut Reader) 
 }
 
 /// The items under `key`, if it is there.
-pub(super) fn items<'n, 't>(table: &'n Node<'t>, key: &str, reader: &Reader) -> Vec<&'n Node<'t>> {
-    table
-        .get(key)
-        .map(|list| reader.list(list).collect())
-        .unwrap_or_default()
+pub(super) fn items<'n, 't>(table: &'n Node<'t>, key: &str) -> Vec<&'n Node<'t>> {
+    table.get(key).into_iter().flat_map(Node::items).collect()
 }

@@ -4,14 +4,15 @@ mod rule;
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use self::rule::Rule;
-use crate::reading::{Keys, Node, Reader};
+use crate::parse::{FromYaml, Node, Reader};
 pub use rule::{ToolArgument, fold_name};
 
-/// What becomes of a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// What happens to a tool call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ToolAction {
     Allow,
@@ -19,15 +20,13 @@ pub enum ToolAction {
     Deny,
 }
 
-const ACTIONS: &[(&str, ToolAction)] = &[
-    ("allow", ToolAction::Allow),
-    ("ask", ToolAction::Ask),
-    ("deny", ToolAction::Deny),
-];
-
 impl ToolAction {
     pub fn as_str(self) -> &'static str {
-        ACTIONS[self as usize].0
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
     }
 }
 
@@ -43,14 +42,23 @@ pub struct ToolVerdict<'p> {
     pub remedy: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 pub struct McpSettings {
+    /// What happens to a call that no rule covers: allow, or deny if there is an `allow` list.
     #[serde(skip_serializing_if = "Option::is_none")]
     default: Option<ToolAction>,
+    /// Tools that may be called, by name or glob.
+    #[yaml(read = ToolAction::Allow.read_rule)]
     #[serde(skip_serializing_if = "Option::is_none")]
     allow: Option<Vec<Arc<Rule>>>,
+    /// Tools whose calls need approval.
+    #[yaml(read = ToolAction::Ask.read_rule)]
     ask: Vec<Arc<Rule>>,
+    /// Tools that are refused, whatever allows them. Without `args`, they are not listed either.
+    #[yaml(read = ToolAction::Deny.read_rule)]
     deny: Vec<Arc<Rule>>,
+    /// What happens to a call of a tool whose description or schema has changed. The default is ask.
     #[serde(skip_serializing_if = "Option::is_none")]
     on_change: Option<ToolAction>,
     #[serde(skip)]
@@ -82,7 +90,7 @@ impl McpSettings {
     pub fn decide(&self, server: &str, tool: &str, arguments: &[ToolArgument]) -> ToolVerdict<'_> {
         let covers =
             |rule: &&Arc<Rule>| rule.covers_tool(server, tool) && rule.covers_arguments(arguments);
-        // A rule that asks ignores case in order to restrict, never to open what is closed.
+        // An ask rule ignores case, which must not turn a denial by default into a question.
         let is_closed = || {
             self.unlisted() == ToolAction::Deny && !self.allowed().iter().any(|rule| covers(&rule))
         };
@@ -124,7 +132,7 @@ impl McpSettings {
                 && !self.ask.iter().chain(self.allowed()).any(covers)
     }
 
-    /// What a lasting answer covers, when the rule with this id asks: the tool, or those of its
+    /// What a remembered approval covers, when the rule with this id asks: the tool, or those of its
     /// calls that the rule picks by their arguments.
     pub fn extent_of_answer(&self, server: &str, tool: &str, id: &str) -> String {
         match (self.ask.iter()).any(|rule| rule.id == id && rule.looks_at_arguments()) {
@@ -160,26 +168,9 @@ impl McpSettings {
         }
     }
 
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        const KEYS: Keys = Keys::of(&["default", "allow", "ask", "deny", "on_change"]);
+    /// Even an empty section makes the proxy look for MCP.
+    pub(crate) fn enable_and_merge(&mut self, reader: &mut Reader, node: &Node) {
         self.is_given = true;
-        for (key, value) in reader.fields(node, &KEYS) {
-            let (list, action) = match key {
-                "default" => {
-                    self.default = reader.choice(value, ACTIONS);
-                    continue;
-                }
-                "on_change" => {
-                    self.on_change = reader.choice(value, ACTIONS);
-                    continue;
-                }
-                "allow" => (self.allow.get_or_insert_default(), ToolAction::Allow),
-                "ask" => (&mut self.ask, ToolAction::Ask),
-                _ => (&mut self.deny, ToolAction::Deny),
-            };
-            list.extend(reader.each(value, |reader, item| {
-                Rule::read(action, item, reader).map(Arc::new)
-            }));
-        }
+        self.merge(reader, node);
     }
 }

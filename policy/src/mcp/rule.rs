@@ -2,13 +2,15 @@
 //! both, and a rule that allows covers the call only as written.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use globset::{Glob, GlobMatcher};
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use super::ToolAction;
-use crate::reading::{Keys, Node, Reader, Value};
+use crate::parse::{FromYaml, Invalid, Node, Reader, SpannedText};
 
 /// One string, number, boolean or null in a call's arguments.
 #[derive(Clone, Debug)]
@@ -18,11 +20,11 @@ pub struct ToolArgument<'a> {
     /// That name after [`fold_name`].
     pub folded_name: std::rc::Rc<str>,
     pub text: std::borrow::Cow<'a, str>,
-    /// It is not in the call as such, but a server might make it of what is.
+    /// It is not in the call itself, but a server might parse it out of a string that is.
     pub is_inferred: bool,
 }
 
-/// The same for all names that some program takes for one: in any case, padded, or ended by a NUL.
+/// Folds the differences that some servers ignore in a name: case, padding, and all after a NUL.
 pub fn fold_name(name: &str) -> String {
     let name = name.split('\0').next().unwrap_or_default().trim();
     if name.is_ascii() {
@@ -33,7 +35,26 @@ pub fn fold_name(name: &str) -> String {
     name.chars().filter_map(fold).collect()
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Default, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
+struct RawRule {
+    /// A tool's name, or a glob.
+    #[yaml(required, shorthand)]
+    name: Option<SpannedText>,
+    /// The --name of `egressd mcp`, or the host of a server over HTTP; or a glob.
+    #[yaml(parse = Name::server)]
+    #[schemars(with = "String")]
+    server: Option<Name>,
+    /// A regex for the values in the arguments, or one for each named argument. In an allow rule
+    /// every value must match, and in the others some value.
+    args: Option<Arguments>,
+    /// Names the rule in refusals, metrics and the audit log.
+    #[yaml(parse = crate::rule_id::rule_id)]
+    id: Option<String>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(with = "RawRule")]
 pub(super) struct Rule {
     #[serde(skip)]
     pub(super) id: String,
@@ -55,15 +76,32 @@ struct Name {
     glob: Option<GlobMatcher>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 enum Arguments {
     Any(Pattern),
     Named(BTreeMap<String, Pattern>),
 }
 
-#[derive(Debug)]
+#[derive(Debug, JsonSchema)]
+#[schemars(with = "String")]
 struct Pattern(Regex);
+
+impl ToolAction {
+    pub(super) fn read_rule(self, reader: &mut Reader, node: &Node) -> Option<Arc<Rule>> {
+        let raw = RawRule::read(reader, node)?;
+        let mut rule = Rule {
+            id: String::new(),
+            given_id: raw.id,
+            action: self,
+            name: reader.compile(&raw.name?, |name| Name::new(name, self != Self::Allow))?,
+            server: raw.server,
+            args: raw.args,
+        };
+        rule.id = rule.given_id.clone().unwrap_or_else(|| rule.generated_id());
+        Some(Arc::new(rule))
+    }
+}
 
 impl Rule {
     pub(super) fn name(&self) -> &str {
@@ -117,34 +155,6 @@ impl Rule {
         }
     }
 
-    pub(super) fn read(action: ToolAction, node: &Node, reader: &mut Reader) -> Option<Self> {
-        let ignores_case = action != ToolAction::Allow;
-        let (mut name, mut server, mut args, mut given_id) = (None, None, None, None);
-        if matches!(node.value, Value::Map(_)) {
-            for (key, value) in reader.fields(node, &Keys::of(&["name", "server", "args", "id"])) {
-                match key {
-                    "name" => name = Name::read(value, ignores_case, reader),
-                    "server" => server = Name::read_server(value, reader),
-                    "args" => args = Arguments::read(value, reader),
-                    _ => given_id = reader.rule_id(value).map(|id| id.as_str().to_owned()),
-                }
-            }
-            reader.require(node, &["name"]);
-        } else {
-            name = Name::read(node, ignores_case, reader);
-        }
-        let mut rule = Self {
-            id: String::new(),
-            given_id,
-            action,
-            name: name?,
-            server,
-            args,
-        };
-        rule.id = rule.given_id.clone().unwrap_or_else(|| rule.generated_id());
-        Some(rule)
-    }
-
     /// Made of the rule's meaning alone, so that it survives reordering.
     fn generated_id(&self) -> String {
         let server = self.server().map(|server| format!("{server}/"));
@@ -171,82 +181,70 @@ impl Name {
         }
     }
 
-    fn read(node: &Node, ignores_case: bool, reader: &mut Reader) -> Option<Self> {
-        let written = reader.text(node)?;
-        let text = match ignores_case {
-            true => fold_name(written),
-            false => written.to_owned(),
+    fn new(written: &str, ignores_case: bool) -> Result<Self, Invalid> {
+        if written.is_empty() || written.contains(char::is_control) {
+            let fix = "write it like delete_file or \"delete_*\"";
+            return Err(Invalid::new("this is not a name", fix));
+        }
+        if written.contains(',') && !written.contains('{') {
+            let fix = "give each its own entry, as in [one, two]";
+            return Err(Invalid::new("this looks like several names", fix));
+        }
+        let glob = match (written.contains(['*', '?', '[', '{']), ignores_case) {
+            (false, _) => None,
+            (true, false) => Some(Glob::new(written)?),
+            (true, true) => Some(Glob::new(&fold_name(written))?),
         };
-        let is_glob = written.contains(['*', '?', '[', '{']);
-        let (message, fix) = match is_glob.then(|| Glob::new(&text)).transpose() {
-            _ if written.is_empty() || written.contains(char::is_control) => (
-                "this is not a name".to_owned(),
-                "write it like delete_file or \"delete_*\"",
-            ),
-            _ if written.contains(',') && !written.contains('{') => (
-                "this looks like several names".to_owned(),
-                "give each its own entry, as in [one, two]",
-            ),
-            Err(error) => (
-                format!("this is not a valid glob: {}", error.kind()),
-                "write `[[]` for a plain `[`",
-            ),
-            Ok(glob) => {
-                return Some(Self {
-                    written: written.to_owned(),
-                    ignores_case,
-                    glob: glob.map(|glob| glob.compile_matcher()),
-                });
-            }
-        };
-        reader.mistake(node, message, fix);
-        None
+        Ok(Self {
+            written: written.to_owned(),
+            ignores_case,
+            glob: glob.map(|glob| glob.compile_matcher()),
+        })
     }
 
-    fn read_server(node: &Node, reader: &mut Reader) -> Option<Self> {
-        let name = Self::read(node, true, reader)?;
-        let is_address = name.written.parse::<std::net::Ipv6Addr>().is_ok();
-        if name.written.contains([':', '/']) && !is_address || name.written.ends_with('.') {
-            reader.mistake(
-                node,
+    fn server(written: &str) -> Result<Self, Invalid> {
+        let name = Self::new(written, true)?;
+        let is_address = written.parse::<std::net::Ipv6Addr>().is_ok();
+        if written.contains([':', '/']) && !is_address || written.ends_with('.') {
+            return Err(Invalid::new(
                 "a server is named without scheme, port, path or final dot",
                 "write its host, like mcp.example.com, or the name given to `egressd mcp --name`",
-            );
+            ));
         }
-        Some(name)
+        Ok(name)
     }
 }
 
-impl Arguments {
-    fn read(node: &Node, reader: &mut Reader) -> Option<Self> {
-        if !matches!(node.value, Value::Map(_)) {
-            return Pattern::read(node, reader).map(Self::Any);
+impl FromYaml for Arguments {
+    fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
+        if !node.is_map() {
+            return Pattern::read(reader, node).map(Self::Any);
         }
         let (entries, mut patterns) = (reader.entries(node), BTreeMap::new());
         if entries.is_empty() {
             let fix = "name one, or remove `args` to cover every call";
-            reader.mistake(node, "`args` names no argument", fix);
+            reader.error(node, "`args` names no argument", fix);
         }
         for (key, value) in entries {
-            if let Some((name, pattern)) = reader.text(key).zip(Pattern::read(value, reader))
+            if let Some((name, pattern)) = reader.text(key).zip(Pattern::read(reader, value))
                 && patterns.insert(name.to_owned(), pattern).is_some()
             {
-                reader.mistake(key, "this argument is given twice", "join the two with |");
+                reader.error(key, "this argument is given twice", "join the two with |");
             }
         }
         Some(Self::Named(patterns))
     }
 }
 
-impl Pattern {
-    fn read(node: &Node, reader: &mut Reader) -> Option<Self> {
+impl FromYaml for Pattern {
+    fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
         let error = match Regex::new(reader.exact_text(node)?) {
             Ok(regex) => return Some(Self(regex)),
             Err(error) => error.to_string(),
         };
         let cause = error.lines().last().unwrap_or_default();
         let cause = cause.trim_start_matches("error: ");
-        reader.mistake(
+        reader.error(
             node,
             format_args!("this is not a valid regex: {cause}"),
             "it is a regex, not a glob: `.*` stands for any text, and `\\.` for a dot",

@@ -5,10 +5,12 @@ use std::cell::LazyCell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-use super::path::Readings;
+use super::path::Interpretations;
 use super::rule::{List, Rule};
 use super::section::{Inspect, Mode, Network, Unlisted};
-use super::verdict::{Denial, Extent, Grounds, Held, Inspection, Permit, Refusal, Verdict};
+use super::verdict::{
+    AllowReason, ApprovalScope, Denial, Held, Inspection, Permit, Refusal, Verdict,
+};
 use crate::host::Host;
 use crate::target::Target;
 
@@ -21,26 +23,32 @@ impl Network {
     /// Decides on a connection. Where rules have methods or paths, the permit asks for
     /// inspection, and each request must then pass [`decide_request`](Self::decide_request).
     pub fn decide(&self, target: &Target) -> Verdict {
-        self.judge(target, None, false)
+        self.evaluate(target, None, false)
     }
 
     /// Decides on one HTTP request. `path` is as the client sent it.
     pub fn decide_request(&self, target: &Target, method: &str, path: &str) -> Verdict {
-        self.judge(target, Some((method, path)), false)
+        self.evaluate(target, Some((method, path)), false)
     }
 
     /// Decides on a connection or a request to a host that a person has approved. Deny rules
     /// still hold, and so do ask rules with methods or paths.
     pub fn decide_approved(&self, target: &Target, request: Option<(&str, &str)>) -> Verdict {
-        self.judge(target, request, true)
+        self.evaluate(target, request, true)
     }
 
-    fn judge(&self, target: &Target, request: Option<(&str, &str)>, is_approved: bool) -> Verdict {
-        let readings = LazyCell::new(|| Readings::of(request.map_or("", |(_, path)| path)));
+    fn evaluate(
+        &self,
+        target: &Target,
+        request: Option<(&str, &str)>,
+        is_approved: bool,
+    ) -> Verdict {
+        let interpretations =
+            LazyCell::new(|| Interpretations::of(request.map_or("", |(_, path)| path)));
         let is_whole = |rule: &Rule| rule.request_conditions().is_none();
         let fits_request = |rule: &Rule| {
             !is_whole(rule)
-                && request.is_some_and(|(method, _)| rule.covers_request(method, &readings))
+                && request.is_some_and(|(method, _)| rule.covers_request(method, &interpretations))
         };
         let find = |list, applies: &dyn Fn(&Rule) -> bool| {
             Covering::find(self.matching(list, &target.host), target, applies)
@@ -50,48 +58,50 @@ impl Network {
             return Verdict::Deny(deny_rule(rule));
         }
         let asked = find(List::Ask, &fits_request);
-        let is_sifted = denied.some_conditional || asked.some_conditional;
-        let permit = |rule: &Arc<str>, grounds, is_sifted| {
-            self.permit(target, rule.clone(), grounds, is_sifted)
+        let is_per_request = denied.some_conditional || asked.some_conditional;
+        let permit = |rule: &Arc<str>, reason, is_per_request| {
+            self.permit(target, rule.clone(), reason, is_per_request)
         };
-        let hold = |rule: &Arc<str>, extent| {
-            let is_sifted = is_sifted || extent == Extent::Request;
+        let hold = |rule: &Arc<str>, scope| {
+            let is_per_request = is_per_request || scope == ApprovalScope::Request;
             Verdict::Ask(Held {
-                permit: permit(rule, Grounds::Approved, is_sifted),
-                extent,
+                permit: permit(rule, AllowReason::Approved, is_per_request),
+                scope,
             })
         };
         if let Some(rule) = asked.best {
-            return hold(&rule.id, Extent::Request);
+            return hold(&rule.id, ApprovalScope::Request);
         }
         if asked.some_unconditional
             && let Some(rule) = find(List::Ask, &is_whole).best
         {
             return match is_approved {
-                true => Verdict::Allow(permit(&rule.id, Grounds::Approved, is_sifted)),
-                false => hold(&rule.id, Extent::Host),
+                true => Verdict::Allow(permit(&rule.id, AllowReason::Approved, is_per_request)),
+                false => hold(&rule.id, ApprovalScope::Host),
             };
         }
         let allowed = find(List::Allow, &|rule| {
             request.is_none() || is_whole(rule) || fits_request(rule)
         });
-        let is_narrow = is_sifted || allowed.all_conditional();
-        let (rule, grounds) = match (allowed.best, self.default, self.mode) {
+        let is_narrow = is_per_request || allowed.all_conditional();
+        let (rule, reason) = match (allowed.best, self.default, self.mode) {
             (Some(rule), ..) => {
-                return Verdict::Allow(permit(&rule.id, Grounds::Listed, is_narrow));
+                return Verdict::Allow(permit(&rule.id, AllowReason::Listed, is_narrow));
             }
-            (None, Unlisted::Allow, _) => ("default", Grounds::DefaultAllow),
-            (None, _, Mode::Report) => ("report", Grounds::ReportMode),
-            _ if is_approved => ("approval", Grounds::Approved),
-            _ if request.is_none() && asked.some_conditional => ("ask", Grounds::ByRequest),
+            (None, Unlisted::Allow, _) => ("default", AllowReason::DefaultAllow),
+            (None, _, Mode::Report) => ("report", AllowReason::ReportMode),
+            _ if is_approved => ("approval", AllowReason::Approved),
+            _ if request.is_none() && asked.some_conditional => ("ask", AllowReason::ByRequest),
             (None, Unlisted::Ask, _) if allowed.some_conditional || asked.some_conditional => {
-                return hold(&"default".into(), Extent::Request);
+                return hold(&"default".into(), ApprovalScope::Request);
             }
-            (None, Unlisted::Ask, _) => return hold(&"default".into(), Extent::UnlistedHost),
+            (None, Unlisted::Ask, _) => {
+                return hold(&"default".into(), ApprovalScope::UnlistedHost);
+            }
             _ if allowed.some_conditional => return unlisted_request(target),
             _ => return unlisted(target),
         };
-        Verdict::Allow(permit(&rule.into(), grounds, is_narrow))
+        Verdict::Allow(permit(&rule.into(), reason, is_narrow))
     }
 
     /// The addresses of a host that needs no DNS: an address, a name under `hosts`, or localhost.
@@ -145,11 +155,11 @@ impl Network {
         &self,
         target: &Target,
         rule: Arc<str>,
-        grounds: Grounds,
-        judges_requests: bool,
+        reason: AllowReason,
+        is_per_request: bool,
     ) -> Permit {
         let inspection = match self.inspect {
-            _ if judges_requests => Inspection::Required,
+            _ if is_per_request => Inspection::Required,
             _ if self
                 .layers()
                 .any(|layer| layer.passthrough.contains(target)) =>
@@ -164,7 +174,7 @@ impl Network {
         Permit {
             target: target.clone(),
             rule,
-            grounds,
+            reason,
             inspection,
         }
     }

@@ -1,4 +1,4 @@
-//! The address guard: the only maker of the addresses that the proxy can dial.
+//! The address guard: only it can make a `ClearedAddr`, and the proxy dials nothing else.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -164,7 +164,7 @@ impl Network {
     }
 
     /// A denied address stays denied under any name, and inside any IPv6 address. A rule with
-    /// methods or paths cannot be judged here, so it holds only for its own spelling.
+    /// methods or paths cannot be decided here, so it holds only for its own spelling.
     fn denied_range(&self, permit: &Permit, address: SocketAddr) -> Option<&Rule> {
         let spellings = [Some(address.ip()), ranges::embedded_ipv4(address.ip())];
         spellings.into_iter().flatten().find_map(|ip| {

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 
 use indexmap::IndexMap;
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::pattern::{HostPattern, Pattern};
 use crate::host::{DnsName, Host};
-use crate::reading::{Node, Reader};
+use crate::parse::{FromYaml, Node, Reader, Slot};
 use crate::target::Target;
 
 type Positions = SmallVec<[u32; 2]>;
@@ -109,7 +110,8 @@ impl<T: Serialize> Serialize for HostIndex<T> {
 }
 
 /// A list of hosts, in which an entry without a port covers every port.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[schemars(with = "Vec<String>")]
 #[serde(transparent)]
 pub struct HostSet(HostIndex<Pattern>);
 
@@ -130,14 +132,31 @@ impl HostSet {
     pub(crate) fn is_empty(&self) -> bool {
         self.patterns().is_empty()
     }
+}
 
-    pub(crate) fn insert(&mut self, pattern: Pattern) {
-        self.0.insert(pattern.host.clone(), pattern);
+impl Slot<Pattern> for HostSet {
+    fn fill(
+        &mut self,
+        reader: &mut Reader,
+        node: &Node,
+        read: fn(&mut Reader, &Node) -> Option<Pattern>,
+    ) {
+        for pattern in reader.each(node, read) {
+            self.0.insert(pattern.host.clone(), pattern);
+        }
+    }
+}
+
+impl FromYaml for HostSet {
+    fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
+        let mut hosts = Self::default();
+        hosts.merge(reader, node);
+        Some(hosts)
     }
 
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        for pattern in reader.each(node, Pattern::read) {
-            self.insert(pattern);
-        }
+    fn merge(&mut self, reader: &mut Reader, node: &Node) {
+        self.fill(reader, node, |reader, item| {
+            reader.scalar(item, Pattern::parse)
+        });
     }
 }

@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use crate::reading::{Keys, Node, Reader, Value};
+use schemars::JsonSchema;
+
+use crate::parse::{FromYaml, Mapping, Node, Reader, Source, Value};
 
 /// What every hosts file lists about the machine itself.
 const OWN_NAMES: &[&str] = &[
@@ -20,50 +22,74 @@ const OWN_NAMES: &[&str] = &[
     "0.0.0.0",
 ];
 
-pub(super) const KEYS: Keys = Keys::of(&["file", "subdomains"]);
+#[derive(Default, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
+pub(super) struct ListFile {
+    /// A list of hosts: plain, hosts-style or Squid dstdomain.
+    #[yaml(required)]
+    #[schemars(with = "String")]
+    file: Option<Source>,
+    /// Makes each name in the file cover all below it too.
+    subdomains: bool,
+}
 
-/// Hands `add` each entry of the file that `{file: ...}` names.
-pub(super) fn read(node: &Node, reader: &mut Reader, mut add: impl FnMut(&Node, &mut Reader)) {
-    let (mut file, mut with_subdomains) = (None, false);
-    for (key, value) in reader.fields(node, &KEYS) {
-        match key {
-            "file" => file = reader.open(value),
-            _ => with_subdomains = reader.switch(value).unwrap_or_default(),
+impl ListFile {
+    pub(super) fn is_form_of(entry: &Node) -> bool {
+        Self::KEYS.iter().any(|key| entry.get(key).is_some())
+    }
+
+    /// Calls `add` with each entry of the file that `{file: ...}` names.
+    pub(super) fn for_each_entry(
+        reader: &mut Reader,
+        node: &Node,
+        add: impl FnMut(&mut Reader, &Node),
+    ) {
+        if let Some(Self {
+            file: Some(source),
+            subdomains,
+        }) = Self::read(reader, node)
+        {
+            reader.read_source(source, |text, reader| {
+                read_lines(reader, text, subdomains, add)
+            });
         }
     }
-    reader.require(node, &["file"]);
-    let Some((path, source)) = file else { return };
-    reader.read_source(source, &path.with_file_name(""), |text, reader| {
-        if text.lines().all(|line| words(line).next().is_none()) {
-            reader.warn(&Node::part_of(text, text), "this file lists no host", "");
-        }
-        for line in text.lines() {
-            let mut words = words(line).peekable();
-            let Some(first) = words.next() else { continue };
-            let is_hosts_line = is_address(first)
-                && words.peek().is_some_and(|&next| {
-                    OWN_NAMES.contains(&next) || !is_address(next.split('/').next().unwrap_or(next))
-                })
-                && !line.split('#').next().unwrap_or(line).contains(',');
-            let is_own = |word: &str| OWN_NAMES.iter().any(|own| own.eq_ignore_ascii_case(word));
-            let first = Some(first).filter(|_| !is_hosts_line);
-            for word in first
-                .into_iter()
-                .chain(words.filter(|word| !(is_hosts_line && is_own(word))))
-            {
-                let name = word.strip_prefix('.').unwrap_or(word);
-                let entry = Node::part_of(text, name);
-                let mistakes_before = reader.objections.len();
-                add(&entry, reader);
-                let has_subdomains =
-                    name.len() < word.len() || with_subdomains && is_bare_name(name);
-                if has_subdomains && reader.objections.len() == mistakes_before {
-                    let value = Value::Text(format!("*.{name}").into());
-                    add(&Node { value, ..entry }, reader);
-                }
+}
+
+fn read_lines(
+    reader: &mut Reader,
+    text: &str,
+    with_subdomains: bool,
+    mut add: impl FnMut(&mut Reader, &Node),
+) {
+    if text.lines().all(|line| words(line).next().is_none()) {
+        reader.warn(&Node::part_of(text, text), "this file lists no host", "");
+    }
+    for line in text.lines() {
+        let mut words = words(line).peekable();
+        let Some(first) = words.next() else { continue };
+        let is_hosts_line = is_address(first)
+            && words.peek().is_some_and(|&next| {
+                OWN_NAMES.contains(&next) || !is_address(next.split('/').next().unwrap_or(next))
+            })
+            && !line.split('#').next().unwrap_or(line).contains(',');
+        let is_own = |word: &str| OWN_NAMES.iter().any(|own| own.eq_ignore_ascii_case(word));
+        let first = Some(first).filter(|_| !is_hosts_line);
+        for word in first
+            .into_iter()
+            .chain(words.filter(|word| !(is_hosts_line && is_own(word))))
+        {
+            let name = word.strip_prefix('.').unwrap_or(word);
+            let entry = Node::part_of(text, name);
+            let errors_before = reader.errors.len();
+            add(reader, &entry);
+            let has_subdomains = name.len() < word.len() || with_subdomains && is_bare_name(name);
+            if has_subdomains && reader.errors.len() == errors_before {
+                let value = Value::Text(format!("*.{name}").into());
+                add(reader, &Node { value, ..entry });
             }
         }
-    });
+    }
 }
 
 /// Spreadsheets add quotes and separators; `!` and `;` open comments in some block lists.

@@ -3,17 +3,17 @@
 
 use std::borrow::Cow;
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 use percent_encoding::percent_decode_str;
 use serde::{Serialize, Serializer};
 
-use crate::reading::{Node, Reader};
+use crate::parse::{Invalid, Node, Reader, SpannedText};
 
-/// The canonical readings of a request path. It has none if origins could disagree on where
+/// The canonical interpretations of a request path. It has none if origins could disagree on where
 /// its `..` leads.
-pub(crate) struct Readings(Vec<String>);
+pub(crate) struct Interpretations(Vec<String>);
 
-impl Readings {
+impl Interpretations {
     pub(crate) fn of(sent: &str) -> Self {
         let sent = sent.split(['?', '#']).next().unwrap_or_default();
         let has_plain_slashes =
@@ -22,7 +22,7 @@ impl Readings {
             true => &[decode],
             false => &[decode, decode_names],
         };
-        let mut readings = Vec::new();
+        let mut interpretations = Vec::new();
         for decode in decoders {
             let decoded = decode(sent);
             let twice = decode(&decoded);
@@ -36,17 +36,17 @@ impl Readings {
             if lenient.iter().chain(&plain).any(|&segment| segment == "..") && !splits_alike {
                 return Self(Vec::new());
             }
-            readings.extend([
+            interpretations.extend([
                 join(&plain),
                 join(&resolve(&plain)),
                 join(&resolve(&lenient)),
             ]);
             if let Some(path) = after_host(sent) {
-                readings.push(join(&resolve(&segments(&decode(path)))));
+                interpretations.push(join(&resolve(&segments(&decode(path)))));
             }
         }
-        readings.dedup();
-        Self(readings)
+        interpretations.dedup();
+        Self(interpretations)
     }
 }
 
@@ -108,56 +108,55 @@ pub(crate) struct PathGlobs {
     globs: GlobSet,
 }
 
+/// The globs that together cover each way in which a request may spell the path `text`.
+fn globs_of(text: &str, ignore_case: bool) -> Result<Vec<Glob>, Invalid> {
+    if !text.starts_with('/') || text.contains('?') {
+        let fix = "write it like /repos/acme/**";
+        return Err(Invalid::new("a path starts with / and has no query", fix));
+    }
+    let [split, unsplit] = [decode(text), decode_names(text)].map(|path| join(&segments(&path)));
+    let scoped = with_npm_scope(&split);
+    let mut forms: Vec<_> = [split, unsplit].into_iter().chain(scoped).collect();
+    forms.dedup();
+    let folders = (forms.iter())
+        .filter_map(|form| form.strip_suffix("/**").filter(|folder| !folder.is_empty()));
+    let build = |glob| {
+        let mut builder = GlobBuilder::new(glob);
+        builder
+            .literal_separator(true)
+            .case_insensitive(ignore_case);
+        Ok(builder.build()?)
+    };
+    (forms.iter().map(String::as_str).chain(folders))
+        .map(build)
+        .collect()
+}
+
 impl PathGlobs {
-    pub(crate) fn read(reader: &mut Reader, node: &Node, ignore_case: bool) -> Option<Self> {
-        let mut globs = GlobSetBuilder::new();
-        let mut written = reader.each(node, |reader, item| {
-            let text = reader.text(item)?;
-            if !text.starts_with('/') || text.contains('?') {
-                let fix = "write it like /repos/acme/**";
-                reader.mistake(item, "a path starts with / and has no query", fix);
-                return None;
+    pub(crate) fn compile(
+        reader: &mut Reader,
+        rule: &Node,
+        paths: Vec<SpannedText>,
+        ignore_case: bool,
+    ) -> Option<Self> {
+        let (mut globs, mut written) = (GlobSetBuilder::new(), Vec::new());
+        for path in paths {
+            let forms = reader.compile(&path, |text| globs_of(text, ignore_case));
+            for glob in forms.into_iter().flatten() {
+                globs.add(glob);
             }
-            let [split, unsplit] =
-                [decode(text), decode_names(text)].map(|path| join(&segments(&path)));
-            let scoped = with_npm_scope(&split);
-            let mut forms: Vec<_> = [split, unsplit].into_iter().chain(scoped).collect();
-            forms.dedup();
-            let folders = (forms.iter())
-                .filter_map(|form| form.strip_suffix("/**").filter(|folder| !folder.is_empty()));
-            for glob in forms.iter().map(String::as_str).chain(folders) {
-                let mut builder = GlobBuilder::new(glob);
-                match builder
-                    .literal_separator(true)
-                    .case_insensitive(ignore_case)
-                    .build()
-                {
-                    Ok(glob) => _ = globs.add(glob),
-                    Err(error) => {
-                        reader.mistake(
-                            item,
-                            format!("this is no valid glob: {}", error.kind()),
-                            "",
-                        );
-                        return None;
-                    }
-                }
-            }
-            Some(text.to_owned())
-        });
+            written.push(path.text.trim().to_owned());
+        }
         written.sort();
-        let globs = globs
-            .build()
-            .map_err(|error| reader.mistake(node, error.kind(), ""))
-            .ok()?;
+        let globs = reader.report(rule, globs.build().map_err(Invalid::from))?;
         Some(Self { written, globs })
     }
 
-    pub(crate) fn surely_match(&self, path: &Readings) -> bool {
+    pub(crate) fn surely_match(&self, path: &Interpretations) -> bool {
         !path.0.is_empty() && path.0.iter().all(|reading| self.globs.is_match(reading))
     }
 
-    pub(crate) fn may_match(&self, path: &Readings) -> bool {
+    pub(crate) fn may_match(&self, path: &Interpretations) -> bool {
         path.0.is_empty() || path.0.iter().any(|reading| self.globs.is_match(reading))
     }
 }

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use ipnet::{IpNet, Ipv4Net};
 
 use crate::host::{DnsName, Host, HostError};
-use crate::reading::{Node, Reader};
+use crate::parse::Invalid;
 use crate::target::{parse_port, split_port};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,22 +31,12 @@ pub(crate) struct Pattern {
 
 const EVERY_PORT: RangeInclusive<u16> = 1..=u16::MAX;
 
-/// What is wrong, and the likely fix.
-type Fault = (String, String);
-
 impl Pattern {
-    pub(crate) fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
-        let parsed = Self::parse(reader.text(node)?);
-        parsed
-            .map_err(|(message, fix)| reader.mistake(node, message, fix))
-            .ok()
-    }
-
-    fn parse(text: &str) -> Result<Self, Fault> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Invalid> {
         if text.contains(':')
             && let Some((_, rest)) = text.split_once("://")
         {
-            return Err(("this is a URL, not a host".into(), host_only(rest)));
+            return Err(Invalid::new("this is a URL, not a host", host_only(rest)));
         }
         let (host, ports) = split_port(text);
         let ports = ports.map(|ports| parse_ports(ports, text)).transpose()?;
@@ -69,7 +59,7 @@ impl Pattern {
 }
 
 impl HostPattern {
-    fn parse(text: &str) -> Result<Self, Fault> {
+    fn parse(text: &str) -> Result<Self, Invalid> {
         if text == "*" {
             return Ok(Self::Any);
         }
@@ -78,7 +68,7 @@ impl HostPattern {
             return match parse_host(far_parent.unwrap_or(parent))? {
                 Host::Name(name) if far_parent.is_some() => Ok(Self::FarBelow(name)),
                 Host::Name(name) => Ok(Self::Below(name)),
-                Host::Ip(_) => Err(("a wildcard cannot cover addresses".into(), RANGE_FIX.into())),
+                Host::Ip(_) => Err(Invalid::new("a wildcard cannot cover addresses", RANGE_FIX)),
             };
         }
         if let Some((address, length)) = text.split_once('/') {
@@ -133,7 +123,7 @@ fn host_only(url_rest: &str) -> String {
     format!("write only the host: {host:?}")
 }
 
-fn parse_host(text: &str) -> Result<Host, Fault> {
+fn parse_host(text: &str) -> Result<Host, Invalid> {
     Host::parse(text).map_err(|error| {
         let fix = match (&error, text.strip_prefix('.')) {
             (HostError::EmptyLabel, Some(name)) => {
@@ -153,37 +143,32 @@ fn parse_host(text: &str) -> Result<Host, Fault> {
             (HostError::Ipv6, _) => "with a port, write it like [2001:db8::1]:443".into(),
             _ => String::new(),
         };
-        (error.to_string(), fix)
+        Invalid::new(error.to_string(), fix)
     })
 }
 
 /// Takes `[a/n]` and `[a]/n` as well as `a/n`.
-fn parse_range(address: &str, length: &str) -> Result<IpNet, Fault> {
+fn parse_range(address: &str, length: &str) -> Result<IpNet, Invalid> {
     let bare = address.trim_start_matches('[').trim_end_matches(']');
     let Ok(start) = bare.parse::<IpAddr>() else {
         return Err(match Host::parse(address) {
-            Ok(Host::Name(_)) => ("a host has no path".into(), host_only(address)),
-            _ => (
-                "this range does not start with a full address".into(),
-                RANGE_FIX.into(),
-            ),
+            Ok(Host::Name(_)) => Invalid::new("a host has no path", host_only(address)),
+            _ => Invalid::new("this range does not start with a full address", RANGE_FIX),
         });
     };
     let length = length.trim_end_matches(']').parse().ok();
     let range = length
         .and_then(|length| IpNet::new(start, length).ok())
-        .ok_or_else(|| {
-            (
-                "this range has no valid length".to_owned(),
-                RANGE_FIX.to_owned(),
-            )
-        })?;
+        .ok_or_else(|| Invalid::new("this range has no valid length", RANGE_FIX))?;
     if range != range.trunc() {
         let fix = format!(
             "write {} for the range, or {start} for the one address",
             range.trunc()
         );
-        return Err(("this address is not the start of its range".into(), fix));
+        return Err(Invalid::new(
+            "this address is not the start of its range",
+            fix,
+        ));
     }
     Ok(unmapped(range).map_or(range, IpNet::V4))
 }
@@ -198,17 +183,17 @@ fn unmapped(range: IpNet) -> Option<Ipv4Net> {
     .ok()
 }
 
-fn parse_ports(ports: &str, entry: &str) -> Result<RangeInclusive<u16>, Fault> {
+fn parse_ports(ports: &str, entry: &str) -> Result<RangeInclusive<u16>, Invalid> {
     if ports == "*" {
         return Ok(EVERY_PORT);
     }
     let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
     match (parse_port(first), parse_port(last)) {
         (Some(first), Some(last)) if first <= last => Ok(first..=last),
-        _ if ports.contains('/') => Err(("a host has no path".into(), host_only(entry))),
-        _ => Err((
-            "this entry has no valid port".into(),
-            "after the colon write a number from 1 to 65535, a span like 8000-8099, or *".into(),
+        _ if ports.contains('/') => Err(Invalid::new("a host has no path", host_only(entry))),
+        _ => Err(Invalid::new(
+            "this entry has no valid port",
+            "after the colon write a number from 1 to 65535, a span like 8000-8099, or *",
         )),
     }
 }

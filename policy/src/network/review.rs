@@ -9,7 +9,7 @@ use super::ranges;
 use super::rule::Rule;
 use super::section::Network;
 use crate::host::Host;
-use crate::reading::Objection;
+use crate::parse::RawDiagnostic;
 
 /// Names that are not public suffixes themselves, but have some below them.
 const ABOVE_SHARED_HOSTING: &[&str] = &[
@@ -31,7 +31,7 @@ const WIDE_PREFIX: (u8, u8) = (8, 16);
 type Finding = (String, &'static str);
 
 impl Network {
-    pub(crate) fn review(&self) -> Vec<Objection> {
+    pub(crate) fn review(&self) -> Vec<RawDiagnostic> {
         let allowing = self.allow.entries().iter().map(|rule| {
             let finding = self.overridden(rule).or_else(|| self.guarded(rule));
             (
@@ -48,11 +48,7 @@ impl Network {
             .map(|rule| (rule, odd_exception(rule)));
         let warning = |(rule, finding): (&Rule, Option<Finding>)| {
             let (message, fix) = finding?;
-            Some(Objection {
-                place: rule.place.clone(),
-                message,
-                fix: Some(fix.to_owned()),
-            })
+            Some(rule.span.diagnostic(message, fix))
         };
         let asking = self.ask.entries().iter().map(|rule| {
             let finding = self.cancelled(rule, &[all_unless_named(&rule.pattern)]);

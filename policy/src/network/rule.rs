@@ -3,12 +3,14 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, Serializer};
 
-use super::index::HostSet;
-use super::path::{PathGlobs, Readings};
+use super::index::{HostIndex, HostSet};
+use super::list_file::ListFile;
+use super::path::{Interpretations, PathGlobs};
 use super::pattern::Pattern;
-use crate::reading::{Keys, Node, Place, Reader, Value};
+use crate::parse::{FromYaml, Invalid, Node, Reader, Span, SpannedText, Value};
 use crate::target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,17 +20,45 @@ pub(crate) enum List {
     Deny,
 }
 
+#[derive(Default, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
+struct RawRule {
+    /// A name, *.name, an address or a range, perhaps with :port, :first-last or :*.
+    #[yaml(required, shorthand, parse = Pattern::parse)]
+    #[schemars(with = "String")]
+    host: Option<Pattern>,
+    /// Names the rule in refusals, metrics and the audit log.
+    #[yaml(parse = crate::rule_id::rule_id)]
+    id: Option<String>,
+    /// Hosts that this rule does not cover.
+    except: HostSet,
+    /// The HTTP methods that the rule covers.
+    #[yaml(parse = method)]
+    methods: Option<Vec<String>>,
+    /// The URL paths that the rule covers. `*` stays within a segment; `**` crosses them.
+    paths: Option<Vec<SpannedText>>,
+}
+
+/// An entry of a list is a rule, or a file of them.
+pub(super) fn list_schema(generator: &mut SchemaGenerator) -> Schema {
+    let forms = [
+        generator.subschema_for::<RawRule>(),
+        generator.subschema_for::<ListFile>(),
+    ];
+    schemars::json_schema!({"type": "array", "items": {"anyOf": forms}})
+}
+
 #[derive(Debug)]
 pub(crate) struct Rule {
     pub(crate) id: Arc<str>,
     pub(crate) pattern: Pattern,
-    pub(crate) place: Place,
+    pub(crate) span: Span,
     list: List,
     /// Boxed, since most rules have none and a list may have a million rules.
     details: Option<Box<Details>>,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Serialize)]
 struct Details {
     #[serde(skip_serializing_if = "HostSet::is_empty")]
     except: HostSet,
@@ -38,65 +68,56 @@ struct Details {
     paths: Option<PathGlobs>,
 }
 
-impl Rule {
-    pub(crate) fn read(list: List, node: &Node, reader: &mut Reader) -> Option<Self> {
-        if !matches!(node.value, Value::Map(_)) {
-            return Some(Self::new(
-                list,
-                Pattern::read(reader, node)?,
-                reader.place(node),
-                None,
-                None,
-            ));
+impl List {
+    pub(super) fn add_rules(self, rules: &mut HostIndex<Rule>, reader: &mut Reader, node: &Node) {
+        if let Value::List(items) = &node.value {
+            let is_wildcard = |item: &&Node| item.as_text().is_some_and(|t| t.starts_with('*'));
+            rules.reserve(items.len(), items.iter().filter(is_wildcard).count());
         }
-        const KEYS: Keys = Keys::of(&["host", "id", "except", "methods", "paths"]);
-        let (mut pattern, mut id) = (None, None);
-        let mut details = Details::default();
-        for (key, value) in reader.fields(node, &KEYS) {
-            if matches!(key, "methods" | "paths") && reader.list(value).next().is_none() {
-                let fix = format!("list some, or remove `{key}` to cover all");
-                reader.mistake(
-                    value,
-                    format!("with no {key}, this rule would never apply"),
-                    fix,
-                );
+        let mut add = |reader: &mut Reader, item: &Node| {
+            if let Some(rule) = self.read_rule(reader, item) {
+                rules.insert(rule.pattern.host.clone(), rule);
             }
-            match key {
-                "host" => pattern = Pattern::read(reader, value),
-                "id" => id = reader.rule_id(value),
-                "except" => details.except.read(value, reader),
-                "methods" => details.methods = Some(read_methods(reader, value)),
-                _ => details.paths = PathGlobs::read(reader, value, list != List::Allow),
+        };
+        for item in node.items() {
+            match ListFile::is_form_of(item) {
+                true => ListFile::for_each_entry(reader, item, &mut add),
+                false => add(reader, item),
             }
         }
-        reader.require(node, &["host"]);
-        let id = id.map(|id| id.as_str().into());
-        Some(Self::new(
-            list,
-            pattern?,
-            reader.place(node),
-            id,
-            Some(Box::new(details)),
-        ))
     }
 
-    fn new(
-        list: List,
-        pattern: Pattern,
-        place: Place,
-        id: Option<Arc<str>>,
-        details: Option<Box<Details>>,
-    ) -> Self {
-        let id = id.unwrap_or_else(|| generated_id(list, &pattern, details.as_deref()).into());
-        Self {
-            id,
+    fn read_rule(self, reader: &mut Reader, node: &Node) -> Option<Rule> {
+        // A list may have a million plain entries, which need no raw struct.
+        let (pattern, id, details) = if node.is_map() {
+            let mut raw = RawRule::read(reader, node)?;
+            for key in ["methods", "paths"] {
+                let fix = format_args!("list some, or remove `{key}` to cover all");
+                reader.require_items(node, key, fix);
+            }
+            raw.methods.iter_mut().for_each(|methods| methods.sort());
+            let compile = |paths| PathGlobs::compile(reader, node, paths, self != Self::Allow);
+            let details = Details {
+                except: raw.except,
+                methods: raw.methods,
+                paths: raw.paths.and_then(compile),
+            };
+            (raw.host?, raw.id, Some(Box::new(details)))
+        } else {
+            (reader.scalar(node, Pattern::parse)?, None, None)
+        };
+        let id = id.unwrap_or_else(|| generated_id(self, &pattern, details.as_deref()));
+        Some(Rule {
+            id: id.into(),
             pattern,
-            place,
-            list,
+            span: reader.span(node),
+            list: self,
             details,
-        }
+        })
     }
+}
 
+impl Rule {
     /// Whether a rule whose host fits also covers the port, and makes no exception.
     pub(crate) fn covers(&self, target: &Target) -> bool {
         let port_fits = match (&self.pattern.ports, self.list) {
@@ -117,12 +138,12 @@ impl Rule {
     }
 
     /// Where the rule stands, if it has methods or paths.
-    pub(crate) fn request_conditions(&self) -> Option<&Place> {
+    pub(crate) fn request_conditions(&self) -> Option<&Span> {
         let details = self.details.as_ref()?;
-        (details.methods.is_some() || details.paths.is_some()).then_some(&self.place)
+        (details.methods.is_some() || details.paths.is_some()).then_some(&self.span)
     }
 
-    pub(crate) fn covers_request(&self, method: &str, path: &Readings) -> bool {
+    pub(crate) fn covers_request(&self, method: &str, path: &Interpretations) -> bool {
         let Some(details) = &self.details else {
             return true;
         };
@@ -138,17 +159,10 @@ impl Rule {
     }
 }
 
-fn read_methods(reader: &mut Reader, node: &Node) -> Vec<String> {
-    let mut methods = reader.each(node, |reader, item| {
-        reader.parsed(item, ("an HTTP method", "[GET, POST]"), |text| {
-            let is_word = text
-                .bytes()
-                .all(|byte| byte.is_ascii_alphabetic() || byte == b'-');
-            (is_word && !text.is_empty()).then(|| text.to_ascii_uppercase())
-        })
-    });
-    methods.sort();
-    methods
+fn method(text: &str) -> Result<String, Invalid> {
+    let is_word = !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-');
+    let method = is_word.then(|| text.to_ascii_uppercase());
+    method.ok_or_else(|| Invalid::not(text, "an HTTP method", "[GET, POST]"))
 }
 
 /// Made of the rule's meaning alone, so that it survives reordering and respelling.

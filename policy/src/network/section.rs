@@ -5,44 +5,70 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use super::index::{HostIndex, HostSet};
-use super::list_file;
-use super::parent::UpstreamProxy;
 use super::pattern::{HostPattern, Pattern};
-use super::rule::{List, Rule};
+use super::rule::{List, Rule, list_schema};
+use super::upstream_proxy::{UpstreamProxy, read_upstream_proxy};
 use crate::host::{DnsName, Host};
-use crate::reading::{Keys, Node, Objection, Place, Reader, Value};
+use crate::parse::{FromYaml, Invalid, Node, RawDiagnostic, Reader, Span};
 
 /// The compiled network rules.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 pub struct Network {
+    /// `report` lets unlisted names pass, and records them.
     pub(super) mode: Mode,
+    /// What happens to a host that no rule covers.
     pub(super) default: Unlisted,
+    /// Hosts that may be reached. An entry without a port means ports 80 and 443.
+    #[yaml(merge = List::Allow.add_rules)]
+    #[schemars(schema_with = "list_schema")]
     pub(super) allow: HostIndex<Rule>,
+    /// Hosts that need approval.
+    #[yaml(merge = List::Ask.add_rules)]
+    #[schemars(schema_with = "list_schema")]
     pub(super) ask: HostIndex<Rule>,
+    /// Hosts that are refused, whatever allows them. An entry without a port means every port.
+    #[yaml(merge = List::Deny.add_rules)]
+    #[schemars(schema_with = "list_schema")]
     pub(super) deny: HostIndex<Rule>,
+    /// Ranges for which the address guard is lifted. The name must still be allowed.
+    #[yaml(parse = private_range)]
     pub(super) allow_private: HostSet,
+    /// Names with fixed addresses.
+    #[yaml(merge = add_static_names)]
     #[serde(serialize_with = "by_name")]
+    #[schemars(with = "BTreeMap<String, Vec<String>>")]
     pub(super) hosts: BTreeMap<DnsName, Vec<IpAddr>>,
+    /// Which HTTPS is decrypted and scanned. `auto` is every host; `needed` only those whose rules
+    /// or credentials need it.
     pub(super) inspect: Inspect,
+    /// Hosts that are never inspected.
     pub(super) passthrough: HostSet,
+    /// What a model provider's own tools may fetch. `listed` holds them to the allowed hosts.
     #[serde(skip_serializing_if = "is_default")]
     web_fetch: WebFetch,
+    /// Whether a model provider may search the web.
     #[serde(skip_serializing_if = "is_default")]
     web_search: WebSearch,
+    /// Files of certificates that are trusted upstream, beside the system's roots.
     extra_ca: Vec<PathBuf>,
+    /// The proxy through which egressd itself goes out.
+    #[yaml(read = read_upstream_proxy)]
     #[serde(skip_serializing_if = "Option::is_none")]
     upstream_proxy: Option<UpstreamProxy>,
     /// For a client, the global rules, which all clients share.
     #[serde(skip)]
     global: Option<Arc<Self>>,
+    #[yaml(keys_given)]
     #[serde(skip)]
     keys_given: Vec<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Mode {
     #[default]
@@ -50,7 +76,7 @@ pub(super) enum Mode {
     Report,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Unlisted {
     #[default]
@@ -59,7 +85,7 @@ pub(super) enum Unlisted {
     Allow,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Inspect {
     #[default]
@@ -70,7 +96,7 @@ pub(crate) enum Inspect {
 }
 
 /// What a model provider's own tools may fetch for the agent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WebFetch {
     /// Only the hosts that the policy allows. A tool that cannot be held to them is refused.
@@ -81,7 +107,7 @@ pub enum WebFetch {
 }
 
 /// Whether a model provider may search the web for the agent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WebSearch {
     #[default]
@@ -92,41 +118,6 @@ pub enum WebSearch {
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
-
-const KEYS: Keys = Keys::of(&[
-    "mode",
-    "default",
-    "allow",
-    "ask",
-    "deny",
-    "allow_private",
-    "hosts",
-    "inspect",
-    "passthrough",
-    "web_fetch",
-    "web_search",
-    "extra_ca",
-    "upstream_proxy",
-]);
-const MODES: &[(&str, Mode)] = &[("enforce", Mode::Enforce), ("report", Mode::Report)];
-const DEFAULTS: &[(&str, Unlisted)] = &[
-    ("deny", Unlisted::Deny),
-    ("ask", Unlisted::Ask),
-    ("allow", Unlisted::Allow),
-];
-const INSPECT: &[(&str, Inspect)] = &[
-    ("auto", Inspect::Auto),
-    ("all", Inspect::All),
-    ("needed", Inspect::Needed),
-    ("none", Inspect::None),
-];
-
-const WEB_FETCH: &[(&str, WebFetch)] = &[
-    ("listed", WebFetch::Listed),
-    ("allow", WebFetch::Allow),
-    ("deny", WebFetch::Deny),
-];
-const WEB_SEARCH: &[(&str, WebSearch)] = &[("allow", WebSearch::Allow), ("deny", WebSearch::Deny)];
 
 impl Network {
     pub fn web_fetch(&self) -> WebFetch {
@@ -155,21 +146,15 @@ impl Network {
     /// Lists add up, without being copied; single values given here override.
     pub(crate) fn build_on(&mut self, global: &Arc<Self>) {
         let lacks = |key| !self.keys_given.contains(&key);
-        self.mode = if lacks("mode") {
-            global.mode
-        } else {
-            self.mode
-        };
-        self.default = if lacks("default") {
-            global.default
-        } else {
-            self.default
-        };
-        self.inspect = if lacks("inspect") {
-            global.inspect
-        } else {
-            self.inspect
-        };
+        if lacks("mode") {
+            self.mode = global.mode;
+        }
+        if lacks("default") {
+            self.default = global.default;
+        }
+        if lacks("inspect") {
+            self.inspect = global.inspect;
+        }
         if lacks("web_fetch") {
             self.web_fetch = global.web_fetch;
         }
@@ -193,121 +178,25 @@ impl Network {
         (self.allow.entries().len(), self.deny.entries().len())
     }
 
-    pub(crate) fn read(&mut self, node: &Node, reader: &mut Reader) {
-        for (key, value) in reader.fields(node, &KEYS) {
-            self.keys_given.push(key);
-            match key {
-                "mode" => self.mode = reader.choice(value, MODES).unwrap_or(self.mode),
-
-                "default" => self.default = reader.choice(value, DEFAULTS).unwrap_or(self.default),
-                "allow" => self.read_list(List::Allow, value, reader),
-                "ask" => self.read_list(List::Ask, value, reader),
-                "deny" => self.read_list(List::Deny, value, reader),
-                "allow_private" => self.read_private_ranges(value, reader),
-                "hosts" => self.read_static_names(value, reader),
-                "inspect" => self.inspect = reader.choice(value, INSPECT).unwrap_or(self.inspect),
-                "web_fetch" => self.web_fetch = reader.choice(value, WEB_FETCH).unwrap_or_default(),
-                "web_search" => {
-                    self.web_search = reader.choice(value, WEB_SEARCH).unwrap_or_default();
-                }
-                "upstream_proxy" => self.upstream_proxy = UpstreamProxy::read(reader, value),
-                "passthrough" => self.passthrough.read(value, reader),
-                _ => self.extra_ca.extend(reader.each(value, Reader::file_path)),
-            }
-        }
-    }
-
-    pub(crate) fn read_list(&mut self, list: List, node: &Node, reader: &mut Reader) {
-        let rules = match list {
-            List::Allow => &mut self.allow,
-            List::Ask => &mut self.ask,
-            List::Deny => &mut self.deny,
-        };
-        if let Value::List(items) = &node.value {
-            let is_wildcard =
-                |item: &&Node| item.as_text().is_some_and(|text| text.starts_with('*'));
-            rules.reserve(items.len(), items.iter().filter(is_wildcard).count());
-        }
-        let mut add = |item: &Node, reader: &mut Reader| {
-            if let Some(rule) = Rule::read(list, item, reader) {
-                rules.insert(rule.pattern.host.clone(), rule);
-            }
-        };
-        for item in reader.list(node) {
-            if reader.has_form(item, &list_file::KEYS) {
-                list_file::read(item, reader, &mut add);
-            } else {
-                add(item, reader);
-            }
-        }
-    }
-
-    fn read_private_ranges(&mut self, node: &Node, reader: &mut Reader) {
-        for item in reader.list(node) {
-            match Pattern::read(reader, item) {
-                Some(range) if matches!(range.host, HostPattern::Range(_)) => {
-                    self.allow_private.insert(range);
-                }
-                Some(_) => reader.mistake(
-                    item,
-                    "`allow_private` takes addresses and ranges, not names",
-                    "list the name under `allow`, and here the range it resolves to, like 10.1.2.0/24",
-                ),
-                None => {}
-            }
-        }
-    }
-
-    fn read_static_names(&mut self, node: &Node, reader: &mut Reader) {
-        for (key, value) in reader.entries(node) {
-            let name = reader.parsed(key, ("a host name", "db.internal"), |text| {
-                if let Ok(Host::Name(name)) = Host::parse(text) {
-                    Some(name)
-                } else {
-                    None
-                }
-            });
-            let addresses = reader.each(value, |reader, item| {
-                reader.parsed(item, ("an address", "10.1.2.3"), |text| {
-                    if let Ok(Host::Ip(address)) = Host::parse(text) {
-                        Some(address)
-                    } else {
-                        None
-                    }
-                })
-            });
-            if reader.list(value).next().is_none() {
-                reader.mistake(
-                    key,
-                    "this name has no address",
-                    "write it like db.internal: 10.1.2.3",
-                );
-            }
-            if let Some(name) = name {
-                self.hosts.entry(name).or_default().extend(addresses);
-            }
-        }
-    }
-
     /// The checks that need the whole policy.
-    pub(crate) fn finish(&self, objections: &mut Vec<Objection>) {
+    pub(crate) fn finish(&self, errors: &mut Vec<RawDiagnostic>) {
         for rule in [&self.allow, &self.ask, &self.deny]
             .into_iter()
             .flat_map(HostIndex::entries)
         {
-            if let Some(place) = rule.request_conditions() {
-                objections.extend(self.must_inspect(&rule.pattern, "methods and paths", place));
+            if let Some(span) = rule.request_conditions() {
+                errors.extend(self.must_inspect(&rule.pattern, "methods and paths", span));
             }
         }
     }
 
-    /// Objects if some of `hosts` are never inspected, though `what` needs that.
+    /// An error if some of `hosts` are never inspected, though `what` needs that.
     pub(crate) fn must_inspect(
         &self,
         hosts: &Pattern,
         what: &str,
-        place: &Place,
-    ) -> Option<Objection> {
+        span: &Span,
+    ) -> Option<RawDiagnostic> {
         let overlaps = |skipped: &&Pattern| {
             let shares_a_port = match (&skipped.ports, &hosts.ports) {
                 (Some(a), Some(b)) => a.start() <= b.end() && b.start() <= a.end(),
@@ -325,11 +214,40 @@ impl Network {
             None => return None,
         };
         let message = format!("{what} need inspection, but {hosts} is not inspected");
-        Some(Objection {
-            place: place.clone(),
-            message,
-            fix: Some(fix),
-        })
+        Some(span.diagnostic(message, fix))
+    }
+}
+
+fn private_range(text: &str) -> Result<Pattern, Invalid> {
+    let range = Pattern::parse(text)?;
+    if matches!(range.host, HostPattern::Range(_)) {
+        return Ok(range);
+    }
+    Err(Invalid::new(
+        "`allow_private` takes addresses and ranges, not names",
+        "list the name under `allow`, and here the range it resolves to, like 10.1.2.0/24",
+    ))
+}
+
+fn add_static_names(hosts: &mut BTreeMap<DnsName, Vec<IpAddr>>, reader: &mut Reader, node: &Node) {
+    let name = |text: &str| match Host::parse(text) {
+        Ok(Host::Name(name)) => Ok(name),
+        _ => Err(Invalid::not(text, "a host name", "db.internal")),
+    };
+    let address = |text: &str| match Host::parse(text) {
+        Ok(Host::Ip(address)) => Ok(address),
+        _ => Err(Invalid::not(text, "an address", "10.1.2.3")),
+    };
+    for (key, value) in reader.entries(node) {
+        let name = reader.scalar(key, name);
+        let addresses = reader.each(value, |reader, item| reader.scalar(item, address));
+        if value.items().next().is_none() {
+            let fix = "write it like db.internal: 10.1.2.3";
+            reader.error(key, "this name has no address", fix);
+        }
+        if let Some(name) = name {
+            hosts.entry(name).or_default().extend(addresses);
+        }
     }
 }
 

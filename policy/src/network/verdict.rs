@@ -1,4 +1,4 @@
-//! What a decision comes to.
+//! The results of a network decision.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// The permit, or why there is none where nobody is asked.
+    /// The permit or a denial, for a caller that cannot ask a person.
     pub fn permit(self) -> Result<Permit, Denial> {
         match self {
             Self::Allow(permit) => Ok(permit),
@@ -27,11 +27,11 @@ impl Verdict {
 #[derive(Clone, Debug)]
 pub struct Held {
     pub(super) permit: Permit,
-    pub(super) extent: Extent,
+    pub(super) scope: ApprovalScope,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Extent {
+pub(super) enum ApprovalScope {
     Host,
     UnlistedHost,
     Request,
@@ -44,7 +44,7 @@ impl Held {
 
     /// Whether the question is about one method and path, not about the host.
     fn is_about_request(&self) -> bool {
-        self.extent == Extent::Request
+        self.scope == ApprovalScope::Request
     }
 
     /// What the person is asked about: `example.com:443`, or `DELETE example.com:443/items/7`.
@@ -56,9 +56,9 @@ impl Held {
         }
     }
 
-    /// The allow entry that would make the question needless. None can outweigh an ask rule.
+    /// The allow entry that would make the question needless. An ask rule wins over any.
     pub fn allow_entry(&self) -> Option<String> {
-        (self.extent == Extent::UnlistedHost).then(|| self.permit.target.allow_entry())
+        (self.scope == ApprovalScope::UnlistedHost).then(|| self.permit.target.allow_entry())
     }
 
     pub fn approved(self) -> Permit {
@@ -81,12 +81,12 @@ impl Held {
 pub struct Permit {
     pub(super) target: Target,
     pub(super) rule: Arc<str>,
-    pub(super) grounds: Grounds,
+    pub(super) reason: AllowReason,
     pub(super) inspection: Inspection,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Grounds {
+pub(super) enum AllowReason {
     Listed,
     DefaultAllow,
     ReportMode,
@@ -105,7 +105,7 @@ pub enum Inspection {
     Default,
     /// `inspect: all`: HTTP is inspected, and anything else is relayed.
     Wanted,
-    /// Rules judge each request, so whatever is not HTTP is refused.
+    /// Rules decide each request, so whatever is not HTTP is refused.
     Required,
 }
 
@@ -120,23 +120,23 @@ impl Permit {
     }
 
     pub fn reason(&self) -> &'static str {
-        match self.grounds {
-            Grounds::Listed => "an allow rule covers it",
-            Grounds::DefaultAllow => "no rule covers it, and the default is allow",
-            Grounds::ReportMode => "no allow rule covers it; report mode lets it pass",
-            Grounds::Approved => "a person approved it",
-            Grounds::ByRequest => "an ask rule covers some of its requests",
+        match self.reason {
+            AllowReason::Listed => "an allow rule covers it",
+            AllowReason::DefaultAllow => "no rule covers it, and the default is allow",
+            AllowReason::ReportMode => "no allow rule covers it; report mode lets it pass",
+            AllowReason::Approved => "a person approved it",
+            AllowReason::ByRequest => "an ask rule covers some of its requests",
         }
     }
 
     /// Whether an allow rule covers it.
     pub fn is_listed(&self) -> bool {
-        self.grounds == Grounds::Listed
+        self.reason == AllowReason::Listed
     }
 
     /// True if only `mode: report` lets it pass.
     pub fn is_only_reported(&self) -> bool {
-        self.grounds == Grounds::ReportMode
+        self.reason == AllowReason::ReportMode
     }
 
     pub fn inspection(&self) -> Inspection {

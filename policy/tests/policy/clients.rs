@@ -1,4 +1,4 @@
-use egressd_policy::{Claim, Loader, Policy, Stranger};
+use egressd_policy::{Claim, IdentifyError, Loader, Policy};
 use sha2::{Digest, Sha256};
 
 use crate::{allows, load};
@@ -15,7 +15,7 @@ fn identify(
     token: Option<&str>,
     certificate: &[&str],
     source: &str,
-) -> Result<String, Stranger> {
+) -> Result<String, IdentifyError> {
     let mut claim = Claim::default();
     token
         .into_iter()
@@ -56,7 +56,7 @@ fn a_token_beats_a_certificate_which_beats_the_narrowest_source() {
     assert_eq!(identify(&policy, None, &[], "10.2.0.1").unwrap(), "wide");
     assert_eq!(
         identify(&policy, None, &[], "11.0.0.1"),
-        Err(Stranger::Unknown)
+        Err(IdentifyError::Unknown)
     );
 
     let with_default = load(&format!("{clients}\n           default:"));
@@ -66,7 +66,7 @@ fn a_token_beats_a_certificate_which_beats_the_narrowest_source() {
     );
     assert_eq!(
         identify(&with_default, Some("revoked"), &[], "10.1.0.1"),
-        Err(Stranger::WrongToken)
+        Err(IdentifyError::WrongToken)
     );
 }
 

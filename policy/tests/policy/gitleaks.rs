@@ -1,4 +1,4 @@
-use egressd_policy::{Located, Mistakes, Policy};
+use egressd_policy::{Mistakes, Policy, SpannedText};
 
 use crate::composing::load_files;
 
@@ -12,8 +12,8 @@ fn load(toml: &str) -> Result<Policy, Mistakes> {
     ])
 }
 
-fn texts(list: &[Located]) -> Vec<&str> {
-    list.iter().map(Located::as_str).collect()
+fn texts(list: &[SpannedText]) -> Vec<&str> {
+    list.iter().map(SpannedText::as_str).collect()
 }
 
 #[test]

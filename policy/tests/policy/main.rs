@@ -6,14 +6,15 @@ mod clients;
 mod commands;
 mod composing;
 mod deciding;
+mod diagnostics;
 mod gitleaks;
 mod guard;
 mod hosts;
 mod mcp;
-mod mistakes;
 mod requests;
 mod sandbox;
 mod saving;
+mod schema;
 mod warnings;
 
 use egressd_policy::{Loader, Policy, Target};

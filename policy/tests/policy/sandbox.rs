@@ -59,7 +59,7 @@ fn what_would_be_misread_is_refused() {
         ("filesystem: {watch: {deny: {id: a}}}", "no `paths`"),
         (
             "filesystem: {watch: {deny: {paths: a, operations: []}}}",
-            "cover nothing",
+            "never apply",
         ),
         (
             "filesystem: {watch: {deny: {paths: a, operations: delte}}}",

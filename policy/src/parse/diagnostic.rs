@@ -1,23 +1,40 @@
-//! Mistakes in a policy, and how they are shown: file, line, the text and the likely fix.
+//! Errors and warnings about a policy, and how they are shown: file, line, text and likely fix.
 
 use std::fmt;
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Source, SourceKind};
+use super::{SourceKind, SourceMap};
 
-/// Past this many, mistakes are only counted.
+/// Past this many, diagnostics are only counted.
 const MAX_SHOWN: usize = 100;
 
+/// A range of bytes in one source of the [`SourceMap`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Place {
-    pub(crate) source: usize,
-    pub(crate) span: Range<usize>,
+pub(crate) struct Span {
+    pub(super) source: usize,
+    pub(super) range: Range<usize>,
 }
 
-/// Why a value is refused, before its place is known.
+impl Span {
+    /// An empty `fix` means that none is known.
+    pub(crate) fn diagnostic(
+        &self,
+        message: impl fmt::Display,
+        fix: impl fmt::Display,
+    ) -> RawDiagnostic {
+        RawDiagnostic {
+            span: self.clone(),
+            message: message.to_string(),
+            fix: Some(fix.to_string()).filter(|fix| !fix.is_empty()),
+        }
+    }
+}
+
+/// Why a value is refused, before its span is known.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}; {fix}")]
 pub struct Invalid {
@@ -43,50 +60,53 @@ impl Invalid {
     }
 }
 
-/// Text from a policy that another crate has to judge, with the place it came from.
-#[derive(Clone, Debug, Serialize)]
-#[serde(transparent)]
-pub struct Located {
-    pub(crate) text: String,
-    #[serde(skip)]
-    pub(crate) place: Place,
+impl From<globset::Error> for Invalid {
+    fn from(error: globset::Error) -> Self {
+        let message = format!("this is not a valid glob: {}", error.kind());
+        Self::new(message, "write `[[]` for a plain `[`")
+    }
 }
 
-impl Located {
+/// Text from a policy that is checked later, perhaps by another crate, and where it stands.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[schemars(with = "String")]
+#[serde(transparent)]
+pub struct SpannedText {
+    pub(crate) text: String,
+    #[serde(skip)]
+    pub(crate) span: Span,
+}
+
+impl SpannedText {
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
-    /// Says what is wrong with this text and, if known, how to mend it.
-    pub fn object(&self, message: impl Into<String>, fix: Option<String>) -> Objection {
-        Objection {
-            place: self.place.clone(),
-            message: message.into(),
-            fix,
-        }
+    /// An error about this text, with its fix if one is known.
+    pub fn object(&self, message: impl Into<String>, fix: Option<String>) -> RawDiagnostic {
+        self.span
+            .diagnostic(message.into(), fix.unwrap_or_default())
     }
 
-    /// Objects that this is no known `kind`, suggesting the nearest of the `known` ones.
-    pub fn object_unknown(&self, kind: &str, known: &[&str]) -> Objection {
-        self.object(
-            format!("unknown {kind} {:?}", self.text),
-            Some(suggest(&self.text, known)),
-        )
+    /// An error that this is no known `kind`, which suggests the nearest of the `known` ones.
+    pub fn object_unknown(&self, kind: &str, known: &[&str]) -> RawDiagnostic {
+        let message = format!("unknown {kind} {:?}", self.text);
+        self.span.diagnostic(message, suggest(&self.text, known))
     }
 }
 
-/// A mistake that has yet to be matched with its line.
+/// An error or warning whose span has yet to be resolved to a file and line.
 #[derive(Clone, Debug)]
-pub struct Objection {
-    pub(crate) place: Place,
+pub struct RawDiagnostic {
+    pub(crate) span: Span,
     pub(crate) message: String,
     pub(crate) fix: Option<String>,
 }
 
-/// One mistake in a policy, or a warning about it.
+/// One error in a policy, or a warning about it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Mistake {
+pub struct Diagnostic {
     /// `error` or `warning`.
     pub level: &'static str,
     /// The file, or the flag.
@@ -105,33 +125,28 @@ pub struct Mistake {
 
 /// Everything that is wrong with a policy.
 #[derive(Debug)]
-pub struct Mistakes {
-    shown: Vec<Mistake>,
+pub struct Diagnostics {
+    shown: Vec<Diagnostic>,
     total: usize,
 }
 
-impl Mistakes {
-    pub(crate) fn new(mut objections: Vec<Objection>, sources: &[Source]) -> Self {
-        objections.sort_by_key(|objection| (objection.place.source, objection.place.span.start));
-        // Each client repeats the mistakes of the global sections that it builds on.
-        objections.dedup_by(|a, b| a.place == b.place && a.message == b.message);
-        let total = objections.len();
-        let shown = objections
-            .into_iter()
-            .take(MAX_SHOWN)
-            .filter_map(|objection| {
-                let source = sources.get(objection.place.source)?;
-                Some(Mistake::new(objection, source))
-            });
-        Self {
-            shown: shown.collect(),
-            total,
-        }
+impl Diagnostics {
+    pub(crate) fn new(mut raw: Vec<RawDiagnostic>, sources: &SourceMap) -> Self {
+        raw.sort_by_key(|raw| (raw.span.source, raw.span.range.start));
+        // Each client repeats the errors of the global sections that it builds on.
+        raw.dedup_by(|a, b| a.span == b.span && a.message == b.message);
+        let total = raw.len();
+        let shown = raw.into_iter().take(MAX_SHOWN);
+        let shown = shown.map(|raw| Diagnostic::new(raw, sources)).collect();
+        Self { shown, total }
     }
 
-    /// The first hundred of `objections`, of which the last tells how many more there are.
-    pub(crate) fn as_warnings(objections: Vec<Objection>, sources: &[Source]) -> Vec<Mistake> {
-        let Self { mut shown, total } = Self::new(objections, sources);
+    /// The first hundred of `warnings`, of which the last tells how many more there are.
+    pub(crate) fn as_warnings(
+        warnings: Vec<RawDiagnostic>,
+        sources: &SourceMap,
+    ) -> Vec<Diagnostic> {
+        let Self { mut shown, total } = Self::new(warnings, sources);
         shown
             .iter_mut()
             .for_each(|warning| warning.level = "warning");
@@ -141,38 +156,38 @@ impl Mistakes {
         shown
     }
 
-    /// The first hundred mistakes, in the order of their lines.
-    pub fn iter(&self) -> impl Iterator<Item = &Mistake> {
+    /// The first hundred errors, in the order of their lines.
+    pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
         self.shown.iter()
     }
 }
 
-impl Mistake {
-    fn new(objection: Objection, source: &Source) -> Self {
+impl Diagnostic {
+    fn new(raw: RawDiagnostic, sources: &SourceMap) -> Self {
+        let source = &sources[&raw.span];
         let text = source.text.as_str();
-        let start = text.floor_char_boundary(objection.place.span.start);
+        let start = text.floor_char_boundary(raw.span.range.start);
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let line_end = text[start..]
             .find('\n')
             .map_or(text.len(), |newline| start + newline);
         let end = text
-            .floor_char_boundary(objection.place.span.end)
+            .floor_char_boundary(raw.span.range.end)
             .clamp(start, line_end);
-        let lines_before = text[..start].bytes().filter(|&byte| byte == b'\n').count();
         Self {
             level: "error",
             file: source.name.clone(),
-            line: (source.kind != SourceKind::Flag).then_some(lines_before + 1),
+            line: (source.kind != SourceKind::Flag).then(|| sources.line(&raw.span)),
             text: text[start..end].to_owned(),
-            message: objection.message,
-            fix: objection.fix,
+            message: raw.message,
+            fix: raw.fix,
             whole_line: text[line_start..line_end].to_owned(),
             span_in_line: start - line_start..end - line_start,
         }
     }
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(line) = self.line else {
             write!(
@@ -202,10 +217,10 @@ impl fmt::Display for Mistake {
     }
 }
 
-impl fmt::Display for Mistakes {
+impl fmt::Display for Diagnostics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for mistake in &self.shown {
-            writeln!(f, "{mistake}\n")?;
+        for diagnostic in &self.shown {
+            writeln!(f, "{diagnostic}\n")?;
         }
         match self.total {
             1 => write!(f, "the policy has 1 mistake"),
@@ -218,7 +233,7 @@ impl fmt::Display for Mistakes {
     }
 }
 
-impl std::error::Error for Mistakes {}
+impl std::error::Error for Diagnostics {}
 
 /// Names the word of `known` that `typed` most likely stands for, or else lists them.
 pub(crate) fn suggest(typed: &str, known: &[&str]) -> String {

@@ -1,7 +1,7 @@
 //! A YAML document as a tree whose nodes know where they stand in the text.
 //!
-//! The parser reports no positions, but lends its strings straight from the input, so their
-//! addresses give them. Other values are found by looking just past the last known position.
+//! The parser reports no positions, but borrows its strings from the input, so their addresses
+//! give them. Other values are found by looking just past the last known position.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -53,6 +53,28 @@ impl<'t> Node<'t> {
         }
     }
 
+    pub(crate) fn empty(span: Range<usize>) -> Self {
+        Self {
+            value: Value::Empty,
+            span,
+        }
+    }
+
+    pub(crate) fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+
+    /// The items of a list. A lone value is a list of one, and blank items are skipped.
+    pub(crate) fn items(&self) -> impl Iterator<Item = &Self> {
+        let items = match &self.value {
+            Value::List(items) => items,
+            _ => std::slice::from_ref(self),
+        };
+        items
+            .iter()
+            .filter(|item| !matches!(item.value, Value::Empty))
+    }
+
     pub fn as_text(&self) -> Option<&str> {
         match &self.value {
             Value::Text(text) => Some(text),
@@ -67,7 +89,7 @@ impl<'t> Node<'t> {
         };
         let found = entries.iter().find(|(name, _)| {
             name.as_text()
-                .is_some_and(|name| name.eq_ignore_ascii_case(key))
+                .is_some_and(|name| name.trim().eq_ignore_ascii_case(key))
         });
         found.map(|(_, value)| value)
     }
@@ -76,7 +98,7 @@ impl<'t> Node<'t> {
 pub struct SyntaxError {
     pub span: Range<usize>,
     pub message: String,
-    pub fix: Option<&'static str>,
+    pub fix: &'static str,
 }
 
 pub fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
@@ -85,7 +107,7 @@ pub fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
         return Err(SyntaxError {
             span: at..at + 1,
             message,
-            fix: None,
+            fix: "",
         });
     }
     let builder = Builder {
@@ -99,7 +121,7 @@ pub fn parse(text: &str) -> Result<Node<'_>, SyntaxError> {
 }
 
 fn explain(text: &str, error: &serde_yaml::Error) -> SyntaxError {
-    let at = text.floor_char_boundary(error.location().map_or(0, |place| place.index()));
+    let at = text.floor_char_boundary(error.location().map_or(0, |at| at.index()));
     let line_start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
     let line_end = text[at..]
         .find('\n')
@@ -108,17 +130,17 @@ fn explain(text: &str, error: &serde_yaml::Error) -> SyntaxError {
     let full = error.to_string();
     let cause = full.split(" at line ").next().unwrap_or(&full);
     let fix = if line[..line.len() - line.trim_start().len()].contains('\t') {
-        Some("indent with spaces: YAML allows no tab there")
+        "indent with spaces: YAML allows no tab there"
     } else if full.contains("alias") || full.contains("unknown anchor") {
-        Some("put quotes around a value that starts with *, as in \"*.example.com\"")
+        "put quotes around a value that starts with *, as in \"*.example.com\""
     } else if full.contains("more than one document") {
-        Some("remove the `---` between the documents")
+        "remove the `---` between the documents"
     } else if line.trim_start().starts_with("```") {
-        Some("remove the ``` lines that came along from a Markdown page")
+        "remove the ``` lines that came along from a Markdown page"
     } else if text[..line_end].contains('\u{A0}') {
-        Some("this line or an earlier one has a no-break space; type an ordinary one")
+        "this line or an earlier one has a no-break space; type an ordinary one"
     } else {
-        Some("check the indentation, and put quotes around values with any of [ ] { } : , #")
+        "check the indentation, and put quotes around values with any of [ ] { } : , #"
     };
     SyntaxError {
         span: at..line_end,

@@ -1,15 +1,18 @@
 //! `upstream_proxy`: another proxy through which allowed traffic leaves.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::index::HostSet;
-use crate::reading::{Keys, Node, Reader, Value};
+use crate::parse::{FromYaml, Invalid, Node, Reader};
 use crate::target::Target;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, FromYaml, JsonSchema)]
+#[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
 pub struct UpstreamProxy {
-    /// Set unless `env` is.
+    /// `http[s]://[user:password@]host:port`. Give this or `env`.
+    #[yaml(shorthand)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<ProxyUrl>,
     /// A variable of egressd's own that holds the URL, which keeps a password out of the policy.
@@ -17,11 +20,13 @@ pub struct UpstreamProxy {
     pub env: Option<String>,
     /// Hosts that are dialled directly.
     pub except: HostSet,
+    /// `check` guards a name's addresses here and sends the name; `pin` sends the address;
+    /// `remote` leaves resolving to the proxy.
     pub dns: ProxyDns,
 }
 
 /// Who resolves a name that goes through the upstream proxy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum ProxyDns {
@@ -35,7 +40,8 @@ pub enum ProxyDns {
 }
 
 /// Neither `Debug` nor serializing shows its password.
-#[derive(Clone)]
+#[derive(Clone, JsonSchema)]
+#[schemars(with = "String")]
 pub struct ProxyUrl {
     target: Target,
     is_tls: bool,
@@ -105,53 +111,20 @@ impl Serialize for ProxyUrl {
     }
 }
 
-impl UpstreamProxy {
-    pub(super) fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
-        const DNS: &[(&str, ProxyDns)] = &[
-            ("check", ProxyDns::Check),
-            ("pin", ProxyDns::Pin),
-            ("remote", ProxyDns::Remote),
-        ];
-        let mut read = Self::default();
-        if !matches!(node.value, Value::Map(_)) {
-            return Some(Self {
-                url: Some(read_url(reader, node)?),
-                ..read
-            });
-        }
-        let fields = reader.fields(node, &Keys::of(&["url", "env", "except", "dns"]));
-        if fields
-            .iter()
-            .filter(|(key, _)| matches!(*key, "url" | "env"))
-            .count()
-            != 1
-        {
-            reader.mistake(
-                node,
-                "an upstream proxy has either `url` or `env`",
-                "give one of the two",
-            );
-        }
-        for (key, value) in fields {
-            match key {
-                "url" => read.url = read_url(reader, value),
-                "env" => read.env = reader.text(value).map(str::to_owned),
-                "except" => read.except.read(value, reader),
-                _ => read.dns = reader.choice(value, DNS).unwrap_or_default(),
-            }
-        }
-        Some(read)
+impl FromYaml for ProxyUrl {
+    fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
+        let fix = "write it like http://proxy.corp.example:3128";
+        let invalid = || Invalid::new("this is not the URL of an HTTP proxy", fix);
+        (reader.secret(node)).scalar(node, |text| Self::parse(text).ok_or_else(invalid))
     }
 }
 
-fn read_url(reader: &mut Reader, node: &Node) -> Option<ProxyUrl> {
-    let url = ProxyUrl::parse(reader.secret_text(node)?);
-    if url.is_none() {
-        reader.mistake(
-            node,
-            "this is not the URL of an HTTP proxy",
-            "write it like http://proxy.corp.example:3128",
-        );
+pub(super) fn read_upstream_proxy(reader: &mut Reader, node: &Node) -> Option<UpstreamProxy> {
+    let errors_before = reader.errors.len();
+    let proxy = UpstreamProxy::read(reader, node)?;
+    if proxy.url.is_some() == proxy.env.is_some() && reader.errors.len() == errors_before {
+        let message = "an upstream proxy has either `url` or `env`";
+        reader.error(node, message, "give one of the two");
     }
-    url
+    Some(proxy)
 }
