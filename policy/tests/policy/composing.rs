@@ -165,3 +165,27 @@ fn two_stars_start_two_labels_down() {
     assert!(allows(&policy, "x.a.example"));
     assert!(!allows(&policy, "y.x.a.example") && !allows(&policy, "a.example"));
 }
+
+/// Trust records and audit logs hold these, so they must stay the same from release to release.
+#[test]
+fn the_hashes_of_the_same_files_never_change() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        ("a.txt", "a.example\n"),
+        ("b.txt", "b.example\n"),
+        ("base.yaml", "network: {deny: {file: b.txt}}\n"),
+    ] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let text = "network: {allow: {file: a.txt}}\r\nextends: base.yaml\r\n";
+    let loader = Loader::new().file(folder.path().join("policy.yaml"), text);
+    let policy = loader.allow("c.example").load().unwrap();
+    assert_eq!(
+        policy.files_hash(),
+        "bc1cd0658ff9bd776842d2246386bf8312b72bbbe06fcf67c4fb81da8985a966"
+    );
+    assert_eq!(
+        policy.hash(),
+        "13bf49b74aa0b258ba29f7c17b8c25373d29a46095b38827bbbac99e6baaf8c3"
+    );
+}
