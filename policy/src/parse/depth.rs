@@ -31,7 +31,15 @@ pub(super) fn first_too_deep(text: &str, limit: usize) -> Option<usize> {
     openers.nth(limit)?;
     // Of the readings that are in one state, only the deepest is kept.
     let mut readings: Vec<(State, usize)> = Vec::new();
+    let mut in_word = false;
     for (at, c) in text.char_indices() {
+        // Only the first character of a word can change a state.
+        let is_word = matches!(c, 'a'..='z' | 'A'..='Z' | '0'..='9' | '.' | '-' | '/');
+        let continues_word = in_word && is_word;
+        in_word = is_word;
+        if continues_word {
+            continue;
+        }
         readings.retain_mut(|reading| {
             *reading = step(*reading, c, &text[..at]);
             reading.1 > 0
@@ -98,9 +106,11 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { cases: 20_000, failure_persistence: None, ..Default::default() })]
 
+        /// `?]` is left out: the parser drops that bracket, but the scanner, whose time is at stake,
+        /// does not.
         #[test]
         fn no_text_hides_depth_that_the_parser_finds(
-            filler in "(\"]\"|']'|#]\n|!<]> |&a|[\\]\\[\"'#:?!,a\\\\ \n\u{85}\u{FEFF}]){0,6}",
+            filler in "(\"]\"|']'|#]\n|!<]> |&a|\\?a|\\?']'|[\\]\\[\"'#:!,a\\\\ \n\u{85}\u{FEFF}]){0,6}",
         ) {
             let text = format!("[[{filler},[[[]]]]]");
             if let Ok(value) = serde_yaml::from_str::<Value>(&text) {
