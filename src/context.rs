@@ -86,7 +86,7 @@ impl Context {
             .or_else(|| personal().filter(|path| path.symlink_metadata().is_ok()))
     }
 
-    /// The policy in force. Its mistakes come as an [`egressd_policy::Mistakes`].
+    /// The policy in force. Its mistakes come as an [`egressd_policy::Diagnostics`].
     pub(crate) fn load_policy(&self, flags: &PolicyFlags) -> Result<Policy> {
         self.load_policy_with(Loader::new(), flags)
     }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use egressd_dlp::Engine;
-use egressd_policy::Mistakes;
+use egressd_policy::Diagnostics;
 use serde::Serialize;
 
 /// Spells out the characters that would move the cursor or reorder text.
@@ -32,7 +32,7 @@ pub(crate) fn notice(message: impl Display) {
 
 pub(crate) fn report_error(error: &anyhow::Error) {
     let reader_left = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
-    if let Some(mistakes) = error.downcast_ref::<Mistakes>() {
+    if let Some(mistakes) = error.downcast_ref::<Diagnostics>() {
         write_error_lines(&mistakes.to_string());
     } else if !error.downcast_ref().is_some_and(reader_left) {
         notice(format_args!("{error:#}"));

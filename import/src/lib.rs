@@ -127,7 +127,7 @@ impl From<Import> for Conversion {
         {
             conversion.lost_restrictions += usize::from(kind == Kind::NotEnforced);
             match kind {
-                Kind::Mistake => conversion.mistakes.push((span, message)),
+                Kind::Mistake => conversion.errors.push((span, message)),
                 _ => conversion
                     .differences
                     .push((span, format!("{kind}: {message}"))),

@@ -49,7 +49,7 @@ pub struct Client {
 /// The evidence of its identity that a caller has presented.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Claim {
+pub struct ClientEvidence {
     token: Option<TokenHash>,
     /// Whether the token may be no more than a user's name.
     is_login_name: bool,
@@ -104,7 +104,7 @@ impl Client {
     }
 }
 
-impl Claim {
+impl ClientEvidence {
     /// Only the token's hash is kept and compared, so timing can tell nothing of a token.
     pub fn set_token(&mut self, token: &[u8]) {
         self.token = Some(TokenHash(Sha256::digest(token).into()));
@@ -162,7 +162,7 @@ impl Clients {
 
     /// Goes by the token, else the certificate, else the narrowest source range, else `default`.
     /// A wrong token is refused, so that a revoked one is noticed and not quietly demoted.
-    pub fn identify(&self, claim: &Claim) -> Result<&Client, IdentifyError> {
+    pub fn identify(&self, claim: &ClientEvidence) -> Result<&Client, IdentifyError> {
         if let Some(token) = claim.token_among(self) {
             return Ok(&self.all[*self.by_token.get(&token).ok_or(IdentifyError::WrongToken)?]);
         }

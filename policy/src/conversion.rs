@@ -19,5 +19,5 @@ pub struct Conversion {
     /// What every user of the result is told.
     pub notice: Option<&'static str>,
     /// With any of these, there is no policy.
-    pub mistakes: Vec<(Range<usize>, String)>,
+    pub errors: Vec<(Range<usize>, String)>,
 }

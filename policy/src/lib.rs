@@ -40,7 +40,7 @@ mod watch;
 
 pub use approvals::{ApprovalSettings, Channel, Grant, WebhookUrl};
 pub use audit::{AuditSettings, OnFull};
-pub use clients::{Claim, Client, Clients, IdentifyError, Roster};
+pub use clients::{Client, ClientEvidence, Clients, IdentifyError, Roster};
 pub use commands::{CommandAction, CommandRules, CommandVerdict, Commands, Program};
 pub use conversion::Conversion;
 pub use credentials::Credential;
@@ -53,14 +53,11 @@ pub use limits::LimitSettings;
 pub use loader::Loader;
 pub use mcp::{McpSettings, ToolAction, ToolArgument, ToolVerdict, fold_name};
 pub use network::{
-    ClearedAddr, Denial, Held, HostSet, Inspection, Network, OwnAddresses, Permit, ProxyDns,
-    ProxyUrl, Refusal, UpstreamProxy, Verdict, WebFetch, WebSearch,
+    ClearedAddr, Denial, HostSet, Inspection, Network, OwnAddresses, PendingPermit, Permit,
+    ProxyDns, ProxyUrl, Refusal, UpstreamProxy, Verdict, WebFetch, WebSearch,
 };
 pub use parse::units::check_duration;
-pub use parse::{
-    Diagnostic, Diagnostics as Mistakes, Invalid, MAX_POLICY_BYTES, RawDiagnostic as Objection,
-    SpannedText,
-};
+pub use parse::{Diagnostic, Diagnostics, Invalid, MAX_POLICY_BYTES, RawDiagnostic, SpannedText};
 pub use policy::Policy;
 pub use presets::{Preset, Registries};
 pub use quotas::{Quotas, Rate};

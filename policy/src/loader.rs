@@ -181,10 +181,10 @@ fn add_converted(
     conversion: Conversion,
 ) {
     let at = |span| Node::part_of(text, text.get(span).unwrap_or(text));
-    for (span, message) in &conversion.mistakes {
+    for (span, message) in &conversion.errors {
         reader.error(&at(span.clone()), message, "");
     }
-    if !conversion.mistakes.is_empty() {
+    if !conversion.errors.is_empty() {
         return;
     }
     let (name, format) = (path.display(), conversion.format);

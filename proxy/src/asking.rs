@@ -1,13 +1,13 @@
 //! Asking a person about a visit that an `ask` rule holds.
 
 use egressd_approval::{Question, Topic};
-use egressd_policy::{Held, Permit, Verdict};
+use egressd_policy::{PendingPermit, Permit, Verdict};
 
 use crate::openings::Standing;
 use crate::rejection::Rejection;
 use crate::visit::Visit;
 
-pub(crate) async fn ask(visit: &Visit, held: Held) -> Result<Permit, Rejection> {
+pub(crate) async fn ask(visit: &Visit, held: PendingPermit) -> Result<Permit, Rejection> {
     let Some((desk, openings)) = &visit.caller.setup().approvals else {
         return Ok(Verdict::Ask(held).permit()?);
     };
@@ -28,7 +28,7 @@ pub(crate) async fn ask(visit: &Visit, held: Held) -> Result<Permit, Rejection> 
     }
 }
 
-fn question(visit: &Visit, held: &Held) -> Question {
+fn question(visit: &Visit, held: &PendingPermit) -> Question {
     let subject = held.subject(visit.request_text());
     let named = subject.replacen(&*visit.target().host.as_text(), &visit.shown_host(), 1);
     let shown = visit.caller.redacted(&named);

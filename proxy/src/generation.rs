@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use egressd_policy::{Claim, Stranger};
+use egressd_policy::{ClientEvidence, IdentifyError};
 
 use crate::caller::Caller;
 use crate::peer::Peer;
@@ -78,7 +78,11 @@ impl Generation {
         })
     }
 
-    pub(crate) fn identify(&self, peer: &Peer, claim: &Claim) -> Result<&Arc<Caller>, Rejection> {
+    pub(crate) fn identify(
+        &self,
+        peer: &Peer,
+        claim: &ClientEvidence,
+    ) -> Result<&Arc<Caller>, Rejection> {
         let restriction = self.common.site.restriction();
         let certificate = peer.certificate.as_ref();
         if certificate.is_some_and(|certificate| !certificate.still_holds(&self.common))
@@ -94,11 +98,11 @@ impl Generation {
         let identified = clients
             .identify(claim)
             .and_then(|client| match restriction {
-                Some(only) if !only.admits(clients, client, claim) => Err(Stranger::Unknown),
+                Some(only) if !only.admits(clients, client, claim) => Err(IdentifyError::Unknown),
                 _ => Ok(client),
             });
         let client = identified.map_err(|stranger| {
-            let is_about_a_token = stranger == Stranger::WrongToken
+            let is_about_a_token = stranger == IdentifyError::WrongToken
                 || clients.any_has_token()
                 || clients.all().is_empty();
             let cause = if is_about_a_token && peer.knows_of_proxy {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use egressd_policy::{Denial, Loader, Mistakes, Policy, Refusal, Target, Verdict};
+use egressd_policy::{Denial, Diagnostics, Loader, Policy, Refusal, Target, Verdict};
 use parking_lot::{Mutex, RwLock};
 
 use crate::limits;
@@ -59,7 +59,7 @@ pub(crate) enum Standing {
 
 impl HostRuling {
     /// `entry` is as `--allow` or `--deny` takes it. With no client, it is for all.
-    pub fn new(entry: &str, client: Option<&str>, effect: Effect) -> Result<Self, Mistakes> {
+    pub fn new(entry: &str, client: Option<&str>, effect: Effect) -> Result<Self, Diagnostics> {
         let hosts = match effect {
             Effect::Open | Effect::Defer => Loader::new().allow(entry),
             Effect::Close | Effect::Deny => Loader::new().deny(entry),

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use egressd_policy::Claim;
+use egressd_policy::ClientEvidence;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -58,7 +58,7 @@ pub(crate) struct Peer {
     pub(crate) site: Arc<SiteState>,
     pub(crate) progress: Progress,
     /// What the connection itself shows; a request may add a token.
-    pub(crate) claim: Claim,
+    pub(crate) claim: ClientEvidence,
     pub(crate) certificate: Option<Box<ClientCertificate>>,
     /// Whether it can be asked for a token.
     pub(crate) knows_of_proxy: bool,
@@ -78,7 +78,7 @@ impl Peer {
         certificate: Option<ClientCertificate>,
         knows_of_proxy: bool,
     ) -> Arc<Self> {
-        let mut claim = Claim::default();
+        let mut claim = ClientEvidence::default();
         claim.source = Some(source.ip());
         claim.certificate_names = certificate
             .as_ref()

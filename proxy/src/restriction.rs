@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use egressd_policy::{Claim, Client, Clients, Roster};
+use egressd_policy::{Client, ClientEvidence, Clients, Roster};
 
 use crate::peer::Peer;
 use crate::tls::CertificateCheck;
@@ -27,7 +27,12 @@ impl Restriction {
         &self.roster
     }
 
-    pub(crate) fn admits(&self, in_force: &Clients, client: &Client, claim: &Claim) -> bool {
+    pub(crate) fn admits(
+        &self,
+        in_force: &Clients,
+        client: &Client,
+        claim: &ClientEvidence,
+    ) -> bool {
         self.roster.admits(in_force, client, claim)
     }
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use egressd_policy::{Expectation, Loader, Mistakes, Policy};
+use egressd_policy::{Diagnostics, Expectation, Loader, Policy};
 use serde_json::json;
 
 use super::decision;
@@ -31,7 +31,7 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     let policy = match context.load_policy_with(Loader::new().with_warnings(), &flags.additions) {
         Ok(policy) => policy,
         Err(error) => {
-            if let Some(mistakes) = error.downcast_ref::<Mistakes>().filter(|_| context.json) {
+            if let Some(mistakes) = error.downcast_ref::<Diagnostics>().filter(|_| context.json) {
                 mistakes.iter().try_for_each(print_json)?;
             }
             return Err(error);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use egressd_audit::{Event, Kind, Recorder, Verdict};
-use egressd_policy::{AuditSettings, Loader, Mistakes, Policy};
+use egressd_policy::{AuditSettings, Diagnostics, Loader, Policy};
 use egressd_proxy::{Setup, Site};
 use tokio::signal::unix::Signal;
 
@@ -179,7 +179,7 @@ impl Source {
             let loaded = self.load_aside(&grants, &mut revoker).await;
             // Trying again runs the credentials' commands, unless the policy has mistakes.
             pause = match &loaded {
-                Err(error) if error.is::<Mistakes>() => RETRY_PAUSES.0,
+                Err(error) if error.is::<Diagnostics>() => RETRY_PAUSES.0,
                 _ if is_retry => (pause * 2).min(RETRY_PAUSES.1),
                 _ => RETRY_PAUSES.0,
             };

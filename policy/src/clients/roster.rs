@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{Claim, Client, Clients, DEFAULT, TokenHash};
+use super::{Client, ClientEvidence, Clients, DEFAULT, TokenHash};
 use crate::syntax::{Node, Value, decode, parse};
 use crate::{Conversion, MAX_POLICY_BYTES};
 
@@ -52,7 +52,7 @@ impl Roster {
             let conversion = convert(&text);
             let yaml = match &conversion {
                 None => Some(&text),
-                Some(other) => other.mistakes.is_empty().then_some(&other.yaml),
+                Some(other) => other.errors.is_empty().then_some(&other.yaml),
             };
             match yaml.and_then(|yaml| parse(yaml).ok()) {
                 Some(document) if !matches!(document.value, Value::Text(_) | Value::List(_)) => {
@@ -92,7 +92,7 @@ impl Roster {
     }
 
     /// Whether a caller whom `in_force` takes for `client` is still listed as that client.
-    pub fn admits(&self, in_force: &Clients, client: &Client, claim: &Claim) -> bool {
+    pub fn admits(&self, in_force: &Clients, client: &Client, claim: &ClientEvidence) -> bool {
         self.entries(&client.name).any(|listed| {
             if let Some(token) = claim.token_among(in_force) {
                 return listed.tokens.contains(&token);

@@ -9,7 +9,7 @@ use super::path::Interpretations;
 use super::rule::{List, Rule};
 use super::section::{Inspect, Mode, Network, Unlisted};
 use super::verdict::{
-    AllowReason, ApprovalScope, Denial, Held, Inspection, Permit, Refusal, Verdict,
+    AllowReason, ApprovalScope, Denial, Inspection, PendingPermit, Permit, Refusal, Verdict,
 };
 use crate::host::Host;
 use crate::target::Target;
@@ -64,7 +64,7 @@ impl Network {
         };
         let hold = |rule: &Arc<str>, scope| {
             let is_per_request = is_per_request || scope == ApprovalScope::Request;
-            Verdict::Ask(Held {
+            Verdict::Ask(PendingPermit {
                 permit: permit(rule, AllowReason::Approved, is_per_request),
                 scope,
             })

@@ -10,7 +10,7 @@ use crate::host::Host;
 
 impl Network {
     /// Why a tool may not have all of a permitted host and of the names below it, if it may not.
-    pub fn objection_to_domain(&self, permit: &Permit) -> Option<String> {
+    pub fn domain_refusal(&self, permit: &Permit) -> Option<String> {
         if permit.inspection() == Inspection::Required {
             return Some("its rules judge each request".into());
         }

@@ -8,7 +8,7 @@ use crate::target::Target;
 #[must_use]
 pub enum Verdict {
     Allow(Permit),
-    Ask(Held),
+    Ask(PendingPermit),
     Deny(Denial),
 }
 
@@ -25,7 +25,7 @@ impl Verdict {
 
 /// What may pass once a person has approved it.
 #[derive(Clone, Debug)]
-pub struct Held {
+pub struct PendingPermit {
     pub(super) permit: Permit,
     pub(super) scope: ApprovalScope,
 }
@@ -37,7 +37,7 @@ pub(super) enum ApprovalScope {
     Request,
 }
 
-impl Held {
+impl PendingPermit {
     pub fn rule(&self) -> &Arc<str> {
         &self.permit.rule
     }

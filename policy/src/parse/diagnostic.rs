@@ -83,13 +83,13 @@ impl SpannedText {
     }
 
     /// An error about this text, with its fix if one is known.
-    pub fn object(&self, message: impl Into<String>, fix: Option<String>) -> RawDiagnostic {
+    pub fn error(&self, message: impl Into<String>, fix: Option<String>) -> RawDiagnostic {
         self.span
             .diagnostic(message.into(), fix.unwrap_or_default())
     }
 
     /// An error that this is no known `kind`, which suggests the nearest of the `known` ones.
-    pub fn object_unknown(&self, kind: &str, known: &[&str]) -> RawDiagnostic {
+    pub fn error_unknown(&self, kind: &str, known: &[&str]) -> RawDiagnostic {
         let message = format!("unknown {kind} {:?}", self.text);
         self.span.diagnostic(message, suggest(&self.text, known))
     }

@@ -1,4 +1,4 @@
-use egressd_policy::{Claim, IdentifyError, Loader, Policy};
+use egressd_policy::{ClientEvidence, IdentifyError, Loader, Policy};
 use sha2::{Digest, Sha256};
 
 use crate::{allows, load};
@@ -16,7 +16,7 @@ fn identify(
     certificate: &[&str],
     source: &str,
 ) -> Result<String, IdentifyError> {
-    let mut claim = Claim::default();
+    let mut claim = ClientEvidence::default();
     token
         .into_iter()
         .for_each(|token| claim.set_token(token.as_bytes()));

@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use egressd_policy::{Loader, Mistakes, Policy, Preset, Registries};
+use egressd_policy::{Diagnostics, Loader, Policy, Preset, Registries};
 
 use crate::{allows, load, target};
 
 /// Loads the first of `files`, all of which are written to one folder.
-pub(crate) fn load_files(files: &[(&str, &str)]) -> Result<Policy, Mistakes> {
+pub(crate) fn load_files(files: &[(&str, &str)]) -> Result<Policy, Diagnostics> {
     let folder = tempfile::tempdir().unwrap();
     for (name, content) in files {
         let path = folder.path().join(name);

@@ -1,7 +1,7 @@
-use egressd_policy::{Loader, Mistakes};
+use egressd_policy::{Diagnostics, Loader};
 use proptest::prelude::*;
 
-fn mistakes(content: impl Into<Vec<u8>>) -> Mistakes {
+fn mistakes(content: impl Into<Vec<u8>>) -> Diagnostics {
     Loader::new()
         .file("policy.yaml", content)
         .load()

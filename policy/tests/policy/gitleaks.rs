@@ -1,8 +1,8 @@
-use egressd_policy::{Mistakes, Policy, SpannedText};
+use egressd_policy::{Diagnostics, Policy, SpannedText};
 
 use crate::composing::load_files;
 
-fn load(toml: &str) -> Result<Policy, Mistakes> {
+fn load(toml: &str) -> Result<Policy, Diagnostics> {
     let base =
         "[[rules]]\nid='kept'\nregex='k+'\nkeywords=['k']\n[[rules]]\nid='dropped'\nregex='d+'";
     load_files(&[

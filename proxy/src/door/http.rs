@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use egressd_policy::{Claim, Target};
+use egressd_policy::{ClientEvidence, Target};
 use http::header::PROXY_AUTHORIZATION;
 use http::{Method, Request, Response};
 use hyper::body::Incoming;
@@ -63,7 +63,7 @@ async fn answer(
     forward::exchange(Route::new(peer, claim, "http", target), lane, request).await
 }
 
-fn claim(peer: &Peer, request: &Request<Incoming>) -> Claim {
+fn claim(peer: &Peer, request: &Request<Incoming>) -> ClientEvidence {
     let mut claim = peer.claim.clone();
     if let Some(header) = request.headers().get(PROXY_AUTHORIZATION) {
         let (scheme, value) = header
@@ -86,7 +86,7 @@ fn claim(peer: &Peer, request: &Request<Incoming>) -> Claim {
 
 async fn connect(
     peer: Arc<Peer>,
-    claim: Claim,
+    claim: ClientEvidence,
     mut request: Request<Incoming>,
 ) -> Result<Response<Carried>, Rejection> {
     let upgrade = hyper::upgrade::on(&mut request);

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 
-use egressd_policy::{Claim, Host, Target};
+use egressd_policy::{ClientEvidence, Host, Target};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout_at};
 
@@ -99,7 +99,10 @@ async fn send(client: &mut impl Stream, bytes: &[u8]) -> io::Result<()> {
     client.flush().await
 }
 
-pub(crate) async fn negotiate(client: &mut impl Stream, claim: &mut Claim) -> io::Result<Asked> {
+pub(crate) async fn negotiate(
+    client: &mut impl Stream,
+    claim: &mut ClientEvidence,
+) -> io::Result<Asked> {
     if client.read_u8().await? != VERSION {
         return Ok(Asked::Unsupported(SOCKS4_REJECTED.into()));
     }

@@ -111,7 +111,7 @@ impl Decider {
             return self.any_host(tool);
         }
         let admitted = self.address(domain.trim_start_matches("*."), None).await?;
-        let Some(objection) = network.objection_to_domain(&admitted.permit) else {
+        let Some(objection) = network.domain_refusal(&admitted.permit) else {
             return Ok(());
         };
         let host = admitted.visit.shown_host();

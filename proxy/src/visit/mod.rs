@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use egressd_audit::{Slot, Verdict};
-use egressd_policy::{Claim, Held, Permit, Target, Verdict as Decided};
+use egressd_policy::{ClientEvidence, PendingPermit, Permit, Target, Verdict as Decided};
 use http::Method;
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ use crate::{asking, limits, screen};
 #[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) peer: Arc<Peer>,
-    pub(crate) claim: Claim,
+    pub(crate) claim: ClientEvidence,
     /// The name of the door, as events give it.
     pub(crate) door: &'static str,
     pub(crate) target: Target,
@@ -80,7 +80,12 @@ pub(crate) struct Outcome {
 }
 
 impl Route {
-    pub(crate) fn new(peer: Arc<Peer>, claim: Claim, door: &'static str, target: Target) -> Self {
+    pub(crate) fn new(
+        peer: Arc<Peer>,
+        claim: ClientEvidence,
+        door: &'static str,
+        target: Target,
+    ) -> Self {
         Self {
             peer,
             claim,
@@ -163,7 +168,7 @@ impl Visit {
         Ok(permit)
     }
 
-    async fn wait_for_approval(&self, held: Held) -> Result<Permit, Rejection> {
+    async fn wait_for_approval(&self, held: PendingPermit) -> Result<Permit, Rejection> {
         let site = &self.route.peer.site;
         let permit = tokio::select! {
             answered = self.route.peer.hold(asking::ask(self, held)) => answered?,
