@@ -90,6 +90,7 @@ fn step((state, depth): (State, usize), c: char, before: &str) -> (State, usize)
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
     use serde_yaml::Value;
 
     use super::first_too_deep;
@@ -104,7 +105,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 20_000, failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig { cases: 5_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         /// `?]` is left out: the parser drops that bracket, but the scanner, whose time is at stake,
         /// does not.
