@@ -24,6 +24,7 @@
 //! ```
 
 mod codec;
+mod field_names;
 mod filter;
 mod gate;
 mod head;
@@ -39,6 +40,7 @@ mod stop;
 mod websocket;
 mod whole;
 
+pub use field_names::{TopLevelKeys, part_name};
 pub use filter::{Filter, Step};
 pub use head::{Head, Length};
 pub use inspector::Inspector;

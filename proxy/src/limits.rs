@@ -56,8 +56,8 @@ pub(crate) const VAULT_BYTES: usize = 1 << 20;
 pub(crate) const RANGE_MARGIN: u64 = 16 << 10;
 /// The pause after which the end of a stream that is not HTTP is sent, though it may start a secret.
 pub(crate) const STREAM_PAUSE: Duration = Duration::from_millis(40);
-/// What a compressed request to a model API may decode to.
-pub(crate) const MODEL_REQUEST_BYTES: u64 = 1 << 30;
+/// What a compressed request may decode to, if it is read for addresses or logins.
+pub(crate) const CHECKED_BYTES: u64 = 1 << 30;
 /// The addresses in one model request or WebSocket that are decided only once.
 pub(crate) const REMEMBERED_ADDRESSES: usize = 256;
 

@@ -4,9 +4,7 @@
 use super::reader::{Purpose, Value};
 use super::shapes::is_address;
 use super::{Reach, RequestReader};
-use crate::{Cause, limits};
-
-const DISPOSITION: &[u8] = b"content-disposition:";
+use crate::{Cause, limits, part_name};
 
 #[derive(Default)]
 pub struct UploadReader {
@@ -78,10 +76,5 @@ impl UploadReader {
 
 /// As in `name="url"`, `name="file_url"` and `name="input_reference[image_url]"`.
 fn names_url_field(line: &[u8]) -> bool {
-    let start = line.get(..DISPOSITION.len());
-    start.is_some_and(|start| start.eq_ignore_ascii_case(DISPOSITION))
-        && line.split(|&byte| byte == b';').any(|parameter| {
-            let parameter = String::from_utf8_lossy(parameter.trim_ascii()).to_lowercase();
-            parameter.starts_with("name") && parameter.trim_end_matches(['"', ']']).ends_with("url")
-        })
+    part_name(line).is_some_and(|name| name.trim_end_matches(']').ends_with("url"))
 }

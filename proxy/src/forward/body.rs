@@ -13,13 +13,13 @@ use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
+use super::check::Check;
 use super::pool::Lease;
 use super::sieve::Sieve;
 use crate::git::Tap;
 use crate::limits;
 use crate::peer::Ending;
 use crate::progress::Direction;
-use crate::provider::Check;
 use crate::rejection::{Cause, Rejection};
 use crate::visit::Visit;
 
@@ -156,7 +156,7 @@ impl Carried {
     }
 
     /// Has `check` pass a whole body now, and each piece of any other before it is sent.
-    pub(crate) async fn checked(mut self, mut check: Check) -> Result<Self, Rejection> {
+    pub(super) async fn checked(mut self, mut check: Check) -> Result<Self, Rejection> {
         match &mut self.flow {
             Some(flow) => flow.check = Some(Box::new(check)),
             None => check.pass(self.whole.clone()).await?,

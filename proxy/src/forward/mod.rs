@@ -1,6 +1,7 @@
 //! Forwarding HTTP: each request is decided by itself, screened, and sent over a pooled connection.
 
 mod body;
+mod check;
 mod headers;
 mod pool;
 mod send;
@@ -18,10 +19,11 @@ use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 
 pub(crate) use body::Carried;
+pub(crate) use check::BodyReader;
 pub(crate) use pool::Pool;
 pub(crate) use send::Established;
 pub(crate) use server::serve_http1;
-pub(crate) use sieve::{Sieve, run_heavy};
+pub(crate) use sieve::run_heavy;
 pub(crate) use tunnelled::serve_tunnel;
 
 use crate::progress::Direction;
@@ -112,8 +114,15 @@ async fn relay(
             mcp::Outcome::Answer(response) => return Ok(response),
         }
     };
-    let body = screen.refuse_form_login(&head.headers, body)?;
-    let body = provider::request(visit, &mut head, body).await?;
+    let readers = [
+        screen.login_reader(&head, &body),
+        provider::body_reader(visit, &mut head, &body)?,
+    ];
+    let readers: Vec<_> = readers.into_iter().flatten().collect();
+    let body = match readers.is_empty() {
+        true => body,
+        false => Box::pin(body.checked(check::Check::new(readers, &head.headers)?)).await?,
+    };
     let has_no_body = head.method == http::Method::HEAD;
     let is_http1_tunnel = lane.tunnel_pool.is_some() && head.version != Version::HTTP_2;
     let (mut response, lease) = send::send(admitted, lane, Request::from_parts(head, body)).await?;

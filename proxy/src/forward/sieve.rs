@@ -14,7 +14,7 @@ use crate::rejection::{Cause, Rejection};
 
 type Stepped = (Box<dyn Filter>, Result<Step, Stop>);
 
-pub(crate) enum Sieve {
+pub(super) enum Sieve {
     Here(Box<dyn Filter>),
     Away(BoxFuture<'static, Result<Stepped, Rejection>>),
     Failed,
@@ -30,7 +30,7 @@ impl Sieve {
     }
 
     /// Only after [`Step::NeedInput`]. None ends the input.
-    pub(crate) fn feed(&mut self, input: Option<Bytes>) {
+    pub(super) fn feed(&mut self, input: Option<Bytes>) {
         if let Self::Here(filter) = self {
             match input {
                 Some(bytes) => filter.push(bytes),
@@ -40,7 +40,7 @@ impl Sieve {
     }
 
     /// Never yields [`Step::Heavy`].
-    pub(crate) fn poll_step(
+    pub(super) fn poll_step(
         &mut self,
         cx: &mut Context,
         direction: Direction,

@@ -10,10 +10,11 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use super::BodyReader;
 use super::sieve::Sieve;
 use crate::limits;
 use crate::progress::Direction;
-use crate::provider::{self, Check};
+use crate::provider;
 use crate::rejection::{Cause, Rejection};
 use crate::screen::Screen;
 use crate::stream::Stream;
@@ -39,7 +40,7 @@ pub(super) fn join(
         .get(UPGRADE)
         .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
     {
-        check = provider::websocket(&visit);
+        check = provider::frame_reader(&visit);
         screen.websocket()
     } else {
         may_relay_unread(&visit.caller, &admitted.permit, true)?;
@@ -77,7 +78,7 @@ async fn relay_messages(
     client: impl Stream,
     origin: impl Stream,
     [up, down]: [Option<Box<dyn Filter>>; 2],
-    check: Option<Check>,
+    check: Option<Box<dyn BodyReader>>,
     visit: &Visit,
 ) {
     let ((mut from_client, mut to_client), (from_origin, mut to_origin)) =
@@ -120,7 +121,7 @@ async fn relay(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     filter: Option<Box<dyn Filter>>,
-    mut check: Option<Check>,
+    mut check: Option<Box<dyn BodyReader>>,
     visit: &Visit,
     direction: Direction,
 ) -> Result<(), Option<Rejection>> {
@@ -151,7 +152,7 @@ async fn relay(
             }
         };
         if let Some(check) = &mut check {
-            check.pass(data.clone()).await?;
+            check.read(&data).await?;
         }
         to.write_all(&data).await.map_err(|_| None)?;
     }

@@ -4,21 +4,18 @@
 mod address;
 mod decide;
 
-use std::future::poll_fn;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use egressd_payload::{Cause, Payloads, RequestReader, Step, UploadReader};
+use egressd_payload::{Payloads, RequestReader, UploadReader};
+use futures_util::future::BoxFuture;
 use http::header::{CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS};
 use http::{Method, request};
 use hyper::body::Body as _;
 
 use self::decide::Decider;
-use crate::forward::{Carried, Sieve};
-use crate::progress::Direction;
+use crate::forward::{BodyReader, Carried};
 use crate::rejection::Rejection;
 use crate::visit::Visit;
-use crate::{fields, limits};
 
 /// How the paths of model APIs end at hosts that no preset names, such as a company's own gateway.
 const MODEL_PATHS: &[&str] = &[
@@ -52,11 +49,9 @@ enum Reader {
 }
 
 /// Reads one request's body, or one WebSocket's messages.
-pub(crate) struct Check {
+struct ModelRequest {
     decider: Decider,
     reader: Reader,
-    decoder: Option<Sieve>,
-    decoded_bytes: u64,
     frames: Option<Payloads>,
 }
 
@@ -73,29 +68,18 @@ pub(crate) fn is_model_api(visit: &Visit) -> bool {
     has_model_path(visit) || is_model_host(visit)
 }
 
-/// Checks a body that is at hand now, and any other as it streams.
-pub(crate) async fn request(
+/// The reader of a request's body, if it has one and goes to a model API.
+pub(crate) fn body_reader(
     visit: &Arc<Visit>,
     head: &mut request::Parts,
-    body: Carried,
-) -> Result<Carried, Rejection> {
+    body: &Carried,
+) -> Result<Option<Box<dyn BodyReader>>, Rejection> {
     let may_upgrade = head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS);
     if body.is_end_stream() && !may_upgrade || !is_model_api(visit) {
-        return Ok(body);
+        return Ok(None);
     }
     // Compressed messages could not be read.
     head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
-    if body.is_end_stream() {
-        return Ok(body);
-    }
-    Box::pin(check_body(visit, head, body)).await
-}
-
-async fn check_body(
-    visit: &Arc<Visit>,
-    head: &request::Parts,
-    body: Carried,
-) -> Result<Carried, Rejection> {
     let decider = Decider::new(visit.clone());
     let label = head.headers.get(CONTENT_TYPE).map(|label| label.as_bytes());
     let label = String::from_utf8_lossy(label.unwrap_or_default()).to_lowercase();
@@ -105,7 +89,7 @@ async fn check_body(
         decider.any_host("a request in protobuf")?;
     }
     let reader = if is_protobuf && !has_model_path(visit) {
-        return Ok(body);
+        return Ok(None);
     } else if path.starts_with("/upload/") || head.method == Method::PUT && !label.contains("json")
     {
         Reader::Upload(UploadReader::default())
@@ -116,48 +100,32 @@ async fn check_body(
     } else {
         Reader::Undecided
     };
-    let decoder = egressd_payload::decoder(&fields::content_encoding(&head.headers));
-    let check = Check {
+    Ok(Some(Box::new(ModelRequest {
         decider,
         reader,
-        decoder: decoder.map_err(decide::unreadable)?.map(Sieve::Here),
-        decoded_bytes: 0,
         frames: None,
-    };
-    body.checked(check).await
+    })))
 }
 
-/// The check of a client's frames, if the WebSocket is a model API's.
-pub(crate) fn websocket(visit: &Arc<Visit>) -> Option<Check> {
-    is_model_api(visit).then(|| Check {
-        decider: Decider::new(visit.clone()),
-        reader: Reader::Json(RequestReader::default()),
-        decoder: None,
-        decoded_bytes: 0,
-        frames: Some(Payloads::default()),
+/// The reader of a client's frames, if the WebSocket is a model API's.
+pub(crate) fn frame_reader(visit: &Arc<Visit>) -> Option<Box<dyn BodyReader>> {
+    is_model_api(visit).then(|| -> Box<dyn BodyReader> {
+        Box::new(ModelRequest {
+            decider: Decider::new(visit.clone()),
+            reader: Reader::Json(RequestReader::default()),
+            frames: Some(Payloads::default()),
+        })
     })
 }
 
-impl Check {
-    /// Resolves once all that `piece` asks for is allowed. Until then it must not be sent.
-    pub(crate) async fn pass(&mut self, piece: Bytes) -> Result<(), Rejection> {
-        let Some(mut decoder) = self.decoder.take() else {
-            return self.read(&piece).await;
-        };
-        decoder.feed(Some(piece));
-        while let Step::Data(data) = poll_fn(|cx| decoder.poll_step(cx, Direction::Up)).await? {
-            self.decoded_bytes += data.len() as u64;
-            if self.decoded_bytes > limits::MODEL_REQUEST_BYTES {
-                return Err(decide::unreadable(Cause::Limit("its decoded size")));
-            }
-            self.read(&data).await?;
-            tokio::task::consume_budget().await;
-        }
-        self.decoder = Some(decoder);
-        Ok(())
+impl BodyReader for ModelRequest {
+    fn read<'r>(&'r mut self, bytes: &'r [u8]) -> BoxFuture<'r, Result<(), Rejection>> {
+        Box::pin(self.decide_on(bytes))
     }
+}
 
-    async fn read(&mut self, bytes: &[u8]) -> Result<(), Rejection> {
+impl ModelRequest {
+    async fn decide_on(&mut self, bytes: &[u8]) -> Result<(), Rejection> {
         let (reader, mut found) = (&mut self.reader, Vec::new());
         if matches!(reader, Reader::Undecided) {
             *reader = match bytes.trim_ascii_start().first() {

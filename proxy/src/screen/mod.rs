@@ -2,8 +2,8 @@
 
 mod belonging;
 mod bodies;
+mod body_logins;
 mod credentials;
-mod form;
 mod head;
 mod judge;
 mod labels;

@@ -103,6 +103,7 @@ fn the_rules_for_a_host_send_its_guests_through_the_proxy() {
 
         world.write("rules", deployed("nftables/bridge.nft"));
         world.sh("nft -f rules && nft -f rules").ok();
+        world.trust_gateway();
         let _proxy = world.serve([
             "--allow",
             ALLOWED,

@@ -359,3 +359,30 @@ fn neither_a_status_line_nor_another_host_gives_the_value_away() {
         );
     });
 }
+
+#[test]
+fn a_strangers_login_is_refused_in_every_kind_of_body() {
+    kit::sealed(|world| {
+        let origin = world.https("api.example.com");
+        let json = "-H 'Content-Type: application/json'";
+        let ways = |field: &str| {
+            [
+                format!("-F {field}=x"),
+                format!("-H Content-Type: -d {field}=x"),
+                format!(r#"{json} -d '{{"note": {{"api_key": "x"}}, "{field}": "x"}}'"#),
+                format!("-H 'Content-Encoding: gzip' --data-binary @<(printf {field}=x | gzip)"),
+            ]
+        };
+        let send = |way: &String| {
+            world.write("send", format!("curl -sS {way} https://api.example.com/"));
+            run_with(world, POLICY, &kit::random_text(32), "bash send")
+        };
+        for way in ways("private_token").iter() {
+            send(way).says("Rule: credential:foreign");
+        }
+        assert!(origin.requests().is_empty());
+        for way in ways("title").iter() {
+            send(way).says("hello from");
+        }
+    });
+}
