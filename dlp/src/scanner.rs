@@ -64,6 +64,9 @@ impl Scanner {
     /// does not, so where nobody is typing it is better not to release it.
     pub fn holds_long_word(&self) -> bool {
         const LONG: usize = 12;
+        if !self.is_holding() {
+            return false;
+        }
         let held = self
             .stream
             .layer

@@ -242,3 +242,12 @@ fn what_is_held_back_does_not_tell_whether_a_guess_at_a_known_value_is_right() {
         );
     }
 }
+
+#[test]
+fn a_finished_scanner_holds_no_word() {
+    let mut scanner = crate::Engine::default().scanner();
+    scanner.push(b"aVeryLongWordIndeed", |_| {});
+    assert!(scanner.holds_long_word());
+    scanner.finish(|_| {});
+    assert!(!scanner.holds_long_word());
+}

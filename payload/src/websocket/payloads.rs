@@ -1,15 +1,20 @@
 //! Shows what a client's messages hold, without changing or holding back their frames.
 
+use bytes::Bytes;
+
 use super::Sender;
-use super::frame::{CONTINUATION, Header, LONGEST_HEADER, TEXT};
+use super::frame::{CONTINUATION, Header, HeaderReader, TEXT};
 use crate::Cause;
+use crate::gate::Inbox;
 
 /// Unmasks the data frames of one client as they stream.
 #[derive(Default)]
 pub struct Payloads {
-    partial_header: Vec<u8>,
+    inbox: Inbox,
+    headers: HeaderReader,
     /// The frame being read, how much of its payload has come, and its length.
     frame: Option<(Header, u64, u64)>,
+    in_message: bool,
     is_text: bool,
 }
 
@@ -17,41 +22,45 @@ impl Payloads {
     /// Calls `show` with each piece of a message, and with whether that message is text.
     pub fn push(
         &mut self,
-        mut bytes: &[u8],
+        bytes: &[u8],
         mut show: impl FnMut(&[u8], bool) -> Result<(), Cause>,
     ) -> Result<(), Cause> {
-        while !bytes.is_empty() {
-            let Some((header, offset, length)) = self.frame else {
-                bytes = &bytes[self.read_header(bytes)?..];
+        self.inbox.push(Bytes::copy_from_slice(bytes));
+        loop {
+            let Some((header, offset, length)) =
+                self.frame.filter(|(_, offset, length)| offset < length)
+            else {
+                let next = self
+                    .headers
+                    .read(&mut self.inbox, Sender::Client, self.in_message)?;
+                let Some((header, length)) = next else {
+                    return Ok(());
+                };
+                self.begin(header, length);
                 continue;
             };
-            let taken = (length - offset).min(bytes.len() as u64);
-            let piece;
-            (piece, bytes) = bytes.split_at(taken as usize);
-            self.frame = (offset + taken < length).then_some((header, offset + taken, length));
+            let Some(piece) = self
+                .inbox
+                .take(usize::try_from(length - offset).unwrap_or(usize::MAX))
+            else {
+                return Ok(());
+            };
+            self.frame = Some((header, offset + piece.len() as u64, length));
             if !header.is_control() {
                 let mut piece = piece.to_vec();
                 header.mask(&mut piece, offset);
                 show(&piece, self.is_text)?;
             }
         }
-        Ok(())
     }
 
-    /// Returns how many of `bytes` belong to the header.
-    fn read_header(&mut self, bytes: &[u8]) -> Result<usize, Cause> {
-        let had = self.partial_header.len();
-        let taken = bytes.len().min(LONGEST_HEADER - had);
-        self.partial_header.extend_from_slice(&bytes[..taken]);
-        let Some((header, size, length)) = Header::parse(&self.partial_header, Sender::Client)?
-        else {
-            return Ok(taken);
-        };
-        self.partial_header.clear();
-        if !header.is_control() && header.opcode != CONTINUATION {
-            self.is_text = header.opcode == TEXT;
-        }
+    fn begin(&mut self, header: Header, length: u64) {
         self.frame = Some((header, 0, length));
-        Ok(size - had)
+        if !header.is_control() {
+            self.in_message = !header.is_final;
+            if header.opcode != CONTINUATION {
+                self.is_text = header.opcode == TEXT;
+            }
+        }
     }
 }

@@ -57,7 +57,14 @@ impl Screen<'_> {
         }
         let labels = Labels::of(&head.headers);
         let vault = vault.filter(|_| labels.is_text() || labels.is_model_stream());
-        let (action, scrubs) = match labels.is_text() {
+        let may_be_text = labels.is_text() || !head.headers.contains_key(CONTENT_TYPE);
+        let (action, scrubs) = match may_be_text {
+            true if self.response_action() == Action::Pass
+                && !holds_credentials
+                && vault.is_none() =>
+            {
+                return body;
+            }
             true => (self.response_action(), holds_credentials),
             false if self.credentials.is_empty() && vault.is_none() => return body,
             // A download is scanned only where a credential is used, and only for that.

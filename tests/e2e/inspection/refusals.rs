@@ -51,3 +51,28 @@ fn an_unreadable_response_names_the_setting_for_responses() {
         assert!(remedy.ends_with("set dlp.responses to report"), "{remedy}");
     });
 }
+
+#[test]
+fn a_response_with_no_type_is_scanned_too() {
+    kit::sealed(|world| {
+        let token = secret("github-pat-classic");
+        let body = format!("token {token}\n");
+        world
+            .origin("example.com")
+            .tls()
+            .answer(move |_| Reply::ok(body.clone()));
+        world
+            .cmd("curl")
+            .args(["-sS", "https://example.com/"])
+            .run()
+            .says(&token);
+        let gateway = inspecting(world, "dlp: {responses: redact}");
+        let fetched = curl(&gateway, ["https://example.com/"]).run();
+        assert!(!fetched.stdout.contains(&token[..12]));
+        world.audit_event(|event| {
+            event["rule"]
+                .as_str()
+                .is_some_and(|rule| rule.ends_with("github-pat-classic"))
+        });
+    });
+}
