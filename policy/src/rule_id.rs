@@ -34,6 +34,7 @@ const RESERVED_PREFIXES: &[&str] = &[
     "guard",
     "mcp",
     "provider",
+    "provider",
     "proxy",
     "quota",
     "watch",
