@@ -96,7 +96,7 @@ fn on_change_can_deny_or_allow() {
 #[test]
 fn the_first_format_of_pins_is_still_read_and_a_newer_one_is_refused() {
     let talk = Talk::new("{}");
-    let stored = include_str!("../../../fixtures/mcp/v1/pins.json");
+    let stored = include_str!("../../../../fixtures/mcp/v1/pins.json");
     *talk.outside.pins.lock() = Pins::decode(stored.as_bytes()).unwrap();
     assert_eq!(talk.client(call(1, "add", json!({}))).questions.len(), 1);
     assert_eq!(
