@@ -7,10 +7,13 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use egressd_proxy::Authority;
+use egressd_runtime::gateway::KeyFiles;
 
-use crate::context::{Context, create_private_folder};
-use crate::env::ProxyUrl;
-use crate::{approvals, keys, terminal};
+use crate::context::Context;
+use crate::terminal;
+use egressd_runtime::keys;
+use egressd_runtime::locations::create_private_folder;
+use egressd_runtime::proxy_url::ProxyUrl;
 
 #[derive(Args, Clone)]
 #[group(id = "authority")]
@@ -36,25 +39,17 @@ pub(crate) struct Command {
 }
 
 impl Flags {
-    /// The files that were supplied.
-    pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.ca_cert.iter().chain(&self.ca_key)
-    }
-
-    pub(crate) fn authority(&self, context: &Context) -> Result<Authority> {
-        if let Some((certificate, key)) = self.ca_cert.as_ref().zip(self.ca_key.as_ref()) {
-            return Ok(Authority::read(certificate, key)?);
-        }
-        let (file, _) = keys::authority_file(&context.state_dir()?)?;
-        Ok(Authority::read(&file, &file)?)
+    pub(crate) fn files(&self) -> Option<KeyFiles> {
+        let (certificate, key) = self.ca_cert.clone().zip(self.ca_key.clone())?;
+        Some(KeyFiles { certificate, key })
     }
 }
 
 pub(crate) fn main(command: &Command, context: &Context) -> Result<ExitCode> {
-    let pem = match (&command.create, &command.proxy, &command.supplied.ca_cert) {
+    let pem = match (&command.create, &command.proxy, command.supplied.files()) {
         (Some(folder), ..) => create(folder)?,
         (_, Some(url), _) => ProxyUrl::parse(url)?.fetch_certificates()?,
-        (.., Some(_)) => command.supplied.authority(context)?.certificates_pem(),
+        (.., Some(files)) => Authority::read(&files.certificate, &files.key)?.certificates_pem(),
         _ => of_this_state_folder(context)?,
     };
     if context.json {
@@ -67,7 +62,7 @@ pub(crate) fn main(command: &Command, context: &Context) -> Result<ExitCode> {
 
 /// A running gateway is asked, since it may have been given a CA with --ca-cert.
 fn of_this_state_folder(context: &Context) -> Result<String> {
-    let running = approvals::running_gateways(&context.state_dir()?)?;
+    let running = crate::approve::running_gateways(&context.state_dir()?)?;
     let mut all: Vec<_> = running
         .into_iter()
         .filter_map(|gateway| gateway.pem)

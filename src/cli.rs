@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::context::Context;
+use crate::context::GlobalFlags;
 
 /// An egress proxy, DLP gateway and Linux sandbox for AI agents.
 #[derive(Parser)]
@@ -14,7 +14,7 @@ use crate::context::Context;
 )]
 pub(crate) struct Cli {
     #[command(flatten)]
-    pub(crate) context: Context,
+    pub(crate) global: GlobalFlags,
     #[command(subcommand)]
     pub(crate) verb: Verb,
 }
@@ -42,7 +42,7 @@ pub(crate) enum Verb {
     Policy(crate::policy::Command),
     /// Answer what an `ask` rule holds, or open a host to a run in progress
     #[command(subcommand)]
-    Approve(crate::approvals::Command),
+    Approve(crate::approve::Command),
     /// Read or verify the audit log
     #[command(subcommand)]
     Audit(crate::audit::Command),

@@ -1,34 +1,24 @@
-//! What every verb shares: which policy is in force, and where state is kept.
+//! The flags that every verb shares.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::ops::Deref;
+use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
 use clap::Args;
-use egressd_import::Places;
-use egressd_policy::{Loader, MAX_POLICY_BYTES, Policy};
-
-use crate::registries::Search;
-use crate::{terminal, trust};
-
-/// The policy of the current folder, used only once it is trusted.
-pub(crate) const PROJECT_POLICY: &str = "egressd.yaml";
+use egressd_runtime::locations::{Additions, Locations};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Options of every command")]
-pub(crate) struct Context {
+pub(crate) struct GlobalFlags {
     /// The policy [default: ./egressd.yaml once trusted, else
     /// $XDG_CONFIG_HOME/egressd/policy.yaml, else one that allows no host]
     #[arg(long, global = true, env = "EGRESSD_POLICY", value_name = "FILE")]
-    pub(crate) policy: Option<PathBuf>,
+    policy: Option<PathBuf>,
     /// Where the audit log and keys are kept [default: $XDG_STATE_HOME/egressd]
     #[arg(long, global = true, env = "EGRESSD_STATE", value_name = "DIR")]
     state: Option<PathBuf>,
     /// Print data as JSON, one object a line
     #[arg(long, global = true)]
-    pub(crate) json: bool,
+    json: bool,
 }
 
 // The flags that add to a policy. A doc comment would become a verb's description.
@@ -36,140 +26,60 @@ pub(crate) struct Context {
 pub(crate) struct PolicyFlags {
     /// Allow a host: example.com, '*.example.com', example.com:22, 10.1.2.3:5432
     #[arg(long, value_name = "HOST")]
-    pub(crate) allow: Vec<String>,
+    allow: Vec<String>,
     /// Deny a host or range, whatever allows it
     #[arg(long, value_name = "HOST")]
-    pub(crate) deny: Vec<String>,
+    deny: Vec<String>,
     /// Add a preset, such as github, npm or claude-code; `egressd policy presets` lists them
     #[arg(long = "use", value_name = "PRESET")]
-    pub(crate) presets: Vec<String>,
-    /// A workspace other than the current folder. Presets take no host from files in either.
-    #[arg(skip)]
-    pub(crate) workspace: Option<PathBuf>,
+    presets: Vec<String>,
+}
+
+/// Where the policy and the state are, and how to print.
+pub(crate) struct Context {
+    locations: Locations,
+    pub(crate) json: bool,
+}
+
+impl From<GlobalFlags> for Context {
+    fn from(
+        GlobalFlags {
+            policy,
+            state,
+            json,
+        }: GlobalFlags,
+    ) -> Self {
+        Self {
+            locations: Locations { policy, state },
+            json,
+        }
+    }
 }
 
 impl Context {
-    /// The state folder, which may not exist yet.
-    pub(crate) fn state_dir(&self) -> Result<PathBuf> {
-        let folder = self
-            .state
-            .clone()
-            .or_else(|| xdg_folder("XDG_STATE_HOME", ".local/state"));
-        let folder =
-            folder.context("there is no home folder to keep state in; pass --state DIR")?;
-        Ok(std::path::absolute(folder)?)
-    }
-
-    /// Whether the state folder was named, so that a later command must name it too.
-    pub(crate) fn has_own_state(&self) -> bool {
-        self.state.is_some()
-    }
-
-    /// The state folder, made for its owner alone if it is new.
-    pub(crate) fn create_state_dir(&self) -> Result<PathBuf> {
-        let folder = self.state_dir()?;
-        create_private_folder(&folder)?;
-        Ok(folder)
-    }
-
-    /// The file that the policy comes from, if any.
-    pub(crate) fn policy_file(&self) -> Option<PathBuf> {
-        // Anything that might be there counts: a broken link must not fall back to a default.
-        let may_exist = |path: &PathBuf| match path.symlink_metadata() {
-            Ok(_) => true,
-            Err(error) => error.kind() != std::io::ErrorKind::NotFound,
-        };
-        let personal = || Some(xdg_folder("XDG_CONFIG_HOME", ".config")?.join("policy.yaml"));
-        self.policy
-            .clone()
-            .or_else(|| Some(PROJECT_POLICY.into()).filter(may_exist))
-            .or_else(|| personal().filter(|path| path.symlink_metadata().is_ok()))
-    }
-
-    /// The policy in force. Its mistakes come as an [`egressd_policy::Diagnostics`].
-    pub(crate) fn load_policy(&self, flags: &PolicyFlags) -> Result<Policy> {
-        self.load_policy_with(Loader::new(), flags)
-    }
-
-    /// The same, starting from a loader with options of its own.
-    pub(crate) fn load_policy_with(&self, loader: Loader, flags: &PolicyFlags) -> Result<Policy> {
-        let (workspace, state) = (flags.workspace.clone(), self.state_dir().ok());
-        let loader = loader.find_registries_with(move |tool| {
-            Search::new(workspace.as_deref(), state.clone()).registries_of(tool)
-        });
-        let loader = with_imports(loader, flags.workspace.as_deref());
-        let policy = match self.policy_file() {
-            None => compile(loader, flags)?,
-            Some(file) if self.policy.is_none() && file == Path::new(PROJECT_POLICY) => {
-                let content = read_policy_file(&file)?;
-                let compile = || compile(loader.file(&file, content.clone()), flags);
-                trust::require(&self.state_dir()?, &file, &content, compile)?
-            }
-            Some(file) => compile(loader.file(&file, read_policy_file(&file)?), flags)?,
-        };
-        policy.notices().iter().for_each(terminal::notice);
-        Ok(policy)
+    /// The same, with a policy that a verb's own argument names, if it names one.
+    pub(crate) fn preferring(&self, policy: Option<PathBuf>) -> Self {
+        let mut locations = self.locations.clone();
+        locations.policy = policy.or(locations.policy);
+        Self { locations, ..*self }
     }
 }
 
-/// Lets another tool's file stand wherever a policy file can.
-pub(crate) fn with_imports(loader: Loader, workspace: Option<&Path>) -> Loader {
-    let places = places(workspace);
-    loader.convert_with(move |text| Some(egressd_import::import(text, None, &places)?.into()))
+impl Deref for Context {
+    type Target = Locations;
+
+    fn deref(&self) -> &Locations {
+        &self.locations
+    }
 }
 
-pub(crate) fn places(workspace: Option<&Path>) -> Places {
-    let real = |folder: &Path| {
-        folder
-            .canonicalize()
-            .unwrap_or_else(|_| Path::new("/").join(folder))
-    };
-    let home = std::env::home_dir().unwrap_or_default();
-    Places::new(real(&home), real(workspace.unwrap_or(Path::new("."))))
-}
-
-pub(crate) fn compile(loader: Loader, flags: &PolicyFlags) -> Result<Policy> {
-    let loader = flags
-        .presets
-        .iter()
-        .fold(loader, |loader, name| loader.preset(name));
-    let loader = flags
-        .allow
-        .iter()
-        .fold(loader, |loader, entry| loader.allow(entry));
-    let loader = flags
-        .deny
-        .iter()
-        .fold(loader, |loader, entry| loader.deny(entry));
-    Ok(loader.check_dlp_with(crate::engine::check).load()?)
-}
-
-/// Reads one byte past the limit, so that the loader can tell that the file is too large.
-pub(crate) fn read_policy_file(path: &Path) -> Result<Vec<u8>> {
-    let mut content = Vec::new();
-    File::open(path)
-        .and_then(|file| {
-            file.take(MAX_POLICY_BYTES as u64 + 1)
-                .read_to_end(&mut content)
-        })
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(content)
-}
-
-pub(crate) fn create_private_folder(folder: &Path) -> Result<()> {
-    let created = fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder);
-    created.with_context(|| format!("cannot create {}", folder.display()))
-}
-
-pub(crate) fn xdg_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
-    let set = std::env::var_os(variable)
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute());
-    Some(
-        set.or_else(|| Some(std::env::home_dir()?.join(under_home)))?
-            .join("egressd"),
-    )
+impl PolicyFlags {
+    pub(crate) fn to_additions(&self) -> Additions {
+        Additions {
+            allow: self.allow.clone(),
+            deny: self.deny.clone(),
+            presets: self.presets.clone(),
+            workspace: None,
+        }
+    }
 }

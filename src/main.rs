@@ -1,50 +1,41 @@
 //! The `egressd` command: one module for each verb.
 
 mod admin;
-mod approvals;
+mod approve;
 mod audit;
 mod ca;
 mod cli;
 mod context;
-mod credentials;
 mod doctor;
-mod engine;
 mod env;
-mod keys;
-mod learn;
 mod manual;
 mod mcp;
 mod policy;
-mod proxying;
-mod recording;
 mod redact;
-mod registries;
 mod run;
-mod sandbox;
+mod sandbox_flags;
 mod scan;
 mod serve;
-mod sessions;
 mod shell;
 mod stores;
 mod terminal;
 mod trash;
-mod trust;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
 use cli::{Cli, Verb};
+use egressd_runtime::sandbox::summary::EXIT_RUN_FAILED;
 
 /// The exit status for a refusal, a finding or a tampered log.
 const EXIT_NEGATIVE: u8 = 1;
 /// The exit status for bad usage or input.
 const EXIT_BAD_INPUT: u8 = 2;
-/// The same for `run`, which leaves the low numbers to its child.
-const EXIT_RUN_FAILED: u8 = 125;
 
 fn main() -> ExitCode {
     egressd_sandbox_launch::become_launcher_if_asked();
+    egressd_runtime::print_notices_with(terminal::print_error_lines);
     let words: Vec<_> = std::env::args_os().collect();
     let words = match shell::as_run(&words) {
         Ok(run) => run.unwrap_or(words),
@@ -61,13 +52,14 @@ fn main() -> ExitCode {
     let head_start = cli::starts_a_launcher(&words)
         .then(run::HeadStart::take)
         .flatten();
-    let Cli { context, verb } = match Cli::try_parse_from(words) {
+    let Cli { global, verb } = match Cli::try_parse_from(words) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
             return ExitCode::from(if error.use_stderr() { failure } else { 0 });
         }
     };
+    let context = context::Context::from(global);
     let outcome = match verb {
         Verb::Run(flags) => run::main(&flags, &context, head_start),
         Verb::Serve(flags) => serve::main(&flags, &context),
@@ -79,7 +71,7 @@ fn main() -> ExitCode {
         Verb::Ca(flags) => ca::main(&flags, &context),
         Verb::Env(flags) => env::main(&flags, &context),
         Verb::Admin(command) => admin::main(&command, &context),
-        Verb::Approve(command) => approvals::main(command, &context),
+        Verb::Approve(command) => approve::main(command, &context),
         Verb::Audit(command) => audit::main(command, &context),
         Verb::Trash(command) => trash::main(&command, &context),
         Verb::Policy(command) => policy::main(command, &context),

@@ -10,9 +10,11 @@ use clap::Args;
 use egressd_dlp::Mask;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::context::{Context, PolicyFlags};
+use crate::context::Context;
 use crate::scan::Description;
-use crate::{engine, terminal};
+use crate::terminal;
+use egressd_runtime::engine;
+use egressd_runtime::locations::Additions;
 
 const READ_SIZE: usize = 64 * 1024;
 /// How long input may pause before a terminal is shown what is held back.
@@ -30,7 +32,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
-    let engine = engine::from_policy(&context.load_policy(&PolicyFlags::default())?)?;
+    let engine = engine::from_policy(&context.load_policy(&Additions::default())?)?;
     let mut redactor = engine.redactor(if flags.same_length {
         Mask::EqualLength
     } else {
@@ -62,7 +64,7 @@ pub(crate) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
             .context("cannot write to standard output")?;
         masked.clear();
         for finding in findings.iter().filter(|_| context.json) {
-            terminal::write_error_lines(&serde_json::to_string(&Description::of(finding))?);
+            terminal::notice_lines(&serde_json::to_string(&Description::of(finding))?);
         }
         if ended {
             return Ok(ExitCode::SUCCESS);

@@ -78,8 +78,3 @@ fn endpoint(
     );
     Ok(endpoint.map(|endpoint| endpoint.trusting(ca.clone())))
 }
-
-/// What people know this replica by.
-pub(crate) fn replica_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
-}

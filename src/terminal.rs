@@ -1,55 +1,13 @@
 //! Writing to people and programs without letting borrowed text drive the terminal.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use egressd_dlp::Engine;
-use egressd_policy::Diagnostics;
+pub(crate) use egressd_runtime::notices::{inert, notice, notice_lines, report_error};
 use serde::Serialize;
 
-/// Spells out the characters that would move the cursor or reorder text.
-pub(crate) fn inert(text: &str) -> Cow<'_, str> {
-    let is_active =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_active) {
-        return Cow::Borrowed(text);
-    }
-    let spell = |c: char| {
-        if is_active(c) {
-            c.escape_default().to_string()
-        } else {
-            c.into()
-        }
-    };
-    Cow::Owned(text.chars().map(spell).collect())
-}
-
-/// Prints a message on standard error. Unlike `eprintln!`, it survives a closed one.
-pub(crate) fn notice(message: impl Display) {
-    write_error_lines(&format!("egressd: {message}"));
-}
-
-pub(crate) fn report_error(error: &anyhow::Error) {
-    let reader_left = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
-    if let Some(mistakes) = error.downcast_ref::<Diagnostics>() {
-        write_error_lines(&mistakes.to_string());
-    } else if !error.downcast_ref().is_some_and(reader_left) {
-        notice(format_args!("{error:#}"));
-    }
-}
-
-/// `text` without the secrets that the built-in rules find.
-pub(crate) fn masked(text: &str) -> String {
-    Engine::default().redact(text).into_owned()
-}
-
-pub(crate) fn write_error_lines(text: &str) {
-    // A mistake in a policy quotes its line, and a path or a URL may hold a token.
-    let lines: String = masked(text)
-        .lines()
-        .map(|line| inert(line) + "\n")
-        .collect();
+/// Unlike `eprint!`, it survives a closed standard error.
+pub(crate) fn print_error_lines(lines: &str) {
     let _ = io::stderr().write_all(lines.as_bytes());
 }
 

@@ -13,11 +13,11 @@ use egressd_fleet::archive::{self, Archive, Cursor, Expectations, Verified};
 use serde_json::{Value, json};
 
 use super::formats::Format;
-use super::units::{counted, parse_time};
 use super::verify;
 use crate::context::Context;
-use crate::stores::{self, PostgresFlags};
+use crate::stores::PostgresFlags;
 use crate::terminal::{notice, print_json, print_line};
+use egressd_runtime::units::{counted, parse_time};
 
 /// How often a follower asks for new events.
 const POLL: Duration = Duration::from_millis(500);
@@ -40,7 +40,11 @@ pub(super) fn ship(flags: &PostgresFlags, context: &Context) -> Result<ExitCode>
     let (endpoint, state) = (flags.required()?, context.state_dir()?);
     // Says so if there is no log.
     Reader::open(&state)?;
-    let shipped = archive::ship(Spool::of(&state), endpoint, stores::replica_name())?;
+    let shipped = archive::ship(
+        Spool::of(&state),
+        endpoint,
+        egressd_runtime::gateway::replica_name(),
+    )?;
     print_count("shipped", shipped, context)
 }
 

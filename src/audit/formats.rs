@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 
-use egressd_audit::{Event, Record, Value};
+use egressd_audit::{Record, Value};
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
-use super::units::{exact_moment, moment, size};
 use crate::terminal::{inert, write_json};
+use egressd_runtime::events::destination;
+use egressd_runtime::units::{exact_moment, moment, size};
 
 /// The JSON keys and the CSV columns. New ones go at the end.
 const FIELDS: [&str; 16] = [
@@ -56,15 +57,6 @@ impl Format {
             Self::Json => write_json(&JsonRecord(record), out).and_then(|()| out.write_all(b"\n")),
             Self::Csv => write_csv_record(record, out),
         }
-    }
-}
-
-/// `host:port`, or nothing if the event has no host.
-pub(crate) fn destination(event: &Event<'_>) -> String {
-    match (event.host, event.port) {
-        (host, 0) | (host @ "", _) => host.to_owned(),
-        (host, port) if host.contains(':') && !host.starts_with('[') => format!("[{host}]:{port}"),
-        (host, port) => format!("{host}:{port}"),
     }
 }
 

@@ -6,23 +6,19 @@ mod formats;
 mod log;
 mod report;
 mod selection;
-mod units;
 mod verify;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
-use egressd_audit::{Event, Value, Verdict};
 
 use crate::context::Context;
-use crate::sandbox::summary::quoted;
 use crate::terminal::{print_json, print_line};
+use egressd_runtime::sandbox::summary::quoted;
 
 pub(crate) use echo::Echo;
-pub(crate) use formats::destination;
 pub(crate) use selection::Selection;
-pub(crate) use units::{counted, exact_moment, moment, parse_time, size};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -65,14 +61,4 @@ fn rotate(context: &Context) -> Result<ExitCode> {
         ))?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// How many decisions an event stands for. The close of a long tunnel repeats its opening's,
-/// unless a denial closed it.
-pub(crate) fn decisions(event: &Event<'_>) -> u64 {
-    if event.detail("phase") == Value::Text("close") && event.verdict != Verdict::Deny {
-        0
-    } else {
-        event.count.into()
-    }
 }

@@ -10,10 +10,10 @@ use egressd_audit::{Filter, Kind, Reader, Record, Value, Verdict};
 use serde::Serialize;
 
 use super::selection::find_run;
-use super::units::{counted, exact_moment, size};
-use super::{decisions, destination};
 use crate::context::Context;
 use crate::terminal::{print_json, print_line};
+use egressd_runtime::events::{decisions, destination};
+use egressd_runtime::units::{counted, exact_moment, size};
 
 /// With this many lines, further ones are summed up under [`OTHERS`].
 const MAX_LINES: usize = 10_000;

@@ -5,7 +5,7 @@ use clap::Args;
 use egressd_audit::{Filter, Reader, RunId};
 use egressd_policy::Host;
 
-use super::units::parse_time;
+use egressd_runtime::units::parse_time;
 
 #[derive(Args)]
 pub(crate) struct Selection {

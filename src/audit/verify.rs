@@ -11,10 +11,10 @@ use clap::Args;
 use egressd_audit::{DATABASE, Damage, Error, Fault, Head, KEY_FOLDER, Outcome, PublicKey};
 use serde_json::{Value, json};
 
-use super::units::{counted, exact_moment, moment};
 use crate::context::Context;
 use crate::stores::PostgresFlags;
 use crate::terminal::{notice, print_json, print_line};
+use egressd_runtime::units::{counted, exact_moment, moment};
 
 const EXIT_UNSIGNED_TAIL: u8 = 3;
 /// The most that is read of a file that holds a key or a head.
@@ -31,7 +31,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "HEAD|FILE")]
     head: Vec<String>,
     /// In an archive, check only from this time on, as after `audit prune`
-    #[arg(long, value_name = "TIME", value_parser = super::units::parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = egressd_runtime::units::parse_time)]
     since: Option<i64>,
     #[command(flatten)]
     postgres: PostgresFlags,

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use egressd_runtime::sandbox::authority::Trust;
 use egressd_sandbox_launch::environment::{Environment, Selection};
 use egressd_sandbox_launch::files::{HOME_IS_READ_ONLY, Layout, Rules};
 use egressd_sandbox_launch::{Backend, Calls, Command, Console, Error, Launcher, Plan, Unfiltered};
@@ -99,6 +100,10 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     }
     let mut plan = Plan::default();
     plan.mounts = layout.mounts().clone();
+    let certificates = flags.gateway.as_ref().and_then(Gateway::certificates);
+    let trust = certificates
+        .map(|pem| Trust::install(pem, &mut plan.mounts))
+        .transpose()?;
     (plan.backend, plan.lacks_broker) = (Backend::Namespaces, true);
     plan.terminal = console.has_terminal();
     plan.max_landlock_abi = flags.landlock_abi;
@@ -122,6 +127,7 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     for (name, value) in layout.variables() {
         environment.set(name, value);
     }
+    trust.inspect(|trust| trust.announce(&mut environment));
     let relays = match flags.gateway {
         Some(gateway) => {
             environment.use_proxy();

@@ -26,7 +26,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "N", hide = true, requires = "verify")]
     landlock_abi: Option<u32>,
     #[command(flatten)]
-    container: crate::sandbox::container::Flags,
+    container: crate::sandbox_flags::ContainerFlags,
     /// Print the AppArmor profile that Ubuntu needs, for this program's path
     #[arg(long, conflicts_with = "verify")]
     apparmor: bool,

@@ -1,7 +1,5 @@
 //! `egressd env`: the variables with which a client uses a gateway and trusts its CA.
 
-mod gateway;
-mod options;
 mod roots;
 
 use std::collections::BTreeMap;
@@ -15,13 +13,18 @@ use egressd_sandbox_launch::PROXY_ADDRESS;
 use egressd_sandbox_launch::environment::Environment;
 use sha2::{Digest, Sha256};
 
-pub(crate) use self::gateway::ProxyUrl;
-pub(crate) use self::options::drop_gateway_options;
-use self::options::{BUNDLE, JAVA_OPTIONS, JAVA_STORE, NODE_OPTIONS, NODE_PRELOAD};
-use crate::context::{Context, xdg_folder};
-use crate::sandbox::authority::{BUNDLE_VARIABLES, NODE_VARIABLE, NPM_VARIABLE};
-use crate::sandbox::java_store;
-use crate::{approvals, ca, keys, serve, terminal};
+use crate::ca;
+use crate::context::Context;
+use crate::serve;
+use crate::terminal;
+use egressd_runtime::client_options::{
+    self, BUNDLE, JAVA_OPTIONS, JAVA_STORE, NODE_OPTIONS, NODE_PRELOAD,
+};
+use egressd_runtime::keys;
+use egressd_runtime::locations::xdg_folder;
+use egressd_runtime::proxy_url::{self, ProxyUrl};
+use egressd_runtime::sandbox::authority::{BUNDLE_VARIABLES, NODE_VARIABLE, NPM_VARIABLE};
+use egressd_runtime::sandbox::java_store;
 
 const NODE_ROOTS: &str = "ca.pem";
 
@@ -46,7 +49,7 @@ pub(crate) struct Flags {
 
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let (proxy, pem) = find_gateway(flags, context)?;
-    let own = roots::certificates(&pem);
+    let own = proxy_url::certificates(&pem);
     anyhow::ensure!(
         !own.is_empty(),
         "the gateway's CA has no certificate in PEM"
@@ -98,7 +101,7 @@ fn find_gateway(flags: &Flags, context: &Context) -> Result<(ProxyUrl, String)> 
         let pem = given.map_or_else(|| proxy.fetch_certificates(), Ok)?;
         return Ok((proxy, pem));
     }
-    let mut running = approvals::running_gateways(&context.state_dir()?)?;
+    let mut running = crate::approve::running_gateways(&context.state_dir()?)?;
     anyhow::ensure!(
         running.len() < 2,
         "several gateways run with this state folder; choose one with --proxy URL"
@@ -110,7 +113,7 @@ fn find_gateway(flags: &Flags, context: &Context) -> Result<(ProxyUrl, String)> 
     }
     let proxy = ProxyUrl::parse(serve::DEFAULT_ADDRESS)?;
     let pem = match given.map_or_else(|| proxy.fetch_certificates(), Ok) {
-        Err(error) if gateway::is_absent(&error) => ca::of_future_gateway(context)?,
+        Err(error) if proxy_url::is_absent(&error) => ca::of_future_gateway(context)?,
         pem => pem?,
     };
     Ok((proxy, pem))
@@ -131,8 +134,8 @@ fn variables(proxy: &ProxyUrl, folder: &str) -> BTreeMap<String, String> {
     let others = [
         (NODE_VARIABLE, format!("{folder}/{NODE_ROOTS}")),
         ("NODE_USE_ENV_PROXY", "1".into()),
-        (NODE_OPTIONS, options::for_node(folder)),
-        (JAVA_OPTIONS, options::for_java(proxy, folder)),
+        (NODE_OPTIONS, client_options::for_node(folder)),
+        (JAVA_OPTIONS, client_options::for_java(proxy, folder)),
     ];
     let bundles = bundles.map(|&name| (name, format!("{folder}/{BUNDLE}")));
     variables.extend((bundles.chain(others)).map(|(name, value)| (name.to_owned(), value)));

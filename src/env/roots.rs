@@ -3,22 +3,12 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use crate::sandbox::authority::{NODE_VARIABLE, SYSTEM_BUNDLES, read_limited};
 use crate::terminal::notice;
+use egressd_runtime::proxy_url::certificates;
+use egressd_runtime::sandbox::authority::{NODE_VARIABLE, SYSTEM_BUNDLES, read_limited};
 
 /// What follows it is left out when such a file is read again, so no earlier gateway stays trusted.
 const MARK: &str = "# The CA of an egressd gateway\n";
-const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-const END: &str = "-----END CERTIFICATE-----";
-
-/// Each certificate in a PEM text, and none of its keys.
-pub(super) fn certificates(text: &str) -> Vec<String> {
-    let pieces = text.split_inclusive(END);
-    pieces
-        .filter_map(|piece| Some(format!("{}\n", &piece[piece.rfind(BEGIN)?..])))
-        .filter(|block| pem::parse(block).is_ok())
-        .collect()
-}
 
 /// The system's roots, those that the user has chosen, and `own`.
 pub(super) fn bundle(own: &[String]) -> String {

@@ -9,10 +9,10 @@ use clap::Args;
 use egressd_policy::{Diagnostics, Expectation, Loader, Policy};
 use serde_json::json;
 
-use super::decision;
-use crate::audit::counted;
 use crate::context::{Context, PolicyFlags};
 use crate::terminal::{self, print_json, print_line};
+use egressd_runtime::explain;
+use egressd_runtime::units::counted;
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -26,9 +26,11 @@ pub(crate) struct Flags {
 }
 
 pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
-    let mut context = context.clone();
-    context.policy = flags.file.or(context.policy);
-    let policy = match context.load_policy_with(Loader::new().with_warnings(), &flags.additions) {
+    let context = &context.preferring(flags.file);
+    let policy = match context.load_policy_with(
+        Loader::new().with_warnings(),
+        &flags.additions.to_additions(),
+    ) {
         Ok(policy) => policy,
         Err(error) => {
             if let Some(mistakes) = error.downcast_ref::<Diagnostics>().filter(|_| context.json) {
@@ -41,12 +43,12 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
         if context.json {
             print_json(warning)?;
         } else {
-            terminal::write_error_lines(&format!("{warning}\n\n"));
+            terminal::notice_lines(&format!("{warning}\n\n"));
         }
     }
     let mut failed = 0;
     for test in policy.tests() {
-        failed += usize::from(!passes(test, &policy, &context)?);
+        failed += usize::from(!passes(test, &policy, context)?);
     }
     let (credentials, roots) = unusable_files(&policy);
     for (level, messages) in [("failure", &credentials), ("warning", &roots)] {
@@ -54,7 +56,7 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
             if context.json {
                 print_json(&json!({"level": level, "message": message}))?;
             } else {
-                terminal::write_error_lines(&format!("{level}: {message}"));
+                terminal::notice_lines(&format!("{level}: {message}"));
             }
         }
     }
@@ -103,7 +105,7 @@ fn unusable_files(policy: &Policy) -> (BTreeSet<String>, BTreeSet<String>) {
             if (credential.file.as_ref())
                 .is_some_and(|file| !credential.optional && seen.insert(file))
             {
-                let fault = crate::credentials::check_file(credential).err();
+                let fault = egressd_runtime::credentials::check_file(credential).err();
                 credentials.extend(fault.map(|error| format!("{error:#}")));
             }
         }
@@ -120,9 +122,9 @@ fn unusable_files(policy: &Policy) -> (BTreeSet<String>, BTreeSet<String>) {
 /// Tries one test, and reports it if it fails.
 fn passes(test: &Expectation, policy: &Policy, context: &Context) -> Result<bool> {
     let outcome = match &test.command {
-        Some(line) => crate::run::command_verdict(policy, context, line)
+        Some(line) => egressd_runtime::access::command_verdict(policy, context, line)
             .map(|(verdict, _)| (verdict.action.as_str(), verdict.rule)),
-        None => decision::verdict_and_rule(policy, test),
+        None => explain::verdict_and_rule(policy, test),
     };
     let (verdict, rule) = outcome.with_context(|| test.location.clone())?;
     if verdict == test.expect && test.rule.as_ref().is_none_or(|expected| *expected == rule) {
@@ -143,7 +145,7 @@ fn passes(test: &Expectation, policy: &Policy, context: &Context) -> Result<bool
             &json!({"level": "failure", "test": test.location, "message": message, "verdict": verdict, "rule": rule}),
         )?;
     } else {
-        terminal::write_error_lines(&format!("{}: test failed: {message}", test.location));
+        terminal::notice_lines(&format!("{}: test failed: {message}", test.location));
     }
     Ok(false)
 }

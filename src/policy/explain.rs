@@ -8,9 +8,9 @@ use clap::Args;
 use egressd_policy::Policy;
 use serde::Serialize;
 
-use super::decision::{Decision, decide, of_client, parse_target};
 use crate::context::{Context, PolicyFlags};
 use crate::terminal::{print_json, print_line};
+use egressd_runtime::explain::{Decision, decide, of_client, parse_target};
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -51,7 +51,7 @@ struct Explanation<'e> {
 
 pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     // Freeing a large policy entry by entry would only delay the exit.
-    let policy = std::mem::ManuallyDrop::new(context.load_policy(&flags.additions)?);
+    let policy = std::mem::ManuallyDrop::new(context.load_policy(&flags.additions.to_additions())?);
     if let Some(line) = &flags.exec {
         return explain_command(&policy, context, line);
     }
@@ -107,7 +107,7 @@ fn explain_path(
     path: &Path,
     is_write: bool,
 ) -> Result<ExitCode> {
-    let access = crate::run::access(policy, context, path, is_write)?;
+    let access = egressd_runtime::access::access(policy, context, path, is_write)?;
     let (verdict, path) = (access.verdict, access.path.display().to_string());
     if context.json {
         print_json(
@@ -120,7 +120,7 @@ fn explain_path(
 }
 
 fn explain_command(policy: &Policy, context: &Context, line: &str) -> Result<ExitCode> {
-    let (decision, program) = crate::run::command_verdict(policy, context, line)?;
+    let (decision, program) = egressd_runtime::access::command_verdict(policy, context, line)?;
     let (verdict, program) = (decision.action.as_str(), program.display().to_string());
     if context.json {
         let mut explanation = serde_json::json!({

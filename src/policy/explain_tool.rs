@@ -7,10 +7,10 @@ use clap::Args;
 use egressd_policy::{Policy, ToolAction};
 use serde_json::json;
 
-use super::decision::of_client;
 use super::explain::{exit_code, print_verdict};
 use crate::context::Context;
 use crate::terminal::{print_json, print_line};
+use egressd_runtime::explain::of_client;
 
 #[derive(Args)]
 #[group(id = "call")]

@@ -9,8 +9,10 @@ use clap::Args;
 use egressd_import::{Format, Kind, MAX_IMPORT_BYTES};
 use egressd_policy::{Loader, syntax};
 
-use crate::context::{self, Context, PolicyFlags};
+use crate::context::Context;
 use crate::terminal;
+use egressd_runtime::locations;
+use egressd_runtime::locations::Additions;
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -23,7 +25,7 @@ pub(crate) struct Flags {
 
 pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let name = flags.file.display();
-    let content = context::read_policy_file(&flags.file)?;
+    let content = locations::read_policy_file(&flags.file)?;
     let text = syntax::decode(content).map_err(|why| anyhow!("{name}: {why}"))?;
     if text.len() > MAX_IMPORT_BYTES {
         bail!(
@@ -31,13 +33,13 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
             MAX_IMPORT_BYTES >> 20
         );
     }
-    let Some(import) = egressd_import::import(&text, flags.from, &context::places(None)) else {
+    let Some(import) = egressd_import::import(&text, flags.from, &locations::places(None)) else {
         return Err(unrecognised(&flags.file, &text));
     };
     // Loading the result shows its mistakes as `--policy` would, and proves what is printed.
     let conversion = import.clone();
     let loader = Loader::new().convert_with(move |_| Some(conversion.clone().into()));
-    context::compile(loader.file(&flags.file, text), &PolicyFlags::default())?;
+    locations::compile(loader.file(&flags.file, text), &Additions::default())?;
     if context.json {
         terminal::print_json(&import)?;
     } else {

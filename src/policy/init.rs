@@ -12,9 +12,11 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result, bail};
 use clap::Args;
 
-use crate::context::{Context, PROJECT_POLICY};
-use crate::registries::Search;
-use crate::{terminal, trust};
+use crate::context::Context;
+use crate::terminal;
+use egressd_runtime::locations::PROJECT_POLICY;
+use egressd_runtime::registries::Search;
+use egressd_runtime::trust;
 
 const MAX_GIT_CONFIG_BYTES: u64 = 1 << 20;
 

@@ -1,14 +1,14 @@
 //! `egressd policy`: working with a policy without enforcing it.
 
 mod check;
-mod decision;
-pub(crate) mod edit;
 mod explain;
 mod explain_tool;
 mod import;
 mod init;
 mod presets;
+mod replay;
 mod schema;
+mod suggest;
 mod trust;
 
 use std::process::ExitCode;
@@ -17,7 +17,6 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::context::Context;
-pub(crate) use decision::{decide, parse_target};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -30,9 +29,9 @@ pub(crate) enum Command {
     /// Approve ./egressd.yaml as it stands, so that it is used without --policy
     Trust(trust::Flags),
     /// Print the smallest policy under which the traffic in the audit log passes
-    Suggest(crate::learn::suggest::Flags),
+    Suggest(suggest::Flags),
     /// Show which decisions in the audit log a policy would change
-    Replay(crate::learn::replay::Flags),
+    Replay(replay::Flags),
     /// Convert another tool's policy, and print the result
     Import(import::Flags),
     /// List the built-in presets, or print one
@@ -46,8 +45,8 @@ pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Import(flags) => import::main(&flags, context),
         Command::Init(flags) => init::main(&flags, context),
         Command::Presets(flags) => presets::main(&flags, context),
-        Command::Suggest(flags) => crate::learn::suggest::main(flags, context),
-        Command::Replay(flags) => crate::learn::replay::main(flags, context),
+        Command::Suggest(flags) => suggest::main(flags, context),
+        Command::Replay(flags) => replay::main(flags, context),
         Command::Schema => schema::main(context),
         Command::Check(flags) => check::main(flags, context),
         Command::Explain(flags) => explain::main(&flags, context),

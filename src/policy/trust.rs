@@ -6,8 +6,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use crate::context::{self, Context, PROJECT_POLICY};
-use crate::{terminal, trust};
+use crate::context::Context;
+use crate::terminal;
+use egressd_runtime::locations;
+use egressd_runtime::locations::PROJECT_POLICY;
+use egressd_runtime::trust;
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -20,7 +23,7 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
         .file
         .or_else(|| context.policy.clone())
         .unwrap_or(PROJECT_POLICY.into());
-    let content = context::read_policy_file(&file)?;
+    let content = locations::read_policy_file(&file)?;
     let policy = trust::grant(&context.create_state_dir()?, &file, &content)?;
     terminal::notice(format_args!(
         "{} is trusted until it changes",

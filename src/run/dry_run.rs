@@ -9,13 +9,13 @@ use serde_json::json;
 
 use super::Flags;
 use crate::context::Context;
-use crate::sandbox::{environment, files, secrets};
 use crate::terminal::{print_json, print_line};
+use egressd_runtime::sandbox::{environment, files, secrets};
 
 pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
     let policy = flags.load_policy(context)?;
     let layout = files::layout(&policy, &flags.options()?, context)?;
-    let rules = crate::engine::from_policy(&policy)?;
+    let rules = egressd_runtime::engine::from_policy(&policy)?;
     let environment = environment::build(policy.env(), &layout, &rules, |_| {});
     let nested = secrets::search_env_files(&rules, &layout)?;
     let engine = secrets::add_known_values(&rules, &environment, layout.workspace(), nested);

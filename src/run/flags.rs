@@ -4,14 +4,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use egressd_policy::{DlpAction, Policy};
+use egressd_runtime::locations::Additions;
 
 use crate::context::{Context, PolicyFlags};
-use crate::learn::Learning;
-use crate::sandbox::Options;
-use crate::sandbox::publish::Mapping;
-use crate::sandbox::summary::FailOn;
+use egressd_runtime::learn::Learning;
+use egressd_runtime::sandbox::Options;
+use egressd_runtime::sandbox::publish::Mapping;
+use egressd_runtime::sandbox::summary::FailOn;
 
 #[derive(Args, Default)]
 pub(crate) struct Flags {
@@ -31,12 +33,12 @@ pub(crate) struct Flags {
     #[arg(long, conflicts_with = "image")]
     pub(crate) ssh_agent: bool,
     #[command(flatten)]
-    pub(super) container: crate::sandbox::container::Flags,
+    pub(super) container: crate::sandbox_flags::ContainerFlags,
     /// What to do with secrets in the command's output [default: dlp.output, which is redact]
     #[arg(long, value_name = "MODE")]
     output: Option<OutputMode>,
     /// Exit with 123 if the command succeeds but something was denied, or a secret was found
-    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = fail_on())]
     pub(crate) fail_on: Vec<FailOn>,
     /// Write what was refused, found and set aside to this file, as JSON
     #[arg(long, value_name = "FILE")]
@@ -45,7 +47,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "FILE")]
     learn: Option<PathBuf>,
     #[command(flatten)]
-    backend: crate::sandbox::BackendFlags,
+    backend: crate::sandbox_flags::BackendFlags,
     /// Serve a live page of this run on localhost, where what waits can be approved too
     #[arg(long, value_name = "PORT", num_args = 0..=1, require_equals = true, default_missing_value = "0")]
     pub(super) ui: Option<u16>,
@@ -73,6 +75,13 @@ enum OutputMode {
     Off,
 }
 
+fn fail_on() -> impl TypedValueParser<Value = FailOn> {
+    PossibleValuesParser::new(["denied", "findings"]).map(|word| match &*word {
+        "denied" => FailOn::Denied,
+        _ => FailOn::Findings,
+    })
+}
+
 impl Flags {
     /// The policy with what the flags add to it, which for each host port is an allow entry.
     pub(crate) fn load_policy(&self, context: &Context) -> Result<Policy> {
@@ -86,7 +95,7 @@ impl Flags {
                 mapping.inside
             );
         }
-        let mut flags = self.additions.clone();
+        let mut flags = self.additions.to_additions();
         flags.workspace = self.repo.clone();
         flags.allow.extend(
             self.host_ports()
@@ -112,9 +121,9 @@ impl Flags {
     }
 
     pub(crate) fn learning(&self, context: &Context) -> Result<Option<Learning>> {
-        let flags = PolicyFlags {
+        let flags = Additions {
             workspace: self.repo.clone(),
-            ..self.additions.clone()
+            ..self.additions.to_additions()
         };
         let prepare = |file| Learning::prepare(file, context, &flags);
         self.learn.as_deref().map(prepare).transpose()
@@ -124,9 +133,9 @@ impl Flags {
         Ok(Options {
             workspace: self.workspace()?,
             workspace_is_explicit: self.repo.is_some(),
-            backend: self.backend,
+            backend: self.backend.options(),
             ssh_agent: self.ssh_agent,
-            container: self.container.clone(),
+            container: self.container.options(),
             host_ports: self.host_ports(),
             read_only: self.summary.iter().cloned().collect(),
             create_nothing: self.dry_run,

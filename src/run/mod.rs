@@ -1,6 +1,5 @@
 //! `egressd run`: a command in a sandbox whose only way out is the proxy in this process.
 
-mod access;
 mod dry_run;
 mod flags;
 mod ui;
@@ -13,13 +12,14 @@ use egressd_audit::Log;
 use egressd_sandbox_launch::{Console, Launcher, Sandbox, TerminalLoan};
 use tokio::runtime::Runtime;
 
-use crate::approvals::Socket;
 use crate::context::Context;
-use crate::learn::Learning;
-use crate::sandbox::summary::{Summary, SummaryFile};
-use crate::sandbox::{Assembly, Draft, Host, Label, Options, Secrets, limits, output, publish};
 use crate::terminal::notice;
-pub(crate) use access::{PathRules, access, access_in, command_verdict, command_verdict_in};
+use egressd_runtime::approvals::Socket;
+use egressd_runtime::learn::Learning;
+use egressd_runtime::sandbox::summary::{Summary, SummaryFile};
+use egressd_runtime::sandbox::{
+    Assembly, Draft, Host, Label, Options, Secrets, limits, output, publish,
+};
 pub(crate) use flags::Flags;
 
 /// A launcher that loads while the command line is being parsed.
@@ -63,7 +63,7 @@ fn run(flags: &Flags, context: &Context, head_start: Option<HeadStart>) -> Resul
     let (mut run, sandbox) = Run::prepare(flags, context, launcher, console.has_terminal())?;
     run.host.approvals.ask_on_terminal();
     let (assembly, summary) = (&run.assembly, &mut run.summary);
-    crate::mcp::tell_what_is_unseen(&assembly.policy);
+    egressd_runtime::mcp::tell_what_is_unseen(&assembly.policy);
     let command = assembly.command(&sandbox, flags.command.clone());
     let mut attached = console.start(sandbox, &command, |stream| output::filter(assembly, stream));
     match &mut attached {
@@ -119,7 +119,7 @@ impl Run {
             .as_deref()
             .map(|path| SummaryFile::create(path, &options.workspace))
             .transpose()?;
-        let mut recording = crate::recording::options(&policy);
+        let mut recording = egressd_runtime::recording::options(&policy);
         recording.keeps_own_events = true;
         let opening = Log::begin(&context.state_dir()?, recording)?;
 

@@ -7,9 +7,9 @@ use egressd_audit::RunId;
 use egressd_dlp::Engine;
 use egressd_policy::Channel;
 
-use crate::admin::{self, Listener, Token};
-use crate::sandbox::Host;
 use crate::terminal::notice;
+use egressd_runtime::admin::{self, Listener, Token};
+use egressd_runtime::sandbox::Host;
 
 /// How often to try for a free port that is not also a `--host-port`.
 const PORT_TRIES: usize = 8;
@@ -44,9 +44,12 @@ impl Ui {
         let (listener, token) = (Listener::Tcp(self.listener), Token::fresh()?);
         listener.hide_from(&host.proxy)?;
         let link = token.link(self.address);
-        let routes =
-            admin::live_routes(host.context.state_dir()?, run, host.approvals.desk.clone())
-                .merge(admin::approval_routes(host.approvals.clone(), engine));
+        let routes = admin::live_routes(
+            host.locations.state_dir()?,
+            run,
+            host.approvals.desk.clone(),
+        )
+        .merge(admin::approval_routes(host.approvals.clone(), engine));
         let _context = host.runtime.enter();
         admin::start(listener, token, routes)?;
         host.approvals.offer(Channel::Admin);

@@ -15,8 +15,9 @@ use anyhow::Result;
 use clap::Args;
 use egressd_dlp::{Engine, Piece, Scanner};
 
-use crate::context::{Context, PolicyFlags};
-use crate::engine;
+use crate::context::Context;
+use egressd_runtime::engine;
+use egressd_runtime::locations::Additions;
 use inputs::Input;
 pub(crate) use report::Description;
 use report::{Located, Report};
@@ -38,7 +39,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
-    let engine = engine::from_policy(&context.load_policy(&PolicyFlags::default())?)?;
+    let engine = engine::from_policy(&context.load_policy(&Additions::default())?)?;
     let report = Report::new(context.json);
     let inputs = inputs::list(flags.paths, |path, error| report.unreadable(path, error));
     report.expect(inputs.len());

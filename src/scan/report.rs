@@ -13,7 +13,9 @@ use egressd_dlp::{Decoding, Finding};
 use serde::Serialize;
 
 use super::progress::Progress;
-use crate::{EXIT_BAD_INPUT, EXIT_NEGATIVE, terminal};
+use crate::EXIT_BAD_INPUT;
+use crate::EXIT_NEGATIVE;
+use crate::terminal;
 
 /// A finding as JSON. It never holds the secret.
 #[derive(Serialize)]

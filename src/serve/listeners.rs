@@ -1,13 +1,13 @@
 //! The gateway's sockets: bound here, or handed over by systemd.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use egressd_proxy::Door;
 use listenfd::ListenFd;
 
 use super::Flags;
-use crate::admin;
+use egressd_runtime::admin;
 
 /// The kernel caps this at net.core.somaxconn.
 const BACKLOG: i32 = 8192;
@@ -56,34 +56,18 @@ impl Listeners {
         }
         let has_tls_door = doors.iter().any(|(_, door, _)| *door == Door::Tls);
         ensure!(
-            has_tls_door == flags.setup.has_certificate(),
+            has_tls_door == flags.has_certificate(),
             "--listen-tls and --tls-cert go together"
         );
         Ok(Self { doors, admin })
     }
 
-    /// Where a client on this machine reaches the proxy.
-    pub(super) fn proxy_address(&self) -> Result<SocketAddr> {
-        let plain = self.doors.iter().find(|(_, door, _)| *door == Door::Proxy);
-        let mut address = plain.context("there is no proxy port")?.2.local_addr()?;
-        match address {
-            _ if !address.ip().is_unspecified() => {}
-            SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-            SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+    pub(super) fn describe(&self) -> Result<String> {
+        let mut text = String::new();
+        for (name, _, listener) in &self.doors {
+            text += &format!("{name} listening on {}, ", listener.local_addr()?);
         }
-        Ok(address)
-    }
-
-    /// Whether other machines can reach the proxy.
-    pub(super) fn is_exposed(&self) -> Result<bool> {
-        let addresses = self
-            .doors
-            .iter()
-            .map(|(.., listener)| listener.local_addr());
-        Ok(addresses
-            .collect::<Result<Vec<_>, _>>()?
-            .iter()
-            .any(|address| !address.ip().to_canonical().is_loopback()))
+        Ok(format!("{text}admin on {}", self.admin.address()?))
     }
 }
 

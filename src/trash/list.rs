@@ -10,8 +10,8 @@ use serde_json::json;
 
 use super::names::{Names, describe, set_path};
 use super::selection::{Selection, is_chosen};
-use crate::audit::{counted, exact_moment, moment, size};
 use crate::terminal::{inert, notice};
+use egressd_runtime::units::{counted, exact_moment, moment, size};
 
 #[derive(Args)]
 pub(crate) struct Flags {

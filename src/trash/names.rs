@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use egressd_trash::{Item, Noise};
 use serde_json::{Value, json};
 
-use crate::audit::exact_moment;
-use crate::sandbox::summary::quoted;
 use crate::terminal::inert;
+use egressd_runtime::sandbox::summary::quoted;
+use egressd_runtime::units::exact_moment;
 
 /// Writes paths as words for a shell in the current folder.
 pub(super) struct Names {

@@ -10,8 +10,8 @@ use egressd_trash::Store;
 use super::list::totals;
 use super::names::{Names, describe};
 use super::selection::{Selection, is_chosen};
-use crate::audit::{counted, size};
 use crate::terminal::notice;
+use egressd_runtime::units::{counted, size};
 
 #[derive(Args)]
 pub(crate) struct Flags {

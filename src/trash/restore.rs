@@ -12,8 +12,8 @@ use egressd_trash::{Cause, Entry, Item, Kind, Noise, Outcome, Restorer, Store};
 use super::names::{Names, describe};
 use super::selection::{Selection, Wanted};
 use crate::EXIT_NEGATIVE;
-use crate::audit::counted;
 use crate::terminal::notice;
+use egressd_runtime::units::counted;
 
 /// Of entries that need a word; `--json` has them all.
 const MAX_REMARKS: u64 = 20;

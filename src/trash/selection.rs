@@ -9,8 +9,8 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use egressd_trash::{Item, Noise, Run, Store};
 
-use crate::audit::{counted, parse_time};
 use crate::terminal::notice;
+use egressd_runtime::units::{counted, parse_time};
 
 #[derive(Args)]
 pub(super) struct Selection {

@@ -20,6 +20,7 @@ mod audit;
 mod commands;
 mod gateway;
 mod inspection;
+mod library;
 mod manual;
 mod mcp;
 mod payloads;

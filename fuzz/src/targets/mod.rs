@@ -3,8 +3,6 @@
 mod audit;
 mod conversations;
 mod doors;
-#[path = "../../../src/policy/edit.rs"]
-mod edit;
 mod hosts;
 mod mcp;
 mod payloads;

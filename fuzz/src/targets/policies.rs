@@ -7,8 +7,8 @@ use egressd_import::{Places, import};
 use egressd_policy::{Loader, syntax};
 use tempfile::TempDir;
 
-use super::edit::{Item, add_items, scalar};
 use crate::Target;
+use egressd_runtime::policy_edit::{Item, add_items, scalar};
 
 pub(super) const POLICIES: Target = Target {
     name: "policies",

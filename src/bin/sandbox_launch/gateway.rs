@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use egressd_policy::{Host, Target};
 use egressd_proxy::Names;
+use egressd_runtime::proxy_url::ProxyUrl;
 use egressd_sandbox_launch::{Backlog, Doors};
 
 /// Each takes two threads. Further ones are closed at once.
@@ -46,6 +47,13 @@ impl Gateway {
             return Err(io::Error::other("write HOST:PORT or http://HOST:PORT"));
         }
         Ok(Self(address.to_socket_addrs()?.collect()))
+    }
+
+    /// None from another kind of proxy, or from one that is down, which each connection then reports.
+    pub(crate) fn certificates(&self) -> Option<String> {
+        let fetch =
+            |address: &SocketAddr| ProxyUrl::parse(&address.to_string())?.fetch_certificates();
+        self.0.iter().find_map(|address| fetch(address).ok())
     }
 
     /// Serves the doors on threads that end with the process.

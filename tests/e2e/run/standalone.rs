@@ -41,7 +41,7 @@ fn all_traffic_goes_to_the_gateway_which_decides_by_name() {
             world.tcp_echo("db.example", 5432),
         );
         let other = world.https("other.example");
-        let gateway = world.serve_unread("example.com, db.example:5432");
+        let gateway = world.serve(["--allow", "example.com", "--allow", "db.example:5432"]);
         let through = |script: &str| launch(world, ["--gateway", &gateway.url], script).run();
 
         for curl in ["curl -sS", "curl -sS --noproxy '*'"] {

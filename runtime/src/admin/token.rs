@@ -1,0 +1,103 @@
+//! The secret that opens the admin side.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context as _, Result, ensure};
+use sha2::{Digest, Sha256};
+
+use crate::keys;
+use crate::locations::create_private_folder;
+use crate::notices::notice;
+
+pub const VARIABLE: &str = "EGRESSD_ADMIN_TOKEN";
+pub const FILE: &str = "admin.token";
+const MIN_LENGTH: usize = 16;
+const MAX_LENGTH: usize = 1024;
+
+/// It has no Display and no Debug, so that it cannot slip into a log.
+pub struct Token(String);
+
+impl Token {
+    /// One that is stored nowhere.
+    pub fn fresh() -> Result<Self> {
+        Ok(Self(hex::encode(keys::random::<24>()?)))
+    }
+
+    /// A gateway's: the one `given`, or else from the state folder, where the first use puts it.
+    pub fn of_gateway(given: Option<&OsStr>, state: &Path) -> Result<Self> {
+        if let Some(given) = given {
+            return Self::checked(given.as_encoded_bytes())
+                .with_context(|| format!("{VARIABLE} cannot be used"));
+        }
+        let path = state.join(FILE);
+        if !path.try_exists()? {
+            create_private_folder(state)?;
+            keys::create_once(&path, (Self::fresh()?.0 + "\n").as_bytes())
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        let unreadable = || format!("cannot read {}", path.display());
+        let mode = fs::metadata(&path).with_context(unreadable)?.permissions();
+        ensure!(
+            mode.mode() & 0o006 == 0,
+            "{} is open to every user; delete it to have a new token made",
+            path.display()
+        );
+        Self::checked(&fs::read(&path).with_context(unreadable)?).with_context(|| {
+            let path = path.display();
+            format!("{path} is damaged (delete it to have a new token made)")
+        })
+    }
+
+    /// As [`Self::of_gateway`], but a full disk only leaves the API closed: whether it stops egressd is for
+    /// `audit.on_full` to say.
+    pub(crate) fn of_gateway_or_unknown(given: Option<&OsStr>, state: &Path) -> Result<Self> {
+        let is_full = |cause: &std::io::Error| cause.kind() == ErrorKind::StorageFull;
+        match Self::of_gateway(given, state) {
+            Err(error) if error.downcast_ref().is_some_and(is_full) => {
+                notice(format_args!(
+                    "{error:#}; until a restart, no token opens the admin API"
+                ));
+                Self::fresh()
+            }
+            token => token,
+        }
+    }
+
+    fn checked(text: &[u8]) -> Result<Self> {
+        let text = text.trim_ascii();
+        ensure!(
+            (MIN_LENGTH..=MAX_LENGTH).contains(&text.len())
+                && text.iter().all(u8::is_ascii_graphic),
+            "a token has {MIN_LENGTH} to {MAX_LENGTH} ASCII characters, and no space"
+        );
+        Ok(Self(String::from_utf8_lossy(text).into_owned()))
+    }
+
+    /// Compares digests, and all of them, so that its time tells nothing of the token.
+    pub(super) fn is(&self, offered: &[u8]) -> bool {
+        let pairs = std::iter::zip(Sha256::digest(&self.0), Sha256::digest(offered));
+        pairs.fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
+    }
+
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+
+    /// Opens the live page, logged in. A browser never sends what follows the `#`.
+    pub fn link(&self, mut address: SocketAddr) -> String {
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let escape = |byte: u8| match byte {
+            b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
+            _ => format!("%{byte:02X}"),
+        };
+        let token: String = self.0.bytes().map(escape).collect();
+        format!("http://{address}/#{token}")
+    }
+}

@@ -1,0 +1,209 @@
+//! Connects a process's desk of waiting questions to the people who answer them.
+
+mod announce;
+mod caller;
+mod hosts;
+mod keep;
+mod prompt;
+mod replace;
+pub mod socket;
+pub mod wire;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use egressd_approval::{Desk, Notice, Settings, Topic};
+use egressd_audit::Recorder;
+use egressd_policy::{Channel, Policy, Roster};
+use egressd_proxy::{Openings, Setup};
+use parking_lot::Mutex;
+
+use crate::locations::Locations;
+use announce::Announcer;
+pub(crate) use caller::namespace_depth;
+use keep::PolicyFile;
+pub use socket::Socket;
+pub use wire::GatewayInfo;
+
+const TOPICS: [Topic; 4] = [Topic::Network, Topic::Command, Topic::File, Topic::Tool];
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Approvals {
+    pub desk: Desk,
+    openings: Openings,
+    recorder: Recorder,
+    file: Arc<PolicyFile>,
+    current: Arc<Mutex<Current>>,
+}
+
+struct Current {
+    policy: Arc<Policy>,
+    announcer: Announcer,
+    /// The ways to answer that work in this process.
+    available: Vec<Channel>,
+    gateway: Option<GatewayInfo>,
+    sessions: HashSet<String>,
+    /// Clients of `policy` that its files no longer list.
+    revoked: HashSet<Arc<str>>,
+}
+
+impl Current {
+    fn check_is_known(&self, client: Option<&str>) -> Result<()> {
+        let Some(name) = client else { return Ok(()) };
+        let is_client = self.policy.clients().named(name).is_some() && !self.revoked.contains(name);
+        ensure!(
+            is_client || self.sessions.contains(name),
+            "there is no client or session named {name:?}"
+        );
+        Ok(())
+    }
+}
+
+impl Approvals {
+    /// Until a channel is [offered](Self::offer), every question is denied.
+    pub(crate) fn new(
+        recorder: Recorder,
+        policy: &Arc<Policy>,
+        locations: &Locations,
+    ) -> Result<Self> {
+        let approvals = Self {
+            desk: Desk::new(recorder.clone(), Settings::default()),
+            openings: Openings::default(),
+            recorder,
+            file: Arc::new(PolicyFile::in_force(locations)),
+            current: Arc::new(Mutex::new(Current {
+                policy: policy.clone(),
+                announcer: Announcer::new(policy)?,
+                available: Vec::new(),
+                gateway: None,
+                sessions: HashSet::new(),
+                revoked: HashSet::new(),
+            })),
+        };
+        approvals.change(|_| ());
+        let current = approvals.current.clone();
+        approvals.desk.listen(move |notice| {
+            if let Notice::Asked(waiting) = notice {
+                current.lock().announcer.announce(waiting);
+            }
+        });
+        let (file, current) = (approvals.file.clone(), approvals.current.clone());
+        let openings = approvals.openings.clone();
+        approvals.desk.keep_with(move |question, reply| {
+            let policy = current.lock().policy.clone();
+            let kept = file.keep_answer(&policy, question, reply.is_allowed);
+            kept.map_err(|error| format!("{error:#}"))?;
+            if let Some(ruling) = hosts::lift_closure(question).filter(|_| reply.is_allowed) {
+                openings.add(ruling);
+            }
+            Ok(())
+        });
+        Ok(approvals)
+    }
+
+    /// Gives a step that brings `policy`, whose files were read at `read_at`, into force here. It
+    /// cannot fail, and it ends all that was granted to the clients that are gone.
+    pub(crate) fn prepare_reload(
+        &self,
+        policy: &Arc<Policy>,
+        read_at: Instant,
+    ) -> Result<impl FnOnce() + use<>> {
+        let (approvals, policy, announcer) =
+            (self.clone(), policy.clone(), Announcer::new(policy)?);
+        let departed = Roster::of(policy.clients()).departed(self.current.lock().policy.clients());
+        // Now, since under the new policy another client may come by the same name.
+        self.revoke(&departed);
+        Ok(move || {
+            approvals.change(|current| {
+                (current.policy, current.announcer) = (policy, announcer);
+                current.revoked.clear();
+            });
+            approvals.openings.defer_written(read_at);
+            approvals.desk.forget_written(read_at);
+        })
+    }
+
+    /// Ends the grants, answers and questions of these clients. It replaces the last such list.
+    pub(crate) fn revoke(&self, clients: &HashSet<Arc<str>>) {
+        self.current.lock().revoked.clone_from(clients);
+        clients.iter().for_each(|client| self.dismiss(client));
+    }
+
+    /// Lets hosts be opened to a session, until it is [dismissed](Self::dismiss_session).
+    pub(crate) fn enrol_session(&self, id: &str) {
+        self.current.lock().sessions.insert(id.to_owned());
+    }
+
+    pub(crate) fn dismiss_session(&self, id: &str) {
+        self.current.lock().sessions.remove(id);
+        self.dismiss(id);
+    }
+
+    /// Says where this process starts sandboxes at any moment.
+    pub(crate) fn expect_sandboxes_in(&self, roots: &[PathBuf]) {
+        let _ = self.file.sandbox_roots.set(roots.to_vec());
+    }
+
+    fn dismiss(&self, client: &str) {
+        self.openings.forget(client);
+        self.desk.dismiss(client);
+    }
+
+    /// For `egressd env` and `egressd ca` to find.
+    pub(crate) fn describe_gateway(&self, gateway: GatewayInfo) {
+        self.current.lock().gateway = Some(gateway);
+    }
+
+    fn gateway(&self) -> Option<GatewayInfo> {
+        self.current.lock().gateway.clone()
+    }
+
+    /// Has a proxy site ask here.
+    pub(crate) fn attach(&self, setup: Setup) -> Setup {
+        setup.approvals(self.desk.clone(), self.openings.clone())
+    }
+
+    /// Says that this process can be answered through `channel`.
+    pub fn offer(&self, channel: Channel) {
+        self.change(|current| current.available.push(channel));
+    }
+
+    /// An error if the policy does not let people answer through `channel`.
+    pub(crate) fn accepts(&self, channel: Channel) -> Result<(), &'static str> {
+        let is_listed = self
+            .current
+            .lock()
+            .policy
+            .approvals()
+            .via
+            .contains(&channel);
+        is_listed
+            .then_some(())
+            .ok_or("the policy's `approvals.via` does not list this way to answer")
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Current)) {
+        let mut current = self.current.lock();
+        change(&mut current);
+        let written = current.policy.approvals();
+        let mut settings = Settings::default();
+        settings.timeout = written.timeout;
+        settings.has_channel = written
+            .via
+            .iter()
+            .any(|way| current.available.contains(way));
+        for grant in &written.granted {
+            let topic = TOPICS
+                .into_iter()
+                .find(|topic| topic.as_str() == grant.topic);
+            settings
+                .granted
+                .extend(topic.map(|topic| (topic, grant.actions.clone(), grant.client.clone())));
+        }
+        self.desk.reconfigure(settings);
+    }
+}

@@ -1,0 +1,98 @@
+//! What makes a gateway one replica of many: the audit archive and the shared quotas.
+
+use std::num::NonZeroU16;
+use std::path::Path;
+
+use anyhow::Result;
+use egressd_audit::shipping::Spool;
+use egressd_audit::{Log, Options, RunId};
+use egressd_fleet::archive::Shipper;
+use egressd_fleet::{Endpoint, Sharer};
+use egressd_proxy::Site;
+use prometheus::Registry;
+
+#[derive(Default)]
+pub struct FleetOptions {
+    pub archive: Option<Endpoint>,
+    pub redis: Option<Endpoint>,
+    /// How many replicas share the quotas, until Redis has told.
+    pub replicas: Option<NonZeroU16>,
+}
+
+pub(super) struct Fleet {
+    shipper: Option<Shipper>,
+    redis: Option<Endpoint>,
+    replicas: NonZeroU16,
+    run: RunId,
+    sharer: Option<Sharer>,
+    /// The gateway's metrics, the fleet's among them.
+    pub(super) registry: Registry,
+}
+
+impl Fleet {
+    /// Opens the audit log, as a spool if there is an archive.
+    pub(super) fn join(fleet: FleetOptions, state: &Path, options: Options) -> Result<(Self, Log)> {
+        let FleetOptions {
+            archive,
+            redis,
+            replicas,
+        } = fleet;
+        let registry = Registry::new();
+        redis.as_ref().map(Sharer::check).transpose()?;
+        let spool = match (&archive, Spool::mark_in(state)) {
+            (Some(archive), _) => {
+                Shipper::check(archive)?;
+                Some(Spool::claim(state)?)
+            }
+            (None, Some(mark)) => {
+                tracing::warn!(
+                    "this audit log keeps its events until they are shipped, but no archive is \
+                     named; pass --postgres, or remove {} to let retention have them",
+                    mark.display()
+                );
+                None
+            }
+            (None, None) => None,
+        };
+        let log = Log::open(state, options)?;
+        let start = |(spool, archive)| Shipper::start(spool, archive, replica_name(), &registry);
+        let shipper = spool.zip(archive).map(start).transpose()?;
+        let fleet = Self {
+            shipper,
+            redis,
+            replicas: replicas.unwrap_or(NonZeroU16::MIN),
+            run: log.run(),
+            sharer: None,
+            registry,
+        };
+        Ok((fleet, log))
+    }
+
+    /// Call it before the site takes traffic.
+    pub(super) async fn share_quotas(&mut self, site: &Site) -> Result<()> {
+        if let Some(redis) = self.redis.take() {
+            let (ledger, id) = (site.ledger(), self.run.to_string());
+            ledger.set_replicas(self.replicas.get().into());
+            self.sharer = Some(Sharer::start(ledger, redis, id, &self.registry).await?);
+        }
+        Ok(())
+    }
+
+    /// Closes the log and ships its end. What cannot be shipped now is safe in the spool.
+    pub(super) fn leave(self, log: Log) -> Result<()> {
+        let closed = log.close();
+        let ends = [
+            self.sharer.map(Sharer::finish),
+            self.shipper.map(Shipper::finish),
+        ];
+        for error in ends.into_iter().flatten().filter_map(Result::err) {
+            tracing::warn!("{}", crate::notices::inert(&error.to_string()));
+        }
+        Ok(closed?)
+    }
+}
+
+/// What people know this replica by.
+pub fn replica_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}

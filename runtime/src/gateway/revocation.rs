@@ -1,0 +1,91 @@
+//! Revoking while a new policy cannot come into force, because it has a fault or is slow to load.
+//! The old one then stays, less the clients and credentials that the files no longer have.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use egressd_audit::{Event, Kind, Recorder, Verdict};
+use egressd_policy::{Policy, Roster};
+use egressd_proxy::{Restriction, Site};
+
+use super::setup;
+use crate::approvals::Approvals;
+use crate::credentials::Holdings;
+use crate::locations;
+
+/// What a policy in force has granted, and where to look whether that still holds.
+#[derive(Clone)]
+pub(super) struct Grants {
+    pub(super) file: Option<PathBuf>,
+    pub(super) flags: setup::ProxyOptions,
+    pub(super) policy: Arc<Policy>,
+    pub(super) credentials: Vec<Holdings>,
+}
+
+pub(super) struct Revoker<'r> {
+    site: &'r Site,
+    approvals: &'r Approvals,
+    recorder: &'r Recorder,
+    /// The clients that have been reported as revoked.
+    reported: HashSet<Arc<str>>,
+}
+
+impl Grants {
+    /// Also withdraws each credential whose file no longer holds its value.
+    fn review(&self) -> Result<Option<Restriction>> {
+        self.credentials.iter().for_each(Holdings::check_files);
+        // A pipe can be read only once.
+        let is_readable_again = |file: &&PathBuf| file.is_file() || !file.exists();
+        let Some(file) = self.file.as_ref().filter(is_readable_again) else {
+            return Ok(None);
+        };
+        let places = locations::places(None);
+        let convert = |text: &str| Some(egressd_import::import(text, None, &places)?.into());
+        let roster = Roster::read(file, self.policy.included_files(), convert)?;
+        Ok(Some(self.flags.restriction(roster)))
+    }
+}
+
+impl<'r> Revoker<'r> {
+    pub(super) fn new(site: &'r Site, approvals: &'r Approvals, recorder: &'r Recorder) -> Self {
+        Self {
+            site,
+            approvals,
+            recorder,
+            reported: HashSet::new(),
+        }
+    }
+
+    pub(super) async fn follow_files(&mut self, grants: &Grants) {
+        let reviewed = grants.clone();
+        let reviewed = tokio::task::spawn_blocking(move || reviewed.review()).await;
+        match reviewed.unwrap_or_else(|error| Err(error.into())) {
+            Ok(Some(restriction)) => {
+                let departed = restriction.roster().departed(grants.policy.clients());
+                self.site.restrict(Some(restriction));
+                self.approvals.revoke(&departed);
+                self.report(departed);
+            }
+            Ok(None) => {}
+            Err(error) => tracing::error!("cannot look for revoked clients: {error:#}"),
+        }
+    }
+
+    /// For when the policy in force is that of the files again.
+    pub(super) fn stand_down(&mut self) {
+        self.site.restrict(None);
+        self.reported.clear();
+    }
+
+    fn report(&mut self, departed: HashSet<Arc<str>>) {
+        for client in departed.difference(&self.reported) {
+            let reason = "the policy's files no longer list it";
+            let event = Event::new(Kind::Policy, Verdict::Deny).client(client);
+            self.recorder.record(&event.target("revoke").reason(reason));
+            tracing::warn!("revoked the client {client}: {reason}");
+        }
+        self.reported = departed;
+    }
+}

@@ -1,0 +1,160 @@
+//! Which policy is in force, and where state is kept.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use egressd_import::Places;
+use egressd_policy::{Loader, MAX_POLICY_BYTES, Policy};
+
+use crate::notices;
+use crate::registries::Search;
+use crate::trust;
+
+/// The policy of the current folder, used only once it is trusted.
+pub const PROJECT_POLICY: &str = "egressd.yaml";
+
+/// Where None, the usual place.
+#[derive(Clone, Default)]
+pub struct Locations {
+    pub policy: Option<PathBuf>,
+    pub state: Option<PathBuf>,
+}
+
+/// What is added to a policy's file.
+#[derive(Clone, Default)]
+pub struct Additions {
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    pub presets: Vec<String>,
+    /// A workspace other than the current folder. Presets take no host from files in either.
+    pub workspace: Option<PathBuf>,
+}
+
+impl Locations {
+    /// The state folder, which may not exist yet.
+    pub fn state_dir(&self) -> Result<PathBuf> {
+        let folder = self
+            .state
+            .clone()
+            .or_else(|| xdg_folder("XDG_STATE_HOME", ".local/state"));
+        let folder =
+            folder.context("there is no home folder to keep state in; pass --state DIR")?;
+        Ok(std::path::absolute(folder)?)
+    }
+
+    /// Whether the state folder was named, so that a later command must name it too.
+    pub(crate) fn has_own_state(&self) -> bool {
+        self.state.is_some()
+    }
+
+    /// The state folder, made for its owner alone if it is new.
+    pub fn create_state_dir(&self) -> Result<PathBuf> {
+        let folder = self.state_dir()?;
+        create_private_folder(&folder)?;
+        Ok(folder)
+    }
+
+    /// The file that the policy comes from, if any.
+    pub fn policy_file(&self) -> Option<PathBuf> {
+        // Anything that might be there counts: a broken link must not fall back to a default.
+        let may_exist = |path: &PathBuf| match path.symlink_metadata() {
+            Ok(_) => true,
+            Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+        };
+        let personal = || Some(xdg_folder("XDG_CONFIG_HOME", ".config")?.join("policy.yaml"));
+        self.policy
+            .clone()
+            .or_else(|| Some(PROJECT_POLICY.into()).filter(may_exist))
+            .or_else(|| personal().filter(|path| path.symlink_metadata().is_ok()))
+    }
+
+    /// The policy in force. Its mistakes come as an [`egressd_policy::Diagnostics`].
+    pub fn load_policy(&self, flags: &Additions) -> Result<Policy> {
+        self.load_policy_with(Loader::new(), flags)
+    }
+
+    /// The same, starting from a loader with options of its own.
+    pub fn load_policy_with(&self, loader: Loader, flags: &Additions) -> Result<Policy> {
+        let (workspace, state) = (flags.workspace.clone(), self.state_dir().ok());
+        let loader = loader.find_registries_with(move |tool| {
+            Search::new(workspace.as_deref(), state.clone()).registries_of(tool)
+        });
+        let loader = with_imports(loader, flags.workspace.as_deref());
+        let policy = match self.policy_file() {
+            None => compile(loader, flags)?,
+            Some(file) if self.policy.is_none() && file == Path::new(PROJECT_POLICY) => {
+                let content = read_policy_file(&file)?;
+                let compile = || compile(loader.file(&file, content.clone()), flags);
+                trust::require(&self.state_dir()?, &file, &content, compile)?
+            }
+            Some(file) => compile(loader.file(&file, read_policy_file(&file)?), flags)?,
+        };
+        policy.notices().iter().for_each(notices::notice);
+        Ok(policy)
+    }
+}
+
+/// Lets another tool's file stand wherever a policy file can.
+pub(crate) fn with_imports(loader: Loader, workspace: Option<&Path>) -> Loader {
+    let places = places(workspace);
+    loader.convert_with(move |text| Some(egressd_import::import(text, None, &places)?.into()))
+}
+
+pub fn places(workspace: Option<&Path>) -> Places {
+    let real = |folder: &Path| {
+        folder
+            .canonicalize()
+            .unwrap_or_else(|_| Path::new("/").join(folder))
+    };
+    let home = std::env::home_dir().unwrap_or_default();
+    Places::new(real(&home), real(workspace.unwrap_or(Path::new("."))))
+}
+
+pub fn compile(loader: Loader, flags: &Additions) -> Result<Policy> {
+    let loader = flags
+        .presets
+        .iter()
+        .fold(loader, |loader, name| loader.preset(name));
+    let loader = flags
+        .allow
+        .iter()
+        .fold(loader, |loader, entry| loader.allow(entry));
+    let loader = flags
+        .deny
+        .iter()
+        .fold(loader, |loader, entry| loader.deny(entry));
+    Ok(loader.check_dlp_with(crate::engine::check).load()?)
+}
+
+/// Reads one byte past the limit, so that the loader can tell that the file is too large.
+pub fn read_policy_file(path: &Path) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    File::open(path)
+        .and_then(|file| {
+            file.take(MAX_POLICY_BYTES as u64 + 1)
+                .read_to_end(&mut content)
+        })
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(content)
+}
+
+pub fn create_private_folder(folder: &Path) -> Result<()> {
+    let created = fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder);
+    created.with_context(|| format!("cannot create {}", folder.display()))
+}
+
+pub fn xdg_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
+    let set = std::env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    Some(
+        set.or_else(|| Some(std::env::home_dir()?.join(under_home)))?
+            .join("egressd"),
+    )
+}

@@ -1,0 +1,32 @@
+//! Choosing how a command is confined, and holding the result against the policy.
+
+use anyhow::{Result, bail};
+use egressd_policy::Policy;
+use egressd_sandbox_launch::{Backend, Layers, Plan};
+use egressd_supervisor::SocketGuard;
+
+#[derive(Clone, Copy, Default)]
+pub struct BackendOptions {
+    pub backend: Backend,
+    /// Run even where this host cannot hold the file or the network boundary.
+    pub allow_unconfined: bool,
+    pub landlock_abi: Option<u32>,
+}
+
+impl BackendOptions {
+    pub(super) fn apply(self, plan: &mut Plan) {
+        plan.backend = self.backend;
+        plan.allow_unconfined = self.allow_unconfined;
+        plan.max_landlock_abi = self.landlock_abi;
+        plan.guards_sockets = SocketGuard::is_possible();
+    }
+}
+
+pub(super) fn check_required(policy: &Policy, layers: &Layers) -> Result<()> {
+    for layer in &policy.sandbox().require {
+        if let Some(cause) = layers.why_not(layer) {
+            bail!("the policy's sandbox.require names {layer}, which is off here: {cause}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! The sandbox's file rules: the policy's, and those that protect egressd's own files.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use egressd_policy::Policy;
+use egressd_sandbox_launch::files::{Layout, Rules};
+use sha2::{Digest, Sha256};
+
+use super::Options;
+use crate::locations::Locations;
+
+pub fn layout(policy: &Policy, options: &Options, locations: &Locations) -> Result<Layout> {
+    let mut layout = Layout::resolve(&options.workspace, &rules(policy, options, locations)?)?;
+    if layout.workspace() != options.workspace {
+        bail!(
+            "the workspace {:?} has been replaced with a link",
+            options.workspace
+        );
+    }
+    super::watch::adapt(policy, &mut layout)?;
+    Ok(layout)
+}
+
+fn rules(policy: &Policy, options: &Options, locations: &Locations) -> Result<Rules> {
+    if options.ssh_agent
+        && !std::env::var_os("SSH_AUTH_SOCK").is_some_and(|path| Path::new(&path).exists())
+    {
+        bail!(
+            "--ssh-agent needs a running agent, and SSH_AUTH_SOCK names none: try `eval $(ssh-agent); ssh-add`"
+        );
+    }
+    let (written, state) = (policy.filesystem().clone(), locations.state_dir()?);
+    let mut rules = Rules::default();
+    rules.write = written.write;
+    rules.read_only = written.read_only;
+    rules.hide = written.hide;
+    rules.expose = written.expose;
+    rules.read = written.read;
+    rules.sockets = written.sockets;
+    rules.devices = written.devices;
+    rules.watch = written.watch.is_on;
+    rules.workspace_is_explicit = options.workspace_is_explicit;
+    rules.ssh_agent = options.ssh_agent;
+    rules.always_read_only.extend(locations.policy_file());
+    rules
+        .always_read_only
+        .extend_from_slice(policy.included_files());
+    rules.always_read_only.extend_from_slice(&options.read_only);
+    rules.shared_roots = options.shared_roots.clone();
+    rules.create_nothing = options.create_nothing;
+    rules.cache_store = (options.container.image.is_none())
+        .then(|| state.join("caches").join(store_name(&options.workspace)));
+    rules.always_hidden.push(state);
+    rules.always_hidden.extend(
+        policy
+            .credentials()
+            .iter()
+            .filter_map(|credential| credential.file.clone()),
+    );
+    rules
+        .always_read_only
+        .extend_from_slice(policy.network().extra_ca());
+    Ok(rules)
+}
+
+/// The folder's own name, so that a person can find it, and a hash of its whole path.
+fn store_name(workspace: &Path) -> String {
+    let hash = Sha256::digest(workspace.as_os_str().as_encoded_bytes());
+    let hash = hex::encode(&hash[..16]);
+    format!(
+        "{:.40}-{hash}",
+        workspace.file_name().unwrap_or_default().to_string_lossy()
+    )
+}

@@ -1,0 +1,250 @@
+//! A sandbox's own events. Each goes to the audit log and, like the proxy's, to the observers and
+//! into the tally.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use egressd_approval::{Answer, Desk, Question};
+use egressd_audit::{Event, Kind, Recorder, Unavailable, Verdict};
+use egressd_dlp::{Engine, Finding};
+use egressd_policy::DlpAction;
+use egressd_proxy::Setup;
+use egressd_sandbox_launch::files::Aftermath;
+use egressd_sandbox_launch::{Layers, Stream};
+
+use super::Host;
+use super::command_line::command_line;
+use super::summary::UNREAD_ENV_FILES;
+use super::tally::Tally;
+
+const SSH_PORT: u16 = 22;
+
+type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
+
+/// Whose a sandbox's events are, where a process has several.
+#[derive(Clone, Default)]
+pub struct Label {
+    /// The events' `client`.
+    pub client: String,
+    /// Their detail `command_id`.
+    pub(crate) command_id: Option<String>,
+    /// Each is handed every event, the proxy's too, and must not block.
+    pub(crate) observers: Vec<Observer>,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Journal {
+    recorder: Recorder,
+    desk: Desk,
+    engine: Engine,
+    /// Until the command's own exec has been recorded.
+    is_launching: Arc<AtomicBool>,
+    label: Arc<Label>,
+    tally: Arc<Mutex<Tally>>,
+}
+
+impl Journal {
+    pub(super) fn new(host: &Host, engine: Engine, label: Label) -> Self {
+        Self {
+            recorder: host.recorder.clone(),
+            desk: host.approvals.desk.clone(),
+            engine,
+            is_launching: Arc::new(true.into()),
+            label: Arc::new(label),
+            tally: Arc::default(),
+        }
+    }
+
+    /// Labels an event, records it, tells the observers, and counts it for the summary if it is a
+    /// denial or a finding. Its text must be [`redacted`](Self::redacted) already. It never waits.
+    pub fn record(&self, event: &Event, remedy: Option<&str>) {
+        match remedy.map(|remedy| self.redacted(remedy)) {
+            Some(remedy) => {
+                let details = [event.details, &[("remedy", remedy.as_str().into())]].concat();
+                self.write(&event.details(&details));
+            }
+            None => self.write(event),
+        }
+        if event.verdict == Verdict::Deny || event.kind == Kind::Dlp {
+            self.lock().add(event, remedy, None);
+        }
+    }
+
+    fn write(&self, event: &Event) {
+        let id = self.label.command_id.as_deref();
+        let labelled = id.map(|id| [&[("command_id", id.into())], event.details].concat());
+        let details = labelled.as_deref().unwrap_or(event.details);
+        let event = event.client(&self.label.client).details(details);
+        self.recorder.record(&event);
+        if event.kind != Kind::Start {
+            self.is_launching.store(false, Relaxed);
+        }
+        self.notify(&event);
+    }
+
+    fn notify(&self, event: &Event) {
+        for observer in &self.label.observers {
+            observer(event);
+        }
+    }
+
+    /// Empty unless the sandbox is a session's.
+    pub(super) fn client(&self) -> &str {
+        &self.label.client
+    }
+
+    pub fn redacted(&self, text: &str) -> String {
+        self.engine().redact(text).into_owned()
+    }
+
+    /// The launch does not wait for the search for env files: the command has read nothing yet.
+    fn engine(&self) -> Engine {
+        match self.is_launching.load(Relaxed) {
+            true => self.engine.without_waiting(),
+            false => self.engine.clone(),
+        }
+    }
+
+    /// Puts a question to a person in this sandbox's name; see [`Desk::ask_then`].
+    pub(crate) fn ask_then(
+        &self,
+        question: Question,
+        resume: impl FnOnce(Answer) + Send + 'static,
+    ) {
+        self.desk.ask_then(
+            question
+                .client(&self.label.client)
+                .command_id(self.label.command_id.as_deref()),
+            resume,
+        );
+    }
+
+    /// Has the proxy, which records its events itself, label them and show them to this journal.
+    pub(super) fn follow(&self, setup: Setup) -> Setup {
+        let journal = self.clone();
+        let setup = setup.label(&self.label.client, self.label.command_id.as_deref());
+        setup.observe(move |decision| {
+            journal.notify(decision.event);
+            if decision.event.port == SSH_PORT && decision.event.verdict != Verdict::Deny {
+                journal.lock().used_ssh = true;
+            }
+            if !decision.event.detail("error").to_string().is_empty() {
+                journal.lock().had_errors = true;
+            }
+            let is_news = decision.event.verdict != Verdict::Allow
+                && decision.event.detail("phase") != "close".into();
+            if is_news || decision.remedy.is_some() {
+                journal
+                    .lock()
+                    .add(decision.event, decision.remedy, decision.allow_entry);
+            }
+        })
+    }
+
+    pub(crate) fn tally(&self) -> Tally {
+        std::mem::take(&mut self.lock())
+    }
+
+    /// The words as one line for a shell, with no secret in it.
+    pub fn command_line(&self, command: &[OsString]) -> String {
+        command_line(&self.engine(), command)
+    }
+
+    /// An error while the log cannot take an event, and a new action must be refused.
+    pub(super) fn health(&self) -> Result<(), Unavailable> {
+        self.recorder.health()
+    }
+
+    pub(super) fn start(
+        &self,
+        command: &[OsString],
+        policy: &str,
+        layers: &Layers,
+        workspace: &Path,
+    ) {
+        let command = self.command_line(command);
+        let (layers, workspace) = (layers.names().join(","), workspace.to_string_lossy());
+        let details = [
+            ("policy", policy.into()),
+            ("layers", layers.as_str().into()),
+            ("workspace", (*workspace).into()),
+        ];
+        self.write(
+            &Event::new(Kind::Start, Verdict::Allow)
+                .target(&command)
+                .details(&details),
+        );
+    }
+
+    pub fn end(&self, exit: u8) {
+        self.write(&Event::new(Kind::End, Verdict::Allow).details(&[("exit", exit.into())]));
+    }
+
+    pub(crate) fn output_finding(&self, finding: &Finding, action: DlpAction, stream: Stream) {
+        let verdict = match action {
+            DlpAction::Block => Verdict::Deny,
+            DlpAction::Redact => Verdict::Redact,
+            DlpAction::Report | DlpAction::Off => Verdict::Report,
+        };
+        let place = match stream {
+            Stream::Terminal => "terminal",
+            Stream::Error => "stderr",
+            _ => "stdout",
+        };
+        let fingerprint = finding.fingerprint().to_string();
+        let details = [
+            ("fingerprint", fingerprint.as_str().into()),
+            ("name", finding.known_name().into()),
+        ];
+        let event = Event::new(Kind::Dlp, verdict)
+            .target(place)
+            .rule(finding.rule().id());
+        let event = event
+            .reason("a secret in the command's output")
+            .details(&details);
+        self.record(&event, None);
+    }
+
+    pub(super) fn masked_binary_output(&self) {
+        self.lock().masked_binary = true;
+    }
+
+    pub(super) fn unread_env_files(&self) {
+        let event = Event::new(Kind::File, Verdict::Report).rule("env-files");
+        self.write(&event.reason(UNREAD_ENV_FILES));
+        self.lock().has_unread_env_files = true;
+    }
+
+    pub fn aftermath(&self, aftermath: &Aftermath) {
+        let record = |target: &str, rule, reason| {
+            let target = self.engine.redact(target);
+            self.write(
+                &Event::new(Kind::File, Verdict::Deny)
+                    .target(&target)
+                    .rule(rule)
+                    .reason(reason),
+            );
+        };
+        for file in &aftermath.set_aside {
+            let reason = match file.moved_to {
+                Ok(_) => "it was created at a read-only path, and was set aside",
+                Err(_) => "it was created at a read-only path, and could not be set aside",
+            };
+            record(&file.path.to_string_lossy(), "set-aside", reason);
+        }
+        for (path, _) in &aftermath.not_restored {
+            let reason = "it is read-only, but was changed and could not be put back";
+            record(&path.to_string_lossy(), "not-restored", reason);
+        }
+        for setting in &aftermath.dropped_git_settings {
+            record(setting, "git-config", "this git setting was not kept");
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

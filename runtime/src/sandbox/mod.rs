@@ -1,0 +1,254 @@
+//! Puts one sandbox together from a policy: its files, environment, credentials, CA, proxy site
+//! and journal. `run` and `mcp` have one each; a gateway's sessions have one for each command.
+//!
+//! The launcher works on a [`Draft`] while this process makes the [`Host`] and the [`Secrets`].
+
+pub mod authority;
+mod backend;
+mod calls;
+pub mod command_line;
+pub mod commands;
+pub mod container;
+mod dotenv;
+mod dotenv_search;
+pub mod environment;
+pub mod files;
+mod host;
+pub mod java_store;
+mod journal;
+pub mod limits;
+mod network;
+pub mod output;
+pub mod publish;
+pub mod secrets;
+pub mod summary;
+mod tally;
+pub mod trash;
+pub mod watch;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context as _, Result};
+use egressd_dlp::Engine;
+use egressd_policy::Policy;
+use egressd_sandbox_launch::environment::Environment;
+use egressd_sandbox_launch::files::Layout;
+use egressd_sandbox_launch::{
+    Cgroups, Command, Error, Exit, Launcher, Plan, Preparing, Running, Sandbox,
+};
+use egressd_supervisor::Dispatching;
+
+use crate::locations::Locations;
+use crate::proxying;
+use authority::RunAuthority;
+pub use backend::BackendOptions;
+pub use host::Host;
+pub use journal::{Journal, Label};
+use network::Network;
+use publish::Published;
+pub use secrets::Secrets;
+use summary::Summary;
+use trash::Keeping;
+
+/// What a sandbox has beside its policy.
+#[derive(Default)]
+pub struct Options {
+    /// With no symbolic link in its path.
+    pub workspace: PathBuf,
+    /// `--repo` named it, so it is writable even if it holds the home folder.
+    pub workspace_is_explicit: bool,
+    /// Variables that a session's client gives the command. Secrets among them are masked.
+    pub given_variables: Vec<(String, String)>,
+    pub backend: BackendOptions,
+    pub container: container::ContainerOptions,
+    pub has_terminal: bool,
+    pub ssh_agent: bool,
+    pub host_ports: Vec<u16>,
+    pub published: Vec<Published>,
+    /// Files of egressd's own, which the command must not change.
+    pub read_only: Vec<PathBuf>,
+    /// Folders in which all but the workspace is others', and hidden.
+    pub shared_roots: Vec<PathBuf>,
+    /// For a layout that is only looked at.
+    pub create_nothing: bool,
+}
+
+/// A sandbox that its launcher is building.
+pub struct Draft {
+    preparing: Preparing,
+    begun: SystemTime,
+    policy: Arc<Policy>,
+    options: Options,
+    layout: Layout,
+    authority: Option<RunAuthority>,
+    cgroups: Cgroups,
+}
+
+impl Draft {
+    /// Hands the plan to the launcher, and does not wait for it. Without one, it starts the
+    /// container that `options` name.
+    pub fn begin(
+        launcher: impl Into<Option<Launcher>>,
+        policy: Arc<Policy>,
+        options: Options,
+        cgroups: Cgroups,
+        locations: &Locations,
+    ) -> Result<Self> {
+        let begun = SystemTime::now();
+        let layout = files::layout(&policy, &options, locations)?;
+        let mut plan = Plan::default();
+        plan.mounts = layout.mounts().clone();
+        plan.host_ports = options.host_ports.clone();
+        options.backend.apply(&mut plan);
+        plan.terminal = options.has_terminal;
+        plan.supervised = calls::supervised(&policy);
+        plan.may_go_unsupervised = calls::are_optional(&policy);
+        let (launcher, authority) = match launcher.into() {
+            Some(launcher) => {
+                let authority = (!policy.network().inspects_nothing())
+                    .then(|| RunAuthority::install(&mut plan.mounts));
+                (launcher, authority.transpose()?)
+            }
+            None => container::start(&options, &mut plan, &policy, locations)?,
+        };
+        Ok(Self {
+            preparing: launcher.prepare(&plan)?,
+            begun,
+            policy,
+            options,
+            layout,
+            authority,
+            cgroups,
+        })
+    }
+
+    /// Blocks until every layer is in force and the sandbox's network is served.
+    pub fn finish(
+        mut self,
+        host: &Host,
+        secrets: &Secrets,
+        label: Label,
+    ) -> Result<(Assembly, Sandbox)> {
+        let (policy, workspace) = (&self.policy, &self.options.workspace);
+        let Secrets { rules, credentials } = secrets;
+        let env_files = secrets::search_env_files(rules, &self.layout)?;
+        let environment = environment::build(policy.env(), &self.layout, rules, |environment| {
+            if self.options.container.image.is_some() {
+                container::forget_host(environment, policy.env(), workspace);
+            }
+            self.authority
+                .iter()
+                .for_each(|authority| authority.trust.announce(environment));
+            credentials
+                .iter()
+                .for_each(|(held, _)| environment.set(held.name(), held.placeholder()));
+        });
+        let for_traffic =
+            secrets::add_known_values(rules, &environment, workspace, env_files.clone());
+        let engine = secrets::for_output(&for_traffic, credentials);
+        let engine = secrets::add_given(engine, rules, &self.options.given_variables);
+        let journal = Journal::new(host, engine.clone(), label);
+        let keeping = Keeping::start(policy, &self.layout, self.begun, host, &journal)?;
+        let setup = proxying::setup(
+            policy.clone(),
+            for_traffic,
+            Some(workspace.clone()),
+            &host.locations,
+        )?;
+        let held = credentials.iter().map(|(held, _)| held.clone());
+        let mut setup = journal.follow(host.approvals.attach(setup.credentials(held.collect())));
+        if let Some(RunAuthority { authority, .. }) = self.authority {
+            setup = setup.authority(authority);
+        }
+        if !policy.mcp().is_absent() {
+            setup = setup.mcp_files(Arc::new(crate::mcp::FileRules::new(&self.layout)));
+        }
+        let mut network = Network::new(host, setup)?;
+
+        if let Some(rules) = watch::rules(policy, &self.layout)? {
+            let trash = keeping.as_ref().map(|keeping| keeping.trash.clone());
+            watch::serve(rules, trash, &self.preparing, host, &journal)?;
+        }
+        let (mut sandbox, doors) = self.preparing.ready()?;
+        sandbox.limit(&self.cgroups)?;
+        backend::check_required(policy, sandbox.layers())?;
+        if !sandbox.layers().has("namespaces") {
+            self.layout.note_originals()?;
+        }
+        let Options {
+            host_ports,
+            published,
+            ..
+        } = self.options;
+        network
+            .serve(doors, sandbox.layers(), host_ports, published)
+            .context("cannot serve the sandbox's network")?;
+        let mut assembly = Assembly {
+            policy: self.policy,
+            layout: self.layout,
+            environment,
+            engine,
+            env_files,
+            journal,
+            network,
+            dispatching: None,
+            cgroups: self.cgroups,
+            keeping,
+        };
+        assembly.dispatching = calls::serve(&assembly, &mut sandbox)?;
+        Ok((assembly, sandbox))
+    }
+}
+
+/// All that stands around a [`Sandbox`]. It must outlive it.
+pub struct Assembly {
+    pub policy: Arc<Policy>,
+    pub layout: Layout,
+    pub environment: Environment,
+    /// For what the command writes: it knows this sandbox's own secrets.
+    pub engine: Engine,
+    env_files: Arc<dotenv_search::Search>,
+    pub journal: Journal,
+    network: Network,
+    dispatching: Option<Dispatching>,
+    cgroups: Cgroups,
+    keeping: Option<Keeping>,
+}
+
+impl Assembly {
+    /// Records the start of `argv`, and makes the command for [`Sandbox::start`].
+    pub fn command(&self, sandbox: &Sandbox, argv: Vec<OsString>) -> Command {
+        let (policy, layout) = (&self.policy, &self.layout);
+        self.journal
+            .start(&argv, policy.hash(), sandbox.layers(), layout.workspace());
+        let mut command = Command::new(argv, self.environment.to_vec(), layout.start_directory());
+        command.timeout = policy.limits().timeout;
+        command
+    }
+
+    /// Looks at what a command that has ended left behind.
+    pub fn settle(&self, outcome: Result<Exit, Error>, running: &Running, summary: &mut Summary) {
+        summary.ended(
+            outcome,
+            [&self.cgroups.hits(), running.limits_hit()].concat(),
+        );
+        let aftermath = self.layout.settle(running);
+        self.journal.aftermath(&aftermath);
+        summary.left(aftermath);
+    }
+
+    /// Stops serving the sandbox, whether or not its command ran, and completes `summary`.
+    /// When this returns, every event but the end has been recorded.
+    pub fn close(&mut self, summary: &mut Summary) {
+        self.network.close();
+        self.dispatching = None;
+        summary.trashed = self.keeping.take().map(Keeping::finish).unwrap_or_default();
+        if self.env_files.was_cut_short() {
+            self.journal.unread_env_files();
+        }
+        summary.judge(self.journal.tally());
+    }
+}

@@ -1,0 +1,402 @@
+//! The end of a run: its exit status, the few lines that say what was refused, and `--summary`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use egressd_dlp::Engine;
+use egressd_policy::Policy;
+use egressd_sandbox_launch::files::{Aftermath, HOME_IS_READ_ONLY, Layout};
+use egressd_sandbox_launch::{Error, Exit, LimitHit};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use serde_json::json;
+
+use super::tally::{Action, Connection, Counts, Tally};
+use super::trash::Trashed;
+use crate::notices::{inert, notice};
+
+const EXIT_FAIL_ON: u8 = 123;
+const EXIT_DENIED: u8 = 126;
+/// Of each sort; the audit log has the rest.
+const MAX_LINES: usize = 8;
+pub(super) const UNREAD_ENV_FILES: &str =
+    "the workspace is too large to search for env files, so the deepest were not read";
+
+/// egressd could not do its job. The low numbers are left to the command.
+pub const EXIT_RUN_FAILED: u8 = 125;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FailOn {
+    Denied,
+    Findings,
+}
+
+#[derive(Default)]
+pub struct Summary {
+    run: String,
+    fail_on: Vec<FailOn>,
+    exit: u8,
+    /// How the command itself ended, if it ran.
+    command: Option<Exit>,
+    limits_hit: Vec<&'static str>,
+    aftermath: Aftermath,
+    tally: Tally,
+    pub(super) trashed: Trashed,
+    errors: Vec<String>,
+    hints: Vec<String>,
+}
+
+impl Summary {
+    pub fn new(run: String, fail_on: &[FailOn]) -> Self {
+        Self {
+            run,
+            fail_on: fail_on.to_vec(),
+            ..Self::default()
+        }
+    }
+
+    pub fn exit(&self) -> u8 {
+        self.exit
+    }
+
+    /// How the command itself ended, if it ran.
+    pub fn command(&self) -> Option<Exit> {
+        self.command
+    }
+
+    pub(crate) fn limits_hit(&self) -> &[&'static str] {
+        &self.limits_hit
+    }
+
+    /// Why the command did not run, or egressd could not do its job.
+    pub fn failure(&self) -> Option<String> {
+        (!self.errors.is_empty()).then(|| [&self.errors[..], &self.hints].concat().join("; "))
+    }
+
+    pub fn not_run(&mut self, error: &Error) {
+        self.exit = error.exit_code();
+        self.errors.push(error.to_string());
+    }
+
+    pub fn ended(&mut self, outcome: Result<Exit, Error>, hits: Vec<LimitHit>) {
+        match outcome {
+            Ok(exit) => (self.command, self.exit) = (Some(exit), exit.code()),
+            Err(error) => self.not_run(&error),
+        }
+        let hits = hits.into_iter().map(|hit| {
+            if hit == LimitHit::Memory {
+                "memory"
+            } else {
+                "pids"
+            }
+        });
+        self.limits_hit = hits
+            .chain((self.command == Some(Exit::TimedOut)).then_some("timeout"))
+            .collect();
+    }
+
+    pub fn left(&mut self, aftermath: Aftermath) {
+        self.aftermath = aftermath;
+    }
+
+    /// egressd could not do all of its job, whatever the command did.
+    pub fn fail(&mut self, why: impl Display) {
+        self.exit = EXIT_RUN_FAILED;
+        self.errors.push(why.to_string());
+    }
+
+    pub fn judge(&mut self, tally: Tally) {
+        let findings = tally.findings.ranked();
+        let mut blocked = findings
+            .iter()
+            .map(|(secret, _)| secret)
+            .filter(|secret| secret.action == "deny");
+        let was_denied = tally.denied.total() > 0
+            || tally.refused.total() > 0
+            || !self.aftermath.set_aside.is_empty()
+            || !self.aftermath.not_restored.is_empty()
+            || blocked.clone().next().is_some();
+        let applies = |what: &FailOn| match what {
+            FailOn::Denied => was_denied,
+            FailOn::Findings => tally.findings.total() > 0,
+        };
+        if self.errors.is_empty() && blocked.any(|secret| secret.is_output) {
+            self.exit = EXIT_DENIED;
+        } else if self.exit == 0 && (tally.masked_binary || self.fail_on.iter().any(applies)) {
+            self.exit = EXIT_FAIL_ON;
+        }
+        // "Operation not permitted" adds nothing to the line that names the rule.
+        if self.command.is_none() && self.exit == EXIT_DENIED && tally.refused.total() > 0 {
+            self.errors.clear();
+        }
+        self.tally = tally;
+    }
+
+    /// Names the sandbox's part in a failure whose own message does not point to it.
+    pub fn explain_failure(&mut self, program: &Path, layout: &Layout) {
+        if self.command == Some(Exit::Code(0)) {
+            return;
+        }
+        if self.command.is_some() && layout.spares_home() {
+            self.hints.push(HOME_IS_READ_ONLY.into());
+        }
+        let is_out_of_sight = |path: &Path| {
+            path.canonicalize()
+                .is_ok_and(|real| layout.mounts().conceals(&real))
+        };
+        if self.command.is_none() && program.is_absolute() && is_out_of_sight(program) {
+            self.hints.push(format!(
+                "{program:?} is in a private or hidden folder; list it under filesystem.expose"
+            ));
+        }
+        let has_keys = std::env::home_dir().is_none_or(|home| !is_out_of_sight(&home.join(".ssh")));
+        let has_agent = layout
+            .variables()
+            .iter()
+            .any(|(name, _)| *name == "SSH_AUTH_SOCK");
+        if self.tally.used_ssh && !has_agent && !has_keys {
+            self.hints.push(
+                "the keys in ~/.ssh are hidden; to let ssh use those in your agent: --ssh-agent"
+                    .into(),
+            );
+        }
+    }
+
+    /// On a machine whose only way out is a proxy, nothing else would say why every host is down.
+    pub fn explain_inherited_proxy(&mut self, policy: &Policy) {
+        if !self.tally.had_errors || policy.network().upstream_proxy().is_some() {
+            return;
+        }
+        let mut names = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"].into_iter();
+        let set = names.find(|name| std::env::var_os(name).is_some_and(|url| !url.is_empty()));
+        self.hints.extend(set.map(|name| {
+            format!(
+                "{name} is set, but egressd dials hosts itself; to go through that proxy, add \
+                 `upstream_proxy: {{env: {name}}}` to the policy's `network`"
+            )
+        }));
+    }
+
+    /// Says nothing when there is nothing to say.
+    pub fn tell(&self, engine: &Engine) {
+        let mut lines = connection_lines(&self.tally.denied, "refused");
+        lines.extend(connection_lines(
+            &self.tally.unlisted,
+            "report mode let pass",
+        ));
+        lines.extend(connection_lines(&self.tally.failed, "could not serve"));
+        lines.extend(action_lines(&self.tally.refused));
+        lines.extend(self.finding_lines());
+        lines.extend(self.aftermath.notices());
+        lines.extend(self.trashed.lines());
+        lines.extend(
+            self.limits_hit
+                .iter()
+                .map(|limit| format!("the command ran into limits.{limit}")),
+        );
+        lines.extend(self.errors.iter().chain(&self.hints).cloned());
+        if self.tally.has_unread_env_files {
+            lines.push(format!("WARNING: {UNREAD_ENV_FILES}"));
+        }
+        lines.extend(self.failure_despite_success());
+        for line in lines {
+            notice(inert(&engine.redact(&line)));
+        }
+    }
+
+    /// Why a command that succeeded gives status 123.
+    pub(crate) fn failure_despite_success(&self) -> Option<String> {
+        let why = match self.tally.masked_binary {
+            true => "a secret was masked in its binary output, which may be of no use now",
+            false => "--fail-on applies",
+        };
+        (self.exit == EXIT_FAIL_ON && self.command == Some(Exit::Code(0)))
+            .then(|| format!("the command succeeded, but {why}: exit status {EXIT_FAIL_ON}"))
+    }
+
+    fn finding_lines(&self) -> Vec<String> {
+        let mut groups: BTreeMap<_, (u64, BTreeSet<&str>)> = BTreeMap::new();
+        let ranked = self.tally.findings.ranked();
+        for &(secret, count) in &ranked {
+            let (total, names) = groups
+                .entry((secret.is_output, &secret.place, secret.action))
+                .or_default();
+            *total += count;
+            names.insert(secret.name.as_ref().unwrap_or(&secret.rule));
+        }
+        let line = |((is_output, place, action), (total, names)): (
+            (bool, &String, &str),
+            (u64, BTreeSet<&str>),
+        )| {
+            let names = names
+                .into_iter()
+                .take(MAX_LINES)
+                .collect::<Vec<_>>()
+                .join(", ");
+            let what = format!(
+                "{total} secret{} ({names})",
+                if total == 1 { "" } else { "s" }
+            );
+            match (is_output, action) {
+                (true, "deny") => format!(
+                    "ended the command at {what} in its output; to mask instead: --output redact"
+                ),
+                (true, "report") => format!("left {what} unmasked on {place}"),
+                (true, _) if place == "terminal" => {
+                    format!("masked {what}; to see the output as it is: --output off")
+                }
+                (true, _) => format!(
+                    "masked {what} on {place}, so the redirected output is changed; to keep it exact: --output off"
+                ),
+                (false, "deny") => {
+                    // git and npm do not show the refusal itself.
+                    let mut here = ranked.iter().filter(|(secret, _)| secret.place == *place);
+                    let advice = here.find_map(|(secret, _)| secret.advice.as_deref());
+                    format!(
+                        "blocked {what} going to {place}: {}",
+                        advice.unwrap_or("see `egressd audit log`")
+                    )
+                }
+                (false, "report") => format!("saw {what} in traffic with {place}"),
+                (false, _) => format!("masked {what} in traffic with {place}"),
+            }
+        };
+        groups.into_iter().take(MAX_LINES).map(line).collect()
+    }
+}
+
+fn connection_lines(counts: &Counts<Connection>, verb: &str) -> Vec<String> {
+    let shown = counts.ranked().into_iter().take(MAX_LINES);
+    let rest = counts.total() - shown.clone().map(|(_, count)| count).sum::<u64>();
+    let line = |(connection, count): (&Connection, u64)| {
+        let Connection {
+            host, port, reason, ..
+        } = connection;
+        let target = if host.is_empty() {
+            "a request".into()
+        } else {
+            format!("{host}:{port}")
+        };
+        let times = if count > 1 {
+            format!(" ({count} times)")
+        } else {
+            String::new()
+        };
+        let advice = match (&connection.allow, &connection.remedy) {
+            (Some(entry), _) => format!("; to allow it: --allow {}", quoted(entry)),
+            (None, Some(remedy)) => format!(": {reason}; {remedy}"),
+            (None, None) => format!(": {reason}"),
+        };
+        format!("{verb} {target}{times}{advice}")
+    };
+    shown
+        .map(line)
+        .chain((rest > 0).then(|| format!("{verb} {rest} more; see `egressd audit log`")))
+        .collect()
+}
+
+fn action_lines(counts: &Counts<Action>) -> Vec<String> {
+    let shown = counts.ranked().into_iter().take(MAX_LINES);
+    let rest = counts.total() - shown.clone().map(|(_, count)| count).sum::<u64>();
+    let line = |(action, count): (&Action, u64)| {
+        let Action {
+            target,
+            rule,
+            reason,
+            ..
+        } = action;
+        let times = (count > 1).then(|| format!(" ({count} times)"));
+        let remedy = action.remedy.as_ref().map(|remedy| format!("; {remedy}"));
+        let (times, remedy) = (times.unwrap_or_default(), remedy.unwrap_or_default());
+        format!("refused `{target:.200}`{times}: {reason}{remedy} [{rule}]")
+    };
+    shown
+        .map(line)
+        .chain((rest > 0).then(|| format!("refused {rest} more; see `egressd audit log`")))
+        .collect()
+}
+
+/// One word of a shell command, safe to paste.
+pub fn quoted(word: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.,:/=@%+".contains(&byte);
+    match !word.is_empty() && word.bytes().all(is_plain) {
+        true => word.into(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}
+
+/// Opened before the command starts, and read-only to it, so that it can neither forge the summary
+/// nor leave a link in its place.
+pub struct SummaryFile(File);
+
+impl SummaryFile {
+    pub fn create(path: &Path, workspace: &Path) -> Result<Self> {
+        let open = || {
+            let path = std::path::absolute(path)?;
+            let flags =
+                OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::APPEND | OFlags::CLOEXEC;
+            // A link that came with the repository must not send it elsewhere.
+            let resolve = if path.starts_with(workspace) {
+                ResolveFlags::NO_SYMLINKS
+            } else {
+                ResolveFlags::empty()
+            };
+            std::io::Result::Ok(rustix::fs::openat2(
+                CWD,
+                path,
+                flags,
+                Mode::from(0o666),
+                resolve,
+            )?)
+        };
+        Ok(Self(
+            open()
+                .with_context(|| format!("cannot write the summary to {}", path.display()))?
+                .into(),
+        ))
+    }
+
+    pub fn write(mut self, summary: &Summary, engine: &Engine) -> Result<()> {
+        let Summary {
+            tally, aftermath, ..
+        } = summary;
+        let set_aside = aftermath.set_aside.iter().map(|file| {
+            let moved_to = file
+                .moved_to
+                .as_ref()
+                .ok()
+                .map(|path| path.to_string_lossy());
+            json!({"path": file.path.to_string_lossy(), "moved_to": moved_to})
+        });
+        let hide_secrets = |texts: &[String]| {
+            texts
+                .iter()
+                .map(|text| engine.redact(text).into_owned())
+                .collect::<Vec<_>>()
+        };
+        let document = json!({
+            "version": 1,
+            "run": summary.run,
+            "exit": summary.exit,
+            "command_exit": summary.command.map(Exit::code),
+            "denied": tally.denied,
+            "denied_total": tally.denied.total(),
+            "refused": tally.refused,
+            "refused_total": tally.refused.total(),
+            "unlisted": tally.unlisted,
+            "findings": tally.findings,
+            "findings_total": tally.findings.total(),
+            "set_aside": set_aside.collect::<Vec<_>>(),
+            "dropped_git_settings": hide_secrets(&aftermath.dropped_git_settings),
+            "trash": summary.trashed.json(),
+            "limits_hit": summary.limits_hit,
+            "errors": hide_secrets(&summary.errors),
+        });
+        self.0
+            .write_all(format!("{document}\n").as_bytes())
+            .context("cannot write the summary")
+    }
+}

@@ -1,0 +1,163 @@
+//! Counts a run's refusals and findings, like with like.
+
+use std::collections::BTreeMap;
+
+use egressd_audit::{Event, Kind, Verdict};
+use serde::{Serialize, Serializer};
+
+/// Of each sort. Past it, new ones are only counted.
+const MAX_DISTINCT: usize = 1000;
+
+#[derive(Default)]
+pub struct Tally {
+    pub denied: Counts<Connection>,
+    /// Commands, changes to files and tool calls.
+    pub refused: Counts<Action>,
+    /// What only `mode: report` let pass.
+    pub unlisted: Counts<Connection>,
+    /// What was allowed but went wrong in a way that has a remedy.
+    pub failed: Counts<Connection>,
+    pub findings: Counts<Secret>,
+    /// Whether a secret was masked in output that is not text.
+    pub(crate) masked_binary: bool,
+    pub(crate) has_unread_env_files: bool,
+    pub(crate) used_ssh: bool,
+    /// Whether an allowed connection failed, for any reason.
+    pub(crate) had_errors: bool,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Connection {
+    pub host: String,
+    pub port: u16,
+    pub rule: String,
+    pub reason: String,
+    pub remedy: Option<String>,
+    /// The value of the `--allow` flag that would lift it.
+    pub allow: Option<String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Action {
+    pub kind: &'static str,
+    pub target: String,
+    pub rule: String,
+    pub reason: String,
+    pub remedy: Option<String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Secret {
+    /// The event's verdict: deny, redact, tokenize or report.
+    pub action: &'static str,
+    /// A host, or `stdout`, `stderr` or `terminal`.
+    pub place: String,
+    #[serde(skip)]
+    pub(crate) is_output: bool,
+    pub rule: String,
+    /// For a known value, the variable that it came from.
+    pub name: Option<String>,
+    pub fingerprint: Option<String>,
+    /// For a blocked request: where in it the secret stood, and what would let it pass.
+    #[serde(skip)]
+    pub(crate) advice: Option<String>,
+}
+
+impl Tally {
+    pub(crate) fn add(&mut self, event: &Event, remedy: Option<&str>, allow: Option<&str>) {
+        let detail = |name| Some(event.detail(name).to_string()).filter(|text| !text.is_empty());
+        if event.kind == Kind::Dlp {
+            let server = detail("server").map(|name| format!("the MCP server {name}"));
+            let is_output = event.host.is_empty() && server.is_none();
+            return self.findings.add(Secret {
+                action: event.verdict.as_str(),
+                place: server
+                    .unwrap_or_else(|| if is_output { event.target } else { event.host }.into()),
+                is_output,
+                rule: event.rule.into(),
+                name: detail("name"),
+                fingerprint: detail("fingerprint"),
+                advice: remedy.map(|remedy| format!("{}; {remedy}", event.reason)),
+            });
+        }
+        if !matches!(event.kind, Kind::Network | Kind::Credential) {
+            if event.verdict == Verdict::Deny {
+                self.refused.add(Action {
+                    kind: event.kind.as_str(),
+                    target: event.target.into(),
+                    rule: event.rule.into(),
+                    reason: event.reason.into(),
+                    remedy: remedy.map(Into::into),
+                });
+            }
+            return;
+        }
+        let (counts, reason) = match event.verdict {
+            Verdict::Deny => (&mut self.denied, None),
+            Verdict::Report => (&mut self.unlisted, None),
+            _ => (&mut self.failed, detail("error")),
+        };
+        counts.add(Connection {
+            host: event.host.into(),
+            port: event.port,
+            rule: event.rule.into(),
+            reason: reason.unwrap_or_else(|| event.reason.into()),
+            remedy: remedy.map(Into::into),
+            allow: allow.map(Into::into),
+        });
+    }
+}
+
+pub struct Counts<T> {
+    distinct: BTreeMap<T, u64>,
+    total: u64,
+}
+
+impl<T: Ord> Counts<T> {
+    fn add(&mut self, item: T) {
+        self.total += 1;
+        if self.distinct.len() < MAX_DISTINCT || self.distinct.contains_key(&item) {
+            *self.distinct.entry(item).or_default() += 1;
+        }
+    }
+
+    pub(crate) fn total(&self) -> u64 {
+        self.total
+    }
+
+    /// The most frequent first.
+    pub(crate) fn ranked(&self) -> Vec<(&T, u64)> {
+        let mut ranked: Vec<_> = self
+            .distinct
+            .iter()
+            .map(|(item, &count)| (item, count))
+            .collect();
+        ranked.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        ranked
+    }
+}
+
+impl<T> Default for Counts<T> {
+    fn default() -> Self {
+        Self {
+            distinct: BTreeMap::new(),
+            total: 0,
+        }
+    }
+}
+
+impl<T: Ord + Serialize> Serialize for Counts<T> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Counted<'t, T> {
+            #[serde(flatten)]
+            item: &'t T,
+            count: u64,
+        }
+        out.collect_seq(
+            self.ranked()
+                .into_iter()
+                .map(|(item, count)| Counted { item, count }),
+        )
+    }
+}

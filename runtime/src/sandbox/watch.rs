@@ -1,0 +1,76 @@
+//! Connects the server of a watched workspace to the sandbox's journal.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use egressd_approval::{Answer, Question};
+use egressd_audit::{Event, Recorder};
+use egressd_policy::{FileOperation, Policy};
+use egressd_sandbox_launch::Preparing;
+use egressd_sandbox_launch::files::Layout;
+use egressd_trash::Trash;
+use egressd_watch::{Rules, Verdict, Witness};
+
+use super::{Host, Journal};
+
+/// None unless the policy has the workspace watched.
+pub fn rules(policy: &Policy, layout: &Layout) -> Result<Option<Rules>> {
+    let settings = policy.filesystem();
+    let rules = settings.watch.is_on.then(|| Rules::new(layout, settings));
+    Ok(rules.transpose()?)
+}
+
+/// Checks the rules, and takes out of the layout what would show a file past them.
+pub(super) fn adapt(policy: &Policy, layout: &mut Layout) -> Result<()> {
+    if let Some(rules) = rules(policy, layout)? {
+        let workspace = layout.workspace().to_owned();
+        layout.withhold_drafts(|path| {
+            path.starts_with(&workspace)
+                && rules.decide_all(&[FileOperation::Read], path).verdict != Verdict::Allow
+        });
+    }
+    Ok(())
+}
+
+/// The launcher waits for this before it mounts anything in the workspace.
+pub(super) fn serve(
+    rules: Rules,
+    trash: Option<Arc<Trash>>,
+    preparing: &Preparing,
+    host: &Host,
+    journal: &Journal,
+) -> Result<()> {
+    let witness = JournalWitness {
+        journal: journal.clone(),
+        recorder: host.recorder.clone(),
+    };
+    Ok(egressd_watch::serve(
+        preparing.watch_device()?,
+        rules,
+        trash,
+        witness,
+    )?)
+}
+
+struct JournalWitness {
+    journal: Journal,
+    recorder: Recorder,
+}
+
+impl Witness for JournalWitness {
+    fn redacted(&self, text: &str) -> String {
+        self.journal.redacted(text)
+    }
+
+    fn can_record(&self) -> bool {
+        self.recorder.health().is_ok()
+    }
+
+    fn record(&self, event: &Event, remedy: Option<&str>) {
+        self.journal.record(event, remedy);
+    }
+
+    fn ask_then(&self, question: Question, resume: Box<dyn FnOnce(Answer) + Send>) {
+        self.journal.ask_then(question, resume);
+    }
+}

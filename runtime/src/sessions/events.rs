@@ -1,0 +1,235 @@
+//! Audit events in agentsh's shape.
+
+use std::sync::Arc;
+
+use egressd_audit::{Event, Kind, Value, Verdict};
+use serde::Serialize;
+use serde_json::{Map, json};
+use utoipa::ToSchema;
+
+use crate::events::destination;
+use crate::units::exact_moment;
+
+/// Of each sort, in the answer to a command. The rest are counted.
+const MAX_LISTED: usize = 1000;
+
+/// Something that happened, or was refused. A key that does not apply is left out.
+#[derive(Clone, Serialize, ToSchema)]
+pub(super) struct SessionEvent {
+    id: String,
+    #[schema(format = DateTime)]
+    timestamp: String,
+    #[serde(rename = "type")]
+    pub(super) sort: String,
+    /// The session, or the gateway's client.
+    session_id: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(super) command_id: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(super) path: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(super) domain: String,
+    /// `host:port`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    remote: String,
+    /// The program of a command.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    filename: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(super) operation: String,
+    /// The audit event's target, bytes and details.
+    #[schema(value_type = Object)]
+    pub(super) fields: Map<String, serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) policy: Option<EventPolicy>,
+    #[serde(skip)]
+    kind: Kind,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+pub(super) struct EventPolicy {
+    /// `allow`, `deny`, `approve` (a person is asked), or `audit` (it passed, perhaps masked).
+    pub(super) decision: &'static str,
+    /// `allow` or `deny`; `approve` while the answer is open.
+    effective_decision: &'static str,
+    pub(super) rule: String,
+    pub(super) message: String,
+}
+
+impl SessionEvent {
+    pub(super) fn new(id: String, time: i64, event: &Event) -> Self {
+        let text = |name| event.detail(name).to_string();
+        let mut fields = Map::new();
+        let own = [
+            (
+                "target",
+                Some(event.target).filter(|text| !text.is_empty()).into(),
+            ),
+            (
+                "reason",
+                Some(event.reason).filter(|text| !text.is_empty()).into(),
+            ),
+            (
+                "bytes_sent",
+                Some(event.bytes_up).filter(|&bytes| bytes > 0).into(),
+            ),
+            (
+                "bytes_received",
+                Some(event.bytes_down).filter(|&bytes| bytes > 0).into(),
+            ),
+            ("count", Some(event.count).filter(|&count| count > 1).into()),
+        ];
+        for &(name, value) in own.iter().chain(event.details) {
+            let value = match value {
+                Value::Absent => continue,
+                _ if name == "command_id" => continue,
+                Value::Number(number) => json!(number),
+                Value::Flag(flag) => json!(flag),
+                other => json!(other.to_string()),
+            };
+            fields.insert(
+                if name == "exit" { "exit_code" } else { name }.into(),
+                value,
+            );
+        }
+        let (decision, effective_decision) = match event.verdict {
+            Verdict::Allow => ("allow", "allow"),
+            Verdict::Deny => ("deny", "deny"),
+            Verdict::Ask => ("approve", "approve"),
+            _ => ("audit", "allow"),
+        };
+        let has_host = !event.host.is_empty();
+        Self {
+            id,
+            timestamp: exact_moment(time),
+            sort: sort_of(event),
+            session_id: event.client.into(),
+            command_id: text("command_id"),
+            path: match (event.kind, event.detail("path")) {
+                (Kind::File, Value::Text(path)) => path.into(),
+                (Kind::File, _) => event.target.into(),
+                _ => String::new(),
+            },
+            domain: event.host.into(),
+            remote: if has_host {
+                destination(event)
+            } else {
+                String::new()
+            },
+            filename: text("program"),
+            operation: match event.kind {
+                Kind::Command => "exec".into(),
+                Kind::Network => "connect".into(),
+                _ => text("operation"),
+            },
+            fields,
+            policy: (!event.rule.is_empty()).then(|| EventPolicy {
+                decision,
+                effective_decision,
+                rule: event.rule.into(),
+                message: event.reason.into(),
+            }),
+            kind: event.kind,
+        }
+    }
+
+    pub(super) fn field(&self, name: &str) -> &str {
+        self.fields
+            .get(name)
+            .and_then(|value| value.as_str())
+            .unwrap_or_default()
+    }
+
+    /// The host, path or command line that it is about.
+    pub(super) fn target(&self) -> &str {
+        if self.remote.is_empty() {
+            self.field("target")
+        } else {
+            &self.remote
+        }
+    }
+
+    pub(super) fn rule(&self) -> Option<String> {
+        self.policy.as_ref().map(|policy| policy.rule.clone())
+    }
+
+    pub(super) fn explanation(&self) -> String {
+        format!("refused `{}`: {}", self.target(), self.field("reason"))
+    }
+}
+
+fn sort_of(event: &Event) -> String {
+    let is_of_a_command = !event.client.is_empty();
+    let sort = match event.kind {
+        Kind::Start if is_of_a_command => "command_started",
+        Kind::End if is_of_a_command => "command_finished",
+        Kind::Start => "run_started",
+        Kind::End => "run_finished",
+        Kind::Session if event.target == "kill" => "command_killed",
+        Kind::Session => return format!("session_{}", event.target),
+        Kind::Command => "command_policy",
+        Kind::Network if event.detail("phase") == "close".into() => "net_close",
+        Kind::Network if event.target.is_empty() => "net_connect",
+        Kind::Network => "net_http_request",
+        Kind::File if event.rule == "trash" => match event.verdict {
+            Verdict::Allow => "file_soft_deleted",
+            _ => "file_delete",
+        },
+        Kind::File => match event.detail("operation") {
+            Value::Text(operation) => return format!("file_{operation}"),
+            _ => "file_write",
+        },
+        Kind::Approval if event.verdict == Verdict::Ask => "approval_requested",
+        Kind::Approval => "approval_resolved",
+        Kind::Dlp => "dlp_finding",
+        other => other.as_str(),
+    };
+    sort.into()
+}
+
+/// A command's events, by sort. A blocked one is also listed under its own sort.
+#[derive(Default)]
+pub(super) struct Tallied {
+    pub(super) files: Listed,
+    pub(super) network: Listed,
+    pub(super) blocked: Listed,
+    pub(super) other: Listed,
+    /// The last command, or output, that was refused.
+    pub(super) refusal: Option<Arc<SessionEvent>>,
+}
+
+#[derive(Default)]
+pub(super) struct Listed {
+    pub(super) events: Vec<Arc<SessionEvent>>,
+    pub(super) count: usize,
+}
+
+impl Tallied {
+    pub(super) fn add(&mut self, event: Arc<SessionEvent>) {
+        let is_denied = event
+            .policy
+            .as_ref()
+            .is_some_and(|policy| policy.decision == "deny");
+        // What the person refused has an event of its own.
+        if is_denied && event.kind != Kind::Approval {
+            self.blocked.add(event.clone());
+            if event.kind == Kind::Command || (event.kind == Kind::Dlp && event.domain.is_empty()) {
+                self.refusal = Some(event.clone());
+            }
+        }
+        match event.kind {
+            Kind::File => self.files.add(event),
+            Kind::Network => self.network.add(event),
+            _ => self.other.add(event),
+        }
+    }
+}
+
+impl Listed {
+    fn add(&mut self, event: Arc<SessionEvent>) {
+        self.count += 1;
+        if self.events.len() < MAX_LISTED {
+            self.events.push(event);
+        }
+    }
+}
