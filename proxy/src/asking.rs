@@ -1,40 +1,40 @@
-//! Asking a person about a visit that an `ask` rule holds.
+//! Asking a person about a flow that an `ask` rule holds.
 
 use egressd_approval::{Question, Topic};
 use egressd_policy::{PendingPermit, Permit, Verdict};
 
-use crate::openings::Standing;
+use crate::flow::Flow;
+use crate::host_grants::Standing;
 use crate::rejection::Rejection;
-use crate::visit::Visit;
 
-pub(crate) async fn ask(visit: &Visit, held: PendingPermit) -> Result<Permit, Rejection> {
-    let Some((desk, openings)) = &visit.caller.setup().approvals else {
+pub(crate) async fn ask(flow: &Flow, held: PendingPermit) -> Result<Permit, Rejection> {
+    let Some((queue, host_grants)) = &flow.context.setup().approvals else {
         return Ok(Verdict::Ask(held).permit()?);
     };
-    // The desk would let it pass unasked, for an answer that the policy has kept.
-    if let Standing::Closed { denial, .. } = openings.standing(&visit.caller.name, visit.target())
-        && visit.caller.setup().policy.approvals().grants(
+    // The queue would let it pass unasked, for an answer that the policy has kept.
+    if let Standing::Closed { denial, .. } = host_grants.standing(&flow.context.name, flow.target())
+        && flow.context.setup().policy.approvals().grants(
             Topic::Network.as_str(),
-            &held.subject(visit.request_text()),
-            Some(&visit.caller.name),
+            &held.subject(flow.request_text()),
+            Some(&flow.context.name),
         )
     {
         return Err(denial.into());
     }
-    let answer = desk.ask(question(visit, &held)).await;
+    let answer = queue.ask(question(flow, &held)).await;
     match answer.is_allowed {
         true => Ok(held.approved()),
         false => Err(held.refused(&answer.reason).into()),
     }
 }
 
-fn question(visit: &Visit, held: &PendingPermit) -> Question {
-    let subject = held.subject(visit.request_text());
-    let named = subject.replacen(&*visit.target().host.as_text(), &visit.shown_host(), 1);
-    let shown = visit.caller.redacted(&named);
+fn question(flow: &Flow, held: &PendingPermit) -> Question {
+    let subject = held.subject(flow.request_text());
+    let named = subject.replacen(&*flow.target().host.as_text(), &flow.shown_host(), 1);
+    let shown = flow.context.redacted(&named);
     let question = Question::new(Topic::Network, &shown, held.rule())
-        .client(&visit.caller.name)
-        .command_id(visit.caller.setup().command_id.as_deref());
+        .client(&flow.context.name)
+        .command_id(flow.context.setup().command_id.as_deref());
     match shown == subject {
         true => question.allow_entry(held.allow_entry()),
         false => question.exactly(subject.as_bytes()),

@@ -1,11 +1,11 @@
-//! The doors' parsers, on plain bytes. No part of this crate's stable interface.
+//! The listeners' parsers, on plain bytes. No part of this crate's stable interface.
 
 use std::io::Cursor;
 use std::net::SocketAddr;
 
 use futures_util::FutureExt;
 
-use crate::door::{greeting, socks5};
+use crate::listener::{greeting, socks5};
 use crate::tunnel::{self, hello};
 
 /// The host and port of a CONNECT, and how many bytes were read.
@@ -32,7 +32,7 @@ pub fn proxy_header(input: &[u8]) -> Option<(Option<SocketAddr>, usize)> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Opening {
+pub enum Preamble {
     /// With its server name.
     Tls(Option<String>),
     Http,
@@ -42,13 +42,13 @@ pub enum Opening {
 }
 
 /// What a tunnel's first bytes are taken for.
-pub fn opening(input: &[u8]) -> Opening {
+pub fn opening(input: &[u8]) -> Preamble {
     match hello::parse(input) {
-        hello::Parsed::Hello(hello) => Opening::Tls(hello.server_name),
-        hello::Parsed::Incomplete | hello::Parsed::Malformed => Opening::Refused,
+        hello::Parsed::Hello(hello) => Preamble::Tls(hello.server_name),
+        hello::Parsed::Incomplete | hello::Parsed::Malformed => Preamble::Refused,
         hello::Parsed::NotTls => match tunnel::opening::http_version(input) {
-            Some(tunnel::Opening::Http1 | tunnel::Opening::Http2) => Opening::Http,
-            _ => Opening::Other,
+            Some(tunnel::Preamble::Http1 | tunnel::Preamble::Http2) => Preamble::Http,
+            _ => Preamble::Other,
         },
     }
 }

@@ -1,4 +1,4 @@
-//! One policy for as long as it is in force, and the finding of a connection's caller under it.
+//! One policy for as long as it is in force, and the finding of a connection's client under it.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,74 +6,74 @@ use std::sync::{Arc, OnceLock};
 
 use egressd_policy::{ClientEvidence, IdentifyError};
 
-use crate::caller::Caller;
+use crate::client_context::ClientContext;
+use crate::inspection::Registries;
+use crate::instance::InstanceState;
 use crate::peer::Peer;
 use crate::rejection::{Cause, Rejection};
-use crate::screen::Registries;
 use crate::setup::{Setup, SetupError};
-use crate::site::SiteState;
 use crate::tls::Roots;
 use crate::upstream::Parent;
 
 pub(crate) const UNKNOWN_CLIENT: &str = "proxy:unknown-client";
 
-/// What all callers of one generation share.
+/// What all clients of one generation share.
 pub(crate) struct Common {
     pub(crate) number: u64,
-    pub(crate) site: Arc<SiteState>,
+    pub(crate) instance: Arc<InstanceState>,
     pub(crate) setup: Setup,
     pub(crate) registries: Registries,
 }
 
 pub(crate) struct Generation {
     pub(crate) common: Arc<Common>,
-    /// Every caller, where the policy has no clients.
-    pub(crate) anyone: Arc<Caller>,
+    /// Every client, where the policy has no clients.
+    pub(crate) anyone: Arc<ClientContext>,
     /// Each made when its client first comes.
-    clients: Vec<OnceLock<Arc<Caller>>>,
+    clients: Vec<OnceLock<Arc<ClientContext>>>,
     /// What can fail is prepared at once, so that a bad policy never comes into force.
-    exits: Vec<Exit>,
+    egresses: Vec<Egress>,
 }
 
-/// How a caller's traffic leaves.
+/// How a client's traffic leaves.
 #[derive(Clone)]
-pub(crate) struct Exit {
+pub(crate) struct Egress {
     pub(crate) roots: Arc<Roots>,
     pub(crate) parent: Option<Arc<Parent>>,
 }
 
 impl Generation {
-    pub(crate) fn new(site: Arc<SiteState>, setup: Setup) -> Result<Self, SetupError> {
+    pub(crate) fn new(instance: Arc<InstanceState>, setup: Setup) -> Result<Self, SetupError> {
         static NUMBER: AtomicU64 = AtomicU64::new(1);
         let network = setup.policy.network();
-        let global = Exit {
+        let global = Egress {
             roots: Roots::read(network.extra_ca())?,
             parent: Parent::of(network)?,
         };
-        let exits = setup.policy.clients().all().iter().map(|client| {
+        let egresses = setup.policy.clients().all().iter().map(|client| {
             let own = client.policy().network();
             let roots = if own.extra_ca() == network.extra_ca() {
                 global.roots.clone()
             } else {
                 Roots::read(own.extra_ca())?
             };
-            Ok(Exit {
+            Ok(Egress {
                 roots,
                 parent: Parent::of(own)?,
             })
         });
-        let exits = exits.collect::<Result<Vec<_>, _>>()?;
+        let egresses = egresses.collect::<Result<Vec<_>, _>>()?;
         let number = NUMBER.fetch_add(1, Relaxed);
         let common = Arc::new(Common {
             number,
-            site,
+            instance,
             setup,
             registries: Registries::default(),
         });
         Ok(Self {
-            anyone: Arc::new(Caller::new(common.clone(), None, global)),
-            clients: exits.iter().map(|_| OnceLock::new()).collect(),
-            exits,
+            anyone: Arc::new(ClientContext::new(common.clone(), None, global)),
+            clients: egresses.iter().map(|_| OnceLock::new()).collect(),
+            egresses,
             common,
         })
     }
@@ -82,8 +82,8 @@ impl Generation {
         &self,
         peer: &Peer,
         claim: &ClientEvidence,
-    ) -> Result<&Arc<Caller>, Rejection> {
-        let restriction = self.common.site.restriction();
+    ) -> Result<&Arc<ClientContext>, Rejection> {
+        let restriction = self.common.instance.restriction();
         let certificate = peer.certificate.as_ref();
         if certificate.is_some_and(|certificate| !certificate.still_holds(&self.common))
             || (restriction.as_ref()).is_some_and(|only| !only.accepts_certificate_of(peer))
@@ -115,10 +115,10 @@ impl Generation {
             denial.remedy("give you a token, or add you to `clients`")
         })?;
         let new = || {
-            Arc::new(Caller::new(
+            Arc::new(ClientContext::new(
                 self.common.clone(),
                 Some(client),
-                self.exits[client.position()].clone(),
+                self.egresses[client.position()].clone(),
             ))
         };
         Ok(self.clients[client.position()].get_or_init(new))

@@ -17,7 +17,7 @@ pub(crate) const TUNNEL_IDLE: Duration = Duration::from_mins(60);
 /// The same, once one side has closed its half.
 pub(crate) const HALF_CLOSED_IDLE: Duration = Duration::from_mins(5);
 /// What lasts longer than this has its opening recorded as well as its close.
-pub(crate) const LONG_VISIT: Duration = Duration::from_millis(500);
+pub(crate) const LONG_FLOW: Duration = Duration::from_millis(500);
 /// How long a refused client may go on sending, so that it can read why it was refused.
 pub(crate) const LINGER: Duration = Duration::from_secs(2);
 
@@ -76,6 +76,6 @@ pub(crate) const ADDRESSES_PER_NAME: usize = 16;
 /// Descriptors that client connections may not use up: pipes, the audit log, DNS, the admin port.
 pub(crate) const RESERVED_DESCRIPTORS: u64 = 256;
 /// Hosts that people have opened while the proxy runs.
-pub(crate) const OPENINGS: usize = 1024;
+pub(crate) const HOST_GRANTS: usize = 1024;
 /// One delivery to a webhook, from the name lookup to the status.
 pub(crate) const WEBHOOK: Duration = Duration::from_secs(10);

@@ -13,35 +13,35 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::forward::Pool;
+use crate::instance::{InstanceState, Stage};
 use crate::limits;
 use crate::progress::Progress;
 use crate::rejection::Rejection;
-use crate::site::{SiteState, Stage};
 use crate::tls::ClientCertificate;
 
 /// Counts a client connection as open until it is dropped.
-pub(crate) struct Presence {
-    site: Arc<SiteState>,
-    _keeps_site_draining: watch::Receiver<Stage>,
+pub(crate) struct ConnectionGuard {
+    instance: Arc<InstanceState>,
+    _keeps_instance_draining: watch::Receiver<Stage>,
 }
 
-impl Presence {
-    pub(crate) fn new(site: Arc<SiteState>) -> Self {
-        site.shared.metrics.open_connections.inc();
+impl ConnectionGuard {
+    pub(crate) fn new(instance: Arc<InstanceState>) -> Self {
+        instance.shared.metrics.open_connections.inc();
         Self {
-            _keeps_site_draining: site.stage.subscribe(),
-            site,
+            _keeps_instance_draining: instance.stage.subscribe(),
+            instance,
         }
     }
 
-    pub(crate) fn site(&self) -> &SiteState {
-        &self.site
+    pub(crate) fn instance(&self) -> &InstanceState {
+        &self.instance
     }
 }
 
-impl Drop for Presence {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
-        self.site.shared.metrics.open_connections.dec();
+        self.instance.shared.metrics.open_connections.dec();
     }
 }
 
@@ -55,7 +55,7 @@ pub(crate) enum Ending {
 }
 
 pub(crate) struct Peer {
-    pub(crate) site: Arc<SiteState>,
+    pub(crate) instance: Arc<InstanceState>,
     pub(crate) progress: Progress,
     /// What the connection itself shows; a request may add a token.
     pub(crate) claim: ClientEvidence,
@@ -67,12 +67,12 @@ pub(crate) struct Peer {
     pub(crate) ending: Mutex<Ending>,
     socket: RawFd,
     was_held: AtomicBool,
-    _presence: Presence,
+    _guard: ConnectionGuard,
 }
 
 impl Peer {
     pub(crate) fn new(
-        presence: Presence,
+        guard: ConnectionGuard,
         socket: RawFd,
         source: SocketAddr,
         certificate: Option<ClientCertificate>,
@@ -85,7 +85,7 @@ impl Peer {
             .map(ClientCertificate::names)
             .unwrap_or_default();
         Arc::new(Self {
-            site: presence.site.clone(),
+            instance: guard.instance.clone(),
             progress: Progress::new(limits::TUNNEL_IDLE),
             claim,
             certificate: certificate.map(Box::new),
@@ -94,7 +94,7 @@ impl Peer {
             ending: Mutex::new(Ending::Clean),
             socket,
             was_held: AtomicBool::new(false),
-            _presence: presence,
+            _guard: guard,
         })
     }
 

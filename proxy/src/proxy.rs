@@ -10,14 +10,14 @@ use egressd_payload::DiskBudget;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::Semaphore;
 
+use crate::instance::ProxyInstance;
 use crate::limits;
 use crate::metrics::Metrics;
 use crate::setup::{Setup, SetupError};
-use crate::site::Site;
 use crate::tunnel::Pipes;
 use crate::upstream::{Machine, Resolver};
 
-/// The resolver, pipes, metrics and audit recorder that all sites share. Cheap to make and clone.
+/// The resolver, pipes, metrics and audit recorder that all instances share. Cheap to make and clone.
 #[derive(Clone)]
 pub struct Proxy(pub(crate) Arc<Shared>);
 
@@ -67,8 +67,8 @@ impl Proxy {
         }))
     }
 
-    pub fn site(&self, setup: Setup) -> Result<Site, SetupError> {
-        Site::new(self.0.clone(), setup)
+    pub fn instance(&self, setup: Setup) -> Result<ProxyInstance, SetupError> {
+        ProxyInstance::new(self.0.clone(), setup)
     }
 
     /// Has the address guard hold back a port of this machine on which egressd listens.

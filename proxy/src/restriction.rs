@@ -1,4 +1,4 @@
-//! Narrows who may use a site, without replacing its policy.
+//! Narrows who may use an instance, without replacing its policy.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use egressd_policy::{Client, ClientEvidence, Clients, Roster};
 use crate::peer::Peer;
 use crate::tls::CertificateCheck;
 
-/// For while a new policy cannot come into force: a caller must pass the old one, and this too.
+/// For while a new policy cannot come into force: a client must pass the old one, and this too.
 pub struct Restriction {
     roster: Roster,
     certificates: Option<CertificateCheck>,

@@ -1,17 +1,17 @@
-//! What a site enforces, and the keys and secrets that it needs for that.
+//! What an instance enforces, and the keys and secrets that it needs for that.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use egressd_approval::Desk;
+use egressd_approval::ApprovalQueue;
 use egressd_audit::Event;
 use egressd_dlp::Engine;
 use egressd_policy::{Policy, Target};
 use ipnet::IpNet;
 
+use crate::host_grants::HostGrants;
+use crate::inspection::HeldCredential;
 use crate::mcp::McpSetup;
-use crate::openings::Openings;
-use crate::screen::HeldCredential;
 use crate::tls::{Authority, ListenerTls};
 
 /// An event as it is recorded, with advice for whoever runs the agent.
@@ -42,7 +42,7 @@ pub struct Setup {
     pub(crate) listener_tls: Option<ListenerTls>,
     pub(crate) balancers: Vec<IpNet>,
     pub(crate) mcp: McpSetup,
-    pub(crate) approvals: Option<(Desk, Openings)>,
+    pub(crate) approvals: Option<(ApprovalQueue, HostGrants)>,
 }
 
 #[derive(Clone)]
@@ -70,7 +70,7 @@ impl Secrets {
     }
 }
 
-/// Why a site cannot enforce a policy. It never quotes a secret.
+/// Why an instance cannot enforce a policy. It never quotes a secret.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SetupError(pub(crate) String);
@@ -102,7 +102,7 @@ impl Setup {
         self
     }
 
-    /// For a site that is one of many sandboxes: the `client` of its events, and their detail
+    /// For an instance that is one of many sandboxes: the `client` of its events, and their detail
     /// `command_id`.
     pub fn label(mut self, client: &str, command_id: Option<&str>) -> Self {
         (self.name, self.command_id) = (client.into(), command_id.map(Into::into));
@@ -110,8 +110,8 @@ impl Setup {
     }
 
     /// Where `ask` rules ask, and the hosts that people open meanwhile. Without it they deny.
-    pub fn approvals(mut self, desk: Desk, openings: Openings) -> Self {
-        self.approvals = Some((desk, openings));
+    pub fn approvals(mut self, queue: ApprovalQueue, host_grants: HostGrants) -> Self {
+        self.approvals = Some((queue, host_grants));
         self
     }
 
@@ -179,7 +179,7 @@ impl Setup {
         self
     }
 
-    /// For [`Door::Tls`](crate::Door::Tls).
+    /// For [`ListenerKind::Tls`](crate::Listener::Tls).
     pub fn listener_tls(mut self, tls: ListenerTls) -> Self {
         self.listener_tls = Some(tls);
         self

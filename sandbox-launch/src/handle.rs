@@ -22,7 +22,7 @@ use crate::listener::Listener;
 use crate::poll::{self, readable};
 use crate::wire::{Channel, Order, Report};
 use crate::{
-    Backend, Cgroups, Command, Dialer, Doors, Error, Exit, Gap, Layer, Layers, LimitHit, Mount,
+    Backend, Cgroups, Command, Dialer, Error, Exit, Gap, Layer, Layers, LimitHit, Listeners, Mount,
     Plan, Usage, sys,
 };
 
@@ -207,7 +207,7 @@ impl Preparing {
     }
 
     /// Waits until every layer is in force.
-    pub fn ready(self) -> Result<(Sandbox, Doors), Error> {
+    pub fn ready(self) -> Result<(Sandbox, Listeners), Error> {
         let Ok(Some((outcome, fds))) = self.gate.receive::<Result<Layers, Error>>() else {
             let error = self.launcher.failure();
             return match &self.fallback {
@@ -227,7 +227,7 @@ impl Preparing {
         } else {
             None
         };
-        let doors = Doors {
+        let listeners = Listeners {
             proxy: next()?.into(),
             captured: next()?.into(),
             dns_udp: next()?.into(),
@@ -253,7 +253,7 @@ impl Preparing {
                 listener: listener.map(Listener::new),
                 cgroups: Vec::new(),
             },
-            doors,
+            listeners,
         ))
     }
 }

@@ -11,7 +11,7 @@
 //!
 //! # fn main() -> Result<(), egressd_sandbox_launch::Error> {
 //! egressd_sandbox_launch::become_launcher_if_asked();
-//! let (sandbox, _doors) = Launcher::spawn()?.prepare(&Plan::default())?.ready()?;
+//! let (sandbox, _listeners) = Launcher::spawn()?.prepare(&Plan::default())?.ready()?;
 //! let command = Command::new(vec!["/bin/true".into()], Vec::new(), "/".into());
 //! let exit = sandbox.start(&command, [rustix::stdio::stdin(); 3])?.wait()?;
 //! # Ok(()) }
@@ -20,7 +20,6 @@
 mod cgroup;
 mod console;
 mod container;
-mod doors;
 pub mod environment;
 mod error;
 pub mod files;
@@ -28,6 +27,7 @@ mod handle;
 mod inside;
 mod layers;
 mod listener;
+mod listeners;
 mod nesting;
 mod plan;
 mod poll;
@@ -36,9 +36,8 @@ mod sys;
 mod wire;
 
 pub use cgroup::{Cgroups, LimitHit, Limits};
-pub use console::{Attached, Console, Filter, Stream, TerminalLoan, Typed, Unfiltered};
+pub use console::{Attached, Console, Filter, Stream, TtyGuard, Typed, Unfiltered};
 pub use container::{Container, Started};
-pub use doors::{Backlog, Dialer, Doors};
 pub use error::{Error, Layer};
 pub use handle::{Event, Launcher, Preparing, Running, Sandbox, Switch};
 pub use inside::become_launcher_if_asked;
@@ -46,6 +45,7 @@ pub use layers::{Backend, Brokering, Gap, Layers, SocketRules};
 pub use listener::{
     Calls, Listener, METADATA_CALLS, Request, Response, SYS_FCHMODAT2, SYS_RENAMEAT,
 };
+pub use listeners::{Backlog, Dialer, Listeners};
 pub use nesting::is_in_a_sandbox;
 use plan::OWN_FOLDER;
 pub use plan::{Command, Exit, Mount, Mounts, PROXY_ADDRESS, Plan, Usage};

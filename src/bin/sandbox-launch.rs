@@ -108,10 +108,10 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     plan.terminal = console.has_terminal();
     plan.max_landlock_abi = flags.landlock_abi;
     plan.guards_sockets = SocketGuard::is_possible();
-    let (mut sandbox, doors) = launcher.prepare(&plan)?.ready()?;
+    let (mut sandbox, listeners) = launcher.prepare(&plan)?.ready()?;
     let mut dispatcher = Dispatcher::default();
     if let Some(rules) = sandbox.layers().socket_rules.clone() {
-        let guard = SocketGuard::new(rules, doors.dialer.clone());
+        let guard = SocketGuard::new(rules, listeners.dialer.clone());
         dispatcher.handle(Calls::Brokered, move |call| guard.handle(call));
     }
     let listener = sandbox.take_listener();
@@ -131,10 +131,10 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     let relays = match flags.gateway {
         Some(gateway) => {
             environment.use_proxy();
-            Some(gateway.serve(doors)?)
+            Some(gateway.serve(listeners)?)
         }
         None => {
-            drop(doors);
+            drop(listeners);
             None
         }
     };

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use egressd_audit::Log;
-use egressd_sandbox_launch::{Console, Launcher, Sandbox, TerminalLoan};
+use egressd_sandbox_launch::{Console, Launcher, Sandbox, TtyGuard};
 use tokio::runtime::Runtime;
 
 use crate::context::Context;
@@ -162,8 +162,8 @@ impl Run {
     /// holds the command, if it ran: its launcher ends meanwhile, and is waited for last.
     pub(crate) fn finish(mut self, flags: &Flags, started: Option<impl Sized>) -> Result<u8> {
         let (assembly, summary) = (&mut self.assembly, &mut self.summary);
-        self.host.approvals.desk.close();
-        TerminalLoan::recall();
+        self.host.approvals.queue.close();
+        TtyGuard::recall();
         drop(self.socket);
         assembly.close(summary);
         self.runtime.shutdown_background();

@@ -47,7 +47,7 @@ impl Ui {
         let routes = admin::live_routes(
             host.locations.state_dir()?,
             run,
-            host.approvals.desk.clone(),
+            host.approvals.queue.clone(),
         )
         .merge(admin::approval_routes(host.approvals.clone(), engine));
         let _context = host.runtime.enter();

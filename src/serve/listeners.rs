@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use egressd_proxy::Door;
+use egressd_proxy::ListenerKind;
 use listenfd::ListenFd;
 
 use super::Flags;
@@ -13,7 +13,7 @@ use egressd_runtime::admin;
 const BACKLOG: i32 = 8192;
 
 pub(super) struct Listeners {
-    pub(super) doors: Vec<(&'static str, Door, TcpListener)>,
+    pub(super) proxy_listeners: Vec<(&'static str, ListenerKind, TcpListener)>,
     pub(super) admin: admin::Listener,
 }
 
@@ -29,18 +29,19 @@ impl Listeners {
             }),
             (listener, _) => Ok(listener),
         };
-        let mut doors = Vec::new();
-        for (name, flag, door, address) in [
-            ("proxy", "--listen", Door::Proxy, Some(flags.listen)),
-            ("tls", "--listen-tls", Door::Tls, flags.listen_tls),
+        let mut proxy_listeners = Vec::new();
+        for (name, flag, kind, address) in [
+            ("proxy", "--listen", ListenerKind::Proxy, Some(flags.listen)),
+            ("tls", "--listen-tls", ListenerKind::Tls, flags.listen_tls),
             (
                 "transparent",
                 "--listen-transparent",
-                Door::Transparent,
+                ListenerKind::Transparent,
                 flags.listen_transparent,
             ),
         ] {
-            doors.extend(open(name, flag, address)?.map(|listener| (name, door, listener)));
+            proxy_listeners
+                .extend(open(name, flag, address)?.map(|listener| (name, kind, listener)));
         }
         let admin = match inherited.admin {
             Some(listener) => listener,
@@ -51,20 +52,25 @@ impl Listeners {
                 )
             })?,
         };
-        if !inherited.doors.is_empty() {
+        if !inherited.proxy_listeners.is_empty() {
             bail!("systemd passed more sockets than are used; name each with FileDescriptorName=");
         }
-        let has_tls_door = doors.iter().any(|(_, door, _)| *door == Door::Tls);
+        let has_tls = proxy_listeners
+            .iter()
+            .any(|(_, kind, _)| *kind == ListenerKind::Tls);
         ensure!(
-            has_tls_door == flags.has_certificate(),
+            has_tls == flags.has_certificate(),
             "--listen-tls and --tls-cert go together"
         );
-        Ok(Self { doors, admin })
+        Ok(Self {
+            proxy_listeners,
+            admin,
+        })
     }
 
     pub(super) fn describe(&self) -> Result<String> {
         let mut text = String::new();
-        for (name, _, listener) in &self.doors {
+        for (name, _, listener) in &self.proxy_listeners {
             text += &format!("{name} listening on {}, ", listener.local_addr()?);
         }
         Ok(format!("{text}admin on {}", self.admin.address()?))
@@ -73,7 +79,7 @@ impl Listeners {
 
 /// Sockets by their FileDescriptorName. One with any other name is the proxy's.
 struct Inherited {
-    doors: Vec<(String, TcpListener)>,
+    proxy_listeners: Vec<(String, TcpListener)>,
     admin: Option<admin::Listener>,
 }
 
@@ -104,14 +110,17 @@ impl Inherited {
             sockets.extend(socket.map(|socket| (name.to_owned(), socket)));
         }
         Ok(Self {
-            doors: sockets,
+            proxy_listeners: sockets,
             admin,
         })
     }
 
     fn take(&mut self, wanted: &str) -> Option<TcpListener> {
-        let position = self.doors.iter().position(|(name, _)| name == wanted)?;
-        Some(self.doors.remove(position).1)
+        let position = self
+            .proxy_listeners
+            .iter()
+            .position(|(name, _)| name == wanted)?;
+        Some(self.proxy_listeners.remove(position).1)
     }
 }
 

@@ -39,9 +39,9 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let addresses = listeners.describe()?;
     let options = Options {
         listeners: listeners
-            .doors
+            .proxy_listeners
             .into_iter()
-            .map(|(_, door, listener)| (door, listener))
+            .map(|(_, kind, listener)| (kind, listener))
             .collect(),
         admin: Some(listeners.admin),
         ..flags.options()?

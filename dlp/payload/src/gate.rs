@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::filter::Fused;
 use crate::read::{Context, Place, Reader, Tally, body_reader};
-use crate::{Cause, Filter, Head, Inspector, Judge, Step, Stop, limits};
+use crate::{BodyScanner, Cause, Filter, Head, Judge, Step, Stop, limits};
 
 /// A small piece may keep a large buffer alive, so past this many, pieces are copied together.
 const MAX_PIECES: usize = 64;
@@ -151,14 +151,14 @@ impl Gate {
 }
 
 /// A judge and what goes with it, owned for the life of a stream.
-pub(crate) struct Court {
-    inspector: Inspector,
+pub(crate) struct ScanContext {
+    inspector: BodyScanner,
     judge: Box<dyn Judge>,
     tally: Tally,
 }
 
-impl Court {
-    pub(crate) fn new(inspector: &Inspector, judge: Box<dyn Judge>) -> Self {
+impl ScanContext {
+    pub(crate) fn new(inspector: &BodyScanner, judge: Box<dyn Judge>) -> Self {
         Self {
             inspector: inspector.clone(),
             judge,
@@ -178,21 +178,21 @@ impl Court {
 /// The filter for one body that is read by one reader.
 pub(crate) struct Gated {
     gate: Gate,
-    court: Court,
+    scan_context: ScanContext,
 }
 
 impl Gated {
     pub(crate) fn start(
-        inspector: &Inspector,
+        inspector: &BodyScanner,
         head: &Head<'_>,
         place: Place,
         judge: Box<dyn Judge>,
     ) -> Box<dyn Filter> {
-        let mut court = Court::new(inspector, judge);
-        let reader = body_reader(head, place, &mut court.context());
+        let mut scan_context = ScanContext::new(inspector, judge);
+        let reader = body_reader(head, place, &mut scan_context.context());
         Fused::boxed(reader.map(|reader| Self {
             gate: Gate::new(reader),
-            court,
+            scan_context,
         }))
     }
 }
@@ -207,6 +207,6 @@ impl Filter for Gated {
     }
 
     fn pull(&mut self) -> Result<Step, Stop> {
-        self.gate.pull(&mut self.court.context())
+        self.gate.pull(&mut self.scan_context.context())
     }
 }

@@ -3,20 +3,20 @@
 use egressd_dlp::Engine;
 
 use crate::filter::Fused;
-use crate::gate::{Court, Gated};
+use crate::gate::{Gated, ScanContext};
 use crate::read::{Context, Place, Tally};
 use crate::websocket::WebSocket;
 use crate::{DiskBudget, Filter, Head, Judge, Length, Response, ResponsePlan, Sender, Stop, whole};
 
 /// Checks bodies against one engine's rules. Making and cloning one is cheap.
 #[derive(Debug, Clone)]
-pub struct Inspector {
+pub struct BodyScanner {
     pub(crate) engine: Engine,
     pub(crate) disk: DiskBudget,
 }
 
-impl Inspector {
-    /// Every inspector of a process should be given a clone of the same `disk`.
+impl BodyScanner {
+    /// Every scanner of a process should be given a clone of the same `disk`.
     pub fn new(engine: Engine, disk: DiskBudget) -> Self {
         Self { engine, disk }
     }
@@ -60,6 +60,6 @@ impl Inspector {
     /// Starts on the frames that one side of a WebSocket sends. No extension may be in use.
     /// When the filter stops, what it has output ends with a whole frame.
     pub fn websocket(&self, sender: Sender, judge: Box<dyn Judge>) -> Box<dyn Filter> {
-        Fused::boxed(Ok(WebSocket::new(sender, Court::new(self, judge))))
+        Fused::boxed(Ok(WebSocket::new(sender, ScanContext::new(self, judge))))
     }
 }

@@ -11,7 +11,7 @@ pub trait Judge: Send + 'static {
     /// Rules on a secret. `source` is its bytes as they stand in the text that was scanned.
     ///
     /// A secret that was passed inside an archive is not shown again for each further copy.
-    fn judge(&mut self, finding: &Finding, source: &[u8], site: &Site) -> Ruling;
+    fn judge(&mut self, finding: &Finding, source: &[u8], placement: &Placement) -> Ruling;
 
     /// Whether to go on past something that cannot be read, scanning only its raw bytes.
     /// A broken WebSocket or event stream, and too much held back, stop the stream regardless.
@@ -51,7 +51,7 @@ pub enum Setting {
 
 /// Where a secret stands.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Site {
+pub struct Placement {
     pub(crate) setting: Setting,
     pub(crate) length: Length,
     pub(crate) location: String,
@@ -59,7 +59,7 @@ pub struct Site {
     pub(crate) escapes: u8,
 }
 
-impl Site {
+impl Placement {
     /// What surrounds the secret.
     pub fn setting(&self) -> Setting {
         self.setting

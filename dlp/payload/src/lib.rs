@@ -1,7 +1,7 @@
 //! Looks for secrets inside HTTP bodies, WebSocket messages and event streams.
 //! No sockets, no async and no clock.
 //!
-//! An [`Inspector`] checks a small body at once, or makes a [`Filter`] for a stream. Each secret
+//! An [`BodyScanner`] checks a small body at once, or makes a [`Filter`] for a stream. Each secret
 //! goes before the caller's [`Judge`]. docs/payloads.md says what is looked into.
 //!
 //! ```
@@ -16,9 +16,9 @@
 //! }
 //!
 //! let engine = Engine::builder().rule("acme-token", &["acme_"], "acme_[a-z0-9]{8}")?.build();
-//! let inspector = Inspector::new(engine, DiskBudget::new(std::env::temp_dir(), 1 << 30));
+//! let scanner = Inspector::new(engine, DiskBudget::new(std::env::temp_dir(), 1 << 30));
 //! let head = Head::default().content_type(b"application/json");
-//! let sent = inspector.whole_request(&head, br#"{"note":"acme_k3x9q7zw"}"#, &mut Redact)?;
+//! let sent = scanner.whole_request(&head, br#"{"note":"acme_k3x9q7zw"}"#, &mut Redact)?;
 //! assert_eq!(sent.as_deref(), Some(&br#"{"note":"[gone]"}"#[..]));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -43,8 +43,8 @@ mod whole;
 pub use field_names::{TopLevelKeys, part_name};
 pub use filter::{Filter, Step};
 pub use head::{Head, Length};
-pub use inspector::Inspector;
-pub use judge::{Judge, Ruling, Setting, Site};
+pub use inspector::BodyScanner;
+pub use judge::{Judge, Placement, Ruling, Setting};
 pub use provider::{Reach, RequestReader, UploadReader};
 pub use reply::placeholder::{Originals, TAG_LENGTH, placeholder};
 pub use reply::{Response, ResponsePlan, chain, decoder, restore_websocket};

@@ -2,8 +2,8 @@
 
 mod audit;
 mod conversations;
-mod doors;
 mod hosts;
+mod listeners;
 mod mcp;
 mod payloads;
 mod policies;
@@ -13,9 +13,9 @@ use crate::Target;
 
 pub const ALL: &[Target] = &[
     hosts::HOSTS,
-    doors::SOCKS5,
-    doors::CLIENT_HELLO,
-    doors::PROXY_HEADER,
+    listeners::SOCKS5,
+    listeners::CLIENT_HELLO,
+    listeners::PROXY_HEADER,
     secrets::DECODERS,
     payloads::BODIES,
     payloads::STREAMS,

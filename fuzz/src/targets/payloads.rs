@@ -7,8 +7,8 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use egressd_dlp::{Engine, Finding};
 use egressd_payload::{
-    DiskBudget, Filter, Head, Inspector, Judge, Length, Originals, ResponsePlan, Ruling, Sender,
-    Site, Step, TAG_LENGTH, placeholder,
+    BodyScanner, DiskBudget, Filter, Head, Judge, Length, Originals, Placement, ResponsePlan,
+    Ruling, Sender, Step, TAG_LENGTH, placeholder,
 };
 use serde_json::{Value, json};
 
@@ -39,8 +39,8 @@ const HEADS: [(&str, &str); 9] = [
     ("text/event-stream", ""),
 ];
 
-static INSPECTOR: LazyLock<Inspector> = LazyLock::new(|| {
-    Inspector::new(
+static BODY_SCANNER: LazyLock<BodyScanner> = LazyLock::new(|| {
+    BodyScanner::new(
         Engine::default(),
         DiskBudget::new(std::env::temp_dir(), 1 << 28),
     )
@@ -49,7 +49,7 @@ static INSPECTOR: LazyLock<Inspector> = LazyLock::new(|| {
 struct Always(Ruling);
 
 impl Judge for Always {
-    fn judge(&mut self, _: &Finding, _: &[u8], _: &Site) -> Ruling {
+    fn judge(&mut self, _: &Finding, _: &[u8], _: &Placement) -> Ruling {
         self.0.clone()
     }
 }
@@ -100,19 +100,22 @@ fn check_body(input: &[u8]) {
     };
     let (head, is_said_to_be_json) = (head(choice), usize::from(choice) % HEADS.len() == 1);
     let passed = run(
-        INSPECTOR.request(&head, Length::Free, Box::new(Always(Ruling::Pass))),
+        BODY_SCANNER.request(&head, Length::Free, Box::new(Always(Ruling::Pass))),
         body,
     );
     assert!(
         passed.is_none_or(|sent| sent == body),
         "what passes is unchanged"
     );
-    let masked = run(INSPECTOR.request(&head, Length::Fixed, replacing()), body);
+    let masked = run(
+        BODY_SCANNER.request(&head, Length::Fixed, replacing()),
+        body,
+    );
     assert!(
         masked.as_ref().is_none_or(|sent| sent.len() == body.len()),
         "a length that was sent holds"
     );
-    let rewritten = INSPECTOR
+    let rewritten = BODY_SCANNER
         .whole_request(&head, body, &mut *replacing())
         .ok()
         .flatten();
@@ -134,11 +137,11 @@ fn check_stream(input: &[u8]) {
             .restore(Arc::new(Vault))
     };
     match choice % 4 {
-        0 => _ = run(INSPECTOR.websocket(Sender::Client, replacing()), body),
-        1 => _ = run(INSPECTOR.websocket(Sender::Server, replacing()), body),
-        2 => _ = run(INSPECTOR.response(&head(8), plan()).filter, body),
+        0 => _ = run(BODY_SCANNER.websocket(Sender::Client, replacing()), body),
+        1 => _ = run(BODY_SCANNER.websocket(Sender::Server, replacing()), body),
+        2 => _ = run(BODY_SCANNER.response(&head(8), plan()).filter, body),
         _ => {
-            let restored = run(INSPECTOR.response(&head(1), plan()).filter, body);
+            let restored = run(BODY_SCANNER.response(&head(1), plan()).filter, body);
             assert!(
                 !is_json(body) || restored.is_none_or(|sent| is_json(&sent)),
                 "JSON stays JSON"

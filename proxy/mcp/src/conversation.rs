@@ -48,10 +48,10 @@ pub struct Conversation {
     screen: Screen,
     /// The requests that each side has made.
     ledgers: [Mutex<Ledger>; 2],
-    held: Mutex<HashMap<Number, Held>>,
+    held: Mutex<HashMap<Number, PendingCall>>,
 }
 
-struct Held {
+struct PendingCall {
     text: String,
     hold: Box<Hold>,
     approvals: Approvals,
@@ -148,7 +148,7 @@ impl Conversation {
     }
 
     /// Records that a held call is given up, and returns its answer.
-    fn abandon(&self, held: &Held, reason: &str) -> Option<String> {
+    fn abandon(&self, held: &PendingCall, reason: &str) -> Option<String> {
         let frame = Frame::parse(held.text.as_bytes()).ok()?;
         let (call, refusal) = (
             frame.messages.first()?,
@@ -223,7 +223,7 @@ impl Conversation {
         let watched = Arc::downgrade(&token);
         let is_held = move || watched.strong_count() > 0;
         let question = hold.question.clone().asked_while(is_held).into();
-        let call = Held {
+        let call = PendingCall {
             text,
             hold,
             approvals,

@@ -1,4 +1,4 @@
-//! A body on its way through the proxy: streamed, filtered, counted, and ended if its visit must end.
+//! A body on its way through the proxy: streamed, filtered, counted, and ended if its flow must end.
 
 use std::collections::VecDeque;
 use std::error::Error as _;
@@ -14,14 +14,14 @@ use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::check::Check;
+use super::filter_driver::FilterDriver;
 use super::pool::Lease;
-use super::sieve::Sieve;
+use crate::flow::Flow;
 use crate::git::Tap;
 use crate::limits;
 use crate::peer::Ending;
 use crate::progress::Direction;
 use crate::rejection::{Cause, Rejection};
-use crate::visit::Visit;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Rejection>>>;
 type CheckTrailers = Box<dyn FnOnce(&mut HeaderMap) -> Result<(), Rejection> + Send>;
@@ -29,12 +29,12 @@ type Checking = BoxFuture<'static, Result<(Box<Check>, Bytes), Rejection>>;
 type Watcher = Box<dyn FnMut(&Bytes) -> Result<(), Rejection> + Send>;
 
 #[derive(Default)]
-pub(crate) struct Carried {
+pub(crate) struct ProxyBody {
     whole: Bytes,
-    flow: Option<Box<Flow>>,
+    streaming: Option<Box<Streaming>>,
 }
 
-struct Flow {
+struct Streaming {
     source: Incoming,
     /// Frames that were read ahead.
     early: VecDeque<Frame<Bytes>>,
@@ -44,7 +44,7 @@ struct Flow {
     /// Has the check while it decides on a piece, and then gives both back.
     checking: Option<Checking>,
     tap: Option<Tap>,
-    visit: Arc<Visit>,
+    flow: Arc<Flow>,
     direction: Direction,
     /// Made at the first wait, which the body of a small message never comes to.
     deadline: Option<BoxFuture<'static, Rejection>>,
@@ -57,25 +57,25 @@ struct Flow {
 }
 
 struct Filtering {
-    sieve: Sieve,
+    driver: FilterDriver,
     check_trailers: Option<CheckTrailers>,
     /// They wait until the filter has given out all the data.
     trailers: Option<HeaderMap>,
 }
 
-impl Carried {
+impl ProxyBody {
     pub(crate) fn whole(bytes: Bytes) -> Self {
         Self {
             whole: bytes,
-            flow: None,
+            streaming: None,
         }
     }
 
-    pub(super) fn new(source: Incoming, visit: Arc<Visit>, direction: Direction) -> Self {
+    pub(super) fn new(source: Incoming, flow: Arc<Flow>, direction: Direction) -> Self {
         if source.is_end_stream() && direction == Direction::Up {
             return Self::default();
         }
-        let flow = Flow {
+        let streaming = Streaming {
             source,
             early: VecDeque::new(),
             filtering: None,
@@ -83,7 +83,7 @@ impl Carried {
             check: None,
             checking: None,
             tap: None,
-            visit,
+            flow,
             direction,
             deadline: None,
             lease: None,
@@ -92,37 +92,37 @@ impl Carried {
         };
         Self {
             whole: Bytes::new(),
-            flow: Some(Box::new(flow)),
+            streaming: Some(Box::new(streaming)),
         }
     }
 
-    fn change(mut self, change: impl FnOnce(&mut Flow)) -> Self {
-        self.flow.as_deref_mut().map(change);
+    fn change(mut self, change: impl FnOnce(&mut Streaming)) -> Self {
+        self.streaming.as_deref_mut().map(change);
         self
     }
 
     pub(super) fn holding(self, lease: Lease) -> Self {
-        self.change(|flow| flow.lease = Some(lease))
+        self.change(|streaming| streaming.lease = Some(lease))
     }
 
     /// For a response that lasts until its origin closes TLS. Many servers send no closing alert,
     /// and clients differ on whether that is an error. With `passes_on`, the client gets to judge.
     pub(super) fn ending_with_connection(self, passes_on: bool) -> Self {
-        self.change(|flow| {
-            (flow.ending, flow.passes_ending_on) = (Some(Ending::Clean), passes_on);
+        self.change(|streaming| {
+            (streaming.ending, streaming.passes_ending_on) = (Some(Ending::Clean), passes_on);
             if passes_on {
-                *flow.visit.route.peer.ending.lock() = Ending::Reset;
+                *streaming.flow.route.peer.ending.lock() = Ending::Reset;
             }
         })
     }
 
     pub(super) fn tapped(self, tap: Option<Tap>) -> Self {
-        self.change(|flow| flow.tap = tap)
+        self.change(|streaming| streaming.tap = tap)
     }
 
     pub(crate) fn through(self, filter: Box<dyn Filter>, check_trailers: CheckTrailers) -> Self {
-        self.then(filter).change(|flow| {
-            if let Some(filtering) = &mut flow.filtering {
+        self.then(filter).change(|streaming| {
+            if let Some(filtering) = &mut streaming.filtering {
                 filtering.check_trailers = Some(check_trailers);
             }
         })
@@ -130,13 +130,13 @@ impl Carried {
 
     /// Adds a filter after those that the body has. It must not have begun to flow.
     pub(crate) fn then(self, filter: Box<dyn Filter>) -> Self {
-        self.change(|flow| {
-            let (sieve, check_trailers) = match flow.filtering.take() {
-                Some(earlier) => (earlier.sieve.then(filter), earlier.check_trailers),
-                None => (Sieve::Here(filter), None),
+        self.change(|streaming| {
+            let (driver, check_trailers) = match streaming.filtering.take() {
+                Some(earlier) => (earlier.driver.then(filter), earlier.check_trailers),
+                None => (FilterDriver::Here(filter), None),
             };
-            flow.filtering = Some(Filtering {
-                sieve,
+            streaming.filtering = Some(Filtering {
+                driver,
                 check_trailers,
                 trailers: None,
             });
@@ -148,8 +148,8 @@ impl Carried {
         mut self,
         mut watcher: impl FnMut(&Bytes) -> Result<(), Rejection> + Send + 'static,
     ) -> Result<Self, Rejection> {
-        match &mut self.flow {
-            Some(flow) => flow.watchers.push(Box::new(watcher)),
+        match &mut self.streaming {
+            Some(streaming) => streaming.watchers.push(Box::new(watcher)),
             None => watcher(&self.whole)?,
         }
         Ok(self)
@@ -157,30 +157,30 @@ impl Carried {
 
     /// Has `check` pass a whole body now, and each piece of any other before it is sent.
     pub(super) async fn checked(mut self, mut check: Check) -> Result<Self, Rejection> {
-        match &mut self.flow {
-            Some(flow) => flow.check = Some(Box::new(check)),
+        match &mut self.streaming {
+            Some(streaming) => streaming.check = Some(Box::new(check)),
             None => check.pass(self.whole.clone()).await?,
         }
         Ok(self)
     }
 
     pub(crate) fn is_whole(&self) -> bool {
-        self.flow.is_none()
+        self.streaming.is_none()
     }
 
     /// Reads ahead, and returns the whole body if it ends within `most` bytes, has no trailers,
     /// and, if its length is unknown, never pauses. Otherwise what was read is sent first.
     pub(crate) async fn gather(&mut self, most: usize) -> Result<Option<Bytes>, Rejection> {
-        let Some(flow) = &mut self.flow else {
+        let Some(streaming) = &mut self.streaming else {
             return Ok(Some(self.whole.clone()));
         };
-        let is_open_ended = flow.source.size_hint().exact().is_none();
+        let is_open_ended = streaming.source.size_hint().exact().is_none();
         let (mut first, mut joined) = (Bytes::new(), Vec::new());
         let is_whole = loop {
-            if flow.source.is_end_stream() {
+            if streaming.source.is_end_stream() {
                 break true;
             }
-            let next = std::future::poll_fn(|cx| flow.poll_source(cx));
+            let next = std::future::poll_fn(|cx| streaming.poll_source(cx));
             let next = if is_open_ended {
                 tokio::time::timeout(limits::GATHER_PAUSE, next).await
             } else {
@@ -195,7 +195,7 @@ impl Carried {
                     joined.extend_from_slice(&data);
                 }
                 Some(Err(trailers)) => {
-                    flow.early.push_back(trailers);
+                    streaming.early.push_back(trailers);
                     break false;
                 }
             }
@@ -209,28 +209,30 @@ impl Carried {
             joined.into()
         };
         if !is_whole && !read.is_empty() {
-            flow.early.push_front(Frame::data(read.clone()));
+            streaming.early.push_front(Frame::data(read.clone()));
         }
         Ok(is_whole.then_some(read))
     }
 
     /// A second copy, if the whole body is at hand.
     pub(super) fn replica(&self) -> Option<Self> {
-        self.flow.is_none().then(|| Self::whole(self.whole.clone()))
+        self.streaming
+            .is_none()
+            .then(|| Self::whole(self.whole.clone()))
     }
 }
 
-impl Drop for Carried {
+impl Drop for ProxyBody {
     fn drop(&mut self) {
-        if let Some(flow) = self.flow.take()
-            && let Some(tap) = flow.tap
+        if let Some(streaming) = self.streaming.take()
+            && let Some(tap) = streaming.tap
         {
-            tap.hand_back(flow.source);
+            tap.hand_back(streaming.source);
         }
     }
 }
 
-impl Flow {
+impl Streaming {
     fn poll_checked(&mut self, cx: &mut Context) -> Polled {
         loop {
             if let Some(checking) = &mut self.checking {
@@ -262,7 +264,7 @@ impl Flow {
             let Some(filtering) = &mut self.filtering else {
                 return self.poll_unfiltered(cx);
             };
-            match ready!(filtering.sieve.poll_step(cx, self.direction))? {
+            match ready!(filtering.driver.poll_step(cx, self.direction))? {
                 Step::Data(data) => return Poll::Ready(Some(Ok(Frame::data(data)))),
                 Step::Done => {
                     return Poll::Ready(filtering.trailers.take().map(Frame::trailers).map(Ok));
@@ -306,7 +308,7 @@ impl Flow {
             if let Some((tap, data)) = self.tap.as_mut().zip(frame.data_ref()) {
                 tap.see(data);
             }
-            self.visit
+            self.flow
                 .carry(self.direction, frame.data_ref().map_or(0, Bytes::len))?;
             if self.direction == Direction::Up {
                 self.deadline = None;
@@ -315,7 +317,7 @@ impl Flow {
         let is_over = matches!(polled, Poll::Ready(None)) || self.source.is_end_stream();
         if is_over && self.direction == Direction::Up {
             // A client's close may show only once all that it sent has been read.
-            self.visit.route.peer.ensure_waiting()?;
+            self.flow.route.peer.ensure_waiting()?;
         }
         if let (Some(ending), Poll::Ready(Some(Err(error)))) = (&mut self.ending, &polled)
             && lacks_closing_alert(error)
@@ -333,10 +335,10 @@ impl Flow {
     }
 
     fn new_deadline(&self) -> BoxFuture<'static, Rejection> {
-        let visit = self.visit.clone();
+        let flow = self.flow.clone();
         // A body with no stated length may be a stream whose next message is far off.
         if self.direction == Direction::Down || self.source.size_hint().exact().is_none() {
-            return Box::pin(async move { visit.overstayed().await });
+            return Box::pin(async move { flow.must_end().await });
         }
         Box::pin(async move {
             tokio::time::sleep(limits::BODY_PAUSE).await;
@@ -355,7 +357,7 @@ fn lacks_closing_alert(error: &hyper::Error) -> bool {
 impl Filtering {
     fn take_in(&mut self, input: Option<Frame<Bytes>>) -> Result<(), Rejection> {
         match input.map(Frame::into_data) {
-            Some(Ok(data)) => self.sieve.feed(Some(data)),
+            Some(Ok(data)) => self.driver.feed(Some(data)),
             end => {
                 self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
                 if let Some((trailers, check)) =
@@ -363,27 +365,27 @@ impl Filtering {
                 {
                     check(trailers)?;
                 }
-                self.sieve.feed(None);
+                self.driver.feed(None);
             }
         }
         Ok(())
     }
 }
 
-impl Body for Carried {
+impl Body for ProxyBody {
     type Data = Bytes;
     type Error = Rejection;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Polled {
-        match &mut self.flow {
-            Some(flow) => {
-                let polled = flow.poll_checked(cx);
-                if let (Poll::Ready(None), Some(ending)) = (&polled, flow.ending)
-                    && flow.passes_ending_on
+        match &mut self.streaming {
+            Some(streaming) => {
+                let polled = streaming.poll_checked(cx);
+                if let (Poll::Ready(None), Some(ending)) = (&polled, streaming.ending)
+                    && streaming.passes_ending_on
                 {
-                    *flow.visit.route.peer.ending.lock() = ending;
+                    *streaming.flow.route.peer.ending.lock() = ending;
                 }
-                polled.map_err(|rejection| flow.visit.reject(rejection))
+                polled.map_err(|rejection| streaming.flow.reject(rejection))
             }
             None => Poll::Ready(
                 (!self.whole.is_empty()).then(|| Ok(Frame::data(std::mem::take(&mut self.whole)))),
@@ -392,16 +394,18 @@ impl Body for Carried {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.flow.as_ref().map_or(self.whole.is_empty(), |flow| {
-            flow.is_untouched() && flow.source.is_end_stream()
-        })
+        self.streaming
+            .as_ref()
+            .map_or(self.whole.is_empty(), |streaming| {
+                streaming.is_untouched() && streaming.source.is_end_stream()
+            })
     }
 
     /// Once a body is filtered, only its Content-Length header says how long it is.
     fn size_hint(&self) -> SizeHint {
-        match &self.flow {
+        match &self.streaming {
             None => SizeHint::with_exact(self.whole.len() as u64),
-            Some(flow) if flow.is_untouched() => flow.source.size_hint(),
+            Some(streaming) if streaming.is_untouched() => streaming.source.size_hint(),
             Some(_) => SizeHint::default(),
         }
     }

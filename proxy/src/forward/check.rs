@@ -7,7 +7,7 @@ use egressd_payload::{Cause, Step};
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
 
-use super::sieve::Sieve;
+use super::filter_driver::FilterDriver;
 use crate::progress::Direction;
 use crate::rejection::Rejection;
 use crate::{fields, limits};
@@ -19,7 +19,7 @@ pub(crate) trait BodyReader: Send {
 
 pub(super) struct Check {
     readers: Vec<Box<dyn BodyReader>>,
-    decoder: Option<Sieve>,
+    decoder: Option<FilterDriver>,
     decoded_bytes: u64,
 }
 
@@ -31,7 +31,7 @@ impl Check {
         let decoder = egressd_payload::decoder(&fields::content_encoding(headers))?;
         Ok(Self {
             readers,
-            decoder: decoder.map(Sieve::Here),
+            decoder: decoder.map(FilterDriver::Here),
             decoded_bytes: 0,
         })
     }

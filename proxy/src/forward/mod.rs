@@ -1,12 +1,12 @@
-//! Forwarding HTTP: each request is decided by itself, screened, and sent over a pooled connection.
+//! Forwarding HTTP: each request is decided by itself, inspected, and sent over a pooled connection.
 
 mod body;
 mod check;
+mod filter_driver;
 mod headers;
 mod pool;
 mod send;
 mod server;
-mod sieve;
 mod tunnelled;
 mod upgrade;
 
@@ -18,23 +18,23 @@ use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
 use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 
-pub(crate) use body::Carried;
+pub(crate) use body::ProxyBody;
 pub(crate) use check::BodyReader;
+pub(crate) use filter_driver::run_heavy;
 pub(crate) use pool::Pool;
 pub(crate) use send::Established;
 pub(crate) use server::serve_http1;
-pub(crate) use sieve::run_heavy;
 pub(crate) use tunnelled::serve_tunnel;
 
+use crate::flow::{Admitted, Route};
+use crate::inspection::Inspector;
 use crate::progress::Direction;
 use crate::rejection::Rejection;
-use crate::screen::Screen;
-use crate::visit::{Admitted, Route};
 use crate::{git, mcp, provider};
 
 /// How a request reaches its origin.
 #[derive(Clone)]
-pub(crate) struct Lane {
+pub(crate) struct UpstreamPath {
     pub(crate) is_tls: bool,
     /// A tunnel's requests keep to its own connections, and must name its host.
     pub(crate) tunnel_pool: Option<Arc<Pool>>,
@@ -49,9 +49,9 @@ pub(crate) fn host_and_port(uri: &Uri) -> &str {
 
 pub(crate) async fn exchange(
     route: Route,
-    lane: Lane,
+    upstream_path: UpstreamPath,
     request: Request<Incoming>,
-) -> Result<Response<Carried>, Rejection> {
+) -> Result<Response<ProxyBody>, Rejection> {
     let path = request
         .uri()
         .path_and_query()
@@ -63,18 +63,18 @@ pub(crate) async fn exchange(
             Some((request.method().clone(), path)),
         )
         .await?;
-    let visit = &admitted.visit;
+    let flow = &admitted.flow;
     let accepts_json = (request.headers().get(ACCEPT))
         .is_some_and(|types| types.as_bytes().starts_with(b"application/json"));
     let (tap, push) = git::watch_push(&request).unzip();
     let answer = tokio::select! {
         biased;
-        answer = relay(&admitted, &lane, request, tap) => answer,
-        rejection = visit.overstayed() => Err(rejection),
+        answer = relay(&admitted, &upstream_path, request, tap) => answer,
+        rejection = flow.must_end() => Err(rejection),
     };
     let answer = answer.map_err(|rejection| {
-        let is_for_model_client = accepts_json && provider::is_model_api(visit);
-        (visit.reject(rejection)).with(|details| details.is_for_model_client = is_for_model_client)
+        let is_for_model_client = accepts_json && provider::is_model_api(flow);
+        (flow.reject(rejection)).with(|details| details.is_for_model_client = is_for_model_client)
     });
     match (answer, push) {
         (Err(rejection), Some(push)) => Box::pin(push.answer(rejection)).await,
@@ -84,39 +84,39 @@ pub(crate) async fn exchange(
 
 async fn relay(
     admitted: &Admitted,
-    lane: &Lane,
+    upstream_path: &UpstreamPath,
     mut request: Request<Incoming>,
     tap: Option<git::Tap>,
-) -> Result<Response<Carried>, Rejection> {
-    let visit = &admitted.visit;
-    if lane.tunnel_pool.is_some() {
-        headers::check_host(&request, visit.target())?;
-        headers::supply_host(&mut request, visit.target());
+) -> Result<Response<ProxyBody>, Rejection> {
+    let flow = &admitted.flow;
+    if upstream_path.tunnel_pool.is_some() {
+        headers::check_host(&request, flow.target())?;
+        headers::supply_host(&mut request, flow.target());
     }
     let client_upgrade = request.extensions_mut().remove::<OnUpgrade>();
     let (mut head, body) = request.into_parts();
     let offers_upgrade = headers::prepare_request(&mut head)?;
-    visit.spend_upload(headers::size(&head))?;
-    let screen = Screen::new(visit, lane.is_tls);
-    let body = Carried::new(body, visit.clone(), Direction::Up).tapped(tap);
-    if let Err(denial) = screen.request_head(&mut head).await {
+    flow.spend_upload(headers::size(&head))?;
+    let inspector = Inspector::new(flow, upstream_path.is_tls);
+    let body = ProxyBody::new(body, flow.clone(), Direction::Up).tapped(tap);
+    if let Err(denial) = inspector.request_head(&mut head).await {
         if denial.fingerprint.is_some() {
-            Box::pin(screen.record_secrets_in_refused(&head, body)).await;
+            Box::pin(inspector.record_secrets_in_refused(&head, body)).await;
         }
         return Err(denial);
     }
-    let range = screen.widen_range(&mut head);
-    let (body, awaited) = if visit.caller.policy.mcp().is_absent() {
-        (screen.request_body(&mut head, body).await?, None)
+    let range = inspector.widen_range(&mut head);
+    let (body, awaited) = if flow.context.policy.mcp().is_absent() {
+        (inspector.request_body(&mut head, body).await?, None)
     } else {
-        match Box::pin(mcp::request(visit, &screen, &mut head, body)).await? {
+        match Box::pin(mcp::request(flow, &inspector, &mut head, body)).await? {
             mcp::Outcome::Send(body, awaited) => (body, awaited.map(Box::new)),
             mcp::Outcome::Answer(response) => return Ok(response),
         }
     };
     let readers = [
-        screen.login_reader(&head, &body),
-        provider::body_reader(visit, &mut head, &body)?,
+        inspector.login_reader(&head, &body),
+        provider::body_reader(flow, &mut head, &body)?,
     ];
     let readers: Vec<_> = readers.into_iter().flatten().collect();
     let body = match readers.is_empty() {
@@ -124,36 +124,38 @@ async fn relay(
         false => Box::pin(body.checked(check::Check::new(readers, &head.headers)?)).await?,
     };
     let has_no_body = head.method == http::Method::HEAD;
-    let is_http1_tunnel = lane.tunnel_pool.is_some() && head.version != Version::HTTP_2;
-    let (mut response, lease) = send::send(admitted, lane, Request::from_parts(head, body)).await?;
+    let is_http1_tunnel = upstream_path.tunnel_pool.is_some() && head.version != Version::HTTP_2;
+    let (mut response, lease) =
+        send::send(admitted, upstream_path, Request::from_parts(head, body)).await?;
 
     let status = response.status();
-    visit.note(|outcome| outcome.status = Some(status.as_u16()));
-    visit
-        .caller
+    flow.note(|outcome| outcome.status = Some(status.as_u16()));
+    flow.context
         .shared()
         .metrics
         .response_seconds
-        .observe(visit.started.elapsed().as_secs_f64());
+        .observe(flow.started.elapsed().as_secs_f64());
     let origin_upgrade = response.extensions_mut().remove::<OnUpgrade>();
     let (mut head, body) = response.into_parts();
     let ends_with_tls =
-        lane.is_tls && headers::ends_with_connection(&head) && !body.is_end_stream();
+        upstream_path.is_tls && headers::ends_with_connection(&head) && !body.is_end_stream();
     headers::prepare_response(&mut head)?;
-    if lane.tunnel_pool.is_none() && headers::has_bound_login(&head.headers, WWW_AUTHENTICATE) {
+    if upstream_path.tunnel_pool.is_none()
+        && headers::has_bound_login(&head.headers, WWW_AUTHENTICATE)
+    {
         // Browsers try such a login through a proxy only if it says so (RFC 4559, section 6).
         let support = HeaderValue::from_static("Session-Based-Authentication");
         head.headers.insert("proxy-support", support);
     }
-    screen.response_head(&mut head)?;
+    inspector.response_head(&mut head)?;
     if status == StatusCode::SWITCHING_PROTOCOLS {
         let ends = client_upgrade
             .filter(|_| offers_upgrade)
             .zip(origin_upgrade);
-        upgrade::join(admitted, &screen, &head.headers, ends)?;
-        return Ok(Response::from_parts(head, Carried::default()));
+        upgrade::join(admitted, &inspector, &head.headers, ends)?;
+        return Ok(Response::from_parts(head, ProxyBody::default()));
     }
-    let mut body = Carried::new(body, visit.clone(), Direction::Down).holding(lease);
+    let mut body = ProxyBody::new(body, flow.clone(), Direction::Down).holding(lease);
     if ends_with_tls {
         body = body.ending_with_connection(is_http1_tunnel);
         if is_http1_tunnel {
@@ -165,12 +167,12 @@ async fn relay(
         body
     } else {
         let body = match awaited {
-            Some(awaited) => awaited.filter(visit, &mut head, body)?,
+            Some(awaited) => awaited.filter(flow, &mut head, body)?,
             None => body,
         };
-        let body = screen.response_body(&mut head, body);
-        git::ask_for_full_packs(&screen, &mut head, body)
+        let body = inspector.response_body(&mut head, body);
+        git::ask_for_full_packs(&inspector, &mut head, body)
     };
-    let body = screen.narrow_range(range, &mut head, body)?;
+    let body = inspector.narrow_range(range, &mut head, body)?;
     Ok(Response::from_parts(head, body))
 }

@@ -10,7 +10,7 @@ use hyper::client::conn::{http1, http2};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Carried;
+use super::ProxyBody;
 use crate::limits;
 
 /// A target, and whether it is spoken to over TLS.
@@ -35,8 +35,8 @@ pub(super) struct Connection {
 }
 
 pub(super) enum Sender {
-    Http1(http1::SendRequest<Carried>),
-    Http2(http2::SendRequest<Carried>),
+    Http1(http1::SendRequest<ProxyBody>),
+    Http2(http2::SendRequest<ProxyBody>),
 }
 
 /// How a request names its target on a connection.

@@ -10,13 +10,13 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use super::pool::{Connection, Form, Lease, Pool, Sender};
-use super::{Carried, Lane, headers};
-use crate::caller::Caller;
+use super::{ProxyBody, UpstreamPath, headers};
+use crate::client_context::ClientContext;
+use crate::flow::Admitted;
 use crate::limits;
 use crate::rejection::{Cause, Rejection};
 use crate::stream::Transport;
 use crate::upstream::{self, Dialled, Parent};
-use crate::visit::Admitted;
 
 /// A connection that is ready for HTTP.
 pub(crate) struct Established {
@@ -25,26 +25,31 @@ pub(crate) struct Established {
 }
 
 /// Why there is no response, and the request if none of it was sent.
-struct Unanswered(Rejection, Option<Box<Request<Carried>>>);
+struct Unanswered(Rejection, Option<Box<Request<ProxyBody>>>);
 
 pub(super) async fn send(
     admitted: &Admitted,
-    lane: &Lane,
-    mut request: Request<Carried>,
+    upstream_path: &UpstreamPath,
+    mut request: Request<ProxyBody>,
 ) -> Result<(Response<Incoming>, Lease), Rejection> {
-    let (visit, caller) = (&admitted.visit, &admitted.visit.caller);
-    let peer = &visit.route.peer;
+    let (flow, context) = (&admitted.flow, &admitted.flow.context);
+    let peer = &flow.route.peer;
     peer.ensure_waiting()?;
-    if lane.tunnel_pool.is_none() && headers::has_bound_login(request.headers(), AUTHORIZATION) {
+    if upstream_path.tunnel_pool.is_none()
+        && headers::has_bound_login(request.headers(), AUTHORIZATION)
+    {
         peer.bound_pool.get_or_init(Pool::default);
     }
-    let own_pool = lane.tunnel_pool.as_deref().or(peer.bound_pool.get());
-    let pool = own_pool.unwrap_or(&caller.pool);
-    let origin = (admitted.permit.target().clone(), lane.is_tls);
+    let own_pool = upstream_path
+        .tunnel_pool
+        .as_deref()
+        .or(peer.bound_pool.get());
+    let pool = own_pool.unwrap_or(&context.pool);
+    let origin = (admitted.permit.target().clone(), upstream_path.is_tls);
     let wants_http2 = request.version() == Version::HTTP_2;
     // A login may hold for one connection only, so a client's next request waits for that one.
     let waits = own_pool.is_some() && !wants_http2;
-    let mut pooled = pool.take(&origin, caller.common.number, waits);
+    let mut pooled = pool.take(&origin, context.common.number, waits);
     if let Some(Sender::Http1(sender)) = pooled.as_mut().map(|connection| &mut connection.sender)
         && waits
         && sender.ready().await.is_err()
@@ -52,7 +57,7 @@ pub(super) async fn send(
         pooled = None;
     }
     if let Some(mut connection) = pooled {
-        visit.note(|outcome| outcome.address = connection.address);
+        flow.note(|outcome| outcome.address = connection.address);
         // The origin may close an idle connection just as it is used.
         let replica = replica(&request);
         match exchange(admitted, &mut connection, request).await {
@@ -65,7 +70,7 @@ pub(super) async fn send(
             }
         }
     }
-    let mut connection = Box::pin(connect(admitted, lane, wants_http2)).await?;
+    let mut connection = Box::pin(connect(admitted, upstream_path, wants_http2)).await?;
     drop(
         connection
             .share()
@@ -80,12 +85,12 @@ pub(super) async fn send(
 async fn exchange(
     admitted: &Admitted,
     connection: &mut Connection,
-    mut request: Request<Carried>,
+    mut request: Request<ProxyBody>,
 ) -> Result<Response<Incoming>, Unanswered> {
     let refuse = |failure| Unanswered(failure, None);
     headers::shape(&mut request, connection.form).map_err(refuse)?;
     let parent = (connection.form == Form::WholeUrl)
-        .then(|| admitted.visit.caller.parent_for(admitted.permit.target()))
+        .then(|| admitted.flow.context.parent_for(admitted.permit.target()))
         .flatten();
     if let Some(parent) = parent {
         // It resolves the name anew for each request.
@@ -111,7 +116,7 @@ async fn exchange(
 }
 
 /// A second copy of a request that may safely be sent twice.
-fn replica(request: &Request<Carried>) -> Option<Request<Carried>> {
+fn replica(request: &Request<ProxyBody>) -> Option<Request<ProxyBody>> {
     let body = request
         .method()
         .is_idempotent()
@@ -126,17 +131,17 @@ fn replica(request: &Request<Carried>) -> Option<Request<Carried>> {
 
 async fn connect(
     admitted: &Admitted,
-    lane: &Lane,
+    upstream_path: &UpstreamPath,
     wants_http2: bool,
 ) -> Result<Connection, Rejection> {
-    let (caller, target) = (&admitted.visit.caller, admitted.permit.target());
-    if let Some(parent) = caller
+    let (context, target) = (&admitted.flow.context, admitted.permit.target());
+    if let Some(parent) = context
         .parent_for(target)
-        .filter(|parent| parent.takes_urls() && !lane.is_tls && !wants_http2)
+        .filter(|parent| parent.takes_urls() && !upstream_path.is_tls && !wants_http2)
         && parent.guard(admitted).await?.is_none()
     {
         let dialled = Dialled {
-            stream: parent.connect(caller).await?,
+            stream: parent.connect(context).await?,
             address: None,
         };
         let connection = handshake(
@@ -145,7 +150,7 @@ async fn connect(
                 is_http2: false,
             },
             false,
-            caller,
+            context,
         )
         .await?;
         return Ok(Connection {
@@ -155,25 +160,30 @@ async fn connect(
     }
     let mut dialled = upstream::connect(admitted).await?;
     let mut is_http2 = wants_http2;
-    if lane.is_tls {
+    if upstream_path.is_tls {
         let protocols = [&b"h2"[..], b"http/1.1"]
             .into_iter()
             .skip((!wants_http2).into())
             .map(<[u8]>::to_vec);
-        let stream = caller
+        let stream = context
             .tls
             .connect(dialled.stream, &target.host, protocols.collect())
             .await?;
         is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         dialled.stream = Transport::Other(Box::new(stream));
     }
-    handshake(Established { dialled, is_http2 }, lane.is_tls, caller).await
+    handshake(
+        Established { dialled, is_http2 },
+        upstream_path.is_tls,
+        context,
+    )
+    .await
 }
 
 pub(super) async fn handshake(
     origin: Established,
     is_tls: bool,
-    caller: &Caller,
+    context: &ClientContext,
 ) -> Result<Connection, Rejection> {
     let io = TokioIo::new(origin.dialled.stream);
     let (sender, form) = if origin.is_http2 {
@@ -208,7 +218,7 @@ pub(super) async fn handshake(
         sender,
         form,
         address: origin.dialled.address,
-        generation: caller.common.number,
+        generation: context.common.number,
     })
 }
 

@@ -13,20 +13,20 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::time::{Instant, sleep_until};
 
-use super::Carried;
+use super::ProxyBody;
+use crate::instance::Stage;
 use crate::limits;
 use crate::peer::Peer;
 use crate::rejection::Rejection;
-use crate::site::Stage;
 use crate::stream::{ClientStream, Transport};
 
-type Answered = Result<Response<Carried>, Rejection>;
+type Answered = Result<Response<ProxyBody>, Rejection>;
 
-fn respond<E>(answer: Answered) -> Result<Response<Carried>, E> {
-    Ok(answer.unwrap_or_else(|why| why.response().map(|text| Carried::whole(text.into()))))
+fn respond<E>(answer: Answered) -> Result<Response<ProxyBody>, E> {
+    Ok(answer.unwrap_or_else(|why| why.response().map(|text| ProxyBody::whole(text.into()))))
 }
 
-fn respond_or_reset(answer: Answered) -> Result<Response<Carried>, h2::Error> {
+fn respond_or_reset(answer: Answered) -> Result<Response<ProxyBody>, h2::Error> {
     match answer.as_ref().err().and_then(|why| why.reset) {
         Some(reason) => Err(reason.into()),
         None => respond(answer),
@@ -120,7 +120,7 @@ pub(super) async fn serve_http2<Answer>(
     .await;
 }
 
-/// Runs a connection to its end, letting it finish its requests when the site drains.
+/// Runs a connection to its end, letting it finish its requests when the instance drains.
 async fn drive<C: Future + Unpin>(
     peer: &Peer,
     connection: &mut C,
@@ -132,11 +132,11 @@ async fn drive<C: Future + Unpin>(
         biased;
         ended = &mut *connection => return Some(ended),
         _ = &mut overdue => return None,
-        () = peer.site.reaches(Stage::Draining) => wind_down(Pin::new(connection)),
+        () = peer.instance.reaches(Stage::Draining) => wind_down(Pin::new(connection)),
     }
     tokio::select! {
         ended = connection => Some(ended),
         _ = overdue => None,
-        () = peer.site.reaches(Stage::Closed) => None,
+        () = peer.instance.reaches(Stage::Closed) => None,
     }
 }

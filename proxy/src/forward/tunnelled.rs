@@ -5,14 +5,14 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::send::{self, Established};
-use super::{Lane, Pool, exchange, server};
+use super::{Pool, UpstreamPath, exchange, server};
+use crate::flow::{Flow, Route};
 use crate::limits;
 use crate::stream::ClientStream;
-use crate::visit::{Route, Visit};
 
 /// `origin` is the connection that the tunnel came with. Without one, each request dials anew.
 pub(crate) async fn serve_tunnel(
-    visit: Arc<Visit>,
+    flow: Arc<Flow>,
     client: ClientStream,
     is_tls: bool,
     is_http2: bool,
@@ -20,24 +20,24 @@ pub(crate) async fn serve_tunnel(
 ) {
     let pool = Arc::new(Pool::default());
     if let Some(origin) = origin
-        && let Ok(connection) = send::handshake(origin, is_tls, &visit.caller).await
+        && let Ok(connection) = send::handshake(origin, is_tls, &flow.context).await
     {
-        drop(pool.lease((visit.target().clone(), is_tls), connection));
+        drop(pool.lease((flow.target().clone(), is_tls), connection));
     }
-    visit.note(|outcome| outcome.inspected = Some(true));
-    visit.settle();
-    let (route, lane) = (
+    flow.note(|outcome| outcome.inspected = Some(true));
+    flow.settle();
+    let (route, upstream_path) = (
         Route {
             is_tunnelled: true,
-            is_approved: visit.is_approved(),
-            ..visit.route.clone()
+            is_approved: flow.is_approved(),
+            ..flow.route.clone()
         },
-        Lane {
+        UpstreamPath {
             is_tls,
             tunnel_pool: Some(pool),
         },
     );
-    let answer = move |request| exchange(route.clone(), lane.clone(), request);
+    let answer = move |request| exchange(route.clone(), upstream_path.clone(), request);
     let serving = async {
         if is_http2 {
             server::serve_http2(client, answer).await;
@@ -48,6 +48,6 @@ pub(crate) async fn serve_tunnel(
     tokio::select! {
         biased;
         () = serving => {}
-        denial = visit.revoked() => drop(visit.reject(denial)),
+        denial = flow.revoked() => drop(flow.reject(denial)),
     }
 }

@@ -1,4 +1,4 @@
-//! After a switch of protocols. WebSocket messages are screened; anything else is a plain stream.
+//! After a switch of protocols. WebSocket messages are inspected; anything else is a plain stream.
 
 use std::future::poll_fn;
 
@@ -11,15 +11,15 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::BodyReader;
-use super::sieve::Sieve;
+use super::filter_driver::FilterDriver;
+use crate::flow::{Admitted, Flow};
+use crate::inspection::Inspector;
 use crate::limits;
 use crate::progress::Direction;
 use crate::provider;
 use crate::rejection::{Cause, Rejection};
-use crate::screen::Screen;
 use crate::stream::Stream;
 use crate::tunnel::{copy_both, may_relay_unread};
-use crate::visit::{Admitted, Visit};
 
 const POLICY_VIOLATION: u16 = 1008;
 const READ_BYTES: usize = 16 << 10;
@@ -27,24 +27,24 @@ const READ_BYTES: usize = 16 << 10;
 /// `ends` are the client's and the origin's, if the client did offer to switch.
 pub(super) fn join(
     admitted: &Admitted,
-    screen: &Screen,
+    inspector: &Inspector,
     headers: &HeaderMap,
     ends: Option<(OnUpgrade, OnUpgrade)>,
 ) -> Result<(), Rejection> {
     let (client, origin) = ends.ok_or_else(|| {
         Rejection::new(Cause::BadResponse, "the origin switched protocols unasked")
     })?;
-    let visit = admitted.visit.clone();
+    let flow = admitted.flow.clone();
     let mut check = None;
     let filters = if headers
         .get(UPGRADE)
         .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
     {
-        check = provider::frame_reader(&visit);
-        screen.websocket()
+        check = provider::frame_reader(&flow);
+        inspector.websocket()
     } else {
-        may_relay_unread(&visit.caller, &admitted.permit, true)?;
-        visit.note(|outcome| outcome.inspected = Some(false));
+        may_relay_unread(&flow.context, &admitted.permit, true)?;
+        flow.note(|outcome| outcome.inspected = Some(false));
         [None, None]
     };
     let is_read = check.is_some() || filters.iter().any(Option::is_some);
@@ -54,7 +54,7 @@ pub(super) fn join(
             "the origin chose a WebSocket extension that was not offered",
         ));
     }
-    visit.progress.set_idle_limit(limits::TUNNEL_IDLE);
+    flow.progress.set_idle_limit(limits::TUNNEL_IDLE);
     tokio::spawn(async move {
         let relaying = async {
             let Ok((client, origin)) = tokio::try_join!(client, origin) else {
@@ -62,13 +62,13 @@ pub(super) fn join(
             };
             let [client, origin] = [client, origin].map(TokioIo::new);
             match is_read {
-                true => relay_messages(client, origin, filters, check, &visit).await,
-                false => copy_both(client, origin, &visit).await,
+                true => relay_messages(client, origin, filters, check, &flow).await,
+                false => copy_both(client, origin, &flow).await,
             }
         };
         tokio::select! {
             () = relaying => {}
-            _ = visit.overstayed() => {}
+            _ = flow.must_end() => {}
         }
     });
     Ok(())
@@ -79,7 +79,7 @@ async fn relay_messages(
     origin: impl Stream,
     [up, down]: [Option<Box<dyn Filter>>; 2],
     check: Option<Box<dyn BodyReader>>,
-    visit: &Visit,
+    flow: &Flow,
 ) {
     let ((mut from_client, mut to_client), (from_origin, mut to_origin)) =
         (tokio::io::split(client), tokio::io::split(origin));
@@ -88,7 +88,7 @@ async fn relay_messages(
         &mut to_origin,
         up,
         check,
-        visit,
+        flow,
         Direction::Up,
     );
     let down = relay(
@@ -96,11 +96,11 @@ async fn relay_messages(
         &mut to_client,
         down,
         None,
-        visit,
+        flow,
         Direction::Down,
     );
     if let Err(Some(denial)) = tokio::try_join!(up, down) {
-        let denial = visit.reject(denial);
+        let denial = flow.reject(denial);
         let reason = format!(
             "egressd denied a message: {}",
             denial.rule.as_deref().unwrap_or_default()
@@ -122,14 +122,14 @@ async fn relay(
     mut to: impl AsyncWrite + Unpin,
     filter: Option<Box<dyn Filter>>,
     mut check: Option<Box<dyn BodyReader>>,
-    visit: &Visit,
+    flow: &Flow,
     direction: Direction,
 ) -> Result<(), Option<Rejection>> {
-    let mut sieve = filter.map(Sieve::Here);
+    let mut driver = filter.map(FilterDriver::Here);
     let mut buffer = BytesMut::new();
     loop {
-        let step = match &mut sieve {
-            Some(sieve) => poll_fn(|cx| sieve.poll_step(cx, direction)).await?,
+        let step = match &mut driver {
+            Some(driver) => poll_fn(|cx| driver.poll_step(cx, direction)).await?,
             None => Step::NeedInput,
         };
         let data = match step {
@@ -139,13 +139,13 @@ async fn relay(
                 to.flush().await.map_err(|_| None)?;
                 buffer.reserve(READ_BYTES);
                 let length = from.read_buf(&mut buffer).await.map_err(|_| None)?;
-                visit.carry(direction, length)?;
+                flow.carry(direction, length)?;
                 let input = (length > 0).then(|| buffer.split().freeze());
-                match (&mut sieve, input) {
+                match (&mut driver, input) {
                     (None, Some(input)) => input,
                     (None, None) => break,
-                    (Some(sieve), input) => {
-                        sieve.feed(input);
+                    (Some(driver), input) => {
+                        driver.feed(input);
                         continue;
                     }
                 }

@@ -10,23 +10,23 @@ use hyper::body::Body;
 
 use super::packet::{self, Packet};
 use crate::fields;
-use crate::forward::Carried;
-use crate::screen::Screen;
+use crate::forward::ProxyBody;
+use crate::inspection::Inspector;
 
 const NO_THIN: &[u8] = b" no-thin";
 /// The service's name, a flush and a version come before the first ref, which has the capabilities.
 const LEADING_PACKETS: usize = 4;
 
 pub(crate) fn ask_for_full_packs(
-    screen: &Screen<'_>,
+    inspector: &Inspector<'_>,
     head: &mut response::Parts,
-    mut body: Carried,
-) -> Carried {
+    mut body: ProxyBody,
+) -> ProxyBody {
     let applies = super::has_type(
         &head.headers,
         "application/x-git-receive-pack-advertisement",
     ) && head.status == StatusCode::OK
-        && screen.scans_requests()
+        && inspector.scans_requests()
         && !body.is_end_stream();
     if !applies {
         return body;

@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 use tokio::sync::oneshot;
 
 use super::packet::{self, Packet};
-use crate::forward::Carried;
+use crate::forward::ProxyBody;
 use crate::rejection::{Cause, Rejection, mark_as_ours};
 use crate::{fields, limits};
 
@@ -59,7 +59,10 @@ impl Tap {
 
 impl Refusal {
     /// The report that tells git of `rejection`, or else `rejection` again.
-    pub(crate) async fn answer(self, rejection: Rejection) -> Result<Response<Carried>, Rejection> {
+    pub(crate) async fn answer(
+        self,
+        rejection: Rejection,
+    ) -> Result<Response<ProxyBody>, Rejection> {
         if rejection.cause != Cause::Denied {
             return Err(rejection);
         }
@@ -74,7 +77,7 @@ impl Refusal {
         let Ok(Some(report)) = tokio::time::timeout(limits::GIT_DRAIN, report).await else {
             return Err(rejection);
         };
-        let mut response = Response::new(Carried::whole(report.into()));
+        let mut response = Response::new(ProxyBody::whole(report.into()));
         let result = HeaderValue::from_static("application/x-git-receive-pack-result");
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, result);

@@ -11,10 +11,10 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, request};
 
 use super::streams::Stream;
 use super::{Awaited, Outcome, guard, path_of, recognise};
-use crate::forward::Carried;
+use crate::flow::Flow;
+use crate::forward::ProxyBody;
+use crate::inspection::Inspector;
 use crate::rejection::{Cause, Rejection, mark_as_ours};
-use crate::screen::Screen;
-use crate::visit::Visit;
 
 struct Case {
     guard: Guard,
@@ -42,29 +42,27 @@ pub(super) async fn off_thread<T: Send + 'static>(
 }
 
 pub(super) async fn judge(
-    visit: &Arc<Visit>,
-    screen: &Screen<'_>,
+    flow: &Arc<Flow>,
+    inspector: &Inspector<'_>,
     head: &mut request::Parts,
     text: Bytes,
-    is_screened: bool,
+    is_inspected: bool,
     stream: Option<Arc<Stream>>,
 ) -> Result<Outcome, Rejection> {
-    let screened = match is_screened {
+    let inspected = match is_inspected {
         true => Ok(text.clone()),
-        false => screen.check_gathered(&head.headers, text.clone()).await,
+        false => inspector.check_gathered(&head.headers, text.clone()).await,
     };
     // The reason that stands is the first, which names the secret.
-    let screened = screened.map_err(|why| visit.reject(why));
-    let path = stream
-        .as_ref()
-        .map_or(path_of(visit), |stream| &stream.path);
+    let inspected = inspected.map_err(|why| flow.reject(why));
+    let path = stream.as_ref().map_or(path_of(flow), |stream| &stream.path);
     let mut case = Case {
-        guard: guard(visit, path)?,
-        blocked: screened.as_ref().err().map(|why| {
+        guard: guard(flow, path)?,
+        blocked: inspected.as_ref().err().map(|why| {
             let rule = why.rule.as_deref().unwrap_or("dlp:unreadable");
             Refusal::new(rule, &why.reason).remedy(why.remedy.clone())
         }),
-        text: screened.unwrap_or(text),
+        text: inspected.unwrap_or(text),
         headers: head.headers.clone(),
         stream,
         approvals: Vec::new(),
@@ -75,15 +73,15 @@ pub(super) async fn judge(
         (next, case) = off_thread(move || (case.step(), case)).await?;
         match next {
             Next::Ask(position, hold) => {
-                let question = hold.question.clone().client(&visit.caller.name);
-                let no_desk = || super::unreadable("it needs approval, and nobody can be asked");
-                let (desk, _) = visit
-                    .caller
+                let question = hold.question.clone().client(&flow.context.name);
+                let no_queue = || super::unreadable("it needs approval, and nobody can be asked");
+                let (queue, _) = flow
+                    .context
                     .setup()
                     .approvals
                     .as_ref()
-                    .ok_or_else(no_desk)?;
-                let answer = visit.route.peer.hold(desk.ask(question)).await;
+                    .ok_or_else(no_queue)?;
+                let answer = flow.route.peer.hold(queue.ask(question)).await;
                 case.answered = Some((position, hold, answer));
             }
             Next::Send(text, awaited) => {
@@ -93,7 +91,7 @@ pub(super) async fn judge(
                 return Ok(Outcome::Send(recognise::replace(head, text), awaited));
             }
             Next::Reply(status, text, refusal) => {
-                visit.note(|outcome| outcome.status = Some(status.as_u16()));
+                flow.note(|outcome| outcome.status = Some(status.as_u16()));
                 return Ok(Outcome::Answer(response(status, text, &refusal)));
             }
         }
@@ -189,8 +187,8 @@ fn agrees_with(headers: &HeaderMap, message: &Message) -> bool {
         && all_are("mcp-name", message.subject().as_deref())
 }
 
-fn response(status: StatusCode, text: String, refusal: &Refusal) -> Response<Carried> {
-    let mut response = Response::new(Carried::whole(text.into()));
+fn response(status: StatusCode, text: String, refusal: &Refusal) -> Response<ProxyBody> {
+    let mut response = Response::new(ProxyBody::whole(text.into()));
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

@@ -1,4 +1,4 @@
-//! MCP over HTTP. Nothing here runs unless the caller's policy has an `mcp` section.
+//! MCP over HTTP. Nothing here runs unless the client's policy has an `mcp` section.
 //!
 //! `recognise` tells MCP from other traffic, `calls` judges what the client sends, `replies`
 //! filters what comes back, and `streams` joins the two halves of the older SSE transport.
@@ -18,10 +18,10 @@ use http::{HeaderMap, HeaderName, Method, Response, request};
 pub(crate) use replies::Awaited;
 pub(crate) use streams::Streams;
 
-use crate::forward::Carried;
+use crate::flow::Flow;
+use crate::forward::ProxyBody;
+use crate::inspection::Inspector;
 use crate::rejection::{Cause, Rejection};
-use crate::screen::Screen;
-use crate::visit::Visit;
 
 const EVENT_STREAM: &str = "text/event-stream";
 
@@ -33,18 +33,18 @@ pub(crate) struct McpSetup {
 }
 
 pub(crate) enum Outcome {
-    /// Screened, and ready for the origin.
-    Send(Carried, Option<Awaited>),
+    /// Inspected, and ready for the origin.
+    Send(ProxyBody, Option<Awaited>),
     /// The guard answers in the origin's place.
-    Answer(Response<Carried>),
+    Answer(Response<ProxyBody>),
 }
 
-/// Takes the place of [`Screen::request_body`].
+/// Takes the place of [`Inspector::request_body`].
 pub(crate) async fn request(
-    visit: &Arc<Visit>,
-    screen: &Screen<'_>,
+    flow: &Arc<Flow>,
+    inspector: &Inspector<'_>,
     head: &mut request::Parts,
-    body: Carried,
+    body: ProxyBody,
 ) -> Result<Outcome, Rejection> {
     let offers = head.headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter();
     let mut offers = offers.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
@@ -53,9 +53,11 @@ pub(crate) async fn request(
             "it opens a WebSocket for MCP, which is not read",
         ));
     }
-    let stream = streams::find(visit, head);
-    let (body, is_screened) = match recognise::read(screen, head, body, stream.is_some()).await? {
-        recognise::Body::Mcp { text, is_screened } => (text, is_screened),
+    let stream = streams::find(flow, head);
+    let (body, is_inspected) = match recognise::read(inspector, head, body, stream.is_some())
+        .await?
+    {
+        recognise::Body::Mcp { text, is_inspected } => (text, is_inspected),
         recognise::Body::Other(body) => {
             let listens =
                 head.method == Method::GET && mentions(&head.headers, ACCEPT, EVENT_STREAM);
@@ -63,7 +65,7 @@ pub(crate) async fn request(
             return Ok(Outcome::Send(body, awaited));
         }
     };
-    calls::judge(visit, screen, head, body, is_screened, stream).await
+    calls::judge(flow, inspector, head, body, is_inspected, stream).await
 }
 
 fn mentions(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
@@ -85,53 +87,53 @@ fn rejection(refusal: &Refusal) -> Rejection {
     })
 }
 
-fn path_of(visit: &Visit) -> &str {
-    visit.request().map_or("/", |(_, path)| path.path())
+fn path_of(flow: &Flow) -> &str {
+    flow.request().map_or("/", |(_, path)| path.path())
 }
 
-/// The guard of the server at `path` on the visit's host.
-fn guard(visit: &Arc<Visit>, path: &str) -> Result<Guard, Rejection> {
-    let (caller, target) = (&visit.caller, visit.target());
+/// The guard of the server at `path` on the flow's host.
+fn guard(flow: &Arc<Flow>, path: &str) -> Result<Guard, Rejection> {
+    let (context, target) = (&flow.context, flow.target());
     let missing = || Rejection::new(Cause::Overloaded, "this proxy is not set up to judge MCP");
-    let setup = &caller.setup().mcp;
+    let setup = &context.setup().mcp;
     // A gateway's clients may be shown different tools. Sessions come and go, and share theirs.
-    let client = match caller.setup().policy.clients().all() {
+    let client = match context.setup().policy.clients().all() {
         [] => "",
-        _ => &caller.name,
+        _ => &context.name,
     };
     let server = Server {
-        name: visit.shown_host().into_owned(),
+        name: flow.shown_host().into_owned(),
         key: format!("http {client} {target}{}", path.trim_end_matches('/')),
         files: setup.files.clone(),
         is_local: target.host.is_loopback(),
     };
     let (policy, pins) = (
-        caller.policy.clone(),
+        context.policy.clone(),
         setup.pins.clone().ok_or_else(missing)?,
     );
     Ok(Guard::new(
         policy,
         server,
         pins,
-        Box::new(Log(visit.clone())),
+        Box::new(Log(flow.clone())),
     ))
 }
 
-struct Log(Arc<Visit>);
+struct Log(Arc<Flow>);
 
 impl Surroundings for Log {
     fn record(&self, event: Event, remedy: Option<&str>) {
-        let (visit, host) = (&self.0, self.0.shown_host());
+        let (flow, host) = (&self.0, self.0.shown_host());
         if event.verdict == Verdict::Deny {
-            visit.caller.shared().metrics.count_decision(event.verdict);
+            flow.context.shared().metrics.count_decision(event.verdict);
         }
         let advice =
             remedy.map(|remedy| Rejection::denied(event.rule, event.reason).remedy(remedy));
-        let event = event.host(&host, visit.target().port);
-        visit.caller.record(None, event, advice.as_ref());
+        let event = event.host(&host, flow.target().port);
+        flow.context.record(None, event, advice.as_ref());
     }
 
     fn redacted(&self, text: &str) -> String {
-        self.0.caller.redacted(text).into_owned()
+        self.0.context.redacted(text).into_owned()
     }
 }

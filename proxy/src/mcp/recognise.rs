@@ -11,9 +11,9 @@ use http::{HeaderMap, request};
 use hyper::body::Body as _;
 
 use super::{EVENT_STREAM, mentions, rejection, unreadable};
-use crate::forward::Carried;
+use crate::forward::ProxyBody;
+use crate::inspection::Inspector;
 use crate::rejection::Rejection;
-use crate::screen::Screen;
 use crate::{fields, limits};
 
 /// What a compressed body that is being skimmed may decode to, for each of its bytes, beyond one
@@ -23,10 +23,10 @@ const EXPANSION: usize = 200;
 const SURE_HEADERS: [&str; 2] = ["mcp-session-id", "mcp-method"];
 
 pub(super) enum Body {
-    /// Whole and decoded. `is_screened` says whether DLP has seen it.
-    Mcp { text: Bytes, is_screened: bool },
+    /// Whole and decoded. `is_inspected` says whether DLP has seen it.
+    Mcp { text: Bytes, is_inspected: bool },
     /// DLP has seen it, or will as it streams.
-    Other(Carried),
+    Other(ProxyBody),
 }
 
 pub(super) fn is_announced(headers: &HeaderMap) -> bool {
@@ -38,9 +38,9 @@ fn is_sure(headers: &HeaderMap) -> bool {
 }
 
 pub(super) async fn read(
-    screen: &Screen<'_>,
+    inspector: &Inspector<'_>,
     head: &mut request::Parts,
-    mut body: Carried,
+    mut body: ProxyBody,
     is_endpoint: bool,
 ) -> Result<Body, Rejection> {
     if body.is_end_stream() {
@@ -51,7 +51,7 @@ pub(super) async fn read(
     }
     let is_mcp = is_endpoint || is_sure(&head.headers);
     if is_mcp || is_announced(&head.headers) {
-        let whole = screen.whole_body(body, MESSAGE_BYTES).await?;
+        let whole = inspector.whole_body(body, MESSAGE_BYTES).await?;
         let whole = whole.ok_or_else(|| rejection(&Refusal::too_large()))?;
         let text = decode(head, whole).await?;
         let mut skimmer = Skimmer::default();
@@ -59,13 +59,13 @@ pub(super) async fn read(
             skimmer.push(&text);
         }
         if is_mcp || skimmer.is_rpc() || skimmer.is_mcp() || skimmer.is_wide() {
-            let is_screened = false;
-            return Ok(Body::Mcp { text, is_screened });
+            let is_inspected = false;
+            return Ok(Body::Mcp { text, is_inspected });
         }
-        let text = screen.check_gathered(&head.headers, text).await?;
+        let text = inspector.check_gathered(&head.headers, text).await?;
         return Ok(Body::Other(replace(head, text)));
     }
-    body = screen.request_body(head, body).await?;
+    body = inspector.request_body(head, body).await?;
     let accepts_both = [EVENT_STREAM, "json"].map(|kind| mentions(&head.headers, ACCEPT, kind));
     let most = match accepts_both {
         [true, true] => limits::HTTP_BUFFER_BYTES,
@@ -82,16 +82,16 @@ pub(super) async fn read(
     };
     tripwire.skim(whole.clone())?;
     if !tripwire.skimmer.is_mcp() {
-        return Ok(Body::Other(Carried::whole(whole)));
+        return Ok(Body::Other(ProxyBody::whole(whole)));
     }
-    let (text, is_screened) = (decode(head, whole).await?, true);
-    Ok(Body::Mcp { text, is_screened })
+    let (text, is_inspected) = (decode(head, whole).await?, true);
+    Ok(Body::Mcp { text, is_inspected })
 }
 
 /// Makes `text` the request's whole body.
-pub(super) fn replace(head: &mut request::Parts, text: Bytes) -> Carried {
+pub(super) fn replace(head: &mut request::Parts, text: Bytes) -> ProxyBody {
     fields::set_length(&mut head.headers, text.len());
-    Carried::whole(text)
+    ProxyBody::whole(text)
 }
 
 /// Some servers decode a body as its label says, and would read other text than was judged.

@@ -14,9 +14,9 @@ use hyper::body::Body as _;
 use super::streams::Endpoint;
 use super::{EVENT_STREAM, guard, mentions, path_of, recognise, rejection, unreadable};
 use crate::fields;
-use crate::forward::Carried;
+use crate::flow::Flow;
+use crate::forward::ProxyBody;
 use crate::rejection::Rejection;
-use crate::visit::Visit;
 
 const WITHHELD: &str = "withheld the answer";
 
@@ -49,10 +49,10 @@ impl Awaited {
 
     pub(crate) fn filter(
         self,
-        visit: &Arc<Visit>,
+        flow: &Arc<Flow>,
         head: &mut response::Parts,
-        mut body: Carried,
-    ) -> Result<Carried, Rejection> {
+        mut body: ProxyBody,
+    ) -> Result<ProxyBody, Rejection> {
         // Clients do not ask what a stream that they opened is labelled.
         let is_events =
             mentions(&head.headers, CONTENT_TYPE, EVENT_STREAM) || self.is_stream && self.is_mcp;
@@ -66,8 +66,8 @@ impl Awaited {
         }
         fields::mark_decoded(&mut head.headers);
         Ok(body.then(Box::new(Replies {
-            guard: guard(visit, path_of(visit))?,
-            visit: visit.clone(),
+            guard: guard(flow, path_of(flow))?,
+            flow: flow.clone(),
             awaited: self,
             events: is_events.then(Events::default),
             endpoint: None,
@@ -81,7 +81,7 @@ impl Awaited {
 
 struct Replies {
     guard: Guard,
-    visit: Arc<Visit>,
+    flow: Arc<Flow>,
     awaited: Awaited,
     /// None for one JSON body.
     events: Option<Events>,
@@ -118,7 +118,7 @@ impl Filter for Replies {
         if let Some(events) = &mut self.events {
             let whole = events.push(&std::mem::take(&mut self.input));
             self.ready.extend(whole.map_err(|refusal| {
-                self.visit.reject(rejection(&refusal));
+                self.flow.reject(rejection(&refusal));
                 Cause::Limit("the size of an event")
             })?);
             // Half an event would be completed by being written anew.
@@ -163,7 +163,7 @@ impl Replies {
         if event.is_named("endpoint") && self.awaited.is_stream {
             let url = String::from_utf8_lossy(&event.data().unwrap_or_default()).into_owned();
             let url = url.lines().next().unwrap_or_default().trim();
-            self.endpoint = Some(Endpoint::open(&self.visit, url));
+            self.endpoint = Some(Endpoint::open(&self.flow, url));
             self.awaited.is_mcp = true;
             return event.write_with(Some(url), out);
         }

@@ -12,12 +12,12 @@ use http::{Method, request};
 use parking_lot::Mutex;
 
 use super::path_of;
-use crate::visit::Visit;
+use crate::flow::Flow;
 
 /// The client, the host, and the endpoint's path and query.
 type Key = (Arc<str>, Target, String);
 
-/// A site's open streams. They outlast a reload.
+/// An instance's open streams. They outlast a reload.
 #[derive(Default)]
 pub(crate) struct Streams(Mutex<HashMap<Key, Arc<Stream>>>);
 
@@ -29,24 +29,24 @@ pub(super) struct Stream {
 
 /// Keeps a stream known for as long as it is open.
 pub(super) struct Endpoint {
-    visit: Arc<Visit>,
+    flow: Arc<Flow>,
     key: Key,
     stream: Arc<Stream>,
 }
 
-fn streams(visit: &Visit) -> &Mutex<HashMap<Key, Arc<Stream>>> {
-    &visit.caller.common.site.mcp_streams.0
+fn streams(flow: &Flow) -> &Mutex<HashMap<Key, Arc<Stream>>> {
+    &flow.context.common.instance.mcp_streams.0
 }
 
-fn key(visit: &Visit, endpoint: String) -> Key {
-    (visit.caller.name.clone(), visit.target().clone(), endpoint)
+fn key(flow: &Flow, endpoint: String) -> Key {
+    (flow.context.name.clone(), flow.target().clone(), endpoint)
 }
 
 /// The stream on which this request will be answered, if it is one of that transport.
-pub(super) fn find(visit: &Visit, head: &request::Parts) -> Option<Arc<Stream>> {
-    let (_, path) = visit.request().filter(|_| head.method == Method::POST)?;
-    let open = streams(visit).lock();
-    let key = (!open.is_empty()).then(|| key(visit, path.as_str().to_owned()))?;
+pub(super) fn find(flow: &Flow, head: &request::Parts) -> Option<Arc<Stream>> {
+    let (_, path) = flow.request().filter(|_| head.method == Method::POST)?;
+    let open = streams(flow).lock();
+    let key = (!open.is_empty()).then(|| key(flow, path.as_str().to_owned()))?;
     open.get(&key).cloned()
 }
 
@@ -74,8 +74,8 @@ impl Stream {
 
 impl Endpoint {
     /// `url` is as the server gave it: whole, or relative to the stream's.
-    pub(super) fn open(visit: &Arc<Visit>, url: &str) -> Self {
-        let path = path_of(visit);
+    pub(super) fn open(flow: &Arc<Flow>, url: &str) -> Self {
+        let path = path_of(flow);
         let folder = &path[..path.rfind('/').map_or(0, |slash| slash + 1)];
         let is_scheme = |scheme: &str| scheme.bytes().all(|byte| byte.is_ascii_alphabetic());
         let endpoint = match url
@@ -91,10 +91,10 @@ impl Endpoint {
             path: path.to_owned(),
             denials: Mutex::default(),
         });
-        let key = key(visit, endpoint);
-        streams(visit).lock().insert(key.clone(), stream.clone());
+        let key = key(flow, endpoint);
+        streams(flow).lock().insert(key.clone(), stream.clone());
         Self {
-            visit: visit.clone(),
+            flow: flow.clone(),
             key,
             stream,
         }
@@ -111,7 +111,7 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        let mut open = streams(&self.visit).lock();
+        let mut open = streams(&self.flow).lock();
         if (open.get(&self.key)).is_some_and(|known| Arc::ptr_eq(known, &self.stream)) {
             open.remove(&self.key);
         }

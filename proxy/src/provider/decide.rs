@@ -10,28 +10,28 @@ use egressd_policy::{WebFetch, WebSearch};
 use http::Method;
 
 use super::address::Address;
+use crate::flow::{Admitted, Flow, Route};
 use crate::limits;
 use crate::rejection::Rejection;
-use crate::visit::{Admitted, Route, Visit};
 
 const ALLOW_FETCH: &str = "set network.web_fetch to allow";
 
 pub(super) struct Decider {
-    visit: Arc<Visit>,
+    flow: Arc<Flow>,
     /// What has passed, since a conversation repeats itself.
     passed: HashSet<Reach>,
 }
 
 impl Decider {
-    pub(super) fn new(visit: Arc<Visit>) -> Self {
+    pub(super) fn new(flow: Arc<Flow>) -> Self {
         Self {
-            visit,
+            flow,
             passed: HashSet::new(),
         }
     }
 
     pub(super) fn is_at_google(&self) -> bool {
-        let host = self.visit.target().host.as_text();
+        let host = self.flow.target().host.as_text();
         host.ends_with(".googleapis.com")
     }
 
@@ -59,7 +59,7 @@ impl Decider {
         let address = Address::parse(url).ok_or_else(|| {
             unreadable("it gives the provider an address whose host is not clear")
         })?;
-        let own = &self.visit.route;
+        let own = &self.flow.route;
         let route = Route {
             is_tunnelled: true,
             ..Route::new(
@@ -71,7 +71,7 @@ impl Decider {
         };
         let request = method.map(|method| (method, address.path));
         let refuse = |denial: Rejection| {
-            let shown = self.visit.caller.redacted(&address.spelling);
+            let shown = self.flow.context.redacted(&address.spelling);
             let reason = format!(
                 "it asks the provider to reach {shown}, and {}",
                 denial.reason
@@ -82,18 +82,18 @@ impl Decider {
         let admitted = route.admit(&address.spelling, request).await;
         let admitted = admitted.map_err(refuse)?;
         // The provider may be a server on the operator's own network. Its DNS cannot be known.
-        let (caller, permit) = (&admitted.visit.caller, &admitted.permit);
-        if let Some(addresses) = caller.network().static_addresses(&permit.target().host) {
-            let own = caller.shared().machine.addresses();
-            let cleared = caller.network().clear_all(permit, addresses, &own);
-            cleared.map_err(|denial| refuse(admitted.visit.reject(denial.into())))?;
+        let (context, permit) = (&admitted.flow.context, &admitted.permit);
+        if let Some(addresses) = context.network().static_addresses(&permit.target().host) {
+            let own = context.shared().machine.addresses();
+            let cleared = context.network().clear_all(permit, addresses, &own);
+            cleared.map_err(|denial| refuse(admitted.flow.reject(denial.into())))?;
         }
         Ok(admitted)
     }
 
     async fn mcp_server(&self, url: &str) -> Result<(), Rejection> {
         self.address(url, Some(Method::POST)).await?;
-        let policy = &self.visit.caller.policy;
+        let policy = &self.flow.context.policy;
         if policy.mcp().is_absent() || policy.network().web_fetch() == WebFetch::Allow {
             return Ok(());
         }
@@ -106,7 +106,7 @@ impl Decider {
     }
 
     async fn domain(&self, tool: &str, domain: &str) -> Result<(), Rejection> {
-        let network = self.visit.caller.network();
+        let network = self.flow.context.network();
         if network.web_fetch() != WebFetch::Listed || domain == "*" {
             return self.any_host(tool);
         }
@@ -114,18 +114,18 @@ impl Decider {
         let Some(objection) = network.domain_refusal(&admitted.permit) else {
             return Ok(());
         };
-        let host = admitted.visit.shown_host();
+        let host = admitted.flow.shown_host();
         let reason =
             format!("{tool} could reach all of {host} and the names below it, and {objection}");
         let refusal = Rejection::denied("provider:fetch", reason).remedy(format_args!(
             "give the tool a narrower domain, or {ALLOW_FETCH}"
         ));
-        admitted.visit.reject(refusal.clone());
+        admitted.flow.reject(refusal.clone());
         Err(refusal)
     }
 
     pub(super) fn any_host(&self, tool: &str) -> Result<(), Rejection> {
-        let network = self.visit.caller.network();
+        let network = self.flow.context.network();
         let (reason, remedy) = match network.web_fetch() {
             WebFetch::Listed if !network.allows_every_host() => (
                 format!("with {tool}, the provider could reach any host"),
@@ -149,7 +149,7 @@ impl Decider {
     }
 
     fn search(&self) -> Result<(), Rejection> {
-        if self.visit.caller.network().web_search() == WebSearch::Deny {
+        if self.flow.context.network().web_search() == WebSearch::Deny {
             let denial =
                 Rejection::denied("provider:search", "it lets the provider search the web");
             return Err(denial.remedy("set network.web_search to allow"));
@@ -159,12 +159,12 @@ impl Decider {
     }
 
     fn record(&self, rule: &str, reason: &str) {
-        let (visit, host) = (&self.visit, self.visit.shown_host());
-        let request = visit.shown_request();
+        let (flow, host) = (&self.flow, self.flow.shown_host());
+        let request = flow.shown_request();
         let details = [("door", "provider".into())];
-        let event = Event::new(Kind::Network, Verdict::Allow).host(&host, visit.target().port);
+        let event = Event::new(Kind::Network, Verdict::Allow).host(&host, flow.target().port);
         let event = event.target(&request).rule(rule).reason(reason);
-        visit.caller.record(None, event.details(&details), None);
+        flow.context.record(None, event.details(&details), None);
     }
 }
 

@@ -13,9 +13,9 @@ use http::{Method, request};
 use hyper::body::Body as _;
 
 use self::decide::Decider;
-use crate::forward::{BodyReader, Carried};
+use crate::flow::Flow;
+use crate::forward::{BodyReader, ProxyBody};
 use crate::rejection::Rejection;
-use crate::visit::Visit;
 
 /// How the paths of model APIs end at hosts that no preset names, such as a company's own gateway.
 const MODEL_PATHS: &[&str] = &[
@@ -55,47 +55,47 @@ struct ModelRequest {
     frames: Option<Payloads>,
 }
 
-fn is_model_host(visit: &Visit) -> bool {
-    visit.caller.policy.dlp().is_model_api(visit.target())
+fn is_model_host(flow: &Flow) -> bool {
+    flow.context.policy.dlp().is_model_api(flow.target())
 }
 
-fn has_model_path(visit: &Visit) -> bool {
-    let path = visit.request_text().map_or("", |(_, path)| path);
+fn has_model_path(flow: &Flow) -> bool {
+    let path = flow.request_text().map_or("", |(_, path)| path);
     MODEL_PATHS.iter().any(|end| path.ends_with(end))
 }
 
-pub(crate) fn is_model_api(visit: &Visit) -> bool {
-    has_model_path(visit) || is_model_host(visit)
+pub(crate) fn is_model_api(flow: &Flow) -> bool {
+    has_model_path(flow) || is_model_host(flow)
 }
 
 /// The reader of a request's body, if it has one and goes to a model API.
 pub(crate) fn body_reader(
-    visit: &Arc<Visit>,
+    flow: &Arc<Flow>,
     head: &mut request::Parts,
-    body: &Carried,
+    body: &ProxyBody,
 ) -> Result<Option<Box<dyn BodyReader>>, Rejection> {
     let may_upgrade = head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS);
-    if body.is_end_stream() && !may_upgrade || !is_model_api(visit) {
+    if body.is_end_stream() && !may_upgrade || !is_model_api(flow) {
         return Ok(None);
     }
     // Compressed messages could not be read.
     head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
-    let decider = Decider::new(visit.clone());
+    let decider = Decider::new(flow.clone());
     let label = head.headers.get(CONTENT_TYPE).map(|label| label.as_bytes());
     let label = String::from_utf8_lossy(label.unwrap_or_default()).to_lowercase();
     let path = head.uri.path().to_lowercase();
     let is_protobuf = PROTOBUF_TYPES.iter().any(|start| label.starts_with(start));
-    if is_protobuf && is_model_host(visit) && GENERATING.iter().any(|word| path.contains(word)) {
+    if is_protobuf && is_model_host(flow) && GENERATING.iter().any(|word| path.contains(word)) {
         decider.any_host("a request in protobuf")?;
     }
-    let reader = if is_protobuf && !has_model_path(visit) {
+    let reader = if is_protobuf && !has_model_path(flow) {
         return Ok(None);
     } else if path.starts_with("/upload/") || head.method == Method::PUT && !label.contains("json")
     {
         Reader::Upload(UploadReader::default())
     } else if path.contains("/webhook") || path.ends_with(":register") {
         Reader::Json(RequestReader::for_registration())
-    } else if is_model_host(visit) && (label.contains("json") || has_model_path(visit)) {
+    } else if is_model_host(flow) && (label.contains("json") || has_model_path(flow)) {
         Reader::Json(RequestReader::default())
     } else {
         Reader::Undecided
@@ -108,10 +108,10 @@ pub(crate) fn body_reader(
 }
 
 /// The reader of a client's frames, if the WebSocket is a model API's.
-pub(crate) fn frame_reader(visit: &Arc<Visit>) -> Option<Box<dyn BodyReader>> {
-    is_model_api(visit).then(|| -> Box<dyn BodyReader> {
+pub(crate) fn frame_reader(flow: &Arc<Flow>) -> Option<Box<dyn BodyReader>> {
+    is_model_api(flow).then(|| -> Box<dyn BodyReader> {
         Box::new(ModelRequest {
-            decider: Decider::new(visit.clone()),
+            decider: Decider::new(flow.clone()),
             reader: Reader::Json(RequestReader::default()),
             frames: Some(Payloads::default()),
         })

@@ -75,7 +75,7 @@ impl Balance {
         }
     }
 
-    /// Charges for one visit. True if the fleet must hear of it before [`Self::confirm`] decides.
+    /// Charges for one flow. True if the fleet must hear of it before [`Self::confirm`] decides.
     pub(super) fn admit(&mut self, connections: u64, fleet: Fleet) -> Result<bool, Exceeded> {
         self.has_room_for(self.open + connections, fleet)?;
         let spent = self.requests.spend(self.quotas.requests, 1, fleet);

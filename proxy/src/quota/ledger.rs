@@ -134,7 +134,7 @@ impl Exchange {
     }
 }
 
-/// A site's quotas, for the one task that shares them with other replicas.
+/// An instance's quotas, for the one task that shares them with other replicas.
 pub struct Ledger(Allowances);
 
 impl Ledger {

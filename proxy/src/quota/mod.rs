@@ -36,8 +36,8 @@ pub(crate) struct Allowance {
     settled: Notify,
 }
 
-/// One visit under way, and how much it counts against `connections` until it is dropped.
-pub(crate) struct Seat(Arc<Allowance>, u64);
+/// One flow under way, and how much it counts against `connections` until it is dropped.
+pub(crate) struct QuotaPermit(Arc<Allowance>, u64);
 
 impl Allowance {
     fn new(client: Arc<str>, quotas: Quotas, exchange: Arc<Exchange>) -> Self {
@@ -49,7 +49,10 @@ impl Allowance {
         }
     }
 
-    pub(crate) async fn admit(self: &Arc<Self>, connections: u64) -> Result<Seat, Rejection> {
+    pub(crate) async fn admit(
+        self: &Arc<Self>,
+        connections: u64,
+    ) -> Result<QuotaPermit, Rejection> {
         let mut admitted = self.try_admit(connections).await;
         if let Err(Exceeded(Quota::ConnectionsElsewhere, _)) = admitted {
             // The connection that this one follows may have just ended on another replica.
@@ -64,14 +67,14 @@ impl Allowance {
         admitted.map_err(|exceeded| self.refuse(exceeded))
     }
 
-    async fn try_admit(self: &Arc<Self>, connections: u64) -> Result<Seat, Exceeded> {
+    async fn try_admit(self: &Arc<Self>, connections: u64) -> Result<QuotaPermit, Exceeded> {
         let is_overdrawn = self.change(|balance, fleet| balance.admit(connections, fleet))?;
-        let seat = Seat(self.clone(), connections);
+        let quota_permit = QuotaPermit(self.clone(), connections);
         if is_overdrawn {
             Box::pin(self.catch_up()).await;
             self.balance.lock().confirm(self.exchange.fleet())?;
         }
-        Ok(seat)
+        Ok(quota_permit)
     }
 
     fn refuse(&self, Exceeded(quota, wait): Exceeded) -> Rejection {
@@ -128,7 +131,7 @@ impl Allowance {
     }
 }
 
-impl Seat {
+impl QuotaPermit {
     /// Asked before the bytes are sent, so that one replica never lets more than the budget leave.
     pub(crate) fn upload(&self, bytes: usize) -> Result<(), Rejection> {
         let spent = self.0.change(|balance, fleet| balance.upload(bytes, fleet));
@@ -136,7 +139,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for QuotaPermit {
     fn drop(&mut self) {
         self.0.change(|balance, _| balance.open -= self.1);
     }

@@ -15,10 +15,10 @@ fn allowance(quotas: &str) -> (Arc<Allowance>, Ledger) {
     )
 }
 
-async fn take_all(allowance: &Arc<Allowance>) -> Vec<Seat> {
+async fn take_all(allowance: &Arc<Allowance>) -> Vec<QuotaPermit> {
     let mut seats = Vec::new();
-    while let Ok(seat) = allowance.admit(1).await {
-        seats.push(seat);
+    while let Ok(quota_permit) = allowance.admit(1).await {
+        seats.push(quota_permit);
     }
     seats
 }

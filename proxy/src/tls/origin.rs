@@ -19,7 +19,7 @@ use crate::rejection::{Cause, Rejection};
 use crate::setup::SetupError;
 use crate::stream::Stream;
 
-const SESSIONS_PER_CALLER: usize = 64;
+const SESSIONS_PER_CONTEXT: usize = 64;
 
 /// The system's roots and the policy's. The system's take milliseconds to read, so they wait
 /// until they are needed.
@@ -65,7 +65,7 @@ impl Roots {
     }
 }
 
-/// One caller's TLS client, with sessions that it shares with no other.
+/// One client's TLS client, with sessions that it shares with no other.
 pub(crate) struct OriginTls {
     roots: Arc<Roots>,
     connector: OnceLock<Option<TlsConnector>>,
@@ -132,7 +132,7 @@ impl OriginTls {
             .dangerous()
             .with_custom_certificate_verifier(self.roots.verifier()?)
             .with_no_client_auth();
-        config.resumption = Resumption::in_memory_sessions(SESSIONS_PER_CALLER);
+        config.resumption = Resumption::in_memory_sessions(SESSIONS_PER_CONTEXT);
         Some(Arc::new(config).into())
     }
 }

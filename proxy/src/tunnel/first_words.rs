@@ -2,25 +2,25 @@
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::Opening;
+use super::Preamble;
+use crate::flow::Admitted;
 use crate::rejection::Rejection;
 use crate::stream::{ClientStream, Stream, Transport, read_ahead};
-use crate::visit::Admitted;
 
 /// What the client opens with. If the origin speaks first, it is not HTTP.
 pub(super) async fn first_words(
     admitted: &Admitted,
     client: &mut ClientStream,
     origin: &mut Transport,
-) -> Result<Opening, Rejection> {
+) -> Result<Preamble, Rejection> {
     if client.ahead.is_empty() {
         tokio::select! {
             biased;
             _ = read_ahead(&mut client.inner, &mut client.ahead) => {}
-            () = speaks(origin) => return Ok(Opening::Other),
+            () = speaks(origin) => return Ok(Preamble::Other),
         }
     }
-    Opening::read(client, admitted.permit.target().port).await
+    Preamble::read(client, admitted.permit.target().port).await
 }
 
 /// Resolves when the origin sends or closes, leaving its bytes unread. An HTTP/2 server's

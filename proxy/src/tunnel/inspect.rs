@@ -8,13 +8,13 @@ use tokio_rustls::TlsAcceptor;
 
 use super::first_words::first_words;
 use super::hello::Hello;
-use super::{Depth, Opening, TLS_ACCESS_DENIED, copy_both, may_relay_unread, unread};
+use super::{Depth, Preamble, TLS_ACCESS_DENIED, copy_both, may_relay_unread, unread};
+use crate::flow::{Admitted, Flow};
 use crate::forward::{self, Established};
 use crate::rejection::{Cause, Rejection};
 use crate::stream::{ClientStream, Transport, read_ahead};
 use crate::upstream::Dialled;
-use crate::visit::{Admitted, Visit};
-use crate::{limits, screen};
+use crate::{inspection, limits};
 
 /// Some clients check a certificate only after the handshake, and hang up at once if it fails.
 const PROMPT_HANG_UP: Duration = Duration::from_secs(1);
@@ -25,23 +25,23 @@ pub(super) async fn look_inside(
     mut client: ClientStream,
     mut origin: Dialled,
 ) {
-    let visit = &admitted.visit;
+    let flow = &admitted.flow;
     let opening = tokio::select! {
         opening = first_words(&admitted, &mut client, &mut origin.stream) => opening,
-        _ = visit.overstayed() => return,
+        _ = flow.must_end() => return,
     };
     match opening {
-        Ok(Opening::Tls(hello)) if depth == Depth::TlsToo => {
+        Ok(Preamble::Tls(hello)) if depth == Depth::TlsToo => {
             Box::pin(end_tls(admitted, hello, client, origin)).await
         }
-        Ok(opening @ (Opening::Http1 | Opening::Http2)) => {
-            let is_http2 = opening == Opening::Http2;
+        Ok(opening @ (Preamble::Http1 | Preamble::Http2)) => {
+            let is_http2 = opening == Preamble::Http2;
             let origin = Established {
                 dialled: origin,
                 is_http2,
             };
             Box::pin(forward::serve_tunnel(
-                admitted.visit,
+                admitted.flow,
                 client,
                 false,
                 is_http2,
@@ -49,30 +49,30 @@ pub(super) async fn look_inside(
             ))
             .await;
         }
-        other => match other.and_then(|_| may_relay_unread(&visit.caller, &admitted.permit, false))
+        other => match other.and_then(|_| may_relay_unread(&flow.context, &admitted.permit, false))
         {
             Ok(()) => {
-                let scans = depth == Depth::TlsToo && screen::scans_streams(&visit.caller);
-                unread::relay(visit, client, origin.stream, scans).await;
+                let scans = depth == Depth::TlsToo && inspection::scans_streams(&flow.context);
+                unread::relay(flow, client, origin.stream, scans).await;
             }
-            Err(denial) => _ = visit.reject(denial),
+            Err(denial) => _ = flow.reject(denial),
         },
     }
 }
 
 /// The origin is asked first, with the client's own protocols, so that both sides agree on one.
 async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, origin: Dialled) {
-    let visit = &admitted.visit;
-    visit.note(|outcome| outcome.inspected = Some(true));
-    let name = match certified_name(visit, &hello) {
+    let flow = &admitted.flow;
+    flow.note(|outcome| outcome.inspected = Some(true));
+    let name = match certified_name(flow, &hello) {
         Ok(name) => name,
         Err(denial) => {
-            visit.reject(denial);
+            flow.reject(denial);
             return client.dismiss(TLS_ACCESS_DENIED).await;
         }
     };
-    let secured = visit
-        .caller
+    let secured = flow
+        .context
         .tls
         .connect(origin.stream, &name, hello.protocols.clone())
         .await;
@@ -85,9 +85,9 @@ async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, ori
         && !hello.protocols.iter().any(|name| name == b"http/1.1");
     let protocol =
         protocol.or_else(|| (secured.is_err() && offers_only_http2).then(|| b"h2".to_vec()));
-    let mut client = match accept(visit, client, &name, protocol.as_deref()).await {
+    let mut client = match accept(flow, client, &name, protocol.as_deref()).await {
         Ok(client) => client,
-        Err(failure) => return drop(visit.reject(failure)),
+        Err(failure) => return drop(flow.reject(failure)),
     };
     let is_http2 = protocol.as_deref() == Some(b"h2");
     let mut origin = match secured {
@@ -96,37 +96,37 @@ async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, ori
             ..origin
         },
         Err(failure) => {
-            visit.reject(failure);
-            return forward::serve_tunnel(admitted.visit, client, true, is_http2, None).await;
+            flow.reject(failure);
+            return forward::serve_tunnel(admitted.flow, client, true, is_http2, None).await;
         }
     };
     let is_http = is_http2 || protocol.as_deref() == Some(b"http/1.1");
     let accepted = Instant::now();
     let opening = tokio::select! {
         opening = first_words(&admitted, &mut client, &mut origin.stream), if !is_http2 => opening,
-        () = async {}, if is_http2 => Ok(Opening::Http2),
-        _ = visit.overstayed() => return,
+        () = async {}, if is_http2 => Ok(Preamble::Http2),
+        _ = flow.must_end() => return,
     };
     match opening.map(|opening| {
-        if is_http && opening != Opening::Http2 && !client.ahead.is_empty() {
-            Opening::Http1
+        if is_http && opening != Preamble::Http2 && !client.ahead.is_empty() {
+            Preamble::Http1
         } else {
             opening
         }
     }) {
-        Ok(opening @ (Opening::Http1 | Opening::Http2)) => {
-            let is_http2 = opening == Opening::Http2;
+        Ok(opening @ (Preamble::Http1 | Preamble::Http2)) => {
+            let is_http2 = opening == Preamble::Http2;
             let origin = Established {
                 dialled: origin,
                 is_http2,
             };
-            forward::serve_tunnel(admitted.visit, client, true, is_http2, Some(origin)).await;
+            forward::serve_tunnel(admitted.flow, client, true, is_http2, Some(origin)).await;
         }
         _ if client.ahead.is_empty()
             && accepted.elapsed() < PROMPT_HANG_UP
             && has_hung_up(&mut client) =>
         {
-            visit.reject(rejected_us(visit, &"it hung up right after the handshake"));
+            flow.reject(rejected_us(flow, &"it hung up right after the handshake"));
         }
         // The origin has closed a connection that the client never used.
         _ if is_http => {}
@@ -143,7 +143,7 @@ fn has_hung_up(client: &mut ClientStream) -> bool {
 }
 
 async fn relay_decrypted(
-    Admitted { visit, permit }: &Admitted,
+    Admitted { flow, permit }: &Admitted,
     mut client: ClientStream,
     origin: Transport,
 ) {
@@ -151,19 +151,19 @@ async fn relay_decrypted(
         // Nothing was sent, as when a browser's spare connection is closed.
         return;
     }
-    visit.note(|outcome| outcome.inspected = Some(false));
-    if let Err(denial) = may_relay_unread(&visit.caller, permit, true) {
-        return drop(visit.reject(denial));
+    flow.note(|outcome| outcome.inspected = Some(false));
+    if let Err(denial) = may_relay_unread(&flow.context, permit, true) {
+        return drop(flow.reject(denial));
     }
     tokio::select! {
-        () = copy_both(client, origin, visit) => {}
-        _ = visit.overstayed() => {}
+        () = copy_both(client, origin, flow) => {}
+        _ = flow.must_end() => {}
     }
 }
 
 /// The host to certify: the tunnel's, with which the server name must agree.
-fn certified_name(visit: &Visit, hello: &Hello) -> Result<Host, Rejection> {
-    let target = &visit.target().host;
+fn certified_name(flow: &Flow, hello: &Hello) -> Result<Host, Rejection> {
+    let target = &flow.target().host;
     let Some(spelling) = &hello.server_name else {
         return Ok(target.clone());
     };
@@ -171,7 +171,7 @@ fn certified_name(visit: &Visit, hello: &Hello) -> Result<Host, Rejection> {
         .ok()
         .filter(|name| name.is_same_as(target))
         .ok_or_else(|| {
-            let name = visit.caller.redacted(spelling).escape_default().to_string();
+            let name = flow.context.redacted(spelling).escape_default().to_string();
             Rejection::denied(
                 "proxy:server-name",
                 format_args!("its TLS server name, {name}, is not the tunnel's host"),
@@ -180,7 +180,7 @@ fn certified_name(visit: &Visit, hello: &Hello) -> Result<Host, Rejection> {
 }
 
 async fn accept(
-    visit: &Visit,
+    flow: &Flow,
     client: ClientStream,
     name: &Host,
     protocol: Option<&[u8]>,
@@ -191,8 +191,8 @@ async fn accept(
             format_args!("no certificate can be made for it: {why}"),
         )
     };
-    let authority = visit
-        .caller
+    let authority = flow
+        .context
         .setup()
         .authority
         .as_ref()
@@ -203,7 +203,7 @@ async fn accept(
     let peer = client.peer.clone();
     match timeout(limits::HANDSHAKE, TlsAcceptor::from(config).accept(client)).await {
         Ok(Ok(stream)) => Ok(ClientStream::new(Transport::Other(Box::new(stream)), peer)),
-        Ok(Err(error)) => Err(rejected_us(visit, &error)),
+        Ok(Err(error)) => Err(rejected_us(flow, &error)),
         Err(_) => Err(Rejection::new(
             Cause::SlowRequest,
             "the client's TLS handshake timed out",
@@ -211,16 +211,16 @@ async fn accept(
     }
 }
 
-fn rejected_us(visit: &Visit, how: &dyn std::fmt::Display) -> Rejection {
+fn rejected_us(flow: &Flow, how: &dyn std::fmt::Display) -> Rejection {
     let reason = format!("the client seems not to trust egressd's certificate ({how})");
     // A sandbox has the variables already.
-    let how_to = match visit.caller.setup().is_gateway {
+    let how_to = match flow.context.setup().is_gateway {
         true => ", with the variables that `egressd env` prints",
         false => "",
     };
     let remedy = format!(
         "make the client trust egressd's CA{how_to}. If it pins a certificate, add {} to network.passthrough",
-        visit.shown_host()
+        flow.shown_host()
     );
     Rejection::new(Cause::Distrusted, reason).remedy(remedy)
 }

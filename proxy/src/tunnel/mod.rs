@@ -10,15 +10,15 @@ mod unread;
 
 use egressd_policy::{Inspection, Permit};
 
-pub(crate) use opening::{Opening, read_host_header};
+pub(crate) use opening::{Preamble, read_host_header};
 pub(crate) use pipes::Pipes;
 pub(crate) use relay::copy_both;
 
-use crate::caller::Caller;
+use crate::client_context::ClientContext;
+use crate::flow::{Admitted, Route};
 use crate::rejection::Rejection;
 use crate::stream::{ClientStream, Transport};
 use crate::upstream::{self, Dialled};
-use crate::visit::{Admitted, Route};
 
 /// A fatal `access_denied` alert, which TLS clients put into words.
 pub(crate) const TLS_ACCESS_DENIED: &[u8] = &[21, 3, 3, 0, 2, 2, 49];
@@ -37,30 +37,30 @@ pub(crate) enum Depth {
 }
 
 impl Tunnel {
-    /// Decides and connects, so that the door can tell its client how that went.
-    pub(crate) async fn dig(route: Route, spelling: &str) -> Result<Self, Rejection> {
+    /// Decides and connects, so that the listener can tell its client how that went.
+    pub(crate) async fn open(route: Route, spelling: &str) -> Result<Self, Rejection> {
         let admitted = route.admit(spelling, None).await?;
         let origin = upstream::connect(&admitted).await?;
         Ok(Self { admitted, origin })
     }
 
-    /// Carries the tunnel on a small task of its own, which keeps none of the door's state.
+    /// Carries the tunnel on a small task of its own, which keeps none of the listener's state.
     pub(crate) fn carry(self, client: impl Future<Output = Option<ClientStream>> + Send + 'static) {
         let Self {
-            admitted: Admitted { visit, permit },
+            admitted: Admitted { flow, permit },
             origin,
         } = self;
-        let depth = depth(&visit.caller, &permit, visit.route.door);
+        let depth = depth(&flow.context, &permit, flow.route.listener);
         if depth == Depth::Nothing {
             let origin: Transport = origin.stream;
             tokio::spawn(async move {
                 let Some(client) = client.await else { return };
-                unread::relay(&visit, client, origin, false).await;
+                unread::relay(&flow, client, origin, false).await;
             });
         } else {
             tokio::spawn(async move {
                 let Some(client) = client.await else { return };
-                inspect::look_inside(Admitted { visit, permit }, depth, client, origin).await;
+                inspect::look_inside(Admitted { flow, permit }, depth, client, origin).await;
             });
         }
     }
@@ -71,13 +71,13 @@ pub(crate) fn is_web_port(port: u16) -> bool {
     matches!(port, 80 | 443)
 }
 
-pub(crate) fn depth(caller: &Caller, permit: &Permit, door: &str) -> Depth {
+pub(crate) fn depth(context: &ClientContext, permit: &Permit, listener: &str) -> Depth {
     let target = permit.target();
     // A port of the host that was opened to a sandbox is no way out, and often has a home-made certificate.
-    let is_host_port = door == "captured" && target.host.is_loopback();
-    let mcp = caller.policy.mcp();
+    let is_host_port = listener == "captured" && target.host.is_loopback();
+    let mcp = context.policy.mcp();
     let is_needed = || {
-        caller.credentials_for(target).next().is_some() || mcp.names_server(&target.host.as_text())
+        context.credentials_for(target).next().is_some() || mcp.names_server(&target.host.as_text())
     };
     match permit.inspection() {
         Inspection::Required | Inspection::Wanted => Depth::TlsToo,
@@ -88,7 +88,7 @@ pub(crate) fn depth(caller: &Caller, permit: &Permit, door: &str) -> Depth {
             Depth::PlainHttp
         }
         // These clients would have sent plain HTTP to the proxy as requests, had they known of it.
-        _ if matches!(door, "captured" | "transparent") && !is_host_port => Depth::PlainHttp,
+        _ if matches!(listener, "captured" | "transparent") && !is_host_port => Depth::PlainHttp,
         _ => Depth::Nothing,
     }
 }
@@ -96,7 +96,7 @@ pub(crate) fn depth(caller: &Caller, permit: &Permit, door: &str) -> Depth {
 /// Refuses where requests have to be read: to judge each by its rules, or to keep other
 /// credentials from a host that has one. `is_web` is false for such a host's other ports, as for SSH.
 pub(crate) fn may_relay_unread(
-    caller: &Caller,
+    context: &ClientContext,
     permit: &Permit,
     is_web: bool,
 ) -> Result<(), Rejection> {
@@ -107,7 +107,7 @@ pub(crate) fn may_relay_unread(
             format!("allow {target} without methods or paths"),
         )
     } else if (is_web || is_web_port(target.port))
-        && caller.credentials_for(target).next().is_some()
+        && context.credentials_for(target).next().is_some()
     {
         (
             "it has a credential",

@@ -16,14 +16,14 @@ const UNDECIDED_WAIT: Duration = Duration::from_millis(250);
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Opening {
+pub(crate) enum Preamble {
     Tls(Hello),
     Http1,
     Http2,
     Other,
 }
 
-impl Opening {
+impl Preamble {
     /// The wait for the very first byte is the caller's to limit.
     pub(crate) async fn read(client: &mut ClientStream, port: u16) -> Result<Self, Rejection> {
         if client.ahead.is_empty() && !has_more(&mut client.inner, &mut client.ahead).await {
@@ -57,9 +57,9 @@ async fn has_more(client: &mut (impl AsyncRead + Unpin), ahead: &mut Bytes) -> b
 }
 
 /// None while it cannot be told. Whatever a lenient server would take for HTTP counts as HTTP.
-pub(crate) fn http_version(bytes: &[u8]) -> Option<Opening> {
+pub(crate) fn http_version(bytes: &[u8]) -> Option<Preamble> {
     if HTTP2_PREFACE.starts_with(bytes) || bytes.starts_with(HTTP2_PREFACE) {
-        return (bytes.len() >= HTTP2_PREFACE.len()).then_some(Opening::Http2);
+        return (bytes.len() >= HTTP2_PREFACE.len()).then_some(Preamble::Http2);
     }
     let text = bytes.trim_ascii_start();
     let line = text.split(|&byte| byte == b'\n').next().unwrap_or(text);
@@ -70,7 +70,7 @@ pub(crate) fn http_version(bytes: &[u8]) -> Option<Opening> {
         .next()
         .is_some_and(|method| !method.iter().all(u8::is_ascii_graphic))
     {
-        return Some(Opening::Other);
+        return Some(Preamble::Other);
     }
     let is_version = |word: &[u8]| {
         word.get(..5)
@@ -83,9 +83,9 @@ pub(crate) fn http_version(bytes: &[u8]) -> Option<Opening> {
         .is_some_and(|target| target.starts_with(b"/"))
         || words.any(is_version)
     {
-        return Some(Opening::Http1);
+        return Some(Preamble::Http1);
     }
-    (line.len() < text.len()).then_some(Opening::Other)
+    (line.len() < text.len()).then_some(Preamble::Other)
 }
 
 /// Reads ahead until there is a whole ClientHello, or it is clear that this is not TLS.
@@ -156,7 +156,7 @@ mod tests {
             "GET ftp://a/ HTTP/",
             "X1 x http/",
         ]
-        .map(|text| (text, Opening::Http1));
+        .map(|text| (text, Preamble::Http1));
         let others = [
             "SSH-2.0-x\r\n",
             "PING\r\n",
@@ -165,11 +165,11 @@ mod tests {
             "\0",
             "p\x01",
         ]
-        .map(|text| (text, Opening::Other));
+        .map(|text| (text, Preamble::Other));
         for (text, expected) in http1
             .into_iter()
             .chain(others)
-            .chain([("PRI * HTTP/2.0", Opening::Http2)])
+            .chain([("PRI * HTTP/2.0", Preamble::Http2)])
         {
             assert_eq!(http_version(text.as_bytes()), Some(expected), "{text:?}");
             for cut in 0..text.len() {

@@ -15,11 +15,11 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
 use super::pipes::Pipe;
+use crate::flow::Flow;
+use crate::inspection;
 use crate::limits;
 use crate::progress::Direction;
-use crate::screen;
 use crate::stream::Stream;
-use crate::visit::Visit;
 
 /// From this size on, a splice costs less than a copy.
 const BULK_BYTES: usize = 16 << 10;
@@ -45,14 +45,14 @@ enum End {
 pub(super) async fn pump(
     from: &mut ReadHalf<'_>,
     to: &mut WriteHalf<'_>,
-    visit: &Visit,
+    flow: &Flow,
     direction: Direction,
 ) -> io::Result<()> {
     let mut is_bulk = false;
     loop {
         poll_fn(|cx| from.as_ref().poll_read_ready(cx)).await?;
         let pipe = is_bulk
-            .then(|| visit.caller.shared().pipes.borrow())
+            .then(|| flow.context.shared().pipes.borrow())
             .flatten();
         let step = match pipe {
             Some(pipe) => {
@@ -60,16 +60,16 @@ pub(super) async fn pump(
                     from.as_ref(),
                     to.as_ref(),
                     pipe,
-                    visit,
+                    flow,
                     direction,
                 ))
                 .await?
             }
-            None => poll_fn(|cx| copy_once(cx, from, to, visit, direction)).await?,
+            None => poll_fn(|cx| copy_once(cx, from, to, flow, direction)).await?,
         };
         is_bulk = matches!(step, Step::Moved(BULK_BYTES.., _));
         if let Some(end) = finish(step, to).await {
-            return Box::pin(wind_down(end, from, visit)).await;
+            return Box::pin(wind_down(end, from, flow)).await;
         }
     }
 }
@@ -78,28 +78,28 @@ pub(super) async fn pump(
 pub(crate) async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    visit: &Visit,
+    flow: &Flow,
     direction: Direction,
 ) -> io::Result<()> {
     loop {
-        let step = poll_fn(|cx| copy_once(cx, &mut from, &mut to, visit, direction)).await?;
+        let step = poll_fn(|cx| copy_once(cx, &mut from, &mut to, flow, direction)).await?;
         if let Some(end) = finish(step, &mut to).await {
-            return Box::pin(wind_down(end, &mut from, visit)).await;
+            return Box::pin(wind_down(end, &mut from, flow)).await;
         }
     }
 }
 
 /// Relays what has been decrypted, or has left HTTP for another protocol.
-pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, visit: &Arc<Visit>) {
+pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, flow: &Arc<Flow>) {
     let (from_client, to_client) = tokio::io::split(client);
     let (from_origin, to_origin) = tokio::io::split(origin);
     let up = async {
-        match screen::scans_streams(&visit.caller) {
-            true => scan_up(from_client, to_origin, visit).await,
-            false => copy(from_client, to_origin, visit, Direction::Up).await,
+        match inspection::scans_streams(&flow.context) {
+            true => scan_up(from_client, to_origin, flow).await,
+            false => copy(from_client, to_origin, flow, Direction::Up).await,
         }
     };
-    let down = copy(from_origin, to_client, visit, Direction::Down);
+    let down = copy(from_origin, to_client, flow, Direction::Down);
     let _ = futures_util::future::try_join(up, down).await;
 }
 
@@ -107,14 +107,14 @@ pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, visit: &
 pub(super) async fn scan_up(
     mut from: impl AsyncRead + Unpin,
     to: impl AsyncWrite + Unpin,
-    visit: &Arc<Visit>,
+    flow: &Arc<Flow>,
 ) -> io::Result<()> {
-    let end = match screen::copy_scanned(&mut from, to, visit).await {
+    let end = match inspection::copy_scanned(&mut from, to, flow).await {
         Ok(()) => End::Closed,
         Err(error) if error.kind() == ErrorKind::BrokenPipe => End::Unwanted,
         Err(error) => return Err(error),
     };
-    wind_down(end, &mut from, visit).await
+    wind_down(end, &mut from, flow).await
 }
 
 /// Does what a step left to do, and says how the direction has ended if it has.
@@ -133,8 +133,8 @@ async fn finish(step: Step, to: &mut (impl AsyncWrite + Unpin)) -> Option<End> {
 }
 
 /// Fails once both directions have ended, which stops whatever is left of the other.
-async fn wind_down(end: End, from: &mut (impl AsyncRead + Unpin), visit: &Visit) -> io::Result<()> {
-    if visit.progress.close_half() {
+async fn wind_down(end: End, from: &mut (impl AsyncRead + Unpin), flow: &Flow) -> io::Result<()> {
+    if flow.progress.close_half() {
         return Err(ErrorKind::BrokenPipe.into());
     }
     if let End::Unwanted = end {
@@ -148,7 +148,7 @@ fn copy_once(
     cx: &mut Context,
     from: &mut (impl AsyncRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
-    visit: &Visit,
+    flow: &Flow,
     direction: Direction,
 ) -> Poll<io::Result<Step>> {
     BUFFER.with_borrow_mut(|buffer| {
@@ -158,8 +158,7 @@ fn copy_once(
         if bytes.is_empty() {
             return Poll::Ready(Ok(Step::Over(End::Closed)));
         }
-        visit
-            .carry(direction, bytes.len())
+        flow.carry(direction, bytes.len())
             .map_err(io::Error::other)?;
         Poll::Ready(Ok(match Pin::new(to).poll_write(cx, bytes) {
             Poll::Ready(Ok(written)) => Step::Moved(bytes.len(), bytes[written..].to_vec()),
@@ -174,7 +173,7 @@ async fn splice_burst(
     from: &TcpStream,
     to: &TcpStream,
     mut pipe: Pipe<'_>,
-    visit: &Visit,
+    flow: &Flow,
     direction: Direction,
 ) -> io::Result<Step> {
     let mut total = 0usize;
@@ -189,7 +188,7 @@ async fn splice_burst(
             Err(error) => return Err(error),
         };
         total = total.saturating_add(length);
-        visit.carry(direction, length).map_err(io::Error::other)?;
+        flow.carry(direction, length).map_err(io::Error::other)?;
         while !pipe.is_empty() {
             match to.try_io(Interest::WRITABLE, || pipe.drain_to(to.as_fd())) {
                 Ok(()) => {}

@@ -10,20 +10,20 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::relay::{copy, pump, scan_up};
 use super::{Depth, TLS_ACCESS_DENIED, depth, opening};
+use crate::flow::Flow;
 use crate::progress::Direction;
 use crate::rejection::Rejection;
 use crate::stream::{ClientStream, Transport, read_ahead};
-use crate::visit::Visit;
 
 /// The origin's bytes flow from the start, since in some protocols it speaks first. With
 /// `scans`, the client's are scanned unless they are encrypted.
 pub(super) async fn relay(
-    visit: &Arc<Visit>,
+    flow: &Arc<Flow>,
     mut client: ClientStream,
     mut origin: Transport,
     scans: bool,
 ) {
-    visit.note(|outcome| outcome.inspected = Some(false));
+    flow.note(|outcome| outcome.inspected = Some(false));
     let ahead = &mut client.ahead;
     let relaying = async {
         match (&mut client.inner, &mut origin) {
@@ -31,20 +31,16 @@ pub(super) async fn relay(
                 let ((mut from_client, mut to_client), (mut from_origin, mut to_origin)) =
                     (client.split(), origin.split());
                 let up = async {
-                    pass_opening(visit, ahead, &mut from_client, &mut to_origin, scans).await?;
+                    pass_opening(flow, ahead, &mut from_client, &mut to_origin, scans).await?;
                     if !ahead.is_empty() {
-                        return Box::pin(scan_up(
-                            (&ahead[..]).chain(from_client),
-                            to_origin,
-                            visit,
-                        ))
-                        .await;
+                        return Box::pin(scan_up((&ahead[..]).chain(from_client), to_origin, flow))
+                            .await;
                     }
-                    pump(&mut from_client, &mut to_origin, visit, Direction::Up).await
+                    pump(&mut from_client, &mut to_origin, flow, Direction::Up).await
                 };
                 try_join(
                     up,
-                    pump(&mut from_origin, &mut to_client, visit, Direction::Down),
+                    pump(&mut from_origin, &mut to_client, flow, Direction::Down),
                 )
                 .await
             }
@@ -53,14 +49,13 @@ pub(super) async fn relay(
                     let ((mut from_client, to_client), (from_origin, mut to_origin)) =
                         (tokio::io::split(client), tokio::io::split(origin));
                     let up = async {
-                        pass_opening(visit, ahead, &mut from_client, &mut to_origin, scans).await?;
+                        pass_opening(flow, ahead, &mut from_client, &mut to_origin, scans).await?;
                         if !ahead.is_empty() {
-                            return scan_up((&ahead[..]).chain(from_client), to_origin, visit)
-                                .await;
+                            return scan_up((&ahead[..]).chain(from_client), to_origin, flow).await;
                         }
-                        copy(from_client, to_origin, visit, Direction::Up).await
+                        copy(from_client, to_origin, flow, Direction::Up).await
                     };
-                    try_join(up, copy(from_origin, to_client, visit, Direction::Down)).await
+                    try_join(up, copy(from_origin, to_client, flow, Direction::Down)).await
                 })
                 .await
             }
@@ -69,7 +64,7 @@ pub(super) async fn relay(
     let is_refused = tokio::select! {
         biased;
         ended = relaying => ended.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied),
-        _ = visit.overstayed() => false,
+        _ = flow.must_end() => false,
     };
     if is_refused {
         client.dismiss(TLS_ACCESS_DENIED).await;
@@ -78,7 +73,7 @@ pub(super) async fn relay(
 
 /// Leaves the first bytes in `ahead` if the stream is to be scanned.
 async fn pass_opening(
-    visit: &Visit,
+    flow: &Flow,
     ahead: &mut Bytes,
     client: &mut (impl AsyncRead + Unpin),
     origin: &mut (impl AsyncWrite + Unpin),
@@ -95,14 +90,13 @@ async fn pass_opening(
         }
         let name = hello.map(|hello| hello.and_then(|hello| hello.server_name));
         if let Err(denial) =
-            name.and_then(|name| name.map_or(Ok(()), |name| check_server_name(visit, &name)))
+            name.and_then(|name| name.map_or(Ok(()), |name| check_server_name(flow, &name)))
         {
-            visit.reject(denial);
+            flow.reject(denial);
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let first = std::mem::take(ahead);
-        visit
-            .carry(Direction::Up, first.len())
+        flow.carry(Direction::Up, first.len())
             .map_err(io::Error::other)?;
         // If the origin is gone, what it sent before is still to be delivered.
         let _ = origin.write_all(&first).await.and(origin.flush().await);
@@ -112,7 +106,7 @@ async fn pass_opening(
 }
 
 /// On a shared address the server name picks the site, so it must be allowed as well.
-fn check_server_name(visit: &Visit, spelling: &str) -> Result<(), Rejection> {
+fn check_server_name(flow: &Flow, spelling: &str) -> Result<(), Rejection> {
     let refuse = |why: &dyn std::fmt::Display| {
         Rejection::denied(
             "proxy:server-name",
@@ -121,19 +115,19 @@ fn check_server_name(visit: &Visit, spelling: &str) -> Result<(), Rejection> {
     };
     let host =
         Host::parse(spelling).map_err(|error| refuse(&format_args!("is not valid: {error}")))?;
-    if host.is_same_as(&visit.target().host) {
+    if host.is_same_as(&flow.target().host) {
         return Ok(());
     }
-    if visit.caller.redacted(spelling) != spelling {
+    if flow.context.redacted(spelling) != spelling {
         return Err(refuse(&"holds a secret"));
     }
     let named = Target {
         host,
-        port: visit.target().port,
+        port: flow.target().port,
     };
-    visit.note(|outcome| outcome.server_name = Some(Box::new(named.clone())));
-    let denial = match visit.caller.decide(&named, None, false).permit() {
-        Ok(permit) if depth(&visit.caller, &permit, visit.route.door) != Depth::TlsToo => {
+    flow.note(|outcome| outcome.server_name = Some(Box::new(named.clone())));
+    let denial = match flow.context.decide(&named, None, false).permit() {
+        Ok(permit) if depth(&flow.context, &permit, flow.route.listener) != Depth::TlsToo => {
             return Ok(());
         }
         Ok(_) => refuse(&format_args!(

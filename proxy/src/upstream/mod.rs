@@ -16,10 +16,10 @@ pub(crate) use dns::Resolver;
 pub(crate) use machine::Machine;
 pub(crate) use parent::Parent;
 
-use crate::caller::Caller;
+use crate::client_context::ClientContext;
+use crate::flow::Admitted;
 use crate::rejection::Rejection;
 use crate::stream::Transport;
-use crate::visit::Admitted;
 
 /// A connection that reaches an allowed target.
 pub(crate) struct Dialled {
@@ -29,19 +29,19 @@ pub(crate) struct Dialled {
 }
 
 pub(crate) async fn connect(admitted: &Admitted) -> Result<Dialled, Rejection> {
-    let visit = &admitted.visit;
-    let dialled = match visit.caller.parent_for(visit.target()) {
+    let flow = &admitted.flow;
+    let dialled = match flow.context.parent_for(flow.target()) {
         Some(parent) => Box::pin(parent.tunnel(admitted)).await,
         None => connect_directly(admitted).await,
     };
-    let dialled = dialled.map_err(|why| visit.reject(why))?;
-    visit.note(|outcome| outcome.address = dialled.address);
+    let dialled = dialled.map_err(|why| flow.reject(why))?;
+    flow.note(|outcome| outcome.address = dialled.address);
     Ok(dialled)
 }
 
-async fn connect_directly(Admitted { visit, permit }: &Admitted) -> Result<Dialled, Rejection> {
-    let (shared, network) = (visit.caller.shared(), visit.caller.network());
-    let addresses = addresses_of(&visit.caller, &permit.target().host).await?;
+async fn connect_directly(Admitted { flow, permit }: &Admitted) -> Result<Dialled, Rejection> {
+    let (shared, network) = (flow.context.shared(), flow.context.network());
+    let addresses = addresses_of(&flow.context, &permit.target().host).await?;
     let cleared = network.clear_all(permit, &addresses, &shared.machine.addresses())?;
     let start = Instant::now();
     let (stream, address) = first_to_answer(&cleared).await?;
@@ -55,13 +55,13 @@ async fn connect_directly(Admitted { visit, permit }: &Admitted) -> Result<Diall
     })
 }
 
-async fn addresses_of(caller: &Caller, host: &Host) -> Result<Arc<[IpAddr]>, Rejection> {
-    match (caller.network().static_addresses(host), host) {
+async fn addresses_of(context: &ClientContext, host: &Host) -> Result<Arc<[IpAddr]>, Rejection> {
+    match (context.network().static_addresses(host), host) {
         (None, Host::Name(name)) => {
-            caller
+            context
                 .shared()
                 .resolver
-                .resolve(name, &caller.shared().metrics)
+                .resolve(name, &context.shared().metrics)
                 .await
         }
         (addresses, _) => Ok(addresses.unwrap_or_default().into()),

@@ -9,12 +9,12 @@ use http::HeaderValue;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Dialled, addresses_of, dial};
-use crate::caller::Caller;
+use crate::client_context::ClientContext;
+use crate::flow::Admitted;
 use crate::limits;
 use crate::rejection::{Cause, Rejection};
 use crate::setup::SetupError;
 use crate::stream::Transport;
-use crate::visit::Admitted;
 
 const MAX_ANSWER_BYTES: usize = 8 << 10;
 
@@ -65,18 +65,18 @@ impl Parent {
     /// Guards the target. Returns the address to ask for, unless the proxy is given the name.
     pub(crate) async fn guard(
         &self,
-        Admitted { visit, permit }: &Admitted,
+        Admitted { flow, permit }: &Admitted,
     ) -> Result<Option<SocketAddr>, Rejection> {
-        let (network, host) = (visit.caller.network(), &permit.target().host);
+        let (network, host) = (flow.context.network(), &permit.target().host);
         let is_static = network.static_addresses(host).is_some();
         if self.settings.dns == ProxyDns::Remote && !is_static {
             return Ok(None);
         }
         let remedy = "set upstream_proxy.dns to remote, if only that proxy can resolve names";
-        let addresses = addresses_of(&visit.caller, host)
+        let addresses = addresses_of(&flow.context, host)
             .await
             .map_err(|failure| failure.remedy(remedy))?;
-        let own = visit.caller.shared().machine.addresses();
+        let own = flow.context.shared().machine.addresses();
         if self.settings.dns == ProxyDns::Pin || is_static {
             let cleared = network.clear_all(permit, &addresses, &own)?;
             return Ok(cleared
@@ -91,17 +91,17 @@ impl Parent {
         Ok(None)
     }
 
-    pub(crate) async fn connect(&self, caller: &Caller) -> Result<Transport, Rejection> {
+    pub(crate) async fn connect(&self, context: &ClientContext) -> Result<Transport, Rejection> {
         let connect = async {
             let host = &self.url.target().host;
             let (stream, _) =
-                dial::first_to_answer(&self.url.dial_at(&addresses_of(caller, host).await?))
+                dial::first_to_answer(&self.url.dial_at(&addresses_of(context, host).await?))
                     .await?;
             if !self.url.is_tls() {
                 return Ok(Transport::Tcp(stream));
             }
             Ok(Transport::Other(Box::new(
-                caller.tls.connect(stream, host, Vec::new()).await?,
+                context.tls.connect(stream, host, Vec::new()).await?,
             )))
         };
         connect.await.map_err(|failure: Rejection| {
@@ -112,7 +112,7 @@ impl Parent {
     pub(super) async fn tunnel(&self, admitted: &Admitted) -> Result<Dialled, Rejection> {
         let address = self.guard(admitted).await?;
         let target = address.map_or_else(|| admitted.permit.target().clone(), Target::from);
-        let mut stream = self.connect(&admitted.visit.caller).await?;
+        let mut stream = self.connect(&admitted.flow.context).await?;
         let asked = tokio::time::timeout(limits::CONNECT, self.ask(&mut stream, &target)).await;
         match asked.map_err(|_| {
             Rejection::new(Cause::ConnectTimeout, "the upstream proxy did not answer")

@@ -1,33 +1,33 @@
 //! Holds an action until a person allows or denies it.
 //!
-//! Whatever enforces an `ask` rule brings a [`Question`] to the process's [`Desk`]. Whatever a
-//! person uses lists what is [`Waiting`] there, and brings a [`Reply`]. The desk merges identical
+//! Whatever enforces an `ask` rule brings a [`Question`] to the process's [`ApprovalQueue`]. Whatever a
+//! person uses lists what is [`Waiting`] there, and brings a [`Reply`]. The queue merges identical
 //! questions, remembers lasting answers, denies when time is up, and records all of it.
 //!
 //! ```
 //! use egressd_approval::{Desk, Question, Reply, Scope, Settings, Topic};
 //! # let state = tempfile::tempdir()?;
 //! # let log = egressd_audit::Log::open(state.path(), Default::default())?;
-//! let desk = Desk::new(log.recorder().clone(), Settings::default());
+//! let queue = Desk::new(log.recorder().clone(), Settings::default());
 //! let (sender, answers) = std::sync::mpsc::channel();
 //! let question = Question::new(Topic::Command, "git push", "ask:git");
-//! desk.ask_then(question, move |answer| drop(sender.send(answer)));
+//! queue.ask_then(question, move |answer| drop(sender.send(answer)));
 //!
-//! let id = desk.waiting()[0].id.clone();
-//! desk.answer(&id, &Reply::allow(Scope::Once, "the operator"))?;
+//! let id = queue.waiting()[0].id.clone();
+//! queue.answer(&id, &Reply::allow(Scope::Once, "the operator"))?;
 //! assert!(answers.recv()?.is_allowed);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod desk;
 mod memory;
 mod question;
+mod queue;
 mod record;
 mod settings;
 
 #[cfg(test)]
 mod tests;
 
-pub use desk::{Desk, Notice};
 pub use question::{Answer, Question, Reply, ReplyError, Scope, Topic, Waiting};
+pub use queue::{ApprovalQueue, Notice};
 pub use settings::Settings;

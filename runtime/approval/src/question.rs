@@ -120,7 +120,7 @@ impl Question {
         self
     }
 
-    /// For an action that can be cancelled. The desk calls `is_waiting` now and then, holding no
+    /// For an action that can be cancelled. The queue calls `is_waiting` now and then, holding no
     /// lock, and takes the question back once none of its actions waits.
     pub fn asked_while(mut self, is_waiting: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         self.interest = Interest(Some(Arc::new(is_waiting)));

@@ -13,7 +13,7 @@ pub(crate) fn asked(recorder: &Recorder, id: &str, question: &Question) {
     recorder.record(&event(question, Verdict::Ask, &details).reason("it waits for a person"));
 }
 
-/// With no `reply`, the desk itself has answered. With no `id`, the question never waited.
+/// With no `reply`, the queue itself has answered. With no `id`, the question never waited.
 pub(crate) fn answered(
     recorder: &Recorder,
     id: Option<&str>,

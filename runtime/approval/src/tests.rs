@@ -5,11 +5,11 @@ use std::time::Duration;
 use egressd_audit::{Log, Options};
 use tempfile::TempDir;
 
-use crate::desk::MAX_QUESTIONS_OF_A_CLIENT;
-use crate::{Answer, Desk, Question, Reply, ReplyError, Scope, Settings, Topic};
+use crate::queue::MAX_QUESTIONS_OF_A_CLIENT;
+use crate::{Answer, ApprovalQueue, Question, Reply, ReplyError, Scope, Settings, Topic};
 
 struct Office {
-    desk: Desk,
+    queue: ApprovalQueue,
     _log: Log,
     _state: TempDir,
 }
@@ -20,7 +20,7 @@ fn office(change: impl FnOnce(&mut Settings)) -> Office {
     let mut settings = Settings::default();
     change(&mut settings);
     Office {
-        desk: Desk::new(log.recorder().clone(), settings),
+        queue: ApprovalQueue::new(log.recorder().clone(), settings),
         _log: log,
         _state: state,
     }
@@ -29,14 +29,14 @@ fn office(change: impl FnOnce(&mut Settings)) -> Office {
 impl Office {
     fn ask(&self, question: Question) -> Receiver<Answer> {
         let (sender, answer) = channel();
-        self.desk
+        self.queue
             .ask_then(question, move |answer| drop(sender.send(answer)));
         answer
     }
 
     fn answer_first(&self, reply: &Reply) -> Result<(), ReplyError> {
-        let first = &self.desk.waiting()[0];
-        self.desk.answer(&first.id, reply).map(drop)
+        let first = &self.queue.waiting()[0];
+        self.queue.answer(&first.id, reply).map(drop)
     }
 }
 
@@ -48,7 +48,7 @@ fn push() -> Question {
 fn identical_questions_share_one_answer_which_holds_once() {
     let office = office(|_| ());
     let answers = [office.ask(push()), office.ask(push())];
-    assert_eq!(office.desk.waiting()[0].count, 2);
+    assert_eq!(office.queue.waiting()[0].count, 2);
     office.answer_first(&Reply::allow(Scope::Once, "")).unwrap();
     assert!(answers.iter().all(|each| each.recv().unwrap().is_allowed));
     assert!(office.ask(push()).try_recv().is_err());
@@ -61,7 +61,7 @@ fn an_answer_for_the_run_stays_with_its_client() {
     office.answer_first(&Reply::allow(Scope::Run, "")).unwrap();
     assert!(office.ask(push().client("a")).recv().unwrap().is_allowed);
     assert!(office.ask(push().client("b")).try_recv().is_err());
-    office.desk.dismiss("a");
+    office.queue.dismiss("a");
     assert!(office.ask(push().client("a")).try_recv().is_err());
 }
 
@@ -80,7 +80,7 @@ fn actions_that_only_look_alike_are_separate_questions() {
     let answers = questions.map(|question| office.ask(question));
     office.answer_first(&Reply::allow(Scope::Run, "")).unwrap();
     assert!(answers[0].recv().unwrap().is_allowed);
-    assert_eq!(office.desk.waiting().len(), 3);
+    assert_eq!(office.queue.waiting().len(), 3);
 }
 
 #[test]
@@ -95,11 +95,11 @@ fn a_lasting_answer_settles_all_that_it_covers() {
 #[test]
 fn an_answer_that_cannot_be_kept_leaves_the_question_waiting() {
     let office = office(|_| ());
-    office.desk.keep_with(|_, _| Err("read-only".into()));
+    office.queue.keep_with(|_, _| Err("read-only".into()));
     let _held = office.ask(push());
     let refused = office.answer_first(&Reply::allow(Scope::Always, ""));
     assert_eq!(refused, Err(ReplyError::NotKept("read-only".into())));
-    assert_eq!(office.desk.waiting().len(), 1);
+    assert_eq!(office.queue.waiting().len(), 1);
 }
 
 #[test]
@@ -119,13 +119,13 @@ fn silence_no_channel_and_the_end_all_deny() {
     assert!(!alone.ask(push()).recv().unwrap().is_allowed);
     let ending = office(|_| ());
     let held = ending.ask(push());
-    ending.desk.close();
+    ending.queue.close();
     assert!(!held.recv().unwrap().is_allowed);
     assert!(!ending.ask(push()).recv().unwrap().is_allowed);
 }
 
 #[test]
-fn one_client_cannot_fill_the_desk() {
+fn one_client_cannot_fill_the_queue() {
     let office = office(|_| ());
     let numbered = |number: usize| Question::new(Topic::File, &number.to_string(), "");
     for number in 0..MAX_QUESTIONS_OF_A_CLIENT {
@@ -153,7 +153,7 @@ fn a_question_goes_once_none_of_its_actions_waits() {
     drop(leaving);
     let answer = alone.recv().unwrap();
     assert!(!answer.is_allowed && answer.reason.contains("cancelled"));
-    let left = office.desk.waiting();
+    let left = office.queue.waiting();
     let left = Vec::from_iter(left.iter().map(|waiting| &waiting.question.target));
     assert_eq!(left, ["shared", "git push"]);
 }

@@ -111,7 +111,7 @@ struct ApprovalTaken {
 async fn list_approvals(State((approvals, _)): State<(Approvals, Engine)>) -> Json<Vec<Approval>> {
     Json(
         approvals
-            .desk
+            .queue
             .waiting()
             .into_iter()
             .map(Approval::from)
@@ -145,7 +145,7 @@ async fn answer_approval(
     let answered = tokio::task::spawn_blocking(move || {
         let reply = Reply::new(is_allowed, scope, &caller.to_string());
         approvals
-            .desk
+            .queue
             .answer(&id, &reply.note(&engine.redact(&answer.reason)))
     });
     match answered.await.map_err(ApiError::internal)? {

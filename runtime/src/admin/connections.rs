@@ -1,6 +1,6 @@
 //! Accepts connections, so that neither strangers nor long calls can crowd out a health check.
 //!
-//! A connection carries one request. It is a stranger's until the gate gives it a seat, and the
+//! A connection carries one request. It is a stranger's until the gate gives it a permit, and the
 //! oldest stranger makes way for the newest.
 
 use std::collections::VecDeque;
@@ -37,15 +37,15 @@ pub(super) enum Peer {
 /// What the gate knows of a request's connection.
 pub(super) struct Line {
     pub(super) peer: Peer,
-    seats: Arc<Semaphore>,
-    seat: OnceLock<OwnedSemaphorePermit>,
+    permits: Arc<Semaphore>,
+    permit: OnceLock<OwnedSemaphorePermit>,
 }
 
 impl Line {
-    /// The seat is kept until the whole response is sent.
-    pub(super) fn take_seat(&self) -> bool {
-        let seat = self.seats.clone().try_acquire_owned();
-        seat.map(|seat| self.seat.set(seat)).is_ok()
+    /// The permit is kept until the whole response is sent.
+    pub(super) fn take_permit(&self) -> bool {
+        let permit = self.permits.clone().try_acquire_owned();
+        permit.map(|permit| self.permit.set(permit)).is_ok()
     }
 }
 
@@ -53,14 +53,17 @@ trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 pub(super) async fn accept_all(listener: AsyncListener, routes: Router) {
-    let seats = Arc::new(Semaphore::new(MAX_CALLS));
+    let permits = Arc::new(Semaphore::new(MAX_CALLS));
     let mut strangers = VecDeque::<(AbortHandle, std::sync::Weak<Line>)>::new();
     loop {
         let Ok((stream, peer)) = accept(&listener).await else {
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
-        strangers.retain(|(_, line)| line.upgrade().is_some_and(|line| line.seat.get().is_none()));
+        strangers.retain(|(_, line)| {
+            line.upgrade()
+                .is_some_and(|line| line.permit.get().is_none())
+        });
         if strangers.len() >= MAX_STRANGERS
             && let Some((oldest, _)) = strangers.pop_front()
         {
@@ -68,8 +71,8 @@ pub(super) async fn accept_all(listener: AsyncListener, routes: Router) {
         }
         let line = Arc::new(Line {
             peer,
-            seats: seats.clone(),
-            seat: OnceLock::new(),
+            permits: permits.clone(),
+            permit: OnceLock::new(),
         });
         let watched = Arc::downgrade(&line);
         let task = tokio::spawn(serve(stream, line, routes.clone()));

@@ -112,8 +112,8 @@ fn admit(token: &Token, line: &Line, request: &mut Request) -> Result<(), ApiErr
         }
         _ => return Err(needs_token()),
     };
-    // Held commands may have every seat, and only an answer frees those.
-    if !line.take_seat() && !request.uri().path().starts_with("/api/v1/approvals") {
+    // Held commands may have every permit, and only an answer frees those.
+    if !line.take_permit() && !request.uri().path().starts_with("/api/v1/approvals") {
         let why = format!("{MAX_CALLS} calls are under way already; try again");
         return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why));
     }

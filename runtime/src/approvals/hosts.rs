@@ -38,11 +38,11 @@ impl Approvals {
             // Under the lock, so that the client cannot go between the check and the ruling.
             let current = self.current.lock();
             current.check_is_known(client)?;
-            self.openings.add(ruling()?.written(is_written));
+            self.host_grants.add(ruling()?.written(is_written));
             drop(current);
             self.record_host(entry, client, reply);
         }
-        let answered = self.desk.answer_hosts(reply, |asker, subject| {
+        let answered = self.queue.answer_hosts(reply, |asker, subject| {
             // Opening a host approves no request that an ask rule holds, but closing one refuses all.
             let host = match reply.is_allowed {
                 true => subject,

@@ -1,4 +1,4 @@
-//! Connects a process's desk of waiting questions to the people who answer them.
+//! Connects a process's queue of waiting questions to the people who answer them.
 
 mod announce;
 mod caller;
@@ -15,10 +15,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use egressd_approval::{Desk, Notice, Settings, Topic};
+use egressd_approval::{ApprovalQueue, Notice, Settings, Topic};
 use egressd_audit::Recorder;
 use egressd_policy::{Channel, Policy, Roster};
-use egressd_proxy::{Openings, Setup};
+use egressd_proxy::{HostGrants, Setup};
 use parking_lot::Mutex;
 
 use crate::locations::Locations;
@@ -33,8 +33,8 @@ const TOPICS: [Topic; 4] = [Topic::Network, Topic::Command, Topic::File, Topic::
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Approvals {
-    pub desk: Desk,
-    openings: Openings,
+    pub queue: ApprovalQueue,
+    host_grants: HostGrants,
     recorder: Recorder,
     file: Arc<PolicyFile>,
     current: Arc<Mutex<Current>>,
@@ -71,8 +71,8 @@ impl Approvals {
         locations: &Locations,
     ) -> Result<Self> {
         let approvals = Self {
-            desk: Desk::new(recorder.clone(), Settings::default()),
-            openings: Openings::default(),
+            queue: ApprovalQueue::new(recorder.clone(), Settings::default()),
+            host_grants: HostGrants::default(),
             recorder,
             file: Arc::new(PolicyFile::in_force(locations)),
             current: Arc::new(Mutex::new(Current {
@@ -86,19 +86,19 @@ impl Approvals {
         };
         approvals.change(|_| ());
         let current = approvals.current.clone();
-        approvals.desk.listen(move |notice| {
+        approvals.queue.listen(move |notice| {
             if let Notice::Asked(waiting) = notice {
                 current.lock().announcer.announce(waiting);
             }
         });
         let (file, current) = (approvals.file.clone(), approvals.current.clone());
-        let openings = approvals.openings.clone();
-        approvals.desk.keep_with(move |question, reply| {
+        let host_grants = approvals.host_grants.clone();
+        approvals.queue.keep_with(move |question, reply| {
             let policy = current.lock().policy.clone();
             let kept = file.keep_answer(&policy, question, reply.is_allowed);
             kept.map_err(|error| format!("{error:#}"))?;
             if let Some(ruling) = hosts::lift_closure(question).filter(|_| reply.is_allowed) {
-                openings.add(ruling);
+                host_grants.add(ruling);
             }
             Ok(())
         });
@@ -122,8 +122,8 @@ impl Approvals {
                 (current.policy, current.announcer) = (policy, announcer);
                 current.revoked.clear();
             });
-            approvals.openings.defer_written(read_at);
-            approvals.desk.forget_written(read_at);
+            approvals.host_grants.defer_written(read_at);
+            approvals.queue.forget_written(read_at);
         })
     }
 
@@ -149,8 +149,8 @@ impl Approvals {
     }
 
     fn dismiss(&self, client: &str) {
-        self.openings.forget(client);
-        self.desk.dismiss(client);
+        self.host_grants.forget(client);
+        self.queue.dismiss(client);
     }
 
     /// For `egressd env` and `egressd ca` to find.
@@ -162,9 +162,9 @@ impl Approvals {
         self.current.lock().gateway.clone()
     }
 
-    /// Has a proxy site ask here.
+    /// Has a proxy proxy instance ask here.
     pub(crate) fn attach(&self, setup: Setup) -> Setup {
-        setup.approvals(self.desk.clone(), self.openings.clone())
+        setup.approvals(self.queue.clone(), self.host_grants.clone())
     }
 
     /// Says that this process can be answered through `channel`.
@@ -204,6 +204,6 @@ impl Approvals {
                 .granted
                 .extend(topic.map(|topic| (topic, grant.actions.clone(), grant.client.clone())));
         }
-        self.desk.reconfigure(settings);
+        self.queue.reconfigure(settings);
     }
 }

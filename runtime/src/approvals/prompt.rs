@@ -5,7 +5,7 @@ use std::sync::{OnceLock, mpsc};
 
 use egressd_approval::{Notice, Reply, ReplyError, Scope};
 use egressd_policy::Channel;
-use egressd_sandbox_launch::{TerminalLoan, Typed};
+use egressd_sandbox_launch::{TtyGuard, Typed};
 
 use super::Approvals;
 use super::caller::user_named;
@@ -22,7 +22,7 @@ impl Approvals {
             self.offer(Channel::Terminal);
         }
         let (approvals, queue) = (self.clone(), OnceLock::new());
-        self.desk.listen(move |notice| {
+        self.queue.listen(move |notice| {
             let Notice::Asked(waiting) = notice else {
                 return;
             };
@@ -45,19 +45,16 @@ impl Approvals {
 
     fn put(&self, question: &Listed) {
         let is_waiting = || {
-            self.desk
+            self.queue
                 .waiting()
                 .iter()
                 .any(|waiting| waiting.id == question.id)
         };
         let may_prompt = self.accepts(Channel::Terminal).is_ok();
-        match (may_prompt && is_waiting())
-            .then(TerminalLoan::take)
-            .flatten()
-        {
+        match (may_prompt && is_waiting()).then(TtyGuard::take).flatten() {
             Some(terminal) => self.converse(terminal, question, is_waiting),
             // A line would spoil the screen of a command that has the terminal.
-            None if std::io::stderr().is_terminal() && TerminalLoan::is_owned_by_command() => {}
+            None if std::io::stderr().is_terminal() && TtyGuard::is_owned_by_command() => {}
             None if is_waiting() && self.accepts(Channel::Approve).is_ok() => notice(format_args!(
                 "waiting for approval to {}; to give it: egressd approve allow {}",
                 inert(&question.action()),
@@ -67,12 +64,7 @@ impl Approvals {
         }
     }
 
-    fn converse(
-        &self,
-        mut terminal: TerminalLoan,
-        question: &Listed,
-        is_waiting: impl Fn() -> bool,
-    ) {
+    fn converse(&self, mut terminal: TtyGuard, question: &Listed, is_waiting: impl Fn() -> bool) {
         let by = format!(
             "{}, on the terminal",
             user_named(rustix::process::getuid().as_raw())
@@ -99,7 +91,7 @@ impl Approvals {
                     return terminal.say("\negressd: the question no longer waits here\n");
                 }
             };
-            text = match reply.map(|reply| self.desk.answer(&question.id, &reply)) {
+            text = match reply.map(|reply| self.queue.answer(&question.id, &reply)) {
                 Some(Ok(_) | Err(ReplyError::Unknown)) => return,
                 Some(Err(cause)) => format!(
                     "egressd: {}\n",

@@ -88,10 +88,10 @@ impl Approvals {
                     gateway: self.gateway(),
                     run: run.to_owned(),
                     what: what(),
-                    waiting: self.desk.waiting().iter().map(Listed::from).collect(),
+                    waiting: self.queue.waiting().iter().map(Listed::from).collect(),
                 })),
                 Request::Answer { id, ruling } => {
-                    let waiting = self.desk.answer(&id, &self.reply(&ruling, &by)?)?;
+                    let waiting = self.queue.answer(&id, &self.reply(&ruling, &by)?)?;
                     Ok(json!(Listed::from(&waiting)))
                 }
                 Request::Host {

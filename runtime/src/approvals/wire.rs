@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// Holds a full desk.
+/// Holds a full queue.
 const MAX_LINE_BYTES: u64 = 32 << 20;
 const PATIENCE: Duration = Duration::from_secs(5);
 

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::path::PathBuf;
 
-use egressd_proxy::Door;
+use egressd_proxy::ListenerKind;
 
 use super::{Gateway, KeyFiles, Options};
 use crate::Error;
@@ -49,7 +49,7 @@ impl GatewayBuilder {
     /// Serves HTTP, CONNECT and SOCKS5 on `listener`, on the current tokio runtime. If other
     /// machines can reach it, the policy must have `clients`.
     pub async fn start(mut self, listener: TcpListener) -> Result<Gateway, Error> {
-        self.options.listeners.push((Door::Proxy, listener));
+        self.options.listeners.push((ListenerKind::Proxy, listener));
         let started = Gateway::start(self.locations, self.options).await;
         started.map_err(Error::classify)
     }

@@ -8,7 +8,7 @@ use egressd_audit::shipping::Spool;
 use egressd_audit::{Log, Options, RunId};
 use egressd_fleet::archive::Shipper;
 use egressd_fleet::{Endpoint, Sharer};
-use egressd_proxy::Site;
+use egressd_proxy::ProxyInstance;
 use prometheus::Registry;
 
 #[derive(Default)]
@@ -68,10 +68,10 @@ impl Fleet {
         Ok((fleet, log))
     }
 
-    /// Call it before the site takes traffic.
-    pub(super) async fn share_quotas(&mut self, site: &Site) -> Result<()> {
+    /// Call it before the proxy instance takes traffic.
+    pub(super) async fn share_quotas(&mut self, instance: &ProxyInstance) -> Result<()> {
         if let Some(redis) = self.redis.take() {
-            let (ledger, id) = (site.ledger(), self.run.to_string());
+            let (ledger, id) = (instance.ledger(), self.run.to_string());
             ledger.set_replicas(self.replicas.get().into());
             self.sharer = Some(Sharer::start(ledger, redis, id, &self.registry).await?);
         }

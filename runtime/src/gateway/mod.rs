@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use egressd_audit::{Event, Kind, Log, Recorder, RunId, Verdict};
 use egressd_policy::Channel;
-use egressd_proxy::{Door, Proxy, Site};
+use egressd_proxy::{ListenerKind, Proxy, ProxyInstance};
 use futures_util::future::{OptionFuture, join};
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -41,7 +41,7 @@ const EXIT_NOT_STARTED: u8 = 2;
 
 #[derive(Default)]
 pub struct Options {
-    pub listeners: Vec<(Door, TcpListener)>,
+    pub listeners: Vec<(ListenerKind, TcpListener)>,
     pub admin: Option<admin::Listener>,
     /// With none, the token is kept in the state folder.
     pub admin_token: Option<OsString>,
@@ -63,7 +63,7 @@ pub struct Gateway {
 
 struct Services {
     address: SocketAddr,
-    site: Site,
+    instance: ProxyInstance,
     health: Arc<Health>,
     approvals: Approvals,
     sessions: Option<Arc<Sessions>>,
@@ -143,7 +143,7 @@ impl Gateway {
         let services = &self.services;
         let running = Running {
             address: services.address,
-            site: &services.site,
+            instance: &services.instance,
             recorder: self.log.recorder(),
             health: &services.health,
             approvals: &services.approvals,
@@ -160,7 +160,7 @@ impl Gateway {
         let services = &self.services;
         services.health.begin_draining();
         let commands = OptionFuture::from(services.sessions.as_deref().map(Sessions::drain));
-        join(services.site.drain(), commands).await;
+        join(services.instance.drain(), commands).await;
     }
 
     /// Ends every connection, and signs the end of the log.
@@ -169,8 +169,8 @@ impl Gateway {
         if let Some(sessions) = &services.sessions {
             sessions.close().await;
         }
-        services.approvals.desk.close();
-        let _ = timeout(CLOSE_LIMIT, services.site.close()).await;
+        services.approvals.queue.close();
+        let _ = timeout(CLOSE_LIMIT, services.instance.close()).await;
         services.admin.inspect(|admin| admin.abort());
         (end_log(self.log, self.fleet, 0).await).map_err(Error::classify)
     }
@@ -206,11 +206,11 @@ impl Services {
             admin.hide_from(&proxy)?;
             approvals.offer(Channel::Admin);
         }
-        let site = proxy.site(approvals.attach(loaded.setup))?;
-        fleet.share_quotas(&site).await?;
-        for (door, listener) in options.listeners {
+        let instance = proxy.instance(approvals.attach(loaded.setup))?;
+        fleet.share_quotas(&instance).await?;
+        for (kind, listener) in options.listeners {
             proxy.protect(listener.local_addr()?);
-            site.serve(listener, door)?;
+            instance.serve(listener, kind)?;
         }
         let host = Host {
             locations: locations.clone(),
@@ -226,7 +226,7 @@ impl Services {
         let engine = crate::engine::from_policy(&loaded.policy)?;
         let routes = health
             .routes()
-            .merge(admin::live_routes(state, run, approvals.desk.clone()))
+            .merge(admin::live_routes(state, run, approvals.queue.clone()))
             .merge(admin::approval_routes(approvals.clone(), engine))
             .merge(sessions.as_ref().map(sessions::routes).unwrap_or_default());
         let admin = options
@@ -234,7 +234,7 @@ impl Services {
             .map(|listener| admin::start(listener, token, routes));
         Ok(Self {
             address,
-            site,
+            instance,
             health,
             approvals,
             sessions,
@@ -246,7 +246,10 @@ impl Services {
 
 impl Options {
     fn proxy_address(&self) -> Result<SocketAddr> {
-        let plain = self.listeners.iter().find(|(door, _)| *door == Door::Proxy);
+        let plain = self
+            .listeners
+            .iter()
+            .find(|(kind, _)| *kind == ListenerKind::Proxy);
         let mut address = plain.context("there is no proxy port")?.1.local_addr()?;
         match address {
             _ if !address.ip().is_unspecified() => {}

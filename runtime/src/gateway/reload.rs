@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use egressd_audit::{Event, Kind, Recorder, Verdict};
 use egressd_policy::{AuditSettings, Diagnostics, Loader, Policy};
-use egressd_proxy::{Setup, Site};
+use egressd_proxy::{ProxyInstance, Setup};
 use tokio::sync::Notify;
 
 use super::revocation::{Grants, Revoker};
@@ -57,7 +57,7 @@ impl Loaded {
 /// What a reload changes.
 pub(super) struct Running<'r> {
     pub(super) address: SocketAddr,
-    pub(super) site: &'r Site,
+    pub(super) instance: &'r ProxyInstance,
     pub(super) recorder: &'r Recorder,
     pub(super) health: &'r Health,
     pub(super) approvals: &'r Approvals,
@@ -167,7 +167,7 @@ impl Source {
         grants: &mut Grants,
         running: Running<'_>,
     ) {
-        let mut revoker = Revoker::new(running.site, running.approvals, running.recorder);
+        let mut revoker = Revoker::new(running.instance, running.approvals, running.recorder);
         // What was wrong at the last try, if anything.
         let (mut faults, mut pause) = (None, RETRY_PAUSES.0);
         loop {
@@ -256,7 +256,7 @@ impl Running<'_> {
     fn apply(&self, loaded: Loaded) -> Result<BTreeSet<String>> {
         let bring_into_force = (self.approvals).prepare_reload(&loaded.policy, loaded.read_at)?;
         let (proxy, pem) = (self.address, loaded.setup.certificates_pem());
-        self.site.reload(self.approvals.attach(loaded.setup))?;
+        self.instance.reload(self.approvals.attach(loaded.setup))?;
         bring_into_force();
         self.approvals.describe_gateway(GatewayInfo { proxy, pem });
         if let Some((sessions, generation)) = self.sessions.zip(loaded.sessions) {

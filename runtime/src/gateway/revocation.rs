@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use egressd_audit::{Event, Kind, Recorder, Verdict};
 use egressd_policy::{Policy, Roster};
-use egressd_proxy::{Restriction, Site};
+use egressd_proxy::{ProxyInstance, Restriction};
 
 use super::setup;
 use crate::approvals::Approvals;
@@ -25,7 +25,7 @@ pub(super) struct Grants {
 }
 
 pub(super) struct Revoker<'r> {
-    site: &'r Site,
+    instance: &'r ProxyInstance,
     approvals: &'r Approvals,
     recorder: &'r Recorder,
     /// The clients that have been reported as revoked.
@@ -49,9 +49,13 @@ impl Grants {
 }
 
 impl<'r> Revoker<'r> {
-    pub(super) fn new(site: &'r Site, approvals: &'r Approvals, recorder: &'r Recorder) -> Self {
+    pub(super) fn new(
+        instance: &'r ProxyInstance,
+        approvals: &'r Approvals,
+        recorder: &'r Recorder,
+    ) -> Self {
         Self {
-            site,
+            instance,
             approvals,
             recorder,
             reported: HashSet::new(),
@@ -64,7 +68,7 @@ impl<'r> Revoker<'r> {
         match reviewed.unwrap_or_else(|error| Err(error.into())) {
             Ok(Some(restriction)) => {
                 let departed = restriction.roster().departed(grants.policy.clients());
-                self.site.restrict(Some(restriction));
+                self.instance.restrict(Some(restriction));
                 self.approvals.revoke(&departed);
                 self.report(departed);
             }
@@ -75,7 +79,7 @@ impl<'r> Revoker<'r> {
 
     /// For when the policy in force is that of the files again.
     pub(super) fn stand_down(&mut self) {
-        self.site.restrict(None);
+        self.instance.restrict(None);
         self.reported.clear();
     }
 

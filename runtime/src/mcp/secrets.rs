@@ -7,7 +7,7 @@ use egressd_audit::{Event, Kind, Recorder, Verdict};
 use egressd_dlp::{Finding, Fingerprint, Mask};
 use egressd_mcp::{Refusal, Screen, Side};
 use egressd_payload::{
-    DiskBudget, Head, Inspector, Judge, Ruling, Setting, Site, Stop, Unreadable,
+    BodyScanner, DiskBudget, Head, Judge, Placement, Ruling, Setting, Stop, Unreadable,
 };
 use egressd_policy::{DlpAction, DlpSettings, RequestAction};
 
@@ -19,7 +19,7 @@ const SPOOLED_BYTES: u64 = 256 << 20;
 const RECORDED_FINDINGS: usize = 64;
 
 pub fn screen(assembly: &Assembly, log: Recorder, server: &str, spool: PathBuf) -> Screen {
-    let inspector = Inspector::new(
+    let body_scanner = BodyScanner::new(
         assembly.engine.clone(),
         DiskBudget::sharing(spool, SPOOLED_BYTES, egressd_audit::leaves_room_for_log),
     );
@@ -42,7 +42,7 @@ pub fn screen(assembly: &Assembly, log: Recorder, server: &str, spool: PathBuf) 
             refusal: None,
         };
         let head = Head::default().content_type(b"application/json");
-        let masked = inspector.whole_request(&head, text.as_bytes(), &mut examiner);
+        let masked = body_scanner.whole_request(&head, text.as_bytes(), &mut examiner);
         let masked = masked.map_err(|stop| examiner.explain(&stop))?;
         Ok(masked.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     })
@@ -115,16 +115,16 @@ impl Examiner {
 }
 
 impl Judge for Examiner {
-    fn judge(&mut self, finding: &Finding, source: &[u8], site: &Site) -> Ruling {
+    fn judge(&mut self, finding: &Finding, source: &[u8], placement: &Placement) -> Ruling {
         // The symbols of a picture's base64 may spell a token by chance.
-        let is_chance = site.setting() == Setting::Media
+        let is_chance = placement.setting() == Setting::Media
             && finding.is_plain()
             && finding.known_name().is_none()
             && self.sender == Side::Server;
         let (verdict, ruling) = match self.action {
             _ if is_chance => return Ruling::Pass,
             DlpAction::Report | DlpAction::Off => (Verdict::Report, Ruling::Pass),
-            DlpAction::Redact if site.can_rewrite() => {
+            DlpAction::Redact if placement.can_rewrite() => {
                 let mut label = Vec::new();
                 Mask::Label.write(finding, source, &mut label);
                 (Verdict::Redact, Ruling::Replace(label))

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use egressd_approval::{Answer, Desk, Question};
+use egressd_approval::{Answer, ApprovalQueue, Question};
 use egressd_audit::{Event, Kind, Recorder, Unavailable, Verdict};
 use egressd_dlp::{Engine, Finding};
 use egressd_policy::DlpAction;
@@ -38,7 +38,7 @@ pub struct Label {
 #[derive(Clone)]
 pub struct Journal {
     recorder: Recorder,
-    desk: Desk,
+    queue: ApprovalQueue,
     engine: Engine,
     /// Until the command's own exec has been recorded.
     is_launching: Arc<AtomicBool>,
@@ -50,7 +50,7 @@ impl Journal {
     pub(super) fn new(host: &Host, engine: Engine, label: Label) -> Self {
         Self {
             recorder: host.recorder.clone(),
-            desk: host.approvals.desk.clone(),
+            queue: host.approvals.queue.clone(),
             engine,
             is_launching: Arc::new(true.into()),
             label: Arc::new(label),
@@ -108,13 +108,13 @@ impl Journal {
         }
     }
 
-    /// Puts a question to a person in this sandbox's name; see [`Desk::ask_then`].
+    /// Puts a question to a person in this sandbox's name; see [`ApprovalQueue::ask_then`].
     pub(crate) fn ask_then(
         &self,
         question: Question,
         resume: impl FnOnce(Answer) + Send + 'static,
     ) {
-        self.desk.ask_then(
+        self.queue.ask_then(
             question
                 .client(&self.label.client)
                 .command_id(self.label.command_id.as_deref()),

@@ -1,4 +1,4 @@
-//! Puts one sandbox together from a policy: its files, environment, credentials, CA, proxy site
+//! Puts one sandbox together from a policy: its files, environment, credentials, CA, proxy proxy instance
 //! and journal. `run` and `mcp` have one each; a gateway's sessions have one for each command.
 //!
 //! The launcher works on a [`Draft`] while this process makes the [`Host`] and the [`Secrets`].
@@ -172,7 +172,7 @@ impl Draft {
             let trash = keeping.as_ref().map(|keeping| keeping.trash.clone());
             watch::serve(rules, trash, &self.preparing, host, &journal)?;
         }
-        let (mut sandbox, doors) = self.preparing.ready()?;
+        let (mut sandbox, listeners) = self.preparing.ready()?;
         sandbox.limit(&self.cgroups)?;
         backend::check_required(policy, sandbox.layers())?;
         if !sandbox.layers().has("namespaces") {
@@ -184,7 +184,7 @@ impl Draft {
             ..
         } = self.options;
         network
-            .serve(doors, sandbox.layers(), host_ports, published)
+            .serve(listeners, sandbox.layers(), host_ports, published)
             .context("cannot serve the sandbox's network")?;
         let mut assembly = Assembly {
             policy: self.policy,

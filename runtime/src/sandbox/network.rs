@@ -1,12 +1,12 @@
-//! The proxy site of one sandbox, serving the sockets that were made inside it.
+//! The proxy proxy instance of one sandbox, serving the sockets that were made inside it.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use egressd_proxy::{Door, Entrance, Setup, Site};
-use egressd_sandbox_launch::{Backlog, Brokering, Doors, Layers};
+use egressd_proxy::{Acceptor, ListenerKind, ProxyInstance, Setup};
+use egressd_sandbox_launch::{Backlog, Brokering, Layers, Listeners};
 use egressd_supervisor::{Broker, Destination, Outlet, SocketGuard};
 use tokio::runtime::Handle;
 
@@ -18,7 +18,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) struct Network {
     /// None once it is closed.
-    site: Option<Site>,
+    instance: Option<ProxyInstance>,
     serving: Option<(Option<Backlog>, Relays)>,
     /// Where the sandbox needs one.
     pub(super) broker: Option<Arc<Broker>>,
@@ -30,7 +30,7 @@ impl Network {
     pub(super) fn new(host: &Host, setup: Setup) -> Result<Self> {
         let _context = host.runtime.enter();
         Ok(Self {
-            site: Some(host.proxy.site(setup)?),
+            instance: Some(host.proxy.instance(setup)?),
             serving: None,
             broker: None,
             socket_guard: None,
@@ -40,33 +40,39 @@ impl Network {
 
     pub(super) fn serve(
         &mut self,
-        doors: Doors,
+        listeners: Listeners,
         layers: &Layers,
         host_ports: Vec<u16>,
         mut published: Vec<Published>,
     ) -> io::Result<()> {
         let _context = self.runtime.enter();
-        let site = self.site.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let instance = self.instance.as_ref().ok_or(io::ErrorKind::NotConnected)?;
         // There, any user could reach a listener.
         let is_on_host = matches!(layers.brokering, Some(Brokering::OnHost { .. }));
-        let backlog = (!is_on_host).then(|| doors.backlog()).transpose()?;
+        let backlog = (!is_on_host).then(|| listeners.backlog()).transpose()?;
         if !is_on_host {
-            site.serve(doors.proxy, Door::Proxy)?;
-            for listener in doors.host_ports {
-                site.serve(listener, Door::Captured)?;
+            instance.serve(listeners.proxy, ListenerKind::Proxy)?;
+            for listener in listeners.host_ports {
+                instance.serve(listener, ListenerKind::Captured)?;
             }
-            site.serve_names(doors.dns_udp, doors.dns_tcp)?;
+            instance.serve_names(listeners.dns_udp, listeners.dns_tcp)?;
         }
-        let dialer = doors.dialer;
+        let dialer = listeners.dialer;
         self.socket_guard =
             (layers.socket_rules.clone()).map(|rules| SocketGuard::new(rules, dialer.clone()));
         self.broker = match layers.brokering.clone() {
             Some(work) => {
-                let (door, outlet) = (doors.captured, ToSite(site.entrance()));
-                Some(Broker::new(work, door, host_ports, dialer.clone(), outlet)?)
+                let (entry, outlet) = (listeners.captured, ToProxy(instance.acceptor()));
+                Some(Broker::new(
+                    work,
+                    entry,
+                    host_ports,
+                    dialer.clone(),
+                    outlet,
+                )?)
             }
             None if layers.has("namespaces") => {
-                site.serve(doors.captured, Door::Captured)?;
+                instance.serve(listeners.captured, ListenerKind::Captured)?;
                 None
             }
             None => None,
@@ -81,7 +87,7 @@ impl Network {
 
     /// When this returns, every connection has been recorded.
     pub(super) fn close(&mut self) {
-        let Some(site) = self.site.take() else {
+        let Some(instance) = self.instance.take() else {
             return;
         };
         self.runtime.block_on(async {
@@ -90,19 +96,19 @@ impl Network {
                     while backlog.as_ref().is_some_and(|backlog| !backlog.is_empty()) {
                         tokio::time::sleep(Duration::from_millis(1)).await;
                     }
-                    site.drain().await;
+                    instance.drain().await;
                     relays.drain().await;
                 };
                 let _ = tokio::time::timeout(LINGER, last_connections).await;
             }
-            site.close().await;
+            instance.close().await;
         });
     }
 }
 
-struct ToSite(Entrance);
+struct ToProxy(Acceptor);
 
-impl Outlet for ToSite {
+impl Outlet for ToProxy {
     fn admit(&self, stream: std::net::TcpStream, destination: Destination) {
         match destination {
             Destination::Proxy => self.0.admit(stream, None),

@@ -132,9 +132,9 @@ impl Command {
 }
 
 /// A client's hold on its command, which is stopped if the client leaves before its end.
-pub(super) struct Leash(pub(super) Arc<Command>);
+pub(super) struct KillOnDrop(pub(super) Arc<Command>);
 
-impl Drop for Leash {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         if self.0.progress.borrow().ending.is_none() {
             self.0.stop("its client left");

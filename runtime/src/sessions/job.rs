@@ -166,7 +166,11 @@ impl Job {
             Err(error) => summary.not_run(error),
         }
         let stopped_because = self.command.arm(None);
-        self.sessions.host.approvals.desk.withdraw(&self.session.id);
+        self.sessions
+            .host
+            .approvals
+            .queue
+            .withdraw(&self.session.id);
         assembly.close(&mut summary);
         summary.explain_failure(Path::new(&self.order.program), &assembly.layout);
         assembly.journal.end(summary.exit());

@@ -77,7 +77,7 @@ impl Sessions {
             metrics: Metrics::new(registry)?,
         });
         let weak = Arc::downgrade(&sessions);
-        sessions.host.approvals.desk.listen(move |notice| {
+        sessions.host.approvals.queue.listen(move |notice| {
             let (Notice::Asked(waiting) | Notice::Settled(waiting, _)) = notice;
             let session = weak
                 .upgrade()

@@ -200,7 +200,7 @@ impl Session {
         let _ = state.feed.as_ref().map(|feed| feed.send(event));
     }
 
-    /// The desk records these itself.
+    /// The queue records these itself.
     pub(super) fn note_approval(&self, notice: Notice) {
         let (waiting, verdict, reason) = match notice {
             Notice::Asked(waiting) => (waiting, Verdict::Ask, ""),

@@ -10,7 +10,7 @@
 //!
 //! let mut plan = Plan::default();
 //! plan.supervised.push(Calls::Delete);
-//! let (mut sandbox, _doors) = Launcher::spawn()?.prepare(&plan)?.ready()?;
+//! let (mut sandbox, _listeners) = Launcher::spawn()?.prepare(&plan)?.ready()?;
 //! let mut dispatcher = Dispatcher::default();
 //! dispatcher.handle(Calls::Delete, |call: Call| call.proceed());
 //! let _dispatching = sandbox.take_listener().map(|calls| dispatcher.start(calls)).transpose()?;

@@ -1,9 +1,9 @@
 //! Connects a sandbox to this process's standard streams, terminal and signals, so that it behaves
 //! like the bare command, with its output passing through a [`Filter`].
 
-mod loan;
 mod pump;
 mod terminal;
+mod tty_guard;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -19,10 +19,10 @@ use crate::error::During;
 use crate::poll::{self, readable};
 use crate::sys::{self, Signals};
 use crate::{Command, Error, Event, Exit, Layer, Running, Sandbox};
-pub use loan::{TerminalLoan, Typed};
 pub use pump::{Filter, Stream, Unfiltered};
 use pump::{Link, Pump};
 use terminal::Terminal;
+pub use tty_guard::{TtyGuard, Typed};
 
 /// A terminal sends these to a whole job, so they go to the command's process group.
 const FOR_THE_JOB: [i32; 6] = [SIGINT, SIGQUIT, SIGHUP, SIGTSTP, SIGCONT, SIGWINCH];
@@ -214,7 +214,7 @@ impl Attached {
     /// Writes out the rest of the output, unless told to end first, and puts the terminal back.
     /// The error is that of a stream which could not be written.
     pub fn drain(&mut self) -> io::Result<()> {
-        TerminalLoan::recall();
+        TtyGuard::recall();
         self.end = None;
         let outcome = loop {
             let watched = [

@@ -108,8 +108,8 @@ impl Pump {
     }
 
     fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
-        let _turn =
-            (self.stream == Stream::Terminal && !bytes.is_empty()).then(super::loan::wait_for_turn);
+        let _turn = (self.stream == Stream::Terminal && !bytes.is_empty())
+            .then(super::tty_guard::wait_for_turn);
         while !bytes.is_empty() {
             match rustix::io::write(self.sink, bytes) {
                 Ok(written) => bytes = &bytes[written..],

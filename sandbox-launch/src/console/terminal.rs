@@ -15,7 +15,7 @@ use rustix::termios::{
     LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcsetattr,
 };
 
-use super::loan;
+use super::tty_guard;
 use crate::poll::{self, readable, writable};
 
 /// How often to look for what no event announces: a change of settings, or of the foreground job.
@@ -55,7 +55,7 @@ impl Terminal {
         tcsetattr(&slave, OptionalActions::Now, &settings)?;
         rustix::io::ioctl_fionbio(&master, true)?;
         let slave = Arc::new(slave);
-        loan::register(&slave, !is_shared);
+        tty_guard::register(&slave, !is_shared);
         let terminal = Self {
             keyboard,
             screen,
@@ -101,12 +101,12 @@ impl Terminal {
 
     /// Follows the command's settings and passes on what was typed, unless the terminal is lent.
     pub(super) fn attend(&mut self, may_have_keys: bool) {
-        let Some(_turn) = loan::try_turn() else {
+        let Some(_turn) = tty_guard::try_turn() else {
             self.is_listening = false;
             return;
         };
         self.follow();
-        // The keys may have gone to a loan that has ended since.
+        // The keys may have gone to a guard that has ended since.
         if may_have_keys
             && matches!(
                 poll::ready([self.interest()], Some(Duration::ZERO)),
@@ -203,7 +203,7 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        loan::TerminalLoan::recall();
+        tty_guard::TtyGuard::recall();
         self.release();
     }
 }

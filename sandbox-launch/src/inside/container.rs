@@ -59,7 +59,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     let guards = Guards::check(briefing.guards)?;
     fs::create_dir_all(HOME).during(Layer::Container, "making a home folder")?;
 
-    let mut network = Network::doors_only()?;
+    let mut network = Network::listeners_only()?;
     network.open_host_ports(&plan.host_ports)?;
     let mut gaps = briefing.gaps;
     let landlock_abi = landlock::abi(plan.max_landlock_abi, &mut gaps, |cause| {
@@ -110,12 +110,12 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         };
         let mut fds = vec![drafts.as_fd()];
         fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
-        fds.extend(network.doors());
+        fds.extend(network.listeners());
         let slave = terminal.as_ref().map(|[_, slave]| slave.as_fd());
         command::run(&gate.into(), &confinement, slave, layers, &fds)
     };
     drop((gate, terminal));
-    network.close_doors();
+    network.close_listeners();
     let scope = Scope::Container(&guards);
     let outcome = init::supervise(pid, control, dialer.into(), &children, scope);
     let cgroups = ["", "memory", "pids"].map(|name| Path::new(CGROUPS).join(name));

@@ -170,13 +170,13 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         };
         let mut fds = vec![view.draft_folder()];
         fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
-        fds.extend(network.doors());
+        fds.extend(network.listeners());
         let slave = terminal.as_ref().map(|[_, slave]| slave.as_fd());
         command::run(&gate, &confinement, slave, layers, &fds)
     };
-    // The terminal must hang up, and the doors close, when the supervisor lets go of them.
+    // The terminal must hang up, and the listeners close, when the supervisor lets go of them.
     drop((gate, terminal));
-    network.close_doors();
+    network.close_listeners();
     init::supervise(
         pid,
         control,

@@ -21,8 +21,8 @@ pub(crate) const LOOPBACK_INDEX: u32 = 1;
 const BACKLOG: i32 = 4096;
 
 pub(super) struct Network {
-    /// In the order of the fields of `Doors`.
-    doors: Vec<OwnedFd>,
+    /// In the order of the fields of `Listeners`.
+    listeners: Vec<OwnedFd>,
     /// The socket that the redirect lasts with, or why there is none.
     capture: Option<Result<OwnedFd, String>>,
 }
@@ -36,7 +36,9 @@ impl Network {
         let _ = match &made {
             Ok((namespace, network)) => {
                 let capture = network.capture.iter().flatten().map(OwnedFd::as_fd);
-                let fds = capture.chain(network.doors()).chain([namespace.as_fd()]);
+                let fds = capture
+                    .chain(network.listeners())
+                    .chain([namespace.as_fd()]);
                 let refusal = network
                     .capture
                     .as_ref()
@@ -60,7 +62,7 @@ impl Network {
             None => Ok(fds.next().ok_or_else(lost)?),
         };
         Ok(Self {
-            doors: fds.collect(),
+            listeners: fds.collect(),
             capture: Some(capture),
         })
     }
@@ -69,20 +71,20 @@ impl Network {
         raise_loopback().during(Layer::Network, "bringing up the loopback interface")?;
         // Lets the command listen on port 80 of its own localhost. A container may refuse.
         let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
-        let Self { doors, .. } = Self::doors_only()?;
+        let Self { listeners, .. } = Self::listeners_only()?;
         // Without the rules there must be no route either, or connections would hang.
         let capture = nftables::capture(OWN_ADDRESS, CAPTURE_PORT)
             .and_then(|socket| route_everything_to_loopback().map(|()| socket));
         Ok(Self {
-            doors,
+            listeners,
             capture: Some(capture.map_err(|cause| cause.to_string())),
         })
     }
 
-    /// The doors alone, on a loopback interface that is up already.
-    pub(super) fn doors_only() -> Result<Self, Error> {
+    /// The listeners alone, on a loopback interface that is up already.
+    pub(super) fn listeners_only() -> Result<Self, Error> {
         let dns = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT));
-        let doors = vec![
+        let listeners = vec![
             listen(PROXY_ADDRESS.port())?,
             listen(CAPTURE_PORT)?,
             dns.during(Layer::Network, "opening the name server's port")?
@@ -90,43 +92,43 @@ impl Network {
             listen(DNS_PORT)?,
         ];
         Ok(Self {
-            doors,
+            listeners,
             capture: None,
         })
     }
 
-    /// Without a namespace, the doors are on free ports of the host's loopback interface.
+    /// Without a namespace, the listeners are on free ports of the host's loopback interface.
     pub(super) fn on_host() -> Result<Self, Error> {
         let dns =
             UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).during(Layer::Network, "opening a port");
         Ok(Self {
-            doors: vec![listen(0)?, listen(0)?, dns?.into(), listen(0)?],
+            listeners: vec![listen(0)?, listen(0)?, dns?.into(), listen(0)?],
             capture: None,
         })
     }
 
     pub(super) fn proxy_port(&self) -> u16 {
         let address = self
-            .doors
+            .listeners
             .first()
-            .and_then(|door| rustix::net::getsockname(door).ok());
+            .and_then(|entry| rustix::net::getsockname(entry).ok());
         let address = address.and_then(|address| SocketAddrV4::try_from(address).ok());
         address.unwrap_or(PROXY_ADDRESS).port()
     }
 
     pub(super) fn open_host_ports(&mut self, ports: &[u16]) -> Result<(), Error> {
         for &port in ports {
-            self.doors.push(listen(port)?);
+            self.listeners.push(listen(port)?);
         }
         Ok(())
     }
 
-    pub(super) fn doors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.doors.iter().map(OwnedFd::as_fd)
+    pub(super) fn listeners(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.listeners.iter().map(OwnedFd::as_fd)
     }
 
-    pub(super) fn close_doors(&mut self) {
-        self.doors.clear();
+    pub(super) fn close_listeners(&mut self) {
+        self.listeners.clear();
     }
 
     pub(super) fn capture_failure(&self) -> Option<String> {

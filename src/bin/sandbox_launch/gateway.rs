@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use egressd_policy::{Host, Target};
 use egressd_proxy::Names;
 use egressd_runtime::proxy_url::ProxyUrl;
-use egressd_sandbox_launch::{Backlog, Doors};
+use egressd_sandbox_launch::{Backlog, Listeners};
 
 /// Each takes two threads. Further ones are closed at once.
 const MAX_CONNECTIONS: usize = 1024;
@@ -56,22 +56,22 @@ impl Gateway {
         self.0.iter().find_map(|address| fetch(address).ok())
     }
 
-    /// Serves the doors on threads that end with the process.
-    pub(crate) fn serve(self, doors: Doors) -> io::Result<Arc<Relays>> {
+    /// Serves the listeners on threads that end with the process.
+    pub(crate) fn serve(self, listeners: Listeners) -> io::Result<Arc<Relays>> {
         let relays = Arc::new(Relays {
             gateway: self,
             names: Names::default(),
-            backlog: doors.backlog()?,
+            backlog: listeners.backlog()?,
             open: AtomicUsize::new(0),
             failures: Mutex::default(),
         });
-        relays.accept(doors.proxy, |relays, client| {
+        relays.accept(listeners.proxy, |relays, client| {
             relay(&client, &relays.dial()?)
         })?;
-        relays.accept(doors.captured, Relays::tunnel)?;
-        relays.accept(doors.dns_tcp, Relays::answer_stream)?;
+        relays.accept(listeners.captured, Relays::tunnel)?;
+        relays.accept(listeners.dns_tcp, Relays::answer_stream)?;
         let own = relays.clone();
-        thread::Builder::new().spawn(move || own.answer_datagrams(&doors.dns_udp))?;
+        thread::Builder::new().spawn(move || own.answer_datagrams(&listeners.dns_udp))?;
         Ok(relays)
     }
 }
@@ -91,12 +91,12 @@ impl Relays {
 
     fn accept(
         self: &Arc<Self>,
-        door: TcpListener,
+        entry: TcpListener,
         serve: fn(&Self, TcpStream) -> io::Result<()>,
     ) -> io::Result<()> {
         let relays = self.clone();
         let accept_one = move || {
-            let (client, _) = door.accept()?;
+            let (client, _) = entry.accept()?;
             let open = Open::count(relays.clone()).ok_or(io::ErrorKind::QuotaExceeded)?;
             thread::Builder::new().spawn(move || serve(&open.0, client))
         };

@@ -6,7 +6,7 @@ use crate::kit::{self, World};
 use crate::proxy::{ask, echoes, read_rest};
 
 #[test]
-fn a_token_picks_the_clients_rules_through_every_door() {
+fn a_token_picks_the_clients_rules_through_every_listener() {
     kit::sealed(|world| {
         let _origins = ["a", "b", "banned"].map(|name| world.http(&format!("{name}.example.com")));
         let ((a, a_hash), (b, b_hash)) = (token(), token());
@@ -22,7 +22,7 @@ clients:
             format!("Proxy-Authorization: Bearer {a}"),
             format!("socks5h://x:{a}@{}", gateway.address),
         );
-        for door in [
+        for listener in [
             vec!["-U", &login],
             vec!["-p", "--proxy-anyauth", "-U", &login],
             vec!["--proxy-header", &bearer],
@@ -30,12 +30,12 @@ clients:
         ] {
             gateway
                 .curl(["-f", "http://a.example.com/"])
-                .args(&door)
+                .args(&listener)
                 .ok();
             assert_ne!(
                 gateway
                     .curl(["-f", "http://b.example.com/"])
-                    .args(&door)
+                    .args(&listener)
                     .run()
                     .code,
                 0

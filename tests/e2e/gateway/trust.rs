@@ -153,7 +153,7 @@ fn a_sandbox_that_is_started_after_eval_uses_its_own_proxy_and_ca() {
 }
 
 #[test]
-fn the_certificate_is_fetched_without_a_token_through_every_door() {
+fn the_certificate_is_fetched_without_a_token_through_every_listener() {
     kit::sealed(|world| {
         let policy = world.policy(&format!("clients: {{a: {{token_sha256: {}}}}}", token().1));
         let gateway = world.serve(["--policy", &policy, "--listen-transparent", "3200"]);

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use super::{ask, read_rest};
 use crate::kit::{self, Cmd, Gateway, OWN_ADDRESS};
 
-/// The same fetch through each door.
+/// The same fetch through each listener.
 fn fetches(gateway: &Gateway, url: &str) -> [Cmd; 3] {
     let socks = format!("socks5h://{}", gateway.address);
     [
@@ -17,7 +17,7 @@ fn fetches(gateway: &Gateway, url: &str) -> [Cmd; 3] {
 }
 
 #[test]
-fn an_allowed_fetch_works_through_every_door() {
+fn an_allowed_fetch_works_through_every_listener() {
     kit::sealed_as_both(|world| {
         world.http("example.com");
         world.https("example.com");

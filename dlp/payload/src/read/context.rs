@@ -6,7 +6,7 @@ use std::ops::Range;
 use egressd_dlp::{Engine, Finding, Fingerprint, Mask};
 
 use super::Place;
-use crate::{Cause, Inspector, Judge, Ruling, Setting, Site, Stop, limits};
+use crate::{BodyScanner, Cause, Judge, Placement, Ruling, Setting, Stop, limits};
 
 /// How many passed secrets are remembered, so as not to ask about each copy.
 const MAX_PASSED: usize = 256;
@@ -87,7 +87,7 @@ impl Tally {
 }
 
 pub(crate) struct Context<'a> {
-    pub(crate) inspector: &'a Inspector,
+    pub(crate) inspector: &'a BodyScanner,
     pub(crate) judge: &'a mut dyn Judge,
     pub(crate) tally: &'a mut Tally,
 }
@@ -102,13 +102,13 @@ impl<'a> Context<'a> {
         &mut self,
         finding: &Finding,
         source: &[u8],
-        site: &Site,
+        placement: &Placement,
     ) -> Result<Option<Vec<u8>>, Stop> {
-        let is_packed = site.setting == Setting::Packed;
+        let is_packed = placement.setting == Setting::Packed;
         if is_packed && self.tally.passed.contains(&finding.fingerprint()) {
             return Ok(None);
         }
-        match self.judge.judge(finding, source, site) {
+        match self.judge.judge(finding, source, placement) {
             Ruling::Pass => {
                 if is_packed && self.tally.passed.len() < MAX_PASSED {
                     self.tally.passed.push(finding.fingerprint());
@@ -116,11 +116,12 @@ impl<'a> Context<'a> {
                 Ok(None)
             }
             Ruling::Replace(with)
-                if site.can_resize() || site.can_rewrite() && with.len() == source.len() =>
+                if placement.can_resize()
+                    || placement.can_rewrite() && with.len() == source.len() =>
             {
                 Ok(Some(with))
             }
-            Ruling::Replace(_) if site.can_rewrite() => {
+            Ruling::Replace(_) if placement.can_rewrite() => {
                 let mut mask = Vec::with_capacity(source.len());
                 Mask::EqualLength.write(finding, source, &mut mask);
                 Ok(Some(mask))

@@ -214,7 +214,7 @@ impl Framing {
             cx.rule(
                 &finding,
                 source,
-                &place.site(cx.engine(), Setting::Binary, 0),
+                &place.placement(cx.engine(), Setting::Binary, 0),
             )?;
         }
         let done = (self.next - self.at).min(bytes.len() as u64);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use egressd_dlp::{Engine, Mask};
 
-use crate::{Cause, Length, Setting, Site, Stop, limits};
+use crate::{Cause, Length, Placement, Setting, Stop, limits};
 
 /// A location is cut to its last this many characters.
 const MAX_LOCATION: usize = 200;
@@ -106,14 +106,14 @@ impl Place {
         }
     }
 
-    /// The site of a secret here, if its surroundings are `setting`.
-    pub(crate) fn site(&self, engine: &Engine, setting: Setting, escapes: u8) -> Site {
+    /// The placement of a secret here, if its surroundings are `setting`.
+    pub(crate) fn placement(&self, engine: &Engine, setting: Setting, escapes: u8) -> Placement {
         let setting = if self.setting == Setting::Text {
             setting
         } else {
             self.setting
         };
-        Site {
+        Placement {
             setting,
             length: self.length,
             location: self.location(engine),

@@ -77,7 +77,11 @@ impl Protobuf {
         } else {
             Setting::Binary
         };
-        if let Some(mask) = cx.rule(finding, source, &self.place.site(cx.engine(), setting, 0))? {
+        if let Some(mask) = cx.rule(
+            finding,
+            source,
+            &self.place.placement(cx.engine(), setting, 0),
+        )? {
             cx.edit(
                 self.place.origin + finding.range().start,
                 source.len(),

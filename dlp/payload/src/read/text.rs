@@ -154,15 +154,15 @@ impl Seen {
             Some(json) => (Setting::Text, json::escapes_at(json.path())),
             None => (Setting::Text, 0),
         };
-        let site = self.place.site(cx.engine(), setting, escapes);
-        let Some(mut with) = cx.rule(finding, source, &site)? else {
+        let placement = self.place.placement(cx.engine(), setting, escapes);
+        let Some(mut with) = cx.rule(finding, source, &placement)? else {
             return Ok(());
         };
         let in_document = self.json.as_ref().is_some_and(Cursor::in_document);
         if in_document && escapes == 0 && source.len() > 1 && source.iter().all(u8::is_ascii_digit)
         {
             // A mask is no JSON value, so a secret that was a number becomes a string.
-            with.truncate(if site.can_resize() {
+            with.truncate(if placement.can_resize() {
                 with.len()
             } else {
                 source.len() - 2

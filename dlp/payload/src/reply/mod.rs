@@ -18,9 +18,9 @@ use self::stages::Stages;
 use self::stream::EventStream;
 use crate::codec::Coding;
 use crate::filter::Fused;
-use crate::gate::{Court, Gated};
+use crate::gate::{Gated, ScanContext};
 use crate::read::Place;
-use crate::{Cause, Filter, Head, Inspector, Judge, Length, Originals, Stop, limits};
+use crate::{BodyScanner, Cause, Filter, Head, Judge, Length, Originals, Stop, limits};
 
 /// What to do to a response.
 pub struct ResponsePlan {
@@ -103,7 +103,7 @@ pub fn restore_websocket(originals: Arc<dyn Originals>) -> Box<dyn Filter> {
     Fused::boxed(Ok(Stages::new(vec![filter])))
 }
 
-pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) -> Response {
+pub(crate) fn start(inspector: &BodyScanner, head: &Head<'_>, plan: ResponsePlan) -> Response {
     let essence = head
         .content_type
         .split(|&byte| byte == b';')
@@ -146,7 +146,7 @@ pub(crate) fn start(inspector: &Inspector, head: &Head<'_>, plan: ResponsePlan) 
             add(EventStream::boxed(
                 ServerSent::default(),
                 ScanEvents {
-                    court: Court::new(inspector, judge),
+                    scan_context: ScanContext::new(inspector, judge),
                     length,
                 },
                 plan.joins_deltas,

@@ -4,11 +4,11 @@ use egressd_dlp::{Finding, Piece, Scanner};
 
 use super::event::Field;
 use super::stream::{Edits, Rewriter};
-use crate::gate::Court;
-use crate::{Length, Setting, Site, Stop};
+use crate::gate::ScanContext;
+use crate::{Length, Placement, Setting, Stop};
 
 pub(super) struct ScanEvents {
-    pub(super) court: Court,
+    pub(super) scan_context: ScanContext,
     pub(super) length: Length,
 }
 
@@ -27,13 +27,17 @@ impl ScanEvents {
     ) -> Result<(), Stop> {
         let (setting, escapes) =
             field.map_or((Setting::Text, 0), |field| (field.setting, field.escapes));
-        let site = Site {
+        let placement = Placement {
             setting,
             length: self.length,
             location: String::new(),
             escapes,
         };
-        match self.court.context().rule(finding, source, &site)? {
+        match self
+            .scan_context
+            .context()
+            .rule(finding, source, &placement)?
+        {
             Some(with) => edits.add(finding.range().start, source.len(), with),
             None => Ok(()),
         }
@@ -70,7 +74,7 @@ impl Rewriter for ScanEvents {
 
     fn start(&mut self) -> Scanned {
         Scanned {
-            scanner: self.court.context().engine().scanner(),
+            scanner: self.scan_context.context().engine().scanner(),
             cleared: 0,
         }
     }
@@ -94,7 +98,7 @@ impl Rewriter for ScanEvents {
         for field in fields.iter().filter(|field| field.channel.is_some()) {
             rest[field.range.clone()].fill(b' ');
         }
-        for finding in self.court.context().engine().scan(&rest) {
+        for finding in self.scan_context.context().engine().scan(&rest) {
             let range = finding.range().start as usize..finding.range().end as usize;
             let field = fields.get(fields.partition_point(|field| field.range.end <= range.start));
             let field = field.filter(|field| field.range.contains(&range.start));

@@ -98,14 +98,14 @@ struct OpenText<T> {
 }
 
 #[derive(Default)]
-struct Held {
+struct HeldEvents {
     events: VecDeque<HeldEvent>,
     /// The number of the first.
     first: u64,
     bytes: usize,
 }
 
-impl Held {
+impl HeldEvents {
     /// Moves a text's edits into its events, and frees those that lie before `decided`.
     fn settle(
         &mut self,
@@ -154,7 +154,7 @@ pub(super) struct EventStream<F, R: Rewriter> {
     joins_deltas: bool,
     inbox: Inbox,
     texts: Vec<OpenText<R::Text>>,
-    held: Held,
+    held: HeldEvents,
     out: VecDeque<Bytes>,
 }
 

@@ -13,7 +13,7 @@ use bytes::Bytes;
 pub use self::frame::close_frame;
 use self::frame::{CLOSE, CONTINUATION, Header, HeaderReader, TEXT};
 pub use self::payloads::Payloads;
-use crate::gate::{Court, Gate, Inbox, take_front};
+use crate::gate::{Gate, Inbox, ScanContext, take_front};
 use crate::read::{Place, Sniff, scan};
 use crate::{Filter, Length, Step, Stop, limits};
 
@@ -44,7 +44,7 @@ struct Message {
 
 pub(crate) struct WebSocket {
     sender: Sender,
-    court: Court,
+    scan_context: ScanContext,
     inbox: Inbox,
     headers: HeaderReader,
     frame: Option<Frame>,
@@ -55,11 +55,11 @@ pub(crate) struct WebSocket {
 }
 
 impl WebSocket {
-    pub(crate) fn new(sender: Sender, court: Court) -> Self {
+    pub(crate) fn new(sender: Sender, scan_context: ScanContext) -> Self {
         let (inbox, headers, out) = Default::default();
         Self {
             sender,
-            court,
+            scan_context,
             inbox,
             headers,
             frame: None,
@@ -130,7 +130,7 @@ impl WebSocket {
 
     fn check_whole(&mut self, header: Header, payload: &[u8]) -> Result<(), Stop> {
         let reader = Sniff::new(self.place(header.opcode));
-        let mut cx = self.court.context();
+        let mut cx = self.scan_context.context();
         // Any edits that are waiting belong to the message that this control frame interrupts.
         let waiting = std::mem::take(&mut cx.tally.edits);
         cx.tally.earn(payload.len());
@@ -159,7 +159,7 @@ impl WebSocket {
         let Some(message) = &mut self.message else {
             return Ok(Step::NeedInput);
         };
-        let step = message.gate.pull(&mut self.court.context())?;
+        let step = message.gate.pull(&mut self.scan_context.context())?;
         match &step {
             Step::Data(payload) => {
                 self.out.push_back(

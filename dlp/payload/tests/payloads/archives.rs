@@ -45,9 +45,9 @@ fn a_secret_in_an_archive_is_found_and_named() {
     ] {
         println!("{script}");
         assert_clean(&Head::default(), &Folder::new(false).sh(script));
-        let site = assert_caught(&Head::default(), &Folder::new(true).sh(script));
+        let placement = assert_caught(&Head::default(), &Folder::new(true).sh(script));
         assert_eq!(
-            (site.location(), site.setting()),
+            (placement.location(), placement.setting()),
             (location, Setting::Packed)
         );
     }
@@ -61,12 +61,12 @@ fn names_and_comments_are_scanned_and_never_repeated() {
     for script in ["tar c deep", "tar c --format=pax deep", "zip -qr - deep"] {
         let (body, judge) = (folder.sh(script), Always::pass());
         assert_eq!(whole(&Head::default(), &judge, &body), Ok(None));
-        let location = judge.sites().pop().unwrap().location().to_owned();
+        let location = judge.placements().pop().unwrap().location().to_owned();
         assert!(
             location.ends_with("deep/[REDACTED:github-pat-classic]?"),
             "{location}"
         );
-        assert_eq!(judge.sites().len(), 2);
+        assert_eq!(judge.placements().len(), 2);
     }
     assert_caught(
         &Head::default(),
@@ -176,6 +176,6 @@ fn every_zstd_frame_of_a_zip_entry_is_read() {
         [&body[..data], &frames, &body[data..]].concat()
     };
     assert_clean(&Head::default(), &zip(&prose(20)));
-    let site = assert_caught(&Head::default(), &zip(&(prose(20) + &token())));
-    assert_eq!(site.location(), "app/empty");
+    let placement = assert_caught(&Head::default(), &zip(&(prose(20) + &token())));
+    assert_eq!(placement.location(), "app/empty");
 }

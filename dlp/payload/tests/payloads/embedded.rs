@@ -178,8 +178,8 @@ fn an_archive_in_base64_is_opened_wherever_it_stands() {
         let [clean, secret] = [false, true].map(|it| String::from_utf8(packed(it)).unwrap());
         for wrap in wrappings {
             assert_clean(&Head::default(), wrap(&clean).as_bytes());
-            let site = assert_caught(&Head::default(), wrap(&secret).as_bytes());
-            assert_eq!(site.location(), "app/.env");
+            let placement = assert_caught(&Head::default(), wrap(&secret).as_bytes());
+            assert_eq!(placement.location(), "app/.env");
         }
     }
     found_by("echo 'release: '; gzip < app/.env | base64 -w0 | base64 -w0");
@@ -237,8 +237,8 @@ fn a_length_that_reads_as_a_letter_hides_no_secret() {
     for (before, secret, after) in framings {
         let body = |value: &str| [before, value.as_bytes(), after].concat();
         assert_clean(&Head::default(), &body(&"-".repeat(secret.len())));
-        let site = assert_caught(&Head::default(), &body(secret));
-        assert_eq!(site.setting(), Setting::Binary);
+        let placement = assert_caught(&Head::default(), &body(secret));
+        assert_eq!(placement.setting(), Setting::Binary);
     }
 }
 

@@ -1,7 +1,7 @@
 //! What git itself sends.
 
 use egressd_dlp::Engine;
-use egressd_payload::{Cause, DiskBudget, Head, Inspector, Length, Stop};
+use egressd_payload::{BodyScanner, Cause, DiskBudget, Head, Length, Stop};
 
 use crate::kit::*;
 
@@ -26,11 +26,11 @@ fn a_committed_secret_is_found_and_its_file_is_named() {
         assert_clean(&Head::default(), &push(&repository(false, format)));
         let folder = repository(true, format);
         for body in [push(&folder), folder.sh("git bundle create -q - main")] {
-            let site = assert_caught(&Head::default(), &body);
+            let placement = assert_caught(&Head::default(), &body);
             assert!(
-                site.location().starts_with("app/.env (blob "),
+                placement.location().starts_with("app/.env (blob "),
                 "{}",
-                site.location()
+                placement.location()
             );
         }
     }
@@ -70,7 +70,7 @@ fn a_thin_pack_is_refused_and_if_tolerated_what_it_inserts_is_scanned() {
     folder.sh("git commit -qam third");
     let judge = Always::pass().tolerant();
     assert_eq!(whole(&Head::default(), &judge, &push(&folder)), Ok(None));
-    assert_eq!(judge.sites()[0].location(), "a changed git object");
+    assert_eq!(judge.placements()[0].location(), "a changed git object");
 }
 
 /// Commits two versions of a file, of which the second has `value` after a prefix that both have.
@@ -92,8 +92,12 @@ fn a_delta_that_comes_before_its_base_is_rebuilt() {
         )
     };
     assert_clean(&Head::default(), &fetched("none"));
-    let site = assert_caught(&Head::default(), &fetched(&token()[4..]));
-    assert!(site.location().contains("last"), "{}", site.location());
+    let placement = assert_caught(&Head::default(), &fetched(&token()[4..]));
+    assert!(
+        placement.location().contains("last"),
+        "{}",
+        placement.location()
+    );
 }
 
 #[test]
@@ -104,7 +108,7 @@ fn a_delta_against_a_base_too_large_for_memory_is_rebuilt() {
     assert!(folder.sh("cat app/last").len() > 16 << 20);
     let end = request(&Head::default(), &judge, &pack, 20_000).1;
     assert_eq!(end, Err(Stop::Blocked));
-    assert!(judge.sites()[0].location().starts_with("app/last"));
+    assert!(judge.placements()[0].location().starts_with("app/last"));
 }
 
 #[test]
@@ -138,7 +142,7 @@ fn a_large_pack_takes_from_the_disk_budget_and_gives_it_back() {
     let pack = folder.sh(
         "git add app; git commit -qm large; git pack-objects -q --all --stdout --compression=0",
     );
-    let send = |inspector: &Inspector| {
+    let send = |inspector: &BodyScanner| {
         run(
             inspector.request(&Head::default(), Length::Fixed, Always::block().boxed()),
             &pack,
@@ -147,7 +151,7 @@ fn a_large_pack_takes_from_the_disk_budget_and_gives_it_back() {
         .1
     };
     let with_disk = |bytes| {
-        Inspector::new(
+        BodyScanner::new(
             Engine::default(),
             DiskBudget::new(std::env::temp_dir(), bytes),
         )

@@ -154,5 +154,5 @@ fn a_long_name_is_not_scanned_again_for_each_secret() {
         format!("--b\r\nContent-Disposition: form-data; name={name}\r\n\r\n{token}\r\n--b--");
     let judge = Always::pass();
     assert_eq!(whole(&Head::default(), &judge, body.as_bytes()), Ok(None));
-    assert_eq!(judge.sites()[0].location(), "(a long name)");
+    assert_eq!(judge.placements()[0].location(), "(a long name)");
 }

@@ -8,7 +8,8 @@ use bytes::Bytes;
 use egressd_dlp::samples::Generator;
 use egressd_dlp::{Engine, Finding};
 use egressd_payload::{
-    Cause, DiskBudget, Filter, Head, Inspector, Judge, Length, Ruling, Site, Step, Stop, Unreadable,
+    BodyScanner, Cause, DiskBudget, Filter, Head, Judge, Length, Placement, Ruling, Step, Stop,
+    Unreadable,
 };
 use tempfile::TempDir;
 
@@ -20,8 +21,8 @@ pub(crate) fn token() -> String {
     sample("github-pat-classic")
 }
 
-pub(crate) fn inspector() -> Inspector {
-    Inspector::new(
+pub(crate) fn inspector() -> BodyScanner {
+    BodyScanner::new(
         Engine::default(),
         DiskBudget::new(std::env::temp_dir(), 1 << 30),
     )
@@ -32,7 +33,7 @@ pub(crate) fn inspector() -> Inspector {
 pub(crate) struct Always {
     ruling: Ruling,
     tolerant: bool,
-    seen: Arc<Mutex<Vec<Site>>>,
+    seen: Arc<Mutex<Vec<Placement>>>,
 }
 
 impl Always {
@@ -67,14 +68,14 @@ impl Always {
         Box::new(self.clone())
     }
 
-    pub(crate) fn sites(&self) -> Vec<Site> {
+    pub(crate) fn placements(&self) -> Vec<Placement> {
         self.seen.lock().unwrap().clone()
     }
 }
 
 impl Judge for Always {
-    fn judge(&mut self, _: &Finding, _: &[u8], site: &Site) -> Ruling {
-        self.seen.lock().unwrap().push(site.clone());
+    fn judge(&mut self, _: &Finding, _: &[u8], placement: &Placement) -> Ruling {
+        self.seen.lock().unwrap().push(placement.clone());
         self.ruling.clone()
     }
 
@@ -158,9 +159,9 @@ pub(crate) fn cuts_for(body: &[u8]) -> impl Iterator<Item = usize> {
 }
 
 /// `body` holds one secret that cannot be rewritten: it passes unchanged if the judge allows,
-/// and is stopped otherwise, however it is cut. Returns the secret's site.
+/// and is stopped otherwise, however it is cut. Returns the secret's placement.
 #[track_caller]
-pub(crate) fn assert_caught(head: &Head<'_>, body: &[u8]) -> Site {
+pub(crate) fn assert_caught(head: &Head<'_>, body: &[u8]) -> Placement {
     for largest in cuts_for(body) {
         let (out, end) = request(head, &Always::pass(), body, largest);
         assert_eq!(end, Ok(()), "cut at {largest}");
@@ -171,7 +172,7 @@ pub(crate) fn assert_caught(head: &Head<'_>, body: &[u8]) -> Site {
     }
     let judge = Always::block();
     assert_eq!(whole(head, &judge, body), Err(Stop::Blocked));
-    judge.sites().remove(0)
+    judge.placements().remove(0)
 }
 
 #[track_caller]

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use egressd_dlp::{Engine, Pii};
-use egressd_payload::{DiskBudget, Head, Inspector, Length, Setting, Step};
+use egressd_payload::{BodyScanner, DiskBudget, Head, Length, Setting, Step};
 use serde_json::json;
 
 use crate::kit::*;
@@ -49,13 +49,13 @@ fn clean_text_is_neither_copied_nor_delayed_nor_heavy() {
 
 #[test]
 fn what_is_not_text_is_never_rewritten() {
-    let site = assert_caught(&Head::default(), format!("\0\x01 {} ", token()).as_bytes());
-    assert_eq!(site.setting(), Setting::Binary);
-    let site = assert_caught(
+    let placement = assert_caught(&Head::default(), format!("\0\x01 {} ", token()).as_bytes());
+    assert_eq!(placement.setting(), Setting::Binary);
+    let placement = assert_caught(
         &Head::default(),
         format!("%PDF-1.7 ({})", token()).as_bytes(),
     );
-    assert_eq!(site.setting(), Setting::Binary);
+    assert_eq!(placement.setting(), Setting::Binary);
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn signed_thinking_and_images_are_never_rewritten() {
 
 #[test]
 fn a_secret_that_was_a_json_number_becomes_a_string() {
-    let inspector = Inspector::new(
+    let inspector = BodyScanner::new(
         Engine::builder().pii(Pii::Card).build(),
         DiskBudget::new(".".into(), 0),
     );
@@ -143,8 +143,8 @@ fn multipart_is_read_part_by_part_whatever_its_type_claims() {
     for content_type in ["multipart/form-data; boundary=\"XyZ\"", "text/plain"] {
         let head = Head::default().content_type(content_type.as_bytes());
         assert_clean(&head, &form(&[("empty", b""), ("a.tgz", &clean)]));
-        let site = assert_caught(&head, &form(&[("note", b"hi"), ("a.tgz", &archive(true))]));
-        assert_eq!(site.location(), "a.tgz > app/.env");
+        let placement = assert_caught(&head, &form(&[("note", b"hi"), ("a.tgz", &archive(true))]));
+        assert_eq!(placement.location(), "a.tgz > app/.env");
         let body = |text: &[u8]| form(&[("a.tgz", &clean), ("note", text), ("again", text)]);
         for largest in CUTS {
             assert_eq!(

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use egressd_dlp::Finding;
 use egressd_payload::{
-    Filter, Head, Judge, Length, Originals, ResponsePlan, Ruling, Site, Stop, TAG_LENGTH, limits,
-    placeholder,
+    Filter, Head, Judge, Length, Originals, Placement, ResponsePlan, Ruling, Stop, TAG_LENGTH,
+    limits, placeholder,
 };
 use serde_json::{Value, json};
 
@@ -41,8 +41,8 @@ impl Vault {
 }
 
 impl Judge for Vault {
-    fn judge(&mut self, _: &Finding, source: &[u8], site: &Site) -> Ruling {
-        Ruling::Replace(self.keep(&site.original(source)).into())
+    fn judge(&mut self, _: &Finding, source: &[u8], placement: &Placement) -> Ruling {
+        Ruling::Replace(self.keep(&placement.original(source)).into())
     }
 }
 

@@ -9,7 +9,7 @@ mod routing;
 use std::io;
 use std::sync::Arc;
 
-use egressd_approval::{Answer, Desk, Question, Reply, Scope, Settings};
+use egressd_approval::{Answer, ApprovalQueue, Question, Reply, Scope, Settings};
 use egressd_audit::{Event, Log};
 use egressd_mcp::{
     Access, Conversation, Effect, Files, Guard, PinStore, Pins, Refusal, Server, Side,
@@ -131,11 +131,11 @@ impl Talk {
 fn answer_to(question: Question, is_allowed: bool) -> Answer {
     let state = tempfile::tempdir().unwrap();
     let log = Log::open(state.path(), Default::default()).unwrap();
-    let desk = Desk::new(log.recorder().clone(), Settings::default());
+    let queue = ApprovalQueue::new(log.recorder().clone(), Settings::default());
     let (sender, answers) = std::sync::mpsc::channel();
-    desk.ask_then(question, move |answer| drop(sender.send(answer)));
+    queue.ask_then(question, move |answer| drop(sender.send(answer)));
     let reply = Reply::new(is_allowed, Scope::Once, "a test");
-    desk.answer(&desk.waiting()[0].id, &reply).unwrap();
+    queue.answer(&queue.waiting()[0].id, &reply).unwrap();
     answers.recv().unwrap()
 }
 

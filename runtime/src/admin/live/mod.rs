@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Query, State};
-use egressd_approval::Desk;
+use egressd_approval::ApprovalQueue;
 use egressd_audit::RunId;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -39,16 +39,16 @@ const APPROVALS_SHOWN: usize = 20;
 #[derive(Clone)]
 struct Live {
     run: RunId,
-    desk: Desk,
+    queue: ApprovalQueue,
     follower: Arc<Mutex<Follower>>,
     checker: Arc<Mutex<Checker>>,
 }
 
 /// The live page of `run`, whose log is in the folder `state`.
-pub fn routes(state: PathBuf, run: RunId, desk: Desk) -> OpenApiRouter {
+pub fn routes(state: PathBuf, run: RunId, queue: ApprovalQueue) -> OpenApiRouter {
     let live = Live {
         run,
-        desk,
+        queue,
         follower: Arc::new(Mutex::new(Follower::new(state.clone(), run))),
         checker: Arc::new(Mutex::new(Checker::new(state))),
     };
@@ -84,7 +84,7 @@ async fn live_snapshot(
     let mut follower = live.follower.lock_owned().await;
     let take = move || {
         let caught_up = follower.catch_up();
-        let (now, waiting) = (Timestamp::now().as_millisecond(), live.desk.waiting());
+        let (now, waiting) = (Timestamp::now().as_millisecond(), live.queue.waiting());
         Json(Snapshot {
             now,
             run: live.run.to_string(),

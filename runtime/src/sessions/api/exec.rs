@@ -21,7 +21,7 @@ use super::{
     All, NO_NUL_PATTERN, refuse_nul, server_event, text_schema, variables, variables_schema,
 };
 use crate::admin::{ApiError, Caller, JsonBody, Problem};
-use crate::sessions::command::{Command, Leash, Progress, Trouble};
+use crate::sessions::command::{Command, KillOnDrop, Progress, Trouble};
 use crate::sessions::job::{Job, Order};
 use crate::sessions::output::PIECE_BYTES;
 use crate::sessions::settings::parse_duration;
@@ -108,7 +108,7 @@ impl ExecRequest {
 }
 
 /// Waits for the session's earlier commands, and sets this one going.
-async fn start(sessions: Arc<Sessions>, id: &str, order: Order) -> Result<Leash, ApiError> {
+async fn start(sessions: Arc<Sessions>, id: &str, order: Order) -> Result<KillOnDrop, ApiError> {
     let session = sessions.find(id)?;
     let place = session.queue.try_acquire().map_err(|_| {
         let why = "too many commands of this session are waiting already";
@@ -130,7 +130,7 @@ async fn start(sessions: Arc<Sessions>, id: &str, order: Order) -> Result<Leash,
         _turn: turn,
     };
     job.spawn();
-    Ok(Leash(command))
+    Ok(KillOnDrop(command))
 }
 
 /// Runs a command in a new sandbox, after the session's earlier ones. It is killed if the client leaves.
@@ -148,7 +148,7 @@ pub(super) async fn exec(
     Path(id): Path<String>,
     JsonBody(request): JsonBody<ExecRequest>,
 ) -> Result<Response, ApiError> {
-    let Leash(command) = &start(all.clone(), &id, request.clone().into_order(false)?).await?;
+    let KillOnDrop(command) = &start(all.clone(), &id, request.clone().into_order(false)?).await?;
     command.wait(false).await;
     Ok(ExecResponse::new(id, request.masked(&all), command).into_response())
 }
@@ -167,8 +167,8 @@ pub(super) async fn exec_streamed(
     Path(id): Path<String>,
     JsonBody(request): JsonBody<ExecRequest>,
 ) -> Result<Response, ApiError> {
-    let leash = start(all.clone(), &id, request.clone().into_order(true)?).await?;
-    let Leash(command) = &leash;
+    let kill_on_drop = start(all.clone(), &id, request.clone().into_order(true)?).await?;
+    let KillOnDrop(command) = &kill_on_drop;
     command.wait(true).await;
     let is_refused = {
         let progress = command.progress.borrow();
@@ -184,7 +184,7 @@ pub(super) async fn exec_streamed(
     let first = server_event(Some("start"), &json!({"command_id": command.id}));
     let follower = Follower {
         progress: command.progress.subscribe(),
-        leash,
+        kill_on_drop,
         sent: [0; 2],
         is_done: false,
     };
@@ -201,7 +201,7 @@ pub(super) async fn exec_streamed(
 
 /// Reads what is kept of the output, at the client's own pace.
 struct Follower {
-    leash: Leash,
+    kill_on_drop: KillOnDrop,
     progress: watch::Receiver<Progress>,
     sent: [usize; 2],
     is_done: bool,
@@ -209,7 +209,7 @@ struct Follower {
 
 impl Follower {
     async fn next(&mut self) -> Option<Vec<Event>> {
-        let Leash(command) = &self.leash;
+        let KillOnDrop(command) = &self.kill_on_drop;
         while !self.is_done {
             let (pieces, has_ended) = {
                 let progress = self.progress.borrow_and_update();

@@ -20,13 +20,13 @@ use crate::sock_diag::{self, Wanted};
 use crate::view::by_descriptor;
 use crate::{Call, path_of};
 
-/// For a connection over loopback to arrive, which it does at once unless the door is flooded.
+/// For a connection over loopback to arrive, which it does at once unless the listener is flooded.
 const ARRIVAL: Duration = Duration::from_secs(10);
-/// The length of the door's queue.
+/// The length of the listener's queue.
 const MAX_STRANGERS: usize = 4096;
 
 /// A socket as the caller has it.
-struct Held {
+struct PendingConnect {
     at: (i32, SocketId),
     kind: Kind,
     copy: Option<OwnedFd>,
@@ -50,7 +50,7 @@ impl Broker {
         };
         let (at, copy) = ((fd as i32, id), known.copies.remove(id));
         drop(known);
-        self.start(call, Held { at, kind, copy }, address);
+        self.start(call, PendingConnect { at, kind, copy }, address);
     }
 
     /// Gives back a call that is not for a TCP connection to the outside.
@@ -65,13 +65,17 @@ impl Broker {
             && lock(&self.sockets).connected.get(id).is_none()
         {
             let (at, copy) = ((fd, id), None);
-            self.start(call, Held { at, kind, copy }, Address::Ip(address));
+            self.start(
+                call,
+                PendingConnect { at, kind, copy },
+                Address::Ip(address),
+            );
             return None;
         }
         Some(call)
     }
 
-    fn start(self: &Arc<Self>, call: Call, held: Held, address: Address) {
+    fn start(self: &Arc<Self>, call: Call, held: PendingConnect, address: Address) {
         if let Err(errno) = self.workers.check_room() {
             return call.fail(errno);
         }
@@ -81,7 +85,12 @@ impl Broker {
         });
     }
 
-    fn make(&self, call: &Call, Held { at, kind, copy }: Held, address: &Address) -> Result<()> {
+    fn make(
+        &self,
+        call: &Call,
+        PendingConnect { at, kind, copy }: PendingConnect,
+        address: &Address,
+    ) -> Result<()> {
         let with_socket = |connect: &dyn Fn(&OwnedFd) -> Result<()>| {
             let socket = self.hold(call, at, kind, copy)?;
             let (outcome, id) = (connect(&socket), sockets::id_of(&socket)?);
@@ -157,38 +166,39 @@ impl Broker {
         }
     }
 
-    /// Connects `socket` to the door, and hands the other end to the outlet.
+    /// Connects `socket` to the listener, and hands the other end to the outlet.
     fn lead_out(&self, socket: &OwnedFd, is_ipv6: bool, destination: Destination) -> Result<()> {
-        let door = lock(&self.door);
-        let mut address = door.local_addr().map_err(errno)?;
+        let entry = lock(&self.entry);
+        let mut address = entry.local_addr().map_err(errno)?;
         if is_ipv6 {
             // It fails for a socket that is bound, and the connection then says so.
             let _ = rustix::net::sockopt::set_ipv6_v6only(socket, false);
             address.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into());
         }
-        (0..MAX_STRANGERS).find(|_| door.accept().is_err());
+        (0..MAX_STRANGERS).find(|_| entry.accept().is_err());
         match rustix::net::connect(socket, &address) {
             Ok(()) | Err(Errno::INPROGRESS) => {}
             Err(errno) => return Err(errno),
         }
         let source = SocketAddr::try_from(rustix::net::getsockname(socket)?)?;
         let source = SocketAddr::new(source.ip().to_canonical(), source.port());
-        let stream = accept_from(&door, source)?;
-        drop(door);
+        let stream = accept_from(&entry, source)?;
+        drop(entry);
         self.outlet.admit(stream, destination);
         Ok(())
     }
 }
 
-fn accept_from(door: &TcpListener, source: SocketAddr) -> Result<TcpStream> {
+fn accept_from(entry: &TcpListener, source: SocketAddr) -> Result<TcpStream> {
     let deadline = Instant::now() + ARRIVAL;
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-        match door.accept().map_err(errno) {
+        match entry.accept().map_err(errno) {
             Ok((stream, peer)) if peer == source => return Ok(stream),
             Ok(_) | Err(Errno::CONNABORTED) => {}
             Err(Errno::AGAIN) => {
                 let left = Timespec::try_from(left).ok();
-                let _ = rustix::event::poll(&mut [PollFd::new(door, PollFlags::IN)], left.as_ref());
+                let _ =
+                    rustix::event::poll(&mut [PollFd::new(entry, PollFlags::IN)], left.as_ref());
             }
             Err(errno) => return Err(errno),
         }

@@ -49,7 +49,7 @@ pub trait Outlet: Send + Sync {
 pub struct Broker {
     brokering: Brokering,
     /// Anyone on the host can connect to it, but only the broker's own connections are taken.
-    door: Mutex<TcpListener>,
+    entry: Mutex<TcpListener>,
     host_ports: Vec<u16>,
     dialer: Arc<Dialer>,
     outlet: Box<dyn Outlet>,
@@ -60,18 +60,18 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// `door` is the sandbox's listener for captured connections, which nothing else may serve.
+    /// `entry` is the sandbox's listener for captured connections, which nothing else may serve.
     pub fn new(
         brokering: Brokering,
-        door: TcpListener,
+        entry: TcpListener,
         host_ports: Vec<u16>,
         dialer: Arc<Dialer>,
         outlet: impl Outlet + 'static,
     ) -> io::Result<Arc<Self>> {
-        door.set_nonblocking(true)?;
+        entry.set_nonblocking(true)?;
         Ok(Arc::new(Self {
             brokering,
-            door: Mutex::new(door),
+            entry: Mutex::new(entry),
             host_ports,
             dialer,
             outlet: Box::new(outlet),

@@ -110,11 +110,11 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
         };
         let mut fds = vec![no_drafts.as_fd()];
         fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
-        fds.extend(network.doors());
+        fds.extend(network.listeners());
         command::run(&gate.into(), &confinement, slave, layers, &fds)
     };
     drop((gate, terminal));
-    network.close_doors();
+    network.close_listeners();
     init::supervise(pid, control, dialer.into(), &children, Scope::Host)
 }
 

@@ -1,0 +1,157 @@
+//! One client under one generation of the policy. Its pool, TLS sessions, credentials and
+//! placeholders are its own, so none of them crosses clients or survives a reload.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use egressd_audit::{Event, Slot};
+use egressd_dlp::Engine;
+use egressd_payload::BodyScanner;
+use egressd_policy::{Client, Network, Policy, Target, Verdict};
+
+use crate::forward::Pool;
+use crate::generation::{Common, Egress};
+use crate::host_grants::Standing;
+use crate::inspection::{HeldCredential, Vault};
+use crate::proxy::Shared;
+use crate::quota::Allowance;
+use crate::rejection::Rejection;
+use crate::setup::{Decision, Setup};
+use crate::tls::OriginTls;
+use crate::upstream::Parent;
+
+pub(crate) struct ClientContext {
+    pub(crate) common: Arc<Common>,
+    /// Where the policy has no clients, the instance's label, which may be empty.
+    pub(crate) name: Arc<str>,
+    pub(crate) policy: Arc<Policy>,
+    pub(crate) engine: Engine,
+    pub(crate) body_scanner: BodyScanner,
+    pub(crate) vault: Option<Arc<Vault>>,
+    pub(crate) allowance: Option<Arc<Allowance>>,
+    pub(crate) pool: Pool,
+    pub(crate) tls: OriginTls,
+    parent: Option<Arc<Parent>>,
+    credentials: Vec<Arc<HeldCredential>>,
+}
+
+impl ClientContext {
+    pub(crate) fn new(common: Arc<Common>, client: Option<&Client>, egress: Egress) -> Self {
+        let (setup, instance) = (&common.setup, &common.instance);
+        let name = client.map_or(&setup.name, Client::name).clone();
+        let secrets = setup.by_client.get(&*name).unwrap_or(&setup.global).clone();
+        Self {
+            policy: client.map_or(&setup.policy, Client::policy).clone(),
+            body_scanner: BodyScanner::new(secrets.engine.clone(), instance.shared.disk.clone()),
+            engine: secrets.engine,
+            vault: setup
+                .placeholder_key
+                .map(|key| instance.vaults.of(&name, &key)),
+            allowance: client.and_then(|client| instance.allowances.of(client)),
+            pool: Pool::default(),
+            tls: OriginTls::new(egress.roots),
+            parent: egress.parent,
+            credentials: secrets.credentials,
+            name,
+            common,
+        }
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.common.instance.shared
+    }
+
+    pub(crate) fn setup(&self) -> &Setup {
+        &self.common.setup
+    }
+
+    pub(crate) fn network(&self) -> &Network {
+        self.policy.network()
+    }
+
+    /// The policy's verdict, given what people have approved.
+    pub(crate) fn decide(
+        &self,
+        target: &Target,
+        request: Option<(&str, &str)>,
+        is_approved: bool,
+    ) -> Verdict {
+        let network = self.network();
+        let verdict = match request {
+            Some((method, path)) => network.decide_request(target, method, path),
+            None => network.decide(target),
+        };
+        let standing = self.standing(target, !matches!(verdict, Verdict::Allow(_)));
+        match (standing, verdict) {
+            (Standing::Closed { denial, .. }, Verdict::Allow(_)) => Verdict::Deny(denial),
+            (
+                Standing::Closed {
+                    denial, may_ask, ..
+                },
+                Verdict::Ask(_),
+            ) if !may_ask => Verdict::Deny(denial),
+            (standing, Verdict::Ask(_) | Verdict::Deny(_))
+                if is_approved || matches!(standing, Standing::Open) =>
+            {
+                network.decide_approved(target, request)
+            }
+            (_, verdict) => verdict,
+        }
+    }
+
+    /// What people have ruled about `target`. Unless it `needs_opening`, only a closure matters.
+    pub(crate) fn standing(&self, target: &Target, needs_opening: bool) -> Standing {
+        match &self.setup().approvals {
+            Some((_, host_grants)) if needs_opening || host_grants.has_closed_any() => {
+                host_grants.standing(&self.name, target)
+            }
+            _ => Standing::Undecided,
+        }
+    }
+
+    pub(crate) fn holds_credentials(&self) -> bool {
+        !self.credentials.is_empty()
+    }
+
+    pub(crate) fn credentials_for<'c>(
+        &'c self,
+        target: &'c Target,
+    ) -> impl Iterator<Item = &'c Arc<HeldCredential>> {
+        self.credentials
+            .iter()
+            .filter(|credential| credential.rule.hosts.contains(target))
+    }
+
+    /// The upstream proxy, if `target` is reached through one.
+    pub(crate) fn parent_for(&self, target: &Target) -> Option<&Parent> {
+        self.parent
+            .as_deref()
+            .filter(|parent| parent.carries(target))
+    }
+
+    /// Writes an event, into the room taken for it if there is some.
+    pub(crate) fn record(&self, slot: Option<Slot>, event: Event, advice: Option<&Rejection>) {
+        let id = self.setup().command_id.as_deref();
+        let labelled = id.map(|id| [&[("command_id", id.into())], event.details].concat());
+        let details = labelled.as_deref().unwrap_or(event.details);
+        let event = &event.client(&self.name).details(details);
+        match slot {
+            Some(slot) => slot.record(event),
+            None => self.shared().recorder.record(event),
+        }
+        let decision = Decision {
+            event,
+            remedy: advice.and_then(|rejection| rejection.remedy.as_deref()),
+            allow_entry: advice.and_then(|rejection| rejection.allow_entry.as_deref()),
+        };
+        self.setup()
+            .observers
+            .iter()
+            .for_each(|observer| observer(&decision));
+    }
+
+    /// Text from the client, made fit for a log.
+    pub(crate) fn redacted<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.engine.redact(text)
+    }
+}

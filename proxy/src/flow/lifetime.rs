@@ -1,0 +1,109 @@
+//! How long an admitted flow may go on: until it is idle, or a new policy or a person forbids it.
+
+use egressd_policy::Verdict as Decided;
+
+use super::Flow;
+use crate::client_context::ClientContext;
+use crate::generation::{Generation, UNKNOWN_CLIENT};
+use crate::host_grants::Standing;
+use crate::rejection::{Cause, Rejection};
+use crate::{limits, tunnel};
+
+impl Flow {
+    /// Resolves when the flow has to end: it is idle, a new policy forbids it, or the instance closes.
+    pub(crate) async fn must_end(&self) -> Rejection {
+        tokio::time::sleep_until(self.started + limits::LONG_FLOW).await;
+        self.note(|outcome| {
+            if outcome.slot.is_some() && outcome.rejection.is_none() {
+                self.record(outcome, Some("open"));
+            }
+        });
+        self.reject(tokio::select! {
+            () = self.progress.stalled() => Rejection::new(Cause::ResponseTimeout, "it was idle for too long"),
+            denial = self.revoked() => denial,
+        })
+    }
+
+    pub(crate) async fn revoked(&self) -> Rejection {
+        let mut generations = self.route.peer.instance.current.subscribe();
+        loop {
+            let current = generations.borrow_and_update().clone();
+            if let Err(rejection) = current
+                .ok_or_else(Rejection::closing)
+                .and_then(|new| self.recheck(&new))
+            {
+                return rejection;
+            }
+            if generations.changed().await.is_err() {
+                return Rejection::closing();
+            }
+        }
+    }
+
+    /// A host that was closed before the flow began has been approved again since.
+    fn check_not_closed(&self) -> Result<(), Rejection> {
+        let server_name = self.outcome.lock().server_name.clone();
+        for target in [self.target()].into_iter().chain(server_name.as_deref()) {
+            if let Standing::Closed { denial, since, .. } = self.context.standing(target, false)
+                && since > self.started.into_std()
+            {
+                return Err(denial.into());
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn recheck(&self, generation: &Generation) -> Result<(), Rejection> {
+        self.check_not_closed()?;
+        let is_same_policy = generation.common.number == self.context.common.number;
+        if is_same_policy && generation.common.instance.restriction().is_none() {
+            return Ok(());
+        }
+        let context = generation.identify(&self.route.peer, &self.route.claim)?;
+        if is_same_policy {
+            return Ok(());
+        }
+        let lists_it = |context: &ClientContext| {
+            let clients = context.setup().policy.clients();
+            clients.named(&self.context.name).is_some()
+        };
+        if lists_it(&self.context) && !lists_it(context) {
+            return Err(Rejection::denied(UNKNOWN_CLIENT, "its client was removed"));
+        }
+        let is_approved = self.is_approved();
+        let permit = match context.decide(self.target(), self.request_text(), false) {
+            Decided::Ask(held) if is_approved => held.approved(),
+            decided => decided.permit()?,
+        };
+        let outcome = self.outcome.lock();
+        if let Some(address) = outcome.address {
+            context.network().clear(
+                &permit,
+                address.ip(),
+                &context.shared().machine.addresses(),
+            )?;
+        }
+        if outcome.inspected != Some(false) {
+            return Ok(());
+        }
+        for target in [self.target()]
+            .into_iter()
+            .chain(outcome.server_name.as_deref())
+        {
+            let depth_under = |context: &ClientContext| -> Result<_, Rejection> {
+                let permit = context
+                    .decide(target, None, is_approved && target == self.target())
+                    .permit()?;
+                tunnel::may_relay_unread(context, &permit, false)?;
+                Ok(tunnel::depth(context, &permit, self.route.listener))
+            };
+            if depth_under(context)? > depth_under(&self.context)? {
+                return Err(Rejection::denied(
+                    "proxy:inspect",
+                    "the new policy inspects it, and it was opened unread",
+                ));
+            }
+        }
+        Ok(())
+    }
+}

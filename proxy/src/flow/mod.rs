@@ -1,0 +1,258 @@
+//! The one decision path. A [`Flow`] is a tunnel or request that is being decided or carried;
+//! nothing can be dialled without one, and it records itself however it ends.
+
+mod lifetime;
+mod record;
+
+use std::borrow::Cow;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use egressd_audit::{Slot, Verdict};
+use egressd_policy::{ClientEvidence, PendingPermit, Permit, Target, Verdict as Decided};
+use http::Method;
+use http::uri::PathAndQuery;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub(crate) use record::refuse_host;
+
+use crate::client_context::ClientContext;
+use crate::instance::Stage;
+use crate::peer::Peer;
+use crate::progress::{Direction, Progress};
+use crate::quota::QuotaPermit;
+use crate::rejection::Rejection;
+use crate::{asking, inspection, limits};
+
+/// Who asks to go where, as a listener made it out.
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub(crate) peer: Arc<Peer>,
+    pub(crate) claim: ClientEvidence,
+    /// The name of the listener, as events give it.
+    pub(crate) listener: &'static str,
+    pub(crate) target: Target,
+    /// Whether it is inside a tunnel, which counts as the connection for all its requests.
+    pub(crate) is_tunnelled: bool,
+    /// Whether a person approved the tunnel that it is inside.
+    pub(crate) is_approved: bool,
+}
+
+/// A request's method and path.
+pub(crate) type RequestLine = (Method, PathAndQuery);
+
+pub(crate) struct Flow {
+    pub(crate) context: Arc<ClientContext>,
+    pub(crate) route: Route,
+    pub(crate) started: Instant,
+    pub(crate) progress: Progress,
+    /// None for a tunnel, which being idle for long should be small.
+    request: Option<Box<RequestLine>>,
+    /// The host as it may be shown, if its name holds a secret.
+    masked_host: Option<Box<str>>,
+    outcome: Mutex<Outcome>,
+}
+
+/// A flow that the policy allows.
+pub(crate) struct Admitted {
+    pub(crate) flow: Arc<Flow>,
+    pub(crate) permit: Permit,
+}
+
+/// What the flow's event will say.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) status: Option<u16>,
+    pub(crate) inspected: Option<bool>,
+    /// Where a tunnel's TLS server name leads, if not to its target.
+    pub(crate) server_name: Option<Box<Target>>,
+    quota_permit: Option<QuotaPermit>,
+    /// Set once a person has approved this very flow.
+    is_approved: bool,
+    /// Set once the flow has no more to record.
+    is_settled: bool,
+    allowed_by: Option<(Arc<str>, &'static str, Verdict)>,
+    rejection: Option<Rejection>,
+    /// Taken by the first event.
+    slot: Option<Slot>,
+}
+
+impl Route {
+    pub(crate) fn new(
+        peer: Arc<Peer>,
+        claim: ClientEvidence,
+        listener: &'static str,
+        target: Target,
+    ) -> Self {
+        Self {
+            peer,
+            claim,
+            listener,
+            target,
+            is_tunnelled: false,
+            is_approved: false,
+        }
+    }
+
+    /// Decides, before any DNS query. `spelling` is the host as the client wrote it.
+    pub(crate) async fn admit(
+        self,
+        spelling: &str,
+        request: Option<RequestLine>,
+    ) -> Result<Admitted, Rejection> {
+        let generation = self.peer.instance.generation()?;
+        let slot = self.peer.instance.shared.recorder.reserve().await?;
+        let identified = generation.identify(&self.peer, &self.claim);
+        let context = identified
+            .as_ref()
+            .map_or(&generation.anyone, |context| context)
+            .clone();
+        let masked_host = match context.redacted(spelling) {
+            Cow::Owned(masked) => Some(masked.into()),
+            Cow::Borrowed(_) => None,
+        };
+        let flow = Arc::new(Flow {
+            context,
+            route: self,
+            started: Instant::now(),
+            progress: Progress::new(if request.is_some() {
+                limits::HTTP_IDLE
+            } else {
+                limits::TUNNEL_IDLE
+            }),
+            request: request.map(Box::new),
+            masked_host,
+            outcome: Mutex::new(Outcome {
+                slot: Some(slot),
+                ..Outcome::default()
+            }),
+        });
+        let decided = match identified {
+            Ok(_) => flow.decide(spelling).await,
+            Err(stranger) => Err(stranger),
+        };
+        let permit = decided.map_err(|denial| flow.reject(denial))?;
+        Ok(Admitted { flow, permit })
+    }
+}
+
+impl Flow {
+    async fn decide(self: &Arc<Self>, spelling: &str) -> Result<Permit, Rejection> {
+        // The quota comes first, so that a flood of denials counts against it too.
+        let quota_permit = match &self.context.allowance {
+            Some(allowance) => Some(allowance.admit((!self.route.is_tunnelled).into()).await?),
+            None => None,
+        };
+        let verdict =
+            self.context
+                .decide(self.target(), self.request_text(), self.route.is_approved);
+        if self.masked_host.is_some() && !matches!(verdict, Decided::Deny(_)) {
+            inspection::host_name(self, spelling)?;
+        }
+        let permit = match verdict {
+            // Boxed, so that the rare wait does not enlarge every connection's future.
+            Decided::Ask(held) => Box::pin(self.wait_for_approval(held)).await?,
+            decided => decided.permit()?,
+        };
+        let verdict = if permit.is_only_reported() {
+            Verdict::Report
+        } else {
+            Verdict::Allow
+        };
+        self.note(|outcome| {
+            outcome.quota_permit = quota_permit;
+            outcome.allowed_by = Some((permit.rule().clone(), permit.reason(), verdict));
+        });
+        Ok(permit)
+    }
+
+    async fn wait_for_approval(&self, held: PendingPermit) -> Result<Permit, Rejection> {
+        let instance = &self.route.peer.instance;
+        let permit = tokio::select! {
+            answered = self.route.peer.hold(asking::ask(self, held)) => answered?,
+            () = instance.reaches(Stage::Closed) => return Err(Rejection::closing()),
+        };
+        self.route.peer.ensure_waiting()?;
+        self.note(|outcome| outcome.is_approved = true);
+        // The policy may have changed while the question waited.
+        self.recheck(&*instance.generation()?)?;
+        Ok(permit)
+    }
+
+    /// Whether a person has approved this flow, or the tunnel that it is inside.
+    pub(crate) fn is_approved(&self) -> bool {
+        self.route.is_approved || self.outcome.lock().is_approved
+    }
+
+    /// The method and path.
+    pub(crate) fn request_text(&self) -> Option<(&str, &str)> {
+        self.request
+            .as_deref()
+            .map(|(method, path)| (method.as_str(), path.path()))
+    }
+
+    pub(crate) fn target(&self) -> &Target {
+        &self.route.target
+    }
+
+    pub(crate) fn request(&self) -> Option<&RequestLine> {
+        self.request.as_deref()
+    }
+
+    /// The canonical host, fit for a log.
+    pub(crate) fn shown_host(&self) -> Cow<'_, str> {
+        self.masked_host
+            .as_deref()
+            .map_or_else(|| self.target().host.as_text(), Cow::Borrowed)
+    }
+
+    pub(crate) fn note(&self, change: impl FnOnce(&mut Outcome)) {
+        change(&mut self.outcome.lock());
+    }
+
+    /// Counts bytes that are about to be passed on. On an error they must not be.
+    pub(crate) fn carry(&self, direction: Direction, bytes: usize) -> Result<(), Rejection> {
+        let metrics = &self.context.shared().metrics;
+        if direction == Direction::Up {
+            self.spend_upload(bytes)?;
+            metrics.bytes_up.inc_by(bytes as u64);
+        } else {
+            metrics.bytes_down.inc_by(bytes as u64);
+        }
+        self.progress.add(direction, bytes);
+        Ok(())
+    }
+
+    pub(crate) fn spend_upload(&self, bytes: usize) -> Result<(), Rejection> {
+        if self.context.allowance.is_none() {
+            return Ok(());
+        }
+        let spent = self
+            .outcome
+            .lock()
+            .quota_permit
+            .as_ref()
+            .map_or(Ok(()), |quota_permit| quota_permit.upload(bytes));
+        spent.map_err(|denial| self.reject(denial))
+    }
+
+    /// Notes why the flow ends. The first reason stands: later ones only follow from it.
+    pub(crate) fn reject(&self, rejection: Rejection) -> Rejection {
+        let rejection = match &self.masked_host {
+            None => rejection.about(self.target().to_string()),
+            // Advice would spell out the host.
+            Some(host) => rejection.about(host.to_string()).with(|details| {
+                if details.allow_entry.take().is_some() {
+                    details.remedy = None;
+                }
+            }),
+        };
+        self.outcome
+            .lock()
+            .rejection
+            .get_or_insert(rejection)
+            .clone()
+    }
+}

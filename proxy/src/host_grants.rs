@@ -1,0 +1,173 @@
+//! Hosts that a person has opened or closed while the proxy runs.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use egressd_policy::{Denial, Diagnostics, Loader, Policy, Refusal, Target, Verdict};
+use parking_lot::{Mutex, RwLock};
+
+use crate::instance::InstanceState;
+use crate::limits;
+
+/// The latest ruling that covers a host holds, and outlasts a reload. Cheap to clone.
+#[derive(Clone, Default)]
+pub struct HostGrants(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    /// Oldest first.
+    rulings: RwLock<Vec<HostRuling>>,
+    /// Until a host is closed, what the policy allows needs no look at the rulings.
+    has_closed_any: AtomicBool,
+    /// Those whose open connections a ruling can cut.
+    instances: Mutex<Vec<Weak<InstanceState>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Allowed, unless a deny rule or the address guard forbids it.
+    Open,
+    /// Asked about if the policy says so, and otherwise denied.
+    Close,
+    /// Denied, without a question.
+    Deny,
+    /// The policy decides, whatever was ruled before.
+    Defer,
+}
+
+pub struct HostRuling {
+    entry: String,
+    client: Option<String>,
+    hosts: Policy,
+    effect: Effect,
+    made_at: Instant,
+    is_written: bool,
+}
+
+/// What the rulings say of one target.
+pub(crate) enum Standing {
+    Undecided,
+    Open,
+    Closed {
+        denial: Denial,
+        since: Instant,
+        may_ask: bool,
+    },
+}
+
+impl HostRuling {
+    /// `entry` is as `--allow` or `--deny` takes it. With no client, it is for all.
+    pub fn new(entry: &str, client: Option<&str>, effect: Effect) -> Result<Self, Diagnostics> {
+        let hosts = match effect {
+            Effect::Open | Effect::Defer => Loader::new().allow(entry),
+            Effect::Close | Effect::Deny => Loader::new().deny(entry),
+        };
+        Ok(Self {
+            entry: entry.to_ascii_lowercase(),
+            client: client.map(str::to_owned),
+            hosts: hosts.load()?,
+            effect,
+            made_at: Instant::now(),
+            is_written: false,
+        })
+    }
+
+    /// Says whether it is in the policy's file too, and so ends at [`HostGrants::defer_written`].
+    pub fn written(mut self, is_written: bool) -> Self {
+        self.is_written = is_written;
+        self
+    }
+
+    pub fn covers(&self, client: &str, target: &Target) -> bool {
+        self.standing(client, target).is_some()
+    }
+
+    fn standing(&self, client: &str, target: &Target) -> Option<Standing> {
+        if self.client.as_deref().is_some_and(|only| only != client) {
+            return None;
+        }
+        let denial = match self.hosts.network().decide(target) {
+            Verdict::Allow(_) => None,
+            Verdict::Deny(denial) if denial.refusal == Refusal::DenyRule => Some(denial),
+            _ => return None,
+        };
+        Some(match (self.effect, denial) {
+            (Effect::Open, _) => Standing::Open,
+            (Effect::Close | Effect::Deny, Some(mut denial)) => {
+                denial.rule = "approval".into();
+                denial.reason = "a person closed this host".into();
+                denial.remedy = "open it again with `egressd approve allow`".into();
+                Standing::Closed {
+                    denial,
+                    since: self.made_at,
+                    may_ask: self.effect == Effect::Close,
+                }
+            }
+            _ => Standing::Undecided,
+        })
+    }
+
+    fn closes(&self) -> bool {
+        matches!(self.effect, Effect::Close | Effect::Deny)
+    }
+}
+
+impl HostGrants {
+    /// A ruling that closes a host also cuts the connections to it. Past the limit the oldest
+    /// ruling goes, and those that close a host go last.
+    pub fn add(&self, mut ruling: HostRuling) {
+        let closes = ruling.closes();
+        ruling.made_at = Instant::now();
+        let mut rulings = self.0.rulings.write();
+        rulings.retain(|old| {
+            (&old.entry, &old.client, old.closes()) != (&ruling.entry, &ruling.client, closes)
+        });
+        if rulings.len() >= limits::HOST_GRANTS {
+            let oldest = rulings.iter().position(|old| !old.closes());
+            rulings.remove(oldest.unwrap_or(0));
+        }
+        rulings.push(ruling);
+        drop(rulings);
+        if closes {
+            self.0.has_closed_any.store(true, SeqCst);
+            let instances = self.0.instances.lock().clone();
+            for instance in instances.iter().filter_map(Weak::upgrade) {
+                instance.recheck_connections();
+            }
+        }
+    }
+
+    /// For a policy that was read at `read_at`: it now decides what was written into it before.
+    pub fn defer_written(&self, read_at: Instant) {
+        for ruling in self.0.rulings.write().iter_mut() {
+            if ruling.is_written && ruling.made_at < read_at {
+                ruling.effect = Effect::Defer;
+            }
+        }
+    }
+
+    /// Drops the rulings for a client that is gone.
+    pub fn forget(&self, client: &str) {
+        let is_for_others = |ruling: &HostRuling| ruling.client.as_deref() != Some(client);
+        self.0.rulings.write().retain(is_for_others);
+    }
+
+    pub(crate) fn govern(&self, instance: &Arc<InstanceState>) {
+        let (mut instances, instance) = (self.0.instances.lock(), Arc::downgrade(instance));
+        instances.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&instance));
+        instances.push(instance);
+    }
+
+    pub(crate) fn has_closed_any(&self) -> bool {
+        self.0.has_closed_any.load(SeqCst)
+    }
+
+    pub(crate) fn standing(&self, client: &str, target: &Target) -> Standing {
+        let rulings = self.0.rulings.read();
+        let mut latest_first = rulings.iter().rev();
+        let standing = latest_first.find_map(|ruling| ruling.standing(client, target));
+        standing.unwrap_or(Standing::Undecided)
+    }
+}

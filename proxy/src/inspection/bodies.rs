@@ -1,0 +1,167 @@
+//! Chooses how a request's body is scanned: whole or as it streams, and whether its length may change.
+
+use bytes::Bytes;
+use egressd_payload::Length;
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, Version, request};
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::judge::{Action, SecretJudge};
+use super::labels::Labels;
+use super::{Inspector, head, request_action};
+use crate::forward::{ProxyBody, run_heavy};
+use crate::rejection::{Cause, Rejection};
+use crate::{fields, limits};
+
+/// A gathered body, which keeps its room in the budget until it has been sent.
+struct Budgeted {
+    bytes: Bytes,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Budgeted {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Inspector<'_> {
+    pub(crate) async fn request_body(
+        &self,
+        head: &mut request::Parts,
+        mut body: ProxyBody,
+    ) -> Result<ProxyBody, Rejection> {
+        if !self.scans_requests() || body.is_end_stream() {
+            return Ok(body);
+        }
+        let labels = Labels::of(&head.headers);
+        let mut judge = SecretJudge::of_request(self.flow);
+        judge.is_signed = is_signed(&head.headers);
+        let declared = body
+            .size_hint()
+            .exact()
+            .map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+        let most = declared.unwrap_or(limits::GATHERED_BYTES);
+        if most <= limits::GATHERED_BYTES && !labels.is_grpc() {
+            let budget = &self.flow.context.shared().gathering;
+            let room = (most > limits::UNBUDGETED_BYTES)
+                .then(|| budget.clone().try_acquire_many_owned(most as u32))
+                .transpose();
+            if let Ok(room) = room
+                && let Some(whole) = body.gather(most).await?
+            {
+                let bytes = self.check_whole(labels, whole, judge).await?;
+                if declared != Some(bytes.len()) {
+                    fields::set_length(&mut head.headers, bytes.len());
+                }
+                return Ok(ProxyBody::whole(match room {
+                    Some(room) => Bytes::from_owner(Budgeted { bytes, _room: room }),
+                    None => bytes,
+                }));
+            }
+        }
+        // A placeholder is not as long as its secret, so the stated length has to go.
+        let resizes = declared.is_none()
+            || request_action(self.flow) == Action::Tokenize
+                && labels.is_text()
+                && !judge.is_signed;
+        if resizes
+            && head.headers.remove(CONTENT_LENGTH).is_some()
+            && head.version != Version::HTTP_2
+        {
+            fields::set_chunked(&mut head.headers);
+        }
+        let length = if resizes { Length::Free } else { Length::Fixed };
+        let filter =
+            self.flow
+                .context
+                .body_scanner
+                .request(&labels.head(), length, Box::new(judge));
+        let flow = self.flow.clone();
+        Ok(body.through(
+            filter,
+            Box::new(move |trailers| head::check_request_trailers(&flow, trailers)),
+        ))
+    }
+
+    /// Records the secrets in the body of a request that was refused for one in its head.
+    pub(crate) async fn record_secrets_in_refused(&self, head: &request::Parts, body: ProxyBody) {
+        let reading = self.whole_body(body, limits::GATHERED_BYTES);
+        if let Ok(Ok(Some(body))) = tokio::time::timeout(limits::LINGER, reading).await {
+            let _ = self.check_gathered(&head.headers, body).await;
+        }
+    }
+
+    /// Reads a body that can only be judged whole, less its trailers. None if it is over `most` bytes.
+    pub(crate) async fn whole_body(
+        &self,
+        mut body: ProxyBody,
+        most: usize,
+    ) -> Result<Option<Bytes>, Rejection> {
+        let budget = &self.flow.context.shared().gathering;
+        let take_room = |bytes: usize| {
+            let full = |_| Rejection::new(Cause::Overloaded, "too many bodies wait to be read");
+            (budget.clone().try_acquire_many_owned(bytes as u32)).map_err(full)
+        };
+        let (mut bytes, mut room) = (Vec::new(), take_room(0)?);
+        while let Some(frame) = body.frame().await {
+            let data = frame?.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > most {
+                return Ok(None);
+            }
+            bytes.extend_from_slice(&data);
+            if bytes.len() > limits::UNBUDGETED_BYTES {
+                room.merge(take_room(data.len())?);
+            }
+        }
+        let bytes = bytes.into();
+        Ok(Some(Bytes::from_owner(Budgeted { bytes, _room: room })))
+    }
+
+    /// Inspects such a body.
+    pub(crate) async fn check_gathered(
+        &self,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> Result<Bytes, Rejection> {
+        if !self.scans_requests() {
+            return Ok(body);
+        }
+        let mut judge = SecretJudge::of_request(self.flow);
+        judge.is_signed = is_signed(headers);
+        self.check_whole(Labels::of(headers), body, judge).await
+    }
+
+    async fn check_whole(
+        &self,
+        labels: Labels,
+        body: Bytes,
+        mut judge: SecretJudge,
+    ) -> Result<Bytes, Rejection> {
+        let context = self.flow.context.clone();
+        let is_heavy = context.body_scanner.is_heavy(&labels.head(), &body);
+        let check = move || {
+            judge.reads_on = true;
+            let checked = (context.body_scanner).whole_request(&labels.head(), &body, &mut judge);
+            judge.denial.map_or(Ok(()), Err)?;
+            Ok(checked?.map_or(body, Bytes::from))
+        };
+        if !is_heavy {
+            return check();
+        }
+        Box::pin(run_heavy(check)).await?
+    }
+}
+
+/// Whether a signature or checksum covers the body.
+fn is_signed(headers: &HeaderMap) -> bool {
+    headers.iter().any(|(name, value)| match name.as_str() {
+        "signature" | "x-amz-trailer" => true,
+        "authorization" => {
+            value.as_bytes().starts_with(b"AWS4-") || value.as_bytes().starts_with(b"SharedKey")
+        }
+        _ => fields::is_checksum(name),
+    })
+}

@@ -1,0 +1,177 @@
+//! Inspects what cannot be rewritten: a request's URL, headers and trailers. And a response's headers.
+
+use std::sync::Arc;
+
+use egressd_dlp::{Finding, Mask};
+use http::header::{ACCEPT_ENCODING, RANGE, SEC_WEBSOCKET_EXTENSIONS};
+use http::{HeaderMap, HeaderName, HeaderValue, request, response};
+
+use super::credentials::{CredentialMatch, HeldCredential, Swaps};
+use super::judge::{Action, SecretJudge};
+use super::{Inspector, belonging};
+use crate::flow::Flow;
+use crate::rejection::Rejection;
+
+/// The secrets in some headers, scanned as lines so that a name can label its value.
+fn scan_headers<'h>(
+    flow: &Flow,
+    first_line: &[&str],
+    headers: &'h HeaderMap,
+) -> Vec<(Finding, Option<(&'h HeaderName, &'h HeaderValue)>)> {
+    let mut text = Vec::with_capacity(1024);
+    first_line
+        .iter()
+        .for_each(|part| text.extend_from_slice(part.as_bytes()));
+    let first_line_length = text.len();
+    for (name, value) in headers {
+        for part in [b"\n", name.as_str().as_bytes(), b": ", value.as_bytes()] {
+            text.extend_from_slice(part);
+        }
+    }
+    let header_at = |offset: u64| {
+        let mut rest = (offset as usize).checked_sub(first_line_length)?;
+        headers.iter().find(|(name, value)| {
+            rest.checked_sub(name.as_str().len() + value.len() + 3)
+                .map(|less| rest = less)
+                .is_none()
+        })
+    };
+    let findings = flow.context.engine.scan(&text).into_iter();
+    findings
+        .map(|finding| (header_at(finding.range().start), finding))
+        .map(|(header, finding)| (finding, header))
+        .collect()
+}
+
+/// The query parameter in which the byte at `offset` of a path and query stands.
+fn parameter_at(path: &str, offset: usize) -> Option<(&str, &str)> {
+    let query = path.find('?').filter(|&mark| mark < offset)? + 1;
+    let start = path
+        .get(query..offset)?
+        .rfind('&')
+        .map_or(query, |separator| query + separator + 1);
+    path[start..].split('&').next()?.split_once('=')
+}
+
+/// A response in any other encoding would have to be refused.
+fn keep_readable_encodings(headers: &mut HeaderMap) {
+    let is_readable = |offer: &&str| {
+        let name = offer.split(';').next().unwrap_or_default().trim();
+        ["gzip", "deflate", "br", "zstd", "identity"]
+            .iter()
+            .any(|known| name.eq_ignore_ascii_case(known))
+    };
+    let offers = || {
+        headers
+            .get_all(ACCEPT_ENCODING)
+            .iter()
+            .flat_map(|value| value.to_str().unwrap_or("?").split(','))
+    };
+    if headers.contains_key(RANGE) {
+        // A part of a compressed stream cannot be decoded.
+        headers.remove(ACCEPT_ENCODING);
+    } else if !offers().all(|offer| is_readable(&offer)) {
+        let kept: Vec<_> = offers().filter(is_readable).chain(["identity"]).collect();
+        let kept =
+            HeaderValue::try_from(kept.join(",")).unwrap_or(HeaderValue::from_static("identity"));
+        headers.insert(ACCEPT_ENCODING, kept);
+    }
+}
+
+impl Inspector<'_> {
+    /// Checks a request's head, and then puts real credentials in place of their placeholders.
+    pub(crate) async fn request_head(&self, head: &mut request::Parts) -> Result<(), Rejection> {
+        if self.scans_requests() || self.response_action() != Action::Pass {
+            // Compressed messages could not be read.
+            head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+        }
+        if self.response_action() != Action::Pass || self.flow.context.holds_credentials() {
+            keep_readable_encodings(&mut head.headers);
+        }
+        if !self.scans_requests() {
+            return Ok(());
+        }
+        let swaps = Swaps::take_from(head, self)?;
+        let path = head.uri.path_and_query().map_or("", |path| path.as_str());
+        let findings = scan_headers(self.flow, &[path, " ", head.method.as_str()], &head.headers);
+        if !findings.is_empty() {
+            Box::pin(self.judge_head(path, findings)).await?;
+        }
+        swaps.put_into(head, self.flow)
+    }
+
+    async fn judge_head(
+        &self,
+        path: &str,
+        findings: Vec<(Finding, Option<(&HeaderName, &HeaderValue)>)>,
+    ) -> Result<(), Rejection> {
+        let mut judge = SecretJudge::of_request(self.flow);
+        for (finding, header) in findings {
+            let field = match header {
+                Some((name, value)) => Some((name.as_str(), value.as_bytes())),
+                None => parameter_at(path, finding.range().start as usize)
+                    .map(|(name, value)| (name, value.as_bytes())),
+            };
+            if let Some((name, value)) = field
+                && belonging::fits_field(&finding, name, value, self.flow).await
+            {
+                continue;
+            }
+            let place = header.map_or("URL".to_owned(), |(name, _)| {
+                format!("header {}", self.flow.context.redacted(name.as_str()))
+            });
+            let _ = judge.fixed(&finding, &place);
+        }
+        judge.denial.map_or(Ok(()), Err)
+    }
+
+    /// An origin may echo a credential back. Other secrets in headers are cookies and the like.
+    pub(crate) fn response_head(&self, head: &mut response::Parts) -> Result<(), Rejection> {
+        if !self.flow.context.holds_credentials() {
+            return Ok(());
+        }
+        // The status line's own words could quote it too.
+        head.extensions.remove::<hyper::ext::ReasonPhrase>();
+        scrub(self.flow, &mut head.headers)
+    }
+}
+
+pub(super) fn check_request_trailers(
+    flow: &Arc<Flow>,
+    trailers: &HeaderMap,
+) -> Result<(), Rejection> {
+    let mut judge = SecretJudge::of_request(flow);
+    for (finding, _) in scan_headers(flow, &[], trailers) {
+        let _ = judge.fixed(&finding, "trailer");
+    }
+    judge.denial.map_or(Ok(()), Err)
+}
+
+pub(super) fn scrub(flow: &Arc<Flow>, headers: &mut HeaderMap) -> Result<(), Rejection> {
+    let mut judge = SecretJudge::of_response(flow, Action::Pass);
+    for value in headers.values_mut() {
+        let mut findings = flow.context.engine.scan(value.as_bytes());
+        findings.retain(|finding| judge.action(finding) == Action::Redact);
+        for finding in findings.iter().rev() {
+            let (range, bytes) = (
+                finding.range().start as usize..finding.range().end as usize,
+                value.as_bytes(),
+            );
+            let mut masked = bytes[..range.start].to_vec();
+            // With the placeholder in it, a link to the next page can still be followed.
+            let is_found = |held: &&Arc<HeldCredential>| {
+                finding.is_plain()
+                    && matches!(CredentialMatch::of(finding), Some(CredentialMatch::Value(name)) if name == held.name())
+            };
+            match flow.context.credentials_for(flow.target()).find(is_found) {
+                Some(held) => masked.extend_from_slice(held.placeholder().as_bytes()),
+                None => Mask::Label.write(finding, &bytes[range.clone()], &mut masked),
+            }
+            masked.extend_from_slice(&bytes[range.end..]);
+            *value =
+                HeaderValue::from_bytes(&masked).map_err(|_| judge.block(finding, "header"))?;
+            judge.record(finding, Action::Redact, "header");
+        }
+    }
+    Ok(())
+}

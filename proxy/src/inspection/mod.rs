@@ -1,0 +1,88 @@
+//! DLP and credentials for HTTP: what may be in a request and its response, and what is changed.
+
+mod belonging;
+mod bodies;
+mod body_logins;
+mod credentials;
+mod head;
+mod judge;
+mod labels;
+mod ranges;
+mod responses;
+mod stream;
+mod untyped;
+mod vault;
+
+use std::sync::Arc;
+
+use egressd_policy::{DlpAction, RequestAction};
+
+pub(crate) use belonging::Registries;
+pub use credentials::HeldCredential;
+pub(crate) use stream::{copy_scanned, scans_streams};
+pub(crate) use vault::{Vault, Vaults};
+
+use self::judge::{Action, SecretJudge};
+use crate::flow::Flow;
+use crate::rejection::Rejection;
+
+/// The inspection of one exchange.
+pub(crate) struct Inspector<'v> {
+    flow: &'v Arc<Flow>,
+    /// Whether the origin's certificate will have been verified.
+    is_tls: bool,
+    /// The credentials that belong at this host.
+    credentials: Vec<&'v Arc<HeldCredential>>,
+}
+
+impl<'v> Inspector<'v> {
+    pub(crate) fn new(flow: &'v Arc<Flow>, is_tls: bool) -> Self {
+        Self {
+            flow,
+            is_tls,
+            credentials: flow.context.credentials_for(flow.target()).collect(),
+        }
+    }
+
+    /// With `dlp.requests: off`, requests are still scanned for held credentials and their placeholders.
+    pub(crate) fn scans_requests(&self) -> bool {
+        self.flow.context.policy.dlp().requests != RequestAction::Off
+            || self.flow.context.holds_credentials()
+    }
+
+    /// Whether this host has a credential, and clients may bring no other.
+    fn is_exclusive(&self) -> bool {
+        let allows_others = |held: &&Arc<HeldCredential>| held.rule.allow_others;
+        !self.credentials.is_empty() && !self.credentials.iter().any(allows_others)
+    }
+
+    fn response_action(&self) -> Action {
+        match self.flow.context.policy.dlp().responses {
+            DlpAction::Block => Action::Block,
+            DlpAction::Redact => Action::Redact,
+            DlpAction::Report => Action::Report,
+            DlpAction::Off => Action::Pass,
+        }
+    }
+}
+
+fn request_action(flow: &Flow) -> Action {
+    let dlp = flow.context.policy.dlp();
+    match dlp.requests {
+        RequestAction::Auto if dlp.is_model_api(flow.target()) => Action::Tokenize,
+        RequestAction::Auto | RequestAction::Block => Action::Block,
+        RequestAction::Tokenize => Action::Tokenize,
+        RequestAction::Redact => Action::Redact,
+        RequestAction::Report => Action::Report,
+        RequestAction::Off => Action::Pass,
+    }
+}
+
+/// Judges the secrets in a host's name, which a DNS query would carry out.
+pub(crate) fn host_name(flow: &Arc<Flow>, spelling: &str) -> Result<(), Rejection> {
+    let mut judge = SecretJudge::of_request(flow);
+    let findings = flow.context.engine.scan(spelling.as_bytes());
+    findings
+        .iter()
+        .try_for_each(|finding| judge.fixed(finding, "host name"))
+}

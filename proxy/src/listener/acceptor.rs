@@ -1,0 +1,80 @@
+//! The listeners of a sandbox whose connections are made for it, and handed over one by one.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::{ListenerKind, captured, names};
+use crate::instance::{InstanceState, Stage};
+use crate::limits;
+use crate::peer::ConnectionGuard;
+
+/// Any thread can use it, and nothing here blocks.
+pub struct Acceptor {
+    instance: Arc<InstanceState>,
+    runtime: Handle,
+    room_for_lookups: Arc<Semaphore>,
+}
+
+impl Acceptor {
+    pub(crate) fn new(instance: Arc<InstanceState>) -> Self {
+        Self {
+            instance,
+            runtime: Handle::current(),
+            room_for_lookups: Arc::new(Semaphore::new(names::MAX_TCP_CLIENTS)),
+        }
+    }
+
+    /// A connection that was made to `dialled`, or without that to the proxy itself.
+    pub fn admit(&self, stream: std::net::TcpStream, dialled: Option<SocketAddr>) {
+        let _context = self.runtime.enter();
+        let Some((stream, source)) = self.adopt(stream) else {
+            return;
+        };
+        let listener = dialled.map_or(ListenerKind::Proxy, |_| ListenerKind::Captured);
+        if self.instance.shared.is_full() {
+            return super::turn_away(&self.instance, stream, listener);
+        }
+        let guard = ConnectionGuard::new(self.instance.clone());
+        match dialled {
+            Some(to) => tokio::spawn(captured::serve_for(stream, source, to, listener, guard)),
+            None => tokio::spawn(super::serve(stream, source, listener, guard)),
+        };
+    }
+
+    /// A connection to the name server.
+    pub fn admit_lookups(&self, stream: std::net::TcpStream) {
+        let _context = self.runtime.enter();
+        let place = self.room_for_lookups.clone().try_acquire_owned().ok();
+        if let Some(((stream, _), place)) = self.adopt(stream).zip(place) {
+            let instance = self.instance.clone();
+            tokio::spawn(async move {
+                let _ = timeout(
+                    limits::HANDSHAKE,
+                    names::answer_stream(&instance.names, stream),
+                )
+                .await;
+                drop(place);
+            });
+        }
+    }
+
+    /// The name server's reply to a datagram.
+    pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+        self.instance.names.answer(query)
+    }
+
+    fn adopt(&self, stream: std::net::TcpStream) -> Option<(TcpStream, SocketAddr)> {
+        if *self.instance.stage.borrow() != Stage::Serving {
+            return None;
+        }
+        let source = stream.peer_addr().ok()?;
+        stream.set_nodelay(true).ok()?;
+        stream.set_nonblocking(true).ok()?;
+        Some((TcpStream::from_std(stream).ok()?, source))
+    }
+}

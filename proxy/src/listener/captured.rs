@@ -1,0 +1,124 @@
+//! The listeners for programs that know of no proxy: their connections are redirected here.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use egressd_policy::{Host, Target};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::{ListenerKind, certificate};
+use crate::flow::{Route, refuse_host};
+use crate::limits;
+use crate::peer::{ConnectionGuard, Peer};
+use crate::rejection::Rejection;
+use crate::stream::{ClientStream, Transport};
+use crate::tunnel::{self, Preamble, Tunnel};
+
+/// How long a client has to show what it speaks, where its protocol may wait for the server.
+const PROTOCOL_WAIT: Duration = Duration::from_millis(250);
+
+pub(super) async fn serve(
+    socket: TcpStream,
+    source: SocketAddr,
+    kind: ListenerKind,
+    guard: ConnectionGuard,
+) {
+    if let Ok(dialled) = original_destination(&socket) {
+        serve_for(socket, source, dialled, kind, guard).await;
+    }
+}
+
+pub(super) async fn serve_for(
+    socket: TcpStream,
+    source: SocketAddr,
+    dialled: SocketAddr,
+    kind: ListenerKind,
+    guard: ConnectionGuard,
+) {
+    let peer = Peer::new(guard, socket.as_raw_fd(), source, None, false);
+    let mut client = ClientStream::new(Transport::Tcp(socket), peer);
+    let (listener_name, name) = match kind {
+        ListenerKind::Transparent => (
+            "transparent",
+            name_in_opening(&mut client, dialled.port()).await,
+        ),
+        _ => (
+            "captured",
+            client.peer.instance.names.spelling_of(dialled.ip()),
+        ),
+    };
+    let spelling = name.unwrap_or_else(|| dialled.ip().to_string().into());
+    let peer = client.peer.clone();
+    let opened = match Host::parse(&spelling) {
+        Ok(host) => {
+            let target = Target {
+                host,
+                port: dialled.port(),
+            };
+            if certificate::is_its_host(&target) {
+                return Box::pin(certificate::serve(client)).await;
+            }
+            Tunnel::open(
+                Route::new(peer.clone(), peer.claim.clone(), listener_name, target),
+                &spelling,
+            )
+            .await
+        }
+        Err(error) => Err(refuse_host(&peer, listener_name, error)),
+    };
+    match opened {
+        Ok(tunnel) => tunnel.carry(async { Some(client) }),
+        Err(rejection) => explain(client, &rejection, dialled.port()).await,
+    }
+}
+
+/// The name is then resolved and dialled afresh, so it cannot be paired with another address.
+async fn name_in_opening(client: &mut ClientStream, port: u16) -> Option<Arc<str>> {
+    let patience = if tunnel::is_web_port(port) {
+        limits::HANDSHAKE
+    } else {
+        PROTOCOL_WAIT
+    };
+    let reading = async {
+        match Preamble::read(client, port).await.ok()? {
+            Preamble::Tls(hello) => hello.server_name,
+            Preamble::Http1 => tunnel::read_host_header(client).await,
+            _ => None,
+        }
+    };
+    timeout(patience, reading).await.ok()?.map(Arc::from)
+}
+
+/// Tells a refused client why, in its own protocol where that has a way.
+async fn explain(mut client: ClientStream, rejection: &Rejection, port: u16) {
+    let patience = if tunnel::is_web_port(port) {
+        limits::LINGER
+    } else {
+        PROTOCOL_WAIT
+    };
+    match timeout(patience, Preamble::read(&mut client, port)).await {
+        Ok(Ok(Preamble::Http1)) => client.dismiss(&rejection.raw_response()).await,
+        Ok(Ok(Preamble::Tls(_))) => client.dismiss(tunnel::TLS_ACCESS_DENIED).await,
+        _ => client.reset(),
+    }
+}
+
+fn original_destination(stream: &TcpStream) -> io::Result<SocketAddr> {
+    let local = stream.local_addr()?;
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::net::sockopt::{ip_original_dst, ipv6_original_dst};
+        let original = match local.ip().to_canonical() {
+            std::net::IpAddr::V4(_) => ip_original_dst(stream).map(SocketAddr::V4),
+            std::net::IpAddr::V6(_) => ipv6_original_dst(stream).map(SocketAddr::V6),
+        };
+        if let Ok(original) = original {
+            return Ok(original);
+        }
+    }
+    Ok(local)
+}

@@ -1,0 +1,101 @@
+//! What comes before a client's first request: a balancer's PROXY header, TLS, and the first byte.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+
+use ppp::{v1, v2};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::net::TcpStream;
+
+use super::ListenerKind;
+use crate::peer::{ConnectionGuard, Peer};
+use crate::stream::{ClientStream, Transport, read_ahead};
+
+const V1_MAX_BYTES: usize = 107;
+const V2_FIXED_BYTES: usize = 16;
+const V2_MAX_BYTES: usize = 4096;
+
+/// Reads up to the first byte of the client's request. The caller limits the wait.
+pub(super) async fn greet(
+    mut socket: TcpStream,
+    mut source: SocketAddr,
+    kind: ListenerKind,
+    guard: ConnectionGuard,
+) -> io::Result<ClientStream> {
+    let generation = guard.instance().generation().map_err(io::Error::other)?;
+    let setup = &generation.common.setup;
+    if setup
+        .balancers
+        .iter()
+        .any(|range| range.contains(&source.ip().to_canonical()))
+    {
+        source = Box::pin(read_proxy_header(&mut socket))
+            .await?
+            .unwrap_or(source);
+    }
+    let descriptor = socket.as_raw_fd();
+    let (transport, certificate) = if kind == ListenerKind::Tls {
+        let tls = setup.listener_tls.as_ref().ok_or(ErrorKind::Unsupported)?;
+        let (stream, certificate) = Box::pin(tls.accept(socket)).await?;
+        (Transport::Other(Box::new(stream)), certificate)
+    } else {
+        (Transport::Tcp(socket), None)
+    };
+    let mut client = ClientStream::new(
+        transport,
+        Peer::new(guard, descriptor, source, certificate, true),
+    );
+    read_ahead(&mut client.inner, &mut client.ahead).await?;
+    Ok(client)
+}
+
+/// Reads exactly the header. It names no source if the balancer is checking health.
+pub(crate) async fn read_proxy_header(
+    socket: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Option<SocketAddr>> {
+    let invalid = || io::Error::from(ErrorKind::InvalidData);
+    let mut header = vec![0; v2::PROTOCOL_PREFIX.len()];
+    socket.read_exact(&mut header).await?;
+    if header == v2::PROTOCOL_PREFIX {
+        header.resize(V2_FIXED_BYTES, 0);
+        socket
+            .read_exact(&mut header[v2::PROTOCOL_PREFIX.len()..])
+            .await?;
+        let length = V2_FIXED_BYTES + usize::from(u16::from_be_bytes([header[14], header[15]]));
+        header.resize(
+            Some(length)
+                .filter(|&length| length <= V2_MAX_BYTES)
+                .ok_or_else(invalid)?,
+            0,
+        );
+        socket.read_exact(&mut header[V2_FIXED_BYTES..]).await?;
+        let header = v2::Header::try_from(header.as_slice()).map_err(|_| invalid())?;
+        return Ok(match (header.command, header.addresses) {
+            (v2::Command::Proxy, v2::Addresses::IPv4(ends)) => {
+                Some((ends.source_address, ends.source_port).into())
+            }
+            (v2::Command::Proxy, v2::Addresses::IPv6(ends)) => {
+                Some((ends.source_address, ends.source_port).into())
+            }
+            _ => None,
+        });
+    }
+    while header.starts_with(b"PROXY ") && !header.ends_with(b"\r\n") && header.len() < V1_MAX_BYTES
+    {
+        header.push(socket.read_u8().await?);
+    }
+    if !header.is_ascii() {
+        return Err(invalid());
+    }
+    Ok(
+        match v1::Header::try_from(header.as_slice())
+            .map_err(|_| invalid())?
+            .addresses
+        {
+            v1::Addresses::Tcp4(ends) => Some((ends.source_address, ends.source_port).into()),
+            v1::Addresses::Tcp6(ends) => Some((ends.source_address, ends.source_port).into()),
+            v1::Addresses::Unknown => None,
+        },
+    )
+}

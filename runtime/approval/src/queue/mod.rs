@@ -1,0 +1,319 @@
+//! Where questions wait.
+
+mod timer;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use egressd_audit::Recorder;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::memory::Memory;
+use crate::question::{Answer, Interest, Question, Reply, ReplyError, Scope, Topic, Waiting};
+use crate::record;
+use crate::settings::Settings;
+
+/// Past these, an action is denied without being asked about. One client cannot fill the queue.
+pub(crate) const MAX_QUESTIONS_OF_A_CLIENT: usize = 64;
+const MAX_QUESTIONS: usize = 1024;
+const MAX_ACTIONS_OF_A_QUESTION: usize = 1024;
+const MAX_TIMEOUT: Duration = Duration::from_secs(86_400);
+
+/// What a queue tells those who listen to it.
+#[derive(Clone, Copy, Debug)]
+pub enum Notice<'n> {
+    Asked(&'n Waiting),
+    Settled(&'n Waiting, &'n Answer),
+}
+
+type Resume = Box<dyn FnOnce(Answer) + Send>;
+type Listener = Arc<dyn Fn(Notice) + Send + Sync>;
+type Keeper = Arc<dyn Fn(&Question, &Reply) -> Result<(), String> + Send + Sync>;
+
+/// Cheap to clone. It costs no thread while nothing waits.
+#[derive(Clone)]
+pub struct ApprovalQueue(Arc<Shared>);
+
+struct Shared {
+    recorder: Recorder,
+    state: Mutex<State>,
+    changed: Condvar,
+    ids: RandomState,
+}
+
+#[derive(Default)]
+struct State {
+    settings: Settings,
+    held: Vec<PendingQuestion>,
+    memory: Memory,
+    listeners: Vec<Listener>,
+    keeper: Option<Keeper>,
+    asked: u64,
+    has_timer: bool,
+    is_closed: bool,
+}
+
+struct PendingQuestion {
+    waiting: Waiting,
+    deadline: Instant,
+    actions: Vec<Resume>,
+    /// One for each action.
+    interests: Vec<Interest>,
+}
+
+impl ApprovalQueue {
+    pub fn new(recorder: Recorder, settings: Settings) -> Self {
+        Self(Arc::new(Shared {
+            recorder,
+            state: Mutex::new(State {
+                settings,
+                ..State::default()
+            }),
+            changed: Condvar::new(),
+            ids: RandomState::new(),
+        }))
+    }
+
+    /// For a new policy. Questions that wait keep their deadline.
+    pub fn reconfigure(&self, settings: Settings) {
+        self.0.state.lock().settings = settings;
+    }
+
+    /// `listener` is called on the thread that asks or answers, and must not block.
+    pub fn listen(&self, listener: impl Fn(Notice) + Send + Sync + 'static) {
+        self.0.state.lock().listeners.push(Arc::new(listener));
+    }
+
+    /// `keeper` writes an answer for [`Scope::Always`] into the policy, or says why it cannot.
+    pub fn keep_with(
+        &self,
+        keeper: impl Fn(&Question, &Reply) -> Result<(), String> + Send + Sync + 'static,
+    ) {
+        self.0.state.lock().keeper = Some(Arc::new(keeper));
+    }
+
+    /// Never blocks. `resume` is called exactly once, on this thread if the answer is known
+    /// already and else on another, and must not block for long.
+    pub fn ask_then(&self, mut question: Question, resume: impl FnOnce(Answer) + Send + 'static) {
+        let interest = std::mem::take(&mut question.interest);
+        let mut state = self.0.state.lock();
+        if let Some(answer) = state.standing_answer(&question) {
+            drop(state);
+            return resume(answer);
+        }
+        let twin = state.held.iter_mut().find(|held| {
+            held.waiting.question.is_same(&question)
+                && held.actions.len() < MAX_ACTIONS_OF_A_QUESTION
+        });
+        if let Some(held) = twin {
+            held.waiting.count += 1;
+            held.interests.push(interest);
+            return held.actions.push(Box::new(resume));
+        }
+        if let Err(why) = self.make_room(&mut state, &question) {
+            drop(state);
+            let answer = Answer::new(false, why);
+            record::answered(&self.0.recorder, None, &question, &answer, None);
+            return resume(answer);
+        }
+        let (timeout, now) = (state.settings.timeout.min(MAX_TIMEOUT), SystemTime::now());
+        let waiting = Waiting {
+            id: self.new_id(&mut state),
+            question,
+            asked_at: now,
+            expires_at: now + timeout,
+            count: 1,
+        };
+        record::asked(&self.0.recorder, &waiting.id, &waiting.question);
+        state.held.push(PendingQuestion {
+            waiting: waiting.clone(),
+            deadline: Instant::now() + timeout,
+            actions: vec![Box::new(resume)],
+            interests: vec![interest],
+        });
+        self.0.changed.notify_all();
+        let listeners = state.listeners.clone();
+        drop(state);
+        for listener in listeners {
+            listener(Notice::Asked(&waiting));
+        }
+    }
+
+    pub async fn ask(&self, question: Question) -> Answer {
+        let (sender, answer) = tokio::sync::oneshot::channel();
+        self.ask_then(question, move |answer| drop(sender.send(answer)));
+        answer.await.unwrap_or_else(|_| ended())
+    }
+
+    /// Oldest first.
+    pub fn waiting(&self) -> Vec<Waiting> {
+        let state = self.0.state.lock();
+        state.held.iter().map(|held| held.waiting.clone()).collect()
+    }
+
+    /// With [`Scope::Always`] this writes a file. A lasting answer also settles each other
+    /// question that it covers.
+    pub fn answer(&self, id: &str, reply: &Reply) -> Result<Waiting, ReplyError> {
+        let (waiting, keeper) = {
+            let state = self.0.state.lock();
+            let held = state.held.iter().find(|held| held.waiting.id == id);
+            let held = held.ok_or(ReplyError::Unknown)?;
+            (held.waiting.clone(), state.keeper.clone())
+        };
+        if reply.scope == Scope::Always {
+            let keep = keeper.ok_or_else(|| ReplyError::NotKept("there is no file".into()))?;
+            keep(&waiting.question, reply).map_err(ReplyError::NotKept)?;
+        }
+        let mut state = self.0.state.lock();
+        let mut covered = Memory::default();
+        if reply.scope != Scope::Once {
+            state.memory.keep(&waiting.question, reply);
+            covered.keep(&waiting.question, reply);
+        }
+        let settled = self.settle(state, &Answer::of(reply), Some(reply), |held| {
+            held.waiting.id == id || covered.recall(&held.waiting.question).is_some()
+        });
+        if settled == 0 && reply.scope == Scope::Once {
+            return Err(ReplyError::Unknown);
+        }
+        Ok(waiting)
+    }
+
+    /// Gives `reply` to each question about the hosts that `is_meant` picks, given a client and a
+    /// target. A lasting reply replaces earlier answers about them. Says how many questions were
+    /// answered.
+    pub fn answer_hosts(&self, reply: &Reply, is_meant: impl Fn(&str, &str) -> bool) -> usize {
+        let is_about = |held: &PendingQuestion| {
+            let question = &held.waiting.question;
+            question.topic == Topic::Network && is_meant(&question.client, &question.target)
+        };
+        let mut state = self.0.state.lock();
+        let State { held, memory, .. } = &mut *state;
+        if reply.scope != Scope::Once {
+            memory.forget_hosts(&is_meant);
+            for held in held.iter().filter(|held| is_about(held)) {
+                memory.keep(&held.waiting.question, reply);
+            }
+        }
+        self.settle(state, &Answer::of(reply), Some(reply), is_about)
+    }
+
+    /// For a policy that was read at `read_at`: the answers written into it before then hold only
+    /// for as long as it lists them.
+    pub fn forget_written(&self, read_at: Instant) {
+        self.0.state.lock().memory.forget_written(read_at);
+    }
+
+    /// For a session or a client that is gone: denies what it has waiting, and forgets its answers.
+    pub fn dismiss(&self, client: &str) {
+        let mut state = self.0.state.lock();
+        state.memory.forget(client);
+        self.settle(state, &ended(), None, |held| {
+            held.waiting.question.client == client
+        });
+    }
+
+    /// For a session's command that ends: denies what it has waiting.
+    pub fn withdraw(&self, client: &str) {
+        let answer = Answer::new(false, "it needs approval, and the command ended first");
+        self.settle(self.0.state.lock(), &answer, None, |held| {
+            held.waiting.question.client == client
+        });
+    }
+
+    /// Denies what waits, and all that is asked from now on.
+    pub fn close(&self) {
+        let mut state = self.0.state.lock();
+        state.is_closed = true;
+        self.settle(state, &ended(), None, |_| true);
+    }
+
+    fn make_room(&self, state: &mut State, question: &Question) -> Result<(), &'static str> {
+        let of_client = |held: &&PendingQuestion| held.waiting.question.client == question.client;
+        if state.is_closed {
+            return Err("it needs approval, and the run is ending");
+        }
+        if !state.settings.has_channel {
+            return Err("it needs approval, and there is no channel to ask through");
+        }
+        if state.held.len() >= MAX_QUESTIONS
+            || state.held.iter().filter(of_client).count() >= MAX_QUESTIONS_OF_A_CLIENT
+        {
+            return Err("it needs approval, and too many questions are waiting");
+        }
+        if !state.has_timer {
+            let queue = self.clone();
+            std::thread::Builder::new()
+                .name("approvals".into())
+                .spawn(move || queue.keep_time())
+                .map_err(|_| "it needs approval, and no thread can be started to wait for it")?;
+            state.has_timer = true;
+        }
+        Ok(())
+    }
+
+    fn new_id(&self, state: &mut State) -> String {
+        loop {
+            state.asked += 1;
+            let id = format!("{:08x}", self.0.ids.hash_one(state.asked) as u32);
+            if state.held.iter().all(|held| held.waiting.id != id) {
+                return id;
+            }
+        }
+    }
+
+    /// The answer is in the chain before any action goes on.
+    fn settle(
+        &self,
+        mut state: MutexGuard<State>,
+        answer: &Answer,
+        reply: Option<&Reply>,
+        is_meant: impl Fn(&PendingQuestion) -> bool,
+    ) -> usize {
+        let settled: Vec<_> = state.held.extract_if(.., |held| is_meant(held)).collect();
+        let (count, listeners) = (settled.len(), state.listeners.clone());
+        self.0.changed.notify_all();
+        drop(state);
+        for PendingQuestion {
+            waiting, actions, ..
+        } in settled
+        {
+            let id = Some(waiting.id.as_str());
+            record::answered(&self.0.recorder, id, &waiting.question, answer, reply);
+            for listener in &listeners {
+                listener(Notice::Settled(&waiting, answer));
+            }
+            for resume in actions {
+                resume(answer.clone());
+            }
+        }
+        count
+    }
+}
+
+impl State {
+    fn standing_answer(&self, question: &Question) -> Option<Answer> {
+        match self.memory.recall(question) {
+            Some(true) => Some(Answer::new(true, "a person approved it for this run")),
+            Some(false) => Some(Answer::new(false, "a person refused approval for this run")),
+            None => self
+                .settings
+                .grants(question)
+                .then(|| Answer::new(true, "the policy lists it as approved")),
+        }
+    }
+}
+
+impl Answer {
+    fn of(reply: &Reply) -> Self {
+        match reply.is_allowed {
+            true => Self::new(true, "a person approved it"),
+            false => Self::new(false, "a person refused approval"),
+        }
+    }
+}
+
+fn ended() -> Answer {
+    Answer::new(false, "it needs approval, and the run ended first")
+}

@@ -1,0 +1,56 @@
+//! Denies the questions whose time is up, and those for which nothing waits any more.
+
+use std::time::{Duration, Instant};
+
+use super::{ApprovalQueue, PendingQuestion};
+use crate::question::{Answer, Interest};
+
+/// A question goes when two looks in a row find it abandoned. So a call that a signal interrupts,
+/// and that is made again, keeps its question, and nobody is notified twice.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A question's id and the number of its actions, which grows when another joins it.
+type Mark = (String, usize);
+
+impl PendingQuestion {
+    fn mark(&self) -> Mark {
+        (self.waiting.id.clone(), self.actions.len())
+    }
+}
+
+impl ApprovalQueue {
+    /// Returns when no question waits.
+    pub(super) fn keep_time(&self) {
+        let late = Answer::new(false, "it needs approval, and nobody answered in time");
+        let (mut abandoned, mut next_look) = (Vec::new(), Instant::now() + LOOK_INTERVAL);
+        let mut state = self.0.state.lock();
+        while let Some(deadline) = state.held.iter().map(|held| held.deadline).min() {
+            let next = deadline.min(next_look);
+            if self.0.changed.wait_until(&mut state, next).timed_out() {
+                self.settle(state, &late, None, |held| held.deadline <= next);
+                if next == next_look {
+                    abandoned = self.take_back(&abandoned);
+                    next_look = Instant::now() + LOOK_INTERVAL;
+                }
+                state = self.0.state.lock();
+            }
+        }
+        state.has_timer = false;
+    }
+
+    /// Gives the questions that are abandoned now, and denies those that were `before` too.
+    fn take_back(&self, before: &[Mark]) -> Vec<Mark> {
+        let copy = |held: &PendingQuestion| (held.mark(), held.interests.clone());
+        let all: Vec<_> = self.0.state.lock().held.iter().map(copy).collect();
+        let now: Vec<_> = (all.into_iter())
+            .filter(|(_, interests)| !interests.iter().any(Interest::lasts))
+            .map(|(mark, _)| mark)
+            .collect();
+        let answer = Answer::new(false, "it needs approval, and was cancelled first");
+        self.settle(self.0.state.lock(), &answer, None, |held| {
+            let mark = held.mark();
+            before.contains(&mark) && now.contains(&mark)
+        });
+        now
+    }
+}
