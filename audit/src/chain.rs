@@ -34,7 +34,7 @@ impl Head {
         self.id
     }
 
-    /// The head once `run`'s events up to `id`, which hash to `chain`, follow this one.
+    /// The next head, after appending `run`'s events up to `id`, whose chain hash is `chain`.
     pub(crate) fn then(&self, run: RunId, id: i64, chain: &Hash) -> Self {
         let hash = digest(&[
             b"egressd head 1\0",
@@ -108,7 +108,7 @@ pub(crate) struct Span {
     pub(crate) latest: i64,
     pub(crate) chain_before: Hash,
     pub(crate) chain: Hash,
-    /// The run ended here.
+    /// Whether the run ended with this span.
     pub(crate) closed: bool,
 }
 
@@ -121,7 +121,7 @@ impl Span {
         self.after.id.saturating_add(self.events)
     }
 
-    /// The place in its run of the event `id`.
+    /// The sequence number, within its run, of the event `id`.
     pub(crate) fn seq_of(&self, id: i64) -> i64 {
         (self.first_seq).saturating_add(id.saturating_sub(self.first_id()))
     }
@@ -156,7 +156,7 @@ impl Span {
     }
 }
 
-/// Retention removed every event up to `head`, at `time`.
+/// Records that retention removed every event up to `head`, at `time`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cut {
     pub(crate) head: Head,

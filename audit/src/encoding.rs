@@ -99,7 +99,7 @@ pub(crate) fn count_of(body: &[u8]) -> Option<u32> {
     Some(u32::from_be_bytes(body.get(COUNT)?.try_into().ok()?))
 }
 
-/// How many lost decisions the event tells of.
+/// How many lost decisions the event reports.
 pub(crate) fn losses_in(body: &[u8]) -> u64 {
     let is_note = substance(body).first() == Some(&(Kind::Lost as u8));
     count_of(body).filter(|_| is_note).map_or(0, u64::from)
@@ -112,12 +112,12 @@ pub(crate) fn add_count(body: &mut [u8], more: u32) -> Option<()> {
     Some(())
 }
 
-/// All but the time and the count: equal for like events.
+/// The body without its time and count. It is equal for events that can be merged.
 pub(crate) fn substance(body: &[u8]) -> &[u8] {
     body.get(COUNT.end..).unwrap_or_default()
 }
 
-/// What queries choose by. It comes first in a body, and is read without checking the rest.
+/// The fields that queries filter on. They come first in a body, and are read without checking the rest.
 pub(crate) struct Outline<'a> {
     pub(crate) time: i64,
     pub(crate) kind: Kind,

@@ -91,7 +91,7 @@ impl Error {
         self.code() == Some(ErrorCode::DatabaseBusy)
     }
 
-    /// The fault is in what the file holds, not in the reading of it.
+    /// Whether the file's content is at fault, rather than the I/O.
     pub(crate) fn is_malformed(&self) -> bool {
         match self {
             Self::NotALog(_) => true,

@@ -134,7 +134,7 @@ pub struct Event<'a> {
     pub reason: &'a str,
     pub bytes_up: u64,
     pub bytes_down: u64,
-    /// How many like decisions this event stands for.
+    /// How many identical decisions this event stands for.
     pub count: u32,
     pub details: &'a [(&'a str, Value<'a>)],
 }

@@ -1,4 +1,4 @@
-//! The file that holds the log's latest head, and by whose lock writers take turns.
+//! The file that holds the log's latest head. Writers lock it to take turns.
 
 use std::fs::File;
 use std::io;
@@ -14,8 +14,8 @@ pub(crate) const HEAD_FILE: &str = "head";
 const HEAD_BYTES: usize = 96;
 const MAX_REREADS: usize = 100;
 
-/// The log's latest head, kept beside the key so that a cut tail shows. Its lock also makes writers
-/// take turns, which SQLite's own lock does only by sleeping and retrying.
+/// The log's latest head, kept beside the key so that a truncated log is detected. Its lock also makes
+/// writers take turns, which SQLite's own lock does only by sleeping and retrying.
 pub(crate) struct HeadFile {
     file: File,
     path: PathBuf,
@@ -60,7 +60,8 @@ impl Head {
                 path,
             },
         };
-        // Taking the lock could wait for ever on a stopped writer. Two equal reads are not torn.
+        // Taking the lock could wait for ever on a stopped writer. So it reads until two reads are equal,
+        // which shows that neither was torn.
         let mut head = file.read()?;
         for _ in 0..MAX_REREADS {
             if std::mem::replace(&mut head, file.read()?) == head {

@@ -74,7 +74,7 @@ impl SigningKey {
         Self::from_seed(&seed).ok_or(Error::BadKey(path))
     }
 
-    /// Makes the installation key if there is none. The caller has the writers' turn.
+    /// Makes the installation key if there is none. The caller must hold the writers' lock.
     pub(crate) fn install(state: &Path) -> Result<Self, Error> {
         let path = state.join(KEY_FOLDER).join(KEY_FILE);
         if !path.try_exists().map_err(Error::file(&path))? {

@@ -126,7 +126,7 @@ impl Log {
         self.next_report()
     }
 
-    /// False if it was told before.
+    /// Returns false if the writer had already been told to close.
     fn tell_writer_to_close(&self) -> bool {
         let shared = &self.recorder.0;
         shared.closed.store(true, Relaxed);

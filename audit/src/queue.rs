@@ -14,13 +14,13 @@ use crate::encoding;
 use crate::event::{Event, Verdict};
 use crate::log::OnFull;
 
-/// In one batch, like denials after this many are added to the count of the last.
+/// In one batch, identical denials beyond this many are added to the count of the last.
 const LIKE_DENIALS_KEPT: u32 = 8;
 /// The most kinds of denial that one batch keeps track of.
 const DENIALS_TRACKED: usize = 4096;
 /// With this much waiting, events that took no slot are only counted, as lost.
 const MAX_QUEUE_BYTES: usize = 64 << 20;
-/// A buffer that a burst made larger than this is given back.
+/// A buffer that a burst made larger than this is freed.
 const KEPT_CAPACITY: usize = 4 << 20;
 /// Stands for "nothing is waiting" in [`Shared::oldest`].
 const NEVER: u64 = u64::MAX;
@@ -95,7 +95,7 @@ pub(crate) struct Queue {
     denials: HashMap<u64, (u32, Range<usize>)>,
     /// When the first event of the batch came.
     pub(crate) since: Option<Instant>,
-    /// Decisions that were not kept, and that the chain does not yet tell of.
+    /// Decisions that were not kept, and that no `lost` event reports yet.
     pub(crate) lost: u64,
     pub(crate) closing: bool,
     /// The writer sleeps until it is woken.
@@ -140,7 +140,7 @@ pub(crate) struct Shared {
     pub(crate) run: RunId,
     pub(crate) on_full: OnFull,
     pub(crate) failing: AtomicBool,
-    /// It fails because the run has had its share of the log.
+    /// Whether writing fails because the run has used its share of the log.
     pub(crate) is_too_large: AtomicBool,
     pub(crate) closed: AtomicBool,
     pub(crate) written: AtomicU64,
@@ -192,7 +192,7 @@ impl Shared {
         }
     }
 
-    /// The writer is done with all that it took.
+    /// Notes that the writer has finished with every event that it took.
     pub(crate) fn caught_up(&self) {
         let queue = self.lock();
         self.oldest.store(

@@ -51,7 +51,7 @@ pub struct Stats {
 #[derive(Clone)]
 pub struct Recorder(pub(crate) Arc<Shared>);
 
-/// Room for one event. It may be held for any time, or dropped unused.
+/// A reservation for one event. It may be held for any time, or dropped unused.
 #[derive(Debug)]
 #[must_use]
 pub struct Slot(Recorder);

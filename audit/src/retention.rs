@@ -61,7 +61,8 @@ pub(crate) fn step(store: &Store, options: &Options, now: i64) -> Result<bool, E
     Ok(Pages::of(db, options)?.total < pages.total)
 }
 
-/// Fails while the log is at its limit and retention may take nothing, since nothing is shipped.
+/// Fails while the log is at its size limit and retention can remove nothing, because its oldest events
+/// have not been shipped.
 pub(crate) fn require_room(store: &Store, options: &Options) -> Result<(), Error> {
     let pages = Pages::of(&store.db, options)?;
     if pages.used < pages.allowed {
@@ -83,7 +84,7 @@ pub(crate) fn require_share(stored_bytes: u64, options: &Options) -> Result<(), 
     }
 }
 
-/// What an event takes in the database, with its part of what its page leaves unused.
+/// The space that an event takes in the database, including its share of its page's unused space.
 pub(crate) fn size_on_disk(body: &[u8]) -> u64 {
     const PAGE: u64 = 4096;
     const ROW_OVERHEAD: u64 = 32;
@@ -152,7 +153,7 @@ fn due(store: &Store, options: &Options, pages: &Pages, now: i64) -> Result<Opti
             for_age = Some((span, signature));
         }
     }
-    // An edited time must not get the installation key to sign events away.
+    // A tampered time must not trick the installation key into signing the removal of events.
     match for_age {
         Some((span, signature)) if is_genuine(store, &span, &signature)? => Ok(Some(span)),
         _ => Ok(for_size),

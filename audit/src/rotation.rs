@@ -32,7 +32,7 @@ pub fn rotate(state: &Path) -> Result<PathBuf, Error> {
     let turn = head_file.take_turn()?;
     let key = SigningKey::install(state)?;
 
-    // All that needs room on the disk is done before anything moves.
+    // Everything that needs disk space is done before any file is moved.
     let draft = state.join(DRAFT);
     (keys::private_file().truncate(true).open(&draft)).map_err(Error::file(&draft))?;
     let db = Connection::open(&draft)?;

@@ -81,8 +81,9 @@ pub(crate) fn sync_write_ahead_log(state: &Path) -> Result<(), Error> {
     (File::open(&path).and_then(|file| file.sync_data())).map_err(Error::file(&path))
 }
 
-/// Clears the way for a new database. SQLite finds these files by name, so it would share them
-/// with whoever still has a removed database open, and each would spoil the other's.
+/// Removes SQLite's side files before a new database is made. SQLite finds them by name, so the new
+/// database would share them with a process that still has the removed one open, and each would corrupt the
+/// other.
 pub(crate) fn remove_companions(state: &Path) -> Result<(), Error> {
     for path in [WRITE_AHEAD_LOG, SHARED_INDEX].map(|name| state.join(name)) {
         match fs::remove_file(&path) {

@@ -16,7 +16,7 @@ use crate::keys::{self, KEY_FOLDER, SigningKey};
 use crate::queue::Batch;
 use crate::schema::{self, DATABASE};
 
-/// A span grows until it reaches one of these, so that retention and queries stay fine-grained.
+/// A span grows until it reaches one of these limits, so that retention and queries stay fine-grained.
 const SPAN_EVENTS: i64 = 1024;
 const SPAN_BYTES: usize = 128 << 10;
 const SPAN_MICROS: i64 = 60_000_000;
@@ -178,7 +178,7 @@ impl Store {
         if !batch.is_empty()
             && let Err(error) = turn.set_head(&span.head())
         {
-            // The events are stored, and an older head is still a true one.
+            // The events are stored, and an older head is still valid.
             tracing::warn!("{error}");
         }
         Ok(())
@@ -192,8 +192,8 @@ impl Store {
         Ok((batch.is_empty() || span.head() == *head) && stored.exists([span.first_id()])?)
     }
 
-    /// Where the log ends. The head file wins over a database that ends sooner, so that later
-    /// events do not close the gap that a cut tail left.
+    /// Where the log ends. The head file wins over a database that ends sooner, so that new events do not
+    /// hide a truncation.
     fn head(&self, turn: &Turn<'_>) -> Result<Head, Error> {
         let mut last_event = self
             .db
@@ -267,7 +267,7 @@ impl Store {
     /// Lets the write-ahead log start over. False if a reader's snapshot or another program held
     /// it back: SQLite reports no error then, and may not have synced anything.
     pub(crate) fn checkpoint(&self) -> Result<bool, Error> {
-        // Without the turn, busy writers would keep that log from ever being empty.
+        // Without the writers' lock, busy writers would keep the write-ahead log from ever being empty.
         let _turn = self.head_file.take_turn()?;
         let (is_busy, frames, copied): (bool, i64, i64) =
             (self.db).query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |row| row.try_into())?;

@@ -67,7 +67,7 @@ impl<E: Into<Error>> From<E> for Stop {
     }
 }
 
-/// Damage that is no one run's.
+/// Damage that belongs to no single run.
 fn damaged(fault: Fault, first: i64, last: i64) -> Result<(), Stop> {
     Err(Stop::Damage(Damage::new(fault, first, last, None)))
 }

@@ -1,4 +1,4 @@
-//! What makes a log sound, span by span. The log on disk and an archived one are held to the same rules.
+//! The checks that verify a log, span by span. They are the same for a log on disk and an archived one.
 
 use std::collections::HashMap;
 
@@ -17,10 +17,10 @@ struct Run {
 /// How far a verification has come. After any damage, it is only good for [`Walk::finish`].
 #[derive(Debug)]
 pub(crate) struct Walk {
-    /// Yet to be met, the nearest last.
+    /// The heads that the walk has not reached yet, with the nearest last.
     heads: Vec<Head>,
     runs: HashMap<RunId, Run>,
-    /// The first id that a head which does not match can blame.
+    /// The first event that may be damaged if a head does not match.
     pub(crate) oldest_id: i64,
     pub(crate) outcome: Outcome,
 }
@@ -41,7 +41,7 @@ impl Walk {
         self.outcome.head.id.saturating_add(1)
     }
 
-    /// The id of the newest head that has not been met.
+    /// The id of the newest head that the walk has not reached.
     pub(crate) fn unmet_id(&self) -> Option<i64> {
         self.heads.first().map(|head| head.id)
     }
@@ -51,7 +51,7 @@ impl Walk {
         self.runs.get(&run).map(|run| run.key)
     }
 
-    /// Passes over the events up to `start`, and the heads among them.
+    /// Skips the events up to `start`, and the heads among them.
     pub(crate) fn skip_to(&mut self, start: Head) -> Result<(), Damage> {
         self.outcome.head = start;
         while let Some(head) = self.heads.pop_if(|head| head.id < start.id) {
@@ -119,7 +119,7 @@ pub(crate) struct InSpan<'w> {
     walk: &'w mut Walk,
     span: &'w Span,
     hash: Hash,
-    /// Of the last event that was checked.
+    /// The id of the last event that was checked.
     id: i64,
 }
 
@@ -128,7 +128,7 @@ impl InSpan<'_> {
         self.id < self.span.last_id()
     }
 
-    /// `link` is `None` where the stored one is no number.
+    /// `link` is `None` if the stored value is not a number.
     pub(crate) fn event(&mut self, id: i64, link: Option<i64>, body: &[u8]) -> Result<(), Damage> {
         let (span, next) = (self.span, self.id.saturating_add(1));
         let blame = |fault, first, last| Err(Damage::new(fault, first, last, Some(span.run)));
@@ -158,7 +158,7 @@ impl InSpan<'_> {
         Err(Damage::new(Fault::BadSignature, first, self.id, run))
     }
 
-    /// There are no more events.
+    /// Ends the span, once there are no more events.
     pub(crate) fn leave(self) -> Result<(), Damage> {
         let span = self.span;
         if self.wants_more() {

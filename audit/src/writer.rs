@@ -24,7 +24,8 @@ const SYNC: Duration = Duration::from_secs(1);
 const IDLE_UPKEEP: Duration = Duration::from_secs(60);
 /// The size of SQLite's write-ahead log that brings on a checkpoint.
 const WAL_BYTES: u64 = 4 << 20;
-/// The same when opening. Short runs never checkpoint otherwise, and each reads that log whole.
+/// The size that brings on a checkpoint when the log is opened. Short runs never checkpoint otherwise, and
+/// each reads the whole write-ahead log.
 const WAL_BYTES_AT_OPEN: u64 = 1 << 20;
 
 struct Writer<'a> {
@@ -36,7 +37,7 @@ struct Writer<'a> {
     store: Option<Store>,
     /// Taken from the queue and not yet written.
     batch: Batch,
-    /// How many of its decisions are only a note of earlier losses.
+    /// How many of the batch's decisions only report earlier losses.
     noted_as_lost: u64,
     /// About how much of the database this run has filled.
     stored_bytes: u64,
@@ -259,7 +260,7 @@ impl Writer<'_> {
         };
         if matches!(pruned, Ok(true)) {
             self.unsynced.get_or_insert(now);
-            // Not at once, so that other writers get their turns.
+            // The next step waits a little, so that other writers get their turns.
             self.next_upkeep = Instant::now() + LINGER / 5;
         } else if let Some(since) = self.unsynced {
             self.next_upkeep = since + SYNC;

@@ -11,7 +11,8 @@ pub(crate) async fn ask(flow: &Flow, held: PendingPermit) -> Result<Permit, Reje
     let Some((queue, host_grants)) = &flow.context.setup().approvals else {
         return Ok(Verdict::Ask(held).permit()?);
     };
-    // The queue would let it pass unasked, for an answer that the policy has kept.
+    // A person has closed this host. The queue would still let it pass without asking, because the policy
+    // holds an earlier answer for always.
     if let Standing::Closed { denial, .. } = host_grants.standing(&flow.context.name, flow.target())
         && flow.context.setup().policy.approvals().grants(
             Topic::Network.as_str(),

@@ -22,7 +22,7 @@ use crate::upstream::Parent;
 
 pub(crate) struct ClientContext {
     pub(crate) common: Arc<Common>,
-    /// Where the policy has no clients, the instance's label, which may be empty.
+    /// The client's name. If the policy has no clients, this is the instance's label, which may be empty.
     pub(crate) name: Arc<str>,
     pub(crate) policy: Arc<Policy>,
     pub(crate) engine: Engine,
@@ -99,7 +99,7 @@ impl ClientContext {
         }
     }
 
-    /// What people have ruled about `target`. Unless it `needs_opening`, only a closure matters.
+    /// Whether a person has opened or closed `target`. Without `needs_opening`, only a closed host matters.
     pub(crate) fn standing(&self, target: &Target, needs_opening: bool) -> Standing {
         match &self.setup().approvals {
             Some((_, host_grants)) if needs_opening || host_grants.has_closed_any() => {
@@ -129,7 +129,7 @@ impl ClientContext {
             .filter(|parent| parent.carries(target))
     }
 
-    /// Writes an event, into the room taken for it if there is some.
+    /// Writes an event, using its reserved slot if it has one.
     pub(crate) fn record(&self, slot: Option<Slot>, event: Event, advice: Option<&Rejection>) {
         let id = self.setup().command_id.as_deref();
         let labelled = id.map(|id| [&[("command_id", id.into())], event.details].concat());
@@ -150,7 +150,7 @@ impl ClientContext {
             .for_each(|observer| observer(&decision));
     }
 
-    /// Text from the client, made fit for a log.
+    /// Masks the secrets in text from the client, so that it can be logged.
     pub(crate) fn redacted<'t>(&self, text: &'t str) -> Cow<'t, str> {
         self.engine.redact(text)
     }

@@ -3,7 +3,7 @@
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-/// The members of a list, over all of its lines.
+/// The members of a list-valued header, across all of its lines.
 pub(crate) fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     let values = headers
         .get_all(name)
@@ -37,13 +37,13 @@ pub(crate) fn is_checksum(name: &HeaderName) -> bool {
     }
 }
 
-/// Removes what held only for a response's body as it was encoded.
+/// Removes the headers that describe only the encoded form of a response's body.
 pub(crate) fn mark_decoded(headers: &mut HeaderMap) {
     headers.remove(CONTENT_ENCODING);
     mark_rewritten(headers);
 }
 
-/// Removes what holds only if a response's body keeps its bytes.
+/// Removes the headers that are valid only if a response's body is unchanged.
 pub(crate) fn mark_rewritten(headers: &mut HeaderMap) {
     let checksums = headers.keys().filter(|name| is_checksum(name));
     let checksums: Vec<_> = checksums.cloned().collect();

@@ -33,11 +33,11 @@ pub fn proxy_header(input: &[u8]) -> Option<(Option<SocketAddr>, usize)> {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Preamble {
-    /// With its server name.
+    /// TLS, with its server name.
     Tls(Option<String>),
     Http,
     Other,
-    /// It is refused, unless more comes.
+    /// These bytes are refused, unless more follow.
     Refused,
 }
 

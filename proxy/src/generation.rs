@@ -1,4 +1,4 @@
-//! One policy for as long as it is in force, and the finding of a connection's client under it.
+//! One policy for as long as it is in force, and the identification of a connection's client under it.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,11 +27,11 @@ pub(crate) struct Common {
 
 pub(crate) struct Generation {
     pub(crate) common: Arc<Common>,
-    /// Every client, where the policy has no clients.
+    /// The context that all connections share if the policy has no clients.
     pub(crate) anyone: Arc<ClientContext>,
-    /// Each made when its client first comes.
+    /// One context for each client, created at its first connection.
     clients: Vec<OnceLock<Arc<ClientContext>>>,
-    /// What can fail is prepared at once, so that a bad policy never comes into force.
+    /// What can fail is prepared up front, so that a bad policy never comes into force.
     egresses: Vec<Egress>,
 }
 

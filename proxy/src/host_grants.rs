@@ -11,7 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::instance::InstanceState;
 use crate::limits;
 
-/// The latest ruling that covers a host holds, and outlasts a reload. Cheap to clone.
+/// The latest ruling that covers a host applies, and survives a reload. Cheap to clone.
 #[derive(Clone, Default)]
 pub struct HostGrants(Arc<Shared>);
 
@@ -19,9 +19,9 @@ pub struct HostGrants(Arc<Shared>);
 struct Shared {
     /// Oldest first.
     rulings: RwLock<Vec<HostRuling>>,
-    /// Until a host is closed, what the policy allows needs no look at the rulings.
+    /// Until some host is closed, a request that the policy allows can skip the rulings.
     has_closed_any: AtomicBool,
-    /// Those whose open connections a ruling can cut.
+    /// The instances whose open connections a ruling can cut.
     instances: Mutex<Vec<Weak<InstanceState>>>,
 }
 
@@ -74,7 +74,8 @@ impl HostRuling {
         })
     }
 
-    /// Says whether it is in the policy's file too, and so ends at [`HostGrants::defer_written`].
+    /// Sets whether the ruling is also in the policy's file. Such a ruling ends at
+    /// [`HostGrants::defer_written`].
     pub fn written(mut self, is_written: bool) -> Self {
         self.is_written = is_written;
         self
@@ -115,8 +116,8 @@ impl HostRuling {
 }
 
 impl HostGrants {
-    /// A ruling that closes a host also cuts the connections to it. Past the limit the oldest
-    /// ruling goes, and those that close a host go last.
+    /// Adds a ruling. One that closes a host also cuts the connections to it. At the limit the oldest
+    /// ruling is dropped, preferring one that does not close a host.
     pub fn add(&self, mut ruling: HostRuling) {
         let closes = ruling.closes();
         ruling.made_at = Instant::now();
@@ -139,7 +140,8 @@ impl HostGrants {
         }
     }
 
-    /// For a policy that was read at `read_at`: it now decides what was written into it before.
+    /// Lets a policy that was read at `read_at` take over from the rulings written into its file before
+    /// then.
     pub fn defer_written(&self, read_at: Instant) {
         for ruling in self.0.rulings.write().iter_mut() {
             if ruling.is_written && ruling.made_at < read_at {

@@ -35,7 +35,7 @@ pub(crate) struct InstanceState {
     /// Kept here, so that a reload refills no quota.
     pub(crate) allowances: Allowances,
     restriction: RwLock<Option<Arc<Restriction>>>,
-    /// Spares requests that lock while there is none.
+    /// Lets requests skip the restriction's lock while there is no restriction.
     is_restricted: AtomicBool,
 }
 
@@ -74,7 +74,8 @@ impl ProxyInstance {
         listener::open_name_server(&self.0, datagrams, streams)
     }
 
-    /// For connections that arrive on no listener. They are served on the current tokio runtime.
+    /// Returns an acceptor for connections that arrive on no listener. They are served on the current tokio
+    /// runtime.
     pub fn acceptor(&self) -> Acceptor {
         Acceptor::new(self.0.clone())
     }
@@ -105,7 +106,7 @@ impl ProxyInstance {
         }
     }
 
-    /// So that a later client of the same name gets none of their secrets back.
+    /// Forgets the secrets of removed clients, so that a later client of the same name gets none of them.
     fn forget_departed(&self, roster: &Roster) {
         if let Ok(in_force) = self.0.generation() {
             let departed = roster.departed(in_force.common.setup.policy.clients());
@@ -151,7 +152,7 @@ impl InstanceState {
         is_restricted.then(|| self.restriction.read().clone())?
     }
 
-    /// Has each open connection look again whether it may go on.
+    /// Makes each open connection check again whether it may continue.
     pub(crate) fn recheck_connections(&self) {
         self.current.send_modify(|_| ());
     }

@@ -1,10 +1,10 @@
 //! The filtering proxy of egressd.
 //!
-//! Whatever listener a connection comes through, it takes one way:
+//! Every connection takes the same path, whichever listener it comes through:
 //!
 //! ```text
-//! listener -> Caller -> Visit (decide on the name) -> upstream (resolve, guard, dial)
-//!      -> tunnel (splice or inspect) -> forward (HTTP) -> inspect (DLP, credentials) -> one event
+//! listener -> client context -> flow (decide on the name) -> upstream (resolve, guard, dial)
+//!      -> tunnel (splice or inspect) -> forward (HTTP) -> inspection (DLP, credentials) -> one event
 //! ```
 //!
 //! A [`Proxy`] holds what a process has once. Each [`ProxyInstance`] on it, a sandbox or a gateway, has its

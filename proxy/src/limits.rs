@@ -43,13 +43,13 @@ pub(crate) const GATHER_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) const HEAVY_STEPS_A_CORE: usize = 8;
 /// All the packs and zips that wait on disk to be scanned.
 pub(crate) const SPOOLED_BYTES: u64 = 4 << 30;
-/// The opening of a push that is kept, to name its refs in a refusal: about 10,000 of them.
+/// How much of the start of a push is kept, to name its refs in a refusal. It holds about 10,000 refs.
 pub(crate) const GIT_COMMAND_BYTES: usize = 1 << 20;
 /// How long the rest of a refused push is read and dropped, so that git can be told why.
 pub(crate) const GIT_DRAIN: Duration = Duration::from_mins(10);
 /// The secrets in one request that get an event each. All are counted in the metrics.
 pub(crate) const RECORDED_FINDINGS: usize = 64;
-/// What one client's placeholders may stand for. The oldest are forgotten first.
+/// The total size of the secrets behind one client's placeholders. The oldest are forgotten first.
 pub(crate) const VAULT_BYTES: usize = 1 << 20;
 
 /// What is fetched and scanned on each side of a byte range: more than any secret, encoded.
@@ -58,7 +58,7 @@ pub(crate) const RANGE_MARGIN: u64 = 16 << 10;
 pub(crate) const STREAM_PAUSE: Duration = Duration::from_millis(40);
 /// What a compressed request may decode to, if it is read for addresses or logins.
 pub(crate) const CHECKED_BYTES: u64 = 1 << 30;
-/// The addresses in one model request or WebSocket that are decided only once.
+/// How many addresses of one model request or WebSocket are remembered, so that each is decided only once.
 pub(crate) const REMEMBERED_ADDRESSES: usize = 256;
 
 /// Together 32 MiB: half of what Linux grants an ordinary user by default.

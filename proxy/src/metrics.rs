@@ -16,7 +16,7 @@ pub(crate) struct Metrics {
     pub(crate) open_connections: IntGauge,
     pub(crate) errors: IntCounterVec,
     pub(crate) findings: IntCounterVec,
-    /// For requests, connections and upload.
+    /// One counter for each quota: requests, connections and upload.
     pub(crate) quota_refusals: [IntCounter; 3],
     pub(crate) dns_cached: IntCounter,
     pub(crate) dns_answered: IntCounter,

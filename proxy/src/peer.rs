@@ -1,4 +1,4 @@
-//! What is known of one client connection, for as long as anything that came on it lasts.
+//! The state of one client connection, which lives as long as any flow that came on it.
 
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
@@ -57,12 +57,13 @@ pub(crate) enum Ending {
 pub(crate) struct Peer {
     pub(crate) instance: Arc<InstanceState>,
     pub(crate) progress: Progress,
-    /// What the connection itself shows; a request may add a token.
+    /// The identity that the connection itself proves. A request may add a token.
     pub(crate) claim: ClientEvidence,
     pub(crate) certificate: Option<Box<ClientCertificate>>,
     /// Whether it can be asked for a token.
     pub(crate) knows_of_proxy: bool,
-    /// Its own upstream connections, once it has begun a login that is bound to them.
+    /// Upstream connections for this client connection alone, once it has begun a login that is bound to
+    /// them.
     pub(crate) bound_pool: OnceLock<Pool>,
     pub(crate) ending: Mutex<Ending>,
     socket: RawFd,

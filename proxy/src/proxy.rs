@@ -1,4 +1,4 @@
-//! What a process has once, however many sandboxes and clients it serves.
+//! The state that a process has only once, however many sandboxes and clients it serves.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -71,12 +71,12 @@ impl Proxy {
         ProxyInstance::new(self.0.clone(), setup)
     }
 
-    /// Has the address guard hold back a port of this machine on which egressd listens.
+    /// Makes the address guard block a port of this machine on which egressd listens.
     pub fn protect(&self, listener: SocketAddr) {
         self.0.machine.add_listener(listener);
     }
 
-    /// Has the address guard hold back the admin port, which no policy can open.
+    /// Makes the address guard block the admin port, which no policy can open.
     pub fn forbid(&self, admin: SocketAddr) {
         self.0.machine.set_admin(admin);
     }

@@ -16,7 +16,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use crate::progress::Direction;
 
-/// A denial or a failure. Shared, since both the answer and the event tell of it.
+/// A denial or a failure. It is shared, since both the response and the audit event report it.
 #[derive(Clone, Debug)]
 pub(crate) struct Rejection(Arc<Details>);
 
@@ -28,14 +28,14 @@ pub(crate) struct Details {
     pub(crate) reason: String,
     pub(crate) remedy: Option<String>,
     pub(crate) allow_entry: Option<String>,
-    /// What the event of a denial is filed under.
+    /// The kind of audit event under which a denial is recorded.
     pub(crate) kind: Kind,
-    /// Of the secret that was blocked.
+    /// The fingerprint of the secret that was blocked.
     pub(crate) fingerprint: Option<String>,
     pub(crate) retry_after: Duration,
     /// The code with which an HTTP/2 client's stream is reset, in place of an answer.
     pub(crate) reset: Option<h2::Reason>,
-    /// Whether the client is a model API's, which shows only an error in that API's own form.
+    /// Whether the client is a model API's SDK, which shows an error only if it is in that API's format.
     pub(crate) is_for_model_client: bool,
     /// What was asked for, with any secret masked.
     subject: Option<String>,
@@ -119,7 +119,8 @@ impl Rejection {
         Self::new(Cause::BadRequest, reason)
     }
 
-    /// A blocked secret has been given its own denial by then, and the first reason stands.
+    /// The rejection for a body that cannot be read. A blocked secret already has its own denial by then,
+    /// and a flow keeps its first reason.
     pub(crate) fn unreadable(stop: &Stop, direction: Direction) -> Self {
         let (body, setting) = match direction {
             Direction::Up => ("its body", "dlp.requests"),
@@ -200,7 +201,7 @@ impl Rejection {
         response
     }
 
-    /// The same as bytes, for a connection that hyper does not serve.
+    /// The response as raw bytes, for a connection that hyper does not serve.
     pub(crate) fn raw_response(&self) -> Vec<u8> {
         let response = self.response();
         let mut text = format!("HTTP/1.1 {}\r\n", response.status());

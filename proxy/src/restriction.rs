@@ -7,15 +7,15 @@ use egressd_policy::{Client, ClientEvidence, Clients, Roster};
 use crate::peer::Peer;
 use crate::tls::CertificateCheck;
 
-/// For while a new policy cannot come into force: a client must pass the old one, and this too.
+/// Applies while a new policy cannot come into force. A client must pass both the old policy and this.
 pub struct Restriction {
     roster: Roster,
     certificates: Option<CertificateCheck>,
 }
 
 impl Restriction {
-    /// Client certificates are checked against these files as they are now. If they cannot be
-    /// read, nothing vouches for any certificate.
+    /// Client certificates are checked against these files as they are now. If the files cannot be read, no
+    /// certificate is accepted.
     pub fn new(roster: Roster, client_ca: Option<&Path>, revocations: Option<&Path>) -> Self {
         Self {
             roster,

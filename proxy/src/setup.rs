@@ -102,14 +102,14 @@ impl Setup {
         self
     }
 
-    /// For an instance that is one of many sandboxes: the `client` of its events, and their detail
-    /// `command_id`.
+    /// Labels an instance that is one of many sandboxes: sets its events' `client` and `command_id`.
     pub fn label(mut self, client: &str, command_id: Option<&str>) -> Self {
         (self.name, self.command_id) = (client.into(), command_id.map(Into::into));
         self
     }
 
-    /// Where `ask` rules ask, and the hosts that people open meanwhile. Without it they deny.
+    /// Sets the queue for `ask` rules, and the hosts that people open or close. Without it, `ask` rules
+    /// deny.
     pub fn approvals(mut self, queue: ApprovalQueue, host_grants: HostGrants) -> Self {
         self.approvals = Some((queue, host_grants));
         self
@@ -150,8 +150,8 @@ impl Setup {
         Some(self.authority.as_ref()?.certificates_pem())
     }
 
-    /// Keys the placeholders that `tokenize` writes, which stay the same for as long as it does.
-    /// Without one, what would be tokenized is blocked.
+    /// Sets the key of the placeholders that `tokenize` writes, which stay the same as long as the key
+    /// does. Without a key, what would be tokenized is blocked.
     pub fn placeholder_key(mut self, key: [u8; 32]) -> Self {
         self.placeholder_key = Some(key);
         self
@@ -179,7 +179,7 @@ impl Setup {
         self
     }
 
-    /// For [`ListenerKind::Tls`](crate::Listener::Tls).
+    /// Sets the TLS configuration for [`ListenerKind::Tls`](crate::ListenerKind::Tls).
     pub fn listener_tls(mut self, tls: ListenerTls) -> Self {
         self.listener_tls = Some(tls);
         self

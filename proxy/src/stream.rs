@@ -60,7 +60,8 @@ impl ClientStream {
         let _ = Box::pin(tokio::time::timeout(limits::LINGER, farewell)).await;
     }
 
-    /// A reset reads as a failure, where a close would read as the end of an answer.
+    /// Makes the connection end in a reset. A client reads that as a failure, whereas a normal close would
+    /// read as the end of a response.
     pub(crate) fn reset(self) {
         *self.peer.ending.lock() = Ending::Reset;
     }
@@ -73,7 +74,7 @@ impl ClientStream {
     }
 }
 
-/// Inside TLS, this is also run for the stream beneath, which has the socket.
+/// Inside TLS, this also runs for the underlying stream, which owns the socket.
 impl Drop for ClientStream {
     fn drop(&mut self) {
         if let Transport::Tcp(socket) = &self.inner

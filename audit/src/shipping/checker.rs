@@ -21,13 +21,13 @@ impl Checker {
         Self { key, walk }
     }
 
-    /// The id of the last event that was checked or passed over. `None` once there is damage.
+    /// The id of the last event that was checked or skipped. `None` once there is damage.
     pub fn reached(&self) -> Option<i64> {
         let outcome = &self.walk.outcome;
         outcome.damage.is_none().then_some(outcome.head.id)
     }
 
-    /// Passes over events that never reached the archive.
+    /// Skips events that never reached the archive.
     pub fn gap(&mut self, gap: &Gap) {
         if self.key.signed(&gap.cut.message(), &gap.signature) {
             self.walk.outcome.removed_at = Some(gap.cut.time);
@@ -37,7 +37,7 @@ impl Checker {
         }
     }
 
-    /// Passes over all that comes before `seal`, which must be checked next.
+    /// Skips everything before `seal`, which must be checked next.
     pub fn start_at(&mut self, seal: &Seal) {
         self.skip_to(seal.span.after);
     }

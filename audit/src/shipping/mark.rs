@@ -15,12 +15,12 @@ pub(crate) fn path(state: &Path) -> PathBuf {
     state.join(KEY_FOLDER).join("shipped")
 }
 
-/// The last event that the archive has. `None` if the log is no spool.
+/// The last event that the archive has. `None` if the log is not a spool.
 pub(crate) fn read(state: &Path) -> Option<i64> {
     let mut text = String::new();
     match File::open(path(state)).and_then(|f| f.take(DIGITS as u64).read_to_string(&mut text)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        // A mark that cannot be read keeps everything.
+        // If the mark cannot be read, retention keeps every event.
         _ => Some(text.parse().unwrap_or(0)),
     }
 }

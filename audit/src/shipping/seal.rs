@@ -102,7 +102,7 @@ impl Seal {
     }
 }
 
-/// The installation key's word that retention removed events which the archive lacks.
+/// The installation key's signed statement that retention removed events which the archive lacks.
 #[derive(Clone, Copy, Debug)]
 pub struct Gap {
     pub(super) cut: Cut,

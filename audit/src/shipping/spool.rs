@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::keys::PublicKey;
 use crate::{encoding, schema, store};
 
-/// A parcel ends with the span that takes it past one of these.
+/// A parcel ends with the span that takes it past one of these limits.
 const PARCEL_BYTES: usize = 2 << 20;
 const PARCEL_SPANS: usize = 1024;
 
@@ -22,7 +22,7 @@ pub struct Position {
     pub open: Vec<i64>,
 }
 
-/// What takes an archive from one position to the next.
+/// A batch of events and seals that takes an archive from one position to the next.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Parcel {
@@ -58,7 +58,7 @@ impl Spool {
         Ok(Self::of(state))
     }
 
-    /// For shipping once: a log that is no spool does not become one.
+    /// Opens the log for shipping once. A log that is not a spool does not become one.
     pub fn of(state: &Path) -> Self {
         Self {
             state: state.to_owned(),
@@ -75,7 +75,7 @@ impl Spool {
         PublicKey::of_installation(&self.state)
     }
 
-    /// Lets retention have the events up to `position`, and no others.
+    /// Lets retention remove the events up to `position`, and no others.
     pub fn release(&self, position: &Position) -> Result<(), Error> {
         mark::read(&self.state).map_or(Ok(()), |_| mark::write(&self.state, position.head.id))
     }
@@ -126,7 +126,7 @@ fn pack(db: &Connection, from: &Position) -> Result<Parcel, Error> {
     for first_id in &from.open {
         let sql = &schema::select_spans("WHERE first_id = ?");
         match db.query_row(sql, [first_id], schema::span).optional()? {
-            // One that has grown comes with its new events.
+            // A span that has grown is sent later, with its new events.
             Some((span, signature)) if span.closed && span.last_id() <= head.id => {
                 parcel.seals.push(seal(db, span, signature)?);
             }

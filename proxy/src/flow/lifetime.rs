@@ -40,7 +40,8 @@ impl Flow {
         }
     }
 
-    /// A host that was closed before the flow began has been approved again since.
+    /// Fails if a person has closed the host since the flow began. An earlier closure does not count,
+    /// because the flow was approved after it.
     fn check_not_closed(&self) -> Result<(), Rejection> {
         let server_name = self.outcome.lock().server_name.clone();
         for target in [self.target()].into_iter().chain(server_name.as_deref()) {

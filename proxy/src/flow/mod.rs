@@ -1,5 +1,5 @@
-//! The one decision path. A [`Flow`] is a tunnel or request that is being decided or carried;
-//! nothing can be dialled without one, and it records itself however it ends.
+//! The decision path that all listeners share. A [`Flow`] is a tunnel or request that is being decided or
+//! relayed. Nothing can be dialled without one, and it records itself however it ends.
 
 mod lifetime;
 mod record;
@@ -25,7 +25,7 @@ use crate::quota::QuotaPermit;
 use crate::rejection::Rejection;
 use crate::{asking, inspection, limits};
 
-/// Who asks to go where, as a listener made it out.
+/// The client and the target that it asks for, as a listener parsed them.
 #[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) peer: Arc<Peer>,
@@ -47,9 +47,9 @@ pub(crate) struct Flow {
     pub(crate) route: Route,
     pub(crate) started: Instant,
     pub(crate) progress: Progress,
-    /// None for a tunnel, which being idle for long should be small.
+    /// None for a tunnel. Boxed, since tunnels stay idle for long and should be small.
     request: Option<Box<RequestLine>>,
-    /// The host as it may be shown, if its name holds a secret.
+    /// The host with its secret masked, if its name holds one.
     masked_host: Option<Box<str>>,
     outcome: Mutex<Outcome>,
 }
@@ -75,7 +75,7 @@ pub(crate) struct Outcome {
     is_settled: bool,
     allowed_by: Option<(Arc<str>, &'static str, Verdict)>,
     rejection: Option<Rejection>,
-    /// Taken by the first event.
+    /// The room reserved in the audit log, which the flow's first event uses.
     slot: Option<Slot>,
 }
 
@@ -201,7 +201,7 @@ impl Flow {
         self.request.as_deref()
     }
 
-    /// The canonical host, fit for a log.
+    /// The canonical host, with any secret masked.
     pub(crate) fn shown_host(&self) -> Cow<'_, str> {
         self.masked_host
             .as_deref()
@@ -212,7 +212,7 @@ impl Flow {
         change(&mut self.outcome.lock());
     }
 
-    /// Counts bytes that are about to be passed on. On an error they must not be.
+    /// Counts bytes that are about to be passed on. If this fails, they must not be sent.
     pub(crate) fn carry(&self, direction: Direction, bytes: usize) -> Result<(), Rejection> {
         let metrics = &self.context.shared().metrics;
         if direction == Direction::Up {
@@ -238,11 +238,11 @@ impl Flow {
         spent.map_err(|denial| self.reject(denial))
     }
 
-    /// Notes why the flow ends. The first reason stands: later ones only follow from it.
+    /// Notes why the flow ends. The first reason is kept, since later ones are only its consequences.
     pub(crate) fn reject(&self, rejection: Rejection) -> Rejection {
         let rejection = match &self.masked_host {
             None => rejection.about(self.target().to_string()),
-            // Advice would spell out the host.
+            // The advice would reveal the host, whose name holds a secret.
             Some(host) => rejection.about(host.to_string()).with(|details| {
                 if details.allow_entry.take().is_some() {
                     details.remedy = None;

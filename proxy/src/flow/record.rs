@@ -1,4 +1,4 @@
-//! A flow's events. The last is written when it is dropped, so no way of ending goes unrecorded.
+//! A flow's audit events. The last is written when the flow is dropped, so every ending is recorded.
 
 use std::borrow::Cow;
 
@@ -9,7 +9,7 @@ use crate::peer::Peer;
 use crate::rejection::Rejection;
 
 impl Flow {
-    /// Records the flow now, as its only event. For a tunnel whose requests record themselves.
+    /// Writes the flow's only event now. This is for a tunnel whose requests record themselves.
     pub(crate) fn settle(&self) {
         self.note(|outcome| {
             self.record_end(outcome);
@@ -17,7 +17,7 @@ impl Flow {
         });
     }
 
-    /// Records a reason for refusing the flow beside the first, which its own event gives.
+    /// Records a further reason for refusing the flow. The first reason is in the flow's own event.
     pub(crate) fn record_further_denial(&self, denial: &Rejection) {
         let (host, request) = (self.shown_host(), self.shown_request());
         let details = [
@@ -30,7 +30,7 @@ impl Flow {
         (self.context).record(None, event.details(&details), Some(denial));
     }
 
-    /// The method and path, fit for a log.
+    /// The method and path, with secrets masked.
     pub(crate) fn shown_request(&self) -> String {
         let request = self
             .request_text()
@@ -82,7 +82,7 @@ impl Flow {
             .server_name
             .as_ref()
             .map(|named| named.host.as_text());
-        // Advice may spell out the host.
+        // The advice could reveal a masked host.
         let advice = denial.filter(|_| self.masked_host.is_none());
         let details = [
             ("door", self.route.listener.into()),

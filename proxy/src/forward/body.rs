@@ -41,12 +41,12 @@ struct Streaming {
     filtering: Option<Filtering>,
     watchers: Vec<Watcher>,
     check: Option<Box<Check>>,
-    /// Has the check while it decides on a piece, and then gives both back.
+    /// The check of one piece that is in progress. It returns the check and the piece when it is done.
     checking: Option<Checking>,
     tap: Option<Tap>,
     flow: Arc<Flow>,
     direction: Direction,
-    /// Made at the first wait, which the body of a small message never comes to.
+    /// Created at the first wait, so the body of a small message never needs it.
     deadline: Option<BoxFuture<'static, Rejection>>,
     /// The upstream connection, which goes back to its pool when the body is done.
     lease: Option<Lease>,
@@ -59,7 +59,7 @@ struct Streaming {
 struct Filtering {
     driver: FilterDriver,
     check_trailers: Option<CheckTrailers>,
-    /// They wait until the filter has given out all the data.
+    /// The trailers, which are held until the filter has output all the data.
     trailers: Option<HeaderMap>,
 }
 
@@ -105,8 +105,9 @@ impl ProxyBody {
         self.change(|streaming| streaming.lease = Some(lease))
     }
 
-    /// For a response that lasts until its origin closes TLS. Many servers send no closing alert,
-    /// and clients differ on whether that is an error. With `passes_on`, the client gets to judge.
+    /// Marks a response that lasts until its origin closes TLS. Many servers send no closing alert, and
+    /// clients differ on whether that is an error. With `passes_on`, the client's connection ends in the
+    /// same way, so the client decides.
     pub(super) fn ending_with_connection(self, passes_on: bool) -> Self {
         self.change(|streaming| {
             (streaming.ending, streaming.passes_ending_on) = (Some(Ending::Clean), passes_on);
@@ -143,7 +144,7 @@ impl ProxyBody {
         })
     }
 
-    /// Shows `watcher` a whole body now, and any other piece by piece, before its filters.
+    /// Shows `watcher` a complete body now, or a streaming body piece by piece, before any filter runs.
     pub(crate) fn watched(
         mut self,
         mut watcher: impl FnMut(&Bytes) -> Result<(), Rejection> + Send + 'static,
@@ -155,7 +156,7 @@ impl ProxyBody {
         Ok(self)
     }
 
-    /// Has `check` pass a whole body now, and each piece of any other before it is sent.
+    /// Runs `check` on a complete body now, or on each piece of a streaming body before it is sent.
     pub(super) async fn checked(mut self, mut check: Check) -> Result<Self, Rejection> {
         match &mut self.streaming {
             Some(streaming) => streaming.check = Some(Box::new(check)),
@@ -214,7 +215,7 @@ impl ProxyBody {
         Ok(is_whole.then_some(read))
     }
 
-    /// A second copy, if the whole body is at hand.
+    /// A second copy, if the whole body is in memory.
     pub(super) fn replica(&self) -> Option<Self> {
         self.streaming
             .is_none()
@@ -254,7 +255,8 @@ impl Streaming {
         }
     }
 
-    /// Whether what is left of the body is just what its source has left.
+    /// Whether the rest of the body comes straight from its source: not filtered, read ahead or being
+    /// checked.
     fn is_untouched(&self) -> bool {
         self.filtering.is_none() && self.early.is_empty() && self.checking.is_none()
     }

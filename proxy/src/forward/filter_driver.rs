@@ -21,7 +21,7 @@ pub(super) enum FilterDriver {
 }
 
 impl FilterDriver {
-    /// Only before the first step.
+    /// Call this only before the first step.
     pub(super) fn then(self, second: Box<dyn Filter>) -> Self {
         match self {
             Self::Here(first) => Self::Here(egressd_payload::chain(first, second)),
@@ -29,7 +29,7 @@ impl FilterDriver {
         }
     }
 
-    /// Only after [`Step::NeedInput`]. None ends the input.
+    /// Call this only after [`Step::NeedInput`]. None ends the input.
     pub(super) fn feed(&mut self, input: Option<Bytes>) {
         if let Self::Here(filter) = self {
             match input {

@@ -1,5 +1,5 @@
-//! What a proxy has to change in a message's head: the headers of one hop go, and the framing
-//! must have only one reading.
+//! What a proxy has to change in a message's head: it removes hop-by-hop headers, and makes sure that the
+//! framing is unambiguous.
 
 use egressd_policy::Target;
 use http::header::{
@@ -79,7 +79,7 @@ pub(super) fn ends_with_connection(head: &response::Parts) -> bool {
     head.version != Version::HTTP_2 && is_framed == [false, false]
 }
 
-/// What a request's head takes on the wire, near enough.
+/// The approximate size of a request's head on the wire.
 pub(super) fn size(head: &request::Parts) -> usize {
     let headers = head
         .headers
@@ -155,7 +155,7 @@ fn path_of(uri: &Uri) -> Result<PathAndQuery, Rejection> {
     }
 }
 
-/// Names the request's target as its connection needs it, whichever way it is named now.
+/// Rewrites the request's target into the form that its upstream connection needs.
 pub(super) fn shape(request: &mut Request<impl Body>, form: Form) -> Result<(), Rejection> {
     let is_from_http2 = request.version() == Version::HTTP_2;
     *request.version_mut() = if matches!(form, Form::Parts(_)) {
@@ -191,7 +191,7 @@ pub(super) fn shape(request: &mut Request<impl Body>, form: Form) -> Result<(), 
     Ok(())
 }
 
-/// For a request that came by HTTP/2, to an origin that no longer offers it.
+/// Converts a request that came by HTTP/2, for an origin that no longer offers it.
 fn fit_to_http1(request: &mut Request<impl Body>) -> Result<(), Rejection> {
     let has_body = !request.body().is_end_stream();
     let headers = request.headers_mut();

@@ -45,7 +45,7 @@ pub(super) enum Form {
     Path,
     /// HTTP/2, with this scheme.
     Parts(&'static str),
-    /// For an upstream proxy.
+    /// With the whole URL, as an upstream proxy needs it.
     WholeUrl,
 }
 
@@ -76,8 +76,8 @@ impl Connection {
 }
 
 impl Pool {
-    /// An HTTP/2 connection is shared, and stays in the pool. With `waits`, the connection may
-    /// not be ready for a request yet.
+    /// Takes an idle connection. An HTTP/2 connection is shared, and stays in the pool. With `waits`, this
+    /// may return a connection that is not ready for a request yet.
     pub(super) fn take(&self, origin: &Origin, generation: u64, waits: bool) -> Option<Connection> {
         let idle = &mut *self.0.lock();
         let connections = idle.by_origin.get_mut(origin)?;
@@ -87,7 +87,7 @@ impl Pool {
         {
             idle.count -= 1;
         }
-        // One whose response has ended may still be sending its request's body.
+        // A connection whose response has ended may still be sending its request's body.
         let is_free = |connection: &Connection| !matches!(&connection.sender, Sender::Http1(sender) if !sender.is_ready());
         let position = connections
             .iter()

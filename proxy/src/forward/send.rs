@@ -93,7 +93,7 @@ async fn exchange(
         .then(|| admitted.flow.context.parent_for(admitted.permit.target()))
         .flatten();
     if let Some(parent) = parent {
-        // It resolves the name anew for each request.
+        // The upstream proxy resolves the name anew for each request, so the guard checks it again.
         Box::pin(parent.guard(admitted)).await.map_err(refuse)?;
         request.headers_mut().extend(
             parent
@@ -235,9 +235,9 @@ fn failed(error: &hyper::Error) -> Rejection {
     .with(|details| details.reset = invitation_to_retry(error))
 }
 
-/// An HTTP/2 origin's word that it did nothing with a request (RFC 9113, sections 7 and 8.7).
-/// A client that hears it may send even a POST again, which after a 502 it may not. A GOAWAY
-/// does not count: hyper can fail a request with one although the origin has taken that request.
+/// Detects an HTTP/2 origin's promise that it did not process a request (RFC 9113, sections 7 and 8.7). A
+/// client that gets it may retry even a POST, which it may not after a 502. A GOAWAY does not count,
+/// because hyper can fail a request with one although the origin has taken that request.
 fn invitation_to_retry(error: &hyper::Error) -> Option<Reason> {
     let error = error.source()?.downcast_ref::<h2::Error>()?;
     let invites =

@@ -1,4 +1,5 @@
-//! After a switch of protocols. WebSocket messages are inspected; anything else is a plain stream.
+//! Relays a connection after it switches protocols. WebSocket messages are inspected; anything else is a
+//! plain stream.
 
 use std::future::poll_fn;
 

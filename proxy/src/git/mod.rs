@@ -1,4 +1,5 @@
-//! git's smart HTTP protocol: asking for packs that can be scanned, and refusing a push in git's words.
+//! git's smart HTTP protocol: asking for packs that can be scanned, and refusing a push as a git server
+//! would.
 
 mod advertisement;
 mod packet;

@@ -16,13 +16,13 @@ use crate::{fields, limits};
 const REPORT_BAND: &[u8] = &[1];
 const MESSAGE_BAND: &[u8] = &[2];
 
-/// Goes with a push's body. It keeps the opening, and hands back what was not read.
+/// Follows a push's body. It keeps the first bytes, and hands back what was not read.
 pub(crate) struct Tap {
     opening: Vec<u8>,
     back: oneshot::Sender<(Vec<u8>, Incoming)>,
 }
 
-/// The means to refuse one push.
+/// What is needed to refuse one push.
 pub(crate) struct Refusal {
     content_encoding: Vec<u8>,
     back: oneshot::Receiver<(Vec<u8>, Incoming)>,

@@ -11,9 +11,9 @@ use crate::flow::Flow;
 
 /// Personal data never authenticates.
 const PERSONAL: &[&str] = &["card", "ssn", "iban", "email", "phone"];
-/// The start of a rule's id, and the package manager whose registries its tokens belong at.
+/// The prefix of a rule's id, and the package manager to whose registries such tokens may be sent.
 const REGISTRY_TOKENS: [(&str, &str); 3] = [("npm", "npm"), ("pypi", "pip"), ("crates", "cargo")];
-/// Sites that take one another's JWTs.
+/// Groups of domains that accept one another's JWTs.
 const FAMILIES: &[&[&str]] = &[
     &["openai.com", "chatgpt.com"],
     &["anthropic.com", "claude.ai", "claude.com"],
@@ -78,7 +78,8 @@ pub(super) async fn fits_field(finding: &Finding, name: &str, value: &[u8], flow
             jwt_is_for(login.as_deref().unwrap_or(value), &host)
         }
         _ if rule.is_identifier() => rule.belongs_at(&host) || name == "sig",
-        // The user's own secret has no known home, while a session's was handed out by some site.
+        // The user's own secret belongs to no known host, whereas a session token was issued by some
+        // website.
         "labelled-secret" => finding.known_name().is_none(),
         _ => rule.belongs_at(&host) || flow.context.common.registries.take(rule, flow).await,
     }
@@ -128,8 +129,8 @@ fn format_of(finding: &Finding) -> Option<&Rule> {
     (CredentialMatch::of(finding).is_none() && !PERSONAL.contains(&rule.id())).then_some(rule)
 }
 
-/// False if a JWT in `field` names its issuer and audience by host, and `host` is of neither; or
-/// if none stands there plainly.
+/// False if a JWT in `field` names its issuer and audience by host, and `host` belongs to neither. Also
+/// false if `field` holds no JWT in plain form.
 fn jwt_is_for(field: &[u8], host: &str) -> bool {
     let words = field.split(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte));
     let jwts = words.filter_map(|word| {

@@ -15,7 +15,7 @@ use crate::forward::{ProxyBody, run_heavy};
 use crate::rejection::{Cause, Rejection};
 use crate::{fields, limits};
 
-/// A gathered body, which keeps its room in the budget until it has been sent.
+/// A buffered body, which holds its share of the memory budget until it has been sent.
 struct Budgeted {
     bytes: Bytes,
     _room: OwnedSemaphorePermit,
@@ -94,7 +94,7 @@ impl Inspector<'_> {
         }
     }
 
-    /// Reads a body that can only be judged whole, less its trailers. None if it is over `most` bytes.
+    /// Reads a body that can only be judged whole, without its trailers. None if it is over `most` bytes.
     pub(crate) async fn whole_body(
         &self,
         mut body: ProxyBody,
@@ -120,7 +120,7 @@ impl Inspector<'_> {
         Ok(Some(Bytes::from_owner(Budgeted { bytes, _room: room })))
     }
 
-    /// Inspects such a body.
+    /// Inspects a body that has been read whole.
     pub(crate) async fn check_gathered(
         &self,
         headers: &HeaderMap,

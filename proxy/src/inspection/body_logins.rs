@@ -20,7 +20,7 @@ use crate::rejection::Rejection;
 /// Longer than any login field's name, even with each letter escaped.
 const NAME_BYTES: usize = 512;
 
-/// A body with several labels is read as each of them says.
+/// A body with several Content-Type headers is read as each of those types.
 struct BodyLogins {
     flow: Arc<Flow>,
     form: Option<Form>,
@@ -132,7 +132,7 @@ impl Form {
                 (Place::InName, b'=') => self.place = Place::BeforeValue,
                 (Place::InName, _) if self.name.len() < NAME_BYTES => {
                     self.name.push(byte);
-                    // Some servers pass over spaces before a name.
+                    // Some servers ignore spaces before a name.
                     if matches!(&self.name[..], b" " | b"+" | b"%20") {
                         self.name.clear();
                     }

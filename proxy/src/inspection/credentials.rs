@@ -19,7 +19,7 @@ use crate::flow::Flow;
 use crate::rejection::Rejection;
 use crate::setup::SetupError;
 
-/// Headers whose value is a credential, at whichever host.
+/// Headers whose value is a credential at any host.
 const HEADERS: &[&str] = &[
     "authorization",
     "x-api-key",
@@ -39,7 +39,8 @@ pub(super) const PARAMETERS: &[&str] = &[
     "api-key",
     "apikey",
 ];
-/// How the DLP engine knows the two values of a credential. No variable's name holds a space.
+/// The prefixes of the names under which the DLP engine knows a credential's two values. They cannot clash
+/// with a variable, whose name never holds a space.
 const VALUE_NAME: &str = "credential ";
 const PLACEHOLDER_NAME: &str = "placeholder for ";
 
@@ -97,8 +98,8 @@ impl HeldCredential {
         })
     }
 
-    /// A withdrawn credential is never sent. Its value is still kept from clients, and its hosts
-    /// still take no other.
+    /// A withdrawn credential is never sent. Its value is still hidden from clients, and its hosts still
+    /// refuse other credentials.
     pub fn set_withdrawn(&self, is_withdrawn: bool) {
         self.is_withdrawn.store(is_withdrawn, Relaxed);
     }
@@ -123,7 +124,8 @@ impl HeldCredential {
     }
 
     fn is(&self, text: &str) -> bool {
-        // The comparison with the real value must not tell by its time how much of a guess was right.
+        // The comparison with the real value takes constant time, so it does not reveal how much of a guess
+        // was right.
         text == self.placeholder
             || aws_lc_rs::constant_time::verify_slices_are_equal(
                 text.as_bytes(),
@@ -186,7 +188,8 @@ impl Swaps {
         }
         let is_exclusive = inspector.is_exclusive();
         if is_exclusive {
-            // A session cookie signs in too. Clients send harmless ones unasked, so these go quietly.
+            // A session cookie is a login too. Clients send harmless cookies unasked, so these are dropped
+            // silently.
             head.headers.remove(COOKIE);
         }
         swaps.take_headers(head, inspector, is_exclusive)?;
@@ -256,7 +259,7 @@ impl Swaps {
             let (spelling, value) = pair.split_once('=').unwrap_or((pair, ""));
             let [name, value] =
                 [spelling, value].map(|text| percent_decode_str(text).decode_utf8_lossy());
-            // Some servers pass over spaces before a name.
+            // Some servers ignore spaces before a name.
             let name = name.trim_start_matches([' ', '+']);
             let mut candidates = inspector
                 .credentials
@@ -287,7 +290,7 @@ impl Swaps {
         Ok(())
     }
 
-    /// Only once the request is authorised and its head is clean.
+    /// Call this only once the request is authorised and its head is clean.
     pub(super) fn put_into(
         mut self,
         head: &mut request::Parts,

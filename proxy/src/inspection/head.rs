@@ -1,4 +1,4 @@
-//! Inspects what cannot be rewritten: a request's URL, headers and trailers. And a response's headers.
+//! Inspects a request's URL, headers and trailers, which cannot be rewritten, and a response's headers.
 
 use std::sync::Arc;
 
@@ -130,7 +130,7 @@ impl Inspector<'_> {
         if !self.flow.context.holds_credentials() {
             return Ok(());
         }
-        // The status line's own words could quote it too.
+        // The status line's reason phrase could quote the credential too.
         head.extensions.remove::<hyper::ext::ReasonPhrase>();
         scrub(self.flow, &mut head.headers)
     }

@@ -1,4 +1,4 @@
-//! The ruling on each secret, and its record.
+//! Decides what happens to each secret that is found, and records it.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(super) struct SecretJudge {
     response_action: Option<Action>,
     /// A signature covers the body, so a rewrite would only make the origin refuse it.
     pub(super) is_signed: bool,
-    /// The message is at hand, so the scan goes on past a blocked secret, to record the others.
+    /// The whole message is in memory, so the scan continues past a blocked secret to record the others.
     pub(super) reads_on: bool,
     /// The denial for the first blocked secret.
     pub(super) denial: Option<Rejection>,
@@ -59,7 +59,7 @@ impl SecretJudge {
         match (CredentialMatch::of(finding), self.response_action) {
             (Some(CredentialMatch::Value(_)), Some(_)) => Action::Redact,
             (Some(CredentialMatch::Placeholder(_)), Some(_)) => Action::Pass,
-            // An agent that prints its environment must not end its conversation by that.
+            // An agent that prints its environment must not lose its conversation for that.
             (Some(_), None) if request_action(&self.flow) == Action::Tokenize => Action::Tokenize,
             (Some(_), None) => Action::Block,
             (None, _) if self.is_exempt(finding) => Action::Pass,
@@ -67,7 +67,7 @@ impl SecretJudge {
         }
     }
 
-    /// Exemptions without hosts are the engine's.
+    /// Checks the exemptions that name hosts. The DLP engine applies the others itself.
     fn is_exempt(&self, finding: &Finding) -> bool {
         let is_its_rule = |id: &str| {
             id == finding.rule().id() || finding.format().is_some_and(|format| format.id() == id)
@@ -105,7 +105,7 @@ impl SecretJudge {
         }
     }
 
-    /// Ends the flow, whose own event then tells of its first secret. Later ones get an event each.
+    /// Ends the flow, whose own event then reports its first secret. Later secrets get an event each.
     pub(super) fn block(&mut self, finding: &Finding, place: &str) -> Rejection {
         let (id, fingerprint) = (finding.rule().id(), finding.fingerprint());
         self.count(finding, "block");

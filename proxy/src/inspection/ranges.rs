@@ -15,7 +15,7 @@ use crate::forward::ProxyBody;
 use crate::limits::RANGE_MARGIN;
 use crate::rejection::{Cause, Rejection};
 
-/// Azure's own header overrules the standard one, and Apache's old one yields to it.
+/// Azure's own header overrides the standard one, which overrides Apache's old one.
 const HEADERS: [&str; 3] = ["x-ms-range", "range", "request-range"];
 
 /// The bytes that a client asked for.
@@ -81,7 +81,7 @@ impl Inspector<'_> {
         range
     }
 
-    /// `body` has been given its filters, which keep the length of a part.
+    /// `body` already has its filters, which keep the length of a partial response.
     pub(crate) fn narrow_range(
         &self,
         asked: Option<ByteRange>,
@@ -159,7 +159,7 @@ struct Part {
     skip: u64,
     left: u64,
     input: Bytes,
-    /// It waits for the stream's end, so that the origin's connection is read out and can be reused.
+    /// Held until the stream ends, so that the origin's connection is read to the end and can be reused.
     last_piece: Bytes,
     has_ended: bool,
 }

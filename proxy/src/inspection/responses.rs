@@ -17,7 +17,7 @@ use crate::forward::ProxyBody;
 impl Inspector<'_> {
     pub(crate) fn response_body(&self, head: &mut response::Parts, body: ProxyBody) -> ProxyBody {
         let context = &self.flow.context;
-        // A part must keep its length, so nothing is restored in one. A model may remember
+        // A partial response must keep its length, so nothing is restored in one. A model may remember
         // placeholders from before a restart, so its reply is read even if the vault is empty.
         let vault = context.vault.as_ref().filter(|vault| {
             request_action(self.flow) == Action::Tokenize
@@ -67,7 +67,7 @@ impl Inspector<'_> {
             }
             true => (self.response_action(), holds_credentials),
             false if self.credentials.is_empty() && vault.is_none() => return body,
-            // A download is scanned only where a credential is used, and only for that.
+            // A download is scanned only at a host with a credential, and only for that credential.
             false => (Action::Pass, !self.credentials.is_empty()),
         };
         let is_part = head.status == StatusCode::PARTIAL_CONTENT;

@@ -1,6 +1,6 @@
-//! The secrets behind the placeholders that `tokenize` has written. In memory only: a conversation
-//! is sent whole with every turn, so after a restart the same secret refills the same placeholder.
-//! Where the provider keeps the conversation it may not, so a tag also shows that it was made here.
+//! The secrets behind the placeholders that `tokenize` has written, kept in memory only. A conversation is
+//! sent whole with every turn, so after a restart the same secret refills the same placeholder. That may
+//! not happen if the provider keeps the conversation, so a tag also proves that it was made here.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -57,7 +57,7 @@ pub(crate) struct Vault {
 
 #[derive(Default)]
 struct Contents {
-    /// Each with the number of its last use.
+    /// Each secret, with the sequence number of its last use.
     secrets: HashMap<Tag, (Vec<u8>, u64)>,
     by_last_use: BTreeMap<u64, Tag>,
     uses: u64,
@@ -100,7 +100,7 @@ impl Vault {
         signer.sign()
     }
 
-    /// The tag whose name is the start of `name`.
+    /// The full tag for the name in the first bytes of `name`: that name, then its keyed check.
     fn tag(&self, name: &[u8]) -> Tag {
         let (name, mut tag) = (&name[..NAME_LENGTH], Tag::default());
         tag[..NAME_LENGTH].copy_from_slice(name);

@@ -1,4 +1,5 @@
-//! The listeners of a sandbox whose connections are made for it, and handed over one by one.
+//! Accepts the connections of a sandbox that has no listening socket: they are made for it, and handed over
+//! one by one.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -29,7 +30,7 @@ impl Acceptor {
         }
     }
 
-    /// A connection that was made to `dialled`, or without that to the proxy itself.
+    /// Serves a connection that was made to `dialled`, or to the proxy itself if that is None.
     pub fn admit(&self, stream: std::net::TcpStream, dialled: Option<SocketAddr>) {
         let _context = self.runtime.enter();
         let Some((stream, source)) = self.adopt(stream) else {

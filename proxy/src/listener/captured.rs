@@ -93,7 +93,7 @@ async fn name_in_opening(client: &mut ClientStream, port: u16) -> Option<Arc<str
     timeout(patience, reading).await.ok()?.map(Arc::from)
 }
 
-/// Tells a refused client why, in its own protocol where that has a way.
+/// Tells a refused client why, in its own protocol if that can carry a reason.
 async fn explain(mut client: ClientStream, rejection: &Rejection, port: u16) {
     let patience = if tunnel::is_web_port(port) {
         limits::LINGER

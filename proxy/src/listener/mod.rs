@@ -1,4 +1,4 @@
-//! The ways in. Each listener only learns what the client wants; the decision is the same for all.
+//! The proxy's listeners. Each only learns what the client wants; the decision is the same for all.
 
 mod acceptor;
 mod captured;
@@ -83,7 +83,7 @@ async fn accept_all(instance: &Arc<InstanceState>, listener: &TcpListener, kind:
     }
 }
 
-/// Outlasts any failure, and keeps readiness off while one lasts.
+/// Keeps accepting after any failure, and reports the proxy as not ready while the failure lasts.
 async fn accept(instance: &InstanceState, listener: &TcpListener) -> (TcpStream, SocketAddr) {
     let failing = &instance.shared.accept_is_failing;
     let mut has_warned = false;

@@ -57,7 +57,7 @@ pub(crate) enum Asked {
         host: String,
         port: u16,
     },
-    /// With the bytes that say so.
+    /// An unsupported request, with the reply that tells the client so.
     Unsupported(Vec<u8>),
 }
 

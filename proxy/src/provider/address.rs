@@ -4,7 +4,7 @@ use egressd_policy::Target;
 use http::uri::PathAndQuery;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-/// What people write in a path, and a request line cannot hold.
+/// Characters that people write in a path, but that a request line cannot hold.
 const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 #[derive(Debug, PartialEq, Eq)]

@@ -18,7 +18,7 @@ const ALLOW_FETCH: &str = "set network.web_fetch to allow";
 
 pub(super) struct Decider {
     flow: Arc<Flow>,
-    /// What has passed, since a conversation repeats itself.
+    /// What has already been allowed. A conversation repeats its addresses, and each is decided once.
     passed: HashSet<Reach>,
 }
 
@@ -54,7 +54,8 @@ impl Decider {
         Ok(())
     }
 
-    /// Takes the way of the agent's own request, up to the dial. With no method, it is a connection.
+    /// Decides as for the agent's own request, but does not dial. With no method, it is decided as a
+    /// connection.
     async fn address(&self, url: &str, method: Option<Method>) -> Result<Admitted, Rejection> {
         let address = Address::parse(url).ok_or_else(|| {
             unreadable("it gives the provider an address whose host is not clear")

@@ -44,7 +44,7 @@ const GENERATING: &[&str] = &[
 enum Reader {
     Json(RequestReader),
     Upload(UploadReader),
-    /// A body whose first byte will tell, since some servers ignore Content-Type.
+    /// The body's first byte will decide its format, since some servers ignore Content-Type.
     Undecided,
 }
 
@@ -140,7 +140,7 @@ impl ModelRequest {
             Reader::Undecided => Ok(()),
         };
         let read = match &mut self.frames {
-            // Gemini takes JSON in binary messages too. Elsewhere they are sound.
+            // Gemini takes JSON in binary messages too. At other providers, binary messages are audio.
             Some(frames) => frames.push(bytes, |piece, is_text| {
                 match is_text || self.decider.is_at_google() {
                     true => push(piece),

@@ -7,15 +7,15 @@ use tokio::time::Instant;
 
 use super::ledger::{BATCH_WAIT, Spending};
 
-/// The part of a quota that all the replicas' leases add up to, and so the most by which a burst
-/// can exceed it. The excess is owed, so over time the quota holds exactly.
+/// The share of a quota that all the replicas' leases add up to, and so the most by which a burst can
+/// exceed it. The excess is deducted from later refills, so over time the quota holds exactly.
 const LEASED: f64 = 0.05;
 /// Bytes cannot wait for an exchange, and about this many can pass during one. Where the lease
 /// is smaller, a request must start from a fresh balance.
 const BYTES_PER_EXCHANGE: f64 = (8 << 20) as f64;
 const CONNECTIONS_RETRY: Duration = Duration::from_secs(1);
 
-/// What this replica knows of the others. One that is alone has none to reach.
+/// What this replica knows about the other replicas. A gateway that runs alone has none to reach.
 #[derive(Clone, Copy)]
 pub(super) struct Fleet {
     pub(super) replicas: u32,
@@ -27,7 +27,7 @@ impl Fleet {
         quota as f64 * LEASED / f64::from(self.replicas)
     }
 
-    /// A replica that is cut off takes the others to be as busy as itself.
+    /// A replica that is cut off assumes that the others are as busy as itself.
     fn weight(self) -> u32 {
         if self.is_reachable { 1 } else { self.replicas }
     }
@@ -36,7 +36,7 @@ impl Fleet {
 pub(super) enum Quota {
     Requests,
     Connections,
-    /// Only together with those on other replicas.
+    /// The connection quota is exceeded only if the connections on other replicas are counted.
     ConnectionsElsewhere,
     Upload,
 }
@@ -47,7 +47,7 @@ pub(super) struct Exceeded(pub(super) Quota, pub(super) Duration);
 pub(super) struct Balance {
     pub(super) quotas: Quotas,
     pub(super) open: u64,
-    /// As the fleet last heard it.
+    /// The number of open connections that was last reported to the fleet.
     pub(super) open_as_told: u64,
     pub(super) open_elsewhere: u64,
     pub(super) requests: Bucket,
@@ -75,7 +75,8 @@ impl Balance {
         }
     }
 
-    /// Charges for one flow. True if the fleet must hear of it before [`Self::confirm`] decides.
+    /// Charges for one flow. True if the charge must be reported to the fleet before [`Self::confirm`]
+    /// decides.
     pub(super) fn admit(&mut self, connections: u64, fleet: Fleet) -> Result<bool, Exceeded> {
         self.has_room_for(self.open + connections, fleet)?;
         let spent = self.requests.spend(self.quotas.requests, 1, fleet);
@@ -91,7 +92,7 @@ impl Balance {
             && (self.overdraws(fleet, 1.0) || self.quotas.upload.is_some_and(needs_fresh_budget)))
     }
 
-    /// Gives the charge for a request back if, with what the fleet has said since, it was too much.
+    /// Refunds a request's charge if the fleet's latest totals show that it exceeded the quota.
     pub(super) fn confirm(&mut self, fleet: Fleet) -> Result<(), Exceeded> {
         let confirmed = self.has_room_for(self.open, fleet).and_then(|()| {
             let is_in_debt = self.requests.spend(self.quotas.requests, 0, fleet);
@@ -121,7 +122,7 @@ impl Balance {
         }
     }
 
-    /// Whether what the fleet has yet to hear is more than `part` of any lease.
+    /// Whether the unreported spending is more than `part` of any lease.
     pub(super) fn overdraws(&self, fleet: Fleet, part: f64) -> bool {
         let exceeds = |used: f64, quota: Option<u64>| {
             quota.is_some_and(|quota| used > part * fleet.lease(quota))
@@ -138,7 +139,7 @@ impl Balance {
 
 /// Keeps what was spent rather than what is left, so that a reload may change the rate.
 pub(super) struct Bucket {
-    /// By the whole fleet, as far as is known here.
+    /// Spent by the whole fleet, as far as this replica knows.
     spent: f64,
     at: Instant,
     /// Spent here and not yet reported.
@@ -169,7 +170,8 @@ impl Bucket {
         let Some(rate) = rate else { return Ok(()) };
         self.refill(rate);
         let (cost, amount) = (cost as f64, rate.amount as f64);
-        // What one replica could afford, a share can too, once in a period.
+        // The weighted cost is capped at the quota, so a request that fits the whole quota still passes
+        // once in a period.
         let weighted = (cost * f64::from(fleet.weight())).min(amount).max(cost);
         let excess = self.spent + weighted - amount;
         if excess > 0.0 {

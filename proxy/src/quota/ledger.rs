@@ -1,4 +1,4 @@
-//! All clients' allowances, and the queue of those that the rest of the fleet should hear of.
+//! All clients' allowances, and the queue of those that must be reported to the fleet.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -16,7 +16,8 @@ use super::Allowance;
 use super::balance::{Balance, Fleet};
 use crate::metrics::Metrics;
 
-/// How long spending that is well within its lease waits for more to share its exchange.
+/// How long spending that is well within its lease waits, so that more can be reported in the same
+/// exchange.
 pub(super) const BATCH_WAIT: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
@@ -40,7 +41,7 @@ pub(super) struct Exchange {
     /// Changes only while the queue is locked.
     is_reachable: AtomicBool,
     replicas: AtomicU32,
-    /// Counts the times that the fleet has been reached anew.
+    /// Counts how often the connection to the fleet has been established.
     session: AtomicU64,
     is_urgent: AtomicBool,
     has_news: Notify,
@@ -243,18 +244,18 @@ pub struct Report {
     pub upload: Option<Spending>,
     /// The connections that are open here.
     pub open: Option<u64>,
-    /// The fleet may have missed some spending, so its totals must rise to the known ones.
+    /// The fleet may have missed some spending, so its totals must be raised to those known here.
     pub is_first: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Spending {
-    /// How fast what was spent is forgiven.
+    /// How fast the quota refills.
     pub each_second: f64,
     /// Spent since the last report. Below zero if charges were given back.
     pub news: f64,
-    /// What this replica knows the fleet to have spent, with the news.
+    /// What this replica knows the fleet to have spent, including this report.
     pub known_total: f64,
 }
 

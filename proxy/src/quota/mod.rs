@@ -1,8 +1,8 @@
 //! Each client's quotas. A rate is a bucket that holds one period's amount and refills evenly.
 //!
-//! In a fleet, each replica decides by its own copy of what the whole fleet has spent. It may
-//! spend a small lease before that copy must be brought up to date, and [`Ledger`] is how someone
-//! else does so, in batches. Only a request that overdraws the lease waits for it.
+//! In a fleet, each replica decides by its own copy of what the whole fleet has spent. It may spend a small
+//! lease before that copy must be updated, which another task does in batches through [`Ledger`]. Only a
+//! request that overdraws the lease waits for the update.
 
 mod balance;
 mod ledger;
@@ -36,7 +36,7 @@ pub(crate) struct Allowance {
     settled: Notify,
 }
 
-/// One flow under way, and how much it counts against `connections` until it is dropped.
+/// Counts one flow against the `connections` quota until it is dropped. The number is the amount charged.
 pub(crate) struct QuotaPermit(Arc<Allowance>, u64);
 
 impl Allowance {
@@ -97,7 +97,7 @@ impl Allowance {
             })
     }
 
-    /// Changes the balance, and sees to it that the fleet hears.
+    /// Changes the balance, and queues the change to be reported to the fleet.
     fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Balance, balance::Fleet) -> T) -> T {
         let (fleet, balance) = (self.exchange.fleet(), &mut *self.balance.lock());
         let outcome = change(balance, fleet);
@@ -132,7 +132,7 @@ impl Allowance {
 }
 
 impl QuotaPermit {
-    /// Asked before the bytes are sent, so that one replica never lets more than the budget leave.
+    /// Called before the bytes are sent, so that one replica never lets more than the budget leave.
     pub(crate) fn upload(&self, bytes: usize) -> Result<(), Rejection> {
         let spent = self.0.change(|balance, fleet| balance.upload(bytes, fleet));
         spent.map_err(|exceeded| self.0.refuse(exceeded))

@@ -19,11 +19,11 @@ pub(crate) use origin::{OriginTls, Roots};
 
 use crate::setup::SetupError;
 
-/// Named everywhere, since rustls panics if it has to choose among several.
+/// Always passed explicitly, since rustls panics if it has to choose among several providers.
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
         let mut provider = aws_lc_rs::default_provider();
-        // As browsers prefer it: a quarter cheaper than AES-256.
+        // AES-128 goes first, as in browsers. It is a quarter cheaper than AES-256.
         provider
             .cipher_suites
             .sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);

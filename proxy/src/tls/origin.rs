@@ -65,7 +65,7 @@ impl Roots {
     }
 }
 
-/// One client's TLS client, with sessions that it shares with no other.
+/// One client's TLS configuration towards origins. Its sessions are shared with no other client.
 pub(crate) struct OriginTls {
     roots: Arc<Roots>,
     connector: OnceLock<Option<TlsConnector>>,
@@ -108,7 +108,7 @@ impl OriginTls {
             .map_err(|_| Rejection::new(Cause::ConnectTimeout, "TLS with the origin timed out"))?;
         shaken.map_err(
             |error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                // Its own text would quote names that the origin chose.
+                // The error's own text would quote names that the origin chose.
                 Some(Error::InvalidCertificate(CertificateError::NotValidForNameContext {
                     ..
                 })) => Rejection::new(

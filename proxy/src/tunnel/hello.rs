@@ -25,7 +25,7 @@ const ALPN: &[u8] = &[0, 16];
 pub(crate) fn parse(bytes: &[u8]) -> Parsed {
     match bytes {
         [] | [20..=23] | [20..=23, 3] => return Parsed::Incomplete,
-        // Some servers pass over an alert or empty record before the hello.
+        // Some servers skip an alert or empty record before the hello.
         [20 | 21 | 23, 3, 0..=4, ..] => return Parsed::Malformed,
         [HANDSHAKE, 3, ..] | [HANDSHAKE, 0..16, _, _, _, CLIENT_HELLO, ..] => {}
         [HANDSHAKE, 0..16, rest @ ..] if rest.len() < 4 => return Parsed::Incomplete,
@@ -64,7 +64,7 @@ fn read_hello(mut body: Input) -> Option<Hello> {
     while !extensions.0.is_empty() {
         let (kind, data) = (extensions.take(2)?, extensions.counted(2)?);
         match kind {
-            // With two names, proxy and server might each believe another.
+            // With two names, the proxy and the server might each use a different one.
             SERVER_NAME if hello.server_name.is_some() => return None,
             SERVER_NAME => {
                 let mut names = data.last_counted(2)?;

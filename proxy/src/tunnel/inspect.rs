@@ -213,7 +213,7 @@ async fn accept(
 
 fn rejected_us(flow: &Flow, how: &dyn std::fmt::Display) -> Rejection {
     let reason = format!("the client seems not to trust egressd's certificate ({how})");
-    // A sandbox has the variables already.
+    // A sandbox already has the variables that `egressd env` prints.
     let how_to = match flow.context.setup().is_gateway {
         true => ", with the variables that `egressd env` prints",
         false => "",

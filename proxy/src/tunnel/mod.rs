@@ -20,7 +20,7 @@ use crate::rejection::Rejection;
 use crate::stream::{ClientStream, Transport};
 use crate::upstream::{self, Dialled};
 
-/// A fatal `access_denied` alert, which TLS clients put into words.
+/// A fatal `access_denied` alert, for which TLS clients show a readable error.
 pub(crate) const TLS_ACCESS_DENIED: &[u8] = &[21, 3, 3, 0, 2, 2, 49];
 
 pub(crate) struct Tunnel {
@@ -28,7 +28,7 @@ pub(crate) struct Tunnel {
     origin: Dialled,
 }
 
-/// What of a tunnel is looked into.
+/// How much of a tunnel is inspected.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Depth {
     Nothing,
@@ -73,7 +73,8 @@ pub(crate) fn is_web_port(port: u16) -> bool {
 
 pub(crate) fn depth(context: &ClientContext, permit: &Permit, listener: &str) -> Depth {
     let target = permit.target();
-    // A port of the host that was opened to a sandbox is no way out, and often has a home-made certificate.
+    // A host port that was opened to a sandbox does not leave the machine, and often has a self-signed
+    // certificate.
     let is_host_port = listener == "captured" && target.host.is_loopback();
     let mcp = context.policy.mcp();
     let is_needed = || {
@@ -93,8 +94,9 @@ pub(crate) fn depth(context: &ClientContext, permit: &Permit, listener: &str) ->
     }
 }
 
-/// Refuses where requests have to be read: to judge each by its rules, or to keep other
-/// credentials from a host that has one. `is_web` is false for such a host's other ports, as for SSH.
+/// Refuses to relay a tunnel unread if its requests must be read: to judge each by its rules, or to keep
+/// other credentials from a host that has one. `is_web` is false for such a host's other ports, such as
+/// SSH.
 pub(crate) fn may_relay_unread(
     context: &ClientContext,
     permit: &Permit,

@@ -11,7 +11,7 @@ use crate::limits;
 use crate::rejection::Rejection;
 use crate::stream::{ClientStream, read_ahead};
 
-/// How long bytes that may yet become a request line are waited on, off the web's ports.
+/// How long to wait for bytes that may yet become a request line, on ports that do not usually carry HTTP.
 const UNDECIDED_WAIT: Duration = Duration::from_millis(250);
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
@@ -24,7 +24,7 @@ pub(crate) enum Preamble {
 }
 
 impl Preamble {
-    /// The wait for the very first byte is the caller's to limit.
+    /// The caller must limit the wait for the very first byte.
     pub(crate) async fn read(client: &mut ClientStream, port: u16) -> Result<Self, Rejection> {
         if client.ahead.is_empty() && !has_more(&mut client.inner, &mut client.ahead).await {
             return Ok(Self::Other);

@@ -29,7 +29,7 @@ thread_local! {
 }
 
 enum Step {
-    /// With what the receiver has yet to take.
+    /// How many bytes were read, and those of them that the receiver has not taken yet.
     Moved(usize, Vec<u8>),
     Over(End),
 }
@@ -117,7 +117,7 @@ pub(super) async fn scan_up(
     wind_down(end, &mut from, flow).await
 }
 
-/// Does what a step left to do, and says how the direction has ended if it has.
+/// Finishes the work that a step left, and says how the direction has ended if it has.
 async fn finish(step: Step, to: &mut (impl AsyncWrite + Unpin)) -> Option<End> {
     match step {
         Step::Moved(_, rest) => {

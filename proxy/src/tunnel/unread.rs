@@ -82,7 +82,7 @@ async fn pass_opening(
     if ahead.is_empty() && read_ahead(client, ahead).await? == 0 {
         return Ok(());
     }
-    // Boxed only now, so that a tunnel that has yet to speak is as small as any idle one.
+    // Boxed only now, so that a tunnel whose client has sent nothing yet is as small as any idle one.
     Box::pin(async {
         let hello = opening::read_hello(client, ahead).await;
         if scans && matches!(hello, Ok(None)) && !ahead.starts_with(b"SSH-") {
@@ -105,7 +105,7 @@ async fn pass_opening(
     .await
 }
 
-/// On a shared address the server name picks the site, so it must be allowed as well.
+/// On a shared address the server name selects the website, so it must be allowed as well.
 fn check_server_name(flow: &Flow, spelling: &str) -> Result<(), Rejection> {
     let refuse = |why: &dyn std::fmt::Display| {
         Rejection::denied(

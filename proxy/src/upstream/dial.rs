@@ -41,7 +41,7 @@ async fn race(addresses: &[ClearedAddr]) -> io::Result<(TcpStream, SocketAddr)> 
         attempts.extend(waiting.next().map(|&address| dial(address)));
         match timeout(ATTEMPT_DELAY, attempts.next()).await {
             Ok(Some(Ok(connected))) => return Ok(connected),
-            // A refusal says more than the other family having no route.
+            // A refused connection is a more useful error than the other address family having no route.
             Ok(Some(Err(error))) if failure.kind() != io::ErrorKind::ConnectionRefused => {
                 failure = error
             }

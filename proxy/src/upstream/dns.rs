@@ -24,10 +24,10 @@ use crate::rejection::{Cause, Rejection};
 
 /// How long an IPv4 answer waits for the IPv6 one (RFC 8305's resolution delay).
 const WAIT_FOR_V6: Duration = Duration::from_millis(50);
-/// The reverse is longer, since many machines have no IPv6 route.
+/// An IPv6 answer waits longer for the IPv4 one, since many machines have no IPv6 route.
 const WAIT_FOR_V4: Duration = Duration::from_secs(2);
 const MAX_TTL: Duration = Duration::from_mins(5);
-/// For failures, half answers and entries of /etc/hosts.
+/// How long failures, answers for only one family, and entries of /etc/hosts are cached.
 const SHORT_TTL: Duration = Duration::from_secs(5);
 
 type Addresses = Arc<[IpAddr]>;
@@ -39,7 +39,7 @@ struct Answer {
 
 #[derive(Default)]
 pub(crate) struct Resolver {
-    /// All who ask for a name at once share its cell, and so one query.
+    /// Concurrent lookups of a name share its cell, and so make one query.
     cache: Mutex<HashMap<DnsName, Arc<OnceCell<Answer>>>>,
     system: Mutex<Option<Arc<System>>>,
 }

@@ -52,7 +52,7 @@ impl Parent {
         })))
     }
 
-    /// Another machine's loopback is not what a client means by it.
+    /// Loopback is never sent to the upstream proxy, where it would mean another machine.
     pub(crate) fn carries(&self, target: &Target) -> bool {
         !target.host.is_loopback() && !self.settings.except.contains(target)
     }
@@ -84,7 +84,7 @@ impl Parent {
                 .map(|address| address.get())
                 .min_by_key(SocketAddr::is_ipv6));
         }
-        // The proxy may pick any of them.
+        // The upstream proxy may pick any of the addresses, so all of them must pass.
         addresses
             .iter()
             .try_for_each(|&address| network.clear(permit, address, &own).map(drop))?;
@@ -148,7 +148,7 @@ impl Parent {
         stream.flush().await?;
         loop {
             match read_status(stream).await? {
-                // Interim answers. The caller limits the wait.
+                // Skips interim responses. The caller limits the wait.
                 Some(100 | 102..200) => {}
                 status => return Ok(status),
             }
@@ -156,7 +156,7 @@ impl Parent {
     }
 }
 
-/// Byte by byte, since what follows the answer belongs to the tunnel.
+/// Reads byte by byte, since what follows the response belongs to the tunnel.
 async fn read_status(stream: &mut Transport) -> std::io::Result<Option<u16>> {
     let mut answer = Vec::new();
     while !answer.ends_with(b"\n\r\n") && !answer.ends_with(b"\n\n") {

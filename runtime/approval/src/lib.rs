@@ -1,14 +1,14 @@
 //! Holds an action until a person allows or denies it.
 //!
-//! Whatever enforces an `ask` rule brings a [`Question`] to the process's [`ApprovalQueue`]. Whatever a
-//! person uses lists what is [`Waiting`] there, and brings a [`Reply`]. The queue merges identical
-//! questions, remembers lasting answers, denies when time is up, and records all of it.
+//! Code that enforces an `ask` rule submits a [`Question`] to the process's [`ApprovalQueue`]. Each channel
+//! through which a person answers lists what is [`Waiting`] there, and submits a [`Reply`]. The queue
+//! merges identical questions, remembers lasting answers, denies when time is up, and records all of it.
 //!
 //! ```
-//! use egressd_approval::{Desk, Question, Reply, Scope, Settings, Topic};
+//! use egressd_approval::{ApprovalQueue, Question, Reply, Scope, Settings, Topic};
 //! # let state = tempfile::tempdir()?;
 //! # let log = egressd_audit::Log::open(state.path(), Default::default())?;
-//! let queue = Desk::new(log.recorder().clone(), Settings::default());
+//! let queue = ApprovalQueue::new(log.recorder().clone(), Settings::default());
 //! let (sender, answers) = std::sync::mpsc::channel();
 //! let question = Question::new(Topic::Command, "git push", "ask:git");
 //! queue.ask_then(question, move |answer| drop(sender.send(answer)));

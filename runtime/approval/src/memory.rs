@@ -57,7 +57,7 @@ impl Memory {
         }
     }
 
-    /// `is_meant` is given a client, and what an answer about the network covers.
+    /// `is_meant` is called with the client and the subject of each answer about the network.
     pub(crate) fn forget_hosts(&mut self, is_meant: impl Fn(&str, &str) -> bool) {
         let is_about =
             |key: &Key| matches!(&key.extent, Extent::Stated(host) if is_meant(&key.client, host));

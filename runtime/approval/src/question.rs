@@ -54,7 +54,7 @@ pub struct Question {
     pub(crate) interest: Interest,
 }
 
-/// Whether an action still waits for its answer. One that cannot tell is taken to.
+/// Tells whether an action still waits for its answer. An action with no such check is assumed to wait.
 #[derive(Clone, Default)]
 pub(crate) struct Interest(Option<Arc<dyn Fn() -> bool + Send + Sync>>);
 
@@ -101,8 +101,8 @@ impl Question {
         self
     }
 
-    /// For a target in which something is masked: the action itself, of which only a hash is kept.
-    /// Two actions that look alike are then still two questions.
+    /// Identifies the action when part of its target is masked. Only a hash is kept. Two actions that look
+    /// alike are then still two questions.
     pub fn exactly(mut self, action: &[u8]) -> Self {
         self.digest = Sha256::digest(action).into();
         self.covers = None;
@@ -120,8 +120,8 @@ impl Question {
         self
     }
 
-    /// For an action that can be cancelled. The queue calls `is_waiting` now and then, holding no
-    /// lock, and takes the question back once none of its actions waits.
+    /// Marks an action that can be cancelled. The queue calls `is_waiting` periodically, holding no lock,
+    /// and withdraws the question once none of its actions waits.
     pub fn asked_while(mut self, is_waiting: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         self.interest = Interest(Some(Arc::new(is_waiting)));
         self
@@ -159,7 +159,7 @@ pub enum Scope {
     Once,
     /// Until the run, the session or the gateway ends.
     Run,
-    /// The same, and it is written into the policy.
+    /// Like an answer for the run, but also written into the policy.
     Always,
 }
 
@@ -179,7 +179,7 @@ impl Scope {
 pub struct Reply {
     pub is_allowed: bool,
     pub scope: Scope,
-    /// Who, as far as the channel can tell: `ada (uid 1000), with egressd approve`.
+    /// Who replied, as far as the channel can tell: `ada (uid 1000), with egressd approve`.
     pub by: String,
     /// The person's own words, with no secret in them.
     pub note: String,
@@ -209,7 +209,7 @@ impl Reply {
     }
 }
 
-/// Why a reply was not taken. The question, if there is one, goes on waiting.
+/// Why a reply was rejected. The question, if there is one, keeps waiting.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplyError {
     #[error("no such question is waiting; it may have been answered, or have timed out")]
@@ -224,7 +224,7 @@ pub enum ReplyError {
 #[must_use]
 pub struct Answer {
     pub is_allowed: bool,
-    /// Fit to show to the agent: it names nobody.
+    /// Safe to show to the agent, since it names nobody.
     pub reason: String,
 }
 

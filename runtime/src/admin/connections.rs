@@ -1,7 +1,8 @@
-//! Accepts connections, so that neither strangers nor long calls can crowd out a health check.
+//! Accepts connections, so that neither unauthenticated clients nor long calls can crowd out a health
+//! check.
 //!
-//! A connection carries one request. It is a stranger's until the gate gives it a permit, and the
-//! oldest stranger makes way for the newest.
+//! A connection carries one request. It counts as a *stranger* until the gate gives it a permit, and the
+//! oldest stranger is closed to make room for the newest.
 
 use std::collections::VecDeque;
 use std::io;
@@ -77,7 +78,7 @@ pub(super) async fn accept_all(listener: AsyncListener, routes: Router) {
         let watched = Arc::downgrade(&line);
         let task = tokio::spawn(serve(stream, line, routes.clone()));
         strangers.push_back((task.abort_handle(), watched));
-        // In a burst, each gets to send its request before the next could push it out.
+        // In a burst, each connection gets to send its request before the next could push it out.
         tokio::task::yield_now().await;
     }
 }
@@ -104,10 +105,11 @@ async fn accept(listener: &AsyncListener) -> io::Result<(Box<dyn Stream>, Peer)>
 fn is_confined(peer: &UCred) -> bool {
     let depth = |process: &str| namespace_depth(process).ok().flatten();
     match peer.pid() {
-        // It is outside our namespace altogether.
+        // The peer is outside our PID namespace altogether.
         None | Some(0) => false,
         Some(pid) => match depth(&pid.to_string()) {
-            // /proc may hide other users' processes. One of our own user's has ended.
+            // /proc may hide other users' processes. If the peer is our own user's, it has ended instead,
+            // and is treated as sandboxed.
             None => peer.uid() == rustix::process::geteuid().as_raw(),
             theirs => theirs > depth("self"),
         },

@@ -1,4 +1,4 @@
-//! What every request passes: who may ask, and the headers that keep browsers in line.
+//! The checks on every request: who may make it, and the security headers for browsers.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -33,7 +33,8 @@ const RESPONSE_HEADERS: [(&str, &str); 7] = [
     ("x-frame-options", "DENY"),
 ];
 
-/// Who is calling, in words for the audit chain. As an extractor it works on every closed route.
+/// Who is calling, as the audit log names them. As an extractor it works on every route that needs the
+/// token.
 #[derive(Clone)]
 pub(crate) struct Caller(String);
 
@@ -74,7 +75,7 @@ pub(super) async fn pass(
 
 fn admit(token: &Token, line: &Line, request: &mut Request) -> Result<(), ApiError> {
     let (path, headers) = (request.uri().path(), request.headers());
-    // The page's files hold no data, and a link to them may stand anywhere.
+    // The page's files hold no data, so any website may link to them.
     if path == "/" || path.starts_with("/page/") {
         return Ok(());
     }
@@ -90,7 +91,7 @@ fn admit(token: &Token, line: &Line, request: &mut Request) -> Result<(), ApiErr
         return Ok(());
     }
     let has_token = offered_tokens(headers).any(|offered| token.is(offered));
-    // A page whose own name has been pointed at this machine counts as the same site.
+    // With DNS rebinding, a hostile page counts as the same site, so the Host is checked too.
     let may_be_rebound = !has_token && names_a_public_host(headers);
     if path == METRICS {
         let is_private = match line.peer {
@@ -112,7 +113,7 @@ fn admit(token: &Token, line: &Line, request: &mut Request) -> Result<(), ApiErr
         }
         _ => return Err(needs_token()),
     };
-    // Held commands may have every permit, and only an answer frees those.
+    // Commands that wait for approval may hold every permit, and only an answer frees those.
     if !line.take_permit() && !request.uri().path().starts_with("/api/v1/approvals") {
         let why = format!("{MAX_CALLS} calls are under way already; try again");
         return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why));
@@ -138,8 +139,8 @@ fn offered_tokens(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     bearer.into_iter().chain(key)
 }
 
-/// Browsers send Sec-Fetch-Site to HTTPS and to localhost, and else at least Origin with
-/// whatever could change or read something.
+/// Browsers send Sec-Fetch-Site to HTTPS and to localhost. Elsewhere they send at least Origin with any
+/// request that could change or read something.
 fn is_from_another_site(headers: &HeaderMap) -> bool {
     if let Some(site) = headers.get("sec-fetch-site") {
         return site != "same-origin" && site != "none";

@@ -1,7 +1,7 @@
 //! The admin side of `serve` and of `run --ui`: probes, metrics, the API and the live page.
 //!
-//! A feature brings an [`OpenApiRouter`]. The [`gate`] stands before every route, so a handler
-//! runs only for a [`Caller`] who may do anything.
+//! Each feature supplies an [`OpenApiRouter`]. The [`gate`] runs before every route, so a handler runs only
+//! for a [`Caller`] who has full access.
 
 mod approvals;
 mod connections;
@@ -34,7 +34,7 @@ pub use token::Token;
 pub fn start(listener: Listener, token: Token, routes: OpenApiRouter) -> Result<JoinHandle<()>> {
     let routes = description::publish(routes)?
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"));
-    // Around the whole router, so that nobody learns without the token which routes exist.
+    // The gate wraps the whole router, so that nobody without the token learns which routes exist.
     let gated = axum::Router::new()
         .fallback_service(routes)
         .layer(middleware::from_fn_with_state(Arc::new(token), gate::pass));

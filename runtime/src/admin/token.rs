@@ -23,12 +23,12 @@ const MAX_LENGTH: usize = 1024;
 pub struct Token(String);
 
 impl Token {
-    /// One that is stored nowhere.
+    /// A token that is never stored.
     pub fn fresh() -> Result<Self> {
         Ok(Self(hex::encode(keys::random::<24>()?)))
     }
 
-    /// A gateway's: the one `given`, or else from the state folder, where the first use puts it.
+    /// A gateway's token: the one `given`, or else the one in the state folder, which is made at first use.
     pub fn of_gateway(given: Option<&OsStr>, state: &Path) -> Result<Self> {
         if let Some(given) = given {
             return Self::checked(given.as_encoded_bytes())
@@ -53,8 +53,8 @@ impl Token {
         })
     }
 
-    /// As [`Self::of_gateway`], but a full disk only leaves the API closed: whether it stops egressd is for
-    /// `audit.on_full` to say.
+    /// As [`Self::of_gateway`], but a full disk only leaves the API closed. `audit.on_full` decides whether
+    /// a full disk stops egressd.
     pub(crate) fn of_gateway_or_unknown(given: Option<&OsStr>, state: &Path) -> Result<Self> {
         let is_full = |cause: &std::io::Error| cause.kind() == ErrorKind::StorageFull;
         match Self::of_gateway(given, state) {
@@ -78,7 +78,7 @@ impl Token {
         Ok(Self(String::from_utf8_lossy(text).into_owned()))
     }
 
-    /// Compares digests, and all of them, so that its time tells nothing of the token.
+    /// Compares whole digests in constant time, so that timing reveals nothing of the token.
     pub(super) fn is(&self, offered: &[u8]) -> bool {
         let pairs = std::iter::zip(Sha256::digest(&self.0), Sha256::digest(offered));
         pairs.fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
@@ -88,7 +88,7 @@ impl Token {
         &self.0
     }
 
-    /// Opens the live page, logged in. A browser never sends what follows the `#`.
+    /// A link that opens the live page, logged in. A browser never sends what follows the `#`.
     pub fn link(&self, mut address: SocketAddr) -> String {
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());

@@ -22,7 +22,7 @@ use crate::notices::{inert, notice};
 
 const SECRET_VARIABLE: &str = "EGRESSD_WEBHOOK_SECRET";
 const MIN_SECRET_BYTES: usize = 16;
-/// Questions that wait to be announced. Past this they still wait for an answer, unannounced.
+/// How many questions can wait to be announced. Further ones still wait for an answer, unannounced.
 const MAX_QUEUED: usize = 1024;
 const AT_ONCE: usize = 8;
 /// The pause before each attempt to reach the webhook.

@@ -5,8 +5,8 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, ensure};
 
-/// Who is calling. The checks are a second wall, for a sandbox that has another state folder and
-/// runs on a kernel whose Landlock does not guard sockets.
+/// Identifies the caller. The checks are a second line of defence, against a sandbox that has another state
+/// folder and runs on a kernel whose Landlock does not guard sockets.
 pub(super) fn identify(stream: &UnixStream) -> Result<String> {
     let peer = rustix::net::sockopt::socket_peercred(stream)?;
     ensure!(

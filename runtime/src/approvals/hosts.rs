@@ -35,7 +35,7 @@ impl Approvals {
                 .keep_host(&policy, entry, client, reply.is_allowed)?;
         }
         if reply.scope != Scope::Once {
-            // Under the lock, so that the client cannot go between the check and the ruling.
+            // The lock is held, so that the client cannot be removed between the check and the ruling.
             let current = self.current.lock();
             current.check_is_known(client)?;
             self.host_grants.add(ruling()?.written(is_written));
@@ -83,7 +83,7 @@ impl Approvals {
     }
 }
 
-/// For a question that was allowed for always: an earlier `deny HOST` must not outweigh that.
+/// Called when a question is allowed for always, so that an earlier `deny HOST` does not override that.
 pub(super) fn lift_closure(question: &Question) -> Option<HostRuling> {
     let subject = question.covers.as_deref();
     let host = host_in(subject.filter(|_| question.topic == Topic::Network)?);

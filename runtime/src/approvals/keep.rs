@@ -133,7 +133,7 @@ impl PolicyFile {
             locations::compile(loader.file(path, text), &Additions::default())
         };
         let state = self.locations.state_dir()?;
-        // Trust passes to the new content only from content that had it.
+        // The new content is trusted only if the old content was.
         let was_trusted =
             trust::require(&state, path, before.as_bytes(), || compile(&before)).is_ok();
         ensure!(

@@ -105,8 +105,8 @@ impl Approvals {
         Ok(approvals)
     }
 
-    /// Gives a step that brings `policy`, whose files were read at `read_at`, into force here. It
-    /// cannot fail, and it ends all that was granted to the clients that are gone.
+    /// Returns a step that brings `policy`, whose files were read at `read_at`, into force for approvals.
+    /// The step cannot fail, and it ends everything that was granted to removed clients.
     pub(crate) fn prepare_reload(
         &self,
         policy: &Arc<Policy>,
@@ -115,7 +115,7 @@ impl Approvals {
         let (approvals, policy, announcer) =
             (self.clone(), policy.clone(), Announcer::new(policy)?);
         let departed = Roster::of(policy.clients()).departed(self.current.lock().policy.clients());
-        // Now, since under the new policy another client may come by the same name.
+        // This must happen now, since under the new policy another client may have the same name.
         self.revoke(&departed);
         Ok(move || {
             approvals.change(|current| {
@@ -143,7 +143,7 @@ impl Approvals {
         self.dismiss(id);
     }
 
-    /// Says where this process starts sandboxes at any moment.
+    /// Notes the folders in which this process may start a sandbox at any moment.
     pub(crate) fn expect_sandboxes_in(&self, roots: &[PathBuf]) {
         let _ = self.file.sandbox_roots.set(roots.to_vec());
     }
@@ -153,7 +153,7 @@ impl Approvals {
         self.queue.dismiss(client);
     }
 
-    /// For `egressd env` and `egressd ca` to find.
+    /// Publishes the gateway's details, for `egressd env` and `egressd ca` to find.
     pub(crate) fn describe_gateway(&self, gateway: GatewayInfo) {
         self.current.lock().gateway = Some(gateway);
     }
@@ -162,7 +162,7 @@ impl Approvals {
         self.current.lock().gateway.clone()
     }
 
-    /// Has a proxy proxy instance ask here.
+    /// Makes a proxy instance send its questions to this queue.
     pub(crate) fn attach(&self, setup: Setup) -> Setup {
         setup.approvals(self.queue.clone(), self.host_grants.clone())
     }

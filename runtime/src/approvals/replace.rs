@@ -66,8 +66,8 @@ fn is_mounted_anywhere(real: &Path) -> bool {
     })
 }
 
-/// The room is taken first, as blank lines, so that a full disk leaves the old text whole. The new
-/// text then goes in with one call.
+/// The disk space is reserved first, as blank lines, so that a full disk leaves the old text whole. The new
+/// text is then written with one call.
 fn overwrite(file: &File, content: &[u8]) -> io::Result<()> {
     let length = file.metadata()?.len();
     let growth = content.len().saturating_sub(length as usize);

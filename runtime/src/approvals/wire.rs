@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// Holds a full queue.
+/// Large enough to list a full queue of questions.
 const MAX_LINE_BYTES: u64 = 32 << 20;
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -87,7 +87,7 @@ impl From<&Waiting> for Listed {
 }
 
 impl Listed {
-    /// What the agent wants, to follow "wants to".
+    /// What the agent wants, as a phrase that follows "wants to".
     pub fn action(&self) -> String {
         let verb = match self.topic {
             Topic::Network => "reach ",

@@ -15,7 +15,7 @@ use prometheus::Registry;
 pub struct FleetOptions {
     pub archive: Option<Endpoint>,
     pub redis: Option<Endpoint>,
-    /// How many replicas share the quotas, until Redis has told.
+    /// How many replicas share the quotas, until Redis reports the real number.
     pub replicas: Option<NonZeroU16>,
 }
 
@@ -92,7 +92,7 @@ impl Fleet {
     }
 }
 
-/// What people know this replica by.
+/// The name by which operators know this replica.
 pub fn replica_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
 }

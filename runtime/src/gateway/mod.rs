@@ -36,7 +36,7 @@ use crate::sessions::{self, SessionOptions, Sessions};
 
 /// How long closed connections get to record their end.
 const CLOSE_LIMIT: Duration = Duration::from_secs(2);
-/// What the log's last event says of a gateway that could not start.
+/// What the log's last event records for a gateway that could not start.
 const EXIT_NOT_STARTED: u8 = 2;
 
 #[derive(Default)]
@@ -132,7 +132,7 @@ impl Gateway {
         self.log.run()
     }
 
-    /// For a signal handler or another task.
+    /// Returns a handle with which a signal handler or another task can ask for a reload.
     pub fn reloader(&self) -> Reloader {
         Reloader(self.reloads.clone())
     }

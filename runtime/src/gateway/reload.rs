@@ -25,18 +25,18 @@ use crate::sessions::{self, Generation, Sessions};
 /// Polling follows links, so it sees Kubernetes swap a volume, and it works on any filesystem.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A load that takes longer holds up no revocation.
+/// If a load takes longer than this, revocations go ahead without it.
 const LOAD_PATIENCE: Duration = Duration::from_secs(1);
 
-/// A fault may lie in a command, or in a file that only the refused policy names. The pause before
-/// the next try doubles from the first of these to the second.
+/// A fault may lie in a command, or in a file that only the refused policy names, so the load is retried.
+/// The pause before each try doubles, from the first of these durations up to the second.
 const RETRY_PAUSES: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(60));
 
 pub(super) struct Loaded {
     pub(super) policy: Arc<Policy>,
     pub(super) setup: Setup,
     pub(super) sessions: Option<Generation>,
-    /// Those of the gateway's clients, and those of its sessions.
+    /// The credentials of the gateway's clients, and those of its sessions.
     credentials: Vec<Holdings>,
     /// Why each credential that is withdrawn has no value.
     failures: BTreeSet<String>,
@@ -111,7 +111,7 @@ impl Source {
     /// ones, a credential without one is withdrawn.
     pub(super) fn load(&mut self, earlier: &[Holdings]) -> Result<Loaded> {
         let read_at = Instant::now();
-        // Before reading, so that a change during the read is noticed.
+        // The files are noted before they are read, so that a change during the read is noticed.
         self.watched
             .iter_mut()
             .for_each(|(path, seen)| *seen = stamp(path));

@@ -1,5 +1,5 @@
-//! Revoking while a new policy cannot come into force, because it has a fault or is slow to load.
-//! The old one then stays, less the clients and credentials that the files no longer have.
+//! Revokes access while a new policy cannot come into force, because it has a fault or is slow to load. The
+//! old policy then stays, without the clients and credentials that the files no longer have.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use crate::approvals::Approvals;
 use crate::credentials::Holdings;
 use crate::locations;
 
-/// What a policy in force has granted, and where to look whether that still holds.
+/// What the policy in force has granted, and the files that show whether it still holds.
 #[derive(Clone)]
 pub(super) struct Grants {
     pub(super) file: Option<PathBuf>,
@@ -77,7 +77,7 @@ impl<'r> Revoker<'r> {
         }
     }
 
-    /// For when the policy in force is that of the files again.
+    /// Lifts the revocations, once the policy in force matches the files again.
     pub(super) fn stand_down(&mut self) {
         self.instance.restrict(None);
         self.reported.clear();

@@ -115,7 +115,7 @@ impl ProxyOptions {
                 .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::StorageFull)
         };
         match self.authority(locations) {
-            // Whether a full disk stops egressd is for `audit.on_full` to say.
+            // `audit.on_full` decides whether a full disk stops egressd.
             Err(error) if is_disk_full(&error) => notice(format_args!(
                 "{error:#}; until a reload, HTTPS that would be inspected is refused"
             )),

@@ -1,4 +1,4 @@
-//! Needs as YAML: a new policy, or lines added to one with its comments kept.
+//! Writes the needed entries as YAML: a new policy, or lines added to one with its comments kept.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::units::counted;
 pub(crate) const HEADING: &str =
     "# Learned by egressd. Review it: whatever the agent reached is allowed here.";
 
-/// A policy that extends `base`, keeps the presets and denials of `flags`, and allows what passed and no more.
+/// A policy that extends `base`, keeps the presets and denials of `flags`, and allows only what passed.
 pub fn new_policy(needs: &Needs, base: Option<&Path>, flags: &Additions) -> Result<String> {
     let mut lines = vec![HEADING.to_owned(), "version: 1".to_owned()];
     if let Some(base) = base {

@@ -18,7 +18,7 @@ use crate::units::counted;
 
 /// A policy that is to be learned from a run.
 pub struct Learning {
-    /// What the file will allow without new entries. It is read before the sandbox could change it.
+    /// What the file will allow without new entries. It is read before the sandbox can change it.
     base: Policy,
     target: Target,
     state: PathBuf,
@@ -26,7 +26,7 @@ pub struct Learning {
 
 struct Target {
     path: PathBuf,
-    /// Held from before the run, so that no link that the sandbox makes can redirect the write.
+    /// Opened before the run, so that no link that the sandbox makes can redirect the write.
     folder: File,
     name: OsString,
     /// What the file held before the run.

@@ -1,4 +1,4 @@
-//! Puts a recorded network decision before a policy again.
+//! Decides a recorded network request again, under a given policy.
 
 use std::collections::HashMap;
 

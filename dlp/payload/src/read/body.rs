@@ -41,7 +41,7 @@ fn decoding_reader(
             cx,
         ));
     }
-    // It is always the outermost, though clients list it first or last.
+    // `aws-chunked` is always the outermost coding, whether clients list it first or last.
     if head.codings().any(|name| is_chunked(&name)) {
         reader = Framed::boxed(AwsChunked::new(reader, place));
     }

@@ -1,4 +1,4 @@
-//! Reads compressed data, which is cleared only once all that it decodes to is.
+//! Reads compressed data, which is cleared only once everything that it decodes to is cleared.
 
 use super::lag::Lag;
 use super::{Context, Place, Reader, Sniff, Text};
@@ -6,7 +6,7 @@ use crate::Stop;
 use crate::codec::{Coding, Decoder};
 
 const BUFFER: usize = 32 * 1024;
-/// What each call of a decoder counts as against the expansion limit, beside its output.
+/// The cost of each decoder call beside its output, in bytes charged against the expansion limit.
 const CALL_COST: usize = 256;
 
 /// A decoder, and the reader of its output.
@@ -57,7 +57,7 @@ impl<R: Reader + ?Sized> Unpack<R> {
             self.lag
                 .mark(self.read + taken as u64, self.wrote, self.inner.cleared());
         } else if self.wrote > wrote_before {
-            // The next block may be half swallowed, so only earlier input is accounted for.
+            // The decoder may have consumed part of the next block, so only earlier input is accounted for.
             self.lag.mark(self.read, self.wrote, self.inner.cleared());
         }
         self.read += taken as u64;
@@ -88,7 +88,7 @@ pub(crate) struct Compressed {
     raw: Text,
     /// What follows the stream, which may be another archive.
     tail: Option<Box<Sniff>>,
-    /// The zeros before the tail. Tools pad to a block with them, and decoders pass over them.
+    /// The zeros before the tail. Tools pad to a block with them, and decoders skip them.
     padding: u64,
     in_padding: bool,
     place: Place,

@@ -149,7 +149,7 @@ impl Member {
     }
 }
 
-/// Where `needle` starts in `window`, or else where its beginning might at the very end.
+/// Where `needle` starts in `window`, or else where a partial match starts at the very end.
 pub(super) fn find_or_hold(window: Window<'_>, needle: &[u8]) -> Result<usize, usize> {
     let bytes = window.bytes;
     memchr::memmem::find(bytes, needle).ok_or_else(|| {

@@ -10,7 +10,7 @@ use crate::{BodyScanner, Cause, Judge, Placement, Ruling, Setting, Stop, limits}
 
 /// How many passed secrets are remembered, so as not to ask about each copy.
 const MAX_PASSED: usize = 256;
-/// What a piece of a rebuilt object counts as beside its bytes. It may take a read from disk.
+/// The cost of each piece of a rebuilt object beside its bytes, since it may need a read from disk.
 const PIECE_COST: u64 = 256;
 
 /// Bytes of the body to replace.
@@ -54,7 +54,7 @@ impl Tally {
         self.allowance = (self.allowance + bytes).min(limits::EXPANSION_SAVED);
     }
 
-    /// Counts bytes that were unpacked, or work that is worth as much.
+    /// Charges unpacked bytes, or work of the same cost, against the expansion limit.
     pub(crate) fn spend(&mut self, bytes: usize) -> Result<(), Stop> {
         self.allowance = self
             .allowance
@@ -97,7 +97,7 @@ impl<'a> Context<'a> {
         &self.inspector.engine
     }
 
-    /// Puts a secret before the judge, and returns what to write in its place.
+    /// Asks the judge about a secret, and returns what to write in its place.
     pub(crate) fn rule(
         &mut self,
         finding: &Finding,
@@ -138,7 +138,7 @@ impl<'a> Context<'a> {
         });
     }
 
-    /// Succeeds if `stop` is something unreadable at `place` that the place or the judge lets pass.
+    /// Succeeds if `stop` reports unreadable data, and either `place` or the judge tolerates that.
     pub(crate) fn tolerate(&mut self, stop: Stop, place: &Place) -> Result<(), Stop> {
         match stop {
             Stop::Unreadable(what) if place.is_lenient && !what.cause.is_exhaustion() => Ok(()),

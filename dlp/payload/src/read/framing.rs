@@ -38,7 +38,7 @@ struct Item {
 }
 
 impl Syntax {
-    /// Those of which a map, an array or a message may open with `byte`.
+    /// The framings in which a map, an array or a message may start with `byte`.
     fn opening_with(byte: u8) -> &'static [Self] {
         match byte {
             0x80 => &[Self::MessagePack, Self::Cbor, Self::ThriftBinary],
@@ -97,8 +97,8 @@ impl Syntax {
                     _ => return None,
                 }
             }
-            // Its lists would need their types followed, but its strings are plain to see: four
-            // bytes of length, of which two are zero, and then text.
+            // Thrift's lists cannot be parsed without following their types, but its strings are easy to
+            // recognise: four bytes of length, of which two are zero, and then text.
             Self::ThriftBinary => match *bytes {
                 [0, 0, high, low, next, ..] if next.is_ascii_graphic() && (high, low) != (0, 0) => {
                     let length = u16::from_be_bytes([high, low]).into();
@@ -202,7 +202,8 @@ impl Framing {
         if self.syntax == Syntax::Protobuf && !findings.is_empty() {
             // It may be text after all, in which a secret that is plain to see can be rewritten.
             let mut plain = cx.engine().scan(&bytes);
-            // One at the very end is not: the tag of the next field may yet hide it.
+            // A secret at the very end is not left to the plain scan, since the next field's tag may still
+            // hide it.
             plain.retain(|found| found.range().end < bytes.len() as u64);
             findings.retain(|found| {
                 let next = plain.partition_point(|it| it.range().end <= found.range().start);

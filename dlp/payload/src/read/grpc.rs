@@ -8,7 +8,7 @@ use crate::{Cause, Length, Stop};
 
 const PREFIX: usize = 5;
 const COMPRESSED: u8 = 1;
-/// Beside that flag: the end of a Connect stream, and the trailers of gRPC-Web.
+/// The valid flags: compressed, the end of a Connect stream, and the trailers of gRPC-Web.
 const KNOWN_FLAGS: u8 = COMPRESSED | 2 | 0x80;
 
 pub(super) struct Grpc {

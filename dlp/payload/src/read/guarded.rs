@@ -48,7 +48,8 @@ impl Guarded {
         if !(self.is_guess && is_malformed && !cx.tally.refused) {
             cx.tolerate(stop, &self.place)?;
         }
-        // Packed, so that it makes no edit behind one that the last reader made.
+        // The place is marked as packed, so that this reader makes no edit behind one that the last reader
+        // made.
         self.reader = Box::new(Text::new(cx.engine(), self.place.packed().shallow()));
         self.start = self.fed - self.recent.len() as u64;
         self.reader.feed(&self.recent, cx)?;

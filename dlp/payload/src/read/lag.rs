@@ -1,4 +1,4 @@
-//! Turns how much of a decoder's output is cleared into how much of its input is.
+//! Maps the cleared length of a decoder's output back to the cleared length of its input.
 
 use std::collections::VecDeque;
 
@@ -12,8 +12,8 @@ pub(super) struct Lag {
 }
 
 impl Lag {
-    /// Notes that the first `input` bytes stand for nothing past the first `output` bytes,
-    /// of which `cleared` are cleared by now.
+    /// Notes that the first `input` bytes decode to nothing past the first `output` bytes, of which
+    /// `cleared` are cleared by now.
     pub(super) fn mark(&mut self, input: u64, output: u64, cleared: u64) {
         if self.marks.len() == MAX_MARKS {
             self.marks.pop_back();

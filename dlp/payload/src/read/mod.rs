@@ -1,7 +1,8 @@
 //! Readers: one for each format, nested as the formats are.
 //!
-//! A reader outputs nothing. It says how much of its input is cleared to leave, and where that
-//! input is the body's own bytes it may ask for edits. The [gate](crate::gate) does the rest.
+//! A reader outputs nothing. It says how much of its input is *cleared*, which means safe to send on. If
+//! that input is the body's own bytes, it may also ask for edits. The [gate](crate::gate) holds and edits
+//! the bytes.
 
 mod aws_chunked;
 mod body;
@@ -41,7 +42,7 @@ pub(crate) trait Reader: Send {
     /// Ends the input. If this succeeds, all of it is cleared.
     fn end(&mut self, cx: &mut Context<'_>) -> Result<(), Stop>;
 
-    /// How many bytes from the start of the input stand for nothing that is still undecided.
+    /// How many bytes from the start of the input are fully scanned, and so safe to send on.
     fn cleared(&self) -> u64;
 
     /// Whether feeding `next`, or ending, takes no longer than a scan.

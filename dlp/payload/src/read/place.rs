@@ -15,12 +15,13 @@ pub(crate) struct Place {
     pub(crate) length: Length,
     /// The offset in the body of the input's first byte. It means nothing once packed.
     pub(crate) origin: u64,
-    /// Files here are scanned as they stand, and not opened.
+    /// Files here are scanned as raw bytes, and not opened.
     pub(crate) is_shallow: bool,
-    /// It was found by a mark that may be chance, so what cannot be read here is scanned as it stands.
+    /// The input was found by a mark that may be an accident, so unreadable data here is scanned as raw
+    /// bytes.
     pub(crate) is_lenient: bool,
     depth: u8,
-    /// As the sender wrote them, so they may hold anything.
+    /// The names as the sender wrote them, so they may hold anything.
     names: Option<Arc<[u8]>>,
 }
 

@@ -21,7 +21,7 @@ pub(crate) struct Sniff {
     /// The opening, for as long as it may change the choice.
     head: Vec<u8>,
     may_be_tar: bool,
-    /// Text or noise may open like gzip here, so data that does not go on like it is simply other data.
+    /// Text or random data may start like gzip here, so data that then fails to decode is not an error.
     is_guess: bool,
     reader: Option<Guarded>,
 }

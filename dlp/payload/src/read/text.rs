@@ -26,7 +26,7 @@ pub(crate) fn scan(bytes: &[u8], place: &Place, cx: &mut Context<'_>) -> Result<
 pub(crate) struct Text {
     scanner: Scanner,
     seen: Seen,
-    /// Unless the place is shallow, these look for what the scanner cannot see.
+    /// Unless the place is shallow, these look for the packed and framed data that the scanner cannot read.
     deeper: Option<(Carver, Framings)>,
 }
 

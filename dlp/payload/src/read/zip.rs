@@ -77,7 +77,8 @@ impl Zip {
         };
         self.member.close(cx)?;
         let (name, extra) = (&header[FIXED_PART..name_end], &header[name_end..]);
-        // Apart, because a length byte or a tag beside a name would hide where a token begins or ends.
+        // The name is scanned by itself, because an adjacent length byte or tag would hide where a token
+        // begins or ends.
         scan(name, &self.place, cx)?;
         scan(header, &self.place, cx)?;
 

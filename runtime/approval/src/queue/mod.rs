@@ -1,4 +1,4 @@
-//! Where questions wait.
+//! The queue in which questions wait for an answer.
 
 mod timer;
 
@@ -14,7 +14,7 @@ use crate::question::{Answer, Interest, Question, Reply, ReplyError, Scope, Topi
 use crate::record;
 use crate::settings::Settings;
 
-/// Past these, an action is denied without being asked about. One client cannot fill the queue.
+/// Past these limits, an action is denied without a question. One client cannot fill the queue.
 pub(crate) const MAX_QUESTIONS_OF_A_CLIENT: usize = 64;
 const MAX_QUESTIONS: usize = 1024;
 const MAX_ACTIONS_OF_A_QUESTION: usize = 1024;
@@ -58,7 +58,7 @@ struct PendingQuestion {
     waiting: Waiting,
     deadline: Instant,
     actions: Vec<Resume>,
-    /// One for each action.
+    /// One entry for each action that waits for this question.
     interests: Vec<Interest>,
 }
 
@@ -75,7 +75,7 @@ impl ApprovalQueue {
         }))
     }
 
-    /// For a new policy. Questions that wait keep their deadline.
+    /// Applies a new policy's settings. Waiting questions keep their deadline.
     pub fn reconfigure(&self, settings: Settings) {
         self.0.state.lock().settings = settings;
     }
@@ -180,9 +180,8 @@ impl ApprovalQueue {
         Ok(waiting)
     }
 
-    /// Gives `reply` to each question about the hosts that `is_meant` picks, given a client and a
-    /// target. A lasting reply replaces earlier answers about them. Says how many questions were
-    /// answered.
+    /// Answers with `reply` each question about a host for which `is_meant(client, target)` is true. A
+    /// lasting reply replaces earlier answers about those hosts. Returns how many questions were answered.
     pub fn answer_hosts(&self, reply: &Reply, is_meant: impl Fn(&str, &str) -> bool) -> usize {
         let is_about = |held: &PendingQuestion| {
             let question = &held.waiting.question;
@@ -199,13 +198,13 @@ impl ApprovalQueue {
         self.settle(state, &Answer::of(reply), Some(reply), is_about)
     }
 
-    /// For a policy that was read at `read_at`: the answers written into it before then hold only
-    /// for as long as it lists them.
+    /// Lets a policy that was read at `read_at` take over: answers that were written into its file before
+    /// then hold only as long as it lists them.
     pub fn forget_written(&self, read_at: Instant) {
         self.0.state.lock().memory.forget_written(read_at);
     }
 
-    /// For a session or a client that is gone: denies what it has waiting, and forgets its answers.
+    /// Denies the waiting questions of a session or client that is gone, and forgets its answers.
     pub fn dismiss(&self, client: &str) {
         let mut state = self.0.state.lock();
         state.memory.forget(client);
@@ -214,7 +213,7 @@ impl ApprovalQueue {
         });
     }
 
-    /// For a session's command that ends: denies what it has waiting.
+    /// Denies the waiting questions of a session's command that has ended.
     pub fn withdraw(&self, client: &str) {
         let answer = Answer::new(false, "it needs approval, and the command ended first");
         self.settle(self.0.state.lock(), &answer, None, |held| {
@@ -222,7 +221,7 @@ impl ApprovalQueue {
         });
     }
 
-    /// Denies what waits, and all that is asked from now on.
+    /// Denies every waiting question, and every later one.
     pub fn close(&self) {
         let mut state = self.0.state.lock();
         state.is_closed = true;
@@ -263,7 +262,7 @@ impl ApprovalQueue {
         }
     }
 
-    /// The answer is in the chain before any action goes on.
+    /// The answer is recorded in the audit log before any action resumes.
     fn settle(
         &self,
         mut state: MutexGuard<State>,

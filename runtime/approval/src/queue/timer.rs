@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::{ApprovalQueue, PendingQuestion};
 use crate::question::{Answer, Interest};
 
-/// A question goes when two looks in a row find it abandoned. So a call that a signal interrupts,
-/// and that is made again, keeps its question, and nobody is notified twice.
+/// A question is withdrawn when two checks in a row find it abandoned. So a call that is interrupted by a
+/// signal and then retried keeps its question, and nobody is notified twice.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A question's id and the number of its actions, which grows when another joins it.
@@ -38,7 +38,7 @@ impl ApprovalQueue {
         state.has_timer = false;
     }
 
-    /// Gives the questions that are abandoned now, and denies those that were `before` too.
+    /// Returns the questions that are abandoned now, and denies those that were already abandoned `before`.
     fn take_back(&self, before: &[Mark]) -> Vec<Mark> {
         let copy = |held: &PendingQuestion| (held.mark(), held.interests.clone());
         let all: Vec<_> = self.0.state.lock().held.iter().map(copy).collect();

@@ -1,4 +1,4 @@
-//! Denials, the like ones as one, each with what would lift it.
+//! Groups similar denials, and says for each group what would allow it.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;

@@ -1,4 +1,4 @@
-//! Reads on in the audit log, a bounded stretch at a time.
+//! Reads new events from the audit log, a bounded number at a time.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use super::board::Board;
 
 /// The longest that one call reads.
 const READ_LIMIT: Duration = Duration::from_millis(200);
-/// More than a log of the default size holds. Anything older than these is passed over.
+/// More events than a log of the default size holds. Older events are skipped.
 const MAX_BACKLOG: i64 = 10_000_000;
 const EVENTS_PER_LOOK_AT_THE_CLOCK: i64 = 1024;
 
@@ -44,12 +44,12 @@ impl Follower {
         }
     }
 
-    /// Says whether it came to the end of the log.
+    /// Returns whether it reached the end of the log.
     pub(super) fn catch_up(&mut self) -> Result<bool, Error> {
         let reader = Reader::open(&self.state)?;
         let (last, started) = (reader.last_id()?, Instant::now());
         if last < self.after {
-            // The log was replaced, and counts from the start.
+            // The log was replaced, and its ids start again.
             (self.after, self.board) = (0, Board::default());
         }
         self.after = self.after.max(last.saturating_sub(MAX_BACKLOG));

@@ -44,7 +44,7 @@ pub(super) struct Armor {
     count: u8,
     /// Nothing but indentation has come since a line break.
     at_line_start: bool,
-    /// How much of [`NEXT_PART`] has just come, in a text whose end is not known.
+    /// How many bytes of [`NEXT_PART`] have just been matched, in a text whose end is not known.
     next_part: Option<usize>,
 }
 
@@ -60,7 +60,7 @@ impl Armor {
         }
     }
 
-    /// Goes on after `before`, which is one symbol at most.
+    /// A base64 decoder that continues after `before`, which is one symbol at most.
     pub(super) fn base64(before: &[u8]) -> Self {
         let mut armor = Self::new(Alphabet::Base64);
         armor.decode(before, &mut Vec::new());
@@ -71,7 +71,8 @@ impl Armor {
         Self::new(Alphabet::Ascii85)
     }
 
-    /// It runs to the next part or to binary data, and what is not escaped comes out as it is.
+    /// A quoted-printable decoder. It runs until the next part or binary data, and passes unescaped bytes
+    /// through.
     pub(super) fn quoted_printable() -> Self {
         Self {
             next_part: Some(0),
@@ -202,7 +203,7 @@ fn whole_groups(bytes: &[u8], out: &mut Vec<u8>) -> usize {
     length
 }
 
-/// Text in an armor, and the reader of what it stands for.
+/// Text in one of these encodings, and the reader of what it decodes to.
 pub(in crate::read) struct Armored {
     armor: Armor,
     inner: Box<dyn Reader>,

@@ -1,4 +1,4 @@
-//! The bytes by which packed data is known, wherever it stands.
+//! Marks: the magic bytes by which packed data is recognised at any offset.
 
 use std::sync::LazyLock;
 
@@ -120,7 +120,7 @@ impl Finder {
         Some((found.start(), found.len(), mark))
     }
 
-    /// Where the end of `bytes` starts to be the beginning of a mark, or else their length.
+    /// The offset of a partial mark at the end of `bytes`, or their length if there is none.
     pub(super) fn cut_mark(&self, bytes: &[u8]) -> usize {
         let begins_mark = |&at: &usize| {
             self.opens[usize::from(bytes[at])]

@@ -1,8 +1,8 @@
 //! Finds packed data at any offset of an input, by its marks, and reads it.
 //!
-//! This opens packages, PDF and PNG files, a zip behind a program and base64 in a text, with no
-//! parser for what lies around the data. A mark may be chance, so what does not decode is simply
-//! other data. The input is also scanned as it stands, by the [`Text`](super::Text) that owns this.
+//! This opens packages, PDF and PNG files, a zip appended to a program and base64 in a text, with no parser
+//! for what lies around the data. A mark may occur by chance, so data that does not decode is not an error.
+//! The input is also scanned as raw bytes, by the [`Text`](super::Text) that owns this.
 
 mod armor;
 mod marks;
@@ -17,7 +17,7 @@ use super::compressed::Unpack;
 use super::{Context, Place, Reader};
 use crate::Stop;
 
-/// What starting on a mark counts as against the expansion limit.
+/// The cost of opening a mark, in bytes charged against the expansion limit.
 const OPENING_COST: usize = 4096;
 /// A start that proves false within this many bytes is searched again, however the input was cut.
 const RETRACED: usize = 4096;
@@ -67,7 +67,7 @@ struct Open {
     start: u64,
     data: Box<dyn Packed>,
     place: Place,
-    /// What earlier input gave it, while that is little.
+    /// The input that this reader got in earlier calls, kept while it is small.
     earlier: Vec<u8>,
 }
 
@@ -187,8 +187,8 @@ impl Carver {
         }
     }
 
-    /// Whether base64 here would fill the input or a JSON string. It is then no chance, and is held
-    /// to the same rules as a file that is sent as it is.
+    /// Whether base64 here would fill the input or a JSON string. The mark is then no accident, and the
+    /// data is held to the same rules as a file that is sent directly.
     fn is_at_a_file(&self) -> bool {
         let is_json = matches!(self.first, Some(b'{' | b'['));
         match &self.before {
@@ -234,7 +234,7 @@ impl Reader for Carver {
         match &self.open {
             Some(open) => open.start + open.data.cleared(),
             None if self.awaits_header => self.at,
-            // The start of a mark stands for nothing, and holding it would stall a conversation.
+            // A partial mark decodes to nothing yet, and holding it back would stall a conversation.
             None => self.at + self.pending.len() as u64,
         }
     }

@@ -12,7 +12,7 @@ use crate::read::{Compressed, Context, Place, Reader, Sniff, zip};
 const MAX_KEYWORD: usize = 80;
 
 pub(super) enum Opening {
-    /// The mark was chance.
+    /// The mark occurred by chance.
     Nothing,
     Incomplete,
     /// The length of the header, the reader of what follows it, and the place of that.

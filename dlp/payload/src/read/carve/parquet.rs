@@ -1,7 +1,7 @@
 //! Reads the pages of a Parquet file as they pass.
 //!
-//! Only the file's end names the compression. But a page's header gives its size before and after,
-//! so the right decoder is the one that yields just that many bytes.
+//! The compression is named only in the file's footer. But a page's header gives its compressed and decoded
+//! sizes, so the right decoder is the one that yields exactly that many bytes.
 
 use super::Packed;
 use super::opening::Opening;

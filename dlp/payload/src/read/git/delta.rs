@@ -41,7 +41,7 @@ fn instruction(bytes: &[u8]) -> Option<(Instruction<'_>, usize)> {
 
 /// Applies a delta as it arrives.
 pub(super) struct Patch {
-    /// With none, each copy reads as a line break, which leaves what the delta inserts.
+    /// Without a base, each copy yields a line break, so only the delta's insertions remain.
     base: Option<Arc<Content>>,
     size: Option<u64>,
     pending: Vec<u8>,

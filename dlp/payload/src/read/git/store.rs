@@ -19,9 +19,9 @@ use crate::{DiskBudget, Stop, limits};
 const MAX_CACHED: usize = 2 * limits::GIT_OBJECT;
 /// The bytes of paths that are kept. They only serve to say where a secret is.
 const MAX_PATHS: usize = 8 * 1024 * 1024;
-/// What an entry of a table counts as beside its contents.
+/// The bytes charged for each entry of a table, beside its contents.
 const OVERHEAD: usize = 128;
-/// Deltas against deltas. git stops at 4,095.
+/// The longest chain of deltas on deltas. git stops at 4,095.
 const MAX_CHAIN: usize = 10_000;
 const READ: usize = 16 * 1024;
 
@@ -32,7 +32,7 @@ pub(super) struct Object {
 }
 
 impl Object {
-    /// What it takes of the cache, which thus has room for three objects on disk.
+    /// The object's cost in the cache. An object on disk costs so much that the cache holds three of them.
     fn cost(&self) -> usize {
         match &*self.content {
             Content::Memory(bytes) => bytes.len() + OVERHEAD,
