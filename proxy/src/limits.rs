@@ -39,6 +39,9 @@ pub(crate) const UNBUDGETED_BYTES: usize = 16 << 10;
 pub(crate) const GATHERED_TOTAL_BYTES: usize = 256 << 20;
 /// A body of unknown length that pauses this long is a stream, and is not waited for.
 pub(crate) const GATHER_PAUSE: Duration = Duration::from_millis(50);
+/// What is read of a request that waited for approval before any is sent: more than the kernels
+/// at both ends can hold of a client that has left. A longer pause shows that it has not.
+pub(crate) const HELD_READ_AHEAD: (usize, Duration) = (32 << 20, Duration::from_millis(500));
 /// Bodies that are being unpacked at one moment. Further ones wait for their turn.
 pub(crate) const HEAVY_STEPS_A_CORE: usize = 8;
 /// All the packs and zips that wait on disk to be scanned.

@@ -110,10 +110,14 @@ impl Peer {
         .await
     }
 
+    pub(crate) fn was_held(&self) -> bool {
+        self.was_held.load(Relaxed)
+    }
+
     /// Fails if the client was kept waiting and has closed its side since. What it sent before is
     /// still there to be read, but it has given up, and may well have sent the same again.
     pub(crate) fn ensure_waiting(&self) -> Result<(), Rejection> {
-        if !self.was_held.load(Relaxed) || matches!(has_closed(self.socket), Ok(false)) {
+        if !self.was_held() || matches!(has_closed(self.socket), Ok(false)) {
             return Ok(());
         }
         let reason = "its client gave up while it waited for approval, so it was not sent";

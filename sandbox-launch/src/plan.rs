@@ -33,7 +33,7 @@ pub struct Plan {
     /// The caller's own limit, for a launcher that starts after it may have been raised.
     pub(crate) descriptor_limit: Option<u64>,
     pub mounts: Mounts,
-    /// Ports to listen on at the sandbox's 127.0.0.1; see [`Listeners`](crate::Doors).
+    /// Ports to listen on at the sandbox's 127.0.0.1; see [`Listeners`](crate::Listeners).
     pub host_ports: Vec<u16>,
     /// Whether the sandbox gets a terminal of its own.
     pub terminal: bool,

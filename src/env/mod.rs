@@ -127,7 +127,11 @@ fn variables(proxy: &ProxyUrl, folder: &str) -> BTreeMap<String, String> {
     for (name, value) in sandbox.to_vec() {
         let value = value.to_string_lossy().into_owned();
         let is_address = value == format!("http://{PROXY_ADDRESS}");
-        let value = if is_address { proxy.reveal() } else { value };
+        let value = match is_address {
+            true => proxy.reveal(),
+            false if name.eq_ignore_ascii_case("NO_PROXY") => with_own_exceptions(&value),
+            false => value,
+        };
         variables.insert(name.to_string_lossy().into_owned(), value);
     }
     let bundles = BUNDLE_VARIABLES.iter().chain([&NPM_VARIABLE]);
@@ -150,4 +154,19 @@ fn publish(path: &Path, content: &[u8]) -> std::io::Result<()> {
     std::fs::create_dir_all(path.with_file_name(""))?;
     keys::draft(path, content, 0o644)?.persist(path)?;
     Ok(())
+}
+
+/// `hosts`, and those that the user's own NO_PROXY names.
+fn with_own_exceptions(hosts: &str) -> String {
+    let own = ["NO_PROXY", "no_proxy"].map(|name| std::env::var(name).unwrap_or_default());
+    let mut all = Vec::new();
+    for host in [hosts, &own[0], &own[1]]
+        .into_iter()
+        .flat_map(|list| list.split(','))
+    {
+        if !host.trim().is_empty() && !all.contains(&host.trim()) {
+            all.push(host.trim());
+        }
+    }
+    all.join(",")
 }

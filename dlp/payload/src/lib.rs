@@ -6,17 +6,17 @@
 //!
 //! ```
 //! use egressd_dlp::{Engine, Finding};
-//! use egressd_payload::{DiskBudget, Head, Inspector, Judge, Ruling, Site};
+//! use egressd_payload::{BodyScanner, DiskBudget, Head, Judge, Placement, Ruling};
 //!
 //! struct Redact;
 //! impl Judge for Redact {
-//!     fn judge(&mut self, _: &Finding, _: &[u8], _: &Site) -> Ruling {
+//!     fn judge(&mut self, _: &Finding, _: &[u8], _: &Placement) -> Ruling {
 //!         Ruling::Replace(b"[gone]".to_vec())
 //!     }
 //! }
 //!
 //! let engine = Engine::builder().rule("acme-token", &["acme_"], "acme_[a-z0-9]{8}")?.build();
-//! let scanner = Inspector::new(engine, DiskBudget::new(std::env::temp_dir(), 1 << 30));
+//! let scanner = BodyScanner::new(engine, DiskBudget::new(std::env::temp_dir(), 1 << 30));
 //! let head = Head::default().content_type(b"application/json");
 //! let sent = scanner.whole_request(&head, br#"{"note":"acme_k3x9q7zw"}"#, &mut Redact)?;
 //! assert_eq!(sent.as_deref(), Some(&br#"{"note":"[gone]"}"#[..]));

@@ -66,7 +66,7 @@ impl Unreadable {
         self.cause
     }
 
-    /// As [`Placement::location`](crate::Site::location).
+    /// As [`Placement::location`](crate::Placement::location).
     pub fn location(&self) -> &str {
         &self.location
     }

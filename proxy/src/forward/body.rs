@@ -169,6 +169,29 @@ impl ProxyBody {
         self.streaming.is_none()
     }
 
+    /// Fails if a client that was kept waiting has left. Its close shows only behind all that it sent.
+    pub(super) async fn read_ahead_for_close(&mut self) -> Result<(), Rejection> {
+        let Some(streaming) = &mut self.streaming else {
+            return Ok(());
+        };
+        let (most, pause) = limits::HELD_READ_AHEAD;
+        let declared = streaming.source.size_hint().upper().unwrap_or(u64::MAX);
+        let budget = streaming.flow.context.shared().gathering.clone();
+        let _room = budget.acquire_many(declared.min(most as u64) as u32).await;
+        let mut read = 0;
+        while read < most && !streaming.source.is_end_stream() {
+            let next = std::future::poll_fn(|cx| streaming.poll_source(cx));
+            let Ok(Some(frame)) = tokio::time::timeout(pause, next).await else {
+                break;
+            };
+            streaming.flow.route.peer.ensure_waiting()?;
+            let frame = frame?;
+            read += frame.data_ref().map_or(0, Bytes::len);
+            streaming.early.push_back(frame);
+        }
+        Ok(())
+    }
+
     /// Reads ahead, and returns the whole body if it ends within `most` bytes, has no trailers,
     /// and, if its length is unknown, never pauses. Otherwise what was read is sent first.
     pub(crate) async fn gather(&mut self, most: usize) -> Result<Option<Bytes>, Rejection> {
@@ -178,10 +201,10 @@ impl ProxyBody {
         let is_open_ended = streaming.source.size_hint().exact().is_none();
         let (mut first, mut joined) = (Bytes::new(), Vec::new());
         let is_whole = loop {
-            if streaming.source.is_end_stream() {
+            if streaming.early.is_empty() && streaming.source.is_end_stream() {
                 break true;
             }
-            let next = std::future::poll_fn(|cx| streaming.poll_source(cx));
+            let next = std::future::poll_fn(|cx| streaming.poll_next(cx));
             let next = if is_open_ended {
                 tokio::time::timeout(limits::GATHER_PAUSE, next).await
             } else {
@@ -255,10 +278,9 @@ impl Streaming {
         }
     }
 
-    /// Whether the rest of the body comes straight from its source: not filtered, read ahead or being
-    /// checked.
+    /// Whether the rest of the body is neither filtered nor being checked.
     fn is_untouched(&self) -> bool {
-        self.filtering.is_none() && self.early.is_empty() && self.checking.is_none()
+        self.filtering.is_none() && self.checking.is_none()
     }
 
     fn poll_filtered(&mut self, cx: &mut Context) -> Polled {
@@ -281,16 +303,20 @@ impl Streaming {
     }
 
     fn poll_unfiltered(&mut self, cx: &mut Context) -> Polled {
-        let polled = self.early.pop_front().map_or_else(
-            || self.poll_source(cx),
-            |frame| Poll::Ready(Some(Ok(frame))),
-        );
+        let polled = self.poll_next(cx);
         if let Poll::Ready(Some(Ok(frame))) = &polled
             && let Some(data) = frame.data_ref()
         {
             self.watchers.iter_mut().try_for_each(|watch| watch(data))?;
         }
         polled
+    }
+
+    fn poll_next(&mut self, cx: &mut Context) -> Polled {
+        match self.early.pop_front() {
+            Some(frame) => Poll::Ready(Some(Ok(frame))),
+            None => self.poll_source(cx),
+        }
     }
 
     fn poll_source(&mut self, cx: &mut Context) -> Polled {
@@ -399,7 +425,9 @@ impl Body for ProxyBody {
         self.streaming
             .as_ref()
             .map_or(self.whole.is_empty(), |streaming| {
-                streaming.is_untouched() && streaming.source.is_end_stream()
+                streaming.is_untouched()
+                    && streaming.early.is_empty()
+                    && streaming.source.is_end_stream()
             })
     }
 
@@ -407,7 +435,12 @@ impl Body for ProxyBody {
     fn size_hint(&self) -> SizeHint {
         match &self.streaming {
             None => SizeHint::with_exact(self.whole.len() as u64),
-            Some(streaming) if streaming.is_untouched() => streaming.source.size_hint(),
+            Some(streaming) if streaming.is_untouched() => {
+                let early = streaming.early.iter().filter_map(Frame::data_ref);
+                let early = early.map(|data| data.len() as u64).sum::<u64>();
+                let exact = streaming.source.size_hint().exact();
+                exact.map_or_else(SizeHint::default, |rest| SizeHint::with_exact(early + rest))
+            }
             Some(_) => SizeHint::default(),
         }
     }

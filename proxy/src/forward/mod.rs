@@ -12,7 +12,7 @@ mod upgrade;
 
 use std::sync::Arc;
 
-use http::header::{ACCEPT, WWW_AUTHENTICATE};
+use http::header::{ACCEPT, CONTENT_ENCODING, WWW_AUTHENTICATE};
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
 use hyper::body::{Body as _, Incoming};
@@ -98,14 +98,17 @@ async fn relay(
     let offers_upgrade = headers::prepare_request(&mut head)?;
     flow.spend_upload(headers::size(&head))?;
     let inspector = Inspector::new(flow, upstream_path.is_tls);
-    let body = ProxyBody::new(body, flow.clone(), Direction::Up).tapped(tap);
+    let mut body = ProxyBody::new(body, flow.clone(), Direction::Up).tapped(tap);
     if let Err(denial) = inspector.request_head(&mut head).await {
         if denial.fingerprint.is_some() {
             Box::pin(inspector.record_secrets_in_refused(&head, body)).await;
         }
         return Err(denial);
     }
-    let range = inspector.widen_range(&mut head);
+    if flow.route.peer.was_held() {
+        Box::pin(body.read_ahead_for_close()).await?;
+    }
+    let mut range = inspector.plan_range(&mut head, !body.is_end_stream());
     let (body, awaited) = if flow.context.policy.mcp().is_absent() {
         (inspector.request_body(&mut head, body).await?, None)
     } else {
@@ -125,8 +128,16 @@ async fn relay(
     };
     let has_no_body = head.method == http::Method::HEAD;
     let is_http1_tunnel = upstream_path.tunnel_pool.is_some() && head.version != Version::HTTP_2;
-    let (mut response, lease) =
+    let (mut response, mut lease) =
         send::send(admitted, upstream_path, Request::from_parts(head, body)).await?;
+    if let Some((head, asked)) = range.second_try(&response) {
+        let request = Request::from_parts(head, ProxyBody::default());
+        let second = Box::pin(send::send(admitted, upstream_path, request)).await?;
+        // An origin refuses it if the range was signed.
+        if second.0.status().is_success() {
+            ((response, lease), range.widened) = (second, asked);
+        }
+    }
 
     let status = response.status();
     flow.note(|outcome| outcome.status = Some(status.as_u16()));
@@ -163,6 +174,7 @@ async fn relay(
             head.version = Version::HTTP_10;
         }
     }
+    let was_encoded = head.headers.contains_key(CONTENT_ENCODING);
     let body = if has_no_body {
         body
     } else {
@@ -173,6 +185,7 @@ async fn relay(
         let body = inspector.response_body(&mut head, body);
         git::ask_for_full_packs(&inspector, &mut head, body)
     };
-    let body = inspector.narrow_range(range, &mut head, body)?;
+    let is_decoded = was_encoded && !head.headers.contains_key(CONTENT_ENCODING);
+    let body = inspector.narrow_range(range.widened, is_decoded, &mut head, body)?;
     Ok(Response::from_parts(head, body))
 }

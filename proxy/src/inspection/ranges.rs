@@ -5,11 +5,14 @@ use std::ops::RangeInclusive;
 
 use bytes::{Buf, Bytes};
 use egressd_payload::{Filter, Step, Stop};
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE};
-use http::{HeaderValue, Method, StatusCode, request, response};
+use http::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, request, response};
+
+use hyper::body::Body as _;
 
 use super::Inspector;
 use super::judge::Action;
+use super::labels::Labels;
 use crate::fields;
 use crate::forward::ProxyBody;
 use crate::limits::RANGE_MARGIN;
@@ -58,33 +61,74 @@ impl ByteRange {
     }
 }
 
+#[derive(Default)]
+pub(crate) struct RangePlan {
+    /// What the client asked for, if the origin was asked for more.
+    pub(crate) widened: Option<ByteRange>,
+    second_try: Option<Box<(request::Parts, Option<ByteRange>)>>,
+}
+
+impl RangePlan {
+    /// The widened request and the client's range, if the first reply is a part of a text.
+    pub(crate) fn second_try<B>(
+        &mut self,
+        first: &Response<B>,
+    ) -> Option<(request::Parts, Option<ByteRange>)> {
+        let second_try = self.second_try.take()?;
+        let headers = first.headers();
+        let may_be_text = Labels::of(headers).is_text() || !headers.contains_key(CONTENT_TYPE);
+        let sent = headers.get(CONTENT_RANGE).and_then(parse_content_range);
+        let is_all = sent
+            .is_some_and(|(sent, total)| *sent.start() == 0 && total.parse() == Ok(sent.end() + 1));
+        let is_several = !headers.contains_key(CONTENT_RANGE);
+        (first.status() == StatusCode::PARTIAL_CONTENT && (may_be_text || is_several) && !is_all)
+            .then_some(*second_try)
+    }
+}
+
+/// Several ranges, or one that cannot be read, are dropped, and the origin sends all.
+fn widen(headers: &mut HeaderMap) -> Option<ByteRange> {
+    let given = HEADERS.map(|name| Some((name, headers.remove(name)?)));
+    let (name, value) = given.into_iter().flatten().next()?;
+    let range = ByteRange::parse(&value)?;
+    headers.insert(name, range.widened().try_into().ok()?);
+    Some(range)
+}
+
 impl Inspector<'_> {
-    /// Several ranges, or one that cannot be read, are dropped, and the origin sends all.
-    pub(crate) fn widen_range(&self, head: &mut request::Parts) -> Option<ByteRange> {
+    /// Widens the range at a credential's own host, where every reply is scanned. Elsewhere only
+    /// text is, and a range may be signed. So a request that can be repeated goes as it is first.
+    pub(crate) fn plan_range(&self, head: &mut request::Parts, has_body: bool) -> RangePlan {
         let masks = matches!(self.response_action(), Action::Redact | Action::Block);
         // In an upload, a range says where to write.
         if !masks && !self.flow.context.holds_credentials()
-            || matches!(head.method, Method::PUT | Method::PATCH)
+            || matches!(head.method, Method::PUT | Method::PATCH | Method::HEAD)
+            || !HEADERS
+                .iter()
+                .filter_map(|name| head.headers.get(*name))
+                .any(counts_bytes)
         {
-            return None;
+            return RangePlan::default();
         }
-        let (name, value) =
-            (HEADERS.into_iter()).find_map(|name| Some((name, head.headers.get(name)?)))?;
-        if counts_items(value) || self.credentials.is_empty() && signs_range(head) {
-            return None;
+        if self.credentials.is_empty() && head.method == Method::GET && !has_body {
+            let mut again = head.clone();
+            let range = widen(&mut again.headers);
+            return RangePlan {
+                widened: None,
+                second_try: Some(Box::new((again, range))),
+            };
         }
-        let range = ByteRange::parse(value);
-        for name in HEADERS {
-            head.headers.remove(name);
+        RangePlan {
+            widened: widen(&mut head.headers),
+            second_try: None,
         }
-        head.headers.insert(name, range?.widened().try_into().ok()?);
-        range
     }
 
-    /// `body` already has its filters, which keep the length of a partial response.
+    /// `body` already has its filters, which keep the length of a partial response unless they decode it.
     pub(crate) fn narrow_range(
         &self,
         asked: Option<ByteRange>,
+        is_decoded: bool,
         head: &mut response::Parts,
         body: ProxyBody,
     ) -> Result<ProxyBody, Rejection> {
@@ -99,13 +143,21 @@ impl Inspector<'_> {
             (Some(asked), Some(sent)) => (asked, sent),
             // Some APIs page with this status.
             (None, None) => return Ok(body),
-            (None, Some(_)) if self.credentials.is_empty() => return Ok(body),
+            (None, Some(_)) if self.credentials.is_empty() || body.is_end_stream() => {
+                return Ok(body);
+            }
             _ => {
                 let reason = "the origin sent another byte range than it was asked for";
                 return Err(Rejection::new(Cause::BadResponse, reason));
             }
         };
         let wanted = asked.within(&sent);
+        if wanted == sent {
+            return Ok(body);
+        } else if is_decoded {
+            let reason = "the origin sent a part of a compressed text, which cannot be scanned";
+            return Err(Rejection::new(Cause::BadResponse, reason));
+        }
         fields::mark_rewritten(&mut head.headers);
         let (range, length, body) = if wanted.is_empty() {
             head.status = StatusCode::RANGE_NOT_SATISFIABLE;
@@ -126,21 +178,11 @@ impl Inspector<'_> {
     }
 }
 
-/// As in `items=0-9`, or PostgREST's `0-9`.
-fn counts_items(value: &HeaderValue) -> bool {
-    !String::from_utf8_lossy(value.as_bytes())
+/// Not so in `items=0-9`, or PostgREST's `0-9`.
+fn counts_bytes(value: &HeaderValue) -> bool {
+    String::from_utf8_lossy(value.as_bytes())
         .to_lowercase()
         .contains("bytes")
-}
-
-/// AWS and Azure sign the header, and a presigned URL may.
-fn signs_range(head: &request::Parts) -> bool {
-    let login = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-    let is_signature =
-        |login: &[u8]| login.starts_with(b"AWS4-") || login.starts_with(b"SharedKey");
-    let mut parameters = head.uri.query().unwrap_or_default().split('&');
-    login.is_some_and(is_signature)
-        || parameters.any(|pair| pair.contains("SignedHeaders=") && pair.contains("range"))
 }
 
 /// The bytes that were sent, and the whole length as it was written.

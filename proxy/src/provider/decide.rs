@@ -17,7 +17,7 @@ use crate::rejection::Rejection;
 const ALLOW_FETCH: &str = "set network.web_fetch to allow";
 
 pub(super) struct Decider {
-    flow: Arc<Flow>,
+    pub(super) flow: Arc<Flow>,
     /// What has already been allowed. A conversation repeats its addresses, and each is decided once.
     passed: HashSet<Reach>,
 }
@@ -172,4 +172,5 @@ impl Decider {
 pub(super) fn unreadable(why: impl Display) -> Rejection {
     let reason = format!("what it asks the provider to fetch cannot be checked: {why}");
     Rejection::denied("provider:unreadable", reason)
+        .remedy("have the client send strict JSON in UTF-8, with whole URLs")
 }

@@ -4,13 +4,15 @@
 mod address;
 mod decide;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use egressd_payload::{Payloads, RequestReader, UploadReader};
 use futures_util::future::BoxFuture;
 use http::header::{CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS};
-use http::{Method, request};
+use http::{HeaderValue, Method, request};
 use hyper::body::Body as _;
+use percent_encoding::percent_decode_str;
 
 use self::decide::Decider;
 use crate::flow::Flow;
@@ -20,12 +22,22 @@ use crate::rejection::Rejection;
 /// How the paths of model APIs end at hosts that no preset names, such as a company's own gateway.
 const MODEL_PATHS: &[&str] = &[
     "/v1/messages",
+    "/v1/messages/batches",
     "/v1/responses",
+    "/openai/responses",
     "/chat/completions",
-    ":generateContent",
-    ":streamGenerateContent",
-    ":rawPredict",
-    ":streamRawPredict",
+    ":generatecontent",
+    ":streamgeneratecontent",
+    ":rawpredict",
+    ":streamrawpredict",
+];
+/// Other APIs have these too, so a body there counts only if it names a model or tools.
+const POSSIBLE_PATHS: &[&str] = &[
+    "/messages",
+    "/responses",
+    "/interactions",
+    "/converse",
+    "/converse-stream",
 ];
 const PROTOBUF_TYPES: &[&str] = &[
     "application/grpc",
@@ -59,9 +71,18 @@ fn is_model_host(flow: &Flow) -> bool {
     flow.context.policy.dlp().is_model_api(flow.target())
 }
 
-fn has_model_path(flow: &Flow) -> bool {
+/// As a lenient server would read the path.
+fn path_ends_with(flow: &Flow, endings: &[&str]) -> bool {
     let path = flow.request_text().map_or("", |(_, path)| path);
-    MODEL_PATHS.iter().any(|end| path.ends_with(end))
+    let path = Cow::from(percent_decode_str(path.trim_end_matches('/')));
+    endings.iter().any(|ending| {
+        let start = path.len().checked_sub(ending.len());
+        start.is_some_and(|start| path[start..].eq_ignore_ascii_case(ending.as_bytes()))
+    })
+}
+
+fn has_model_path(flow: &Flow) -> bool {
+    path_ends_with(flow, MODEL_PATHS)
 }
 
 pub(crate) fn is_model_api(flow: &Flow) -> bool {
@@ -75,47 +96,44 @@ pub(crate) fn body_reader(
     body: &ProxyBody,
 ) -> Result<Option<Box<dyn BodyReader>>, Rejection> {
     let may_upgrade = head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS);
-    if body.is_end_stream() && !may_upgrade || !is_model_api(flow) {
+    if body.is_end_stream() && !may_upgrade {
         return Ok(None);
+    }
+    if !is_model_api(flow) {
+        let is_json = |label: &HeaderValue| label.as_bytes().starts_with(b"application/json");
+        let is_possible = path_ends_with(flow, POSSIBLE_PATHS)
+            && head.headers.get(CONTENT_TYPE).is_none_or(is_json);
+        let reader = || Reader::Upload(UploadReader::for_possible_request());
+        return Ok(is_possible.then(|| ModelRequest::boxed(flow, reader(), None)));
     }
     // Compressed messages could not be read.
     head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
-    let decider = Decider::new(flow.clone());
     let label = head.headers.get(CONTENT_TYPE).map(|label| label.as_bytes());
     let label = String::from_utf8_lossy(label.unwrap_or_default()).to_lowercase();
     let path = head.uri.path().to_lowercase();
     let is_protobuf = PROTOBUF_TYPES.iter().any(|start| label.starts_with(start));
     if is_protobuf && is_model_host(flow) && GENERATING.iter().any(|word| path.contains(word)) {
-        decider.any_host("a request in protobuf")?;
+        Decider::new(flow.clone()).any_host("a request in protobuf")?;
     }
     let reader = if is_protobuf && !has_model_path(flow) {
         return Ok(None);
     } else if path.starts_with("/upload/") || head.method == Method::PUT && !label.contains("json")
     {
-        Reader::Upload(UploadReader::default())
+        Reader::Upload(UploadReader::for_file())
     } else if path.contains("/webhook") || path.ends_with(":register") {
         Reader::Json(RequestReader::for_registration())
-    } else if is_model_host(flow) && (label.contains("json") || has_model_path(flow)) {
+    } else if label.contains("json") || is_model_host(flow) && has_model_path(flow) {
         Reader::Json(RequestReader::default())
     } else {
         Reader::Undecided
     };
-    Ok(Some(Box::new(ModelRequest {
-        decider,
-        reader,
-        frames: None,
-    })))
+    Ok(Some(ModelRequest::boxed(flow, reader, None)))
 }
 
 /// The reader of a client's frames, if the WebSocket is a model API's.
 pub(crate) fn frame_reader(flow: &Arc<Flow>) -> Option<Box<dyn BodyReader>> {
-    is_model_api(flow).then(|| -> Box<dyn BodyReader> {
-        Box::new(ModelRequest {
-            decider: Decider::new(flow.clone()),
-            reader: Reader::Json(RequestReader::default()),
-            frames: Some(Payloads::default()),
-        })
-    })
+    let reader = || Reader::Json(RequestReader::default());
+    is_model_api(flow).then(|| ModelRequest::boxed(flow, reader(), Some(Payloads::default())))
 }
 
 impl BodyReader for ModelRequest {
@@ -125,13 +143,25 @@ impl BodyReader for ModelRequest {
 }
 
 impl ModelRequest {
+    fn boxed(flow: &Arc<Flow>, reader: Reader, frames: Option<Payloads>) -> Box<dyn BodyReader> {
+        Box::new(Self {
+            decider: Decider::new(flow.clone()),
+            reader,
+            frames,
+        })
+    }
+
     async fn decide_on(&mut self, bytes: &[u8]) -> Result<(), Rejection> {
         let (reader, mut found) = (&mut self.reader, Vec::new());
         if matches!(reader, Reader::Undecided) {
             *reader = match bytes.trim_ascii_start().first() {
                 None => return Ok(()),
                 Some(b'{') => Reader::Json(RequestReader::default()),
-                Some(_) => Reader::Upload(UploadReader::default()),
+                // These begin UTF-16 and byte order marks, which some servers read as JSON.
+                Some(0 | 0xef | 0xfe | 0xff) if has_model_path(&self.decider.flow) => {
+                    Reader::Json(RequestReader::default())
+                }
+                Some(_) => Reader::Upload(UploadReader::for_file()),
             };
         }
         let mut push = |bytes: &[u8]| match reader {

@@ -64,3 +64,28 @@ fn no_kind_of_connection_delivers_what_was_given_up() {
         assert!(origins.iter().all(|origin| origin.requests().is_empty()));
     });
 }
+
+#[test]
+fn no_part_of_a_large_upload_is_sent_once_its_client_has_left() {
+    kit::sealed(|world| {
+        let origin = world.http("pay.example");
+        world.write("large", "a line\n".repeat(3 << 20));
+        let gateway = world.serve(["--policy", &world.policy(ASK_ABOUT_ALL)]);
+        let upload = || gateway.curl(["-H", "Expect:", "-T", "large", "http://pay.example/"]);
+        upload().args(["-m", "1"]).run().exits(28);
+        let waiting = upload().spawn();
+        question_where(world, |question| question["count"] == 2);
+        answer(world, "pay.example:80", "allow").ok();
+        waiting.wait().says("hello from pay.example");
+        gateway.stop();
+        let request = origin.only_request();
+        assert_eq!(
+            request.header("content-length"),
+            Some(&*(7 * (3 << 20)).to_string())
+        );
+        assert_eq!(
+            (request.text(), abandoned_count(world)),
+            (world.read("large"), 1)
+        );
+    });
+}

@@ -225,3 +225,15 @@ fn a_ca_that_was_created_for_replicas_is_the_one_that_ca_prints() {
         assert_eq!(world.read("shared/ca.pem").trim(), pem);
     });
 }
+
+#[test]
+fn env_keeps_the_users_own_exceptions_to_the_proxy() {
+    kit::sealed(|world| {
+        let script = r#"for _ in 1 2; do eval "$(egressd env)"; done; echo $no_proxy"#;
+        let printed = world
+            .sh(script)
+            .env("NO_PROXY", "wiki.example, localhost")
+            .ok();
+        assert_eq!(printed, "localhost,127.0.0.1,::1,0.0.0.0,wiki.example");
+    });
+}

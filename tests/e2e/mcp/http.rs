@@ -168,7 +168,7 @@ fn a_gateway_inspects_the_servers_that_rules_name_and_asks_for_its_client() {
         let origin = world.origin("mcp.example.com").tls().answer(answered);
         let gateway = serve_policy(
             world,
-            "network: {allow: [mcp.example.com]}
+            "network: {allow: [mcp.example.com], inspect: needed}
 clients: {default: {mcp: {ask: [{name: push, server: mcp.example.com}]}}}",
         );
         gateway

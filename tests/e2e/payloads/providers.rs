@@ -211,3 +211,28 @@ fn compression_and_settings_for_secrets_hide_no_address() {
         assert_eq!(providers.whole_requests(), 2);
     });
 }
+
+#[test]
+fn a_model_api_that_no_preset_names_is_known_by_its_paths() {
+    kit::sealed(|world| {
+        let origin = world.https("llm.example");
+        let request = r#"{"model": "m", "tools": [{"type": "mcp", "server_url": "https://unlisted.example/"}]}"#;
+        world.write("plain", request);
+        world.write("marked", format!("\u{feff}{request}"));
+        let send = |file: &str, path: &str| {
+            let script = format!("curl -sS --json @{file} https://llm.example{path}");
+            world.sandboxed(["--allow", "llm.example"], &script).run()
+        };
+        for path in [
+            "/responses",
+            "/openai/responses",
+            "/v1/%72esponses/",
+            "/v1/messages/batches",
+        ] {
+            send("plain", path).says("provider:address");
+            send("marked", path).says("provider:");
+        }
+        assert!(origin.requests().is_empty());
+        send("plain", "/notes").says("hello from llm.example");
+    });
+}

@@ -8,10 +8,10 @@ use crate::kit::{self, Reply, World};
 const HOST: &str = "files.example.com";
 const DENIAL: &str = "holds a secret (github-pat-classic)";
 
-/// Writes `app/.env` among enough other text for it to be compressed.
+/// Writes `app/settings` among enough other text for it to be compressed.
 fn write_app(world: &World, value: &str) {
     let notes = "a line of notes\n".repeat(50);
-    world.write("app/.env", format!("{notes}GH={value}\n{notes}"));
+    world.write("app/settings", format!("{notes}GH={value}\n{notes}"));
     world.write("app/README", notes);
 }
 
@@ -35,7 +35,7 @@ fn a_secret_in_an_upload_is_stopped_however_it_is_packed() {
             ("tar cJ app", "-T body"),
             ("(cat /bin/true; zip -qr - app)", "-T body"),
             (
-                "brotli < app/.env",
+                "brotli < app/settings",
                 "-H 'Content-Encoding: br' --data-binary @body",
             ),
         ];
@@ -56,7 +56,7 @@ fn a_secret_in_an_upload_is_stopped_however_it_is_packed() {
         write_app(world, &secret("github-pat-classic"));
         let answers = world.sandboxed(["--allow", HOST], &script).ok();
         assert_eq!(answers.matches(DENIAL).count(), uploads.len(), "{answers}");
-        assert!(answers.contains("(body > app/.env)"), "{answers}");
+        assert!(answers.contains("(body > app/settings)"), "{answers}");
         assert_eq!(origin.requests().len(), uploads.len());
     });
 }

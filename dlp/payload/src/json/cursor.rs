@@ -10,7 +10,7 @@ const MAX_KEY: usize = 32;
 pub(crate) enum Span {
     /// Punctuation, space and keys.
     Syntax,
-    /// Some of a number, `true`, `false` or `null`.
+    /// Some of a number, `true`, `false` or `null`, or of Python's `NaN` and `Infinity`.
     Scalar,
     /// The quote that opens a string value.
     Open,
@@ -121,7 +121,7 @@ impl Cursor {
     }
 
     fn between(&mut self, bytes: &[u8]) -> (Span, usize) {
-        let is_scalar = |byte: &&u8| byte.is_ascii_digit() || b"+-.Etruefalsn".contains(byte);
+        let is_scalar = |byte: &&u8| byte.is_ascii_digit() || b"+-.EtruefalsnNIiy".contains(byte);
         match bytes[0] {
             b' ' | b'\t' | b'\r' | b'\n' => {
                 return (

@@ -45,6 +45,8 @@ pub struct RequestReader {
     has_key: bool,
     kept_bytes: usize,
     purpose: Purpose,
+    /// Whether a key has shown that a `File` or `Possible` document is a request.
+    pub(super) is_recognised: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -53,8 +55,10 @@ pub(super) enum Purpose {
     Request,
     /// The request's own `url` is one that the provider will call.
     Registration,
-    /// An uploaded file, in which only the requests of a batch count.
+    /// A line of an uploaded file, which counts if it proves to be a request of a batch.
     File,
+    /// A document that counts if it proves to be a model request.
+    Possible,
 }
 
 impl RequestReader {
@@ -110,11 +114,6 @@ impl RequestReader {
         }
     }
 
-    /// In a file, whether a request of a batch is being read.
-    pub(super) fn in_request(&self) -> bool {
-        self.objects.len() > 1
-    }
-
     pub(super) fn in_document(&self) -> bool {
         self.depth > 0
     }
@@ -140,6 +139,7 @@ impl RequestReader {
         };
         self.text.clear();
         self.has_key = true;
+        self.is_recognised |= shapes::marks_request(key, self.objects.len(), self.purpose);
         let object = self.objects.last_mut().ok_or(MALFORMED)?;
         object.current = key;
         if key.is_notable() {

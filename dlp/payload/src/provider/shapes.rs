@@ -79,7 +79,12 @@ keys! {
         InputExamples b"inputexamples", Metadata b"metadata", EventData b"eventdata",
         Action b"action", Results b"results", Annotations b"annotations", Citations b"citations",
         GroundingMetadata b"groundingmetadata", Body b"body", Request b"request",
-        Params b"params", ModelInput b"modelinput";
+        ModelInput b"modelinput", CustomId b"customid", RecordId b"recordid", Contents b"contents",
+        Defs b"$defs", Definitions b"definitions", Examples b"examples", Labels b"labels",
+        Attributes b"attributes", JsonSchema b"jsonschema", OutputSchema b"outputschema",
+        ResponseSchema b"responseschema", ResponseJsonSchema b"responsejsonschema",
+        ParametersJsonSchema b"parametersjsonschema", ClientMetadata b"clientmetadata",
+        DefaultEnvironment b"defaultenvironment", BaseEnvironment b"baseenvironment";
 }
 
 use Key::*;
@@ -91,16 +96,34 @@ pub(super) fn is_data(key: Key, around: &[Object], purpose: Purpose) -> bool {
         return false;
     };
     if purpose == Purpose::File && around.len() == 1 {
-        return !matches!(key, Body | Request | Params | ModelInput);
+        return !matches!(key, Body | Request | ModelInput);
     }
     match key {
         Input => matches!(parent.key, Content | ToolUse),
         Response => parent.key == FunctionResponse,
         // At the top, these are the settings of a Vertex prediction.
         Parameters => around.len() > 1,
-        Args | Arguments | Json | InputSchema | Schema | Properties | InputExamples | Metadata
-        | EventData | Action | Results | Annotations | Citations | GroundingMetadata => true,
+        Schema | InputSchema | OutputSchema | JsonSchema | ResponseSchema | ResponseJsonSchema
+        | ParametersJsonSchema | Properties | Defs | Definitions | Examples | InputExamples => true,
+        Args | Arguments | Json => true,
+        Metadata | ClientMetadata | Labels | Attributes | EventData => true,
+        Action | Results | Annotations | Citations | GroundingMetadata => true,
+        Network => {
+            around.len() > 1
+                && !matches!(
+                    parent.key,
+                    Environment | DefaultEnvironment | BaseEnvironment
+                )
+        }
         _ => false,
+    }
+}
+
+/// Whether `key`, inside so many objects, shows that a document of unknown purpose is a request.
+pub(super) fn marks_request(key: Key, depth: usize, purpose: Purpose) -> bool {
+    match purpose {
+        Purpose::File => matches!((key, depth), (CustomId | RecordId, 1) | (Contents, 2)),
+        _ => matches!(key, Model | Tools),
     }
 }
 

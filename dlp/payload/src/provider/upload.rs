@@ -1,49 +1,63 @@
-//! Reads an upload to a model API: a file of batch requests, bare or in a multipart form, and the
-//! fields of such a form that hold a URL.
+//! Reads a body in which only some parts may be requests: a file of batch requests, a multipart
+//! form, or JSON for an address that may not be a model API's at all.
 
 use super::reader::{Purpose, Value};
 use super::shapes::is_address;
 use super::{Reach, RequestReader};
 use crate::{Cause, limits, part_name};
 
-#[derive(Default)]
+/// A document with more than this many is taken for a request.
+const UNCONFIRMED_ADDRESSES: usize = 64;
+
 pub struct UploadReader {
+    /// What a document that begins now may be.
+    purpose: Purpose,
     /// Set while a document that began at the start of a line is open.
     json: Option<RequestReader>,
+    /// What that document asks for, until it proves to be a request.
+    unconfirmed: Vec<Reach>,
     line: Vec<u8>,
-    field: Field,
+    url_field: Field,
 }
 
 /// How far a form's field for a URL has come.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Field {
-    #[default]
     None,
     Headers,
     Value,
 }
 
 impl UploadReader {
-    /// Whatever is not JSON is passed over, since an upload may be any file.
-    pub fn push(&mut self, bytes: &[u8], found: &mut Vec<Reach>) -> Result<(), Cause> {
-        let mut rest = bytes;
-        while !rest.is_empty() {
+    /// For a file, or a multipart form.
+    pub fn for_file() -> Self {
+        Self::with(Purpose::File)
+    }
+
+    /// For JSON that counts only if it names a model or tools.
+    pub fn for_possible_request() -> Self {
+        Self::with(Purpose::Possible)
+    }
+
+    fn with(purpose: Purpose) -> Self {
+        Self {
+            purpose,
+            json: None,
+            unconfirmed: Vec::new(),
+            line: Vec::new(),
+            url_field: Field::None,
+        }
+    }
+
+    /// Whatever is not a request is passed over, JSON or not.
+    pub fn push(&mut self, mut bytes: &[u8], found: &mut Vec<Reach>) -> Result<(), Cause> {
+        while !bytes.is_empty() {
+            let end = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |at| at + 1);
             let piece;
-            (piece, rest) =
-                rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1));
-            let starts_line = self.line.trim_ascii().is_empty();
-            if self.json.is_none() && starts_line && piece.trim_ascii_start().starts_with(b"{") {
-                self.json = Some(RequestReader::with(Purpose::File));
-            }
+            (piece, bytes) = bytes.split_at(end);
+            self.read_json(piece, found)?;
             let room = (limits::PROVIDER_URL + 1).saturating_sub(self.line.len());
             self.line.extend_from_slice(&piece[..piece.len().min(room)]);
-            if let Some(json) = &mut self.json {
-                match json.push(piece, found) {
-                    Ok(()) if json.in_document() => {}
-                    Err(cause) if json.in_request() => return Err(cause),
-                    _ => self.json = None,
-                }
-            }
             if piece.ends_with(b"\n") {
                 self.end_line(found)?;
             }
@@ -51,18 +65,48 @@ impl UploadReader {
         Ok(())
     }
 
+    fn read_json(&mut self, mut piece: &[u8], found: &mut Vec<Reach>) -> Result<(), Cause> {
+        if self.json.is_none() && after_blanks(&self.line).is_empty() {
+            piece = after_blanks(piece);
+            self.json = (piece.starts_with(b"{")).then(|| RequestReader::with(self.purpose));
+        }
+        let Some(json) = &mut self.json else {
+            return Ok(());
+        };
+        let read = json.push(piece, &mut self.unconfirmed);
+        if json.is_recognised || self.unconfirmed.len() > UNCONFIRMED_ADDRESSES {
+            found.append(&mut self.unconfirmed);
+            read?;
+        }
+        if read.is_err() || !json.in_document() {
+            self.json = None;
+            self.unconfirmed.clear();
+        }
+        Ok(())
+    }
+
     fn end_line(&mut self, found: &mut Vec<Reach>) -> Result<(), Cause> {
         let line = self.line.trim_ascii();
-        self.field = match self.field {
-            Field::None if names_url_field(line) => Field::Headers,
-            Field::Headers if line.is_empty() => Field::Value,
-            Field::Value if line.is_empty() => Field::Value,
+        let name = part_name(line);
+        if name.is_some() {
+            let is_file = memchr::memmem::find(line, b"filename").is_some();
+            self.purpose = if is_file {
+                Purpose::File
+            } else {
+                Purpose::Possible
+            };
+        }
+        // As in `url`, `file_url` and `input_reference[image_url]`.
+        let names_url = name.is_some_and(|name| name.trim_end_matches(']').ends_with("url"));
+        self.url_field = match self.url_field {
+            Field::None if names_url => Field::Headers,
+            Field::Headers | Field::Value if line.is_empty() => Field::Value,
             Field::Value => {
                 let value = Value {
                     text: String::from_utf8_lossy(line).into_owned(),
                     is_cut: self.line.len() > limits::PROVIDER_URL,
                 };
-                if is_address(&value)? {
+                if !line.starts_with(b"--") && is_address(&value)? {
                     found.push(Reach::Download(value.text));
                 }
                 Field::None
@@ -74,7 +118,8 @@ impl UploadReader {
     }
 }
 
-/// As in `name="url"`, `name="file_url"` and `name="input_reference[image_url]"`.
-fn names_url_field(line: &[u8]) -> bool {
-    part_name(line).is_some_and(|name| name.trim_end_matches(']').ends_with("url"))
+/// Skips space and a byte order mark, however that is cut.
+fn after_blanks(bytes: &[u8]) -> &[u8] {
+    let is_blank = |byte: &&u8| byte.is_ascii_whitespace() || "\u{feff}".as_bytes().contains(byte);
+    &bytes[bytes.iter().take_while(is_blank).count()..]
 }

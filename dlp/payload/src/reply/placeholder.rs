@@ -11,7 +11,7 @@ const MAX_RULE: usize = 64;
 
 /// Knows the secret behind each placeholder.
 pub trait Originals: Send + Sync + 'static {
-    /// The [`Placement::original`](crate::Site::original) that `tag` was made for.
+    /// The [`Placement::original`](crate::Placement::original) that `tag` was made for.
     fn original(&self, tag: &[u8; TAG_LENGTH]) -> Option<Vec<u8>>;
 
     /// Whether to stop a reply that has this unknown tag in a tool call, which may write it to a

@@ -45,6 +45,9 @@ fn urls_that_nobody_fetches_are_not_addresses() {
     );
     for json in [
         &picture,
+        r#"{"generationConfig": {"responseJsonSchema": {"$defs": {"Network": {"type": "object"}}}}, "labels": {"environment": "remote"}}"#,
+        r#"{"response_format": {"type": "object", "$defs": {"Network": {"title": "Network"}}}, "x": {"network": {}}}"#,
+        r#"{"file_id": "f", "attributes": {"document_url": "https://a.example"}, "n": NaN}"#,
         r#"{"messages": [{"content": [{"type": "text", "text": "{\"image_url\": \"https://a.example\"}"}]}]}"#,
         r#"{"messages": [{"content": [{"type": "tool_use", "input": {"image_url": "https://a.example", "type": 1, "type": 2}}]}]}"#,
         r#"{"messages": [{"content": [{"type": "web_search_tool_result", "content": [{"type": "web_search_result", "url": "https://a.example"}]}]}]}"#,
@@ -99,19 +102,64 @@ fn what_a_lenient_server_might_read_otherwise_is_an_error() {
     }
 }
 
-#[test]
-fn in_an_upload_only_batch_requests_and_url_fields_count() {
-    let upload = format!(
-        "--b\r\nContent-Disposition: form-data; name=\"file\"\r\n\r\n\
-         {{ not JSON\n{{\"image_url\": \"https://data.example\"}}\n\
-         {{\"key\": \"1\", \"request\": {{\"parts\": [{{\"file_uri\": \"{URL}\"}}]}}}}\n\
-         \r\n--b\r\ncontent-disposition: form-data; name=\"input_reference[image_url]\"\r\n\r\n{URL}\r\n--b--"
-    );
-    for size in [1, 7, upload.len()] {
-        let (mut reader, mut found) = (UploadReader::default(), Vec::new());
+fn read_upload(new: fn() -> UploadReader, upload: &str) -> Vec<Reach> {
+    let [whole, bytewise] = [upload.len(), 1].map(|size| {
+        let (mut reader, mut found) = (new(), Vec::new());
         for piece in upload.as_bytes().chunks(size) {
             reader.push(piece, &mut found).unwrap();
         }
-        assert_eq!(found, [URL, URL].map(|url| Reach::Download(url.into())));
+        found
+    });
+    assert_eq!(whole, bytewise, "{upload}");
+    whole
+}
+
+fn form(parameters: &str, value: &str) -> String {
+    format!("--b\r\nContent-Disposition: form-data; {parameters}\r\n\r\n{value}\r\n--b--")
+}
+
+#[test]
+fn an_upload_is_read_for_batch_requests_and_a_forms_own_fields() {
+    let file = r#"name="file"; filename="a""#;
+    let body = r#""body": {"input": [{"file_url": "https://a.example/x"}]}"#;
+    for upload in [
+        form(
+            file,
+            &format!("\u{feff}{{{body}, \"n\": NaN, \"custom_id\": \"1\"}}"),
+        ),
+        form(r#"name="input_reference[image_url]""#, URL),
+        form(
+            r#"name="session""#,
+            r#"{"tools": [{"image_url": "https://a.example/x"}]}"#,
+        ),
+        r#"{"request": {"contents": [{"file_uri": "https://a.example/x"}]}}"#.into(),
+    ] {
+        assert_eq!(
+            read_upload(UploadReader::for_file, &upload),
+            [Reach::Download(URL.into())]
+        );
     }
+    for content in [
+        "Example:\n{\n  \"body\": {\n    \"id\": 1 // the id\n  }\n}\n",
+        r#"{"level": "info", "request": {"path": "/u", "image_url": "https://a.example/x"}}"#,
+        r#"{"model": "m", "image_url": "https://a.example/x"}"#,
+    ] {
+        assert_eq!(
+            read_upload(UploadReader::for_file, &form(file, content)),
+            []
+        );
+    }
+}
+
+#[test]
+fn json_for_another_kind_of_api_counts_only_if_it_names_a_model() {
+    let read = |json| read_upload(UploadReader::for_possible_request, json).len();
+    assert_eq!(
+        read(r#"{"blocks": [{"image_url": "https://a.example/x"}]}"#),
+        0
+    );
+    assert_eq!(
+        read(r#"{"input": [{"image_url": "https://a.example/x"}], "model": "m"}"#),
+        1
+    );
 }
