@@ -1,7 +1,7 @@
 //! Looks for secrets inside HTTP bodies, WebSocket messages and event streams.
 //! No sockets, no async and no clock.
 //!
-//! An [`BodyScanner`] checks a small body at once, or makes a [`Filter`] for a stream. Each secret
+//! A [`BodyScanner`] checks a small body at once, or makes a [`Filter`] for a stream. Each secret
 //! goes before the caller's [`Judge`]. docs/payloads.md says what is looked into.
 //!
 //! ```
@@ -36,6 +36,7 @@ mod provider;
 mod read;
 mod reply;
 mod spool;
+pub mod sse;
 mod stop;
 mod websocket;
 mod whole;
@@ -44,6 +45,7 @@ pub use field_names::{TopLevelKeys, part_name};
 pub use filter::{Filter, Step};
 pub use head::{Head, Length};
 pub use inspector::BodyScanner;
+pub use json::{Token, Tokenizer};
 pub use judge::{Judge, Placement, Ruling, Setting};
 pub use provider::{Reach, RequestReader, UploadReader};
 pub use reply::placeholder::{Originals, TAG_LENGTH, placeholder};

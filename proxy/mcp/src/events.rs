@@ -1,4 +1,6 @@
-//! The framing of server-sent events.
+//! Server-sent events as MCP uses them: gathered whole, read, and written anew.
+
+use egressd_payload::sse::{self, Splitter};
 
 use crate::{Refusal, limits};
 
@@ -6,8 +8,7 @@ use crate::{Refusal, limits};
 #[derive(Default)]
 pub struct Events {
     event: Vec<u8>,
-    line_start: usize,
-    after_cr: bool,
+    splitter: Splitter,
 }
 
 /// An event's bytes as they came.
@@ -16,33 +17,18 @@ pub struct Event(pub Vec<u8>);
 impl Events {
     pub fn push(&mut self, mut bytes: &[u8]) -> Result<Vec<Event>, Refusal> {
         let mut events = Vec::new();
-        while !bytes.is_empty() {
-            if std::mem::take(&mut self.after_cr) && bytes[0] == b'\n' {
-                self.event.push(b'\n');
-                bytes = &bytes[1..];
-                match self.line_start {
-                    // The event has gone on without it.
-                    0 => events.push(Event(std::mem::take(&mut self.event))),
-                    _ => self.line_start += 1,
-                }
-                continue;
-            }
-            let end = memchr::memchr2(b'\r', b'\n', bytes);
+        while let Some(next) = bytes.first() {
+            let end = match self.event.first().unwrap_or(next) {
+                b':' => memchr::memchr2(b'\r', b'\n', bytes).map(|end| end + 1),
+                _ => self.splitter.end(bytes),
+            };
             let piece;
-            (piece, bytes) = bytes.split_at(end.map_or(bytes.len(), |end| end + 1));
+            (piece, bytes) = bytes.split_at(end.unwrap_or(bytes.len()));
             if self.event.len() + piece.len() > limits::MESSAGE_BYTES {
                 return Err(Refusal::too_large());
             }
             self.event.extend_from_slice(piece);
-            if end.is_none() {
-                break;
-            }
-            self.after_cr = piece.ends_with(b"\r");
-            let is_blank = self.event.len() == self.line_start + 1;
-            if is_blank || self.event.starts_with(b":") {
-                events.push(Event(std::mem::take(&mut self.event)));
-            }
-            self.line_start = self.event.len();
+            events.extend(end.map(|_| Event(std::mem::take(&mut self.event))));
         }
         Ok(events)
     }
@@ -55,13 +41,7 @@ impl Events {
 
 impl Event {
     fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let text = (self.0.strip_prefix("\u{FEFF}".as_bytes())).unwrap_or(&self.0);
-        let lines = text.split(|&byte| byte == b'\r' || byte == b'\n');
-        lines.filter(|line| !line.is_empty()).map(|line| {
-            let colon = memchr::memchr(b':', line).unwrap_or(line.len());
-            let value = line.get(colon + 1..).unwrap_or_default();
-            (&line[..colon], value.strip_prefix(b" ").unwrap_or(value))
-        })
+        sse::fields(&self.0).map(|(name, value)| (name, &self.0[value]))
     }
 
     pub fn is_named(&self, wanted: &str) -> bool {

@@ -5,12 +5,14 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::ops::Range;
 
+use egressd_payload::{Token, Tokenizer};
 use serde::Deserializer as _;
 use serde::de::{IgnoredAny, Visitor};
 
 use crate::limits;
+
+const INVALID: &str = "is not valid JSON";
 
 #[derive(Debug)]
 pub(crate) struct Json<'t> {
@@ -28,13 +30,12 @@ enum Parts<'t> {
 impl<'t> Json<'t> {
     /// The error completes "the message …".
     pub(crate) fn parse(text: &'t str) -> Result<Self, &'static str> {
-        serde_json::from_str::<IgnoredAny>(text).map_err(|_| "is not valid JSON")?;
-        let mut cursor = Cursor {
+        serde_json::from_str::<IgnoredAny>(text).map_err(|_| INVALID)?;
+        let mut reader = Reader {
             text,
-            at: 0,
-            values: 0,
+            ..Reader::default()
         };
-        cursor.value(0)
+        reader.value(0)?.ok_or(INVALID)
     }
 
     pub(crate) fn items(&self) -> Option<&[Self]> {
@@ -114,15 +115,21 @@ pub(crate) fn unquote(literal: &str) -> Cow<'_, str> {
     literal.trim_matches('"').into()
 }
 
-/// Walks text that is known to be valid.
-struct Cursor<'t> {
+/// Builds the tree of text that is known to be valid.
+#[derive(Default)]
+struct Reader<'t> {
     text: &'t str,
+    tokenizer: Tokenizer,
     at: usize,
     values: usize,
 }
 
-impl<'t> Cursor<'t> {
-    fn value(&mut self, depth: usize) -> Result<Json<'t>, &'static str> {
+impl<'t> Reader<'t> {
+    /// `None` at the end of a list or an object.
+    fn value(&mut self, depth: usize) -> Result<Option<Json<'t>>, &'static str> {
+        let Some(start) = self.advance() else {
+            return Ok(None);
+        };
         self.values += 1;
         if self.values > limits::VALUES {
             return Err("has too many values");
@@ -130,27 +137,26 @@ impl<'t> Cursor<'t> {
         if depth > limits::DEPTH {
             return Err("is nested too deeply");
         }
-        let first = self.token();
-        let parts = match &self.text[first.clone()] {
+        let parts = match &self.text[start..self.at] {
             "[" => {
                 let mut items = Vec::new();
-                while !self.closes() {
-                    items.push(self.value(depth + 1)?);
+                while let Some(item) = self.value(depth + 1)? {
+                    items.push(item);
                 }
                 Parts::Items(items)
             }
             "{" => Parts::Members(self.members(depth)?),
             _ => Parts::None,
         };
-        let raw = &self.text[first.start..self.at];
-        Ok(Json { raw, parts })
+        let raw = &self.text[start..self.at];
+        Ok(Some(Json { raw, parts }))
     }
 
     fn members(&mut self, depth: usize) -> Result<Vec<(Cow<'t, str>, Json<'t>)>, &'static str> {
         let mut members = Vec::new();
-        while !self.closes() {
-            let key = unquote(&self.text[self.token()]);
-            members.push((key, self.value(depth + 1)?));
+        while let Some(start) = self.advance() {
+            let key = unquote(&self.text[start..self.at]);
+            members.push((key, self.value(depth + 1)?.ok_or(INVALID)?));
         }
         let mut keys = HashSet::new();
         if members.len() > 1 && !members.iter().all(|(key, _)| keys.insert(&**key)) {
@@ -159,40 +165,20 @@ impl<'t> Cursor<'t> {
         Ok(members)
     }
 
-    fn rest(&mut self) -> &'t [u8] {
-        let rest = &self.text.as_bytes()[self.at..];
-        let gap = rest.iter().take_while(|byte| b" \t\r\n,:".contains(byte));
-        self.at += gap.count();
-        &self.text.as_bytes()[self.at..]
-    }
-
-    fn closes(&mut self) -> bool {
-        let closes = matches!(self.rest().first(), Some(b']' | b'}'));
-        self.at += usize::from(closes);
-        closes
-    }
-
-    fn token(&mut self) -> Range<usize> {
-        let rest = self.rest();
-        let length = match rest.first() {
-            Some(b'[' | b'{') => 1,
-            Some(b'"') => string_length(rest),
-            _ => (rest.iter())
-                .take_while(|byte| !b" \t\r\n,]}".contains(byte))
-                .count(),
-        };
-        self.at += length;
-        self.at - length..self.at
-    }
-}
-
-fn string_length(text: &[u8]) -> usize {
-    let mut at = 1;
-    while let Some(next) = (text.get(at..)).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        if text[at + next] == b'"' {
-            return at + next + 1;
+    /// Passes the next string, scalar or opening bracket, and returns where it starts. At a closing
+    /// bracket it passes that, and returns `None`.
+    fn advance(&mut self) -> Option<usize> {
+        let mut start = self.at;
+        while self.at < self.text.len() {
+            let (token, length) = self.tokenizer.step(&self.text.as_bytes()[self.at..]);
+            self.at += length;
+            match token {
+                Token::Space | Token::Colon | Token::Comma => start = self.at,
+                Token::StringStart | Token::Content => {}
+                Token::Open | Token::Scalar | Token::StringEnd => return Some(start),
+                Token::Close | Token::Invalid => break,
+            }
         }
-        at += next + 2;
+        None
     }
-    text.len()
 }

@@ -1,6 +1,7 @@
 //! Makes out the envelope of JSON that streams past, in constant memory and whatever its faults:
 //! to tell MCP from other traffic, and to find the id of a message that cannot be read.
 
+use egressd_payload::{Token, Tokenizer};
 use egressd_policy::fold_name;
 
 use crate::json::{Json, unquote};
@@ -13,10 +14,9 @@ const FAMILIES: &[&str] = &["tools/", "resources/", "prompts/"];
 
 #[derive(Default)]
 pub struct Skimmer {
+    tokenizer: Tokenizer,
     depth: usize,
     in_batch: bool,
-    in_string: bool,
-    in_escape: bool,
     /// The key or value of the envelope that is being read.
     token: Vec<u8>,
     key: Option<String>,
@@ -31,21 +31,10 @@ pub struct Skimmer {
 
 impl Skimmer {
     pub fn push(&mut self, mut bytes: &[u8]) {
-        while !self.is_other
-            && let Some(&byte) = bytes.first()
-        {
-            let plain = match self.in_string && !self.in_escape {
-                true => memchr::memchr2(b'"', b'\\', bytes).unwrap_or(bytes.len()),
-                false => 0,
-            };
-            let (piece, rest) = bytes.split_at(plain.max(1));
-            if self.in_string {
-                self.keep(piece);
-                self.in_string = self.in_escape || byte != b'"';
-                self.in_escape = !self.in_escape && byte == b'\\';
-            } else {
-                self.step(byte);
-            }
+        while !self.is_other && !bytes.is_empty() {
+            let (token, length) = self.tokenizer.step(bytes);
+            let (piece, rest) = bytes.split_at(length);
+            self.step(token, piece);
             bytes = rest;
         }
     }
@@ -78,34 +67,35 @@ impl Skimmer {
         }
     }
 
-    fn step(&mut self, byte: u8) {
+    fn step(&mut self, token: Token, piece: &[u8]) {
         let in_envelope = self.depth == 1 + usize::from(self.in_batch);
-        match byte {
-            b' ' | b'\t' | b'\r' | b'\n' => {}
-            0 => self.is_wide = true,
+        match token {
+            Token::Space => {}
+            Token::Invalid if piece == [0] => self.is_wide = true,
             // The bytes of byte order marks.
-            0xEF | 0xBB | 0xBF | 0xFE | 0xFF if self.depth == 0 => {}
-            b'{' | b'[' => {
+            _ if self.depth == 0 && matches!(piece, [0xEF | 0xBB | 0xBF | 0xFE | 0xFF]) => {}
+            Token::Open => {
                 if self.depth == 0 {
-                    (self.has_begun, self.in_batch) = (true, byte == b'[');
+                    (self.has_begun, self.in_batch) = (true, piece == b"[");
                 }
-                self.keep(&[byte]);
+                self.keep(piece);
                 self.depth += 1;
             }
-            _ if self.depth == 0 => self.is_other = !self.has_begun,
-            b':' if in_envelope => self.key = Some(self.take_name().unwrap_or_default()),
-            b',' if in_envelope => self.end_member(),
-            b'}' | b']' => {
+            _ if self.depth == 0 => {
+                self.is_other = !self.has_begun;
+                // A stray quote between two messages must not hide the second.
+                self.tokenizer = Tokenizer::default();
+            }
+            Token::Colon if in_envelope => self.key = Some(self.take_name().unwrap_or_default()),
+            Token::Comma if in_envelope => self.end_member(),
+            Token::Close => {
                 if in_envelope {
                     self.end_member();
                 }
                 self.depth -= 1;
-                self.keep(&[byte]);
+                self.keep(piece);
             }
-            _ => {
-                self.in_string = byte == b'"';
-                self.keep(&[byte]);
-            }
+            _ => self.keep(piece),
         }
     }
 

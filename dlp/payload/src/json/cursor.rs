@@ -1,5 +1,7 @@
 //! Follows a stream of JSON, keeping the path of keys to the current value.
 
+use super::{Token, Tokenizer};
+
 /// Objects and arrays deeper than this are only counted.
 const MAX_DEPTH: usize = 32;
 /// Keys are cut to this length, which is more than any key of interest has.
@@ -22,15 +24,6 @@ pub(crate) enum Span {
     Foreign,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Default)]
-enum State {
-    #[default]
-    Between,
-    Key,
-    Value,
-    Foreign,
-}
-
 struct Frame {
     is_object: bool,
     path_length: usize,
@@ -39,8 +32,8 @@ struct Frame {
 
 #[derive(Default)]
 pub(crate) struct Cursor {
-    state: State,
-    after_backslash: bool,
+    tokenizer: Tokenizer,
+    is_foreign: bool,
     expects_key: bool,
     frames: Vec<Frame>,
     untracked: u64,
@@ -51,28 +44,39 @@ pub(crate) struct Cursor {
 impl Cursor {
     /// Reads the first span of `bytes`, which must not be empty, and returns it with its length.
     pub(crate) fn step(&mut self, bytes: &[u8]) -> (Span, usize) {
-        match self.state {
-            State::Foreign => (Span::Foreign, bytes.len()),
-            State::Between => self.between(bytes),
-            State::Value => match self.string_length(bytes) {
-                0 => {
-                    self.state = State::Between;
-                    (Span::Close, 1)
-                }
-                length => (Span::Content, length),
-            },
-            State::Key => {
-                let length = self.string_length(bytes);
-                if let (Some(frame), 0) = (self.frames.last(), self.untracked) {
-                    let room = (frame.path_length + MAX_KEY).saturating_sub(self.path.len());
-                    self.path.extend_from_slice(&bytes[..length.min(room)]);
-                }
-                if length < bytes.len() {
-                    self.state = State::Between;
-                }
-                (Span::Syntax, bytes.len().min(length + 1))
-            }
+        if self.is_foreign {
+            return (Span::Foreign, bytes.len());
         }
+        let (token, mut length) = self.tokenizer.step(bytes);
+        match token {
+            Token::Content if !self.expects_key => return (Span::Content, length),
+            Token::StringEnd if !self.expects_key => return (Span::Close, 1),
+            Token::Content => {
+                self.extend_key(&bytes[..length]);
+                // A key's closing quote is part of its span.
+                if length < bytes.len() {
+                    length += self.tokenizer.step(&bytes[length..]).1;
+                }
+            }
+            Token::Space | Token::StringEnd => {}
+            Token::Open => self.open(bytes[0] == b'{'),
+            Token::Invalid => return self.give_up(bytes),
+            _ if self.frames.is_empty() => return self.give_up(bytes),
+            Token::Close => self.close(),
+            Token::Colon => self.expects_key = false,
+            Token::Comma => {
+                self.expects_key =
+                    self.untracked == 0 && self.frames.last().is_some_and(|frame| frame.is_object)
+            }
+            Token::StringStart if self.expects_key => {
+                self.path
+                    .truncate(self.frames.last().map_or(0, |frame| frame.path_length));
+                self.path.push(b'.');
+            }
+            Token::StringStart => return (Span::Open, 1),
+            Token::Scalar => return (Span::Scalar, length),
+        }
+        (Span::Syntax, length)
     }
 
     /// The keys that lead to the current value, as in `.messages.content`. Arrays add nothing.
@@ -91,74 +95,22 @@ impl Cursor {
     }
 
     pub(crate) fn in_string(&self) -> bool {
-        matches!(self.state, State::Key | State::Value)
+        self.tokenizer.in_string() && !self.is_foreign
     }
 
     pub(crate) fn in_document(&self) -> bool {
-        !self.frames.is_empty() && self.state != State::Foreign
+        !self.frames.is_empty() && !self.is_foreign
     }
 
-    /// How many bytes come before the closing quote.
-    fn string_length(&mut self, bytes: &[u8]) -> usize {
-        let mut from = usize::from(std::mem::take(&mut self.after_backslash));
-        let is_escaped = |from: usize, at: usize| {
-            bytes[from..at]
-                .iter()
-                .rev()
-                .take_while(|&&byte| byte == b'\\')
-                .count()
-                % 2
-                == 1
-        };
-        while let Some(found) = memchr::memchr(b'"', &bytes[from..]) {
-            if !is_escaped(from, from + found) {
-                return from + found;
-            }
-            from += found + 1;
-        }
-        self.after_backslash = is_escaped(from, bytes.len());
-        bytes.len()
+    fn give_up(&mut self, bytes: &[u8]) -> (Span, usize) {
+        self.is_foreign = true;
+        (Span::Foreign, bytes.len())
     }
 
-    fn between(&mut self, bytes: &[u8]) -> (Span, usize) {
-        let is_scalar = |byte: &&u8| byte.is_ascii_digit() || b"+-.EtruefalsnNIiy".contains(byte);
-        match bytes[0] {
-            b' ' | b'\t' | b'\r' | b'\n' => {
-                return (
-                    Span::Syntax,
-                    bytes
-                        .iter()
-                        .take_while(|byte| b" \t\r\n".contains(byte))
-                        .count(),
-                );
-            }
-            opening @ (b'{' | b'[') => self.open(opening == b'{'),
-            _ if self.frames.is_empty() => self.state = State::Foreign,
-            b'}' | b']' => self.close(),
-            b':' => self.expects_key = false,
-            b',' => {
-                self.expects_key =
-                    self.untracked == 0 && self.frames.last().is_some_and(|frame| frame.is_object)
-            }
-            b'"' if self.expects_key => {
-                self.path
-                    .truncate(self.frames.last().map_or(0, |frame| frame.path_length));
-                self.path.push(b'.');
-                self.state = State::Key;
-            }
-            b'"' => {
-                self.state = State::Value;
-                return (Span::Open, 1);
-            }
-            _ => match bytes.iter().take_while(is_scalar).count() {
-                0 => self.state = State::Foreign,
-                length => return (Span::Scalar, length),
-            },
-        }
-        if self.state == State::Foreign {
-            (Span::Foreign, bytes.len())
-        } else {
-            (Span::Syntax, 1)
+    fn extend_key(&mut self, piece: &[u8]) {
+        if let Some(frame) = self.frames.last() {
+            let room = (frame.path_length + MAX_KEY).saturating_sub(self.path.len());
+            self.path.extend_from_slice(&piece[..piece.len().min(room)]);
         }
     }
 

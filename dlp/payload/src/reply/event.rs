@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::deltas::{self, Mark};
 use crate::json::{self, Cursor, Span};
-use crate::{Cause, Setting, limits};
+use crate::{Cause, Setting, limits, sse};
 
 /// The strings and marks of one event. A whole JSON document cannot reach it.
 const MAX_VALUES: usize = limits::DOCUMENT / 4;
@@ -147,20 +147,17 @@ impl<'a> Marks<'a> {
 impl Event {
     /// Reads a server-sent event. Unless `joins_deltas`, no field has a channel.
     pub(super) fn of_lines(bytes: &[u8], joins_deltas: bool) -> Result<Self, Cause> {
-        let (mut data, mut line_start) = (Vec::new(), 0);
-        let (mut only_comments, mut is_last) = (true, false);
-        for line in bytes.split(|byte| matches!(byte, b'\n' | b'\r')) {
-            let line_end = line_start + line.len();
-            only_comments &= line.is_empty() || line.starts_with(b":");
-            match line.strip_prefix(b"data:") {
-                Some(text) if text.trim_ascii() == b"[DONE]" => is_last = true,
-                Some(text) => data.push(line_end - text.len()..line_end),
-                None => {}
+        let (mut data, mut only_comments, mut is_last) = (Vec::new(), true, false);
+        for (name, value) in sse::fields(bytes) {
+            only_comments &= name.is_empty();
+            match name {
+                b"data" if bytes[value.clone()].trim_ascii() == b"[DONE]" => is_last = true,
+                b"data" if !value.is_empty() => data.push(value),
+                _ => {}
             }
             if data.len() > MAX_VALUES {
                 return Err(Cause::Limit("the texts in one event"));
             }
-            line_start = line_end + 1;
         }
         let mut event = Self::read(bytes, &data, b"", joins_deltas)?;
         event.closes.extend(is_last.then(Vec::new));

@@ -112,6 +112,13 @@ fn an_event_is_read_with_any_line_end_and_written_in_one_form() {
 }
 
 #[test]
+fn a_stray_quote_between_two_messages_does_not_hide_the_second() {
+    let mut skimmer = Skimmer::default();
+    skimmer.push(br#"{} " {"method":"tools/call"}"#);
+    assert!(skimmer.is_mcp());
+}
+
+#[test]
 fn a_line_past_the_limit_is_dropped_but_its_id_is_found() {
     let (mut lines, filler) = (Lines::default(), vec![b'x'; limits::MESSAGE_BYTES]);
     assert!(lines.push(br#"{"result":{"id":1,"text":""#).is_empty());
