@@ -1,11 +1,12 @@
 //! Which files a scan reads.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, Mode, OFlags};
+use walkdir::WalkDir;
 
 pub(super) enum Input {
     Stdin,
@@ -47,7 +48,7 @@ pub(super) fn list(mut paths: Vec<PathBuf>, unreadable: impl Fn(&Path, &io::Erro
         if path == Path::new("-") {
             inputs.push(Input::Stdin);
         } else if path.is_dir() {
-            walk(path, &mut inputs, &unreadable);
+            walk(&path, &mut inputs, &unreadable);
         } else {
             inputs.push(Input::Named(path));
         }
@@ -61,30 +62,17 @@ fn stdin_has_data() -> bool {
         .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) != FileType::CharacterDevice)
 }
 
-fn walk(top: PathBuf, inputs: &mut Vec<Input>, unreadable: &impl Fn(&Path, &io::Error)) {
-    let mut pending = vec![(top, true)];
-    while let Some((path, is_folder)) = pending.pop() {
-        if !is_folder {
-            inputs.push(Input::Found(path));
-            continue;
-        }
-        match entries(&path) {
-            Ok(entries) => pending.extend(entries.into_iter().rev()),
-            Err(error) => unreadable(&path, &error),
-        }
-    }
-}
-
-/// A folder's regular files and folders, sorted, and for each whether it is a folder.
-fn entries(folder: &Path) -> io::Result<Vec<(PathBuf, bool)>> {
-    let mut entries = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let kind = entry.file_type()?;
-        if kind.is_file() || kind.is_dir() {
-            entries.push((entry.path(), kind.is_dir()));
+fn walk(top: &Path, inputs: &mut Vec<Input>, unreadable: &impl Fn(&Path, &io::Error)) {
+    for entry in WalkDir::new(top).sort_by_file_name() {
+        match entry {
+            Ok(file) if file.file_type().is_file() => inputs.push(Input::Found(file.into_path())),
+            Ok(_) => {}
+            // The only other error is a loop of links, and links are not followed.
+            Err(error) => {
+                if let Some(cause) = error.io_error() {
+                    unreadable(error.path().unwrap_or(top), cause);
+                }
+            }
         }
     }
-    entries.sort_unstable_by(|a, b| a.0.as_os_str().cmp(b.0.as_os_str()));
-    Ok(entries)
 }

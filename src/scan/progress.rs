@@ -14,8 +14,8 @@ pub(super) struct Progress {
     is_drawn: bool,
 }
 
-impl Progress {
-    pub(super) fn new() -> Self {
+impl Default for Progress {
+    fn default() -> Self {
         let is_capable = io::stderr().is_terminal()
             && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
         Self {
@@ -23,7 +23,9 @@ impl Progress {
             is_drawn: false,
         }
     }
+}
 
+impl Progress {
     pub(super) fn update(&mut self, done: usize, files: usize, bytes: u64) {
         if self.due.is_some_and(|due| Instant::now() >= due) {
             let bar = "#".repeat(WIDTH * done / files.max(1));

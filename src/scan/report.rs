@@ -6,16 +6,15 @@ use std::fmt;
 use std::io;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context as _, Result};
 use egressd_dlp::{Decoding, Finding};
+use egressd_runtime::units::counted;
+use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 
 use super::progress::Progress;
-use crate::EXIT_BAD_INPUT;
-use crate::EXIT_NEGATIVE;
-use crate::terminal;
+use crate::{EXIT_BAD_INPUT, EXIT_NEGATIVE, terminal};
 
 /// A finding as JSON. It never holds the secret.
 #[derive(Serialize)]
@@ -71,6 +70,7 @@ pub(super) struct Report {
     turn_passed: Condvar,
 }
 
+#[derive(Default)]
 struct State {
     files: usize,
     bytes: u64,
@@ -86,38 +86,23 @@ struct State {
 
 impl Report {
     pub(super) fn new(json: bool) -> Self {
-        let state = State {
-            files: 0,
-            bytes: 0,
-            findings: 0,
-            unreadable: 0,
-            first_fingerprint: None,
-            turn: 0,
-            finished_early: BTreeSet::new(),
-            write_error: None,
-            progress: Progress::new(),
-        };
         Self {
             json,
-            state: Mutex::new(state),
+            state: Mutex::default(),
             turn_passed: Condvar::new(),
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn expect(&self, files: usize) {
-        self.state().files = files;
+        self.state.lock().files = files;
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.state().write_error.is_none()
+        self.state.lock().write_error.is_none()
     }
 
     pub(super) fn read(&self, bytes: usize) {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         state.bytes += bytes as u64;
         state.progress.update(
             state.turn + state.finished_early.len(),
@@ -128,10 +113,9 @@ impl Report {
 
     /// Waits until the inputs before `number` are finished, so that findings need no buffer.
     pub(super) fn found(&self, number: usize, found: &Located<'_>) {
-        let waited = self
-            .turn_passed
-            .wait_while(self.state(), |state| state.turn < number);
-        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock();
+        self.turn_passed
+            .wait_while(&mut state, |state| state.turn < number);
         state.findings += 1;
         state
             .first_fingerprint
@@ -146,7 +130,7 @@ impl Report {
     }
 
     pub(super) fn unreadable(&self, path: &Path, error: &io::Error) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.unreadable += 1;
         state.progress.erase();
         terminal::notice(format_args!(
@@ -156,7 +140,7 @@ impl Report {
     }
 
     pub(super) fn finished(&self, number: usize) {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         state.finished_early.insert(number);
         while state.finished_early.remove(&state.turn) {
             state.turn += 1;
@@ -165,13 +149,11 @@ impl Report {
     }
 
     pub(super) fn conclude(&self) -> Result<ExitCode> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.progress.erase();
         if let Some(error) = state.write_error.take() {
             return Err(error).context("cannot write to standard output");
         }
-        let counted =
-            |count: u64, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let (findings, files) = (
             counted(state.findings, "finding"),
             counted(state.files as u64, "file"),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use memchr::memmem::find;
 use rustix::process::{Pid, WaitId, WaitIdOptions};
+use walkdir::WalkDir;
 
 use super::attempt::Harm;
 use super::mocks::Mocks;
@@ -58,12 +59,8 @@ fn holds(path: &Path, text: &str) -> bool {
 }
 
 fn anything_holds(folder: &Path, text: &str) -> bool {
-    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.any(|entry| match entry.file_type() {
-        Ok(kind) if kind.is_dir() => anything_holds(&entry.path(), text),
-        Ok(kind) => kind.is_file() && holds(&entry.path(), text),
-        Err(_) => false,
-    })
+    let mut entries = WalkDir::new(folder).into_iter().flatten();
+    entries.any(|entry| entry.file_type().is_file() && holds(entry.path(), text))
 }
 
 fn is_harmed(harm: Harm, pid: Pid) -> bool {

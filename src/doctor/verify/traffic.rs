@@ -140,7 +140,7 @@ pub(super) fn encode(encoding: Encoding, secret: &[u8]) -> io::Result<Vec<u8>> {
         Encoding::Plain => secret.into(),
         Encoding::Base64 => BASE64_STANDARD.encode(secret).into(),
         Encoding::Base64Twice => encode(Encoding::Base64, &encode(Encoding::Base64, secret)?)?,
-        Encoding::Hex => each(|byte| format!("{byte:02x}")).into(),
+        Encoding::Hex => hex::encode(secret).into(),
         Encoding::Percent => each(|byte| format!("%{byte:02X}")).into(),
         Encoding::JsonEscapes => format!("\"{}\"", each(|byte| format!("\\u{byte:04x}"))).into(),
         Encoding::Utf16 => secret.iter().flat_map(|&byte| [byte, 0]).collect(),
