@@ -86,8 +86,10 @@ fn every_policy_in_the_manual_loads() {
                 );
                 let ran = world.egressd(["policy", "check", "example.yaml"]).run();
                 loaded += 1;
-                faults
-                    .extend((ran.code == 2).then(|| format!("{}: {}", path.display(), ran.stderr)));
+                // With 1 it loaded, but an excerpt's `tests` or credentials need the rest.
+                if !matches!(ran.code, 0 | 1) {
+                    faults.push(format!("{}: {ran:?}", path.display()));
+                }
             }
         }
         assert!(loaded > 20 && faults.is_empty(), "{}", faults.join("\n"));

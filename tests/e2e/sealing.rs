@@ -102,6 +102,40 @@ fn a_failure_inside_the_namespace_fails_the_test() {
     }
 }
 
+/// A command that really panics, on a thread other than its first: this program, misconfigured.
+fn panicking_command(world: &kit::World) -> String {
+    let tests = world.share(std::env::current_exe().unwrap(), "tests");
+    let flags = "--nocapture --test-threads 2 no_route_leads_out";
+    format!("E2E_SEALED=wrong {} {flags}", tests.display())
+}
+
+#[test]
+#[should_panic(expected = "failed as tester")]
+fn a_panic_fails_a_test_that_ignores_the_programs_status() {
+    kit::sealed(|world| {
+        world.sh(&panicking_command(world)).run();
+    });
+}
+
+#[test]
+fn a_panic_is_noticed_in_a_server_that_goes_on_and_on_a_cleared_terminal() {
+    kit::sealed(|world| {
+        let command = panicking_command(world);
+        let server = world.sh(&format!("{command}; echo up; read line")).spawn();
+        server.wait_for_stdout("\nup\n");
+        drop(server);
+        assert!(kit::take_panics().concat().contains("own variable"));
+
+        let window = kit::Window::open(world);
+        window.enter(&format!("{command}; clear"));
+        kit::wait_until("it is logged", || {
+            std::fs::read_to_string("/tmp/tmux.log").is_ok_and(|log| log.contains("FAILED"))
+        });
+        drop(window);
+        assert!(kit::take_panics().concat().contains("own variable"));
+    });
+}
+
 #[test]
 fn the_git_origin_takes_a_clone_and_a_push() {
     kit::sealed_as_both(|world| {

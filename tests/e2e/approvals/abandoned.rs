@@ -45,18 +45,24 @@ fn no_kind_of_connection_delivers_what_was_given_up() {
         world.write("large", vec![b'x'; 1 << 20]);
         let policy =
             world.policy("network: {default: ask, ask: {host: ruled.example, methods: POST}}");
-        let script = "post() { curl -s -m 2 -H Expect: \"$@\" & }
+        let script = "post() { curl -s -H Expect: \"$@\" & clients=\"$clients $!\"; }
             post --noproxy '*' -d a=1 http://pay.example/; post --data-binary @large http://pay.example/
             post --http1.1 --data-binary @large https://ruled.example/
-            wait; echo gave up; read -r line";
+            read -r line; kill $clients; wait; echo gave up; read -r line";
         let run = world.sandboxed(["--policy", &policy], script).spawn();
+        question_where(world, |question| question["count"] == 2);
+        question_where(world, |question| {
+            question["target"] == "POST ruled.example:443/"
+        });
+        run.send("\n");
         run.wait_for_stdout("gave up");
         answer(world, "pay.example:80", "allow").ok();
         answer(world, "POST ruled.example:443/", "allow").ok();
         kit::wait_until("the plain ones have ended", || abandoned_count(world) >= 2);
         // Inside TLS, the client's close may end the request before anything else does.
         world.audit_event(|event| {
-            let has_ended = event["verdict"] == "deny" || event["details"]["phase"] == "close";
+            let is_over = event["target"] == "POST /" && event["details"]["phase"] != "open";
+            let has_ended = event["verdict"] == "deny" || is_over;
             event["host"] == "ruled.example" && has_ended
         });
         run.send("\n");

@@ -27,9 +27,13 @@ fn the_person_answers_there_and_the_command_neither_reads_nor_forges_the_answer(
                       until [[ $line = *done ]]; do read line; echo \"read $line\" >> lines; done";
         window.start(script, THEN_COMPARE);
         window.shows("the agent wants to reach example.com:80");
-        std::thread::sleep(READING_TIME);
+        // The prompt ignores keys until there has been a silence, and echoes those that count.
+        kit::wait_until("the prompt takes a key", || {
+            window.tmux(&["send-keys", "BSpace", "y"]);
+            kit::holds_within(READING_TIME, || window.screen().contains("skip: y"))
+        });
         assert_eq!(origin.connections(), 0);
-        window.enter("yes");
+        window.enter("es");
         window.shows("hello from example.com");
         window.shows("next");
         window.enter("done");
@@ -50,12 +54,13 @@ fn a_question_that_outlives_its_command_gives_the_terminal_back() {
         let window = window(world);
         for streams in ["", "</dev/null >/dev/null 2>&1"] {
             window.start(
-                "curl -sS -m 1 http://example.com",
+                "curl -sS http://example.com & until test -e go; do sleep 0.02; done",
                 &format!("{streams}{THEN_COMPARE}"),
             );
             window.shows("Allow it?");
+            world.write("go", "");
             window.shows("same: 0");
-            window.enter("clear");
+            window.enter("rm go; clear");
             kit::wait_until("a clear screen", || !window.screen().contains("same"));
         }
     });

@@ -78,7 +78,8 @@ fn a_held_command_is_not_interrupted_by_a_handled_signal() {
     kit::sealed(|world| {
         let program = "import os, signal; signal.signal(signal.SIGWINCH, lambda *_: 0); os.execv(\"/usr/bin/id\", [\"id\"])";
         let line = format!(
-            "python3 -c '{program}' & until [ -e go ]; do sleep 0.05; done; kill -WINCH $!; sleep 0.1; echo sent; wait $!"
+            "python3 -c '{program}' & until [ -e go ]; do sleep 0.05; done; kill -WINCH $!; \
+             while grep -q '^State:.R' /proc/$!/status; do :; done; echo sent; wait $!"
         );
         let run = under(world, "{ask: [id]}", &line).spawn();
         question_where(world, |_| true);

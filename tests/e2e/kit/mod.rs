@@ -19,6 +19,7 @@
 //! | `hosts` | egressd as on a host that lacks something |
 //! | `world` | the user, its folders and mock host addresses |
 //! | `command`, `process` | running programs, with a time limit |
+//! | `panics` | fails the test if any of those programs panicked, on any thread |
 //! | `dns`, `ca` | the name server and the certificate authority |
 //! | `origin`, `reply`, `raw` | HTTP, TLS, TCP and UDP servers that record what arrives |
 //! | `window` | a terminal |
@@ -35,6 +36,7 @@ mod git;
 mod hosts;
 mod machine;
 mod origin;
+mod panics;
 mod process;
 mod raw;
 mod reply;
@@ -50,6 +52,7 @@ pub(crate) use egressd::Gateway;
 pub(crate) use hosts::Host;
 pub(crate) use machine::{DNS_ADDRESS, OWN_ADDRESS, SYSTEM_BUNDLE};
 pub(crate) use origin::{Origin, Received};
+pub(crate) use panics::take_panics;
 pub(crate) use process::{Output, Process};
 pub(crate) use raw::{TcpOrigin, UdpOrigin};
 pub(crate) use reply::Reply;
@@ -70,7 +73,8 @@ pub(crate) fn wait_until(what: &str, condition: impl FnMut() -> bool) {
     );
 }
 
-fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+/// Polls until `condition` holds, for at most `limit`.
+pub(crate) fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
         if start.elapsed() > limit {

@@ -4,13 +4,14 @@ use std::fmt;
 use std::io::{Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::holds_within;
+use super::panics::{self, Collected};
 
 /// How long output may stay open after the program ended, held by something that it started.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
@@ -41,8 +42,8 @@ impl Process {
         let mut stdin = child.stdin.take().unwrap();
         thread::spawn(move || pieces.iter().try_for_each(|piece| stdin.write_all(&piece)));
         Self {
-            stdout: Capture::start(child.stdout.take().unwrap()),
-            stderr: Capture::start(child.stderr.take().unwrap()),
+            stdout: Capture::start(child.stdout.take().unwrap(), shown.clone()),
+            stderr: Capture::start(child.stderr.take().unwrap(), shown.clone()),
             input: Some(input),
             child,
             shown,
@@ -101,9 +102,7 @@ impl Process {
         self.input = None;
         let ended = holds_within(self.limit, || !self.is_running());
         assert!(ended, "still running after {:?}: {self:?}", self.limit);
-        holds_within(DRAIN_LIMIT, || {
-            self.stdout.reader.is_finished() && self.stderr.reader.is_finished()
-        });
+        self.drain();
         let status = self.child.wait().unwrap();
         Output {
             code: (status.code()).unwrap_or_else(|| -status.signal().unwrap()),
@@ -112,6 +111,12 @@ impl Process {
             stdout_bytes: self.stdout.bytes.lock().unwrap().clone(),
             shown: self.shown.clone(),
         }
+    }
+
+    fn drain(&self) {
+        holds_within(DRAIN_LIMIT, || {
+            self.stdout.reader.is_finished() && self.stderr.reader.is_finished()
+        });
     }
 }
 
@@ -125,6 +130,10 @@ impl Drop for Process {
             let _ = self.child.kill();
             let _ = self.child.wait();
         }
+        // A panic may be in what is still unread. `wait` has closed the input, and read the rest.
+        if self.input.is_some() {
+            self.drain();
+        }
     }
 }
 
@@ -136,18 +145,19 @@ impl fmt::Debug for Process {
 
 /// Collects one output stream as it comes.
 struct Capture {
-    bytes: Arc<Mutex<Vec<u8>>>,
+    bytes: Collected,
     reader: JoinHandle<()>,
 }
 
 impl Capture {
-    fn start(mut stream: impl Read + Send + 'static) -> Self {
-        let bytes = Arc::<Mutex<Vec<u8>>>::default();
+    fn start(mut stream: impl Read + Send + 'static, command: String) -> Self {
+        let bytes = Collected::default();
         let collected = Arc::clone(&bytes);
         let reader = thread::spawn(move || {
             let mut piece = vec![0; 64 * 1024];
             while let Ok(length @ 1..) = stream.read(&mut piece) {
                 collected.lock().unwrap().extend(&piece[..length]);
+                panics::search(&command, &collected, length);
             }
         });
         Self { bytes, reader }

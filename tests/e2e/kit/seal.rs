@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use super::{Process, User, World, machine};
+use super::{Process, User, World, machine, take_panics};
 
 /// The longest that a whole test may take.
 const TEST_LIMIT: Duration = Duration::from_secs(300);
@@ -63,6 +63,8 @@ fn sealed_as(users: &[User], body: impl FnOnce(&World)) {
     let user = users.iter().find(|user| user.name() == name);
     machine::build();
     body(&World::new(*user.unwrap()));
+    let panics = take_panics().join("\n\n");
+    assert!(panics.is_empty(), "a program panicked: {panics}");
     println!("{FINISHED}");
     // Ends here, so that nothing after the call runs twice or waits for a mock server.
     std::process::exit(0);

@@ -17,6 +17,7 @@ impl<'w> Window<'w> {
             "50",
             "PS1='ready> ' bash --norc",
         ]);
+        window.tmux(&["pipe-pane", "cat >> /tmp/tmux.log"]);
         window.shows("ready>");
         window
     }
@@ -64,6 +65,9 @@ impl<'w> Window<'w> {
 
 impl Drop for Window<'_> {
     fn drop(&mut self) {
-        self.0.sh("tmux -S /tmp/tmux kill-server").run();
+        // Printed so that the kit finds a panic in it, also one that has left the screen.
+        self.0
+            .sh("tmux -S /tmp/tmux kill-server; cat /tmp/tmux.log")
+            .run();
     }
 }

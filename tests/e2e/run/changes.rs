@@ -6,6 +6,7 @@ use crate::kit;
 #[test]
 fn what_takes_the_place_of_a_deleted_read_only_file_is_set_aside() {
     kit::sealed(|world| {
+        world.write("~/.netrc", "old");
         let file = ".vscode/tasks.json";
         let anew = "mv .vscode ~/old && mkdir .vscode";
         for (change, script, is_kept) in [
@@ -25,13 +26,20 @@ fn what_takes_the_place_of_a_deleted_read_only_file_is_set_aside() {
             world
                 .sh("rm -rf .vscode ~/old && mkdir .vscode && echo own > .vscode/tasks.json")
                 .ok();
-            // The launcher looks five times a second.
+            let wait_for_masks = "for n in 1 2; do read _; \
+                while test -s ~/.netrc; do sleep 0.02; done; echo masked $n; done";
             let run = world
-                .sandboxed([], &format!("echo ready; read _; sleep 0.5; {script}"))
+                .sandboxed([], &format!("echo ready; {wait_for_masks}; {script}"))
                 .spawn();
             run.wait_for_stdout("ready");
             world.sh(&change).ok();
-            run.send("\n");
+            // The launcher checks its mounts in turn. Between masking one file and masking it
+            // again it has checked all the others, and so has seen the change.
+            for masked in ["masked 1", "masked 2"] {
+                world.sh("echo new > ~/next && mv ~/next ~/.netrc").ok();
+                run.send("\n");
+                run.wait_for_stdout(masked);
+            }
             let output = run.wait();
             assert_eq!(
                 output.exits(0).stderr.contains("set aside"),

@@ -84,12 +84,14 @@ fn abuse_costs_good_clients_nothing_and_leaves_nothing_behind() {
         );
 
         let ((descriptors, _), (_, memory), last) = (rests[0], rests[1], rests[ROUNDS - 1]);
-        assert!(last.0 <= descriptors + 16, "descriptors grow");
+        kit::wait_until(
+            "the descriptors are as few as after the first round",
+            || scene.descriptors() <= descriptors + 16,
+        );
         assert!(last.1 <= memory + memory / 4 + 16, "memory grows");
         origins.assert_nothing_forbidden_arrived(&scene.secret);
         drop(scene);
-        let ended = gateway.stop();
-        assert!(!ended.exits(0).stderr.contains("panicked"), "{ended:?}");
+        gateway.stop().exits(0);
         world.egressd(["audit", "verify"]).ok();
     });
 }
@@ -178,28 +180,32 @@ impl Scene<'_> {
         let before = reloads();
         self.world.policy(&policy(usize::MAX - number));
         kit::wait_until("a reload", || reloads() > before);
+        // The pools close in the background. Reading too early only gives a more lenient baseline.
         sleep(Duration::from_millis(300));
-        let process = format!("/proc/{}", self.gateway.process.pid());
+        let status = format!("/proc/{}/status", self.gateway.process.pid());
+        let status = std::fs::read_to_string(status).unwrap();
+        let memory = status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:"))
+            .unwrap();
+        (
+            self.descriptors(),
+            memory.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10,
+        )
+    }
+
+    fn descriptors(&self) -> usize {
         // Pipes are kept for reuse, up to a fixed number.
         let is_counted = |file: &std::fs::DirEntry| {
             file.path()
                 .read_link()
                 .is_ok_and(|to| !to.to_string_lossy().starts_with("pipe:"))
         };
-        let descriptors = std::fs::read_dir(format!("{process}/fd"))
+        std::fs::read_dir(format!("/proc/{}/fd", self.gateway.process.pid()))
             .unwrap()
             .flatten()
             .filter(is_counted)
-            .count();
-        let status = std::fs::read_to_string(format!("{process}/status")).unwrap();
-        let memory = status
-            .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:"))
-            .unwrap();
-        (
-            descriptors,
-            memory.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10,
-        )
+            .count()
     }
 }
 
