@@ -7,6 +7,7 @@ mod listeners;
 mod mcp;
 mod payloads;
 mod policies;
+mod providers;
 mod secrets;
 
 use crate::Target;
@@ -19,6 +20,7 @@ pub const ALL: &[Target] = &[
     secrets::DECODERS,
     payloads::BODIES,
     payloads::STREAMS,
+    providers::PROVIDERS,
     policies::POLICIES,
     policies::IMPORTERS,
     policies::GITLEAKS,

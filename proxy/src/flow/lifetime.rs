@@ -96,7 +96,7 @@ impl Flow {
                     .decide(target, None, is_approved && target == self.target())
                     .permit()?;
                 tunnel::may_relay_unread(context, &permit, false)?;
-                Ok(tunnel::depth(context, &permit, self.route.listener))
+                Ok(tunnel::depth(context, &permit, self.route.via))
             };
             if depth_under(context)? > depth_under(&self.context)? {
                 return Err(Rejection::denied(

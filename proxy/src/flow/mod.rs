@@ -30,13 +30,38 @@ use crate::{asking, inspection, limits};
 pub(crate) struct Route {
     pub(crate) peer: Arc<Peer>,
     pub(crate) claim: ClientEvidence,
-    /// The name of the listener, as events give it.
-    pub(crate) listener: &'static str,
+    pub(crate) via: Via,
     pub(crate) target: Target,
     /// Whether it is inside a tunnel, which counts as the connection for all its requests.
     pub(crate) is_tunnelled: bool,
     /// Whether a person approved the tunnel that it is inside.
     pub(crate) is_approved: bool,
+}
+
+/// How a flow came to the proxy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Via {
+    Http,
+    Connect,
+    Socks5,
+    Captured,
+    Transparent,
+    /// A request to a model API names it, and the provider would dial it.
+    Provider,
+}
+
+impl Via {
+    /// As the detail `door` of an event gives it.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Connect => "connect",
+            Self::Socks5 => "socks5",
+            Self::Captured => "captured",
+            Self::Transparent => "transparent",
+            Self::Provider => "provider",
+        }
+    }
 }
 
 /// A request's method and path.
@@ -80,16 +105,11 @@ pub(crate) struct Outcome {
 }
 
 impl Route {
-    pub(crate) fn new(
-        peer: Arc<Peer>,
-        claim: ClientEvidence,
-        listener: &'static str,
-        target: Target,
-    ) -> Self {
+    pub(crate) fn new(peer: Arc<Peer>, claim: ClientEvidence, via: Via, target: Target) -> Self {
         Self {
             peer,
             claim,
-            listener,
+            via,
             target,
             is_tunnelled: false,
             is_approved: false,

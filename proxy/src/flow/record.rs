@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use egressd_audit::{Event, Kind, Verdict};
 
-use super::{Flow, Outcome};
+use super::{Flow, Outcome, Via};
 use crate::peer::Peer;
 use crate::rejection::Rejection;
 
@@ -85,7 +85,7 @@ impl Flow {
         // The advice could reveal a masked host.
         let advice = denial.filter(|_| self.masked_host.is_none());
         let details = [
-            ("door", self.route.listener.into()),
+            ("door", self.route.via.as_str().into()),
             ("phase", phase.into()),
             ("address", outcome.address.into()),
             ("status", outcome.status.into()),
@@ -131,11 +131,11 @@ impl Drop for Flow {
 }
 
 /// Records that a client named no valid host, which leaves the policy nothing to decide on.
-pub(crate) fn refuse_host(peer: &Peer, listener: &str, why: impl std::fmt::Display) -> Rejection {
+pub(crate) fn refuse_host(peer: &Peer, via: Via, why: impl std::fmt::Display) -> Rejection {
     let rejection = Rejection::bad_request(format_args!("its host is not valid: {why}"));
     if let Ok(generation) = peer.instance.generation() {
         peer.instance.shared.metrics.count_decision(Verdict::Deny);
-        let details = [("door", listener.into())];
+        let details = [("door", via.as_str().into())];
         let event = Event::new(Kind::Network, Verdict::Deny)
             .rule("proxy:invalid-host")
             .reason(&rejection.reason);

@@ -19,6 +19,7 @@ use egressd_policy::{DlpAction, RequestAction};
 
 pub(crate) use belonging::Registries;
 pub use credentials::HeldCredential;
+pub(crate) use ranges::RangePlan;
 pub(crate) use stream::{copy_scanned, scans_streams};
 pub(crate) use vault::{Vault, Vaults};
 

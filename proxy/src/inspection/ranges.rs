@@ -8,8 +8,6 @@ use egressd_payload::{Filter, Step, Stop};
 use http::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, request, response};
 
-use hyper::body::Body as _;
-
 use super::Inspector;
 use super::judge::Action;
 use super::labels::Labels;
@@ -143,7 +141,7 @@ impl Inspector<'_> {
             (Some(asked), Some(sent)) => (asked, sent),
             // Some APIs page with this status.
             (None, None) => return Ok(body),
-            (None, Some(_)) if self.credentials.is_empty() || body.is_end_stream() => {
+            (None, Some(_)) if self.credentials.is_empty() => {
                 return Ok(body);
             }
             _ => {

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::{ListenerKind, certificate};
-use crate::flow::{Route, refuse_host};
+use crate::flow::{Route, Via, refuse_host};
 use crate::limits;
 use crate::peer::{ConnectionGuard, Peer};
 use crate::rejection::Rejection;
@@ -41,13 +41,13 @@ pub(super) async fn serve_for(
 ) {
     let peer = Peer::new(guard, socket.as_raw_fd(), source, None, false);
     let mut client = ClientStream::new(Transport::Tcp(socket), peer);
-    let (listener_name, name) = match kind {
+    let (via, name) = match kind {
         ListenerKind::Transparent => (
-            "transparent",
+            Via::Transparent,
             name_in_opening(&mut client, dialled.port()).await,
         ),
         _ => (
-            "captured",
+            Via::Captured,
             client.peer.instance.names.spelling_of(dialled.ip()),
         ),
     };
@@ -63,12 +63,12 @@ pub(super) async fn serve_for(
                 return Box::pin(certificate::serve(client)).await;
             }
             Tunnel::open(
-                Route::new(peer.clone(), peer.claim.clone(), listener_name, target),
+                Route::new(peer.clone(), peer.claim.clone(), via, target),
                 &spelling,
             )
             .await
         }
-        Err(error) => Err(refuse_host(&peer, listener_name, error)),
+        Err(error) => Err(refuse_host(&peer, via, error)),
     };
     match opened {
         Ok(tunnel) => tunnel.carry(async { Some(client) }),

@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
 use super::certificate::{self, CERTIFICATE_PATH};
-use crate::flow::{Route, refuse_host};
+use crate::flow::{Route, Via, refuse_host};
 use crate::forward::{self, ProxyBody, UpstreamPath};
 use crate::peer::Peer;
 use crate::rejection::Rejection;
@@ -52,7 +52,7 @@ async fn answer(
         }
     };
     let target = Target::parse(forward::host_and_port(request.uri()), Some(default_port))
-        .map_err(|error| refuse_host(&peer, "http", error))?;
+        .map_err(|error| refuse_host(&peer, Via::Http, error))?;
     if certificate::is_its_host(&target) {
         return certificate::answer(&peer, &request);
     }
@@ -61,7 +61,7 @@ async fn answer(
         tunnel_pool: None,
     };
     forward::exchange(
-        Route::new(peer, claim, "http", target),
+        Route::new(peer, claim, Via::Http, target),
         upstream_path,
         request,
     )
@@ -100,7 +100,7 @@ async fn connect(
         .authority()
         .map_or("", |authority| authority.as_str());
     let target =
-        Target::parse(spelling, None).map_err(|error| refuse_host(&peer, "connect", error))?;
+        Target::parse(spelling, None).map_err(|error| refuse_host(&peer, Via::Connect, error))?;
     let client = async {
         let parts = upgrade
             .await
@@ -118,7 +118,7 @@ async fn connect(
             }
         });
     } else {
-        let tunnel = Tunnel::open(Route::new(peer, claim, "connect", target), spelling).await?;
+        let tunnel = Tunnel::open(Route::new(peer, claim, Via::Connect, target), spelling).await?;
         tunnel.carry(client);
     }
     Ok(Response::new(ProxyBody::default()))

@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout_at};
 
 use super::certificate;
-use crate::flow::{Route, refuse_host};
+use crate::flow::{Route, Via, refuse_host};
 use crate::rejection::Cause;
 use crate::stream::{ClientStream, Stream};
 use crate::tunnel::Tunnel;
@@ -78,10 +78,10 @@ pub(super) async fn serve(mut client: ClientStream, deadline: Instant) {
                 }
                 return;
             }
-            Tunnel::open(Route::new(peer, claim, "socks5", target), &spelling).await
+            Tunnel::open(Route::new(peer, claim, Via::Socks5, target), &spelling).await
         }
-        Ok(_) => Err(refuse_host(&peer, "socks5", "the port is 0")),
-        Err(error) => Err(refuse_host(&peer, "socks5", error)),
+        Ok(_) => Err(refuse_host(&peer, Via::Socks5, "the port is 0")),
+        Err(error) => Err(refuse_host(&peer, Via::Socks5, error)),
     };
     match opened {
         Ok(tunnel) => tunnel.carry(async move {

@@ -10,7 +10,7 @@ use egressd_policy::{WebFetch, WebSearch};
 use http::Method;
 
 use super::address::Address;
-use crate::flow::{Admitted, Flow, Route};
+use crate::flow::{Admitted, Flow, Route, Via};
 use crate::limits;
 use crate::rejection::Rejection;
 
@@ -66,7 +66,7 @@ impl Decider {
             ..Route::new(
                 own.peer.clone(),
                 own.claim.clone(),
-                "provider",
+                Via::Provider,
                 address.target,
             )
         };
@@ -162,7 +162,7 @@ impl Decider {
     fn record(&self, rule: &str, reason: &str) {
         let (flow, host) = (&self.flow, self.flow.shown_host());
         let request = flow.shown_request();
-        let details = [("door", "provider".into())];
+        let details = [("door", Via::Provider.as_str().into())];
         let event = Event::new(Kind::Network, Verdict::Allow).host(&host, flow.target().port);
         let event = event.target(&request).rule(rule).reason(reason);
         flow.context.record(None, event.details(&details), None);

@@ -15,7 +15,7 @@ pub(crate) use pipes::Pipes;
 pub(crate) use relay::copy_both;
 
 use crate::client_context::ClientContext;
-use crate::flow::{Admitted, Route};
+use crate::flow::{Admitted, Route, Via};
 use crate::rejection::Rejection;
 use crate::stream::{ClientStream, Transport};
 use crate::upstream::{self, Dialled};
@@ -50,7 +50,7 @@ impl Tunnel {
             admitted: Admitted { flow, permit },
             origin,
         } = self;
-        let depth = depth(&flow.context, &permit, flow.route.listener);
+        let depth = depth(&flow.context, &permit, flow.route.via);
         if depth == Depth::Nothing {
             let origin: Transport = origin.stream;
             tokio::spawn(async move {
@@ -71,11 +71,11 @@ pub(crate) fn is_web_port(port: u16) -> bool {
     matches!(port, 80 | 443)
 }
 
-pub(crate) fn depth(context: &ClientContext, permit: &Permit, listener: &str) -> Depth {
+pub(crate) fn depth(context: &ClientContext, permit: &Permit, via: Via) -> Depth {
     let target = permit.target();
     // A host port that was opened to a sandbox does not leave the machine, and often has a self-signed
     // certificate.
-    let is_host_port = listener == "captured" && target.host.is_loopback();
+    let is_host_port = via == Via::Captured && target.host.is_loopback();
     let mcp = context.policy.mcp();
     let is_needed = || {
         context.credentials_for(target).next().is_some() || mcp.names_server(&target.host.as_text())
@@ -89,7 +89,7 @@ pub(crate) fn depth(context: &ClientContext, permit: &Permit, listener: &str) ->
             Depth::PlainHttp
         }
         // These clients would have sent plain HTTP to the proxy as requests, had they known of it.
-        _ if matches!(listener, "captured" | "transparent") && !is_host_port => Depth::PlainHttp,
+        _ if matches!(via, Via::Captured | Via::Transparent) && !is_host_port => Depth::PlainHttp,
         _ => Depth::Nothing,
     }
 }

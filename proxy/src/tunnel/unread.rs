@@ -127,7 +127,7 @@ fn check_server_name(flow: &Flow, spelling: &str) -> Result<(), Rejection> {
     };
     flow.note(|outcome| outcome.server_name = Some(Box::new(named.clone())));
     let denial = match flow.context.decide(&named, None, false).permit() {
-        Ok(permit) if depth(&flow.context, &permit, flow.route.listener) != Depth::TlsToo => {
+        Ok(permit) if depth(&flow.context, &permit, flow.route.via) != Depth::TlsToo => {
             return Ok(());
         }
         Ok(_) => refuse(&format_args!(

@@ -5,15 +5,10 @@ use crate::kit::{self, Gateway, Output, World};
 
 /// The ways in which curl can send a body through a proxy without the proxy being handed a request.
 fn post_in_tunnels(world: &World, gateway: &Gateway, body: &str) -> [Output; 3] {
+    world.trust_gateway();
     let socks = format!("socks5h://{}", gateway.address);
     let ways: [&[&str]; 3] = [
-        &[
-            "-x",
-            &gateway.url,
-            "--cacert",
-            "ca.pem",
-            "https://example.com/",
-        ],
+        &["-x", &gateway.url, "https://example.com/"],
         &["-x", &gateway.url, "-p", "http://example.com/"],
         &["-x", &socks, "http://example.com/"],
     ];

@@ -25,7 +25,10 @@ pub(crate) fn secret(rule: &str) -> String {
 /// `more` adds top-level sections. Its CA is saved as `ca.pem` in the workspace.
 pub(crate) fn inspecting<'w>(world: &'w World, more: &str) -> Gateway<'w> {
     let allow = "['*.example.com:*', example.com, api.github.com, api.anthropic.com]";
-    serve_policy(world, &format!("network: {{allow: {allow}}}\n{more}"))
+    serve_policy(
+        world,
+        &format!("network: {{inspect: all, allow: {allow}}}\n{more}"),
+    )
 }
 
 pub(crate) fn serve_policy<'w>(world: &'w World, yaml: &str) -> Gateway<'w> {

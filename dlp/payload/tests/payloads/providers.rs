@@ -163,3 +163,25 @@ fn json_for_another_kind_of_api_counts_only_if_it_names_a_model() {
         1
     );
 }
+
+#[test]
+fn damaged_requests_are_read_alike_however_they_are_cut() {
+    let request = br#"{"model":"m","tools":[{"type":"mcp","server_url":"https://a.example"}],"input":[[{"im\u0061ge_url":"b.example","args":{"a":[{}]}}]]}"#;
+    let mut random = fastrand::Rng::with_seed(15);
+    for _ in 0..5000 {
+        let mut damaged = request.to_vec();
+        for _ in 0..random.usize(1..4) {
+            let (at, byte) = (
+                random.usize(..damaged.len()),
+                *random.choice(br#"{}[]":,\ "#).unwrap(),
+            );
+            match random.bool() {
+                true => damaged.insert(at, byte),
+                false => damaged[at] = byte,
+            }
+        }
+        let damaged = str::from_utf8(&damaged).unwrap();
+        let is_json = serde_json::from_str::<serde_json::Value>(damaged).is_ok();
+        assert!(read(damaged).is_some() || !is_json, "{damaged}");
+    }
+}
