@@ -1,38 +1,34 @@
-//! Draws the goals' rows of the manual's table, so that the chart can never say anything else.
+//! Draws the main rows of the manual's table, so that the chart can never say anything else.
 
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
 
-/// The start of a row's name, its peer, its label in the chart, and the ratio to reach.
-const GOALS: [(&str, &str, &str, f64); 7] = [
-    ("Plain request, 1 KiB", "Squid", "Plain request", 1.0 / 3.0),
-    ("New tunnel with", "Squid", "New tunnel", 1.0 / 2.2),
+/// The start of a row's name, its peer, and its label in the chart.
+const ROWS: [(&str, &str, &str); 7] = [
+    ("Plain request, 1 KiB", "Squid", "Plain request"),
+    ("New tunnel with", "Squid", "New tunnel"),
     (
         "Download through a tunnel",
         "HAProxy",
         "Bulk through a tunnel",
-        1.0,
     ),
     (
         "Inspected POST of 4 KiB",
         "Squid",
         "Inspected and scanned request",
-        1.0 / 3.0,
     ),
     (
         "Memory per idle tunnel",
         "Squid",
         "Memory of an idle tunnel",
-        f64::NAN,
     ),
     (
         "Scanning 100 MB of source",
         "Kingfisher",
         "Scanning source text",
-        1.0 / 12.0,
     ),
-    ("Running `true`", "bubblewrap", "Starting a sandbox", 1.5),
+    ("Running `true`", "bubblewrap", "Starting a sandbox"),
 ];
 
 /// Room for a bar of two and a half times a peer's, and its figure.
@@ -57,16 +53,16 @@ fn figures<'t>(table: &'t str, work: &str, peer: &str) -> Option<([&'t str; 2], 
     Some(([ours.split(' ').next()?, theirs.split(' ').next()?], unit))
 }
 
-/// One pair of bars for each goal, as SVG that reads on a light or a dark page.
+/// One pair of bars for each row, as SVG that reads on a light or a dark page.
 pub(crate) fn draw(table: &str) -> Result<String> {
-    let height = TOP + ROW * GOALS.len() as f64;
+    let height = TOP + ROW * ROWS.len() as f64;
     let mut svg = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" role=\"img\" font-family=\"sans-serif\" font-size=\"13\">\n\
          <title>egressd's cost beside its peers</title>\n\
          <rect width=\"100%\" height=\"100%\" rx=\"6\" fill=\"#fff\"/>\n\
-         <text x=\"{LEFT}\" y=\"24\" fill=\"#555\">Cost as a share of the peer's. Shorter is better; the black mark is the goal.</text>\n"
+         <text x=\"{LEFT}\" y=\"24\" fill=\"#555\">Cost as a share of the peer's. Shorter is better.</text>\n"
     );
-    for (number, (work, peer, label, goal)) in GOALS.into_iter().enumerate() {
+    for (number, (work, peer, label)) in ROWS.into_iter().enumerate() {
         let ([ours, theirs], unit) =
             figures(table, work, peer).with_context(|| format!("no row {work:?} beside {peer}"))?;
         let (top, ratio) = (
@@ -83,7 +79,6 @@ pub(crate) fn draw(table: &str) -> Result<String> {
             ("egressd", ours, ratio, "#1f6feb", top),
             (peer, theirs, 1.0, "#b8c0c8", top + 17.0),
         ] {
-            let clear_of_goal = if name == peer { share } else { share.max(goal) };
             writeln!(
                 svg,
                 "<rect x=\"{LEFT}\" y=\"{y}\" width=\"{:.1}\" height=\"15\" fill=\"{colour}\"/>",
@@ -92,16 +87,8 @@ pub(crate) fn draw(table: &str) -> Result<String> {
             writeln!(
                 svg,
                 "<text x=\"{:.1}\" y=\"{}\">{name} {figure} {unit}</text>",
-                LEFT + clear_of_goal * UNIT + 8.0,
+                LEFT + share * UNIT + 8.0,
                 y + 12.0
-            )?;
-        }
-        if goal.is_finite() {
-            writeln!(
-                svg,
-                "<rect x=\"{:.1}\" y=\"{}\" width=\"2\" height=\"19\"/>",
-                LEFT + goal * UNIT,
-                top - 2.0
             )?;
         }
     }

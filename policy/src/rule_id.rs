@@ -34,7 +34,6 @@ const RESERVED_PREFIXES: &[&str] = &[
     "guard",
     "mcp",
     "provider",
-    "provider",
     "proxy",
     "quota",
     "watch",
