@@ -1,6 +1,7 @@
 //! Fetches the real values of a policy's credentials, and makes their placeholders.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -35,6 +36,8 @@ type Source = (String, Option<PathBuf>, Vec<String>);
 /// Asks each source once, however many clients use it.
 pub struct Fetcher {
     placeholders: Placeholders,
+    /// Where variables are read, if not in this process's environment.
+    pub(crate) environment: Option<BTreeMap<OsString, OsString>>,
     /// The value and its placeholder if the source has one, or why it failed.
     fetched: HashMap<Source, Result<Option<(String, String)>, String>>,
     /// What was held before a reload. With it, a source that fails stops only its own credential.
@@ -62,7 +65,7 @@ impl Holdings {
                 // Opening a pipe would wait for ever.
                 if file.is_file() || !file.exists() {
                     let now = (contents.entry(file))
-                        .or_insert_with(|| read(&holding.source).ok().flatten());
+                        .or_insert_with(|| read(&holding.source, None).ok().flatten());
                     (holding.held).set_withdrawn(now.as_ref() != Some(&holding.value));
                 }
             }
@@ -78,6 +81,7 @@ impl Fetcher {
     pub(crate) fn after(placeholders: Placeholders, earlier: Option<Holdings>) -> Self {
         Self {
             placeholders,
+            environment: None,
             fetched: HashMap::new(),
             earlier,
             holdings: Vec::new(),
@@ -145,7 +149,7 @@ impl Fetcher {
                 let placeholder = placeholders.make(&credential.env, &value)?;
                 Ok((value, placeholder))
             };
-            read(source)
+            read(source, self.environment.as_ref())
                 .and_then(|value| value.map(with_placeholder).transpose())
                 .map_err(|error| format!("cannot get the credential {}: {error:#}", credential.env))
         };
@@ -217,12 +221,19 @@ fn lack(credential: &Credential) -> String {
     }
 }
 
-fn read((variable, file, command): &Source) -> Result<Option<String>> {
+fn read(
+    (variable, file, command): &Source,
+    environment: Option<&BTreeMap<OsString, OsString>>,
+) -> Result<Option<String>> {
     let bytes = match (file, command.split_first()) {
         (Some(file), _) if !file.try_exists()? => Vec::new(),
         (Some(file), _) => read_limited(std::fs::File::open(file)?)?,
         (None, Some((program, arguments))) => run(program, arguments)?,
-        (None, None) => std::env::var_os(variable)
+        (None, None) => environment
+            .map_or_else(
+                || std::env::var_os(variable),
+                |given| given.get(OsStr::new(variable)).cloned(),
+            )
             .unwrap_or_default()
             .into_encoded_bytes(),
     };

@@ -1,4 +1,7 @@
-//! egressd as a library: runs a [`Gateway`] in any program that has a tokio runtime.
+//! egressd as a library: runs a [`Sandbox`] or a [`Gateway`] in any program that has a tokio runtime.
+//!
+//! A program with sandboxes must call [`become_launcher_if_asked`] first in `main`, and then start
+//! a [`Runtime`]. A gateway needs neither:
 //!
 //! ```no_run
 //! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
@@ -13,6 +16,7 @@
 //!
 //! Only what this page shows is stable. The hidden modules are there for the `egressd` command.
 
+mod embed;
 mod error;
 
 #[doc(hidden)]
@@ -62,6 +66,11 @@ pub mod trust;
 #[doc(hidden)]
 pub mod units;
 
+pub use egressd_audit::{Event, Kind, Verdict};
+pub use egressd_sandbox_launch::{Exit, become_launcher_if_asked};
+pub use embed::{
+    Backend, Child, Command, Output, Runtime, RuntimeBuilder, Sandbox, SandboxBuilder,
+};
 pub use error::Error;
 pub use gateway::{Gateway, GatewayBuilder, Reloader};
 pub use notices::print_notices_with;

@@ -40,7 +40,7 @@ impl Display for Layer {
 }
 
 /// Why a command was not run, or was lost.
-#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Error {
     #[error("cannot set up the sandbox's {layer}: {detail}")]
@@ -53,13 +53,15 @@ pub enum Error {
     NotFound { program: String },
     #[error("{program:?}: cannot be run: {detail}")]
     NotExecutable { program: String, detail: String },
+    #[error("the sandbox has ended")]
+    Ended,
 }
 
 impl Error {
     /// The status that a program which wraps the command should exit with.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Layer { .. } | Self::Rule { .. } | Self::Unconfined(_) => 125,
+            Self::Layer { .. } | Self::Rule { .. } | Self::Unconfined(_) | Self::Ended => 125,
             Self::NotExecutable { .. } => 126,
             Self::NotFound { .. } => 127,
         }

@@ -23,12 +23,12 @@ use crate::poll::{self, readable};
 use crate::wire::{Channel, Order, Report};
 use crate::{
     Backend, Cgroups, Command, Dialer, Error, Exit, Gap, Layer, Layers, LimitHit, Listeners, Mount,
-    Plan, Usage, sys,
+    Plan, Spawner, Usage, sys,
 };
 
 /// An exec that takes longer, as one does that waits for a person, counts as started. Signals then
 /// reach it, and its failure is reported at its end.
-const MAX_START_WAIT: Duration = Duration::from_secs(1);
+pub(crate) const MAX_START_WAIT: Duration = Duration::from_secs(1);
 const MAX_HOST_PORTS: usize = 200;
 const MAX_DRAFT_BYTES: u64 = 1 << 20;
 
@@ -300,6 +300,16 @@ impl Sandbox {
             .entrances()
             .during(Layer::Limits, "opening cgroup.procs")?;
         Ok(())
+    }
+
+    /// For a [lasting](Plan::is_lasting) sandbox, in place of [`start`](Self::start). What
+    /// [`Running`] says of its command then holds for the sandbox as a whole, and so does `timeout`.
+    pub fn keep(self, timeout: Option<Duration>) -> Result<(Running, Spawner), Error> {
+        let Switch(control) = self.switch()?;
+        if let Some(timeout) = timeout {
+            self.running.order(&Order::EndAfter(timeout));
+        }
+        Ok((self.running, Spawner::new(self.gate, control, self.cgroups)))
     }
 
     /// Executes the command with these as its standard input, output and error.

@@ -16,6 +16,8 @@
 //! let exit = sandbox.start(&command, [rustix::stdio::stdin(); 3])?.wait()?;
 //! # Ok(()) }
 //! ```
+//!
+//! That sandbox ends with its command. A [lasting](Plan::is_lasting) one takes any number.
 
 mod cgroup;
 mod console;
@@ -32,6 +34,7 @@ mod nesting;
 mod plan;
 mod poll;
 pub mod rehearsal;
+mod spawner;
 mod sys;
 mod wire;
 
@@ -40,7 +43,7 @@ pub use console::{Attached, Console, Filter, Stream, TtyGuard, Typed, Unfiltered
 pub use container::{Container, Started};
 pub use error::{Error, Layer};
 pub use handle::{Event, Launcher, Preparing, Running, Sandbox, Switch};
-pub use inside::become_launcher_if_asked;
+pub use inside::{become_launcher_if_asked, can_become_launcher};
 pub use layers::{Backend, Brokering, Gap, Layers, SocketRules};
 pub use listener::{
     Calls, Listener, METADATA_CALLS, Request, Response, SYS_FCHMODAT2, SYS_RENAMEAT,
@@ -49,5 +52,6 @@ pub use listeners::{Backlog, Dialer, Listeners};
 pub use nesting::is_in_a_sandbox;
 use plan::OWN_FOLDER;
 pub use plan::{Command, Exit, Mount, Mounts, PROXY_ADDRESS, Plan, Usage};
+pub use spawner::{Prepared, Process, Signaller, Spawner, Streams};
 pub use sys::bind_to_loopback;
 pub use sys::sockets::{connect_raw, send_raw};

@@ -37,6 +37,9 @@ pub struct Plan {
     pub host_ports: Vec<u16>,
     /// Whether the sandbox gets a terminal of its own.
     pub terminal: bool,
+    /// Whether the sandbox takes any number of commands, and outlasts them; see
+    /// [`Sandbox::keep`](crate::Sandbox::keep). Each can then have a terminal of its own.
+    pub is_lasting: bool,
     /// Uses no more of Landlock than this ABI version, as an older kernel would; 0 is none.
     pub max_landlock_abi: Option<u32>,
     /// The calls that wait for the supervisor's answer; see

@@ -47,6 +47,28 @@ impl Alone {
         Ok(Pid::from_raw(pid as i32))
     }
 
+    /// Like [`Self::fork`], but the new process is a child of this one's parent.
+    pub(crate) fn fork_sibling(&self) -> io::Result<Option<Pid>> {
+        let flags = libc::c_long::from(libc::CLONE_PARENT | libc::SIGCHLD);
+        let none: libc::c_long = 0;
+        // SAFETY: with no new stack this is a fork, and there is no other thread. The C library
+        // keeps the old thread id, which only threads would need; the child starts none.
+        let pid = check(unsafe { libc::syscall(libc::SYS_clone, flags, none, none, none, none) })?;
+        Ok(Pid::from_raw(pid as i32))
+    }
+
+    /// Leaves only the standard three and `kept`. The caller must never return to the others' owners.
+    pub(crate) fn close_all_but(&self, kept: BorrowedFd<'_>) -> io::Result<()> {
+        let kept = kept.as_raw_fd().unsigned_abs();
+        for (first, last) in [(3, kept.saturating_sub(1)), (kept + 1, libc::c_uint::MAX)] {
+            if first <= last {
+                // SAFETY: the owners are neither used nor dropped again.
+                check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn unshare(&self, namespaces: UnshareFlags) -> io::Result<()> {
         // SAFETY: the hazard is a descriptor table that threads no longer share; there is one thread.
         Ok(unsafe { rustix::thread::unshare_unsafe(namespaces) }?)
@@ -181,9 +203,16 @@ pub(crate) fn unblock_all_signals() {
 }
 
 /// Undoes an inherited "ignore", under which the kernel discards children's exit statuses.
+/// A handler stays, since the program may wait for children of its own.
 pub(crate) fn keep_child_statuses() {
-    // SAFETY: the default action runs no code of ours.
-    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    // SAFETY: all zeroes is a valid `sigaction`, and the default action runs no code of ours.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGCHLD, ptr::null(), &raw mut current);
+        if current.sa_sigaction == libc::SIG_IGN {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        }
+    }
 }
 
 /// What the children that have been waited for, and theirs, have used.

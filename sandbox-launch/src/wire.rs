@@ -24,9 +24,28 @@ const MAX_DESCRIPTORS: usize = 253;
 /// From the supervisor to the sandbox's first process.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
-    Signal { number: i32, whole_group: bool },
+    Signal {
+        number: i32,
+        whole_group: bool,
+    },
     EndAfter(Duration),
     KillAll,
+    /// Comes with the channel for the answer, and later for the command's exit status.
+    Adopt(Adoption),
+    SignalCommand {
+        serial: u64,
+        number: i32,
+    },
+}
+
+/// A new command of a lasting sandbox.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Adoption {
+    /// Unlike a process id, it is never used again.
+    pub(crate) serial: u64,
+    pub(crate) pid: i32,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) has_terminal: bool,
 }
 
 /// From the sandbox's first process to the supervisor.
@@ -70,8 +89,10 @@ impl Channel {
         let mut rest = frame.as_slice();
         while !rest.is_empty() {
             let bytes = [IoSlice::new(rest)];
-            let sent = retry_on_intr(|| {
-                rustix::net::sendmsg(&self.0, &bytes, &mut control, SendFlags::NOSIGNAL)
+            let sent = retry_on_intr(|| match fds {
+                // Unlike sendmsg, this never waits for the supervisor to read the caller's memory.
+                [] => rustix::net::send(&self.0, rest, SendFlags::NOSIGNAL),
+                _ => rustix::net::sendmsg(&self.0, &bytes, &mut control, SendFlags::NOSIGNAL),
             })?;
             control.clear();
             rest = &rest[sent..];

@@ -1,21 +1,27 @@
 //! egressd as a library, in a program with a tokio runtime of its own.
 
+mod sandboxes;
+
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use egressd_runtime::{Error, Gateway};
 
-use crate::kit::{self, Signal};
+use crate::kit::{self, Signal, World};
+
+fn example(world: &World, name: &str) -> PathBuf {
+    let built = Path::new(env!("CARGO_BIN_EXE_egressd")).with_file_name("examples");
+    assert!(
+        built.join(name).exists(),
+        "run `cargo build --workspace --examples` first"
+    );
+    world.share(built.join(name), name)
+}
 
 #[test]
 fn the_gateway_example_enforces_a_changing_policy_and_signs_its_log() {
     kit::sealed(|world| {
-        let built = Path::new(env!("CARGO_BIN_EXE_egressd")).with_file_name("examples/gateway");
-        assert!(
-            built.exists(),
-            "run `cargo build --workspace --examples` first"
-        );
-        let example = world.share(built, "example");
+        let example = example(world, "gateway");
         world.http("example.com");
         let policy = world.policy("network: {allow: example.com}");
         let gateway = world.cmd(example).arg(&world.state).arg(&policy).spawn();

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +37,16 @@ pub fn through<T>(socket: &Path, act: impl FnOnce(PathBuf) -> io::Result<T>) -> 
 /// Dropping it removes the socket.
 pub struct Socket(Arc<Mutex<Option<PathBuf>>>);
 
+impl Socket {
+    /// Also ends its thread, for a process that goes on.
+    pub(crate) fn close(self) {
+        if let Some(path) = self.0.lock().take() {
+            let _ = through(&path, UnixStream::connect);
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
 impl Drop for Socket {
     fn drop(&mut self) {
         if let Some(path) = self.0.lock().take() {
@@ -62,7 +72,10 @@ impl Approvals {
             .spawn(move || {
                 let bound = path.lock().as_deref().map(bind);
                 match bound {
-                    Some(Ok(listener)) => approvals.serve(&listener, &run, &what),
+                    Some(Ok(listener)) => {
+                        let callers = listener.incoming().take_while(|_| path.lock().is_some());
+                        approvals.serve(callers, &run, &what);
+                    }
                     Some(Err(cause)) => {
                         approvals.change(|current| {
                             current.available.retain(|way| *way != Channel::Approve)
@@ -77,8 +90,13 @@ impl Approvals {
         Ok(socket)
     }
 
-    fn serve(&self, listener: &UnixListener, run: &str, what: &dyn Fn() -> String) {
-        for stream in listener.incoming() {
+    fn serve(
+        &self,
+        callers: impl Iterator<Item = io::Result<UnixStream>>,
+        run: &str,
+        what: &dyn Fn() -> String,
+    ) {
+        for stream in callers {
             let Ok(stream) = stream else {
                 std::thread::sleep(ACCEPT_RETRY);
                 continue;

@@ -99,7 +99,7 @@ impl Relay {
         let last_words = thread::Builder::new().spawn(move || {
             let _ = self.from_server.join();
             self.shared.show_stray(|filter, out| {
-                filter.finish(out);
+                let _ = filter.finish(out);
                 ControlFlow::Continue(())
             });
             (self.shared).apply(self.shared.conversation.server_ended(), Side::Client);

@@ -117,6 +117,7 @@ struct Gate {
 
 /// An exec as it is recorded. Nothing in it is a secret.
 struct Attempt {
+    journal: Journal,
     line: String,
     program: String,
     folder: Option<String>,
@@ -135,7 +136,7 @@ impl Gate {
         let line = |words: &[OsString]| self.journal.command_line(words);
         let question = question(rules, &exec, &verdict.rule, &line).asked_while(call.watcher());
         let gate = self.clone();
-        self.journal.ask_then(question, move |answer| {
+        attempt.journal.clone().ask_then(question, move |answer| {
             use CommandAction::{Allow, Deny};
             // A wait leaves ample time to swap a link or an argument.
             let now = answer.is_allowed.then(|| gate.examiner.examine(&call));
@@ -156,6 +157,7 @@ impl Gate {
     fn attempt(&self, call: &Call, argv: &[OsString], file: &OsStr) -> Attempt {
         let redacted = |path: &OsStr| self.journal.redacted(&path.to_string_lossy());
         Attempt {
+            journal: self.journal.for_caller(call),
             line: self.journal.command_line(argv),
             program: redacted(file),
             folder: call.folder().ok().map(|folder| redacted(folder.as_ref())),
@@ -222,6 +224,6 @@ impl Gate {
             ("folder", attempt.folder.as_deref().into()),
         ];
         let event = Event::new(Kind::Command, verdict).target(&attempt.line);
-        (self.journal).record(&event.rule(rule).reason(reason).details(&details), remedy);
+        (attempt.journal).record(&event.rule(rule).reason(reason).details(&details), remedy);
     }
 }

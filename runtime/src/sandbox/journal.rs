@@ -13,8 +13,10 @@ use egressd_policy::DlpAction;
 use egressd_proxy::Setup;
 use egressd_sandbox_launch::files::Aftermath;
 use egressd_sandbox_launch::{Layers, Stream};
+use egressd_supervisor::Call;
 
 use super::Host;
+use super::attribution::{Attribution, RunningCommands};
 use super::command_line::command_line;
 use super::summary::UNREAD_ENV_FILES;
 use super::tally::Tally;
@@ -44,6 +46,7 @@ pub struct Journal {
     is_launching: Arc<AtomicBool>,
     label: Arc<Label>,
     tally: Arc<Mutex<Tally>>,
+    commands: RunningCommands,
 }
 
 impl Journal {
@@ -55,7 +58,29 @@ impl Journal {
             is_launching: Arc::new(true.into()),
             label: Arc::new(label),
             tally: Arc::default(),
+            commands: RunningCommands::default(),
         }
+    }
+
+    /// For one of a lasting sandbox's commands.
+    pub(crate) fn for_command(&self, id: &str) -> Self {
+        let mut label = Label::clone(&self.label);
+        label.command_id = Some(id.into());
+        Self {
+            label: Arc::new(label),
+            ..self.clone()
+        }
+    }
+
+    /// Counts the processes of `session` as those of this journal's command.
+    pub(crate) fn attribute(&self, session: u32) -> Option<Attribution> {
+        Some(self.commands.add(session, self.label.command_id.clone()?))
+    }
+
+    /// The journal of the command that made `call`, if that is known.
+    pub(super) fn for_caller(&self, call: &Call) -> Self {
+        let id = self.commands.behind(call);
+        id.map_or_else(|| self.clone(), |id| self.for_command(&id))
     }
 
     /// Labels an event, records it, tells the observers, and counts it for the summary if it is a
@@ -158,7 +183,7 @@ impl Journal {
         self.recorder.health()
     }
 
-    pub(super) fn start(
+    pub(crate) fn start(
         &self,
         command: &[OsString],
         policy: &str,

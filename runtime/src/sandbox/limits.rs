@@ -31,7 +31,7 @@ pub(super) fn wanted(settings: &LimitSettings, workspace: &Path) -> Limits {
     limits
 }
 
-pub(super) fn go_on_without(failures: &[Error], settings: &LimitSettings) -> Result<()> {
+pub(crate) fn go_on_without(failures: &[Error], settings: &LimitSettings) -> Result<()> {
     failures.iter().for_each(notice);
     if !failures.is_empty() && !settings.best_effort {
         bail!(

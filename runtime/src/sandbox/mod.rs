@@ -1,8 +1,10 @@
-//! Puts one sandbox together from a policy: its files, environment, credentials, CA, proxy proxy instance
-//! and journal. `run` and `mcp` have one each; a gateway's sessions have one for each command.
+//! Puts one sandbox together from a policy: its files, environment, credentials, CA, proxy instance
+//! and journal. `run`, `mcp` and a [`crate::Sandbox`] have one each;
+//! a gateway's sessions have one for each command.
 //!
 //! The launcher works on a [`Draft`] while this process makes the [`Host`] and the [`Secrets`].
 
+mod attribution;
 pub mod authority;
 mod backend;
 mod calls;
@@ -26,6 +28,7 @@ mod tally;
 pub mod trash;
 pub mod watch;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -62,6 +65,10 @@ pub struct Options {
     pub workspace_is_explicit: bool,
     /// Variables that a session's client gives the command. Secrets among them are masked.
     pub given_variables: Vec<(String, String)>,
+    /// Takes the place of this process's environment, as what the command's is made from.
+    pub environment: Option<BTreeMap<OsString, OsString>>,
+    /// It takes any number of commands, and outlasts them.
+    pub is_lasting: bool,
     pub backend: BackendOptions,
     pub container: container::ContainerOptions,
     pub has_terminal: bool,
@@ -104,6 +111,7 @@ impl Draft {
         plan.host_ports = options.host_ports.clone();
         options.backend.apply(&mut plan);
         plan.terminal = options.has_terminal;
+        plan.is_lasting = options.is_lasting;
         plan.supervised = calls::supervised(&policy);
         plan.may_go_unsupervised = calls::are_optional(&policy);
         let (launcher, authority) = match launcher.into() {
@@ -135,17 +143,25 @@ impl Draft {
         let (policy, workspace) = (&self.policy, &self.options.workspace);
         let Secrets { rules, credentials } = secrets;
         let env_files = secrets::search_env_files(rules, &self.layout)?;
-        let environment = environment::build(policy.env(), &self.layout, rules, |environment| {
-            if self.options.container.image.is_some() {
-                container::forget_host(environment, policy.env(), workspace);
-            }
-            self.authority
-                .iter()
-                .for_each(|authority| authority.trust.announce(environment));
-            credentials
-                .iter()
-                .for_each(|(held, _)| environment.set(held.name(), held.placeholder()));
-        });
+        let inherited = self.options.environment.take();
+        let inherited = inherited.map_or_else(|| std::env::vars_os().collect(), Vec::from_iter);
+        let environment = environment::build_from(
+            inherited,
+            policy.env(),
+            &self.layout,
+            rules,
+            |environment| {
+                if self.options.container.image.is_some() {
+                    container::forget_host(environment, policy.env(), workspace);
+                }
+                self.authority
+                    .iter()
+                    .for_each(|authority| authority.trust.announce(environment));
+                credentials
+                    .iter()
+                    .for_each(|(held, _)| environment.set(held.name(), held.placeholder()));
+            },
+        );
         let for_traffic =
             secrets::add_known_values(rules, &environment, workspace, env_files.clone());
         let engine = secrets::for_output(&for_traffic, credentials);

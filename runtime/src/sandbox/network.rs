@@ -1,4 +1,4 @@
-//! The proxy proxy instance of one sandbox, serving the sockets that were made inside it.
+//! The proxy instance of one sandbox, serving the sockets that were made inside it.
 
 use std::io;
 use std::sync::Arc;
@@ -90,8 +90,12 @@ impl Network {
         let Some(instance) = self.instance.take() else {
             return;
         };
-        self.runtime.block_on(async {
-            if let Some((backlog, relays)) = self.serving.take() {
+        let serving = self.serving.take();
+        // Unlike `block_on`, this also returns if the runtime has been shut down.
+        let (closing, closed) = std::sync::mpsc::channel::<()>();
+        self.runtime.spawn(async move {
+            let _closing = closing;
+            if let Some((backlog, relays)) = serving {
                 let last_connections = async {
                     while backlog.as_ref().is_some_and(|backlog| !backlog.is_empty()) {
                         tokio::time::sleep(Duration::from_millis(1)).await;
@@ -103,6 +107,7 @@ impl Network {
             }
             instance.close().await;
         });
+        let _ = closed.recv();
     }
 }
 

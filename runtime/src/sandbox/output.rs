@@ -11,7 +11,12 @@ use egressd_sandbox_launch::{Filter, Stream, Unfiltered};
 use super::{Assembly, Journal};
 
 pub fn filter(assembly: &Assembly, stream: Stream) -> Box<dyn Filter> {
-    let (engine, journal) = (&assembly.engine, assembly.journal.clone());
+    filter_for(assembly, assembly.journal.clone(), stream)
+}
+
+/// The same, with its findings in the journal of one command.
+pub(crate) fn filter_for(assembly: &Assembly, journal: Journal, stream: Stream) -> Box<dyn Filter> {
+    let engine = &assembly.engine;
     match assembly.policy.dlp().output {
         DlpAction::Off => Box::new(Unfiltered),
         DlpAction::Redact => Box::new(Redacting {
@@ -81,10 +86,9 @@ impl Filter for Redacting {
         self.record(&findings)
     }
 
-    fn finish(&mut self, out: &mut Vec<u8>) {
-        if let Some(findings) = self.redactor.as_mut().map(|it| it.finish(out)) {
-            let _ = self.record(&findings);
-        }
+    fn finish(&mut self, out: &mut Vec<u8>) -> ControlFlow<()> {
+        let findings = self.redactor.as_mut().map(|it| it.finish(out));
+        self.record(&findings.unwrap_or_default())
     }
 }
 
@@ -112,10 +116,11 @@ impl Filter for Reporting {
         Unfiltered.push(bytes, out)
     }
 
-    fn finish(&mut self, _: &mut Vec<u8>) {
+    fn finish(&mut self, _: &mut Vec<u8>) -> ControlFlow<()> {
         if self.has_begun {
             self.scanner.finish(report(&self.journal, self.stream));
         }
+        ControlFlow::Continue(())
     }
 }
 
@@ -165,7 +170,7 @@ impl Filter for Blocking {
         })
     }
 
-    fn finish(&mut self, out: &mut Vec<u8>) {
-        let _ = self.pass(out, |scanner, each| scanner.finish(each));
+    fn finish(&mut self, out: &mut Vec<u8>) -> ControlFlow<()> {
+        self.pass(out, |scanner, each| scanner.finish(each))
     }
 }

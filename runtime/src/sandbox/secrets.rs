@@ -1,6 +1,8 @@
 //! The one place where known values are gathered: secrets that DLP matches exactly, whatever their
 //! format, because this run has seen them.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -27,9 +29,19 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn fetch(policy: &Policy) -> Result<Self> {
+        Self::fetch_from(policy, None)
+    }
+
+    /// `environment` takes the place of this process's, as the source of credentials.
+    pub(crate) fn fetch_from(
+        policy: &Policy,
+        environment: Option<BTreeMap<OsString, OsString>>,
+    ) -> Result<Self> {
+        let mut fetcher = Fetcher::new(Placeholders::LikeTheValue);
+        fetcher.environment = environment;
         Ok(Self {
             rules: crate::engine::from_policy(policy)?,
-            credentials: Fetcher::new(Placeholders::LikeTheValue).fetch(policy.credentials())?,
+            credentials: fetcher.fetch(policy.credentials())?,
         })
     }
 }

@@ -131,7 +131,7 @@ impl Source {
     fn finish(&mut self, command: &Command) {
         let mut out = Vec::new();
         if !self.is_blocked {
-            self.filter.finish(&mut out);
+            let _ = self.filter.finish(&mut out);
         }
         command.write(self.index, &out);
         self.is_open = false;

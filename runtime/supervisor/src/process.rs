@@ -61,6 +61,17 @@ impl Call {
         self.status()?.id("Tgid", 0).ok_or(Errno::SRCH)
     }
 
+    /// The caller's session, as the sandbox numbers it.
+    pub fn session(&self) -> Option<u32> {
+        let status = self.status().ok()?;
+        status
+            .field("NSsid")?
+            .split_whitespace()
+            .last()?
+            .parse()
+            .ok()
+    }
+
     pub(crate) fn status(&self) -> Result<Status> {
         self.confirmed(Status::read(
             CWD,

@@ -36,7 +36,9 @@ pub trait Filter: Send {
         ControlFlow::Continue(())
     }
 
-    fn finish(&mut self, _out: &mut Vec<u8>) {}
+    fn finish(&mut self, _out: &mut Vec<u8>) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
 }
 
 /// The filter that changes nothing.
@@ -103,7 +105,7 @@ impl Pump {
             self.write(&out)?;
             out.clear();
         }
-        self.filter.finish(&mut out);
+        let _ = self.filter.finish(&mut out);
         self.write(&out)
     }
 

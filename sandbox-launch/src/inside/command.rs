@@ -8,11 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
+use rustix::process::DumpableBehavior;
 use rustix::thread::{CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 
 use super::filter::Rule;
-use super::seccomp;
+use super::{seccomp, spawner};
 use crate::error::During;
+use crate::sys::Alone;
 use crate::wire::Channel;
 use crate::{Calls, Command, Error, Gap, Layer, Layers, sys};
 
@@ -24,6 +26,8 @@ pub(super) struct Confinement<'a> {
     pub(super) supervised: &'a [Calls],
     pub(super) may_go_unsupervised: bool,
     pub(super) adapt: &'a dyn Fn(&mut Command),
+    /// Given if the sandbox is to take any number of commands.
+    pub(super) lasting: Option<&'a Alone>,
 }
 
 /// Confines this process, says so over `gate` with `fds`, and executes the command that comes back.
@@ -55,6 +59,9 @@ pub(super) fn run(
         true => report_unfiltered(filter, report),
         false => report(filter()),
     };
+    if is_ready && let Some(alone) = confinement.lasting {
+        spawner::serve(alone, gate, confinement.adapt)
+    }
     if is_ready && let Ok(Some((mut command, fds))) = gate.receive() {
         (confinement.adapt)(&mut command);
         let Err(error) = execute(&command, fds);
@@ -137,7 +144,7 @@ fn empty_bounding_set() -> rustix::io::Result<()> {
 }
 
 /// `fds` are the three standard streams, and then the cgroups to join.
-fn execute(command: &Command, fds: Vec<OwnedFd>) -> Result<Infallible, Error> {
+pub(super) fn execute(command: &Command, fds: Vec<OwnedFd>) -> Result<Infallible, Error> {
     let mut fds = fds.into_iter();
     let ([program, arguments @ ..], Some(stdin), Some(stdout), Some(stderr)) =
         (command.argv.as_slice(), fds.next(), fds.next(), fds.next())
@@ -147,6 +154,9 @@ fn execute(command: &Command, fds: Vec<OwnedFd>) -> Result<Infallible, Error> {
     for cgroup in fds {
         rustix::io::write(cgroup, b"0").during(Layer::Limits, "joining a cgroup")?;
     }
+    // The supervisor reads the arguments of this exec. No sooner, since other commands may be running.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
+        .during(Layer::Seccomp, "opening this process to the supervisor")?;
     let directory = Path::new(&command.directory);
     std::env::set_current_dir(directory)
         .during(Layer::Mounts, format_args!("entering {directory:?}"))?;

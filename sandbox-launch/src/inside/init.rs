@@ -9,6 +9,7 @@ use rustix::event::PollFlags;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink};
 use rustix::process::{Pid, WaitOptions};
 
+use super::commands::Commands;
 use super::container::Guards;
 use super::mounts::View;
 use super::network;
@@ -20,7 +21,7 @@ use crate::wire::{Channel, Order, Report, SocketKind};
 use crate::{Error, Exit, Layer};
 
 /// Between SIGTERM and SIGKILL when the time is up.
-const GRACE: Duration = Duration::from_secs(2);
+pub(super) const GRACE: Duration = Duration::from_secs(2);
 /// How often hidden paths are looked at. A mount that comes off is noticed at once; a file that
 /// appears where there was none is not announced. (Closing an inotify descriptor would add
 /// milliseconds to every run.)
@@ -73,7 +74,8 @@ pub(super) fn supervise(
     children: &Signals,
     scope: Scope,
 ) -> Result<Exit, Error> {
-    let outcome = watch(command, control, dialer, children, scope);
+    let mut commands = Commands::default();
+    let outcome = watch(command, &mut commands, control, dialer, children, scope);
     // The supervisor looks at the workspace next, so nothing may still be able to write to it.
     if let Scope::Host = scope {
         descendants::end_all();
@@ -89,8 +91,10 @@ pub(super) fn supervise(
     outcome
 }
 
+/// In a lasting sandbox, `command` is the spawner of `commands`.
 fn watch(
     command: Pid,
+    commands: &mut Commands,
     control: &Channel,
     dialer: Channel,
     children: &Signals,
@@ -102,7 +106,8 @@ fn watch(
     let mut timed_out = false;
     let mut next_repair = Instant::now() + REPAIR_INTERVAL;
     loop {
-        let wake = deadline.map_or(next_repair, |deadline| deadline.min(next_repair));
+        let deadlines = deadline.into_iter().chain(commands.next_deadline());
+        let wake = deadlines.fold(next_repair, Instant::min);
         let watched = [
             readable(children.as_fd()),
             readable(control.as_fd()),
@@ -127,7 +132,7 @@ fn watch(
         }
         if child_changed {
             children.take();
-            if let Some(exit) = reap(command, control) {
+            if let Some(exit) = reap(command, commands, control) {
                 return Ok(if timed_out { Exit::TimedOut } else { exit });
             }
         }
@@ -146,6 +151,14 @@ fn watch(
                     }
                 }
                 Ok(Some((Order::EndAfter(time), _))) => deadline = Instant::now().checked_add(time),
+                Ok(Some((Order::Adopt(adoption), mut fds))) => {
+                    if let Some(status) = fds.pop() {
+                        commands.adopt(&adoption, status.into());
+                    }
+                }
+                Ok(Some((Order::SignalCommand { serial, number }, _))) => {
+                    commands.signal(serial, number);
+                }
                 Ok(Some((Order::KillAll, _)) | None) | Err(_) => {
                     return Ok(Exit::Signal(libc::SIGKILL as u8));
                 }
@@ -154,10 +167,12 @@ fn watch(
         if dialled {
             dialer = dialer.filter(hand_out_socket);
         }
+        commands.enforce_deadlines();
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             if timed_out {
                 return Ok(Exit::TimedOut);
             }
+            commands.time_out_all();
             scope.signal_all(libc::SIGTERM);
             (timed_out, deadline) = (true, Some(Instant::now() + GRACE));
         }
@@ -165,17 +180,18 @@ fn watch(
 }
 
 /// Collects every child that has ended, and says how the command did if it is among them.
-fn reap(command: Pid, control: &Channel) -> Option<Exit> {
+fn reap(command: Pid, commands: &mut Commands, control: &Channel) -> Option<Exit> {
     let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
     while let Ok(Some((pid, status))) = rustix::process::wait(options) {
+        let code = status.exit_status().map(|code| Exit::Code(code as u8));
+        let signal = status.terminating_signal();
+        let exit = code.or(signal.map(|signal| Exit::Signal(signal as u8)));
         if pid != command {
+            exit.inspect(|&exit| commands.report(pid, exit));
             continue;
         }
-        if let Some(code) = status.exit_status() {
-            return Some(Exit::Code(code as u8));
-        }
-        if let Some(signal) = status.terminating_signal() {
-            return Some(Exit::Signal(signal as u8));
+        if exit.is_some() {
+            return exit;
         }
         // A command that stops again and again must not fill the channel and block this loop.
         if matches!(

@@ -4,10 +4,12 @@
 //! 2. Its child is PID 1. It makes the mounts meanwhile, joins the network, and then reaps and
 //!    forwards signals. It keeps its capabilities, to put back a mount that the host knocks off.
 //! 3. Its child gives up everything (Landlock, capabilities, seccomp) and becomes the command.
+//!    In a lasting sandbox it becomes the [`spawner`] of commands.
 //!
 //! Where there are no namespaces, [`on_host`] takes over.
 
 mod command;
+mod commands;
 mod container;
 mod filter;
 mod fuse;
@@ -21,12 +23,14 @@ mod nftables;
 mod on_host;
 mod seccomp;
 mod socket_guard;
+mod spawner;
 mod stage;
 pub(crate) mod system_files;
 mod terminal;
 mod tree;
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{DumpableBehavior, Signal, WaitOptions};
 
@@ -44,9 +48,17 @@ pub(crate) const LAUNCHER_NAME: &str = "egressd-launcher";
 /// Its one argument, if it is to make no namespaces.
 pub(crate) const ON_HOST: &str = "on-host";
 
-/// Never returns if this process was started by [`Launcher::spawn`](crate::Launcher::spawn).
+static HAS_HOOK: AtomicBool = AtomicBool::new(false);
+
+/// Whether this program has called [`become_launcher_if_asked`]. If not, a launcher would run its `main`.
+pub fn can_become_launcher() -> bool {
+    HAS_HOOK.load(Ordering::Relaxed)
+}
+
+/// Never returns if this process was started as a sandbox's launcher.
 /// Call it first in `main`, before any thread starts or any file is opened.
 pub fn become_launcher_if_asked() {
+    HAS_HOOK.store(true, Ordering::Relaxed);
     crate::cgroup::resume_if_asked();
     if (std::env::args_os().nth(1)).is_some_and(|word| word == crate::container::LAUNCHER_FLAG) {
         container::main();
@@ -158,6 +170,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             supervised: &plan.supervised,
             may_go_unsupervised: plan.may_go_unsupervised,
             adapt: &|_| {},
+            lasting: plan.is_lasting.then_some(alone),
         };
         gaps.extend(view.proc_gap.clone());
         let layers = Layers {

@@ -11,7 +11,7 @@ use libc::{
     SECCOMP_RET_USER_NOTIF, c_long, sock_filter,
 };
 
-use rustix::process::{DumpableBehavior, WaitOptions};
+use rustix::process::WaitOptions;
 
 use super::filter::{
     ARCH, Action, NUMBER, Rule, Test, fail, give, if_one_of, jump, load, load_argument,
@@ -134,9 +134,6 @@ pub(super) fn install(rules: &[Rule], supervised: &[Calls]) -> Result<Option<Own
         sys::install_seccomp(&program).during(Layer::Seccomp, remedy)?;
         return Ok(None);
     }
-    // The supervisor reads the arguments of this process's own exec.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
-        .during(Layer::Seccomp, "opening this process to the supervisor")?;
     let step = "making a listener, of which a process can have only one";
     let listener = sys::notify::install(&program).during(Layer::Seccomp, step)?;
     Ok(Some(listener))

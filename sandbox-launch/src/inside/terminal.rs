@@ -9,12 +9,18 @@ use crate::{Error, Layer};
 
 /// Returns the master and the slave, which becomes this session's controlling terminal.
 pub(super) fn open() -> Result<[OwnedFd; 2], Error> {
+    let [master, slave] = open_pair()?;
+    rustix::process::ioctl_tiocsctty(&slave).during(Layer::Terminal, "taking it")?;
+    Ok([master, slave])
+}
+
+/// The same, for another session to take.
+pub(super) fn open_pair() -> Result<[OwnedFd; 2], Error> {
     let open = || {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = rustix::pty::openpt(flags)?;
         rustix::pty::unlockpt(&master)?;
-        let slave = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
-        rustix::process::ioctl_tiocsctty(&slave).map(|()| [master, slave])
+        rustix::pty::ioctl_tiocgptpeer(&master, flags).map(|slave| [master, slave])
     };
     open().during(Layer::Terminal, "opening a pseudo-terminal")
 }

@@ -107,6 +107,7 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
             supervised: &plan.supervised,
             may_go_unsupervised: plan.may_go_unsupervised,
             adapt: &|command| stand_ins.adapt(command, own_proxy),
+            lasting: plan.is_lasting.then_some(alone),
         };
         let mut fds = vec![no_drafts.as_fd()];
         fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
