@@ -8,7 +8,6 @@ use std::time::Instant;
 use egressd_policy::{Denial, Diagnostics, Loader, Policy, Refusal, Target, Verdict};
 use parking_lot::{Mutex, RwLock};
 
-use crate::instance::InstanceState;
 use crate::limits;
 
 /// The latest ruling that covers a host applies, and survives a reload. Cheap to clone.
@@ -22,7 +21,12 @@ struct Shared {
     /// Until some host is closed, a request that the policy allows can skip the rulings.
     has_closed_any: AtomicBool,
     /// The instances whose open connections a ruling can cut.
-    instances: Mutex<Vec<Weak<InstanceState>>>,
+    instances: Mutex<Vec<Weak<dyn Governed>>>,
+}
+
+pub(crate) trait Governed: Send + Sync {
+    /// Makes each open connection check again whether it may continue.
+    fn recheck_connections(&self);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,8 +160,8 @@ impl HostGrants {
         self.0.rulings.write().retain(is_for_others);
     }
 
-    pub(crate) fn govern(&self, instance: &Arc<InstanceState>) {
-        let (mut instances, instance) = (self.0.instances.lock(), Arc::downgrade(instance));
+    pub(crate) fn govern(&self, instance: Arc<dyn Governed>) {
+        let (mut instances, instance) = (self.0.instances.lock(), Arc::downgrade(&instance));
         instances.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&instance));
         instances.push(instance);
     }

@@ -3,23 +3,25 @@
 //! Every connection takes the same path, whichever listener it comes through:
 //!
 //! ```text
-//! listener -> client context -> flow (decide on the name) -> upstream (resolve, guard, dial)
-//!      -> tunnel (splice or inspect) -> forward (HTTP) -> inspection (DLP, credentials) -> one event
+//! listener -> admission (identify, decide on the name) -> upstream (resolve, guard, dial)
+//!      -> tunnel (splice or inspect) -> forward (MCP, DLP, credentials) -> one event
 //! ```
 //!
 //! A [`Proxy`] holds what a process has once. Each [`ProxyInstance`] on it, a sandbox or a gateway, has its
 //! own policy and serves the listeners that it is handed.
 
-mod asking;
-mod client_context;
+mod admission;
+mod body;
+mod clients;
+mod credentials;
 mod fields;
 mod flow;
 mod forward;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
-mod generation;
 mod git;
+mod held_credential;
 mod host_grants;
 mod inspection;
 mod instance;
@@ -27,27 +29,31 @@ mod limits;
 mod listener;
 mod mcp;
 mod metrics;
+mod names;
+mod net;
 mod peer;
 mod progress;
 mod provider;
 mod proxy;
 mod quota;
 mod rejection;
-mod restriction;
+mod relay;
 mod setup;
-mod stream;
+mod setup_error;
+mod shared;
 mod tls;
 mod tunnel;
 mod upstream;
 mod webhook;
 
+pub use clients::Restriction;
+pub use held_credential::HeldCredential;
 pub use host_grants::{Effect, HostGrants, HostRuling};
-pub use inspection::HeldCredential;
-pub use instance::ProxyInstance;
-pub use listener::{Acceptor, CERTIFICATE_PATH, ListenerKind, Names};
-pub use proxy::{NotReady, Proxy};
+pub use listener::{Acceptor, CERTIFICATE_PATH, ListenerKind};
+pub use names::Names;
+pub use proxy::{NotReady, Proxy, ProxyInstance};
 pub use quota::{Ledger, Report, Spending, Totals};
-pub use restriction::Restriction;
-pub use setup::{Decision, Setup, SetupError};
+pub use setup::{Decision, Setup};
+pub use setup_error::SetupError;
 pub use tls::{Authority, ListenerTls, check_extra_ca};
 pub use webhook::{Webhook, WebhookError};

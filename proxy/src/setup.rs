@@ -9,9 +9,8 @@ use egressd_dlp::Engine;
 use egressd_policy::{Policy, Target};
 use ipnet::IpNet;
 
+use crate::held_credential::HeldCredential;
 use crate::host_grants::HostGrants;
-use crate::inspection::HeldCredential;
-use crate::mcp::McpSetup;
 use crate::tls::{Authority, ListenerTls};
 
 /// An event as it is recorded, with advice for whoever runs the agent.
@@ -41,7 +40,8 @@ pub struct Setup {
     pub(crate) find_registries: Option<FindRegistries>,
     pub(crate) listener_tls: Option<ListenerTls>,
     pub(crate) balancers: Vec<IpNet>,
-    pub(crate) mcp: McpSetup,
+    pub(crate) mcp_pins: Option<Arc<dyn egressd_mcp::PinStore>>,
+    pub(crate) mcp_files: Option<Arc<dyn egressd_mcp::Files>>,
     pub(crate) approvals: Option<(ApprovalQueue, HostGrants)>,
 }
 
@@ -70,11 +70,6 @@ impl Secrets {
     }
 }
 
-/// Why an instance cannot enforce a policy. It never quotes a secret.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SetupError(pub(crate) String);
-
 impl Setup {
     /// `engine` has the policy's DLP rules.
     pub fn new(policy: Arc<Policy>, engine: Engine) -> Self {
@@ -91,7 +86,8 @@ impl Setup {
             find_registries: None,
             listener_tls: None,
             balancers: Vec::new(),
-            mcp: McpSetup::default(),
+            mcp_pins: None,
+            mcp_files: None,
             approvals: None,
         }
     }
@@ -169,13 +165,13 @@ impl Setup {
 
     /// Where the definitions of MCP tools are pinned. Without it, an `mcp` section refuses all MCP.
     pub fn mcp_pins(mut self, pins: Arc<dyn egressd_mcp::PinStore>) -> Self {
-        self.mcp.pins = Some(pins);
+        self.mcp_pins = Some(pins);
         self
     }
 
     /// The file rules that MCP's calls obey.
     pub fn mcp_files(mut self, files: Arc<dyn egressd_mcp::Files>) -> Self {
-        self.mcp.files = Some(files);
+        self.mcp_files = Some(files);
         self
     }
 

@@ -8,10 +8,9 @@ use http::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 
 use crate::limits;
-use crate::setup::SetupError;
-use crate::stream::Stream;
+use crate::net::{Stream, first_to_answer};
+use crate::setup_error::SetupError;
 use crate::tls::{OriginTls, Roots};
-use crate::upstream::first_to_answer;
 
 pub struct Webhook {
     url: WebhookUrl,

@@ -138,6 +138,11 @@ impl Network {
             .find_map(|layer| layer.upstream_proxy.as_ref())
     }
 
+    /// Whether both give the same fixed addresses under `hosts`.
+    pub fn has_same_static_names(&self, other: &Self) -> bool {
+        (self.layers().map(|layer| &layer.hosts)).eq(other.layers().map(|layer| &layer.hosts))
+    }
+
     /// These rules, and then the global ones if these are a client's.
     pub(super) fn layers(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(self.global.as_deref())

@@ -2,12 +2,11 @@
 
 use egressd_policy::Verdict as Decided;
 
-use super::Flow;
-use crate::client_context::ClientContext;
-use crate::generation::{Generation, UNKNOWN_CLIENT};
+use super::{Flow, depth, may_relay_unread};
+use crate::clients::{ClientContext, Registry, UNKNOWN_CLIENT};
 use crate::host_grants::Standing;
+use crate::limits;
 use crate::rejection::{Cause, Rejection};
-use crate::{limits, tunnel};
 
 impl Flow {
     /// Resolves when the flow has to end: it is idle, a new policy forbids it, or the instance closes.
@@ -25,16 +24,16 @@ impl Flow {
     }
 
     pub(crate) async fn revoked(&self) -> Rejection {
-        let mut generations = self.route.peer.instance.current.subscribe();
+        let mut registries = self.route.peer.instance.registry.subscribe();
         loop {
-            let current = generations.borrow_and_update().clone();
+            let current = registries.borrow_and_update().clone();
             if let Err(rejection) = current
                 .ok_or_else(Rejection::closing)
                 .and_then(|new| self.recheck(&new))
             {
                 return rejection;
             }
-            if generations.changed().await.is_err() {
+            if registries.changed().await.is_err() {
                 return Rejection::closing();
             }
         }
@@ -54,13 +53,13 @@ impl Flow {
         Ok(())
     }
 
-    pub(super) fn recheck(&self, generation: &Generation) -> Result<(), Rejection> {
+    pub(crate) fn recheck(&self, registry: &Registry) -> Result<(), Rejection> {
         self.check_not_closed()?;
-        let is_same_policy = generation.common.number == self.context.common.number;
-        if is_same_policy && generation.common.instance.restriction().is_none() {
+        let is_same_policy = registry.common.number == self.context.common.number;
+        if is_same_policy && !registry.is_restricted() {
             return Ok(());
         }
-        let context = generation.identify(&self.route.peer, &self.route.claim)?;
+        let context = self.route.peer.identify(registry, &self.route.claim)?;
         if is_same_policy {
             return Ok(());
         }
@@ -95,8 +94,8 @@ impl Flow {
                 let permit = context
                     .decide(target, None, is_approved && target == self.target())
                     .permit()?;
-                tunnel::may_relay_unread(context, &permit, false)?;
-                Ok(tunnel::depth(context, &permit, self.route.via))
+                may_relay_unread(context, &permit, false)?;
+                Ok(depth(context, &permit, self.route.via))
             };
             if depth_under(context)? > depth_under(&self.context)? {
                 return Err(Rejection::denied(

@@ -1,6 +1,7 @@
-//! The decision path that all listeners share. A [`Flow`] is a tunnel or request that is being decided or
-//! relayed. Nothing can be dialled without one, and it records itself however it ends.
+//! A [`Flow`] is a tunnel or request that is being decided or relayed. Nothing can be dialled without
+//! one, and it records itself however it ends.
 
+mod depth;
 mod lifetime;
 mod record;
 
@@ -9,21 +10,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use egressd_audit::{Slot, Verdict};
-use egressd_policy::{ClientEvidence, PendingPermit, Permit, Target, Verdict as Decided};
+use egressd_policy::{ClientEvidence, Permit, Target};
 use http::Method;
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub(crate) use depth::{Depth, depth, is_web_port, may_relay_unread};
 pub(crate) use record::refuse_host;
 
-use crate::client_context::ClientContext;
-use crate::instance::Stage;
+use crate::clients::ClientContext;
+use crate::limits;
 use crate::peer::Peer;
 use crate::progress::{Direction, Progress};
 use crate::quota::QuotaPermit;
 use crate::rejection::Rejection;
-use crate::{asking, inspection, limits};
 
 /// The client and the target that it asks for, as a listener parsed them.
 #[derive(Clone)]
@@ -95,7 +96,7 @@ pub(crate) struct Outcome {
     pub(crate) server_name: Option<Box<Target>>,
     quota_permit: Option<QuotaPermit>,
     /// Set once a person has approved this very flow.
-    is_approved: bool,
+    pub(crate) is_approved: bool,
     /// Set once the flow has no more to record.
     is_settled: bool,
     allowed_by: Option<(Arc<str>, &'static str, Verdict)>,
@@ -115,27 +116,23 @@ impl Route {
             is_approved: false,
         }
     }
+}
 
-    /// Decides, before any DNS query. `spelling` is the host as the client wrote it.
-    pub(crate) async fn admit(
-        self,
+impl Flow {
+    pub(crate) fn new(
+        context: Arc<ClientContext>,
+        route: Route,
         spelling: &str,
         request: Option<RequestLine>,
-    ) -> Result<Admitted, Rejection> {
-        let generation = self.peer.instance.generation()?;
-        let slot = self.peer.instance.shared.recorder.reserve().await?;
-        let identified = generation.identify(&self.peer, &self.claim);
-        let context = identified
-            .as_ref()
-            .map_or(&generation.anyone, |context| context)
-            .clone();
+        slot: Slot,
+    ) -> Arc<Self> {
         let masked_host = match context.redacted(spelling) {
             Cow::Owned(masked) => Some(masked.into()),
             Cow::Borrowed(_) => None,
         };
-        let flow = Arc::new(Flow {
+        Arc::new(Self {
             context,
-            route: self,
+            route,
             started: Instant::now(),
             progress: Progress::new(if request.is_some() {
                 limits::HTTP_IDLE
@@ -148,34 +145,11 @@ impl Route {
                 slot: Some(slot),
                 ..Outcome::default()
             }),
-        });
-        let decided = match identified {
-            Ok(_) => flow.decide(spelling).await,
-            Err(stranger) => Err(stranger),
-        };
-        let permit = decided.map_err(|denial| flow.reject(denial))?;
-        Ok(Admitted { flow, permit })
+        })
     }
-}
 
-impl Flow {
-    async fn decide(self: &Arc<Self>, spelling: &str) -> Result<Permit, Rejection> {
-        // The quota comes first, so that a flood of denials counts against it too.
-        let quota_permit = match &self.context.allowance {
-            Some(allowance) => Some(allowance.admit((!self.route.is_tunnelled).into()).await?),
-            None => None,
-        };
-        let verdict =
-            self.context
-                .decide(self.target(), self.request_text(), self.route.is_approved);
-        if self.masked_host.is_some() && !matches!(verdict, Decided::Deny(_)) {
-            inspection::host_name(self, spelling)?;
-        }
-        let permit = match verdict {
-            // Boxed, so that the rare wait does not enlarge every connection's future.
-            Decided::Ask(held) => Box::pin(self.wait_for_approval(held)).await?,
-            decided => decided.permit()?,
-        };
+    /// Notes what allows the flow, and holds its place in the quota until it ends.
+    pub(crate) fn allow(&self, permit: &Permit, quota_permit: Option<QuotaPermit>) {
         let verdict = if permit.is_only_reported() {
             Verdict::Report
         } else {
@@ -185,20 +159,10 @@ impl Flow {
             outcome.quota_permit = quota_permit;
             outcome.allowed_by = Some((permit.rule().clone(), permit.reason(), verdict));
         });
-        Ok(permit)
     }
 
-    async fn wait_for_approval(&self, held: PendingPermit) -> Result<Permit, Rejection> {
-        let instance = &self.route.peer.instance;
-        let permit = tokio::select! {
-            answered = self.route.peer.hold(asking::ask(self, held)) => answered?,
-            () = instance.reaches(Stage::Closed) => return Err(Rejection::closing()),
-        };
-        self.route.peer.ensure_waiting()?;
-        self.note(|outcome| outcome.is_approved = true);
-        // The policy may have changed while the question waited.
-        self.recheck(&*instance.generation()?)?;
-        Ok(permit)
+    pub(crate) fn has_secret_in_host(&self) -> bool {
+        self.masked_host.is_some()
     }
 
     /// Whether a person has approved this flow, or the tunnel that it is inside.

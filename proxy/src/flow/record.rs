@@ -133,15 +133,13 @@ impl Drop for Flow {
 /// Records that a client named no valid host, which leaves the policy nothing to decide on.
 pub(crate) fn refuse_host(peer: &Peer, via: Via, why: impl std::fmt::Display) -> Rejection {
     let rejection = Rejection::bad_request(format_args!("its host is not valid: {why}"));
-    if let Ok(generation) = peer.instance.generation() {
+    if let Ok(registry) = peer.instance.registry() {
         peer.instance.shared.metrics.count_decision(Verdict::Deny);
         let details = [("door", via.as_str().into())];
         let event = Event::new(Kind::Network, Verdict::Deny)
             .rule("proxy:invalid-host")
             .reason(&rejection.reason);
-        generation
-            .anyone
-            .record(None, event.details(&details), None);
+        registry.anyone.record(None, event.details(&details), None);
     }
     rejection
 }

@@ -14,8 +14,8 @@ use http::{
 use hyper::body::Body;
 
 use super::host_and_port;
-use super::pool::Form;
 use crate::fields::{set_chunked, tokens};
+use crate::net::pool::Form;
 use crate::rejection::{Cause, Rejection};
 
 /// The host that a request names, as it was written.

@@ -1,10 +1,6 @@
 //! Forwarding HTTP: each request is decided by itself, inspected, and sent over a pooled connection.
 
-mod body;
-mod check;
-mod filter_driver;
 mod headers;
-mod pool;
 mod send;
 mod server;
 mod stages;
@@ -18,15 +14,13 @@ use http::uri::PathAndQuery;
 use http::{Request, Response, Uri};
 use hyper::body::Incoming;
 
-pub(crate) use body::ProxyBody;
-pub(crate) use check::BodyReader;
-pub(crate) use filter_driver::run_heavy;
-pub(crate) use pool::Pool;
 pub(crate) use send::Established;
 pub(crate) use server::serve_http1;
 pub(crate) use tunnelled::serve_tunnel;
 
+use crate::body::ProxyBody;
 use crate::flow::Route;
+use crate::net::pool::Pool;
 use crate::rejection::Rejection;
 use crate::{git, provider};
 

@@ -1,22 +1,24 @@
 //! Sends a request to its origin, over an idle connection if there is one.
 
 use std::error::Error as _;
+use std::net::SocketAddr;
 
 use h2::Reason;
 use http::header::{AUTHORIZATION, PROXY_AUTHORIZATION};
 use http::{Request, Response, StatusCode, Version};
+use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use super::pool::{Connection, Form, Lease, Pool, Sender};
-use super::{ProxyBody, UpstreamPath, headers};
-use crate::client_context::ClientContext;
+use super::{UpstreamPath, headers};
+use crate::clients::{ClientContext, Parent};
 use crate::flow::Admitted;
 use crate::limits;
+use crate::net::Transport;
+use crate::net::pool::{Connection, Form, Lease, Pool, Sender, SentBody};
 use crate::rejection::{Cause, Rejection};
-use crate::stream::Transport;
-use crate::upstream::{self, Dialled, Parent};
+use crate::upstream::{self, Dialled};
 
 /// A connection that is ready for HTTP.
 pub(crate) struct Established {
@@ -25,12 +27,12 @@ pub(crate) struct Established {
 }
 
 /// Why there is no response, and the request if none of it was sent.
-struct Unanswered(Rejection, Option<Box<Request<ProxyBody>>>);
+struct Unanswered(Rejection, Option<Box<Request<SentBody>>>);
 
 pub(super) async fn send(
     admitted: &Admitted,
     upstream_path: &UpstreamPath,
-    mut request: Request<ProxyBody>,
+    mut request: Request<SentBody>,
 ) -> Result<(Response<Incoming>, Lease), Rejection> {
     let (flow, context) = (&admitted.flow, &admitted.flow.context);
     let peer = &flow.route.peer;
@@ -44,12 +46,12 @@ pub(super) async fn send(
         .tunnel_pool
         .as_deref()
         .or(peer.bound_pool.get());
-    let pool = own_pool.unwrap_or(&context.pool);
+    let pool = own_pool.unwrap_or(&context.egress.pool);
     let origin = (admitted.permit.target().clone(), upstream_path.is_tls);
     let wants_http2 = request.version() == Version::HTTP_2;
     // A login may hold for one connection only, so a client's next request waits for that one.
     let waits = own_pool.is_some() && !wants_http2;
-    let mut pooled = pool.take(&origin, context.common.number, waits);
+    let mut pooled = pool.take(&origin, waits, |idle| is_usable(idle, admitted));
     if let Some(Sender::Http1(sender)) = pooled.as_mut().map(|connection| &mut connection.sender)
         && waits
         && sender.ready().await.is_err()
@@ -82,10 +84,23 @@ pub(super) async fn send(
     Ok((response, pool.lease(origin, connection)))
 }
 
+/// A connection from before a reload must pass the new policy's guard, as an open tunnel must.
+fn is_usable(idle: &mut Connection, Admitted { flow, permit }: &Admitted) -> bool {
+    let context = &flow.context;
+    let passes = |address: SocketAddr| {
+        let own = context.shared().machine.addresses();
+        context.network().clear(permit, address.ip(), &own).is_ok()
+    };
+    if idle.generation < context.common.number && idle.address.is_some_and(passes) {
+        idle.generation = context.common.number;
+    }
+    (idle.generation, idle.egress) == (context.common.number, context.egress.number)
+}
+
 async fn exchange(
     admitted: &Admitted,
     connection: &mut Connection,
-    mut request: Request<ProxyBody>,
+    mut request: Request<SentBody>,
 ) -> Result<Response<Incoming>, Unanswered> {
     let refuse = |failure| Unanswered(failure, None);
     headers::shape(&mut request, connection.form).map_err(refuse)?;
@@ -116,11 +131,11 @@ async fn exchange(
 }
 
 /// A second copy of a request that may safely be sent twice.
-fn replica(request: &Request<ProxyBody>) -> Option<Request<ProxyBody>> {
-    let body = request
-        .method()
-        .is_idempotent()
-        .then(|| request.body().replica())??;
+fn replica(request: &Request<SentBody>) -> Option<Request<SentBody>> {
+    let body = match request.body() {
+        Either::Left(whole) if request.method().is_idempotent() => Either::Left(whole.clone()),
+        _ => return None,
+    };
     let mut replica = Request::new(body);
     *replica.method_mut() = request.method().clone();
     *replica.version_mut() = request.version();
@@ -166,6 +181,7 @@ async fn connect(
             .skip((!wants_http2).into())
             .map(<[u8]>::to_vec);
         let stream = context
+            .egress
             .tls
             .connect(dialled.stream, &target.host, protocols.collect())
             .await?;
@@ -219,6 +235,7 @@ pub(super) async fn handshake(
         form,
         address: origin.dialled.address,
         generation: context.common.number,
+        egress: context.egress.number,
     })
 }
 

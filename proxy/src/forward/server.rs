@@ -13,12 +13,12 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::time::{Instant, sleep_until};
 
-use super::ProxyBody;
+use crate::body::ProxyBody;
 use crate::instance::Stage;
 use crate::limits;
-use crate::peer::Peer;
+use crate::net::Transport;
+use crate::peer::{ClientStream, Peer};
 use crate::rejection::Rejection;
-use crate::stream::{ClientStream, Transport};
 
 type Answered = Result<Response<ProxyBody>, Rejection>;
 

@@ -1,22 +1,25 @@
-//! The stages that an allowed request and its response pass, in their order.
+//! The stages that a request passes once `admission` has allowed it, and those of its response.
 //!
 //! ```text
-//! request:   framing -> head (DLP, credentials) -> range -> body (MCP, DLP) -> readers (logins, provider)
-//! response:  framing -> head (credentials) -> body (MCP, DLP and placeholders, git) -> range
+//! request:   framing -> placeholders out -> head (DLP) -> range -> body (MCP, DLP)
+//!            -> readers (logins, provider) -> credentials in
+//! response:  framing -> head (DLP) -> body (MCP, DLP and placeholders, git) -> range
 //! ```
 //!
-//! Each stage lives in its own module, and keeps what it needs for the response in [`Exchange`].
+//! Real credentials go in last, so no other stage sees one. Each stage lives in its own module. It
+//! keeps what it needs for the response in [`Exchange`], and the rest in its client's `StageState`.
 
 use http::header::{CONTENT_ENCODING, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, request, response};
 use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 
-use super::check::Check;
-use super::pool::Lease;
-use super::{ProxyBody, UpstreamPath, headers, send, upgrade};
+use super::{UpstreamPath, headers, send, upgrade};
+use crate::body::{Check, ProxyBody, Tap};
+use crate::credentials::{Credentials, Swaps};
 use crate::flow::Admitted;
 use crate::inspection::{Inspector, RangePlan};
+use crate::net::pool::Lease;
 use crate::progress::Direction;
 use crate::rejection::Rejection;
 use crate::{git, mcp, provider};
@@ -25,6 +28,7 @@ struct Exchange<'e> {
     admitted: &'e Admitted,
     upstream_path: &'e UpstreamPath,
     inspector: Inspector<'e>,
+    credentials: Credentials<'e>,
     /// Set if the client offers to switch protocols.
     client_upgrade: Option<OnUpgrade>,
     is_head: bool,
@@ -37,7 +41,7 @@ pub(super) async fn run(
     admitted: &Admitted,
     upstream_path: &UpstreamPath,
     mut request: Request<Incoming>,
-    tap: Option<git::Tap>,
+    tap: Option<Tap>,
 ) -> Result<Response<ProxyBody>, Rejection> {
     let flow = &admitted.flow;
     let is_tunnelled = upstream_path.tunnel_pool.is_some();
@@ -49,10 +53,12 @@ pub(super) async fn run(
     let (mut head, body) = request.into_parts();
     let offers_upgrade = headers::prepare_request(&mut head)?;
     flow.spend_upload(headers::size(&head))?;
+    let credentials = Credentials::new(flow, upstream_path.is_tls);
     let mut exchange = Exchange {
         admitted,
         upstream_path,
-        inspector: Inspector::new(flow, upstream_path.is_tls),
+        inspector: Inspector::new(flow, !credentials.is_empty()),
+        credentials,
         client_upgrade: client_upgrade.filter(|_| offers_upgrade),
         is_head: head.method == Method::HEAD,
         is_http1_tunnel: is_tunnelled && head.version != Version::HTTP_2,
@@ -61,6 +67,7 @@ pub(super) async fn run(
     };
 
     let body = ProxyBody::new(body, flow.clone(), Direction::Up).tapped(tap);
+    let swaps = Swaps::take_from(&mut head, &exchange.credentials)?;
     let body = exchange.request_head(&mut head, body).await?;
     let body = if flow.context.policy.mcp().is_absent() {
         exchange.inspector.request_body(&mut head, body).await?
@@ -74,6 +81,7 @@ pub(super) async fn run(
         }
     };
     let body = exchange.read_body(&mut head, body).await?;
+    swaps.put_into(&mut head, flow)?;
     let (response, lease) = exchange.send(Request::from_parts(head, body)).await?;
     exchange.respond(response, lease)
 }
@@ -104,7 +112,7 @@ impl Exchange<'_> {
         body: ProxyBody,
     ) -> Result<ProxyBody, Rejection> {
         let readers = [
-            self.inspector.login_reader(head, &body),
+            self.credentials.login_reader(head, &body),
             provider::body_reader(&self.admitted.flow, head, &body)?,
         ];
         let readers: Vec<_> = readers.into_iter().flatten().collect();
@@ -118,9 +126,10 @@ impl Exchange<'_> {
         &mut self,
         request: Request<ProxyBody>,
     ) -> Result<(Response<Incoming>, Lease), Rejection> {
+        let request = request.map(ProxyBody::into_sent);
         let mut answer = send::send(self.admitted, self.upstream_path, request).await?;
         if let Some((head, asked)) = self.range.second_try(&answer.0) {
-            let request = Request::from_parts(head, ProxyBody::default());
+            let request = Request::from_parts(head, ProxyBody::default().into_sent());
             let second = Box::pin(send::send(self.admitted, self.upstream_path, request)).await?;
             // An origin refuses it if the range was signed.
             if second.0.status().is_success() {
@@ -187,7 +196,7 @@ impl Exchange<'_> {
             body = awaited.filter(&self.admitted.flow, head, body)?;
         }
         let body = self.inspector.response_body(head, body);
-        let body = git::ask_for_full_packs(&self.inspector, head, body);
+        let body = git::ask_for_full_packs(&self.admitted.flow, head, body);
         let is_decoded = was_encoded && !head.headers.contains_key(CONTENT_ENCODING);
         (self.inspector).narrow_range(self.range.widened, is_decoded, head, body)
     }

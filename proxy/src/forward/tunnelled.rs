@@ -5,10 +5,11 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::send::{self, Established};
-use super::{Pool, UpstreamPath, exchange, server};
+use super::{UpstreamPath, exchange, server};
 use crate::flow::{Flow, Route};
 use crate::limits;
-use crate::stream::ClientStream;
+use crate::net::pool::Pool;
+use crate::peer::ClientStream;
 
 /// `origin` is the connection that the tunnel came with. Without one, each request dials anew.
 pub(crate) async fn serve_tunnel(

@@ -11,16 +11,15 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::BodyReader;
-use super::filter_driver::FilterDriver;
-use crate::flow::{Admitted, Flow};
+use crate::body::{BodyReader, FilterDriver};
+use crate::flow::{Admitted, Flow, may_relay_unread};
 use crate::inspection::Inspector;
 use crate::limits;
+use crate::net::Stream;
 use crate::progress::Direction;
 use crate::provider;
 use crate::rejection::{Cause, Rejection};
-use crate::stream::Stream;
-use crate::tunnel::{copy_both, may_relay_unread};
+use crate::relay::copy_both;
 
 const POLICY_VIOLATION: u16 = 1008;
 const READ_BYTES: usize = 16 << 10;

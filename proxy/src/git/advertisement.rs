@@ -9,16 +9,16 @@ use http::{StatusCode, response};
 use hyper::body::Body;
 
 use super::packet::{self, Packet};
+use crate::body::ProxyBody;
 use crate::fields;
-use crate::forward::ProxyBody;
-use crate::inspection::Inspector;
+use crate::flow::Flow;
 
 const NO_THIN: &[u8] = b" no-thin";
 /// The service's name, a flush and a version come before the first ref, which has the capabilities.
 const LEADING_PACKETS: usize = 4;
 
 pub(crate) fn ask_for_full_packs(
-    inspector: &Inspector<'_>,
+    flow: &Flow,
     head: &mut response::Parts,
     mut body: ProxyBody,
 ) -> ProxyBody {
@@ -26,7 +26,7 @@ pub(crate) fn ask_for_full_packs(
         &head.headers,
         "application/x-git-receive-pack-advertisement",
     ) && head.status == StatusCode::OK
-        && inspector.scans_requests()
+        && flow.context.scans_requests()
         && !body.is_end_stream();
     if !applies {
         return body;

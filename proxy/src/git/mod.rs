@@ -6,7 +6,7 @@ mod packet;
 mod push;
 
 pub(crate) use advertisement::ask_for_full_packs;
-pub(crate) use push::{Tap, watch_push};
+pub(crate) use push::watch_push;
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;

@@ -6,36 +6,25 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::sync::oneshot;
 
 use super::packet::{self, Packet};
-use crate::forward::ProxyBody;
+use crate::body::{ProxyBody, Tap, Tapped};
 use crate::rejection::{Cause, Rejection, mark_as_ours};
 use crate::{fields, limits};
 
 const REPORT_BAND: &[u8] = &[1];
 const MESSAGE_BAND: &[u8] = &[2];
 
-/// Follows a push's body. It keeps the first bytes, and hands back what was not read.
-pub(crate) struct Tap {
-    opening: Vec<u8>,
-    back: oneshot::Sender<(Vec<u8>, Incoming)>,
-}
-
 /// What is needed to refuse one push.
 pub(crate) struct Refusal {
     content_encoding: Vec<u8>,
-    back: oneshot::Receiver<(Vec<u8>, Incoming)>,
+    back: Tapped,
 }
 
 /// None unless `request` is a push.
 pub(crate) fn watch_push(request: &Request<Incoming>) -> Option<(Tap, Refusal)> {
     super::has_type(request.headers(), "application/x-git-receive-pack-request").then(|| {
-        let (sender, back) = oneshot::channel();
-        let tap = Tap {
-            opening: Vec::new(),
-            back: sender,
-        };
+        let (tap, back) = Tap::new(limits::GIT_COMMAND_BYTES);
         let content_encoding = fields::content_encoding(request.headers());
         let refusal = Refusal {
             content_encoding,
@@ -43,18 +32,6 @@ pub(crate) fn watch_push(request: &Request<Incoming>) -> Option<(Tap, Refusal)> 
         };
         (tap, refusal)
     })
-}
-
-impl Tap {
-    pub(crate) fn see(&mut self, data: &[u8]) {
-        let room = limits::GIT_COMMAND_BYTES - self.opening.len();
-        self.opening
-            .extend_from_slice(&data[..data.len().min(room)]);
-    }
-
-    pub(crate) fn hand_back(self, rest: Incoming) {
-        let _ = self.back.send((self.opening, rest));
-    }
 }
 
 impl Refusal {

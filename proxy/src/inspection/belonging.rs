@@ -6,8 +6,8 @@ use egressd_policy::{Host, Target};
 use http::Method;
 use tokio::sync::OnceCell;
 
-use super::credentials::CredentialMatch;
 use crate::flow::Flow;
+use crate::held_credential::CredentialMatch;
 
 /// Personal data never authenticates.
 const PERSONAL: &[&str] = &["card", "ssn", "iban", "email", "phone"];
@@ -81,7 +81,16 @@ pub(super) async fn fits_field(finding: &Finding, name: &str, value: &[u8], flow
         // The user's own secret belongs to no known host, whereas a session token was issued by some
         // website.
         "labelled-secret" => finding.known_name().is_none(),
-        _ => rule.belongs_at(&host) || flow.context.common.registries.take(rule, flow).await,
+        _ => {
+            rule.belongs_at(&host)
+                || flow
+                    .context
+                    .common
+                    .state
+                    .get::<Registries>()
+                    .take(rule, flow)
+                    .await
+        }
     }
 }
 
@@ -197,7 +206,7 @@ fn site_of(host: &str) -> &str {
 
 /// The registries that the user's package managers are set up for, each looked up once.
 #[derive(Default)]
-pub(crate) struct Registries([OnceCell<Vec<Target>>; REGISTRY_TOKENS.len()]);
+struct Registries([OnceCell<Vec<Target>>; REGISTRY_TOKENS.len()]);
 
 impl Registries {
     async fn take(&self, rule: &Rule, flow: &Flow) -> bool {

@@ -11,7 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::judge::{Action, SecretJudge};
 use super::labels::Labels;
 use super::{Inspector, head, request_action};
-use crate::forward::{ProxyBody, run_heavy};
+use crate::body::{ProxyBody, run_heavy};
 use crate::rejection::{Cause, Rejection};
 use crate::{fields, limits};
 
@@ -33,7 +33,7 @@ impl Inspector<'_> {
         head: &mut request::Parts,
         mut body: ProxyBody,
     ) -> Result<ProxyBody, Rejection> {
-        if !self.scans_requests() || body.is_end_stream() {
+        if !self.flow.context.scans_requests() || body.is_end_stream() {
             return Ok(body);
         }
         let labels = Labels::of(&head.headers);
@@ -126,7 +126,7 @@ impl Inspector<'_> {
         headers: &HeaderMap,
         body: Bytes,
     ) -> Result<Bytes, Rejection> {
-        if !self.scans_requests() {
+        if !self.flow.context.scans_requests() {
             return Ok(body);
         }
         let mut judge = SecretJudge::of_request(self.flow);

@@ -6,10 +6,10 @@ use egressd_dlp::{Finding, Mask};
 use http::header::{ACCEPT_ENCODING, RANGE, SEC_WEBSOCKET_EXTENSIONS};
 use http::{HeaderMap, HeaderName, HeaderValue, request, response};
 
-use super::credentials::{CredentialMatch, HeldCredential, Swaps};
 use super::judge::{Action, SecretJudge};
 use super::{Inspector, belonging};
 use crate::flow::Flow;
+use crate::held_credential::{CredentialMatch, HeldCredential};
 use crate::rejection::Rejection;
 
 /// The secrets in some headers, scanned as lines so that a name can label its value.
@@ -79,25 +79,25 @@ fn keep_readable_encodings(headers: &mut HeaderMap) {
 }
 
 impl Inspector<'_> {
-    /// Checks a request's head, and then puts real credentials in place of their placeholders.
+    /// Checks a request's head, once the placeholders of credentials have been taken out.
     pub(crate) async fn request_head(&self, head: &mut request::Parts) -> Result<(), Rejection> {
-        if self.scans_requests() || self.response_action() != Action::Pass {
+        if self.flow.context.scans_requests() || self.response_action() != Action::Pass {
             // Compressed messages could not be read.
             head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
         }
         if self.response_action() != Action::Pass || self.flow.context.holds_credentials() {
             keep_readable_encodings(&mut head.headers);
         }
-        if !self.scans_requests() {
+        if !self.flow.context.scans_requests() {
             return Ok(());
         }
-        let swaps = Swaps::take_from(head, self)?;
+
         let path = head.uri.path_and_query().map_or("", |path| path.as_str());
         let findings = scan_headers(self.flow, &[path, " ", head.method.as_str()], &head.headers);
         if !findings.is_empty() {
             Box::pin(self.judge_head(path, findings)).await?;
         }
-        swaps.put_into(head, self.flow)
+        Ok(())
     }
 
     async fn judge_head(

@@ -6,9 +6,10 @@ use egressd_audit::{Event, Kind, Verdict};
 use egressd_dlp::{Finding, Fingerprint, Mask};
 use egressd_payload::{Judge, Placement, Ruling, Setting, Unreadable};
 
-use super::credentials::CredentialMatch;
+use super::vault::Vault;
 use super::{belonging, request_action};
 use crate::flow::Flow;
+use crate::held_credential::CredentialMatch;
 use crate::limits;
 use crate::rejection::Rejection;
 
@@ -203,12 +204,7 @@ impl SecretJudge {
         action: Action,
     ) -> Option<Vec<u8>> {
         if action == Action::Tokenize {
-            let vault = self
-                .flow
-                .context
-                .vault
-                .as_ref()
-                .filter(|_| placement.can_resize())?;
+            let vault = Vault::of(&self.flow).filter(|_| placement.can_resize())?;
             return Some(vault.placeholder(finding.rule().id(), &placement.original(source)));
         }
         let mut label = Vec::new();

@@ -1,9 +1,7 @@
-//! DLP and credentials for HTTP: what may be in a request and its response, and what is changed.
+//! DLP for HTTP: what may be in a request and its response, and what is changed.
 
 mod belonging;
 mod bodies;
-mod body_logins;
-mod credentials;
 mod head;
 mod judge;
 mod labels;
@@ -17,11 +15,8 @@ use std::sync::Arc;
 
 use egressd_policy::{DlpAction, RequestAction};
 
-pub(crate) use belonging::Registries;
-pub use credentials::HeldCredential;
 pub(crate) use ranges::RangePlan;
-pub(crate) use stream::{copy_scanned, scans_streams};
-pub(crate) use vault::{Vault, Vaults};
+pub(crate) use stream::copy_scanned;
 
 use self::judge::{Action, SecretJudge};
 use crate::flow::Flow;
@@ -30,31 +25,16 @@ use crate::rejection::Rejection;
 /// The inspection of one exchange.
 pub(crate) struct Inspector<'v> {
     flow: &'v Arc<Flow>,
-    /// Whether the origin's certificate will have been verified.
-    is_tls: bool,
-    /// The credentials that belong at this host.
-    credentials: Vec<&'v Arc<HeldCredential>>,
+    /// Whether a credential belongs at this host.
+    has_credential: bool,
 }
 
 impl<'v> Inspector<'v> {
-    pub(crate) fn new(flow: &'v Arc<Flow>, is_tls: bool) -> Self {
+    pub(crate) fn new(flow: &'v Arc<Flow>, has_credential: bool) -> Self {
         Self {
             flow,
-            is_tls,
-            credentials: flow.context.credentials_for(flow.target()).collect(),
+            has_credential,
         }
-    }
-
-    /// With `dlp.requests: off`, requests are still scanned for held credentials and their placeholders.
-    pub(crate) fn scans_requests(&self) -> bool {
-        self.flow.context.policy.dlp().requests != RequestAction::Off
-            || self.flow.context.holds_credentials()
-    }
-
-    /// Whether this host has a credential, and clients may bring no other.
-    fn is_exclusive(&self) -> bool {
-        let allows_others = |held: &&Arc<HeldCredential>| held.rule.allow_others;
-        !self.credentials.is_empty() && !self.credentials.iter().any(allows_others)
     }
 
     fn response_action(&self) -> Action {

@@ -11,8 +11,8 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, request, respon
 use super::Inspector;
 use super::judge::Action;
 use super::labels::Labels;
+use crate::body::ProxyBody;
 use crate::fields;
-use crate::forward::ProxyBody;
 use crate::limits::RANGE_MARGIN;
 use crate::rejection::{Cause, Rejection};
 
@@ -108,7 +108,7 @@ impl Inspector<'_> {
         {
             return RangePlan::default();
         }
-        if self.credentials.is_empty() && head.method == Method::GET && !has_body {
+        if !self.has_credential && head.method == Method::GET && !has_body {
             let mut again = head.clone();
             let range = widen(&mut again.headers);
             return RangePlan {
@@ -141,7 +141,7 @@ impl Inspector<'_> {
             (Some(asked), Some(sent)) => (asked, sent),
             // Some APIs page with this status.
             (None, None) => return Ok(body),
-            (None, Some(_)) if self.credentials.is_empty() => {
+            (None, Some(_)) if !self.has_credential => {
                 return Ok(body);
             }
             _ => {

@@ -1,7 +1,5 @@
 //! Chooses the filters for what comes back: a response's body, or a WebSocket's messages.
 
-use std::sync::Arc;
-
 use egressd_payload::{Filter, Length, ResponsePlan, Sender};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{StatusCode, response};
@@ -10,21 +8,21 @@ use hyper::body::Body;
 use super::judge::{Action, SecretJudge};
 use super::labels::Labels;
 use super::untyped::RestoreUntyped;
-use super::{Inspector, Vault, head, request_action};
+use super::vault::Vault;
+use super::{Inspector, head, request_action};
+use crate::body::ProxyBody;
 use crate::fields;
-use crate::forward::ProxyBody;
 
 impl Inspector<'_> {
     pub(crate) fn response_body(&self, head: &mut response::Parts, body: ProxyBody) -> ProxyBody {
         let context = &self.flow.context;
         // A partial response must keep its length, so nothing is restored in one. A model may remember
         // placeholders from before a restart, so its reply is read even if the vault is empty.
-        let vault = context.vault.as_ref().filter(|vault| {
-            request_action(self.flow) == Action::Tokenize
-                && (!vault.is_empty() || context.policy.dlp().is_model_api(self.flow.target()))
+        let vault = self.vault().filter(|vault| {
+            (!vault.is_empty() || context.policy.dlp().is_model_api(self.flow.target()))
                 && head.status != StatusCode::PARTIAL_CONTENT
         });
-        let mut body = self.filter_by_type(head, body, vault);
+        let mut body = self.filter_by_type(head, body, vault.as_ref());
         if let Some(vault) = vault
             && !head.headers.contains_key(CONTENT_TYPE)
             && !body.is_end_stream()
@@ -43,11 +41,16 @@ impl Inspector<'_> {
         body
     }
 
+    /// None unless requests to this host are tokenized.
+    fn vault(&self) -> Option<Vault> {
+        (request_action(self.flow) == Action::Tokenize).then(|| Vault::of(self.flow))?
+    }
+
     fn filter_by_type(
         &self,
         head: &mut response::Parts,
         body: ProxyBody,
-        vault: Option<&Arc<Vault>>,
+        vault: Option<&Vault>,
     ) -> ProxyBody {
         let holds_credentials = self.flow.context.holds_credentials();
         if self.response_action() == Action::Pass && !holds_credentials && vault.is_none()
@@ -66,9 +69,9 @@ impl Inspector<'_> {
                 return body;
             }
             true => (self.response_action(), holds_credentials),
-            false if self.credentials.is_empty() && vault.is_none() => return body,
+            false if !self.has_credential && vault.is_none() => return body,
             // A download is scanned only at a host with a credential, and only for that credential.
-            false => (Action::Pass, !self.credentials.is_empty()),
+            false => (Action::Pass, self.has_credential),
         };
         let is_part = head.status == StatusCode::PARTIAL_CONTENT;
         let may_resize = (action == Action::Redact
@@ -112,6 +115,8 @@ impl Inspector<'_> {
         let body_scanner = &self.flow.context.body_scanner;
         let judge = SecretJudge::of_request(self.flow);
         let up = self
+            .flow
+            .context
             .scans_requests()
             .then(|| body_scanner.websocket(Sender::Client, Box::new(judge)));
         let action = self.response_action();
@@ -123,8 +128,8 @@ impl Inspector<'_> {
             )
         });
         // An empty vault counts too, since the messages that fill it are yet to come.
-        let restore = (self.flow.context.vault.as_ref())
-            .filter(|_| request_action(self.flow) == Action::Tokenize)
+        let restore = self
+            .vault()
             .map(|vault| egressd_payload::restore_websocket(vault.for_reply(self.flow)));
         [
             up,

@@ -4,22 +4,16 @@ use std::io;
 use std::sync::Arc;
 
 use egressd_dlp::{Finding, Piece};
-use egressd_policy::RequestAction;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::belonging;
 use super::judge::SecretJudge;
-use crate::client_context::ClientContext;
 use crate::flow::Flow;
 use crate::limits;
 use crate::progress::Direction;
 
 const READ_BYTES: usize = 16 << 10;
-
-pub(crate) fn scans_streams(context: &ClientContext) -> bool {
-    context.policy.dlp().requests != RequestAction::Off || context.holds_credentials()
-}
 
 /// Copies until the client closes its half. It fails before the first byte of a secret, and then
 /// the flow has its denial.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use egressd_payload::{Filter, Head, Length, Originals, ResponsePlan, Step, Stop};
 
-use crate::client_context::ClientContext;
+use crate::clients::ClientContext;
 
 /// A reply that has not shown its form within so many bytes passes as it is.
 const SNIFFED_BYTES: usize = 256;

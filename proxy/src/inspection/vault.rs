@@ -2,7 +2,7 @@
 //! sent whole with every turn, so after a restart the same secret refills the same placeholder. That may
 //! not happen if the provider keeps the conversation, so a tag also proves that it was made here.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use aws_lc_rs::hmac;
@@ -19,40 +19,13 @@ type Tag = [u8; TAG_LENGTH];
 /// The bytes of a tag that name its secret. The rest is a keyed check of them.
 const NAME_LENGTH: usize = 6;
 
-/// Kept by the instance, so that a reload forgets nothing that a model may still write back.
-#[derive(Default)]
-pub(crate) struct Vaults(Mutex<HashMap<Arc<str>, Arc<Vault>>>);
-
-impl Vaults {
-    pub(crate) fn of(&self, client: &Arc<str>, key: &[u8; 32]) -> Arc<Vault> {
-        let new = || {
-            Arc::new(Vault {
-                key: *key,
-                client: client.clone(),
-                contents: Mutex::default(),
-            })
-        };
-        self.0
-            .lock()
-            .entry(client.clone())
-            .or_insert_with(new)
-            .clone()
-    }
-
-    /// A client of the policy in force may still hold the vault, so it is emptied too.
-    pub(crate) fn empty(&self, clients: &HashSet<Arc<str>>) {
-        let mut vaults = self.0.lock();
-        for vault in clients.iter().filter_map(|client| vaults.remove(client)) {
-            *vault.contents.lock() = Contents::default();
-        }
-    }
-}
-
-pub(crate) struct Vault {
+/// One client's vault.
+#[derive(Clone)]
+pub(super) struct Vault {
     key: [u8; 32],
     /// Part of each tag, so that no two clients' placeholders are alike.
     client: Arc<str>,
-    contents: Mutex<Contents>,
+    contents: Arc<Mutex<Contents>>,
 }
 
 #[derive(Default)]
@@ -88,6 +61,15 @@ impl Contents {
 }
 
 impl Vault {
+    /// None without a key. The contents outlast a reload, since a model may still write them back.
+    pub(super) fn of(flow: &Flow) -> Option<Self> {
+        Some(Self {
+            key: flow.context.setup().placeholder_key?,
+            client: flow.context.name.clone(),
+            contents: flow.context.state.get(),
+        })
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.contents.lock().secrets.is_empty()
     }
@@ -115,7 +97,7 @@ impl Vault {
         egressd_payload::placeholder(rule, &tag)
     }
 
-    pub(super) fn for_reply(self: &Arc<Self>, flow: &Arc<Flow>) -> Arc<dyn Originals> {
+    pub(super) fn for_reply(&self, flow: &Arc<Flow>) -> Arc<dyn Originals> {
         Arc::new(ReplyOriginals {
             vault: self.clone(),
             flow: flow.clone(),
@@ -124,7 +106,7 @@ impl Vault {
 }
 
 struct ReplyOriginals {
-    vault: Arc<Vault>,
+    vault: Vault,
     flow: Arc<Flow>,
 }
 

@@ -9,10 +9,10 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::{ListenerKind, captured, names};
+use super::{ListenerKind, captured};
 use crate::instance::{InstanceState, Stage};
-use crate::limits;
 use crate::peer::ConnectionGuard;
+use crate::{limits, names};
 
 /// Any thread can use it, and nothing here blocks.
 pub struct Acceptor {

@@ -11,11 +11,11 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::{ListenerKind, certificate};
-use crate::flow::{Route, Via, refuse_host};
+use crate::flow::{Route, Via, is_web_port, refuse_host};
 use crate::limits;
-use crate::peer::{ConnectionGuard, Peer};
+use crate::net::Transport;
+use crate::peer::{ClientStream, ConnectionGuard, Peer};
 use crate::rejection::Rejection;
-use crate::stream::{ClientStream, Transport};
 use crate::tunnel::{self, Preamble, Tunnel};
 
 /// How long a client has to show what it speaks, where its protocol may wait for the server.
@@ -78,7 +78,7 @@ pub(super) async fn serve_for(
 
 /// The name is then resolved and dialled afresh, so it cannot be paired with another address.
 async fn name_in_opening(client: &mut ClientStream, port: u16) -> Option<Arc<str>> {
-    let patience = if tunnel::is_web_port(port) {
+    let patience = if is_web_port(port) {
         limits::HANDSHAKE
     } else {
         PROTOCOL_WAIT
@@ -95,7 +95,7 @@ async fn name_in_opening(client: &mut ClientStream, port: u16) -> Option<Arc<str
 
 /// Tells a refused client why, in its own protocol if that can carry a reason.
 async fn explain(mut client: ClientStream, rejection: &Rejection, port: u16) {
-    let patience = if tunnel::is_web_port(port) {
+    let patience = if is_web_port(port) {
         limits::LINGER
     } else {
         PROTOCOL_WAIT

@@ -6,11 +6,11 @@ use http::{HeaderValue, Method, Request, Response};
 use hyper::body::Incoming;
 use tokio::time::Instant;
 
-use crate::forward::{self, ProxyBody};
+use crate::body::ProxyBody;
+use crate::forward;
 use crate::limits;
-use crate::peer::Peer;
+use crate::peer::{ClientStream, Peer};
 use crate::rejection::Rejection;
-use crate::stream::ClientStream;
 
 /// No name server knows a name under `.invalid`, so it hides no real host.
 const HOST: &str = "egressd.invalid";
@@ -30,7 +30,7 @@ pub(super) fn answer(
             "this host has only the CA's certificate: GET http://{HOST}{CERTIFICATE_PATH}"
         )));
     }
-    let pem = peer.instance.generation()?.common.setup.certificates_pem();
+    let pem = peer.instance.registry()?.common.setup.certificates_pem();
     let pem = pem.ok_or_else(|| Rejection::bad_request("this proxy has no CA at present"))?;
     let mut response = Response::new(ProxyBody::whole(pem.into()));
     let headers = response.headers_mut();

@@ -9,8 +9,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 
 use super::ListenerKind;
-use crate::peer::{ConnectionGuard, Peer};
-use crate::stream::{ClientStream, Transport, read_ahead};
+use crate::net::{Transport, read_ahead};
+use crate::peer::{ClientStream, ConnectionGuard, Peer};
 
 const V1_MAX_BYTES: usize = 107;
 const V2_FIXED_BYTES: usize = 16;
@@ -23,8 +23,8 @@ pub(super) async fn greet(
     kind: ListenerKind,
     guard: ConnectionGuard,
 ) -> io::Result<ClientStream> {
-    let generation = guard.instance().generation().map_err(io::Error::other)?;
-    let setup = &generation.common.setup;
+    let registry = guard.instance().registry().map_err(io::Error::other)?;
+    let setup = &registry.common.setup;
     if setup
         .balancers
         .iter()

@@ -11,11 +11,11 @@ use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
 use super::certificate::{self, CERTIFICATE_PATH};
+use crate::body::ProxyBody;
 use crate::flow::{Route, Via, refuse_host};
-use crate::forward::{self, ProxyBody, UpstreamPath};
-use crate::peer::Peer;
+use crate::forward::{self, UpstreamPath};
+use crate::peer::{ClientStream, Peer};
 use crate::rejection::Rejection;
-use crate::stream::ClientStream;
 use crate::tunnel::Tunnel;
 
 pub(super) async fn serve(client: ClientStream, first_request_by: Instant) {

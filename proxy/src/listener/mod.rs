@@ -20,7 +20,6 @@ use tokio::time::{Instant, timeout_at};
 
 pub use acceptor::Acceptor;
 pub use certificate::CERTIFICATE_PATH;
-pub use names::Names;
 pub(crate) use names::open_name_server;
 
 use crate::instance::{InstanceState, Stage};

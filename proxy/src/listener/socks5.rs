@@ -9,8 +9,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::certificate;
 use crate::flow::{Route, Via, refuse_host};
+use crate::net::Stream;
+use crate::peer::ClientStream;
 use crate::rejection::Cause;
-use crate::stream::{ClientStream, Stream};
 use crate::tunnel::Tunnel;
 
 const VERSION: u8 = 5;

@@ -11,8 +11,8 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, request};
 
 use super::streams::Stream;
 use super::{Awaited, Outcome, guard, path_of, recognise};
+use crate::body::ProxyBody;
 use crate::flow::Flow;
-use crate::forward::ProxyBody;
 use crate::inspection::Inspector;
 use crate::rejection::{Cause, Rejection, mark_as_ours};
 

@@ -11,26 +11,18 @@ mod streams;
 use std::sync::Arc;
 
 use egressd_audit::{Event, Kind, Verdict};
-use egressd_mcp::{Files, Guard, PinStore, Refusal, Server, Surroundings};
+use egressd_mcp::{Guard, Refusal, Server, Surroundings};
 use http::header::{ACCEPT, SEC_WEBSOCKET_PROTOCOL};
 use http::{HeaderMap, HeaderName, Method, Response, request};
 
 pub(crate) use replies::Awaited;
-pub(crate) use streams::Streams;
 
+use crate::body::ProxyBody;
 use crate::flow::Flow;
-use crate::forward::ProxyBody;
 use crate::inspection::Inspector;
 use crate::rejection::{Cause, Rejection};
 
 const EVENT_STREAM: &str = "text/event-stream";
-
-/// What the guard needs beside the policy.
-#[derive(Default)]
-pub(crate) struct McpSetup {
-    pub(crate) pins: Option<Arc<dyn PinStore>>,
-    pub(crate) files: Option<Arc<dyn Files>>,
-}
 
 pub(crate) enum Outcome {
     /// Inspected, and ready for the origin.
@@ -95,7 +87,7 @@ fn path_of(flow: &Flow) -> &str {
 fn guard(flow: &Arc<Flow>, path: &str) -> Result<Guard, Rejection> {
     let (context, target) = (&flow.context, flow.target());
     let missing = || Rejection::new(Cause::Overloaded, "this proxy is not set up to judge MCP");
-    let setup = &context.setup().mcp;
+    let setup = context.setup();
     // A gateway's clients may be shown different tools. Sessions come and go, and share theirs.
     let client = match context.setup().policy.clients().all() {
         [] => "",
@@ -104,12 +96,12 @@ fn guard(flow: &Arc<Flow>, path: &str) -> Result<Guard, Rejection> {
     let server = Server {
         name: flow.shown_host().into_owned(),
         key: format!("http {client} {target}{}", path.trim_end_matches('/')),
-        files: setup.files.clone(),
+        files: setup.mcp_files.clone(),
         is_local: target.host.is_loopback(),
     };
     let (policy, pins) = (
         context.policy.clone(),
-        setup.pins.clone().ok_or_else(missing)?,
+        setup.mcp_pins.clone().ok_or_else(missing)?,
     );
     Ok(Guard::new(
         policy,

@@ -11,7 +11,7 @@ use http::{HeaderMap, request};
 use hyper::body::Body as _;
 
 use super::{EVENT_STREAM, mentions, rejection, unreadable};
-use crate::forward::ProxyBody;
+use crate::body::ProxyBody;
 use crate::inspection::Inspector;
 use crate::rejection::Rejection;
 use crate::{fields, limits};

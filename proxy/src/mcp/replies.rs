@@ -13,9 +13,9 @@ use hyper::body::Body as _;
 
 use super::streams::Endpoint;
 use super::{EVENT_STREAM, guard, mentions, path_of, recognise, rejection, unreadable};
+use crate::body::ProxyBody;
 use crate::fields;
 use crate::flow::Flow;
-use crate::forward::ProxyBody;
 use crate::rejection::Rejection;
 
 const WITHHELD: &str = "withheld the answer";

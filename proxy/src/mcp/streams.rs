@@ -14,12 +14,11 @@ use parking_lot::Mutex;
 use super::path_of;
 use crate::flow::Flow;
 
-/// The client, the host, and the endpoint's path and query.
-type Key = (Arc<str>, Target, String);
+/// The host, and the endpoint's path and query.
+type Key = (Target, String);
 
-/// An instance's open streams. They outlast a reload.
-#[derive(Default)]
-pub(crate) struct Streams(Mutex<HashMap<Key, Arc<Stream>>>);
+/// A client's open streams. They outlast a reload.
+type Streams = Mutex<HashMap<Key, Arc<Stream>>>;
 
 pub(super) struct Stream {
     /// Where it was opened, which is what stands for the server.
@@ -29,24 +28,17 @@ pub(super) struct Stream {
 
 /// Keeps a stream known for as long as it is open.
 pub(super) struct Endpoint {
-    flow: Arc<Flow>,
+    streams: Arc<Streams>,
     key: Key,
     stream: Arc<Stream>,
-}
-
-fn streams(flow: &Flow) -> &Mutex<HashMap<Key, Arc<Stream>>> {
-    &flow.context.common.instance.mcp_streams.0
-}
-
-fn key(flow: &Flow, endpoint: String) -> Key {
-    (flow.context.name.clone(), flow.target().clone(), endpoint)
 }
 
 /// The stream on which this request will be answered, if it is one of that transport.
 pub(super) fn find(flow: &Flow, head: &request::Parts) -> Option<Arc<Stream>> {
     let (_, path) = flow.request().filter(|_| head.method == Method::POST)?;
-    let open = streams(flow).lock();
-    let key = (!open.is_empty()).then(|| key(flow, path.as_str().to_owned()))?;
+    let streams = flow.context.state.get::<Streams>();
+    let open = streams.lock();
+    let key = (!open.is_empty()).then(|| (flow.target().clone(), path.as_str().to_owned()))?;
     open.get(&key).cloned()
 }
 
@@ -91,10 +83,11 @@ impl Endpoint {
             path: path.to_owned(),
             denials: Mutex::default(),
         });
-        let key = key(flow, endpoint);
-        streams(flow).lock().insert(key.clone(), stream.clone());
+        let key = (flow.target().clone(), endpoint);
+        let streams = flow.context.state.get::<Streams>();
+        streams.lock().insert(key.clone(), stream.clone());
         Self {
-            flow: flow.clone(),
+            streams,
             key,
             stream,
         }
@@ -111,7 +104,7 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        let mut open = streams(&self.flow).lock();
+        let mut open = self.streams.lock();
         if (open.get(&self.key)).is_some_and(|known| Arc::ptr_eq(known, &self.stream)) {
             open.remove(&self.key);
         }

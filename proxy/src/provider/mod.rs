@@ -15,8 +15,8 @@ use hyper::body::Body as _;
 use percent_encoding::percent_decode_str;
 
 use self::decide::Decider;
+use crate::body::{BodyReader, ProxyBody};
 use crate::flow::Flow;
-use crate::forward::{BodyReader, ProxyBody};
 use crate::rejection::Rejection;
 
 /// How the paths of model APIs end at hosts that no preset names, such as a company's own gateway.

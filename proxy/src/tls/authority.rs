@@ -18,7 +18,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use super::signer::Signer;
 use super::{provider, read_pem};
-use crate::setup::SetupError;
+use crate::setup_error::SetupError;
 
 /// Allows for clients whose clocks are behind.
 const BACKDATED: Duration = Duration::from_hours(24);

@@ -15,9 +15,8 @@ use tokio_rustls::server::TlsStream;
 use x509_parser::extensions::GeneralName;
 
 use super::{failure, provider, read_pem};
-use crate::generation::Common;
-use crate::setup::SetupError;
-use crate::stream::Stream;
+use crate::net::Stream;
+use crate::setup_error::SetupError;
 
 pub struct ListenerTls {
     acceptor: TlsAcceptor,
@@ -138,13 +137,12 @@ impl ClientCertificate {
     }
 
     /// Verifies it again after a reload, which may have brought a new revocation list.
-    pub(crate) fn still_holds(&self, common: &Common) -> bool {
-        if self.verified_under.load(Relaxed) != common.number {
-            let tls = common.setup.listener_tls.as_ref();
+    pub(crate) fn still_holds(&self, generation: u64, tls: Option<&ListenerTls>) -> bool {
+        if self.verified_under.load(Relaxed) != generation {
             if !tls.is_some_and(|tls| tls.clients.passes(self)) {
                 return false;
             }
-            self.verified_under.store(common.number, Relaxed);
+            self.verified_under.store(generation, Relaxed);
         }
         true
     }

@@ -17,7 +17,7 @@ pub use listener::ListenerTls;
 pub(crate) use listener::{CertificateCheck, ClientCertificate};
 pub(crate) use origin::{OriginTls, Roots};
 
-use crate::setup::SetupError;
+use crate::setup_error::SetupError;
 
 /// Always passed explicitly, since rustls panics if it has to choose among several providers.
 pub(crate) fn provider() -> Arc<CryptoProvider> {

@@ -15,9 +15,9 @@ use tokio_rustls::client::TlsStream;
 
 use super::{provider, read_pem};
 use crate::limits;
+use crate::net::Stream;
 use crate::rejection::{Cause, Rejection};
-use crate::setup::SetupError;
-use crate::stream::Stream;
+use crate::setup_error::SetupError;
 
 const SESSIONS_PER_CONTEXT: usize = 64;
 
@@ -77,6 +77,10 @@ impl OriginTls {
             roots,
             connector: OnceLock::new(),
         }
+    }
+
+    pub(crate) fn trusts_just(&self, roots: &Roots) -> bool {
+        self.roots.extra == roots.extra
     }
 
     pub(crate) async fn connect<S: Stream>(

@@ -4,8 +4,9 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::Preamble;
 use crate::flow::Admitted;
+use crate::net::{Stream, Transport, read_ahead};
+use crate::peer::ClientStream;
 use crate::rejection::Rejection;
-use crate::stream::{ClientStream, Stream, Transport, read_ahead};
 
 /// What the client opens with. If the origin speaks first, it is not HTTP.
 pub(super) async fn first_words(

@@ -8,13 +8,15 @@ use tokio_rustls::TlsAcceptor;
 
 use super::first_words::first_words;
 use super::hello::Hello;
-use super::{Depth, Preamble, TLS_ACCESS_DENIED, copy_both, may_relay_unread, unread};
-use crate::flow::{Admitted, Flow};
+use super::{Preamble, TLS_ACCESS_DENIED, unread};
+use crate::flow::{Admitted, Depth, Flow, may_relay_unread};
 use crate::forward::{self, Established};
+use crate::limits;
+use crate::net::{Transport, read_ahead};
+use crate::peer::ClientStream;
 use crate::rejection::{Cause, Rejection};
-use crate::stream::{ClientStream, Transport, read_ahead};
+use crate::relay::copy_both;
 use crate::upstream::Dialled;
-use crate::{inspection, limits};
 
 /// Some clients check a certificate only after the handshake, and hang up at once if it fails.
 const PROMPT_HANG_UP: Duration = Duration::from_secs(1);
@@ -52,7 +54,7 @@ pub(super) async fn look_inside(
         other => match other.and_then(|_| may_relay_unread(&flow.context, &admitted.permit, false))
         {
             Ok(()) => {
-                let scans = depth == Depth::TlsToo && inspection::scans_streams(&flow.context);
+                let scans = depth == Depth::TlsToo && flow.context.scans_requests();
                 unread::relay(flow, client, origin.stream, scans).await;
             }
             Err(denial) => _ = flow.reject(denial),
@@ -73,6 +75,7 @@ async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, ori
     };
     let secured = flow
         .context
+        .egress
         .tls
         .connect(origin.stream, &name, hello.protocols.clone())
         .await;

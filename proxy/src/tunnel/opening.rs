@@ -7,9 +7,11 @@ use tokio::io::AsyncRead;
 use tokio::time::timeout;
 
 use super::hello::{self, Hello, Parsed};
+use crate::flow::is_web_port;
 use crate::limits;
+use crate::net::read_ahead;
+use crate::peer::ClientStream;
 use crate::rejection::Rejection;
-use crate::stream::{ClientStream, read_ahead};
 
 /// How long to wait for bytes that may yet become a request line, on ports that do not usually carry HTTP.
 const UNDECIDED_WAIT: Duration = Duration::from_millis(250);
@@ -43,7 +45,7 @@ impl Preamble {
             }
         };
         // Where HTTP is expected, sending it slowly must not get it relayed unread.
-        let (patience, otherwise) = if super::is_web_port(port) {
+        let (patience, otherwise) = if is_web_port(port) {
             (limits::HANDSHAKE, Self::Http1)
         } else {
             (UNDECIDED_WAIT, Self::Other)

@@ -8,12 +8,13 @@ use egressd_policy::{Host, Target};
 use futures_util::future::try_join;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::relay::{copy, pump, scan_up};
-use super::{Depth, TLS_ACCESS_DENIED, depth, opening};
-use crate::flow::Flow;
+use super::{TLS_ACCESS_DENIED, opening};
+use crate::flow::{Depth, Flow, depth};
+use crate::net::{Transport, read_ahead};
+use crate::peer::ClientStream;
 use crate::progress::Direction;
 use crate::rejection::Rejection;
-use crate::stream::{ClientStream, Transport, read_ahead};
+use crate::relay::{copy, pump, scan_up};
 
 /// The origin's bytes flow from the start, since in some protocols it speaks first. With
 /// `scans`, the client's are scanned unless they are encrypted.

@@ -1,8 +1,5 @@
 //! The way out: resolve an allowed name once, guard each address, and dial those that pass.
 
-mod dial;
-mod dns;
-mod machine;
 mod parent;
 
 use std::net::{IpAddr, SocketAddr};
@@ -11,15 +8,10 @@ use std::sync::Arc;
 use egressd_policy::Host;
 use tokio::time::Instant;
 
-pub(crate) use dial::first_to_answer;
-pub(crate) use dns::Resolver;
-pub(crate) use machine::Machine;
-pub(crate) use parent::Parent;
-
-use crate::client_context::ClientContext;
+use crate::clients::ClientContext;
 use crate::flow::Admitted;
+use crate::net::{Transport, first_to_answer};
 use crate::rejection::Rejection;
-use crate::stream::Transport;
 
 /// A connection that reaches an allowed target.
 pub(crate) struct Dialled {

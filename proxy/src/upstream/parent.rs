@@ -1,67 +1,20 @@
 //! Leaving through an upstream proxy. The policy and the guard are applied here first.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use egressd_policy::{Network, ProxyDns, ProxyUrl, Target, UpstreamProxy};
-use http::HeaderValue;
+use egressd_policy::{ProxyDns, Target};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Dialled, addresses_of, dial};
-use crate::client_context::ClientContext;
+use super::{Dialled, addresses_of};
+use crate::clients::{ClientContext, Parent};
 use crate::flow::Admitted;
 use crate::limits;
+use crate::net::{Transport, first_to_answer};
 use crate::rejection::{Cause, Rejection};
-use crate::setup::SetupError;
-use crate::stream::Transport;
 
 const MAX_ANSWER_BYTES: usize = 8 << 10;
 
-pub(crate) struct Parent {
-    settings: UpstreamProxy,
-    url: ProxyUrl,
-    pub(crate) authorization: Option<HeaderValue>,
-}
-
 impl Parent {
-    pub(crate) fn of(network: &Network) -> Result<Option<Arc<Self>>, SetupError> {
-        let Some(settings) = network.upstream_proxy().cloned() else {
-            return Ok(None);
-        };
-        let variable = settings.env.as_deref().unwrap_or_default();
-        let url = settings
-            .url
-            .clone()
-            .or_else(|| ProxyUrl::parse(&std::env::var(variable).ok()?));
-        let url = url.ok_or_else(|| {
-            SetupError(format!(
-                "upstream_proxy needs {variable} to hold the URL of an HTTP proxy"
-            ))
-        })?;
-        let basic =
-            |login| HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(login))).ok();
-        let mut authorization = url.expose_login().and_then(basic);
-        authorization
-            .iter_mut()
-            .for_each(|value| value.set_sensitive(true));
-        Ok(Some(Arc::new(Self {
-            settings,
-            url,
-            authorization,
-        })))
-    }
-
-    /// Loopback is never sent to the upstream proxy, where it would mean another machine.
-    pub(crate) fn carries(&self, target: &Target) -> bool {
-        !target.host.is_loopback() && !self.settings.except.contains(target)
-    }
-
-    /// Whether plain HTTP is handed over as whole URLs. Many proxies refuse CONNECT to port 80.
-    pub(crate) fn takes_urls(&self) -> bool {
-        self.settings.dns != ProxyDns::Pin
-    }
-
     /// Guards the target. Returns the address to ask for, unless the proxy is given the name.
     pub(crate) async fn guard(
         &self,
@@ -95,13 +48,12 @@ impl Parent {
         let connect = async {
             let host = &self.url.target().host;
             let (stream, _) =
-                dial::first_to_answer(&self.url.dial_at(&addresses_of(context, host).await?))
-                    .await?;
+                first_to_answer(&self.url.dial_at(&addresses_of(context, host).await?)).await?;
             if !self.url.is_tls() {
                 return Ok(Transport::Tcp(stream));
             }
             Ok(Transport::Other(Box::new(
-                context.tls.connect(stream, host, Vec::new()).await?,
+                context.egress.tls.connect(stream, host, Vec::new()).await?,
             )))
         };
         connect.await.map_err(|failure: Rejection| {

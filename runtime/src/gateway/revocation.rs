@@ -67,8 +67,7 @@ impl<'r> Revoker<'r> {
         let reviewed = tokio::task::spawn_blocking(move || reviewed.review()).await;
         match reviewed.unwrap_or_else(|error| Err(error.into())) {
             Ok(Some(restriction)) => {
-                let departed = restriction.roster().departed(grants.policy.clients());
-                self.instance.restrict(Some(restriction));
+                let departed = self.instance.restrict(Some(restriction));
                 self.approvals.revoke(&departed);
                 self.report(departed);
             }

@@ -277,3 +277,42 @@ fn a_wrong_token_is_refused_when_only_default_remains() {
         assert_eq!([passes(&format!("a:{a}")), passes("tester")], [false, true]);
     });
 }
+
+#[test]
+fn adding_or_removing_a_client_leaves_the_connections_of_the_others_alone() {
+    kit::sealed(|world| {
+        let origin = world.http("example.com");
+        world.tcp_echo("example.com", 7);
+        let ((a, a_hash), (b, b_hash)) = (token(), token());
+        let only_a = format!("{NETWORK}clients:\n  a: {{token_sha256: {a_hash}}}\n");
+        let both = format!("{only_a}  b: {{token_sha256: {b_hash}}}\n");
+        let gateway = world.serve(["--policy", &world.policy(&only_a)]);
+        let connections_after_a_request = || {
+            assert_eq!(status(&gateway, Some(&a)), "200");
+            origin.connections()
+        };
+        let mut kept = open_tunnel(&gateway, &a);
+        assert_eq!(connections_after_a_request(), 1);
+
+        // A valid policy removes the client, and then one that cannot come into force does.
+        for without_b in [only_a.clone(), format!("{only_a}typo: 1")] {
+            reloading(&gateway, || world.policy(&both));
+            let mut ended = open_tunnel(&gateway, &b);
+            assert_eq!(connections_after_a_request(), 1);
+            reloading(&gateway, || world.policy(&without_b));
+            assert_eq!(read_rest(&mut ended), "");
+            assert_eq!(status(&gateway, Some(&b)), "407");
+            assert_eq!(connections_after_a_request(), 1);
+            assert!(echoes(&mut kept));
+        }
+        world.policy(&format!("{both}typo: 1"));
+        kit::wait_until("the client is added again", || {
+            status(&gateway, Some(&b)) == "200"
+        });
+
+        // Other fixed addresses could lead elsewhere, so the idle connections go.
+        let moved = only_a.replace("network: {", "network: {hosts: {db.test: 127.0.0.1}, ");
+        reloading(&gateway, || world.policy(&moved));
+        assert_eq!(connections_after_a_request(), 3);
+    });
+}

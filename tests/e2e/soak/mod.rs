@@ -39,7 +39,8 @@ struct Scene<'s> {
 fn policy(number: usize) -> String {
     format!(
         "network:\n  inspect: all\n  deny: [forbidden.example]\n  passthrough: ['good.example:7']\n  \
-         allow: ['*.example', 'good.example:7', 'host{number}.test']\ndlp: {{responses: redact}}\n"
+         allow: ['*.example', 'good.example:7', 'host{number}.test']\n  \
+         hosts: {{host{number}.test: 127.0.0.1}}\ndlp: {{responses: redact}}\n"
     )
 }
 
@@ -172,7 +173,7 @@ impl Scene<'_> {
         kit::wait_until("every connection is closed", || {
             self.open_connections() == 0.0
         });
-        // A reload drops the pools.
+        // A change to `hosts` drops the pools.
         let reloads = || {
             self.gateway
                 .metric("egressd_reloads_total{result=\"applied\"}")

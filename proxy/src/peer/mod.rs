@@ -1,5 +1,7 @@
 //! The state of one client connection, which lives as long as any flow that came on it.
 
+mod stream;
+
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::pin::pin;
@@ -12,9 +14,12 @@ use egressd_policy::ClientEvidence;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::forward::Pool;
+pub(crate) use stream::ClientStream;
+
+use crate::clients::{ClientContext, Registry};
 use crate::instance::{InstanceState, Stage};
 use crate::limits;
+use crate::net::pool::Pool;
 use crate::progress::Progress;
 use crate::rejection::Rejection;
 use crate::tls::ClientCertificate;
@@ -97,6 +102,14 @@ impl Peer {
             was_held: AtomicBool::new(false),
             _guard: guard,
         })
+    }
+
+    pub(crate) fn identify<'r>(
+        &self,
+        registry: &'r Registry,
+        claim: &ClientEvidence,
+    ) -> Result<&'r Arc<ClientContext>, Rejection> {
+        registry.identify(claim, self.certificate.as_deref(), self.knows_of_proxy)
     }
 
     /// Waits for a person's answer, and remembers if the client had to wait for it.

@@ -52,7 +52,7 @@ struct System {
 }
 
 impl Resolver {
-    pub(super) async fn resolve(
+    pub(crate) async fn resolve(
         &self,
         name: &DnsName,
         metrics: &Metrics,

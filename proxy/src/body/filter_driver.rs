@@ -14,7 +14,7 @@ use crate::rejection::{Cause, Rejection};
 
 type Stepped = (Box<dyn Filter>, Result<Step, Stop>);
 
-pub(super) enum FilterDriver {
+pub(crate) enum FilterDriver {
     Here(Box<dyn Filter>),
     Away(BoxFuture<'static, Result<Stepped, Rejection>>),
     Failed,
@@ -22,7 +22,7 @@ pub(super) enum FilterDriver {
 
 impl FilterDriver {
     /// Call this only before the first step.
-    pub(super) fn then(self, second: Box<dyn Filter>) -> Self {
+    pub(crate) fn then(self, second: Box<dyn Filter>) -> Self {
         match self {
             Self::Here(first) => Self::Here(egressd_payload::chain(first, second)),
             _ => Self::Failed,
@@ -30,7 +30,7 @@ impl FilterDriver {
     }
 
     /// Call this only after [`Step::NeedInput`]. None ends the input.
-    pub(super) fn feed(&mut self, input: Option<Bytes>) {
+    pub(crate) fn feed(&mut self, input: Option<Bytes>) {
         if let Self::Here(filter) = self {
             match input {
                 Some(bytes) => filter.push(bytes),
@@ -40,7 +40,7 @@ impl FilterDriver {
     }
 
     /// Never yields [`Step::Heavy`].
-    pub(super) fn poll_step(
+    pub(crate) fn poll_step(
         &mut self,
         cx: &mut Context,
         direction: Direction,

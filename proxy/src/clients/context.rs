@@ -1,5 +1,4 @@
-//! One client under one generation of the policy. Its pool, TLS sessions, credentials and
-//! placeholders are its own, so none of them crosses clients or survives a reload.
+//! One client under one generation of the policy: its rules, its credentials and its record.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -7,18 +6,17 @@ use std::sync::Arc;
 use egressd_audit::{Event, Slot};
 use egressd_dlp::Engine;
 use egressd_payload::BodyScanner;
-use egressd_policy::{Client, Network, Policy, Target, Verdict};
+use egressd_policy::{Client, Network, Policy, RequestAction, Target, Verdict};
 
-use crate::forward::Pool;
-use crate::generation::{Common, Egress};
+use super::egress::{Egress, Parent};
+use super::registry::Common;
+use super::state::StageState;
+use crate::held_credential::HeldCredential;
 use crate::host_grants::Standing;
-use crate::inspection::{HeldCredential, Vault};
-use crate::proxy::Shared;
 use crate::quota::Allowance;
 use crate::rejection::Rejection;
 use crate::setup::{Decision, Setup};
-use crate::tls::OriginTls;
-use crate::upstream::Parent;
+use crate::shared::Shared;
 
 pub(crate) struct ClientContext {
     pub(crate) common: Arc<Common>,
@@ -27,30 +25,32 @@ pub(crate) struct ClientContext {
     pub(crate) policy: Arc<Policy>,
     pub(crate) engine: Engine,
     pub(crate) body_scanner: BodyScanner,
-    pub(crate) vault: Option<Arc<Vault>>,
+
     pub(crate) allowance: Option<Arc<Allowance>>,
-    pub(crate) pool: Pool,
-    pub(crate) tls: OriginTls,
-    parent: Option<Arc<Parent>>,
+    pub(crate) egress: Arc<Egress>,
+    /// It lasts for as long as the client is registered, through any reload.
+    pub(crate) state: Arc<StageState>,
     credentials: Vec<Arc<HeldCredential>>,
 }
 
 impl ClientContext {
-    pub(crate) fn new(common: Arc<Common>, client: Option<&Client>, egress: Egress) -> Self {
-        let (setup, instance) = (&common.setup, &common.instance);
+    pub(super) fn new(
+        common: Arc<Common>,
+        client: Option<&Client>,
+        egress: Arc<Egress>,
+        state: Arc<StageState>,
+    ) -> Self {
+        let setup = &common.setup;
         let name = client.map_or(&setup.name, Client::name).clone();
         let secrets = setup.by_client.get(&*name).unwrap_or(&setup.global).clone();
         Self {
             policy: client.map_or(&setup.policy, Client::policy).clone(),
-            body_scanner: BodyScanner::new(secrets.engine.clone(), instance.shared.disk.clone()),
+            body_scanner: BodyScanner::new(secrets.engine.clone(), common.shared.disk.clone()),
             engine: secrets.engine,
-            vault: setup
-                .placeholder_key
-                .map(|key| instance.vaults.of(&name, &key)),
-            allowance: client.and_then(|client| instance.allowances.of(client)),
-            pool: Pool::default(),
-            tls: OriginTls::new(egress.roots),
-            parent: egress.parent,
+
+            allowance: client.and_then(|client| common.allowances.of(client)),
+            egress,
+            state,
             credentials: secrets.credentials,
             name,
             common,
@@ -58,7 +58,7 @@ impl ClientContext {
     }
 
     pub(crate) fn shared(&self) -> &Shared {
-        &self.common.instance.shared
+        &self.common.shared
     }
 
     pub(crate) fn setup(&self) -> &Setup {
@@ -113,6 +113,11 @@ impl ClientContext {
         !self.credentials.is_empty()
     }
 
+    /// With `dlp.requests: off`, requests are still scanned for held credentials and their placeholders.
+    pub(crate) fn scans_requests(&self) -> bool {
+        self.policy.dlp().requests != RequestAction::Off || self.holds_credentials()
+    }
+
     pub(crate) fn credentials_for<'c>(
         &'c self,
         target: &'c Target,
@@ -124,8 +129,9 @@ impl ClientContext {
 
     /// The upstream proxy, if `target` is reached through one.
     pub(crate) fn parent_for(&self, target: &Target) -> Option<&Parent> {
-        self.parent
-            .as_deref()
+        self.egress
+            .parent
+            .as_ref()
             .filter(|parent| parent.carries(target))
     }
 

@@ -17,7 +17,7 @@ struct Stock {
 }
 
 /// A borrowed pipe. It goes back to the pool only if it is empty.
-pub(super) struct Pipe<'p> {
+pub(crate) struct Pipe<'p> {
     pool: &'p Pipes,
     /// The reading and the writing end; None only while it is dropped.
     ends: Option<(OwnedFd, OwnedFd)>,
@@ -30,7 +30,7 @@ impl Pipes {
     }
 
     /// None when the pool is used up, or where there is no splice: the tunnel then copies.
-    pub(super) fn borrow(&self) -> Option<Pipe<'_>> {
+    pub(crate) fn borrow(&self) -> Option<Pipe<'_>> {
         let mut stock = self.0.lock();
         if stock.in_use >= limits::PIPES {
             return None;
@@ -46,23 +46,23 @@ impl Pipes {
 }
 
 impl Pipe<'_> {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.held == 0
     }
 
     /// Only for an empty pipe, so that `WouldBlock` always means the socket.
-    pub(super) fn fill_from(&mut self, socket: BorrowedFd) -> io::Result<usize> {
+    pub(crate) fn fill_from(&mut self, socket: BorrowedFd) -> io::Result<usize> {
         self.held = system::splice(socket, self.ends()?.1, limits::PIPE_BYTES)?;
         Ok(self.held)
     }
 
-    pub(super) fn drain_to(&mut self, socket: BorrowedFd) -> io::Result<()> {
+    pub(crate) fn drain_to(&mut self, socket: BorrowedFd) -> io::Result<()> {
         self.held -= system::splice(self.ends()?.0, socket, self.held)?;
         Ok(())
     }
 
     /// Moves what the pipe holds into memory, and frees it for other tunnels.
-    pub(super) fn spill(mut self) -> io::Result<Vec<u8>> {
+    pub(crate) fn spill(mut self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.held];
         while self.held > 0 {
             let done = bytes.len() - self.held;
@@ -94,13 +94,13 @@ mod system {
     use super::{BorrowedFd, OwnedFd, io, limits};
 
     /// Fails if the user's allowance of pipe memory is spent: copying beats a tiny pipe.
-    pub(super) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    pub(crate) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
         let (reading, writing) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         rustix::pipe::fcntl_setpipe_size(&writing, limits::PIPE_BYTES)?;
         Ok((reading, writing))
     }
 
-    pub(super) fn splice(from: BorrowedFd, to: BorrowedFd, most: usize) -> io::Result<usize> {
+    pub(crate) fn splice(from: BorrowedFd, to: BorrowedFd, most: usize) -> io::Result<usize> {
         Ok(rustix::pipe::splice(
             from,
             None,
@@ -116,11 +116,11 @@ mod system {
 mod system {
     use super::{BorrowedFd, OwnedFd, io};
 
-    pub(super) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    pub(crate) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub(super) fn splice(_: BorrowedFd, _: BorrowedFd, _: usize) -> io::Result<usize> {
+    pub(crate) fn splice(_: BorrowedFd, _: BorrowedFd, _: usize) -> io::Result<usize> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }

@@ -1,20 +1,27 @@
-//! Idle upstream connections. Each passed the guard under one generation of the policy and serves
-//! no other, and every request is still decided before it gets one.
+//! Idle upstream connections. Every request is still decided before it gets one.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use egressd_policy::Target;
+use http_body_util::{Either, Full};
+use hyper::body::Body;
 use hyper::client::conn::{http1, http2};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::ProxyBody;
 use crate::limits;
+use crate::rejection::Rejection;
 
 /// A target, and whether it is spoken to over TLS.
-pub(super) type Origin = (Target, bool);
+pub(crate) type Origin = (Target, bool);
+
+/// A request's body: whole, so that it can be sent again, or streaming.
+pub(crate) type SentBody =
+    Either<Full<Bytes>, Pin<Box<dyn Body<Data = Bytes, Error = Rejection> + Send>>>;
 
 #[derive(Default)]
 pub(crate) struct Pool(Arc<Mutex<Idle>>);
@@ -27,21 +34,24 @@ struct Idle {
     is_swept: bool,
 }
 
-pub(super) struct Connection {
-    pub(super) sender: Sender,
-    pub(super) address: Option<SocketAddr>,
-    pub(super) generation: u64,
-    pub(super) form: Form,
+pub(crate) struct Connection {
+    pub(crate) sender: Sender,
+    pub(crate) address: Option<SocketAddr>,
+    /// The generation of the policy under which it last passed the guard.
+    pub(crate) generation: u64,
+    /// The number of the client's `Egress` that made it.
+    pub(crate) egress: u64,
+    pub(crate) form: Form,
 }
 
-pub(super) enum Sender {
-    Http1(http1::SendRequest<ProxyBody>),
-    Http2(http2::SendRequest<ProxyBody>),
+pub(crate) enum Sender {
+    Http1(http1::SendRequest<SentBody>),
+    Http2(http2::SendRequest<SentBody>),
 }
 
 /// How a request names its target on a connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     Path,
     /// HTTP/2, with this scheme.
     Parts(&'static str),
@@ -50,7 +60,7 @@ pub(super) enum Form {
 }
 
 /// A connection in use, which returns to its pool when dropped.
-pub(super) struct Lease {
+pub(crate) struct Lease {
     pool: Weak<Mutex<Idle>>,
     connection: Option<(Origin, Connection)>,
 }
@@ -64,7 +74,7 @@ impl Connection {
     }
 
     /// A second handle, if the connection carries many requests at once.
-    pub(super) fn share(&self) -> Option<Self> {
+    pub(crate) fn share(&self) -> Option<Self> {
         let Sender::Http2(sender) = &self.sender else {
             return None;
         };
@@ -78,11 +88,16 @@ impl Connection {
 impl Pool {
     /// Takes an idle connection. An HTTP/2 connection is shared, and stays in the pool. With `waits`, this
     /// may return a connection that is not ready for a request yet.
-    pub(super) fn take(&self, origin: &Origin, generation: u64, waits: bool) -> Option<Connection> {
+    pub(crate) fn take(
+        &self,
+        origin: &Origin,
+        waits: bool,
+        is_usable: impl Fn(&mut Connection) -> bool,
+    ) -> Option<Connection> {
         let idle = &mut *self.0.lock();
         let connections = idle.by_origin.get_mut(origin)?;
         while connections
-            .pop_if(|(last, _)| last.is_closed() || last.generation != generation)
+            .pop_if(|(last, _)| last.is_closed() || !is_usable(last))
             .is_some()
         {
             idle.count -= 1;
@@ -90,8 +105,8 @@ impl Pool {
         // A connection whose response has ended may still be sending its request's body.
         let is_free = |connection: &Connection| !matches!(&connection.sender, Sender::Http1(sender) if !sender.is_ready());
         let position = connections
-            .iter()
-            .rposition(|(one, _)| one.generation == generation && (waits || is_free(one)))?;
+            .iter_mut()
+            .rposition(|(one, _)| is_usable(one) && (waits || is_free(one)))?;
         let (connection, since) = &mut connections[position];
         *since = Instant::now();
         connection.share().or_else(|| {
@@ -100,7 +115,7 @@ impl Pool {
         })
     }
 
-    pub(super) fn lease(&self, origin: Origin, connection: Connection) -> Lease {
+    pub(crate) fn lease(&self, origin: Origin, connection: Connection) -> Lease {
         Lease {
             pool: Arc::downgrade(&self.0),
             connection: Some((origin, connection)),

@@ -1,5 +1,9 @@
 //! A body on its way through the proxy: streamed, filtered, counted, and ended if its flow must end.
 
+mod check;
+mod filter_driver;
+mod tap;
+
 use std::collections::VecDeque;
 use std::error::Error as _;
 use std::io;
@@ -11,14 +15,16 @@ use bytes::Bytes;
 use egressd_payload::{Filter, Step};
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
+use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use super::check::Check;
-use super::filter_driver::FilterDriver;
-use super::pool::Lease;
+pub(crate) use check::{BodyReader, Check};
+pub(crate) use filter_driver::{FilterDriver, run_heavy};
+pub(crate) use tap::{Tap, Tapped};
+
 use crate::flow::Flow;
-use crate::git::Tap;
 use crate::limits;
+use crate::net::pool::{Lease, SentBody};
 use crate::peer::Ending;
 use crate::progress::Direction;
 use crate::rejection::{Cause, Rejection};
@@ -71,7 +77,7 @@ impl ProxyBody {
         }
     }
 
-    pub(super) fn new(source: Incoming, flow: Arc<Flow>, direction: Direction) -> Self {
+    pub(crate) fn new(source: Incoming, flow: Arc<Flow>, direction: Direction) -> Self {
         if source.is_end_stream() && direction == Direction::Up {
             return Self::default();
         }
@@ -101,14 +107,14 @@ impl ProxyBody {
         self
     }
 
-    pub(super) fn holding(self, lease: Lease) -> Self {
+    pub(crate) fn holding(self, lease: Lease) -> Self {
         self.change(|streaming| streaming.lease = Some(lease))
     }
 
     /// Marks a response that lasts until its origin closes TLS. Many servers send no closing alert, and
     /// clients differ on whether that is an error. With `passes_on`, the client's connection ends in the
     /// same way, so the client decides.
-    pub(super) fn ending_with_connection(self, passes_on: bool) -> Self {
+    pub(crate) fn ending_with_connection(self, passes_on: bool) -> Self {
         self.change(|streaming| {
             (streaming.ending, streaming.passes_ending_on) = (Some(Ending::Clean), passes_on);
             if passes_on {
@@ -117,7 +123,7 @@ impl ProxyBody {
         })
     }
 
-    pub(super) fn tapped(self, tap: Option<Tap>) -> Self {
+    pub(crate) fn tapped(self, tap: Option<Tap>) -> Self {
         self.change(|streaming| streaming.tap = tap)
     }
 
@@ -157,7 +163,7 @@ impl ProxyBody {
     }
 
     /// Runs `check` on a complete body now, or on each piece of a streaming body before it is sent.
-    pub(super) async fn checked(mut self, mut check: Check) -> Result<Self, Rejection> {
+    pub(crate) async fn checked(mut self, mut check: Check) -> Result<Self, Rejection> {
         match &mut self.streaming {
             Some(streaming) => streaming.check = Some(Box::new(check)),
             None => check.pass(self.whole.clone()).await?,
@@ -170,7 +176,7 @@ impl ProxyBody {
     }
 
     /// Fails if a client that was kept waiting has left. Its close shows only behind all that it sent.
-    pub(super) async fn read_ahead_for_close(&mut self) -> Result<(), Rejection> {
+    pub(crate) async fn read_ahead_for_close(&mut self) -> Result<(), Rejection> {
         let Some(streaming) = &mut self.streaming else {
             return Ok(());
         };
@@ -238,11 +244,11 @@ impl ProxyBody {
         Ok(is_whole.then_some(read))
     }
 
-    /// A second copy, if the whole body is in memory.
-    pub(super) fn replica(&self) -> Option<Self> {
-        self.streaming
-            .is_none()
-            .then(|| Self::whole(self.whole.clone()))
+    pub(crate) fn into_sent(mut self) -> SentBody {
+        match self.streaming {
+            None => Either::Left(Full::new(std::mem::take(&mut self.whole))),
+            Some(_) => Either::Right(Box::pin(self)),
+        }
     }
 }
 

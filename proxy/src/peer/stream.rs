@@ -1,4 +1,4 @@
-//! Byte streams. A client's can take back bytes that were read too early.
+//! A client's stream, which can take back bytes that were read too early.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -7,26 +7,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
+use super::{Ending, Peer};
 use crate::limits;
-use crate::peer::{Ending, Peer};
+use crate::net::Transport;
 use crate::progress::Direction;
-
-/// Enough for the first request or ClientHello of nearly every client, in one read.
-const READ_AHEAD_BYTES: usize = 2048;
-
-/// Any byte stream.
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
-
-/// A socket, which can be spliced, or anything on top of one.
-pub(crate) enum Transport {
-    Tcp(TcpStream),
-    Other(Box<dyn Stream>),
-}
 
 /// A client's stream, which first yields the bytes that were read ahead.
 pub(crate) struct ClientStream {
@@ -83,23 +69,6 @@ impl Drop for ClientStream {
             let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
         }
     }
-}
-
-/// Adds to `ahead` what can be read next, and returns how much that is. It holds no buffer while
-/// it waits, and loses nothing if cancelled.
-pub(crate) async fn read_ahead(
-    from: &mut (impl AsyncRead + Unpin),
-    ahead: &mut Bytes,
-) -> io::Result<usize> {
-    std::future::poll_fn(|cx| {
-        let mut chunk = [0; READ_AHEAD_BYTES];
-        let length = std::task::ready!(std::pin::pin!(from.read(&mut chunk)).poll(cx))?;
-        let mut bytes = Vec::from(std::mem::take(ahead));
-        bytes.extend_from_slice(&chunk[..length]);
-        *ahead = bytes.into();
-        Poll::Ready(Ok(length))
-    })
-    .await
 }
 
 impl AsyncRead for ClientStream {
@@ -160,50 +129,5 @@ impl AsyncWrite for ClientStream {
             Ending::Clean => Pin::new(&mut self.inner).poll_shutdown(cx),
             Ending::Bare | Ending::Reset => Pin::new(&mut self.inner).poll_flush(cx),
         }
-    }
-}
-
-impl Transport {
-    fn stream(self: Pin<&mut Self>) -> Pin<&mut dyn Stream> {
-        Pin::new(match self.get_mut() {
-            Self::Tcp(socket) => socket,
-            Self::Other(stream) => &mut **stream,
-        })
-    }
-}
-
-impl AsyncRead for Transport {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context,
-        out: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        self.stream().poll_read(cx, out)
-    }
-}
-
-impl AsyncWrite for Transport {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.stream().poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context,
-        slices: &[IoSlice],
-    ) -> Poll<io::Result<usize>> {
-        self.stream().poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        self.stream().poll_flush(cx)
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        self.stream().poll_shutdown(cx)
     }
 }

@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use egressd_policy::{Client, ClientEvidence, Clients, Roster};
+use egressd_policy::Roster;
 
-use crate::peer::Peer;
-use crate::tls::CertificateCheck;
+use crate::tls::{CertificateCheck, ClientCertificate};
 
 /// Applies while a new policy cannot come into force. A client must pass both the old policy and this.
 pub struct Restriction {
-    roster: Roster,
+    pub(super) roster: Roster,
     certificates: Option<CertificateCheck>,
 }
 
@@ -23,22 +22,7 @@ impl Restriction {
         }
     }
 
-    pub fn roster(&self) -> &Roster {
-        &self.roster
-    }
-
-    pub(crate) fn admits(
-        &self,
-        in_force: &Clients,
-        client: &Client,
-        claim: &ClientEvidence,
-    ) -> bool {
-        self.roster.admits(in_force, client, claim)
-    }
-
-    pub(crate) fn accepts_certificate_of(&self, peer: &Peer) -> bool {
-        peer.certificate.as_ref().is_none_or(|certificate| {
-            (self.certificates.as_ref()).is_some_and(|check| check.passes(certificate))
-        })
+    pub(super) fn accepts(&self, certificate: &ClientCertificate) -> bool {
+        (self.certificates.as_ref()).is_some_and(|check| check.passes(certificate))
     }
 }

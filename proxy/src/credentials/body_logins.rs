@@ -10,10 +10,9 @@ use http::{Method, request};
 use hyper::body::Body as _;
 use percent_encoding::percent_decode;
 
-use super::Inspector;
-use super::credentials::{PARAMETERS, foreign};
+use super::{Credentials, PARAMETERS, foreign};
+use crate::body::{BodyReader, ProxyBody};
 use crate::flow::Flow;
-use crate::forward::{BodyReader, ProxyBody};
 use crate::provider;
 use crate::rejection::Rejection;
 
@@ -28,7 +27,7 @@ struct BodyLogins {
     parts: Option<Parts>,
 }
 
-impl Inspector<'_> {
+impl Credentials<'_> {
     pub(crate) fn login_reader(
         &self,
         head: &request::Parts,

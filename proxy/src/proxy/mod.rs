@@ -1,4 +1,6 @@
-//! The state that a process has only once, however many sandboxes and clients it serves.
+//! What the rest of egressd holds: one [`Proxy`], and its instances.
+
+mod instance;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,29 +12,18 @@ use egressd_payload::DiskBudget;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::Semaphore;
 
-use crate::instance::ProxyInstance;
+pub use instance::ProxyInstance;
+
 use crate::limits;
 use crate::metrics::Metrics;
-use crate::setup::{Setup, SetupError};
-use crate::tunnel::Pipes;
-use crate::upstream::{Machine, Resolver};
+use crate::net::{Machine, Pipes, Resolver};
+use crate::setup::Setup;
+use crate::setup_error::SetupError;
+use crate::shared::Shared;
 
 /// The resolver, pipes, metrics and audit recorder that all instances share. Cheap to make and clone.
 #[derive(Clone)]
 pub struct Proxy(pub(crate) Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub(crate) recorder: Recorder,
-    pub(crate) metrics: Metrics,
-    pub(crate) resolver: Resolver,
-    pub(crate) machine: Machine,
-    pub(crate) pipes: Pipes,
-    /// One permit for each byte of request bodies that wait to be scanned whole.
-    pub(crate) gathering: Arc<Semaphore>,
-    pub(crate) disk: DiskBudget,
-    pub(crate) max_connections: i64,
-    pub(crate) accept_is_failing: AtomicBool,
-}
 
 /// Why new connections are being refused.
 #[derive(Debug, thiserror::Error)]
@@ -94,11 +85,5 @@ impl Proxy {
         self.0
             .metrics
             .render(&self.0.recorder.stats(), self.0.pipes.in_use())
-    }
-}
-
-impl Shared {
-    pub(crate) fn is_full(&self) -> bool {
-        self.metrics.open_connections.get() >= self.max_connections
     }
 }

@@ -14,12 +14,11 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
-use super::pipes::Pipe;
 use crate::flow::Flow;
 use crate::inspection;
 use crate::limits;
+use crate::net::{Pipe, Stream};
 use crate::progress::Direction;
-use crate::stream::Stream;
 
 /// From this size on, a splice costs less than a copy.
 const BULK_BYTES: usize = 16 << 10;
@@ -42,7 +41,7 @@ enum End {
 
 /// Relays one direction between two sockets until its sender closes. Fails if the sender does,
 /// and when the tunnel is over.
-pub(super) async fn pump(
+pub(crate) async fn pump(
     from: &mut ReadHalf<'_>,
     to: &mut WriteHalf<'_>,
     flow: &Flow,
@@ -94,7 +93,7 @@ pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, flow: &A
     let (from_client, to_client) = tokio::io::split(client);
     let (from_origin, to_origin) = tokio::io::split(origin);
     let up = async {
-        match inspection::scans_streams(&flow.context) {
+        match flow.context.scans_requests() {
             true => scan_up(from_client, to_origin, flow).await,
             false => copy(from_client, to_origin, flow, Direction::Up).await,
         }
@@ -104,7 +103,7 @@ pub(crate) async fn copy_both(client: impl Stream, origin: impl Stream, flow: &A
 }
 
 /// As [`copy`], for the client's direction, which ends at a secret.
-pub(super) async fn scan_up(
+pub(crate) async fn scan_up(
     mut from: impl AsyncRead + Unpin,
     to: impl AsyncWrite + Unpin,
     flow: &Arc<Flow>,

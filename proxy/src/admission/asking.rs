@@ -7,7 +7,7 @@ use crate::flow::Flow;
 use crate::host_grants::Standing;
 use crate::rejection::Rejection;
 
-pub(crate) async fn ask(flow: &Flow, held: PendingPermit) -> Result<Permit, Rejection> {
+pub(super) async fn ask(flow: &Flow, held: PendingPermit) -> Result<Permit, Rejection> {
     let Some((queue, host_grants)) = &flow.context.setup().approvals else {
         return Ok(Verdict::Ask(held).permit()?);
     };

@@ -17,14 +17,14 @@ pub(crate) trait BodyReader: Send {
     fn read<'r>(&'r mut self, bytes: &'r [u8]) -> BoxFuture<'r, Result<(), Rejection>>;
 }
 
-pub(super) struct Check {
+pub(crate) struct Check {
     readers: Vec<Box<dyn BodyReader>>,
     decoder: Option<FilterDriver>,
     decoded_bytes: u64,
 }
 
 impl Check {
-    pub(super) fn new(
+    pub(crate) fn new(
         readers: Vec<Box<dyn BodyReader>>,
         headers: &HeaderMap,
     ) -> Result<Self, Rejection> {
@@ -37,7 +37,7 @@ impl Check {
     }
 
     /// Until this resolves, `piece` must not be sent.
-    pub(super) async fn pass(&mut self, piece: Bytes) -> Result<(), Rejection> {
+    pub(crate) async fn pass(&mut self, piece: Bytes) -> Result<(), Rejection> {
         let Some(mut decoder) = self.decoder.take() else {
             return self.show(&piece).await;
         };

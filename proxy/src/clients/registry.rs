@@ -1,0 +1,192 @@
+//! The clients that may use an instance at one moment. A change makes a new registry, which shares
+//! the state of every client that it does not add or remove. Open flows watch for that.
+
+use std::collections::HashSet;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use egressd_policy::{Client, ClientEvidence, Clients, IdentifyError, Roster};
+
+use super::egress::Egress;
+use super::state::StageState;
+use super::{ClientContext, Restriction};
+use crate::quota::Allowances;
+use crate::rejection::{Cause, Rejection};
+use crate::setup::Setup;
+use crate::setup_error::SetupError;
+use crate::shared::Shared;
+use crate::tls::{ClientCertificate, Roots};
+
+pub(crate) const UNKNOWN_CLIENT: &str = "proxy:unknown-client";
+
+/// What all clients share under one generation of the policy.
+pub(crate) struct Common {
+    pub(crate) number: u64,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) setup: Setup,
+    pub(crate) state: StageState,
+    pub(super) allowances: Allowances,
+}
+
+#[derive(Clone)]
+pub(crate) struct Registry {
+    pub(crate) common: Arc<Common>,
+    /// The context that all connections share if the policy has no clients.
+    pub(crate) anyone: Arc<ClientContext>,
+    /// One for each client of the policy, in its order.
+    entries: Vec<Entry>,
+    restriction: Option<Arc<Restriction>>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    /// What can fail is prepared up front, so that a bad policy never comes into force.
+    egress: Arc<Egress>,
+    /// None once the client is removed.
+    member: Option<Arc<Member>>,
+}
+
+#[derive(Default)]
+struct Member {
+    state: Arc<StageState>,
+    /// Created at the client's first connection.
+    context: OnceLock<Arc<ClientContext>>,
+}
+
+impl Registry {
+    /// Registers the clients of `setup`. Those that are in the `earlier` registry too keep their state.
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        allowances: Allowances,
+        setup: Setup,
+        earlier: Option<&Self>,
+    ) -> Result<Self, SetupError> {
+        static NUMBER: AtomicU64 = AtomicU64::new(1);
+        let (network, clients) = (setup.policy.network(), setup.policy.clients());
+        let roots = Roots::read(network.extra_ca())?;
+        let departed = earlier.map(|earlier| Roster::of(clients).departed(earlier.clients()));
+        let departed = departed.unwrap_or_default();
+        let entry = |client: &Client| {
+            let own = client.policy().network();
+            let roots = match own.extra_ca() == network.extra_ca() {
+                true => roots.clone(),
+                false => Roots::read(own.extra_ca())?,
+            };
+            let stays = !departed.contains(client.name());
+            let was = earlier.filter(|_| stays).and_then(|earlier| {
+                let was = earlier.clients().named(client.name())?;
+                let Entry { egress, member } = &earlier.entries[was.position()];
+                Some(((egress, was.policy().network()), &member.as_ref()?.state))
+            });
+            let (egress, state) = was.unzip();
+            let member = Member {
+                state: state.cloned().unwrap_or_default(),
+                context: OnceLock::new(),
+            };
+            Ok(Entry {
+                egress: Egress::of(own, roots, egress)?,
+                member: Some(member.into()),
+            })
+        };
+        let entries = clients.all().iter().map(entry).collect::<Result<_, _>>()?;
+
+        let anyone = earlier.map(|earlier| &earlier.anyone);
+        let egress = Egress::of(
+            network,
+            roots,
+            anyone.map(|was| (&was.egress, was.network())),
+        )?;
+        let state = anyone.map(|was| was.state.clone()).unwrap_or_default();
+        let common = Arc::new(Common {
+            number: NUMBER.fetch_add(1, Relaxed),
+            shared,
+            setup,
+            state: StageState::default(),
+            allowances,
+        });
+        Ok(Self {
+            anyone: Arc::new(ClientContext::new(common.clone(), None, egress, state)),
+            common,
+            entries,
+            restriction: earlier.and_then(|earlier| earlier.restriction.clone()),
+        })
+    }
+
+    fn clients(&self) -> &Clients {
+        self.common.setup.policy.clients()
+    }
+
+    /// Removes the clients that `restriction` no longer lists, and says which those are. One that an
+    /// earlier restriction removed and that is listed again is added anew, with none of its old state.
+    pub(crate) fn restrict(&mut self, restriction: Option<Restriction>) -> HashSet<Arc<str>> {
+        let clients = self.common.setup.policy.clients();
+        let departed = restriction
+            .as_ref()
+            .map(|only| only.roster.departed(clients));
+        let departed = departed.unwrap_or_default();
+        for (client, Entry { member, .. }) in clients.all().iter().zip(&mut self.entries) {
+            let stays = !departed.contains(client.name());
+            *member = stays.then(|| member.take().unwrap_or_default());
+        }
+        self.restriction = restriction.map(Arc::new);
+        departed
+    }
+
+    pub(crate) fn is_restricted(&self) -> bool {
+        self.restriction.is_some()
+    }
+
+    /// A caller that `knows_of_proxy` can be asked for a token.
+    pub(crate) fn identify(
+        &self,
+        claim: &ClientEvidence,
+        certificate: Option<&ClientCertificate>,
+        knows_of_proxy: bool,
+    ) -> Result<&Arc<ClientContext>, Rejection> {
+        let (common, restriction) = (&self.common, self.restriction.as_deref());
+        let is_valid = |certificate: &ClientCertificate| {
+            certificate.still_holds(common.number, common.setup.listener_tls.as_ref())
+                && restriction.is_none_or(|only| only.accepts(certificate))
+        };
+        if !certificate.is_none_or(is_valid) {
+            let reason = "the client's certificate is no longer valid";
+            return Err(Rejection::denied(UNKNOWN_CLIENT, reason));
+        }
+        let clients = self.clients();
+        if !clients.is_present() {
+            return Ok(&self.anyone);
+        }
+        let context = clients.identify(claim).and_then(|client| {
+            let is_listed =
+                restriction.is_none_or(|only| only.roster.admits(clients, client, claim));
+            let Entry { egress, member } = &self.entries[client.position()];
+            let member = member
+                .as_ref()
+                .filter(|_| is_listed)
+                .ok_or(IdentifyError::Unknown)?;
+            Ok(member.context.get_or_init(|| {
+                let (egress, state) = (egress.clone(), member.state.clone());
+                Arc::new(ClientContext::new(
+                    common.clone(),
+                    Some(client),
+                    egress,
+                    state,
+                ))
+            }))
+        });
+        context.map_err(|stranger| {
+            let is_about_a_token = stranger == IdentifyError::WrongToken
+                || clients.any_has_token()
+                || clients.all().is_empty();
+            let cause = if is_about_a_token && knows_of_proxy {
+                Cause::Unidentified
+            } else {
+                Cause::Denied
+            };
+            let denial =
+                Rejection::denied(UNKNOWN_CLIENT, stranger).with(|details| details.cause = cause);
+            denial.remedy("give you a token, or add you to `clients`")
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! A sandbox's name server. It gives every name a synthetic address and asks nobody, so a query
+//! carries nothing out; the decision comes when the address is dialled.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+
+use hickory_resolver::proto::op::{Message, MessageType, OpCode, ResponseCode};
+use hickory_resolver::proto::rr::{RData, Record, RecordType};
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+
+/// In the benchmarking range, which no real host uses and the guard never lets out.
+const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 10);
+/// Past this many names, the oldest one's address is given out again.
+const MAX_NAMES: usize = 65_000;
+const TTL_SECONDS: u32 = 60;
+const MAX_QUERY_BYTES: usize = 4096;
+pub(crate) const MAX_TCP_CLIENTS: usize = 32;
+
+/// The synthetic addresses that one sandbox has been given.
+#[derive(Default)]
+pub struct Names(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    /// As the client spelled them, since DLP needs the case.
+    spellings: Vec<Arc<str>>,
+    positions: HashMap<Arc<str>, u32>,
+    next: usize,
+}
+
+impl Names {
+    fn address_of(&self, spelling: &str) -> Ipv4Addr {
+        let table = &mut *self.0.lock();
+        let position = table.positions.get(spelling).copied().unwrap_or_else(|| {
+            let (position, spelling) = (table.next, Arc::<str>::from(spelling));
+            table.next = (position + 1) % MAX_NAMES;
+            match table.spellings.get_mut(position) {
+                Some(oldest) => {
+                    _ = table
+                        .positions
+                        .remove(&std::mem::replace(oldest, spelling.clone()))
+                }
+                None => table.spellings.push(spelling.clone()),
+            }
+            *table.positions.entry(spelling).or_insert(position as u32)
+        });
+        Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + position)
+    }
+
+    pub fn spelling_of(&self, address: IpAddr) -> Option<Arc<str>> {
+        let IpAddr::V4(address) = address.to_canonical() else {
+            return None;
+        };
+        let position = address.to_bits().checked_sub(FIRST_ADDRESS.to_bits())?;
+        self.0.lock().spellings.get(position as usize).cloned()
+    }
+
+    /// Only A queries get a record; every other type gets an empty answer at once.
+    pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+        let query = Message::from_vec(query).ok()?;
+        if query.metadata.message_type != MessageType::Query {
+            return None;
+        }
+        let mut answer = Message::response(query.metadata.id, query.metadata.op_code);
+        answer.metadata.recursion_desired = query.metadata.recursion_desired;
+        answer.metadata.recursion_available = true;
+        match (query.queries.as_slice(), query.metadata.op_code) {
+            ([question], OpCode::Query) => {
+                answer.add_query(question.clone());
+                let labels: Vec<_> = question.name.iter().map(String::from_utf8_lossy).collect();
+                let is_local = labels
+                    .last()
+                    .is_some_and(|top| top.eq_ignore_ascii_case("localhost"));
+                match question.query_type {
+                    RecordType::A => {
+                        let address = if is_local {
+                            Ipv4Addr::LOCALHOST
+                        } else {
+                            self.address_of(&labels.join("."))
+                        };
+                        answer.add_answer(Record::from_rdata(
+                            question.name.clone(),
+                            TTL_SECONDS,
+                            RData::A(address.into()),
+                        ));
+                    }
+                    RecordType::PTR => answer.metadata.response_code = ResponseCode::NXDomain,
+                    _ => {}
+                }
+            }
+            _ => answer.metadata.response_code = ResponseCode::NotImp,
+        }
+        answer.to_vec().ok()
+    }
+}
+
+pub(crate) async fn answer_datagrams(names: &Names, socket: &UdpSocket) {
+    let mut query = vec![0; MAX_QUERY_BYTES];
+    loop {
+        if let Ok((length, client)) = socket.recv_from(&mut query).await
+            && let Some(answer) = names.answer(&query[..length])
+        {
+            let _ = socket.send_to(&answer, client).await;
+        }
+    }
+}
+
+pub(crate) async fn answer_stream(names: &Names, mut stream: TcpStream) -> io::Result<()> {
+    loop {
+        let mut query = vec![0; stream.read_u16().await?.into()];
+        stream.read_exact(&mut query).await?;
+        let answer = names.answer(&query).ok_or(io::ErrorKind::InvalidData)?;
+        stream
+            .write_all(&[&(answer.len() as u16).to_be_bytes(), &answer[..]].concat())
+            .await?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_maps_back_to_its_name_until_the_table_wraps() {
+        let names = Names::default();
+        let first = names.address_of("first.example");
+        assert_eq!(names.address_of("first.example"), first);
+        assert_eq!(
+            names.spelling_of(first.into()).as_deref(),
+            Some("first.example")
+        );
+        let last = (0..MAX_NAMES)
+            .map(|number| names.address_of(&format!("n{number}")))
+            .last();
+        assert_eq!(last, Some(first));
+        assert_ne!(names.address_of("first.example"), first);
+        assert_eq!(names.0.lock().positions.len(), MAX_NAMES);
+    }
+}

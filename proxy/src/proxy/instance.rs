@@ -1,0 +1,108 @@
+//! One sandbox or gateway: a policy, and the listeners whose traffic it governs.
+
+use std::collections::HashSet;
+use std::io;
+use std::net::{TcpListener, UdpSocket};
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::clients::{Registry, Restriction};
+use crate::instance::{InstanceState, Stage};
+use crate::listener::{self, Acceptor, ListenerKind};
+use crate::names::Names;
+use crate::quota::{Allowances, Ledger};
+use crate::setup::Setup;
+use crate::setup_error::SetupError;
+use crate::shared::Shared;
+
+/// Dropping an instance closes its listeners and connections. Each connection records its end as it
+/// goes, so await [`close`](Self::close), or drop the runtime, before closing the audit log.
+pub struct ProxyInstance(Arc<InstanceState>);
+
+impl ProxyInstance {
+    pub(crate) fn new(shared: Arc<Shared>, setup: Setup) -> Result<Self, SetupError> {
+        let instance = Self(Arc::new(InstanceState {
+            allowances: Allowances::new(&shared.metrics),
+            shared,
+            registry: watch::Sender::new(None),
+            stage: watch::Sender::new(Stage::Serving),
+            names: Names::default(),
+        }));
+        instance.reload(setup)?;
+        Ok(instance)
+    }
+
+    /// Serves `listener` on the current tokio runtime.
+    pub fn serve(&self, listener: TcpListener, kind: ListenerKind) -> io::Result<()> {
+        listener::open(self.0.clone(), listener, kind)
+    }
+
+    /// Answers a sandbox's DNS queries with addresses from 198.18.0.0/15, which
+    /// [`ListenerKind::Captured`] maps back to their names. No query is passed on.
+    pub fn serve_names(&self, datagrams: UdpSocket, streams: TcpListener) -> io::Result<()> {
+        listener::open_name_server(&self.0, datagrams, streams)
+    }
+
+    /// Returns an acceptor for connections that arrive on no listener. They are served on the current tokio
+    /// runtime.
+    pub fn acceptor(&self) -> Acceptor {
+        Acceptor::new(self.0.clone())
+    }
+
+    /// Replaces the policy at once, adding and removing clients as it says. The others keep their state.
+    /// Open connections stay, unless the new policy forbids them. On an error the old policy stays.
+    pub fn reload(&self, setup: Setup) -> Result<(), SetupError> {
+        let (shared, allowances) = (self.0.shared.clone(), self.0.allowances.clone());
+        let registry = Registry::new(shared, allowances, setup, self.0.registry().ok().as_deref())?;
+        let setup = &registry.common.setup;
+        self.0.allowances.follow(&setup.policy);
+
+        if let Some((_, host_grants)) = &setup.approvals {
+            host_grants.govern(self.0.clone());
+        }
+        self.0.registry.send_replace(Some(Arc::new(registry)));
+        Ok(())
+    }
+
+    /// Refuses the callers that `restriction` does not admit, and cuts their connections. It replaces
+    /// any earlier one, and outlasts a reload. Returns the clients that it removes altogether.
+    pub fn restrict(&self, restriction: Option<Restriction>) -> HashSet<Arc<str>> {
+        let mut departed = HashSet::new();
+        self.0.registry.send_if_modified(|registry| {
+            let changes = |it: &&mut Arc<Registry>| restriction.is_some() || it.is_restricted();
+            let changed = registry.as_mut().filter(changes);
+            changed
+                .map(|registry| departed = Arc::make_mut(registry).restrict(restriction))
+                .is_some()
+        });
+        departed
+    }
+
+    /// For sharing this instance's quotas with other replicas.
+    pub fn ledger(&self) -> Ledger {
+        self.0.allowances.ledger()
+    }
+
+    /// Stops accepting, and resolves once the open connections have ended by themselves.
+    pub async fn drain(&self) {
+        self.0
+            .stage
+            .send_modify(|stage| *stage = Stage::Draining.max(*stage));
+        self.0.stage.closed().await;
+    }
+
+    /// Closes every listener and connection, and resolves once each has recorded its end.
+    pub async fn close(self) {
+        let state = self.0.clone();
+        drop(self);
+        state.stage.closed().await;
+    }
+}
+
+impl Drop for ProxyInstance {
+    fn drop(&mut self) {
+        self.0.stage.send_replace(Stage::Closed);
+        self.0.registry.send_replace(None);
+    }
+}
