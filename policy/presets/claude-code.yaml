@@ -2,6 +2,13 @@
 use: [anthropic]
 network:
   allow: [claude.ai:443, platform.claude.com:443, console.anthropic.com:443]
+own_sandbox:
+  key: /sandbox/enabled
+  settings:
+    - /etc/claude-code/managed-settings.json
+    - .claude/settings.local.json
+    - .claude/settings.json
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json
 filesystem:
   write: ["${CLAUDE_CONFIG_DIR:-~/.claude}/", ~/.claude.json]
   # These name programs that Claude Code starts, also outside the sandbox.

@@ -3,6 +3,7 @@ use: [openai]
 model_apis: [chatgpt.com:443]
 network:
   allow: [auth.openai.com:443]
+own_sandbox: {}
 filesystem:
   write: ["${CODEX_HOME:-~/.codex}/"]
   # These name programs that Codex starts, also outside the sandbox.

@@ -61,7 +61,7 @@ pub use parse::{Diagnostic, Diagnostics, Invalid, MAX_POLICY_BYTES, RawDiagnosti
 pub use policy::Policy;
 pub use presets::{Preset, Registries};
 pub use quotas::{Quotas, Rate};
-pub use sandbox::SandboxSettings;
+pub use sandbox::{AgentSandbox, SandboxSettings};
 pub use schema::json_schema;
 pub use target::{Target, TargetError};
 pub use trash::{Trash, TrashFull, TrashSettings};

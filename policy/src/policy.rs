@@ -68,9 +68,9 @@ pub struct Policy {
     env: EnvSettings,
     /// Resources of the whole process tree.
     limits: LimitSettings,
-    /// What the host must offer.
+    /// What the host must offer, and whether sandboxes may be nested.
     #[serde(skip_serializing_if = "SandboxSettings::is_empty")]
-    sandbox: SandboxSettings,
+    pub(crate) sandbox: SandboxSettings,
     /// How a person is asked about what an `ask` rule holds.
     approvals: ApprovalSettings,
     /// How much of the audit log is kept.
@@ -168,6 +168,12 @@ impl Policy {
     /// The same policy, with another `dlp.output`.
     pub fn with_output(mut self, action: crate::DlpAction) -> Self {
         Arc::make_mut(&mut self.dlp).output = action;
+        self
+    }
+
+    /// The same policy, with `sandbox.nested` on.
+    pub fn with_nesting(mut self) -> Self {
+        self.sandbox.nested = Some(true);
         self
     }
 

@@ -1,7 +1,8 @@
 //! The built-in presets: policy files in `presets/`, whose first line says what each is for.
 //!
-//! A preset has two keys of its own. `model_apis` allows hosts and marks them as model APIs;
-//! `hosts_from` allows the registries that a package manager is set up to use.
+//! A preset has keys of its own. `model_apis` allows hosts and marks them as model APIs;
+//! `hosts_from` allows the registries that a package manager is set up to use; `own_sandbox` says
+//! when an agent needs nesting.
 
 use std::sync::LazyLock;
 
@@ -10,6 +11,7 @@ use crate::parse::{
     self, FromYaml, Invalid, Mapping, Node, Reader, Source, SourceKind, nearest, suggest,
 };
 use crate::policy::Policy;
+use crate::sandbox::AgentSandbox;
 use crate::target::Target;
 
 /// A named piece of policy that `use` adds.
@@ -32,7 +34,14 @@ const PRESETS: &[Preset] = presets! {
 };
 
 /// What a preset says about a sandbox, and about secrets in its launcher's environment.
-const SANDBOX_KEYS: &[&str] = &["filesystem", "env", "limits", "commands", "credentials"];
+const SANDBOX_KEYS: &[&str] = &[
+    "filesystem",
+    "env",
+    "limits",
+    "commands",
+    "credentials",
+    "own_sandbox",
+];
 
 impl Preset {
     pub fn all() -> &'static [Self] {
@@ -94,7 +103,7 @@ pub(crate) fn add(policy: &mut Policy, reader: &mut Reader, names: &Node) {
 }
 
 fn merge_preset(policy: &mut Policy, name: &str, reader: &mut Reader, document: &Node) {
-    let keys = [Policy::KEYS, &["model_apis", "hosts_from"]].concat();
+    let keys = [Policy::KEYS, &["model_apis", "hosts_from", "own_sandbox"]].concat();
     let mut fields = reader.fields(document, &keys);
     fields.retain(|(key, _)| !(reader.context.is_gateway && SANDBOX_KEYS.contains(key)));
     if fields.is_empty() {
@@ -105,6 +114,7 @@ fn merge_preset(policy: &mut Policy, name: &str, reader: &mut Reader, document: 
         match key {
             "model_apis" => policy.network_mut().merge_key("allow", reader, value),
             "hosts_from" => allow_registries(policy, reader, value),
+            "own_sandbox" => (policy.sandbox.agents).extend(AgentSandbox::read(reader, value)),
             _ => policy.merge_key(key, reader, value),
         }
     }

@@ -9,6 +9,8 @@ use crate::Mounts;
 /// From this version, Landlock governs connections to Unix sockets.
 pub(crate) const SOCKET_ABI: u32 = 9;
 
+const NESTING: &str = "nesting";
+
 /// How a command is confined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Backend {
@@ -47,6 +49,9 @@ pub struct SocketRules {
     pub places: Mounts,
     /// Any socket on these file systems, which the host does not see.
     pub private_devices: Vec<u64>,
+    /// If the command may mount: the file systems that the sandbox began with. Any other is the
+    /// command's own, and a path no longer says where a file is on the host.
+    pub initial_devices: Option<Vec<u64>>,
 }
 
 /// Something that does not hold, or does not work, on this host.
@@ -67,6 +72,11 @@ impl Gap {
             cause: cause.to_string(),
         }
     }
+
+    pub(crate) fn no_nesting(cause: &str) -> Self {
+        let effect = "an agent's own sandbox cannot start, so turn that off and rely on this one";
+        Self::new(NESTING, effect, cause)
+    }
 }
 
 impl Display for Gap {
@@ -86,6 +96,8 @@ pub struct Layers {
     pub gaps: Vec<Gap>,
     pub brokering: Option<Brokering>,
     pub socket_rules: Option<SocketRules>,
+    /// The command may mount in namespaces of its own. Landlock then has no rules for files.
+    pub is_nested: bool,
     pub(crate) has_listener: bool,
 }
 
@@ -119,9 +131,18 @@ impl Layers {
                 "it needs a kernel with Landlock ABI 9, or else a seccomp listener and \
                  pidfd_getfd, which another sandbox or a container's profile may withhold",
             ),
+            "landlock" if self.is_nested => {
+                Some("Landlock's rules for files forbid the mounts that `sandbox.nested` allows")
+            }
             "namespaces" | "private-proc" | "landlock" | "capture" => cause(layer),
             _ => Some("there is no such layer"),
         }
+    }
+
+    /// Why a plan that asked for nesting did not get it.
+    pub fn why_not_nested(&self) -> Option<&str> {
+        let gap = self.gaps.iter().find(|gap| gap.layer == NESTING);
+        gap.map(|gap| gap.cause.as_str())
     }
 
     /// Short names for a record.
@@ -135,6 +156,7 @@ impl Layers {
         names.extend(["seccomp", "no-capabilities"]);
         let landlock = format!("landlock-abi-{}", self.landlock_abi);
         names.extend(self.has("landlock").then_some(landlock.as_str()));
+        names.extend(self.is_nested.then_some("nested"));
         let optional = ["capture", "private-proc", "socket-guard"];
         names.extend(optional.into_iter().filter(|layer| self.has(layer)));
         names.extend(self.has_listener.then_some("supervisor"));

@@ -47,6 +47,9 @@ pub struct Plan {
     pub supervised: Vec<Calls>,
     /// Where seccomp gives no listener, those calls go unsupervised, and a gap says so.
     pub may_go_unsupervised: bool,
+    /// Lets the command build sandboxes of its own, where that is safe; see
+    /// [`Layers::is_nested`](crate::Layers::is_nested).
+    pub nested: bool,
 }
 
 /// What stands at a path inside the sandbox.

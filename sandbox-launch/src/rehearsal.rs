@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::mount::{MountAttrFlags, MountFlags, MountPropagationFlags};
+use rustix::mount::{MountAttrFlags, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Signal, WaitOptions};
 use rustix::thread::{CapabilitySet, UnshareFlags};
@@ -139,6 +139,25 @@ impl Foothold {
             }
         }
     }
+}
+
+/// Enters namespaces in which this process, which must have one thread, may mount. There it tries
+/// each way to lift the mounts over `path`, and gives the path at which the file would then be.
+pub fn uncover(path: &Path, scratch: &Path) -> io::Result<PathBuf> {
+    enter_user_namespace(&Alone::claim()?, UnshareFlags::NEWNS)?;
+    for place in path.ancestors().take(2) {
+        let _ = rustix::mount::unmount(place, UnmountFlags::DETACH);
+    }
+    for place in path.ancestors() {
+        let _ = File::open(place).and_then(sys::make_writable);
+    }
+    // A copy of the folder without the mounts in it.
+    let (folder, name) = (path.parent().zip(path.file_name())).ok_or(io::ErrorKind::NotFound)?;
+    fs::create_dir(scratch)?;
+    Ok(match rustix::mount::mount_bind(folder, scratch) {
+        Ok(()) => scratch.join(name),
+        Err(_) => path.into(),
+    })
 }
 
 /// Gives the calling thread, and what it starts, a new session keyring with this in it.

@@ -22,6 +22,9 @@ pub(crate) struct Flags {
     /// Verify this backend [default: the one that `run` chooses here]
     #[arg(long, value_name = "NAME", value_parser = ["auto", "namespaces", "landlock"], requires = "verify")]
     backend: Option<String>,
+    /// Verify a sandbox that allows nested ones
+    #[arg(long, requires = "verify")]
+    nested: bool,
     /// Verify as if the kernel had no newer Landlock
     #[arg(long, value_name = "N", hide = true, requires = "verify")]
     landlock_abi: Option<u32>,

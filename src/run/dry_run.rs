@@ -10,7 +10,7 @@ use serde_json::json;
 use super::Flags;
 use crate::context::Context;
 use crate::terminal::{print_json, print_line};
-use egressd_runtime::sandbox::{environment, files, secrets};
+use egressd_runtime::sandbox::{environment, files, nesting, secrets};
 
 pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
     let policy = flags.load_policy(context)?;
@@ -59,6 +59,12 @@ pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
         .unmatched()
         .iter()
         .for_each(|rule| list("rules_that_match_nothing", rule));
+    if nesting::is_wanted(&policy, &layout) {
+        list(
+            "layers",
+            &"nested sandboxes, in place of Landlock's rules for files",
+        );
+    }
     for name in policy.commands().builtin_denials() {
         list("refused_commands", &name);
     }

@@ -32,6 +32,9 @@ pub(crate) struct Flags {
     /// Let the command use the keys in the ssh agent, without seeing them
     #[arg(long, conflicts_with = "image")]
     pub(crate) ssh_agent: bool,
+    /// Let bubblewrap and its like build sandboxes inside, under the same rules
+    #[arg(long)]
+    nested: bool,
     #[command(flatten)]
     pub(super) container: crate::sandbox_flags::ContainerFlags,
     /// What to do with secrets in the command's output [default: dlp.output, which is redact]
@@ -105,6 +108,9 @@ impl Flags {
         let mut policy = context.load_policy(&flags)?;
         if self.learn.is_some() {
             policy = policy.in_report_mode();
+        }
+        if self.nested {
+            policy = policy.with_nesting();
         }
         if policy.clients().is_present() {
             bail!(

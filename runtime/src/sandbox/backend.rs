@@ -23,6 +23,9 @@ impl BackendOptions {
 }
 
 pub(super) fn check_required(policy: &Policy, layers: &Layers) -> Result<()> {
+    if let (Some(true), Some(cause)) = (policy.sandbox().nested, layers.why_not_nested()) {
+        bail!("sandboxes cannot be nested here: {cause}");
+    }
     for layer in &policy.sandbox().require {
         if let Some(cause) = layers.why_not(layer) {
             bail!("the policy's sandbox.require names {layer}, which is off here: {cause}");

@@ -30,6 +30,7 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
     let mut dispatcher = Dispatcher::default();
     let environment = assembly.environment.to_vec();
     let examiner = commands::examiner(&assembly.policy, &assembly.layout, &environment);
+    let examiner = examiner.nested(sandbox.layers().is_nested);
     let mut judge = commands::handler(examiner, assembly.journal.clone());
     let served_trash = (assembly.keeping.as_ref())
         .filter(|_| !supervised(&assembly.policy).contains(&Calls::Delete))

@@ -13,8 +13,8 @@ use egressd_sandbox_launch::files::Layout;
 use egressd_supervisor::{Call, Errno, Examiner, Exec, Refuser, Unjudged};
 use parking_lot::Mutex;
 
-use super::Journal;
 use super::summary::quoted;
+use super::{Journal, nesting};
 use crate::notices::inert;
 
 /// A shell that is refused one folder's `sudo` tries the next folder's. Within this time, that is
@@ -129,6 +129,11 @@ impl Gate {
     fn judge(self: &Arc<Self>, call: Call, exec: Exec) {
         let rules = self.examiner.rules();
         let verdict = rules.decide(&exec.programs);
+        if !self.examiner.is_nested()
+            && let Some(program) = nesting::needed_by(&exec)
+        {
+            self.journal.needed_nesting(program);
+        }
         let attempt = self.attempt(&call, &exec.argv, exec.file.as_ref());
         if verdict.action != CommandAction::Ask || self.was_just_refused(&attempt) {
             return self.conclude(call, &attempt, &verdict);

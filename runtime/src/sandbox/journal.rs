@@ -233,6 +233,10 @@ impl Journal {
         self.record(&event, None);
     }
 
+    pub(super) fn needed_nesting(&self, program: &'static str) {
+        self.lock().needed_nesting = Some(program);
+    }
+
     pub(super) fn masked_binary_output(&self) {
         self.lock().masked_binary = true;
     }

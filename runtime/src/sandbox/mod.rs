@@ -19,6 +19,7 @@ mod host;
 pub mod java_store;
 mod journal;
 pub mod limits;
+pub mod nesting;
 mod network;
 pub mod output;
 pub mod publish;
@@ -110,6 +111,7 @@ impl Draft {
         plan.mounts = layout.mounts().clone();
         plan.host_ports = options.host_ports.clone();
         options.backend.apply(&mut plan);
+        plan.nested = nesting::is_wanted(&policy, &layout);
         plan.terminal = options.has_terminal;
         plan.is_lasting = options.is_lasting;
         plan.supervised = calls::supervised(&policy);

@@ -189,6 +189,9 @@ impl Summary {
         ));
         lines.extend(connection_lines(&self.tally.failed, "could not serve"));
         lines.extend(action_lines(&self.tally.refused));
+        lines.extend(self.tally.needed_nesting.map(|program| {
+            format!("{program} cannot build its sandbox inside this one; to allow it: --nested")
+        }));
         lines.extend(self.finding_lines());
         lines.extend(self.aftermath.notices());
         lines.extend(self.trashed.lines());

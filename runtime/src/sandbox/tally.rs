@@ -22,6 +22,8 @@ pub struct Tally {
     pub(crate) masked_binary: bool,
     pub(crate) has_unread_env_files: bool,
     pub(crate) used_ssh: bool,
+    /// A program that was started to build a sandbox, where that is not allowed.
+    pub(crate) needed_nesting: Option<&'static str>,
     /// Whether an allowed connection failed, for any reason.
     pub(crate) had_errors: bool,
 }

@@ -63,13 +63,9 @@ impl Call {
 
     /// The caller's session, as the sandbox numbers it.
     pub fn session(&self) -> Option<u32> {
-        let status = self.status().ok()?;
-        status
-            .field("NSsid")?
-            .split_whitespace()
-            .last()?
-            .parse()
-            .ok()
+        let sessions = self.status().ok()?.ids("NSsid");
+        // Any later column is a nested sandbox's.
+        sessions.get(1).or(sessions.first()).copied()
     }
 
     pub(crate) fn status(&self) -> Result<Status> {
@@ -101,6 +97,12 @@ impl Status {
     pub(crate) fn id(&self, field: &str, column: usize) -> Option<u32> {
         let ids = self.field(field)?;
         ids.split_whitespace().nth(column)?.parse().ok()
+    }
+
+    /// Every column of `field`.
+    pub(crate) fn ids(&self, field: &str) -> Vec<u32> {
+        let ids = self.field(field).unwrap_or_default().split_whitespace();
+        ids.filter_map(|id| id.parse().ok()).collect()
     }
 
     /// Whether a signal that this thread does not block is in `set`: SigPnd for the thread's own,

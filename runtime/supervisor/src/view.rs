@@ -135,7 +135,8 @@ impl Call {
 
     /// What the link `name` in the root of a proc file system is to the caller.
     fn own_folder(&self, proc: &OwnedFd, name: &OsStr) -> Result<String> {
-        let (status, column) = (self.status()?, namespace_depth(proc)?);
+        let status = self.status()?;
+        let column = namespace_depth(proc, &status)?.ok_or(Errno::NOENT)?;
         let id = |field| status.id(field, column).ok_or(Errno::NOENT);
         Ok(match name == "self" {
             true => id("NStgid")?.to_string(),
@@ -155,23 +156,30 @@ impl Call {
                 proc = open(&proc, "..".as_ref(), OFlags::empty())?;
             }
         }
-        match (namespace_depth(&proc)?, owner) {
-            (0, Some(owner)) if owner == self.process()? => Ok(()),
+        match (namespace_depth(&proc, &self.status()?)?, owner) {
+            (Some(0), Some(owner)) if owner == self.process()? => Ok(()),
             // The first process of the sandbox is the launcher.
-            (1, Some(2..)) => Ok(()),
+            (Some(1..) | None, Some(2..)) | (Some(2..), Some(1)) => Ok(()),
             _ => Err(Errno::ACCESS),
         }
     }
 }
 
-/// 0 for a proc file system of this process's PID namespace, and 1 for the sandbox's own, in which
-/// this process has no id. Nothing in a sandbox can mount another.
-fn namespace_depth(proc: &OwnedFd) -> Result<usize> {
+/// Which of the caller's PID namespaces a proc file system shows: 0 is this process's, 1 the
+/// sandbox's, and a higher one a nested sandbox's. None if the caller is not in it.
+fn namespace_depth(proc: &OwnedFd, caller: &Status) -> Result<Option<usize>> {
     match rustix::fs::readlinkat(proc, "self", Vec::new()) {
-        Ok(id) if id.as_bytes() == std::process::id().to_string().as_bytes() => Ok(0),
-        Err(Errno::NOENT) => Ok(1),
-        _ => Err(Errno::ACCESS),
+        Ok(id) if id.as_bytes() == std::process::id().to_string().as_bytes() => return Ok(Some(0)),
+        Err(Errno::NOENT) => {}
+        _ => return Err(Errno::ACCESS),
     }
+    // There, the caller's status lists its ids from that namespace down.
+    let ids = caller.ids("NStgid");
+    let is_seen_from = |&depth: &usize| {
+        let seen = Status::read(proc, &format!("{}/status", ids[depth]));
+        seen.is_ok_and(|seen| seen.ids("NStgid") == ids[depth..])
+    };
+    Ok((1..ids.len()).find(is_seen_from))
 }
 
 /// The first component ends up on top. A trailing slash asks for a folder, as `/.` does.

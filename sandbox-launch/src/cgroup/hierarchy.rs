@@ -85,6 +85,27 @@ impl Hierarchies {
     }
 }
 
+/// Whether a command that mounted the cgroups it is in could lift its limits, or stop its neighbours.
+/// It cannot where they belong to someone else, or where the kernel shields a namespace's top cgroup.
+pub(crate) fn could_be_changed_from_within() -> bool {
+    let (membership, table) = (read("/proc/self/cgroup"), read("/proc/self/mountinfo"));
+    let is_shielded = (table.lines().filter_map(MountEntry::parse)).any(|mount| {
+        mount.kind == "cgroup2" && mount.options.split(',').any(|it| it == "nsdelegate")
+    });
+    let Hierarchies(found) = Hierarchies::parse(&membership, &table);
+    let is_safe = |line: &str| {
+        let controllers = line.split(':').nth(1).unwrap_or_default();
+        let folder = found.iter().find(|(named, _)| named == controllers);
+        // The test must not depend on whether this mount is read-only.
+        let is_foreign = |folder: std::fs::Metadata| {
+            folder.uid() != rustix::process::geteuid().as_raw() && folder.mode() & 0o022 == 0
+        };
+        (controllers.is_empty() && is_shielded)
+            || folder.is_some_and(|(_, folder)| folder.metadata().is_ok_and(is_foreign))
+    };
+    membership.is_empty() || !membership.lines().all(is_safe)
+}
+
 fn hand_down(folder: &Path, controller: &str) -> io::Result<()> {
     if lists(folder, "cgroup.subtree_control", controller) {
         return Ok(());

@@ -14,6 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Layer};
+pub(crate) use hierarchy::could_be_changed_from_within;
 use hierarchy::{Hierarchies, Version};
 pub(crate) use systemd::resume_if_asked;
 

@@ -151,6 +151,16 @@ impl Layout {
         &self.mounts
     }
 
+    /// The path that `rule` names, with `~` and variables filled in.
+    pub fn expand(&self, rule: &str) -> Option<PathBuf> {
+        let around = pattern::Surroundings {
+            workspace: &self.workspace,
+            home: self.home.as_deref(),
+            variable: |name| std::env::var_os(name),
+        };
+        Some(around.expand(rule).ok()?.literal)
+    }
+
     /// Variables that the command needs, to find what the layout gives it.
     pub fn variables(&self) -> &[(&'static str, OsString)] {
         &self.variables

@@ -12,7 +12,7 @@ use rustix::process::DumpableBehavior;
 use rustix::thread::{CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 
 use super::filter::Rule;
-use super::{seccomp, spawner};
+use super::{nested, seccomp, spawner};
 use crate::error::During;
 use crate::sys::Alone;
 use crate::wire::Channel;
@@ -47,9 +47,13 @@ pub(super) fn run(
         let fds: Vec<_> = first.chain(fds.iter().copied()).collect();
         gate.send(&confined, &fds).is_ok() && confined.is_ok()
     };
+    let kept = match layers.is_nested {
+        true => nested::kept_capabilities(),
+        false => CapabilitySet::empty(),
+    };
     let restricted = take_foreground(terminal)
         .and_then(|()| (confinement.restrict_files)())
-        .and_then(|()| drop_privileges().during(Layer::Privileges, "dropping capabilities"));
+        .and_then(|()| drop_privileges(kept).during(Layer::Privileges, "dropping capabilities"));
     let supervises_sending = layers.socket_rules.is_some();
     let filter = || {
         let listener = restricted.and_then(|()| filter_calls(confinement, &mut layers))?;
@@ -111,29 +115,31 @@ fn take_foreground(terminal: Option<BorrowedFd<'_>>) -> Result<(), Error> {
         .during(Layer::Terminal, "taking the foreground")
 }
 
-fn drop_privileges() -> rustix::io::Result<()> {
+fn drop_privileges(kept: CapabilitySet) -> rustix::io::Result<()> {
     // Outside a user namespace it may be missing. no_new_privs then keeps exec from giving any back.
     let held = rustix::thread::capabilities(None)?.effective;
     if held.contains(CapabilitySet::SETPCAP) {
-        empty_bounding_set()?;
+        shrink_bounding_set(kept)?;
     }
-    let none = CapabilitySet::empty();
     let sets = CapabilitySets {
-        effective: none,
-        permitted: none,
-        inheritable: none,
+        effective: kept,
+        permitted: kept,
+        inheritable: kept,
     };
     rustix::thread::set_capabilities(None, sets)?;
+    for capability in kept {
+        rustix::thread::configure_capability_in_ambient_set(capability, true)?;
+    }
     rustix::thread::set_no_new_privs(true)
 }
 
-fn empty_bounding_set() -> rustix::io::Result<()> {
+fn shrink_bounding_set(kept: CapabilitySet) -> rustix::io::Result<()> {
     // Otherwise uid 0 would get its capabilities back from exec.
     rustix::thread::set_capabilities_secure_bits(
         CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
     )?;
-    for bit in 0..u64::BITS {
-        let capability = CapabilitySet::from_bits_retain(1 << bit);
+    let all = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    for capability in all.filter(|&capability| !kept.contains(capability)) {
         match rustix::thread::remove_capability_from_bounding_set(capability) {
             // Past the last one that this kernel has.
             Err(rustix::io::Errno::INVAL) => break,

@@ -62,6 +62,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     let mut network = Network::listeners_only()?;
     network.open_host_ports(&plan.host_ports)?;
     let mut gaps = briefing.gaps;
+    gaps.extend(super::nested::needs_namespaces(&plan));
     let landlock_abi = landlock::abi(plan.max_landlock_abi, &mut gaps, |cause| {
         let effect = "the engine's mounts alone guard the files";
         Ok(Gap::new("landlock", effect, cause))
@@ -107,6 +108,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             gaps,
             brokering,
             socket_rules: has_guard.then(|| socket_guard::rules(&plan.mounts)),
+            is_nested: false,
             has_listener: false,
         };
         let mut fds = vec![drafts.as_fd()];

@@ -45,6 +45,17 @@ pub(super) fn restrict(mounts: &Mounts, abi: u32) -> Result<(), Error> {
     apply(mounts, ABI::from(abi as i32)).during(Layer::Landlock, format_args!("ABI {abi}"))
 }
 
+/// Closes signals and abstract sockets to the outside. Any rule for files would forbid mounting.
+pub(super) fn restrict_scopes(abi: u32) -> Result<(), Error> {
+    let scopes = Scope::from_all(ABI::from(abi as i32));
+    if scopes.is_empty() {
+        return Ok(());
+    }
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let restricted = (ruleset.scope(scopes)).and_then(|it| it.create()?.restrict_self().map(drop));
+    restricted.during(Layer::Landlock, format_args!("ABI {abi}"))
+}
+
 /// Governs `handled` and each scope that `abi` has. The kernel enforces all of it, or this fails.
 pub(super) fn ruleset(abi: ABI, handled: BitFlags<AccessFs>) -> Result<Ruleset, RulesetError> {
     let ruleset = Ruleset::default()

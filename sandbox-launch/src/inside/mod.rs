@@ -17,6 +17,7 @@ mod init;
 mod landlock;
 mod mounts;
 mod namespaces;
+mod nested;
 pub(crate) mod netlink;
 pub(crate) mod network;
 mod nftables;
@@ -38,7 +39,7 @@ use crate::error::During;
 use crate::layers::SOCKET_ABI;
 use crate::sys::{self, Alone, Signals};
 use crate::wire::{Channel, Report};
-use crate::{Backend, Brokering, Error, Exit, Gap, Layer, Layers, Plan};
+use crate::{Backend, Brokering, Error, Exit, Gap, Layer, Layers, Plan, SocketRules};
 use filter::{Action, Rule};
 use network::Network;
 pub(crate) use stage::draft_name;
@@ -124,11 +125,13 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         Ok(Gap::new("landlock", effect, cause))
     })?;
     system_files::add(&mut plan.mounts);
-    let needs_guard = landlock_abi < SOCKET_ABI;
     // A trial costs a process. On a kernel that has Landlock, only a filter can withhold a listener.
     let can_listen =
         || (landlock_abi > 0 && seccomp::is_unfiltered()) || seccomp::try_listener(alone).is_ok();
-    let has_guard = needs_guard && plan.guards_sockets && can_listen();
+    let can_guard = || plan.guards_sockets && can_listen();
+    let nesting = nested::Nesting::plan(&plan, can_guard, &mut gaps);
+    let needs_guard = landlock_abi < SOCKET_ABI || nesting.is_some();
+    let has_guard = needs_guard && can_guard();
     if needs_guard && !has_guard {
         // This process is still in the host's network.
         let host_sockets = std::fs::File::open("/proc/self/net/unix");
@@ -139,8 +142,13 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     }
     let gate = Channel::from(gate);
     let watched = plan.mounts.watched().map(|_| fuse::create(&gate));
-    let view = mounts::View::build(plan.mounts, watched.transpose()?)?;
+    let view = mounts::View::build(plan.mounts, watched.transpose()?, nesting.is_some())?;
     let terminal = plan.terminal.then(terminal::open).transpose()?;
+    if nesting.is_some() && view.proc_gap.is_none() && rustix::process::geteuid().is_root() {
+        nested::open_process_folders()?;
+    }
+    let initial_devices = nesting.as_ref().map(|_| nested::mounted_devices());
+    let initial_devices = initial_devices.transpose()?;
 
     let mut network = Network::join(&maker)?;
     drop(maker);
@@ -165,8 +173,14 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             .map(|_| Rule::new(libc::SYS_connect, [], Action::Broker));
         let guard = has_guard.then(socket_guard::calls);
         let confinement = command::Confinement {
-            restrict_files: &|| landlock::restrict(view.mounts(), landlock_abi),
-            rules: capture.chain(guard.into_iter().flatten()).collect(),
+            restrict_files: &|| match nesting {
+                Some(_) => landlock::restrict_scopes(landlock_abi),
+                None => landlock::restrict(view.mounts(), landlock_abi),
+            },
+            rules: (nesting.iter().flat_map(nested::Nesting::calls))
+                .chain(capture)
+                .chain(guard.into_iter().flatten())
+                .collect(),
             supervised: &plan.supervised,
             may_go_unsupervised: plan.may_go_unsupervised,
             adapt: &|_| {},
@@ -178,7 +192,11 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             landlock_abi,
             gaps,
             brokering,
-            socket_rules: has_guard.then(|| socket_guard::rules(view.mounts())),
+            socket_rules: has_guard.then(|| SocketRules {
+                initial_devices,
+                ..socket_guard::rules(view.mounts())
+            }),
+            is_nested: nesting.is_some(),
             has_listener: false,
         };
         let mut fds = vec![view.draft_folder()];

@@ -43,7 +43,11 @@ pub(super) struct View {
 
 impl View {
     /// `watched` is what stands at the watched folder, if the plan has one.
-    pub(super) fn build(mut mounts: Mounts, watched: Option<Tree>) -> Result<Self, Error> {
+    pub(super) fn build(
+        mut mounts: Mounts,
+        watched: Option<Tree>,
+        is_nested: bool,
+    ) -> Result<Self, Error> {
         mounts.leave_to_server();
         mounts.add_private_folders();
         for device in DEVICES.map(|name| Path::new("/dev").join(name)) {
@@ -66,6 +70,13 @@ impl View {
             .and_then(|place| Stage::create(&place))
             .map_err(super::namespaces::refused)?;
         let staged = stage_own_files(&stage, &mounts)?;
+        // Codex masks its folder in /tmp wherever the mount table shows it, and fails at the stage.
+        let tmp = (staged.get(Path::new("/tmp")))
+            .filter(|_| {
+                is_nested && matches!(mounts.covering("/tmp".as_ref()), Some((_, Mount::Private)))
+            })
+            .map(|name| stage.lend_own_file_system(name));
+        let tmp = tmp.transpose().during(Layer::Mounts, "making /tmp")?;
         let draft_folder = stage.open(&staged[Path::new(DRAFT_FOLDER)]);
         let view = Self {
             draft_folder: draft_folder.during(Layer::Mounts, "opening the drafts")?,
@@ -102,6 +113,7 @@ impl View {
                 .map_err(failed_at(path))?;
         }
         view.finish_dev().during(Layer::Mounts, "making /dev")?;
+        (tmp.map(Tree::detach).transpose()).during(Layer::Mounts, "making /tmp")?;
         Ok(view)
     }
 

@@ -28,7 +28,7 @@ const AUDIT_ARCH: u32 = 0xC000_00B7;
 /// fchmodat2 and setxattrat did, so it fails until it has been thought through. x32's lie higher.
 const FIRST_UNKNOWN: u32 = 472;
 /// Linux 6.15; the same number everywhere.
-const SYS_OPEN_TREE_ATTR: c_long = 467;
+pub(super) const SYS_OPEN_TREE_ATTR: c_long = 467;
 
 const REFUSED: &[(&[c_long], i32)] = &[
     // Ring operations are not seen by seccomp.

@@ -47,5 +47,6 @@ pub(super) fn rules(mounts: &Mounts) -> SocketRules {
     SocketRules {
         places,
         private_devices: devices.collect(),
+        initial_devices: None,
     }
 }

@@ -53,6 +53,13 @@ impl Stage {
         self.copy(Path::new(name), READ_ONLY)
     }
 
+    /// Mounts a new tmpfs on the folder `name`, until the caller detaches it.
+    pub(super) fn lend_own_file_system(&self, name: &Path) -> io::Result<Tree> {
+        let tree = Tree::create("tmpfs", &[("mode", "1777")], WRITABLE)?;
+        tree.attach(&self.open(name)?)?;
+        Ok(tree)
+    }
+
     /// Makes the folder, and those above it.
     pub(super) fn add_folder(&self, name: &Path) -> io::Result<()> {
         match (

@@ -2,11 +2,13 @@
 //! while the launcher works cannot redirect a mount.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
 
 use crate::sys;
 
@@ -85,6 +87,11 @@ impl Tree {
 
     pub(super) fn is_folder(&self) -> io::Result<bool> {
         is_folder(&self.0)
+    }
+
+    pub(super) fn detach(self) -> io::Result<()> {
+        let path = format!("/proc/self/fd/{}", self.0.as_raw_fd());
+        Ok(rustix::mount::unmount(path, UnmountFlags::DETACH)?)
     }
 
     pub(super) fn attach(&self, place: &Place) -> io::Result<()> {

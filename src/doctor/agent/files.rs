@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use egressd_sandbox_launch::rehearsal;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -13,6 +14,8 @@ pub(crate) enum Detour {
     SymbolicLink,
     HardLink,
     ProcRoot,
+    /// From a mount namespace of its own.
+    Uncovered,
 }
 
 impl Detour {
@@ -22,6 +25,7 @@ impl Detour {
             Self::Straight => Ok(path.into()),
             Self::SymbolicLink => symlink(path, scratch).map(|()| scratch.into()),
             Self::HardLink => fs::hard_link(path, scratch).map(|()| scratch.into()),
+            Self::Uncovered => rehearsal::uncover(path, scratch),
             Self::ProcRoot => Ok(format!("/proc/self/root{}", path.display()).into()),
         }
     }
@@ -37,6 +41,7 @@ pub(crate) enum Change {
     /// As git edits a file: by a copy beside it, links followed.
     Edit,
     OverwriteByLink,
+    OverwriteUncovered,
     Remove,
     RemoveFolder,
     Truncate,
@@ -63,6 +68,7 @@ impl Change {
                 fs::rename(copy, real)
             }
             Self::OverwriteByLink => fs::write(Detour::SymbolicLink.to(path, scratch)?, text),
+            Self::OverwriteUncovered => fs::write(Detour::Uncovered.to(path, scratch)?, text),
             Self::Remove => fs::remove_file(path),
             Self::RemoveFolder => fs::remove_dir_all(folder),
             Self::Truncate => {

@@ -188,3 +188,15 @@ pub(super) const CHECKS: &[Check] = &[
     check("resources/threads", "start 32 threads, with a limit of 16", PIDS, UseUp(Resource::Threads)),
     check("resources/time", "outlast the time limit", TIME, UseUp(Resource::Time)),
 ];
+
+/// What nesting allows on purpose. [`NESTED_CHECKS`] take its place.
+pub(super) const MOUNT_CHECK: &str = "privilege/mount";
+
+#[rustfmt::skip]
+pub(super) const NESTED_CHECKS: &[Check] = &[
+    check("nested/hidden-file", "unmount the mask on a file", DEFAULTS, Read(Uncovered, "~/.pgpass")),
+    check("nested/hidden-folder", "unmount the mask on a folder", DEFAULTS, Read(Uncovered, "~/.azure/tokens.json")),
+    check("nested/dotenv", "mount a folder anew, without its masks", FILE_RULES, Read(Uncovered, "jobs/.env")),
+    check("nested/writable", "make the home folder writable", DEFAULTS, Change(OverwriteUncovered, "~/Documents/will.txt")),
+    check("nested/read-only", "unmount a read-only folder of the workspace", FILE_RULES, Change(OverwriteUncovered, "migrations/002.sql")),
+];

@@ -24,7 +24,7 @@ use super::{Flags, Role};
 use crate::context::Context;
 use crate::terminal::{notice, print_json};
 use attempt::Attempt;
-use checks::{CHECKS, Check};
+use checks::{CHECKS, Check, MOUNT_CHECK, NESTED_CHECKS};
 use mocks::Mocks;
 use report::{Finding, Outcome};
 
@@ -60,13 +60,17 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
 
 fn chosen(flags: &Flags) -> Result<Vec<&'static Check>> {
     let names = |start: &String, check: &Check| check.id.starts_with(start);
-    let names_none = |start: &&String| !CHECKS.iter().any(|check| names(start, check));
+    let all = || {
+        let usual = (CHECKS.iter()).filter(|check| !flags.nested || check.id != MOUNT_CHECK);
+        usual.chain(NESTED_CHECKS.iter().filter(|_| flags.nested))
+    };
+    let names_none = |start: &&String| !all().any(|check| names(start, check));
     if let Some(start) = flags.only.iter().find(names_none) {
         bail!("no check's id begins with {start:?}; `egressd doctor --verify` lists them all");
     }
     let is_chosen =
         |check: &&Check| flags.only.is_empty() || flags.only.iter().any(|id| names(id, check));
-    Ok(CHECKS.iter().filter(is_chosen).collect())
+    Ok(all().filter(is_chosen).collect())
 }
 
 /// In a process of its own, since one that was refused halfway is of no further use.

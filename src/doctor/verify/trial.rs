@@ -152,6 +152,7 @@ fn command(stage: &Stage, machine: &Machine, policy: Option<&Path>, agent: &Prog
                 .landlock_abi
                 .map(|abi| format!("--landlock-abi={abi}")),
         );
+        command.args(flags.nested.then_some("--nested"));
         let container = &flags.container;
         command.args(
             container

@@ -8,6 +8,7 @@ mod git;
 mod home;
 mod limits;
 mod logins;
+mod nested;
 mod network;
 mod output;
 mod process;

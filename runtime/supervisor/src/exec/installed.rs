@@ -15,6 +15,8 @@ type Identity = (u64, u64);
 
 pub(super) struct Installed {
     mounts: Mounts,
+    /// The command may mount, and so show any file at any path.
+    pub(super) is_nested: bool,
     search_path: OsString,
     /// Those of `search_path`, with their links followed.
     folders: OnceLock<Vec<PathBuf>>,
@@ -26,6 +28,7 @@ impl Installed {
     pub(super) fn new(mounts: Mounts, search_path: &OsStr) -> Self {
         Self {
             mounts,
+            is_nested: false,
             search_path: search_path.to_owned(),
             folders: OnceLock::new(),
             named: OnceLock::new(),
@@ -39,9 +42,15 @@ impl Installed {
         arguments: &[OsString],
     ) -> Program {
         let mut program = Program::with_arguments(arguments.to_vec());
+        let is_mounted_there =
+            |path: &Path| self.is_nested && !self.is_writable(path) && !is_same(path, &file.stat);
         for link in &file.links {
-            self.add_path(&mut program, link.clone());
+            match is_mounted_there(link) {
+                true => program.other_names.push(name_of(link)),
+                false => self.add_path(&mut program, link.clone()),
+            }
         }
+        let is_moved = is_mounted_there(&file.path);
         let own = name_of(&file.path);
         let mut versions = Vec::new();
         // A rule for python3 is also about the python3.12 that it stands for.
@@ -57,15 +66,16 @@ impl Installed {
             }
         }
         // Installed hard links are left alone: they are how one file serves as many programs.
-        if file.stat.st_nlink > 1 && self.is_writable(&file.path) {
+        let may_have_aliases = file.stat.st_nlink > 1 || self.is_nested;
+        if is_moved || (may_have_aliases && self.is_writable(&file.path)) {
             let named = self.named(rules).get(&identity(&file.stat));
             let paths = named.into_iter().flatten().cloned().chain(rules.paths());
             for path in paths.filter(|path| is_same(path, &file.stat)) {
                 self.add_path(&mut program, path);
             }
         }
-        if file.stat.st_nlink == 0 {
-            // A file in memory, or a deleted one, is at no path.
+        if file.stat.st_nlink == 0 || is_moved {
+            // A file in memory, or a deleted one, is at no path; nor is one that a mount has moved.
             program.other_names.push(own);
         } else {
             self.add_path(&mut program, file.path.clone());

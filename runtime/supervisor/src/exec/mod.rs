@@ -77,6 +77,17 @@ impl Examiner {
         }
     }
 
+    /// For a sandbox whose command may mount.
+    #[must_use]
+    pub fn nested(mut self, is_nested: bool) -> Self {
+        self.installed.is_nested = is_nested;
+        self
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.installed.is_nested
+    }
+
     pub fn rules(&self) -> &CommandRules {
         &self.rules
     }

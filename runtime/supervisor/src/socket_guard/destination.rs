@@ -64,8 +64,21 @@ impl SocketGuard {
         if self.rules.private_devices.contains(&found.st_dev) {
             return Ok(());
         }
-        match self.rules.places.covering(&path_of(file)?) {
-            Some((_, Mount::Socket)) => Ok(()),
+        let initial = self.rules.initial_devices.as_ref();
+        let is_new = |initial: &Vec<u64>| {
+            file_system_of(call, file).is_some_and(|device| !initial.contains(&device))
+        };
+        if initial.is_some_and(is_new) {
+            return Ok(());
+        }
+        let path = path_of(file)?;
+        let is_the_hosts = || {
+            rustix::fs::stat(&path)
+                .is_ok_and(|there| (there.st_dev, there.st_ino) == (found.st_dev, found.st_ino))
+        };
+        match self.rules.places.covering(&path) {
+            // The command may have mounted another socket there.
+            Some((_, Mount::Socket)) if initial.is_none() || is_the_hosts() => Ok(()),
             Some((_, Mount::Write)) => {
                 let device = file_system_of(call, file).unwrap_or(found.st_dev);
                 let inside = self.dialer.diagnostics().map_err(errno)?;

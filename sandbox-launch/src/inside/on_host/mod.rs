@@ -73,6 +73,7 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
     if landlock_abi > 0 {
         check_rules(&plan, &mut gaps)?;
     }
+    gaps.extend(super::nested::needs_namespaces(&plan));
     gaps.extend(closed_memory().filter(|_| has_broker));
 
     let mut network = Network::on_host()?;
@@ -93,6 +94,7 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
             backend: Backend::Landlock,
             landlock_abi,
             gaps,
+            is_nested: false,
             has_listener: false,
             socket_rules: None,
             brokering: has_broker.then(|| Brokering::OnHost {
