@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use egressd_runtime::locations::{Additions, Locations};
+use egressd_sandbox_launch::Variables;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Options of every command")]
@@ -50,7 +51,11 @@ impl From<GlobalFlags> for Context {
         }: GlobalFlags,
     ) -> Self {
         Self {
-            locations: Locations { policy, state },
+            locations: Locations {
+                policy,
+                state,
+                environment: Variables::of_process(),
+            },
             json,
         }
     }

@@ -66,7 +66,7 @@ fn main() -> ExitCode {
         Verb::Mcp(flags) => mcp::main(&flags, &context, head_start),
         Verb::Redact(flags) => redact::main(flags, &context),
         Verb::Scan(flags) => scan::main(flags, &context),
-        Verb::Doctor(flags) => doctor::main(&flags, &context),
+        Verb::Doctor(flags) => doctor::main(flags, &context),
         Verb::Manual(command) => manual::main(&command),
         Verb::Ca(flags) => ca::main(&flags, &context),
         Verb::Env(flags) => env::main(&flags, &context),
@@ -80,4 +80,8 @@ fn main() -> ExitCode {
         terminal::report_error(&error);
         ExitCode::from(failure)
     })
+}
+
+fn exit_code(is_positive: bool) -> ExitCode {
+    ExitCode::from(if is_positive { 0 } else { EXIT_NEGATIVE })
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::SocketAddr;
 
+use serde::{Serialize, Serializer};
+
 /// The most bytes kept of a client, host, rule or detail name. Longer text is cut and ends in `…`.
 pub const MAX_NAME: usize = 256;
 /// The most bytes kept of a target, reason or detail value. Longer text is cut and ends in `…`.
@@ -27,6 +29,12 @@ macro_rules! stored_enum {
 
             pub(crate) fn from_code(code: u8) -> Option<Self> {
                 match code { $($code => Some(Self::$variant),)* _ => None }
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                out.serialize_str(self.as_str())
             }
         }
 
@@ -101,6 +109,18 @@ value_from!(&'a str => Text, u64 => Number, u32 => Number, u16 => Number, u8 => 
 impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Absent, Into::into)
+    }
+}
+
+impl Serialize for Value<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self::Absent => out.serialize_none(),
+            Self::Text(text) => out.serialize_str(text),
+            Self::Number(number) => out.serialize_u64(number),
+            Self::Flag(flag) => out.serialize_bool(flag),
+            Self::Address(address) => out.collect_str(&address),
+        }
     }
 }
 
@@ -197,5 +217,62 @@ impl<'a> Event<'a> {
     pub fn detail(&self, name: &str) -> Value<'a> {
         let found = self.details.iter().find(|(known, _)| *known == name);
         found.map_or(Value::Absent, |(_, value)| *value)
+    }
+}
+
+/// Declares a reader for each detail that egressd acts on. The method's name is the stored one.
+macro_rules! details {
+    ($($(#[$doc:meta])* $name:ident: $variant:ident $type:ty,)*) => {
+        impl<'a> Event<'a> {$(
+            $(#[$doc])*
+            pub fn $name(&self) -> Option<$type> {
+                match self.detail(stringify!($name)) {
+                    Value::$variant(value) => Some(value),
+                    _ => None,
+                }
+            }
+        )*}
+    };
+}
+
+details! {
+    /// The address that was dialled.
+    address: Address SocketAddr,
+    /// The value of an `--allow` flag that would lift a denial.
+    allow_entry: Text &'a str,
+    /// The command that it is of, where a sandbox or a session has several.
+    command_id: Text &'a str,
+    /// Why an allowed connection failed.
+    error: Text &'a str,
+    exit: Number u64,
+    /// Of a secret.
+    fingerprint: Text &'a str,
+    /// Whether the requests in a tunnel have events of their own.
+    inspected: Flag bool,
+    layers: Text &'a str,
+    /// The variable that a secret came from.
+    name: Text &'a str,
+    /// What was done to a file.
+    operation: Text &'a str,
+    path: Text &'a str,
+    /// `open` or `close`, for a long connection.
+    phase: Text &'a str,
+    /// The policy's hash.
+    policy: Text &'a str,
+    program: Text &'a str,
+    /// What would lift a denial.
+    remedy: Text &'a str,
+    /// The MCP server.
+    server: Text &'a str,
+    /// The name in a tunnel's TLS greeting, if it is not the host's.
+    server_name: Text &'a str,
+    /// The HTTP status.
+    status: Number u64,
+}
+
+impl Event<'_> {
+    /// Whether it is the end of a long connection, whose opening has an event too.
+    pub fn is_closing(&self) -> bool {
+        self.phase() == Some("close")
     }
 }

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 
-use crate::commands::CommandAction;
+use crate::decision::Action;
 use crate::parse::{FromYaml, Node, Reader};
 
 /// One entry of `tests`.
@@ -15,9 +15,8 @@ pub struct Expectation {
     /// In place of `target`: a command line, as `policy explain --exec` takes it.
     pub command: Option<String>,
     /// The verdict that the policy must give.
-    #[yaml(required, read = read_verdict)]
-    #[schemars(with = "CommandAction")]
-    pub expect: &'static str,
+    #[yaml(required)]
+    pub expect: Action,
     /// The HTTP method of the request.
     pub method: Option<String>,
     /// The gateway's client that makes the request.
@@ -27,10 +26,6 @@ pub struct Expectation {
     /// The file and line of the entry.
     #[serde(skip)]
     pub location: String,
-}
-
-fn read_verdict(reader: &mut Reader, node: &Node) -> Option<&'static str> {
-    CommandAction::read(reader, node).map(CommandAction::as_str)
 }
 
 pub(crate) fn read_test(reader: &mut Reader, node: &Node) -> Option<Expectation> {

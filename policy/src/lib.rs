@@ -15,6 +15,7 @@ mod clients;
 mod commands;
 mod conversion;
 mod credentials;
+mod decision;
 mod dlp;
 mod env;
 mod expectations;
@@ -41,9 +42,10 @@ mod watch;
 pub use approvals::{ApprovalSettings, Channel, Grant, WebhookUrl};
 pub use audit::{AuditSettings, OnFull};
 pub use clients::{Client, ClientEvidence, Clients, IdentifyError, Roster};
-pub use commands::{CommandAction, CommandRules, CommandVerdict, Commands, Program};
+pub use commands::{CommandRules, Commands, Program};
 pub use conversion::Conversion;
 pub use credentials::Credential;
+pub use decision::{Action, Decision, Denial, Remedy};
 pub use dlp::{DlpAction, DlpRule, DlpSettings, Exemption, RequestAction};
 pub use env::EnvSettings;
 pub use expectations::Expectation;
@@ -51,10 +53,10 @@ pub use filesystem::FilesystemSettings;
 pub use host::{DnsName, Host, HostError};
 pub use limits::LimitSettings;
 pub use loader::Loader;
-pub use mcp::{McpSettings, ToolAction, ToolArgument, ToolVerdict, fold_name};
+pub use mcp::{McpSettings, ToolArgument, fold_name};
 pub use network::{
-    ClearedAddr, Denial, HostSet, Inspection, Network, OwnAddresses, PendingPermit, Permit,
-    ProxyDns, ProxyUrl, Refusal, UpstreamProxy, Verdict, WebFetch, WebSearch,
+    ClearedAddr, HostSet, Inspection, Network, OwnAddresses, PendingPermit, Permit, ProxyDns,
+    ProxyUrl, UpstreamProxy, Verdict, WebFetch, WebSearch,
 };
 pub use parse::units::check_duration;
 pub use parse::{Diagnostic, Diagnostics, Invalid, MAX_POLICY_BYTES, RawDiagnostic, SpannedText};

@@ -60,6 +60,10 @@ impl FileOperation {
         Self::Attributes,
     ];
 
+    pub fn changes(self) -> bool {
+        !matches!(self, Self::Read | Self::List)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Read => "read",

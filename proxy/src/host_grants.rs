@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use egressd_policy::{Denial, Diagnostics, Loader, Policy, Refusal, Target, Verdict};
+use egressd_policy::{Denial, Diagnostics, Loader, Policy, Remedy, Target, Verdict};
 use parking_lot::{Mutex, RwLock};
 
 use crate::limits;
@@ -93,24 +93,23 @@ impl HostRuling {
         if self.client.as_deref().is_some_and(|only| only != client) {
             return None;
         }
-        let denial = match self.hosts.network().decide(target) {
-            Verdict::Allow(_) => None,
-            Verdict::Deny(denial) if denial.refusal == Refusal::DenyRule => Some(denial),
+        match self.hosts.network().decide(target) {
+            Verdict::Allow(_) => {}
+            Verdict::Deny(denial) if matches!(denial.remedy, Some(Remedy::NarrowDenyRule(_))) => {}
             _ => return None,
-        };
-        Some(match (self.effect, denial) {
-            (Effect::Open, _) => Standing::Open,
-            (Effect::Close | Effect::Deny, Some(mut denial)) => {
-                denial.rule = "approval".into();
-                denial.reason = "a person closed this host".into();
-                denial.remedy = "open it again with `egressd approve allow`".into();
+        }
+        Some(match self.effect {
+            Effect::Open => Standing::Open,
+            Effect::Close | Effect::Deny => {
+                let denial = Denial::deny("approval", "a person closed this host")
+                    .lifted_by(|| Remedy::other("open it again with `egressd approve allow`"));
                 Standing::Closed {
                     denial,
                     since: self.made_at,
                     may_ask: self.effect == Effect::Close,
                 }
             }
-            _ => Standing::Undecided,
+            Effect::Defer => Standing::Undecided,
         })
     }
 

@@ -53,7 +53,7 @@ pub use listener::{Acceptor, CERTIFICATE_PATH, ListenerKind};
 pub use names::Names;
 pub use proxy::{NotReady, Proxy, ProxyInstance};
 pub use quota::{Ledger, Report, Spending, Totals};
-pub use setup::{Decision, Setup};
+pub use setup::{Observed, Setup};
 pub use setup_error::SetupError;
 pub use tls::{Authority, ListenerTls, check_extra_ca};
 pub use webhook::{Webhook, WebhookError};

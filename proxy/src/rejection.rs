@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use egressd_audit::{Kind, Unavailable};
 use egressd_payload::Stop;
-use egressd_policy::{Denial, Refusal};
+use egressd_policy::{Denial, Remedy};
 use http::header::{
     CACHE_CONTROL, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS,
 };
@@ -246,14 +246,14 @@ impl std::error::Error for Rejection {}
 
 impl From<Denial> for Rejection {
     fn from(denial: Denial) -> Self {
-        Self::denied(denial.rule, denial.reason)
-            .remedy(denial.remedy)
-            .with(|details| {
-                details.allow_entry = denial.allow_entry;
-                if denial.refusal == Refusal::Guarded {
-                    details.cause = Cause::Guarded;
-                }
-            })
+        Self::denied(denial.rule, denial.reason).with(|details| {
+            if matches!(denial.remedy, Some(Remedy::LiftGuard { .. })) {
+                details.cause = Cause::Guarded;
+            }
+            let remedy = denial.remedy.as_ref();
+            details.allow_entry = remedy.and_then(Remedy::allow_entry).map(Into::into);
+            details.remedy = remedy.map(Remedy::to_string);
+        })
     }
 }
 

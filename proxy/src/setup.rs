@@ -16,7 +16,7 @@ use crate::tls::{Authority, ListenerTls};
 /// An event as it is recorded, with advice for whoever runs the agent.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Decision<'d> {
+pub struct Observed<'d> {
     pub event: &'d Event<'d>,
     /// What would lift a denial or mend a failure, such as "add a.example to network.allow".
     pub remedy: Option<&'d str>,
@@ -24,7 +24,8 @@ pub struct Decision<'d> {
     pub allow_entry: Option<&'d str>,
 }
 
-type Observer = Box<dyn Fn(&Decision) + Send + Sync>;
+type Observer = Box<dyn Fn(&Observed) + Send + Sync>;
+pub(crate) type ReadVariable = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
 pub(crate) type FindRegistries = Arc<dyn Fn(&str) -> Vec<Target> + Send + Sync>;
 
 pub struct Setup {
@@ -38,6 +39,7 @@ pub struct Setup {
     pub(crate) is_gateway: bool,
     pub(crate) placeholder_key: Option<[u8; 32]>,
     pub(crate) find_registries: Option<FindRegistries>,
+    pub(crate) read_variable: ReadVariable,
     pub(crate) listener_tls: Option<ListenerTls>,
     pub(crate) balancers: Vec<IpNet>,
     pub(crate) mcp_pins: Option<Arc<dyn egressd_mcp::PinStore>>,
@@ -84,6 +86,7 @@ impl Setup {
             is_gateway: false,
             placeholder_key: None,
             find_registries: None,
+            read_variable: Box::new(|_| None),
             listener_tls: None,
             balancers: Vec::new(),
             mcp_pins: None,
@@ -93,7 +96,7 @@ impl Setup {
     }
 
     /// Also hands each event to `observer`, on the request's own task: it must not block.
-    pub fn observe(mut self, observer: impl Fn(&Decision) + Send + Sync + 'static) -> Self {
+    pub fn observe(mut self, observer: impl Fn(&Observed) + Send + Sync + 'static) -> Self {
         self.observers.push(Box::new(observer));
         self
     }
@@ -160,6 +163,15 @@ impl Setup {
         find: impl Fn(&str) -> Vec<Target> + Send + Sync + 'static,
     ) -> Self {
         self.find_registries = Some(Arc::new(find));
+        self
+    }
+
+    /// Where `upstream_proxy.env` is looked up.
+    pub fn read_variables_with(
+        mut self,
+        read: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.read_variable = Box::new(read);
         self
     }
 

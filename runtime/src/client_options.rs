@@ -1,5 +1,6 @@
 //! The options for Java and Node. They are added to the user's own, and replace only earlier ones.
 
+use egressd_sandbox_launch::Variables;
 use egressd_sandbox_launch::environment::Environment;
 
 use crate::proxy_url::ProxyUrl;
@@ -14,8 +15,8 @@ const JAVA_PROXY_OPTIONS: [&str; 2] = ["-Dhttp.proxy", "-Dhttps.proxy"];
 
 /// Java prints its options at each start, so the token is not among them. Nor has it an option
 /// for one, or for a proxy inside TLS.
-pub fn for_java(proxy: &ProxyUrl, folder: &str) -> String {
-    let mut options = inherited(JAVA_OPTIONS, JAVA_STORE);
+pub fn for_java(inherited: &Variables, proxy: &ProxyUrl, folder: &str) -> String {
+    let mut options = without(inherited.text(JAVA_OPTIONS).unwrap_or_default(), JAVA_STORE);
     let (host, port) = (proxy.target.host.as_text(), proxy.target.port);
     for start in JAVA_PROXY_OPTIONS.iter().filter(|_| !proxy.is_tls) {
         options.extend([format!("{start}Host={host}"), format!("{start}Port={port}")]);
@@ -26,8 +27,11 @@ pub fn for_java(proxy: &ProxyUrl, folder: &str) -> String {
     options.join(" ")
 }
 
-pub fn for_node(folder: &str) -> String {
-    let mut options = inherited(NODE_OPTIONS, NODE_PRELOAD);
+pub fn for_node(inherited: &Variables, folder: &str) -> String {
+    let mut options = without(
+        inherited.text(NODE_OPTIONS).unwrap_or_default(),
+        NODE_PRELOAD,
+    );
     options.push(quoted(format!("--require={folder}/{NODE_PRELOAD}")));
     options.join(" ")
 }
@@ -38,17 +42,11 @@ pub(crate) fn drop_gateway_options(environment: &mut Environment) {
         name != NPM_VARIABLE || !value.as_encoded_bytes().ends_with(BUNDLE.as_bytes())
     });
     for (name, file) in [(JAVA_OPTIONS, JAVA_STORE), (NODE_OPTIONS, NODE_PRELOAD)] {
-        if !std::env::var(name).is_ok_and(|value| value.contains(file)) {
-            continue;
-        }
-        if let Some((_, value)) = environment.to_vec().iter().find(|(key, _)| key == name) {
-            environment.set(name, without(&value.to_string_lossy(), file).join(" "));
+        let value = environment.get(name).map(|value| value.to_string_lossy());
+        if let Some(value) = value.filter(|value| value.contains(file)) {
+            environment.set(name, without(&value, file).join(" "));
         }
     }
-}
-
-fn inherited(variable: &str, file: &str) -> Vec<String> {
-    without(&std::env::var(variable).unwrap_or_default(), file)
 }
 
 /// The options less the one that names `file`, and the proxy options just before that.

@@ -1,7 +1,6 @@
 //! Fetches the real values of a policy's credentials, and makes their placeholders.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ffi::{OsStr, OsString};
+use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -11,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow, ensure};
 use egressd_policy::Credential;
 use egressd_proxy::HeldCredential;
+use egressd_sandbox_launch::Variables;
 use sha2::{Digest, Sha256};
 
 use crate::keys;
@@ -36,8 +36,7 @@ type Source = (String, Option<PathBuf>, Vec<String>);
 /// Asks each source once, however many clients use it.
 pub struct Fetcher {
     placeholders: Placeholders,
-    /// Where variables are read, if not in this process's environment.
-    pub(crate) environment: Option<BTreeMap<OsString, OsString>>,
+    environment: Variables,
     /// The value and its placeholder if the source has one, or why it failed.
     fetched: HashMap<Source, Result<Option<(String, String)>, String>>,
     /// What was held before a reload. With it, a source that fails stops only its own credential.
@@ -64,8 +63,9 @@ impl Holdings {
             if let (_, Some(file), _) = &holding.source {
                 // Opening a pipe would wait for ever.
                 if file.is_file() || !file.exists() {
-                    let now = (contents.entry(file))
-                        .or_insert_with(|| read(&holding.source, None).ok().flatten());
+                    let now = (contents.entry(file)).or_insert_with(|| {
+                        read(&holding.source, &Variables::default()).ok().flatten()
+                    });
                     (holding.held).set_withdrawn(now.as_ref() != Some(&holding.value));
                 }
             }
@@ -74,16 +74,16 @@ impl Holdings {
 }
 
 impl Fetcher {
-    pub(crate) fn new(placeholders: Placeholders) -> Self {
-        Self::after(placeholders, None)
-    }
-
-    pub(crate) fn after(placeholders: Placeholders, earlier: Option<Holdings>) -> Self {
+    pub(crate) fn new(
+        placeholders: Placeholders,
+        environment: &Variables,
+        earlier: Option<&Holdings>,
+    ) -> Self {
         Self {
             placeholders,
-            environment: None,
+            environment: environment.clone(),
             fetched: HashMap::new(),
-            earlier,
+            earlier: earlier.cloned(),
             holdings: Vec::new(),
             failures: BTreeSet::new(),
         }
@@ -149,7 +149,7 @@ impl Fetcher {
                 let placeholder = placeholders.make(&credential.env, &value)?;
                 Ok((value, placeholder))
             };
-            read(source, self.environment.as_ref())
+            read(source, &self.environment)
                 .and_then(|value| value.map(with_placeholder).transpose())
                 .map_err(|error| format!("cannot get the credential {}: {error:#}", credential.env))
         };
@@ -202,7 +202,8 @@ pub fn check_file(credential: &Credential) -> Result<()> {
     if !credential.file.as_ref().is_some_and(can_be_read) {
         return Ok(());
     }
-    Fetcher::new(Placeholders::ByName).fetch(std::slice::from_ref(credential))?;
+    Fetcher::new(Placeholders::ByName, &Variables::default(), None)
+        .fetch(std::slice::from_ref(credential))?;
     Ok(())
 }
 
@@ -221,21 +222,14 @@ fn lack(credential: &Credential) -> String {
     }
 }
 
-fn read(
-    (variable, file, command): &Source,
-    environment: Option<&BTreeMap<OsString, OsString>>,
-) -> Result<Option<String>> {
+fn read((variable, file, command): &Source, environment: &Variables) -> Result<Option<String>> {
     let bytes = match (file, command.split_first()) {
         (Some(file), _) if !file.try_exists()? => Vec::new(),
         (Some(file), _) => read_limited(std::fs::File::open(file)?)?,
         (None, Some((program, arguments))) => run(program, arguments)?,
-        (None, None) => environment
-            .map_or_else(
-                || std::env::var_os(variable),
-                |given| given.get(OsStr::new(variable)).cloned(),
-            )
-            .unwrap_or_default()
-            .into_encoded_bytes(),
+        (None, None) => (environment.get(variable).unwrap_or_default())
+            .as_encoded_bytes()
+            .into(),
     };
     let text = String::from_utf8(bytes)
         .ok()

@@ -1,82 +1,196 @@
-//! What a policy decides for a target that someone typed, as far as that needs no DNS.
+//! What a policy would decide on a host, a path, a command or a tool call that someone typed, as far
+//! as that needs no DNS. Nothing is done or recorded.
 
-use std::sync::Arc;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
-use egressd_policy::{Denial, Expectation, OwnAddresses, Policy, Target, Verdict};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use egressd_approval::Topic;
+use egressd_file_policy::FilePolicy;
+use egressd_policy::{
+    Action, Decision, Expectation, FileOperation, OwnAddresses, Policy, Target, Verdict,
+};
+use egressd_sandbox_launch::files::Layout;
+use egressd_supervisor::Unjudged;
 
-pub fn of_client<'p>(policy: &'p Policy, name: Option<&str>) -> Result<&'p Policy> {
-    let Some(name) = name else { return Ok(policy) };
-    Ok(policy
-        .clients()
-        .named(name)
-        .with_context(|| format!("there is no client {name:?}"))?
-        .policy())
+use crate::locations::Locations;
+use crate::sandbox::command_line::command_line;
+use crate::sandbox::{Options, commands, environment, files};
+
+type Owned = Decision<'static>;
+
+pub struct Explainer<'p> {
+    global: &'p Policy,
+    client: Option<&'p str>,
+    /// The client's, if there is one.
+    pub policy: &'p Policy,
 }
 
-/// What `explain` would say about one of the policy's own tests.
-pub fn verdict_and_rule(policy: &Policy, test: &Expectation) -> Result<(&'static str, String)> {
-    let (target, path) = parse_target(&test.target)?;
-    let method = test.method.as_deref();
-    let request = path
-        .or(method.map(|_| "/"))
-        .map(|path| (method.unwrap_or("GET"), path));
-    let decision = decide(policy, test.client.as_deref(), &target, request)?;
-    Ok((decision.verdict, decision.rule.to_string()))
-}
+impl<'p> Explainer<'p> {
+    pub fn new(global: &'p Policy, client: Option<&'p str>) -> Result<Self> {
+        let policy = match client {
+            Some(name) => (global.clients().named(name))
+                .with_context(|| format!("there is no client {name:?}"))?
+                .policy(),
+            None => global,
+        };
+        Ok(Self {
+            global,
+            client,
+            policy,
+        })
+    }
 
-pub struct Decision {
-    pub verdict: &'static str,
-    pub rule: Arc<str>,
-    pub reason: String,
-    pub remedy: Option<String>,
-}
-
-pub fn decide(
-    policy: &Policy,
-    client: Option<&str>,
-    target: &Target,
-    request: Option<(&str, &str)>,
-) -> Result<Decision> {
-    let network = of_client(policy, client)?.network();
-    let denied = |denial: Denial| Decision {
-        verdict: "deny",
-        rule: denial.rule,
-        reason: denial.reason,
-        remedy: Some(denial.remedy),
-    };
-    let decided = match request {
-        Some((method, path)) => network.decide_request(target, method, path),
-        None => network.decide(target),
-    };
-    let (verdict, reason, permit) = match decided {
-        Verdict::Deny(denial) => return Ok(denied(denial)),
-        Verdict::Allow(permit) => ("allow", permit.reason(), permit),
-        Verdict::Ask(held)
-            if policy
-                .approvals()
-                .grants("network", &held.subject(request), client) =>
-        {
-            (
-                "allow",
+    /// A request if there is a `path`, and else a connection.
+    pub fn network(&self, target: &Target, method: &str, path: Option<&str>) -> Owned {
+        let network = self.policy.network();
+        let decided = match path {
+            Some(path) => network.decide_request(target, method, path),
+            None => network.decide(target),
+        };
+        let request = path.map(|path| (method, path));
+        let (action, reason, permit) = match decided {
+            Verdict::Deny(denial) => return denial,
+            Verdict::Allow(permit) => (Action::Allow, permit.reason(), permit),
+            Verdict::Ask(held) if self.is_granted(Topic::Network, &held.subject(request)) => (
+                Action::Allow,
                 "it is listed under approvals.granted",
                 held.approved(),
-            )
+            ),
+            Verdict::Ask(held) => (
+                Action::Ask,
+                "it waits until a person answers",
+                held.approved(),
+            ),
+        };
+        let fixed = network.static_addresses(&target.host).unwrap_or_default();
+        let cleared = network.clear_all(&permit, fixed, &OwnAddresses::default());
+        (cleared.err()).unwrap_or_else(|| Decision::new(action, permit.rule().to_string(), reason))
+    }
+
+    /// Also gives the path with its links resolved.
+    pub fn file(
+        &self,
+        layout: &Layout,
+        path: &Path,
+        operation: FileOperation,
+    ) -> Result<(Owned, PathBuf)> {
+        let path = resolve(path, layout.environment().home())?;
+        let operations = match operation {
+            FileOperation::Write if !path.exists() => vec![FileOperation::Create, operation],
+            FileOperation::Read if path.is_dir() => vec![FileOperation::List],
+            _ => vec![operation],
+        };
+        let rules = FilePolicy::new(layout, self.policy.filesystem())?;
+        let relative = path.strip_prefix(layout.workspace()).unwrap_or(&path);
+        let actions = format!("{} {}", operations[0].as_str(), relative.display());
+        let mut decision = rules.decide(&operations, &path);
+        decision.remedy = None;
+        let decision = self.unless_granted(decision, Topic::File, &actions);
+        Ok((decision, path))
+    }
+
+    /// For one command that starts in `folder`, split into words as a shell would. Also gives the
+    /// file that it names.
+    pub fn command(&self, layout: &Layout, folder: &Path, line: &str) -> Result<(Owned, PathBuf)> {
+        let words = shlex::split(line).filter(|words| !words.is_empty());
+        let words = words.context("the command is empty, or has an open quote")?;
+        if let Some(operator) = words
+            .iter()
+            .find(|word| matches!(&***word, "&&" | "||" | "|"))
+            && !line.contains(['\'', '"', '\\'])
+        {
+            bail!("`{operator}` joins several commands; ask about each by itself");
         }
-        Verdict::Ask(held) => ("ask", "it waits until a person answers", held.approved()),
+        let rules = crate::engine::from_policy(self.policy)?;
+        let environment = environment::build(
+            layout.environment(),
+            self.policy.env(),
+            layout,
+            &rules,
+            |_| {},
+        );
+        let examiner = commands::examiner(self.policy, layout, &environment);
+        let exec = match examiner.foresee(words.iter().map(Into::into).collect(), folder) {
+            Ok(exec) => exec,
+            Err(Unjudged::Opaque(why)) => return Ok((commands::opaque(why), (&words[0]).into())),
+            Err(Unjudged::Fails(cause)) => bail!("{:?} cannot be run: {cause}", words[0]),
+        };
+        let decision = examiner.rules().decide(&exec.programs);
+        let line = |words: &[OsString]| command_line(&rules, words);
+        let decision =
+            match commands::question(examiner.rules(), &exec, &decision.rule, &line).covers {
+                Some(actions) => self.unless_granted(decision, Topic::Command, &actions),
+                None => decision.into_owned(),
+            };
+        Ok((decision, exec.file))
+    }
+
+    /// `arguments` are a JSON object.
+    pub fn tool(&self, server: Option<&str>, tool: &str, arguments: &str) -> Result<Owned> {
+        let rules = self.policy.mcp();
+        ensure!(
+            server.is_some() || rules.servers().next().is_none(),
+            "the policy has rules for certain MCP servers; say which is meant, with --server"
+        );
+        let server = server.unwrap_or_default();
+        let decision = egressd_mcp::decide_call(rules, server, tool, arguments)
+            .map_err(|fault| anyhow!("the arguments {fault}"))?;
+        let actions = rules.extent_of_answer(server, tool, &decision.rule);
+        Ok(self.unless_granted(decision, Topic::Tool, &actions))
+    }
+
+    fn is_granted(&self, topic: Topic, actions: &str) -> bool {
+        self.global
+            .approvals()
+            .grants(topic.as_str(), actions, self.client)
+    }
+
+    fn unless_granted(&self, decision: Decision, topic: Topic, actions: &str) -> Owned {
+        match decision.action == Action::Ask && self.is_granted(topic, actions) {
+            true => decision
+                .into_owned()
+                .answered(Action::Allow, "the policy lists it as approved"),
+            false => decision.into_owned(),
+        }
+    }
+}
+
+/// The decision on one of the policy's own tests.
+pub fn try_test(policy: &Policy, locations: &Locations, test: &Expectation) -> Result<Owned> {
+    let explainer = Explainer::new(policy, test.client.as_deref())?;
+    if let Some(line) = &test.command {
+        let layout = layout_here(policy, locations)?;
+        return Ok(explainer.command(&layout, layout.workspace(), line)?.0);
+    }
+    let (target, path) = parse_target(&test.target)?;
+    let method = test.method.as_deref();
+    Ok(explainer.network(
+        &target,
+        method.unwrap_or("GET"),
+        path.or(method.map(|_| "/")),
+    ))
+}
+
+/// The layout of a sandbox in the current folder.
+pub fn layout_here(policy: &Policy, locations: &Locations) -> Result<Layout> {
+    let options = Options {
+        workspace: (Path::new(".").canonicalize()).context("cannot use . as the workspace")?,
+        create_nothing: true,
+        ..Options::default()
     };
-    let fixed = network.static_addresses(&target.host).unwrap_or_default();
-    Ok(
-        match network.clear_all(&permit, fixed, &OwnAddresses::default()) {
-            Err(denial) => denied(denial),
-            Ok(_) => Decision {
-                verdict,
-                rule: permit.rule().clone(),
-                reason: reason.into(),
-                remedy: None,
-            },
-        },
-    )
+    files::layout(policy, &options, locations)
+}
+
+/// Follows links as far as the path exists.
+fn resolve(path: &Path, home: Option<&Path>) -> Result<PathBuf> {
+    let in_home = path.strip_prefix("~").ok().zip(home);
+    let path = std::path::absolute(in_home.map_or(path.into(), |(rest, home)| home.join(rest)))?;
+    let real = path.ancestors().find_map(|above| {
+        let rest = path.strip_prefix(above).ok()?;
+        Some(above.canonicalize().ok()?.join(rest))
+    });
+    Ok(real.unwrap_or(path).components().collect())
 }
 
 /// The target, and its path if it was given as an HTTP URL.

@@ -20,8 +20,6 @@ mod embed;
 mod error;
 
 #[doc(hidden)]
-pub mod access;
-#[doc(hidden)]
 pub mod admin;
 #[doc(hidden)]
 pub mod approvals;
@@ -57,6 +55,8 @@ pub mod proxying;
 pub mod recording;
 #[doc(hidden)]
 pub mod registries;
+#[doc(hidden)]
+pub mod report;
 #[doc(hidden)]
 pub mod sandbox;
 #[doc(hidden)]

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use egressd_import::Places;
-use egressd_policy::{Loader, MAX_POLICY_BYTES, Policy};
+use egressd_policy::{Loader, MAX_POLICY_BYTES, Policy, Registries};
+use egressd_sandbox_launch::Variables;
 
 use crate::notices;
 use crate::registries::Search;
@@ -17,10 +18,12 @@ use crate::trust;
 pub const PROJECT_POLICY: &str = "egressd.yaml";
 
 /// Where None, the usual place.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Locations {
     pub policy: Option<PathBuf>,
     pub state: Option<PathBuf>,
+    /// Where all else is looked up: the home folder, registries, roots and secrets.
+    pub environment: Variables,
 }
 
 /// What is added to a policy's file.
@@ -39,7 +42,7 @@ impl Locations {
         let folder = self
             .state
             .clone()
-            .or_else(|| xdg_folder("XDG_STATE_HOME", ".local/state"));
+            .or_else(|| self.xdg_folder("XDG_STATE_HOME", ".local/state"));
         let folder =
             folder.context("there is no home folder to keep state in; pass --state DIR")?;
         Ok(std::path::absolute(folder)?)
@@ -64,7 +67,12 @@ impl Locations {
             Ok(_) => true,
             Err(error) => error.kind() != std::io::ErrorKind::NotFound,
         };
-        let personal = || Some(xdg_folder("XDG_CONFIG_HOME", ".config")?.join("policy.yaml"));
+        let personal = || {
+            Some(
+                self.xdg_folder("XDG_CONFIG_HOME", ".config")?
+                    .join("policy.yaml"),
+            )
+        };
         self.policy
             .clone()
             .or_else(|| Some(PROJECT_POLICY.into()).filter(may_exist))
@@ -78,11 +86,11 @@ impl Locations {
 
     /// The same, starting from a loader with options of its own.
     pub fn load_policy_with(&self, loader: Loader, flags: &Additions) -> Result<Policy> {
-        let (workspace, state) = (flags.workspace.clone(), self.state_dir().ok());
+        let (workspace, locations) = (flags.workspace.clone(), self.clone());
         let loader = loader.find_registries_with(move |tool| {
-            Search::new(workspace.as_deref(), state.clone()).registries_of(tool)
+            Search::new(workspace.as_deref(), &locations).registries_of(tool)
         });
-        let loader = with_imports(loader, flags.workspace.as_deref());
+        let loader = self.with_imports(loader, flags.workspace.as_deref());
         let policy = match self.policy_file() {
             None => compile(loader, flags)?,
             Some(file) if self.policy.is_none() && file == Path::new(PROJECT_POLICY) => {
@@ -95,22 +103,35 @@ impl Locations {
         policy.notices().iter().for_each(notices::notice);
         Ok(policy)
     }
-}
 
-/// Lets another tool's file stand wherever a policy file can.
-pub(crate) fn with_imports(loader: Loader, workspace: Option<&Path>) -> Loader {
-    let places = places(workspace);
-    loader.convert_with(move |text| Some(egressd_import::import(text, None, &places)?.into()))
-}
+    /// Compiles a file with no flags, and with no hosts from the user's own configuration.
+    pub(crate) fn compile_alone(&self, file: &Path, content: &[u8]) -> Result<Policy> {
+        let loader = self.with_imports(Loader::new(), None);
+        let loader = loader.find_registries_with(|_| Registries::default());
+        compile(loader.file(file, content), &Additions::default())
+    }
 
-pub fn places(workspace: Option<&Path>) -> Places {
-    let real = |folder: &Path| {
-        folder
-            .canonicalize()
-            .unwrap_or_else(|_| Path::new("/").join(folder))
-    };
-    let home = std::env::home_dir().unwrap_or_default();
-    Places::new(real(&home), real(workspace.unwrap_or(Path::new("."))))
+    /// Lets another tool's file stand wherever a policy file can.
+    fn with_imports(&self, loader: Loader, workspace: Option<&Path>) -> Loader {
+        let places = self.places(workspace);
+        loader.convert_with(move |text| Some(egressd_import::import(text, None, &places)?.into()))
+    }
+
+    pub fn places(&self, workspace: Option<&Path>) -> Places {
+        let real = |folder: &Path| {
+            folder
+                .canonicalize()
+                .unwrap_or_else(|_| Path::new("/").join(folder))
+        };
+        let home = self.environment.home().unwrap_or(Path::new(""));
+        Places::new(real(home), real(workspace.unwrap_or(Path::new("."))))
+    }
+
+    pub fn xdg_folder(&self, variable: &str, under_home: &str) -> Option<PathBuf> {
+        let set = self.environment.get(variable).map(PathBuf::from);
+        let usual = || Some(self.environment.home()?.join(under_home));
+        Some((set.filter(|path| path.is_absolute()).or_else(usual))?.join("egressd"))
+    }
 }
 
 pub fn compile(loader: Loader, flags: &Additions) -> Result<Policy> {
@@ -147,14 +168,4 @@ pub fn create_private_folder(folder: &Path) -> Result<()> {
         .mode(0o700)
         .create(folder);
     created.with_context(|| format!("cannot create {}", folder.display()))
-}
-
-pub fn xdg_folder(variable: &str, under_home: &str) -> Option<PathBuf> {
-    let set = std::env::var_os(variable)
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute());
-    Some(
-        set.or_else(|| Some(std::env::home_dir()?.join(under_home)))?
-            .join("egressd"),
-    )
 }

@@ -7,17 +7,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
-use egressd_policy::{Loader, Policy, Registries};
+use egressd_policy::Policy;
 use sha2::{Digest, Sha256};
 
-use crate::locations;
+use crate::locations::{self, Locations};
 
 /// Approves `content` as the policy at `file`, replacing any earlier approval.
-pub fn grant(state: &Path, file: &Path, content: &[u8]) -> Result<Policy> {
+pub fn grant(locations: &Locations, file: &Path, content: &[u8]) -> Result<Policy> {
     // What presets allow is the user's own configuration, and no part of the approval.
-    let loader = locations::with_imports(Loader::new(), None)
-        .find_registries_with(|_| Registries::default());
-    let policy = locations::compile(loader.file(file, content), &locations::Additions::default())?;
+    let (policy, state) = (
+        locations.compile_alone(file, content)?,
+        &locations.state_dir()?,
+    );
     let approval = format!(
         "{}\n{}\n",
         hex::encode(Sha256::digest(content)),

@@ -157,6 +157,12 @@ impl Environment {
         self.variables.insert(name.into(), value.into());
     }
 
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.variables
+            .get(OsStr::new(name))
+            .map(OsString::as_os_str)
+    }
+
     pub fn retain(&mut self, keeps: impl Fn(&OsStr, &OsStr) -> bool) {
         self.variables.retain(|name, value| keeps(name, value));
     }

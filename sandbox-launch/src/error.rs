@@ -74,7 +74,7 @@ impl Error {
         }
     }
 
-    pub(crate) fn rule(rule: impl Display, detail: impl Display) -> Self {
+    pub fn rule(rule: impl Display, detail: impl Display) -> Self {
         Self::Rule {
             rule: rule.to_string(),
             detail: detail.to_string(),

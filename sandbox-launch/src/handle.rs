@@ -23,7 +23,7 @@ use crate::poll::{self, readable};
 use crate::wire::{Channel, Order, Report};
 use crate::{
     Backend, Cgroups, Command, Dialer, Error, Exit, Gap, Layer, Layers, LimitHit, Listeners, Mount,
-    Plan, Spawner, Usage, sys,
+    Plan, Protection, Spawner, Usage, sys,
 };
 
 /// An exec that takes longer, as one does that waits for a person, counts as started. Signals then
@@ -128,7 +128,7 @@ impl Launcher {
         let effect = "Landlock confines the command, with the gaps in docs/platforms.md";
         let cause = format_args!("they were refused: {detail}");
         Ok(Preparing {
-            gap: Some(Gap::new("namespaces", effect, cause)),
+            gap: Some(Gap::of(Protection::Namespaces, effect, cause)),
             ..Self::spawn_with(&[ON_HOST])?.send(plan)?
         })
     }

@@ -54,20 +54,62 @@ pub struct SocketRules {
     pub initial_devices: Option<Vec<u64>>,
 }
 
+/// A layer that some hosts lack, and that code or a policy asks about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protection {
+    Namespaces,
+    PrivateProc,
+    Landlock,
+    Capture,
+    SocketGuard,
+    Broker,
+}
+
+impl Protection {
+    /// Those that a policy can require.
+    pub const REQUIRABLE: [Self; 5] = [
+        Self::Namespaces,
+        Self::PrivateProc,
+        Self::Landlock,
+        Self::Capture,
+        Self::SocketGuard,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces",
+            Self::PrivateProc => "private-proc",
+            Self::Landlock => "landlock",
+            Self::Capture => "capture",
+            Self::SocketGuard => "socket-guard",
+            Self::Broker => "broker",
+        }
+    }
+}
+
 /// Something that does not hold, or does not work, on this host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Gap {
-    pub layer: String,
+    layer: String,
+    pub protection: Option<Protection>,
     pub effect: String,
     /// Why, and how to get the layer.
     pub cause: String,
 }
 
 impl Gap {
+    pub(crate) fn of(protection: Protection, effect: impl Display, cause: impl Display) -> Self {
+        Self {
+            protection: Some(protection),
+            ..Self::new(protection.as_str(), effect, cause)
+        }
+    }
+
     pub(crate) fn new(layer: &str, effect: impl Display, cause: impl Display) -> Self {
         Self {
             layer: layer.into(),
+            protection: None,
             effect: effect.to_string(),
             cause: cause.to_string(),
         }
@@ -107,35 +149,32 @@ impl Layers {
         self.gaps.iter().map(Gap::to_string)
     }
 
-    /// Whether `namespaces`, `private-proc`, `landlock`, `capture` or `socket-guard` is in force.
-    pub fn has(&self, layer: &str) -> bool {
+    pub fn has(&self, layer: Protection) -> bool {
         self.why_not(layer).is_none()
     }
 
     /// Why a layer is off, and how to get it.
-    pub fn why_not(&self, layer: &str) -> Option<&str> {
-        let cause = |layer: &str| {
-            let gap = self.gaps.iter().find(|gap| gap.layer == layer);
+    pub fn why_not(&self, layer: Protection) -> Option<&str> {
+        use Protection::{Broker, Capture, Namespaces, PrivateProc, SocketGuard};
+        let cause = |layer| {
+            let gap = self.gaps.iter().find(|gap| gap.protection == Some(layer));
             gap.map(|gap| gap.cause.as_str())
         };
         let on_host = self.backend == Backend::Landlock;
         match layer {
-            "namespaces" | "private-proc" if on_host => {
-                cause("namespaces").or(Some("the Landlock backend was asked for"))
+            Namespaces | PrivateProc if on_host => {
+                cause(Namespaces).or(Some("the Landlock backend was asked for"))
             }
-            "capture" | "socket-guard" if on_host => cause("broker"),
-            "socket-guard" if self.landlock_abi >= SOCKET_ABI || self.socket_rules.is_some() => {
-                None
-            }
-            "socket-guard" => Some(
+            Capture | SocketGuard if on_host => cause(Broker),
+            SocketGuard if self.landlock_abi >= SOCKET_ABI || self.socket_rules.is_some() => None,
+            SocketGuard => Some(
                 "it needs a kernel with Landlock ABI 9, or else a seccomp listener and \
                  pidfd_getfd, which another sandbox or a container's profile may withhold",
             ),
-            "landlock" if self.is_nested => {
+            Protection::Landlock if self.is_nested => {
                 Some("Landlock's rules for files forbid the mounts that `sandbox.nested` allows")
             }
-            "namespaces" | "private-proc" | "landlock" | "capture" => cause(layer),
-            _ => Some("there is no such layer"),
+            _ => cause(layer),
         }
     }
 
@@ -150,15 +189,24 @@ impl Layers {
         let mut names = Vec::new();
         if self.backend == Backend::Container {
             names.extend(["container", "mount", "pid", "ipc", "network"]);
-        } else if self.has("namespaces") {
+        } else if self.has(Protection::Namespaces) {
             names.extend(["user", "mount", "pid", "ipc", "network"]);
         }
         names.extend(["seccomp", "no-capabilities"]);
         let landlock = format!("landlock-abi-{}", self.landlock_abi);
-        names.extend(self.has("landlock").then_some(landlock.as_str()));
+        names.extend(self.has(Protection::Landlock).then_some(landlock.as_str()));
         names.extend(self.is_nested.then_some("nested"));
-        let optional = ["capture", "private-proc", "socket-guard"];
-        names.extend(optional.into_iter().filter(|layer| self.has(layer)));
+        let optional = [
+            Protection::Capture,
+            Protection::PrivateProc,
+            Protection::SocketGuard,
+        ];
+        names.extend(
+            optional
+                .into_iter()
+                .filter(|&layer| self.has(layer))
+                .map(|layer| layer.as_str()),
+        );
         names.extend(self.has_listener.then_some("supervisor"));
         names.extend(self.brokering.is_some().then_some("broker"));
         names.into_iter().map(String::from).collect()

@@ -36,22 +36,24 @@ mod poll;
 pub mod rehearsal;
 mod spawner;
 mod sys;
+mod variables;
 mod wire;
 
 pub use cgroup::{Cgroups, LimitHit, Limits};
-pub use console::{Attached, Console, Filter, Stream, TtyGuard, Typed, Unfiltered};
+pub use console::{Attached, Console, Filter, Stream, TtyGuard, Typed, Unfiltered, copy_filtered};
 pub use container::{Container, Started};
 pub use error::{Error, Layer};
 pub use handle::{Event, Launcher, Preparing, Running, Sandbox, Switch};
 pub use inside::{become_launcher_if_asked, can_become_launcher};
-pub use layers::{Backend, Brokering, Gap, Layers, SocketRules};
+pub use layers::{Backend, Brokering, Gap, Layers, Protection, SocketRules};
 pub use listener::{
     Calls, Listener, METADATA_CALLS, Request, Response, SYS_FCHMODAT2, SYS_RENAMEAT,
 };
 pub use listeners::{Backlog, Dialer, Listeners};
 pub use nesting::is_in_a_sandbox;
 use plan::OWN_FOLDER;
-pub use plan::{Command, Exit, Mount, Mounts, PROXY_ADDRESS, Plan, Usage};
+pub use plan::{Access, Command, Exit, Mount, Mounts, PROXY_ADDRESS, Plan, Usage};
 pub use spawner::{Prepared, Process, Signaller, Spawner, Streams};
 pub use sys::bind_to_loopback;
 pub use sys::sockets::{connect_raw, send_raw};
+pub use variables::Variables;

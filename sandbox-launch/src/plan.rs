@@ -88,6 +88,25 @@ pub enum Mount {
     },
 }
 
+/// What a command can do with the host's file. From the most closed to the most open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Hidden,
+    ReadOnly,
+    Writable,
+}
+
+impl Mount {
+    /// Where the sandbox has a file of its own on top, the host's stays closed.
+    pub fn access(&self) -> Access {
+        match self {
+            Self::Write => Access::Writable,
+            Self::Hide | Self::Private | Self::File(_) => Access::Hidden,
+            _ => Access::ReadOnly,
+        }
+    }
+}
+
 /// The sandbox's view of the files. Paths are absolute and lead through no symbolic link; the
 /// longest one that covers a file decides.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -176,6 +195,14 @@ impl Mounts {
             .find_map(|above| Some((above, self.rules.get(above.as_os_str())?)))
     }
 
+    /// The rules for what lies in `folder`, at any depth.
+    pub fn beneath(&self, folder: &Path) -> impl Iterator<Item = &Mount> {
+        let start = folder.join("").into_os_string();
+        let after = self.rules.range(start..);
+        let inside = after.take_while(move |(path, _)| Path::new(path).starts_with(folder));
+        inside.map(|(_, mount)| mount)
+    }
+
     /// The list of readable paths, if there is one.
     pub fn readable(&self) -> Option<impl Iterator<Item = &Path>> {
         Some(self.readable.as_ref()?.iter().map(Path::new))
@@ -191,7 +218,7 @@ impl Mounts {
         matches!(self.covering(path), Some((_, Mount::Hide | Mount::Private)))
     }
 
-    pub(crate) fn set_if_absent(&mut self, path: impl AsRef<Path>, mount: Mount) {
+    pub fn set_if_absent(&mut self, path: impl AsRef<Path>, mount: Mount) {
         self.rules.entry(path.as_ref().into()).or_insert(mount);
     }
 

@@ -138,7 +138,7 @@ impl Serialize for JsonRecord<'_> {
         with_values(self.0, |values| {
             let mut object = out.serialize_struct("Event", FIELDS.len())?;
             for (name, value) in FIELDS.into_iter().zip(values) {
-                object.serialize_field(name, &JsonValue(value))?;
+                object.serialize_field(name, &value)?;
             }
             object.serialize_field("details", &JsonDetails(self.0.event.details))?;
             object.end()
@@ -150,21 +150,7 @@ struct JsonDetails<'a>(&'a [(&'a str, Value<'a>)]);
 
 impl Serialize for JsonDetails<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_map(self.0.iter().map(|(name, value)| (name, JsonValue(*value))))
-    }
-}
-
-struct JsonValue<'a>(Value<'a>);
-
-impl Serialize for JsonValue<'_> {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::Absent => out.serialize_none(),
-            Value::Text(text) => out.serialize_str(text),
-            Value::Number(number) => out.serialize_u64(number),
-            Value::Flag(flag) => out.serialize_bool(flag),
-            other => out.collect_str(&other),
-        }
+        out.collect_map(self.0.iter().copied())
     }
 }
 

@@ -89,6 +89,7 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     let console = Console::new()?;
     let launcher = Launcher::spawn()?;
     let mut rules = Rules::default();
+    rules.environment = egressd_sandbox_launch::Variables::of_process();
     (rules.write, rules.read_only) = (flags.write, flags.read_only);
     (rules.hide, rules.expose) = (flags.hide, flags.expose);
     rules.workspace_is_explicit = flags.repo.is_some();
@@ -102,7 +103,7 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     plan.mounts = layout.mounts().clone();
     let certificates = flags.gateway.as_ref().and_then(Gateway::certificates);
     let trust = certificates
-        .map(|pem| Trust::install(pem, &mut plan.mounts))
+        .map(|pem| Trust::install(pem, &mut plan.mounts, layout.environment()))
         .transpose()?;
     (plan.backend, plan.lacks_broker) = (Backend::Namespaces, true);
     plan.terminal = console.has_terminal();
@@ -118,8 +119,11 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     let _dispatching = listener.map(|calls| dispatcher.start(calls)).transpose()?;
 
     let gaps = sandbox.layers().gaps.iter();
-    gaps.filter(|gap| gap.layer != "capture" || flags.gateway.is_some())
-        .for_each(notice);
+    gaps.filter(|gap| {
+        gap.protection != Some(egressd_sandbox_launch::Protection::Capture)
+            || flags.gateway.is_some()
+    })
+    .for_each(notice);
 
     let mut selection = Selection::default();
     selection.allow = flags.env;

@@ -21,7 +21,6 @@ use egressd_runtime::client_options::{
     self, BUNDLE, JAVA_OPTIONS, JAVA_STORE, NODE_OPTIONS, NODE_PRELOAD,
 };
 use egressd_runtime::keys;
-use egressd_runtime::locations::xdg_folder;
 use egressd_runtime::proxy_url::{self, ProxyUrl};
 use egressd_runtime::sandbox::authority::{BUNDLE_VARIABLES, NODE_VARIABLE, NPM_VARIABLE};
 use egressd_runtime::sandbox::java_store;
@@ -60,14 +59,14 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         None => {
             // Named by its content, so that no other shell's files change.
             let hash = Sha256::new_with_prefix(&bundle).chain_update(&node_roots);
-            let data = xdg_folder("XDG_DATA_HOME", ".local/share");
+            let data = context.xdg_folder("XDG_DATA_HOME", ".local/share");
             let data = data.context("there is no home folder to write to; pass --dir DIR")?;
             data.join("trust").join(hex::encode(&hash.finalize()[..8]))
         }
     };
     let name = folder.to_str().filter(|name| !name.contains(['"', '\\']));
     let name = name.context("Java and Node cannot be told of this folder; pass another --dir")?;
-    let store = java_store::whole(&own.concat(), &bundle)?;
+    let store = java_store::whole(&context.environment, &own.concat(), &bundle)?;
     for (file, content) in [
         (BUNDLE, bundle.as_bytes()),
         (NODE_ROOTS, node_roots.as_bytes()),
@@ -77,7 +76,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         let path = folder.join(file);
         publish(&path, content).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let variables = variables(&proxy, name);
+    let variables = variables(context, &proxy, name);
     if context.json {
         terminal::print_json(&variables)?;
     } else {
@@ -119,7 +118,7 @@ fn find_gateway(flags: &Flags, context: &Context) -> Result<(ProxyUrl, String)> 
     Ok((proxy, pem))
 }
 
-fn variables(proxy: &ProxyUrl, folder: &str) -> BTreeMap<String, String> {
+fn variables(context: &Context, proxy: &ProxyUrl, folder: &str) -> BTreeMap<String, String> {
     // The same proxy variables as a sandbox gets, with the gateway's address.
     let mut sandbox = Environment::default();
     sandbox.use_proxy();
@@ -138,8 +137,14 @@ fn variables(proxy: &ProxyUrl, folder: &str) -> BTreeMap<String, String> {
     let others = [
         (NODE_VARIABLE, format!("{folder}/{NODE_ROOTS}")),
         ("NODE_USE_ENV_PROXY", "1".into()),
-        (NODE_OPTIONS, client_options::for_node(folder)),
-        (JAVA_OPTIONS, client_options::for_java(proxy, folder)),
+        (
+            NODE_OPTIONS,
+            client_options::for_node(&context.environment, folder),
+        ),
+        (
+            JAVA_OPTIONS,
+            client_options::for_java(&context.environment, proxy, folder),
+        ),
     ];
     let bundles = bundles.map(|&name| (name, format!("{folder}/{BUNDLE}")));
     variables.extend((bundles.chain(others)).map(|(name, value)| (name.to_owned(), value)));

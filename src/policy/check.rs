@@ -91,7 +91,7 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     }
     // Freeing a large policy entry by entry would only delay the exit.
     std::mem::forget(policy);
-    Ok(ExitCode::from(if ok { 0 } else { crate::EXIT_NEGATIVE }))
+    Ok(crate::exit_code(ok))
 }
 
 /// What is wrong with the files that are read only when the policy comes into force: those
@@ -121,13 +121,11 @@ fn unusable_files(policy: &Policy) -> (BTreeSet<String>, BTreeSet<String>) {
 
 /// Tries one test, and reports it if it fails.
 fn passes(test: &Expectation, policy: &Policy, context: &Context) -> Result<bool> {
-    let outcome = match &test.command {
-        Some(line) => egressd_runtime::access::command_verdict(policy, context, line)
-            .map(|(verdict, _)| (verdict.action.as_str(), verdict.rule)),
-        None => explain::verdict_and_rule(policy, test),
-    };
-    let (verdict, rule) = outcome.with_context(|| test.location.clone())?;
-    if verdict == test.expect && test.rule.as_ref().is_none_or(|expected| *expected == rule) {
+    let outcome = explain::try_test(policy, context, test);
+    let decision = outcome.with_context(|| test.location.clone())?;
+    let (verdict, rule) = (decision.action.as_str(), decision.rule);
+    if decision.action == test.expect && test.rule.as_ref().is_none_or(|expected| *expected == rule)
+    {
         return Ok(true);
     }
     let by_rule = test
@@ -138,7 +136,7 @@ fn passes(test: &Expectation, policy: &Policy, context: &Context) -> Result<bool
     let message = format!(
         "{}: expected {}{by_rule}, got {verdict} by {rule}",
         test.command.as_ref().unwrap_or(&test.target),
-        test.expect
+        test.expect.as_str()
     );
     if context.json {
         print_json(

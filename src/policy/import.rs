@@ -33,7 +33,7 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
             MAX_IMPORT_BYTES >> 20
         );
     }
-    let Some(import) = egressd_import::import(&text, flags.from, &locations::places(None)) else {
+    let Some(import) = egressd_import::import(&text, flags.from, &context.places(None)) else {
         return Err(unrecognised(&flags.file, &text));
     };
     // Loading the result shows its mistakes as `--policy` would, and proves what is printed.

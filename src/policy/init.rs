@@ -71,7 +71,7 @@ pub(crate) struct Flags {
 }
 
 pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
-    let presets = choose_presets();
+    let presets = choose_presets(context);
     let policy = render(&presets);
     if flags.print {
         std::io::stdout().write_all(policy.as_bytes())?;
@@ -81,7 +81,8 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         .policy
         .as_deref()
         .unwrap_or(Path::new(PROJECT_POLICY));
-    let (state, name) = (context.create_state_dir()?, file.display());
+    context.create_state_dir()?;
+    let name = file.display();
     match File::create_new(file).and_then(|mut new| new.write_all(policy.as_bytes())) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!(
@@ -90,7 +91,7 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         }
         written => written.with_context(|| format!("cannot write {name}"))?,
     }
-    trust::grant(&state, file, policy.as_bytes())?;
+    trust::grant(context, file, policy.as_bytes())?;
     let names: Vec<_> = presets.iter().map(|&(name, _)| name).collect();
     let uses = if names.is_empty() {
         "no preset".into()
@@ -110,8 +111,8 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
 }
 
 /// Each preset, with the reason for it.
-fn choose_presets() -> Vec<(&'static str, String)> {
-    let (search, remotes) = (Search::new(None, None), remote_hosts());
+fn choose_presets(context: &Context) -> Vec<(&'static str, String)> {
+    let (search, remotes) = (Search::new(None, context), remote_hosts());
     let by_file = BY_FILE.iter().filter_map(|&(preset, files)| {
         let file = files.iter().find(|file| Path::new(file).exists())?;
         Some((preset, format!("there is a {file}")))
@@ -124,7 +125,7 @@ fn choose_presets() -> Vec<(&'static str, String)> {
         .filter(|(_, program)| search.program(program).is_some());
     let by_variable = BY_VARIABLE
         .iter()
-        .filter(|(_, name)| std::env::var_os(name).is_some());
+        .filter(|(_, name)| context.environment.get(name).is_some());
     by_file
         .chain(by_remote.map(|&(preset, host)| (preset, format!("a git remote is on {host}"))))
         .chain(by_program.map(|&(preset, program)| (preset, format!("{program} is installed"))))

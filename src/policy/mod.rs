@@ -2,7 +2,6 @@
 
 mod check;
 mod explain;
-mod explain_tool;
 mod import;
 mod init;
 mod presets;

@@ -24,7 +24,7 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
         .or_else(|| context.policy.clone())
         .unwrap_or(PROJECT_POLICY.into());
     let content = locations::read_policy_file(&file)?;
-    let policy = trust::grant(&context.create_state_dir()?, &file, &content)?;
+    let policy = trust::grant(context, &file, &content)?;
     terminal::notice(format_args!(
         "{} is trusted until it changes",
         file.display()

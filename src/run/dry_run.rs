@@ -16,7 +16,8 @@ pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
     let policy = flags.load_policy(context)?;
     let layout = files::layout(&policy, &flags.options()?, context)?;
     let rules = egressd_runtime::engine::from_policy(&policy)?;
-    let environment = environment::build(policy.env(), &layout, &rules, |_| {});
+    let environment =
+        environment::build(&context.environment, policy.env(), &layout, &rules, |_| {});
     let nested = secrets::search_env_files(&rules, &layout)?;
     let engine = secrets::add_known_values(&rules, &environment, layout.workspace(), nested);
 

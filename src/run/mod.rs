@@ -124,7 +124,7 @@ impl Run {
         let opening = Log::begin(&context.state_dir()?, recording)?;
 
         let draft = Draft::begin(launcher, policy.clone(), options, cgroups, context)?;
-        let secrets = Secrets::fetch(&policy)?;
+        let secrets = Secrets::fetch(&policy, &context.environment)?;
         let (host, runtime) = Host::start(opening.recorder().clone(), &policy, context)?;
         // Started now, while this thread would only wait for the launcher.
         let what = Arc::new(OnceLock::new());
@@ -170,7 +170,7 @@ impl Run {
         if let Some(program) = flags.command.first() {
             summary.explain_failure(program.as_ref(), &assembly.layout);
         }
-        summary.explain_inherited_proxy(&assembly.policy);
+        summary.explain_inherited_proxy(&assembly.policy, &assembly.layout);
         assembly.journal.end(summary.exit());
         let run = self.log.run();
         if let Err(cause) = self.log.close() {

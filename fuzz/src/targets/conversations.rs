@@ -5,8 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use egressd_audit::Event;
 use egressd_mcp::{
-    Access, Conversation, Effect, Files, Frame, Guard, PinStore, Pins, Refusal, Server, Side,
-    Surroundings,
+    Access, Conversation, Effect, Files, Frame, Guard, PinStore, Pins, Server, Side, Surroundings,
 };
 use egressd_policy::{Loader, Policy};
 use serde_json::{Value, json};
@@ -51,7 +50,7 @@ impl Surroundings for Outside {
 }
 
 impl Files for Outside {
-    fn check(&self, _: &str, _: Access) -> Result<(), Refusal> {
+    fn check(&self, _: &str, _: Access) -> Result<(), egressd_policy::Denial> {
         Ok(())
     }
 }

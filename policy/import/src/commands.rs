@@ -110,10 +110,10 @@ pub(crate) fn convert(rules: &[Rule], key: &str, mut default: Action, notes: &mu
     }
     let mut section = Draft::default();
     if default != Action::Allow {
-        section.set(&["default"], default.key());
+        section.set(&["default"], default.as_str());
     }
     for entry in entries {
-        section.push_yaml(&[entry.action.key()], &entry.rule.label, entry.yaml(key));
+        section.push_yaml(&[entry.action.as_str()], &entry.rule.label, entry.yaml(key));
     }
     section
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use egressd_policy::syntax::{Node, path_glob};
+use egressd_sandbox_launch::{Access, Mount, Mounts};
 use globset::{GlobBuilder, GlobMatcher};
 
 use crate::Places;
@@ -27,13 +28,6 @@ pub(crate) struct Rule<'n> {
     pub(crate) path: String,
     pub(crate) read: Option<bool>,
     pub(crate) write: Option<bool>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Access {
-    Hidden,
-    ReadOnly,
-    Writable,
 }
 
 enum Reach {
@@ -187,7 +181,7 @@ pub(crate) fn convert(rules: &[Rule], places: &Places, draft: &mut Draft, notes:
         places,
         draft,
         notes,
-        shown: BTreeMap::new(),
+        shown: Mounts::default(),
         lines: Vec::new(),
     };
     let mut named = BTreeMap::from([(PathBuf::from("/"), "/"), (places.workspace.clone(), ".")]);
@@ -209,7 +203,7 @@ struct Writer<'w> {
     draft: &'w mut Draft,
     notes: &'w mut Notes,
     /// What the result gives each path so far.
-    shown: BTreeMap<PathBuf, Access>,
+    shown: Mounts,
     /// The deciding rule, the list, and the path.
     lines: Vec<(Option<usize>, &'static str, String)>,
 }
@@ -219,6 +213,19 @@ impl Writer<'_> {
         if let Some((rule, _)) = at.and_then(|at| self.judge.rules.get(at)) {
             self.notes.add(kind, rule.node, message);
         }
+    }
+
+    fn show(&mut self, path: PathBuf, access: Access) {
+        let mount = match access {
+            Access::Hidden => Mount::Hide,
+            Access::ReadOnly => Mount::ReadOnly,
+            Access::Writable => Mount::Write,
+        };
+        self.shown.set(path, mount);
+    }
+
+    fn shown_at(&self, path: &Path) -> Option<Access> {
+        Some(self.shown.covering(path)?.1.access())
     }
 
     fn is_private(&self, path: &Path) -> bool {
@@ -285,10 +292,7 @@ impl Writer<'_> {
         } else {
             writing.or(reading)
         };
-        let Some(mut around) = path
-            .ancestors()
-            .find_map(|folder| self.shown.get(folder).copied())
-        else {
+        let Some(mut around) = self.shown_at(&path) else {
             if access == Access::Writable {
                 self.note(
                     Kind::Narrowed,
@@ -299,7 +303,7 @@ impl Writer<'_> {
                 self.draft.list(&["filesystem", "read"]);
                 self.note(Kind::NotEnforced, by, "the system's own folders, such as /usr and /etc, stay readable unless a rule names them");
             }
-            self.shown.insert(path, access.min(Access::ReadOnly));
+            self.show(path, access.min(Access::ReadOnly));
             return;
         };
         if self.is_private(&path) {
@@ -324,7 +328,7 @@ impl Writer<'_> {
             );
             access = Access::ReadOnly;
         }
-        let has_read_list = self.shown.get(Path::new("/")) == Some(&Access::Hidden);
+        let has_read_list = self.shown_at(Path::new("/")) == Some(Access::Hidden);
         // What a rule closes by name is always written: on another machine it may not lie where it does here.
         let is_named_outright = by.is_some_and(|at| self.judge.rules[at].0.path == spelling);
         if is_workspace {
@@ -348,7 +352,7 @@ impl Writer<'_> {
                 spelling.to_owned(),
             )
         }));
-        self.shown.insert(path, access);
+        self.show(path, access);
     }
 
     fn finish(mut self) {

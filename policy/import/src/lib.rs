@@ -15,6 +15,7 @@ mod tools;
 
 use std::path::PathBuf;
 
+use egressd_policy::Action;
 use egressd_policy::{Conversion, syntax};
 use serde::Serialize;
 
@@ -52,24 +53,6 @@ pub struct Import {
     /// A choice that was made so that the original's users keep working.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<&'static str>,
-}
-
-/// From the most open to the most closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Action {
-    Allow,
-    Ask,
-    Deny,
-}
-
-impl Action {
-    fn key(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Ask => "ask",
-            Self::Deny => "deny",
-        }
-    }
 }
 
 /// Whether a rule covers all of something, perhaps some of it, or none.

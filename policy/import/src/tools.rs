@@ -47,12 +47,12 @@ pub(crate) fn convert<'n>(
             continue;
         };
         entries.add(call, wanted);
-        draft.set(&["mcp", "default"], default.key());
+        draft.set(&["mcp", "default"], default.as_str());
         let label = notes.label(rule, "a rule");
-        draft.push_yaml(&["mcp", wanted.key()], &label, entry);
+        draft.push_yaml(&["mcp", wanted.as_str()], &label, entry);
     }
     if default > Action::Allow {
-        draft.set(&["mcp", "default"], default.key());
+        draft.set(&["mcp", "default"], default.as_str());
     }
 }
 

@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use super::Commands;
 use super::name::Name;
 use super::rule::Rule;
-use super::{CommandAction, Commands};
+use crate::decision::{Action, Decision, Remedy};
 
 /// One program that an exec would start. A script counts as two: itself and its interpreter.
 /// It has no `Debug`, since arguments may hold secrets.
@@ -89,34 +90,6 @@ impl Program {
     }
 }
 
-/// Its text may quote a path that the sandbox chose.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[must_use]
-pub struct CommandVerdict {
-    pub action: CommandAction,
-    pub rule: String,
-    pub reason: String,
-    /// For a denial: what the operator can do about it.
-    pub remedy: Option<String>,
-}
-
-impl CommandVerdict {
-    pub fn new(action: CommandAction, rule: &str, reason: impl Into<String>) -> Self {
-        Self {
-            action,
-            rule: rule.to_owned(),
-            reason: reason.into(),
-            remedy: None,
-        }
-    }
-
-    fn lifted_by(mut self, remedy: String) -> Self {
-        self.remedy = (self.action == CommandAction::Deny).then_some(remedy);
-        self
-    }
-}
-
 /// The `commands` section with its paths anchored at one workspace.
 #[derive(Clone, Debug)]
 pub struct CommandRules {
@@ -139,15 +112,14 @@ impl Commands {
 }
 
 impl CommandRules {
-    /// The first of the strictest verdicts on the programs. An empty list is denied.
-    pub fn decide(&self, programs: &[Program]) -> CommandVerdict {
-        let verdicts = programs
+    /// The first of the strictest decisions on the programs. An empty list is denied.
+    pub fn decide(&self, programs: &[Program]) -> Decision<'_> {
+        let decisions = programs
             .iter()
             .rev()
             .map(|program| self.decide_one(program));
-        (verdicts.max_by_key(|verdict| verdict.action)).unwrap_or_else(|| {
-            CommandVerdict::new(CommandAction::Deny, "default", "it is no command")
-        })
+        (decisions.max_by_key(|decision| decision.action))
+            .unwrap_or_else(|| Decision::deny("default", "it is no command"))
     }
 
     /// The names in the rules that are not globs.
@@ -166,7 +138,7 @@ impl CommandRules {
         selectors.flat_map(|selector| &selector.names)
     }
 
-    fn decide_one(&self, program: &Program) -> CommandVerdict {
+    fn decide_one(&self, program: &Program) -> Decision<'_> {
         let has_name = |name: &&str| {
             program
                 .names(Matching::Possible)
@@ -174,16 +146,16 @@ impl CommandRules {
         };
         let mut builtins = self.section.builtins();
         if let Some(builtin) = builtins.find(|builtin| builtin.names.iter().any(has_name)) {
-            return CommandVerdict::new(CommandAction::Deny, builtin.id, builtin.why)
-                .lifted_by(permitting(builtin.names[0]));
+            return Decision::deny(builtin.id, builtin.why)
+                .lifted_by(|| Remedy::PermitCommand(builtin.names[0].into()));
         }
         let mut covering = self.section.rules().filter(|rule| rule.covers(program));
         let Some(rule) = covering.next() else {
             return self.by_default(program);
         };
         // A name that the sandbox chose must not turn a refusal into a question.
-        let is_spoofable = rule.action == CommandAction::Ask
-            && self.section.unlisted() == CommandAction::Deny
+        let is_spoofable = rule.action == Action::Ask
+            && self.section.unlisted() == Action::Deny
             && !covering
                 .chain([rule])
                 .any(|rule| rule.surely_names(program));
@@ -193,18 +165,17 @@ impl CommandRules {
         }
     }
 
-    fn by_default(&self, program: &Program) -> CommandVerdict {
+    fn by_default(&self, program: &Program) -> Decision<'_> {
         let action = self.section.unlisted();
-        if action == CommandAction::Allow {
-            return CommandVerdict::new(action, "default", "no rule stops it");
+        if action == Action::Allow {
+            return Decision::new(action, "default", "no rule stops it");
         }
         let entry = program.entry(&self.workspace);
         let reason = match program.installed_names.is_empty() {
             true => format!("no rule allows {entry}, which as it is not installed needs its path"),
             false => format!("no rule allows {entry}"),
         };
-        CommandVerdict::new(action, "default", reason)
-            .lifted_by(format!("to allow it, add {entry} to commands.allow"))
+        Decision::new(action, "default", reason).lifted_by(|| Remedy::AllowCommand(entry))
     }
 }
 
@@ -215,16 +186,19 @@ impl Commands {
     }
 }
 
-fn by_rule(rule: &Rule) -> CommandVerdict {
-    let listed = || format!("it is under commands.{}", rule.action.as_str());
-    let reason = rule.reason.clone().unwrap_or_else(listed);
-    let verdict = CommandVerdict::new(rule.action, &rule.id, reason);
+fn by_rule(rule: &Rule) -> Decision<'_> {
+    let listed = match rule.action {
+        Action::Allow => "it is under commands.allow",
+        Action::Ask => "it is under commands.ask",
+        Action::Deny => "it is under commands.deny",
+    };
+    let decision = Decision::new(
+        rule.action,
+        &rule.id,
+        rule.reason.as_deref().unwrap_or(listed),
+    );
     match rule.is_preset {
-        true => verdict.lifted_by(permitting(&rule.id)),
-        false => verdict,
+        true => decision.lifted_by(|| Remedy::PermitCommand(rule.id.clone())),
+        false => decision,
     }
-}
-
-fn permitting(entry: &str) -> String {
-    format!("to allow it, add {entry} to commands.permit")
 }

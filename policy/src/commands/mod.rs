@@ -9,44 +9,26 @@ mod rule;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::decision::Action;
 use crate::parse::{FromYaml, SpannedText};
-pub use decide::{CommandRules, CommandVerdict, Program};
+pub use decide::{CommandRules, Program};
 pub use name::is_command_name;
 use rule::Rule;
-
-/// A later variant takes precedence over an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, FromYaml, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum CommandAction {
-    Allow,
-    Ask,
-    Deny,
-}
-
-impl CommandAction {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Ask => "ask",
-            Self::Deny => "deny",
-        }
-    }
-}
 
 /// The section as written. [`Commands::at`] makes the rules that decide.
 #[derive(Clone, Debug, Default, FromYaml, JsonSchema)]
 #[schemars(transform = crate::schema::mapping::<Self>)]
 pub struct Commands {
     /// What happens to a program that no rule covers: allow, or deny if there is an `allow` list.
-    default: Option<CommandAction>,
+    default: Option<Action>,
     /// Programs that are refused, whatever allows them: names, paths or globs.
-    #[yaml(read = CommandAction::Deny.read_rule)]
+    #[yaml(read = Action::Deny.read_command_rule)]
     deny: Vec<Rule>,
     /// Programs that need approval.
-    #[yaml(read = CommandAction::Ask.read_rule)]
+    #[yaml(read = Action::Ask.read_command_rule)]
     ask: Vec<Rule>,
     /// If given, only these run. A program where the sandbox can write needs its path.
-    #[yaml(read = CommandAction::Allow.read_rule)]
+    #[yaml(read = Action::Allow.read_command_rule)]
     allow: Option<Vec<Rule>>,
     /// Lifts a built-in denial, or a preset's, by a program's name or the rule's id.
     #[yaml(read = crate::rule_id::read_reference)]
@@ -71,7 +53,7 @@ impl Commands {
 
     /// Whether anything is refused or held beside the built-in entries.
     pub fn has_own_rules(&self) -> bool {
-        !self.deny.is_empty() || !self.ask.is_empty() || self.unlisted() != CommandAction::Allow
+        !self.deny.is_empty() || !self.ask.is_empty() || self.unlisted() != Action::Allow
     }
 
     /// The names that are refused unless `permit` lifts them, and that it has not.
@@ -89,10 +71,10 @@ impl Commands {
     }
 
     /// What happens to a program that no rule covers.
-    fn unlisted(&self) -> CommandAction {
+    fn unlisted(&self) -> Action {
         self.default.unwrap_or(match self.allow {
-            Some(_) => CommandAction::Deny,
-            None => CommandAction::Allow,
+            Some(_) => Action::Deny,
+            None => Action::Allow,
         })
     }
 }
@@ -101,7 +83,7 @@ impl Serialize for Commands {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         #[derive(Serialize)]
         struct Section<'c> {
-            default: CommandAction,
+            default: Action,
             deny: &'c [Rule],
             ask: &'c [Rule],
             #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,8 +1,9 @@
 //! The warnings of `policy check` about the `commands` section.
 
+use super::Commands;
 use super::name::Name;
 use super::rule::{Arguments, Rule, Selector};
-use super::{CommandAction, Commands};
+use crate::decision::Action;
 use crate::parse::{RawDiagnostic, Span};
 
 /// A shell does these itself, and starts no program.
@@ -33,7 +34,7 @@ impl Commands {
                         format!("this never applies to {name}: {id} beats it"),
                         fix,
                     );
-                } else if rule.action != CommandAction::Allow && SHELL_BUILTINS.contains(&name) {
+                } else if rule.action != Action::Allow && SHELL_BUILTINS.contains(&name) {
                     let message = format!("shells have {name} built in, and no rule sees that");
                     warn(
                         &rule.span,
@@ -51,7 +52,7 @@ impl Commands {
             }
         }
         if let Some(rule) = self.allow.iter().flatten().next()
-            && self.unlisted() == CommandAction::Allow
+            && self.unlisted() == Action::Allow
         {
             let message = "with `default: allow`, the `allow` list changes nothing".to_owned();
             warn(
@@ -69,7 +70,7 @@ impl Commands {
         let builtin = self
             .builtins()
             .find(|builtin| builtin.names.contains(&name));
-        if let Some(builtin) = builtin.filter(|_| rule.action != CommandAction::Deny) {
+        if let Some(builtin) = builtin.filter(|_| rule.action != Action::Deny) {
             return Some((builtin.id, PERMIT));
         }
         let is_name = |other: &Name| !other.written.contains('/') && other.matches(name);

@@ -6,9 +6,9 @@ use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use super::CommandAction;
 use super::decide::{Matching, Program};
 use super::name::Name;
+use crate::decision::Action;
 use crate::parse::{FromYaml, Invalid, Node, Reader, SourceKind, Span, SpannedText};
 
 const MAX_COMPILED_BYTES: usize = 2 << 20;
@@ -56,7 +56,7 @@ struct RawSelector {
 #[schemars(with = "RawRule")]
 pub(super) struct Rule {
     pub(super) id: String,
-    pub(super) action: CommandAction,
+    pub(super) action: Action,
     pub(super) selector: Selector,
     pub(super) except: Vec<Selector>,
     pub(super) reason: Option<String>,
@@ -80,8 +80,8 @@ pub(super) struct Arguments {
     regex: OnceLock<Option<Regex>>,
 }
 
-impl CommandAction {
-    pub(super) fn read_rule(self, reader: &mut Reader, node: &Node) -> Option<Rule> {
+impl Action {
+    pub(super) fn read_command_rule(self, reader: &mut Reader, node: &Node) -> Option<Rule> {
         let raw = RawRule::read(reader, node)?;
         let (name, args, args0) = (raw.name, raw.args, raw.args0);
         let selector = RawSelector { name, args, args0 }.compile(reader, node)?;
@@ -101,7 +101,7 @@ impl CommandAction {
 impl Rule {
     pub(super) fn covers(&self, program: &Program) -> bool {
         let (of_rule, of_exception) = match self.action {
-            CommandAction::Allow => (Matching::Certain, Matching::Possible),
+            Action::Allow => (Matching::Certain, Matching::Possible),
             _ => (Matching::Possible, Matching::Certain),
         };
         self.selector.fits(program, of_rule)
@@ -178,7 +178,7 @@ impl Selector {
     }
 
     /// Made of the rule's meaning alone, so that it survives reordering.
-    fn generated_id(&self, action: CommandAction) -> String {
+    fn generated_id(&self, action: Action) -> String {
         let mut names: Vec<_> = self.names.iter().map(|name| &*name.written).collect();
         names.sort_unstable();
         let mut id = format!("{}:{}", action.as_str(), names.join(","));

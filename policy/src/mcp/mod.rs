@@ -8,59 +8,29 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use self::rule::Rule;
+use crate::decision::{Action, Decision, Remedy};
 use crate::parse::{FromYaml, Node, Reader};
 pub use rule::{ToolArgument, fold_name};
-
-/// What happens to a tool call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum ToolAction {
-    Allow,
-    Ask,
-    Deny,
-}
-
-impl ToolAction {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Ask => "ask",
-            Self::Deny => "deny",
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-#[must_use]
-pub struct ToolVerdict<'p> {
-    pub action: ToolAction,
-    /// The id of the rule that decided.
-    pub rule: &'p str,
-    pub reason: &'static str,
-    /// What would lift a denial.
-    pub remedy: Option<String>,
-}
 
 #[derive(Clone, Debug, Default, Serialize, FromYaml, JsonSchema)]
 #[schemars(transform = crate::schema::mapping::<Self>)]
 pub struct McpSettings {
     /// What happens to a call that no rule covers: allow, or deny if there is an `allow` list.
     #[serde(skip_serializing_if = "Option::is_none")]
-    default: Option<ToolAction>,
+    default: Option<Action>,
     /// Tools that may be called, by name or glob.
-    #[yaml(read = ToolAction::Allow.read_rule)]
+    #[yaml(read = Action::Allow.read_tool_rule)]
     #[serde(skip_serializing_if = "Option::is_none")]
     allow: Option<Vec<Arc<Rule>>>,
     /// Tools whose calls need approval.
-    #[yaml(read = ToolAction::Ask.read_rule)]
+    #[yaml(read = Action::Ask.read_tool_rule)]
     ask: Vec<Arc<Rule>>,
     /// Tools that are refused, whatever allows them. Without `args`, they are not listed either.
-    #[yaml(read = ToolAction::Deny.read_rule)]
+    #[yaml(read = Action::Deny.read_tool_rule)]
     deny: Vec<Arc<Rule>>,
     /// What happens to a call of a tool whose description or schema has changed. The default is ask.
     #[serde(skip_serializing_if = "Option::is_none")]
-    on_change: Option<ToolAction>,
+    on_change: Option<Action>,
     #[serde(skip)]
     is_given: bool,
 }
@@ -72,8 +42,8 @@ impl McpSettings {
     }
 
     /// For a tool whose definition is no longer the one that was first seen.
-    pub fn on_change(&self) -> ToolAction {
-        self.on_change.unwrap_or(ToolAction::Ask)
+    pub fn on_change(&self) -> Action {
+        self.on_change.unwrap_or(Action::Ask)
     }
 
     /// The `server` of each rule that has one, as written.
@@ -87,15 +57,14 @@ impl McpSettings {
             .any(|rule| rule.server().is_some() && rule.covers_server(server))
     }
 
-    pub fn decide(&self, server: &str, tool: &str, arguments: &[ToolArgument]) -> ToolVerdict<'_> {
+    pub fn decide(&self, server: &str, tool: &str, arguments: &[ToolArgument]) -> Decision<'_> {
         let covers =
             |rule: &&Arc<Rule>| rule.covers_tool(server, tool) && rule.covers_arguments(arguments);
         // An ask rule ignores case, which must not turn a denial by default into a question.
-        let is_closed = || {
-            self.unlisted() == ToolAction::Deny && !self.allowed().iter().any(|rule| covers(&rule))
-        };
+        let is_closed =
+            || self.unlisted() == Action::Deny && !self.allowed().iter().any(|rule| covers(&rule));
         let counts = |rule: &&Arc<Rule>| {
-            rule.action != ToolAction::Ask || !rule.is_spelled_unlike(tool) || !is_closed()
+            rule.action != Action::Ask || !rule.is_spelled_unlike(tool) || !is_closed()
         };
         let lists = [&self.deny[..], &self.ask, self.allowed()];
         let rule = lists.into_iter().find_map(|rules| {
@@ -105,31 +74,28 @@ impl McpSettings {
         });
         let action = rule.map_or(self.unlisted(), |rule| rule.action);
         let reason = match (rule.is_some(), action) {
-            (true, ToolAction::Allow) => "an allow rule covers it",
-            (true, ToolAction::Ask) => "an ask rule covers it",
-            (true, ToolAction::Deny) => "a deny rule covers it",
-            (false, ToolAction::Allow) => "no rule covers it, and the default is allow",
-            (false, ToolAction::Ask) => "no rule covers it, and the default is ask",
-            (false, ToolAction::Deny) => "no allow rule covers it",
+            (true, Action::Allow) => "an allow rule covers it",
+            (true, Action::Ask) => "an ask rule covers it",
+            (true, Action::Deny) => "a deny rule covers it",
+            (false, Action::Allow) => "no rule covers it, and the default is allow",
+            (false, Action::Ask) => "no rule covers it, and the default is ask",
+            (false, Action::Deny) => "no allow rule covers it",
         };
-        let remedy = (action == ToolAction::Deny).then(|| match rule {
-            Some(rule) => format!("remove or narrow the mcp.deny entry for {}", rule.name()),
-            None => "add the tool, with these arguments, to mcp.allow".to_owned(),
-        });
-        ToolVerdict {
-            action,
-            rule: rule.map_or("mcp:default", |rule| &rule.id),
-            reason,
-            remedy,
-        }
+        let id = rule.map_or("mcp:default", |rule| &rule.id);
+        Decision::new(action, id, reason).lifted_by(|| match rule {
+            Some(rule) => Remedy::other(format!(
+                "remove or narrow the mcp.deny entry for {}",
+                rule.name()
+            )),
+            None => Remedy::other("add the tool, with these arguments, to mcp.allow"),
+        })
     }
 
     /// Whether every call of the tool is denied, whatever its arguments.
     pub fn denies_outright(&self, server: &str, tool: &str) -> bool {
         let covers = |rule: &Arc<Rule>| rule.covers_tool(server, tool);
         (self.deny.iter()).any(|rule| covers(rule) && !rule.looks_at_arguments())
-            || self.unlisted() == ToolAction::Deny
-                && !self.ask.iter().chain(self.allowed()).any(covers)
+            || self.unlisted() == Action::Deny && !self.ask.iter().chain(self.allowed()).any(covers)
     }
 
     /// What a remembered approval covers, when the rule with this id asks: the tool, or those of its
@@ -149,10 +115,10 @@ impl McpSettings {
         self.deny.iter().chain(&self.ask).chain(self.allowed())
     }
 
-    fn unlisted(&self) -> ToolAction {
+    fn unlisted(&self) -> Action {
         self.default.unwrap_or(match self.allow {
-            Some(_) => ToolAction::Deny,
-            None => ToolAction::Allow,
+            Some(_) => Action::Deny,
+            None => Action::Allow,
         })
     }
 

@@ -9,7 +9,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use super::ToolAction;
+use crate::decision::Action;
 use crate::parse::{FromYaml, Invalid, Node, Reader, SpannedText};
 
 /// One string, number, boolean or null in a call's arguments.
@@ -61,7 +61,7 @@ pub(super) struct Rule {
     #[serde(rename = "id", skip_serializing_if = "Option::is_none")]
     given_id: Option<String>,
     #[serde(skip)]
-    pub(super) action: ToolAction,
+    pub(super) action: Action,
     name: Name,
     #[serde(skip_serializing_if = "Option::is_none")]
     server: Option<Name>,
@@ -87,8 +87,8 @@ enum Arguments {
 #[schemars(with = "String")]
 struct Pattern(Regex);
 
-impl ToolAction {
-    pub(super) fn read_rule(self, reader: &mut Reader, node: &Node) -> Option<Arc<Rule>> {
+impl Action {
+    pub(super) fn read_tool_rule(self, reader: &mut Reader, node: &Node) -> Option<Arc<Rule>> {
         let raw = RawRule::read(reader, node)?;
         let mut rule = Rule {
             id: String::new(),
@@ -129,7 +129,7 @@ impl Rule {
     }
 
     pub(super) fn covers_arguments(&self, arguments: &[ToolArgument]) -> bool {
-        let is_allowing = self.action == ToolAction::Allow;
+        let is_allowing = self.action == Action::Allow;
         let fits = |name: Option<&str>, Pattern(regex): &Pattern| {
             let folded = name.map(fold_name);
             let mut values = (arguments.iter())

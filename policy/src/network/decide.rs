@@ -8,9 +8,8 @@ use std::sync::Arc;
 use super::path::Interpretations;
 use super::rule::{List, Rule};
 use super::section::{Inspect, Mode, Network, Unlisted};
-use super::verdict::{
-    AllowReason, ApprovalScope, Denial, Inspection, PendingPermit, Permit, Refusal, Verdict,
-};
+use super::verdict::{AllowReason, ApprovalScope, Inspection, PendingPermit, Permit, Verdict};
+use crate::decision::{Denial, Remedy};
 use crate::host::Host;
 use crate::target::Target;
 
@@ -222,33 +221,16 @@ impl<'n> Covering<'n> {
 }
 
 pub(super) fn deny_rule(rule: &Rule) -> Denial {
-    Denial {
-        refusal: Refusal::DenyRule,
-        rule: rule.id.clone(),
-        reason: "a deny rule covers it".into(),
-        remedy: format!("remove or narrow the deny rule for {}", rule.pattern),
-        allow_entry: None,
-    }
+    Denial::deny(rule.id.to_string(), "a deny rule covers it")
+        .lifted_by(|| Remedy::NarrowDenyRule(rule.pattern.to_string()))
 }
 
 fn unlisted(target: &Target) -> Verdict {
-    let entry = target.allow_entry();
-    Verdict::Deny(Denial {
-        refusal: Refusal::Unlisted,
-        rule: "default".into(),
-        reason: "no allow rule covers it".into(),
-        remedy: format!("add {entry} to network.allow, or pass --allow {entry}"),
-        allow_entry: Some(entry),
-    })
+    let denial = Denial::deny("default", "no allow rule covers it");
+    Verdict::Deny(denial.lifted_by(|| Remedy::AllowHost(target.allow_entry())))
 }
 
 fn unlisted_request(target: &Target) -> Verdict {
-    let entry = target.allow_entry();
-    Verdict::Deny(Denial {
-        refusal: Refusal::Unlisted,
-        rule: "default".into(),
-        reason: "no allow rule covers this method and path".into(),
-        remedy: format!("add the method and path to the allow rule for {entry}"),
-        allow_entry: Some(entry),
-    })
+    let denial = Denial::deny("default", "no allow rule covers this method and path");
+    Verdict::Deny(denial.lifted_by(|| Remedy::AllowRequest(target.allow_entry())))
 }

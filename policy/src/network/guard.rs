@@ -7,7 +7,8 @@ use super::pattern::{HostPattern, Pattern};
 use super::ranges;
 use super::rule::{List, Rule};
 use super::section::Network;
-use super::verdict::{Denial, Permit, Refusal};
+use super::verdict::Permit;
+use crate::decision::{Denial, Remedy};
 use crate::target::Target;
 
 /// An address that has passed the guard.
@@ -90,7 +91,7 @@ impl Network {
         let target = Target::from(address);
         if let Some(rule) = self.denied_range(permit, address) {
             return Err(Denial {
-                reason: format!("a deny rule covers its address {ip}"),
+                reason: format!("a deny rule covers its address {ip}").into(),
                 ..deny_rule(rule)
             });
         }
@@ -185,12 +186,6 @@ impl Network {
     }
 }
 
-fn guarded(rule: &str, reason: String, remedy: String, allow_entry: Option<String>) -> Denial {
-    Denial {
-        refusal: Refusal::Guarded,
-        rule: rule.into(),
-        reason,
-        remedy,
-        allow_entry,
-    }
+fn guarded(rule: &'static str, reason: String, how: String, entry: Option<String>) -> Denial {
+    Denial::deny(rule, reason).lifted_by(|| Remedy::LiftGuard { how, entry })
 }

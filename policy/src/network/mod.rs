@@ -20,4 +20,4 @@ pub use index::HostSet;
 pub(crate) use pattern::{HostPattern, Pattern};
 pub use section::{Network, WebFetch, WebSearch};
 pub use upstream_proxy::{ProxyDns, ProxyUrl, UpstreamProxy};
-pub use verdict::{Denial, Inspection, PendingPermit, Permit, Refusal, Verdict};
+pub use verdict::{Inspection, PendingPermit, Permit, Verdict};

@@ -1,7 +1,8 @@
-//! The results of a network decision.
+//! The results of a network decision: a denial, or the proof that lets the proxy go on.
 
 use std::sync::Arc;
 
+use crate::decision::{Denial, Remedy};
 use crate::target::Target;
 
 #[derive(Clone, Debug)]
@@ -66,13 +67,8 @@ impl PendingPermit {
     }
 
     pub fn refused(self, reason: &str) -> Denial {
-        Denial {
-            refusal: Refusal::NotApproved,
-            reason: reason.into(),
-            remedy: "approve it while it waits (`egressd approve list`)".into(),
-            allow_entry: self.allow_entry(),
-            rule: self.permit.rule,
-        }
+        Denial::deny(self.rule().to_string(), reason.to_owned())
+            .lifted_by(|| Remedy::Approve(self.allow_entry()))
     }
 }
 
@@ -110,6 +106,9 @@ pub enum Inspection {
 }
 
 impl Permit {
+    /// The reason that is recorded for what a person has let pass.
+    pub const APPROVED: &str = "a person approved it";
+
     pub fn target(&self) -> &Target {
         &self.target
     }
@@ -124,7 +123,7 @@ impl Permit {
             AllowReason::Listed => "an allow rule covers it",
             AllowReason::DefaultAllow => "no rule covers it, and the default is allow",
             AllowReason::ReportMode => "no allow rule covers it; report mode lets it pass",
-            AllowReason::Approved => "a person approved it",
+            AllowReason::Approved => Self::APPROVED,
             AllowReason::ByRequest => "an ask rule covers some of its requests",
         }
     }
@@ -142,32 +141,4 @@ impl Permit {
     pub fn inspection(&self) -> Inspection {
         self.inspection
     }
-}
-
-/// Why the policy refuses something, and what would change that.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Denial {
-    pub refusal: Refusal,
-    /// The id of the rule that decided.
-    pub rule: Arc<str>,
-    pub reason: String,
-    /// What to ask the operator for.
-    pub remedy: String,
-    /// The value of an `--allow` flag that would lift the denial, if one can.
-    pub allow_entry: Option<String>,
-}
-
-/// The kind of a denial.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Refusal {
-    /// No allow rule covers it.
-    Unlisted,
-    /// A deny rule covers it.
-    DenyRule,
-    /// The address guard holds it back.
-    Guarded,
-    /// It needs a person's approval, and has none.
-    NotApproved,
 }

@@ -13,7 +13,8 @@ fn verdict(policy: &Policy, line: &str) -> String {
         program.other_names.push(name.into());
         program.paths.push(words[0].into());
     }
-    let verdict = policy.commands().at("/project".as_ref()).decide(&[program]);
+    let rules = policy.commands().at("/project".as_ref());
+    let verdict = rules.decide(&[program]);
     format!("{} {}", verdict.action.as_str(), verdict.rule)
 }
 

@@ -1,8 +1,8 @@
-use egressd_policy::{Loader, Policy, ToolAction, ToolArgument, fold_name};
+use egressd_policy::{Action, Loader, Policy, ToolArgument, fold_name};
 
 use crate::load;
 
-fn decide(policy: &Policy, server: &str, tool: &str, arguments: &[(&str, &str)]) -> ToolAction {
+fn decide(policy: &Policy, server: &str, tool: &str, arguments: &[(&str, &str)]) -> Action {
     let arguments = arguments.iter().map(|&(name, text)| ToolArgument {
         name,
         folded_name: fold_name(name).into(),
@@ -19,20 +19,20 @@ fn decide(policy: &Policy, server: &str, tool: &str, arguments: &[(&str, &str)])
 fn deny_beats_ask_beats_allow_and_an_allow_list_closes_the_rest() {
     let policy = load("mcp: {allow: ['git_*'], ask: ['*_push', deploy], deny: git_force_push}");
     for (tool, action) in [
-        ("git_log", ToolAction::Allow),
-        ("git_push", ToolAction::Ask),
-        ("deploy", ToolAction::Ask),
-        ("git_force_push", ToolAction::Deny),
-        ("other", ToolAction::Deny),
+        ("git_log", Action::Allow),
+        ("git_push", Action::Ask),
+        ("deploy", Action::Ask),
+        ("git_force_push", Action::Deny),
+        ("other", Action::Deny),
     ] {
         assert_eq!(decide(&policy, "s", tool, &[]), action, "{tool}");
-        let is_denied = action == ToolAction::Deny;
+        let is_denied = action == Action::Deny;
         assert_eq!(policy.mcp().denies_outright("s", tool), is_denied);
     }
     for (yaml, action) in [
-        ("mcp:", ToolAction::Allow),
-        ("mcp: {allow: []}", ToolAction::Deny),
-        ("mcp: {allow: [a], default: ask}", ToolAction::Ask),
+        ("mcp:", Action::Allow),
+        ("mcp: {allow: []}", Action::Deny),
+        ("mcp: {allow: [a], default: ask}", Action::Ask),
     ] {
         assert_eq!(decide(&load(yaml), "s", "other", &[]), action, "{yaml}");
     }
@@ -48,10 +48,10 @@ fn a_restriction_covers_every_spelling_and_a_permission_only_its_own() {
         "xkiss ",
         "xrm_all",
     ] {
-        assert_eq!(decide(&policy, "s", tool, &[]), ToolAction::Deny, "{tool}");
+        assert_eq!(decide(&policy, "s", tool, &[]), Action::Deny, "{tool}");
     }
-    assert_eq!(decide(&policy, "s", "read", &[]), ToolAction::Allow);
-    for (default, action) in [("allow", ToolAction::Ask), ("deny", ToolAction::Deny)] {
+    assert_eq!(decide(&policy, "s", "read", &[]), Action::Allow);
+    for (default, action) in [("allow", Action::Ask), ("deny", Action::Deny)] {
         let policy = load(&format!("mcp: {{ask: [push], default: {default}}}"));
         assert_eq!(decide(&policy, "s", "PUSH", &[]), action);
     }
@@ -80,7 +80,7 @@ fn a_restriction_needs_one_value_to_match_and_a_permission_all() {
         ("s", "run", &[("a", "rm -rf")], true),
     ] {
         let action = decide(&policy, server, tool, arguments);
-        assert_eq!(action == ToolAction::Allow, is_allowed, "{arguments:?}");
+        assert_eq!(action == Action::Allow, is_allowed, "{arguments:?}");
         assert!(!policy.mcp().denies_outright(server, tool));
     }
 }
@@ -91,7 +91,7 @@ fn a_clients_rules_add_to_the_global_ones() {
     let own = policy.clients().named("default").unwrap().policy();
     let actions = ["a", "b", "c"].map(|tool| decide(own, "s", tool, &[]).as_str());
     assert_eq!(actions, ["deny", "allow", "deny"]);
-    assert_eq!(decide(&policy, "s", "c", &[]), ToolAction::Allow);
+    assert_eq!(decide(&policy, "s", "c", &[]), Action::Allow);
 }
 
 #[test]
@@ -101,8 +101,8 @@ fn the_printed_section_means_the_same() {
     let printed = load(yaml).to_yaml().unwrap();
     let again = load(&printed);
     assert_eq!(again.to_yaml().unwrap(), printed);
-    assert_eq!(decide(&again, "s", "ab", &[("x", "y")]), ToolAction::Ask);
-    assert_eq!(decide(&again, "s", "ab", &[]), ToolAction::Deny);
+    assert_eq!(decide(&again, "s", "ab", &[("x", "y")]), Action::Ask);
+    assert_eq!(decide(&again, "s", "ab", &[]), Action::Deny);
     assert!(load(&load("").to_yaml().unwrap()).mcp().is_absent());
 }
 

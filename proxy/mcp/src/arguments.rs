@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use egressd_policy::{McpSettings, ToolArgument, ToolVerdict, fold_name};
+use egressd_policy::{Decision, McpSettings, ToolArgument, fold_name};
 
 use crate::json::Json;
 
@@ -19,7 +19,7 @@ pub fn decide_call<'p>(
     server: &str,
     tool: &str,
     arguments: &str,
-) -> Result<ToolVerdict<'p>, &'static str> {
+) -> Result<Decision<'p>, &'static str> {
     let json = Json::parse(arguments).ok().filter(Json::is_object);
     let json = json.ok_or("are not one JSON object with distinct keys")?;
     let values: Vec<_> = leaves(&json)

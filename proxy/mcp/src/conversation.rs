@@ -201,8 +201,8 @@ impl Conversation {
         approvals: Approvals,
     ) -> Vec<Effect> {
         let hold = match self.guard.judge(message, &approvals) {
-            Ruling::Pass { rule, reason } => {
-                self.guard.passed(message, &rule, &reason);
+            Ruling::Pass(decision) => {
+                self.guard.passed(message, &decision);
                 return self.forward(Side::Client, number, message);
             }
             Ruling::Refuse(refusal) => {
@@ -303,7 +303,7 @@ impl Conversation {
     }
 
     fn unreadable(&self, from: Side, unreadable: Unreadable) -> Vec<Effect> {
-        let (refusal, id) = (self.guard.refuse(None, *unreadable.refusal), unreadable.id);
+        let (refusal, id) = (self.guard.refuse(None, unreadable.refusal), unreadable.id);
         if unreadable.is_response {
             let number = id.and_then(|id| self.sent_by(from.other(), &id));
             return self.withhold(from.other(), number, &refusal);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use egressd_approval::{Answer, Question, Topic};
 use egressd_audit::Event;
-use egressd_policy::{Policy, ToolAction};
+use egressd_policy::{Action, Decision, Policy};
 use serde_json::Value;
 
 use crate::arguments::{self, Leaf};
@@ -40,9 +40,9 @@ pub struct Guard {
 }
 
 #[must_use]
-pub enum Ruling {
+pub enum Ruling<'p> {
     /// Record it with [`Guard::passed`] when it is sent on.
-    Pass { rule: String, reason: String },
+    Pass(Decision<'p>),
     /// It has been recorded.
     Refuse(Refusal),
     /// Ask, bring the answer to [`Guard::settle`], and judge the message again.
@@ -84,16 +84,16 @@ impl Guard {
     }
 
     /// Judges a message from the client.
-    pub fn judge(&self, message: &Message, approvals: &Approvals) -> Ruling {
+    pub fn judge(&self, message: &Message, approvals: &Approvals) -> Ruling<'_> {
         let ruling = match message.method() {
             Some("tools/call") => self.judge_call(message, approvals),
             Some("resources/read" | "resources/subscribe") => self.judge_resource(message),
-            _ => Ok(Ruling::unruled()),
+            _ => Ok(unruled()),
         };
         ruling.unwrap_or_else(|refusal| Ruling::Refuse(self.refuse(Some(message), refusal)))
     }
 
-    fn judge_call(&self, call: &Message, approvals: &Approvals) -> Result<Ruling, Refusal> {
+    fn judge_call(&self, call: &Message, approvals: &Approvals) -> Result<Ruling<'_>, Refusal> {
         if call.id().is_none() {
             return Err(Refusal::unreadable("calls a tool, but has no id"));
         }
@@ -105,28 +105,24 @@ impl Guard {
         }
         let leaves = given.map(arguments::leaves).unwrap_or_default();
         let values: Vec<_> = leaves.iter().map(|leaf| leaf.argument.clone()).collect();
-        let verdict = self.policy.mcp().decide(&self.server.name, &tool, &values);
-        if verdict.action == ToolAction::Deny {
-            return Err(Refusal::new(verdict.rule, verdict.reason).remedy(verdict.remedy));
+        let decision = self.policy.mcp().decide(&self.server.name, &tool, &values);
+        if decision.action == Action::Deny {
+            return Err(decision.into());
         }
         self.check_paths(&tool, &leaves)?;
         if let Some(hold) = self.hold_if_changed(&tool)? {
             return Ok(Ruling::Hold(hold.into()));
         }
-        let reason = match (verdict.action, &approvals.call) {
-            (ToolAction::Ask, None) => {
-                return Ok(Ruling::Hold(self.hold(&tool, given, verdict.rule).into()));
+        Ok(match (decision.action, &approvals.call) {
+            (Action::Ask, None) => Ruling::Hold(self.hold(&tool, given, &decision.rule).into()),
+            (Action::Ask, Some(reason)) => {
+                Ruling::Pass(decision.answered(Action::Allow, reason.clone()))
             }
-            (ToolAction::Ask, Some(reason)) => reason,
-            _ => verdict.reason,
-        };
-        Ok(Ruling::Pass {
-            rule: verdict.rule.to_owned(),
-            reason: reason.to_owned(),
+            _ => Ruling::Pass(decision),
         })
     }
 
-    fn judge_resource(&self, request: &Message) -> Result<Ruling, Refusal> {
+    fn judge_resource(&self, request: &Message) -> Result<Ruling<'_>, Refusal> {
         let uri = request.subject();
         let uri = uri.ok_or_else(|| Refusal::unreadable("names no resource"))?;
         match paths::of_file_uri(&uri) {
@@ -134,7 +130,7 @@ impl Guard {
             None if uri.starts_with(['/', '~']) => self.check_path(&uri, Access::Mention)?,
             None => {}
         }
-        Ok(Ruling::unruled())
+        Ok(unruled())
     }
 
     fn check_paths(&self, tool: &str, leaves: &[Leaf]) -> Result<(), Refusal> {
@@ -154,9 +150,9 @@ impl Guard {
         } = &self.server;
         let access = if *is_local { access } else { Access::Mention };
         let checked = files.iter().try_for_each(|files| files.check(path, access));
-        checked.map_err(|mut refusal| {
-            refusal.reason = self.shown(&refusal.reason);
-            refusal
+        checked.map_err(|mut denial| {
+            denial.reason = self.shown(&denial.reason).into();
+            denial.into()
         })
     }
 
@@ -188,9 +184,9 @@ impl Guard {
         };
         let location = self.pins.location(key);
         match self.policy.mcp().on_change() {
-            ToolAction::Allow => return Ok(None),
-            ToolAction::Ask => {}
-            ToolAction::Deny => {
+            Action::Allow => return Ok(None),
+            Action::Ask => {}
+            Action::Deny => {
                 let reason = "the server has changed this tool's definition";
                 let remedy = format!("read the change in {location}, and delete that file");
                 return Err(Refusal::new("mcp:changed", reason).remedy(Some(remedy)));
@@ -241,13 +237,8 @@ impl Guard {
     }
 }
 
-impl Ruling {
-    fn unruled() -> Self {
-        Self::Pass {
-            rule: String::new(),
-            reason: "no rule restricts it".into(),
-        }
-    }
+fn unruled() -> Ruling<'static> {
+    Ruling::Pass(Decision::new(Action::Allow, "", "no rule restricts it"))
 }
 
 pub(crate) fn is_name(name: &str) -> bool {

@@ -12,7 +12,20 @@ use serde::de::{IgnoredAny, Visitor};
 
 use crate::limits;
 
-const INVALID: &str = "is not valid JSON";
+const INVALID: Fault = Fault::Syntax("is not valid JSON");
+
+/// Its text completes "the message …".
+#[derive(Debug)]
+pub(crate) enum Fault {
+    Syntax(&'static str),
+    Content(&'static str),
+}
+
+impl From<&'static str> for Fault {
+    fn from(text: &'static str) -> Self {
+        Self::Content(text)
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Json<'t> {
@@ -28,8 +41,7 @@ enum Parts<'t> {
 }
 
 impl<'t> Json<'t> {
-    /// The error completes "the message …".
-    pub(crate) fn parse(text: &'t str) -> Result<Self, &'static str> {
+    pub(crate) fn parse(text: &'t str) -> Result<Self, Fault> {
         serde_json::from_str::<IgnoredAny>(text).map_err(|_| INVALID)?;
         let mut reader = Reader {
             text,
@@ -126,16 +138,16 @@ struct Reader<'t> {
 
 impl<'t> Reader<'t> {
     /// `None` at the end of a list or an object.
-    fn value(&mut self, depth: usize) -> Result<Option<Json<'t>>, &'static str> {
+    fn value(&mut self, depth: usize) -> Result<Option<Json<'t>>, Fault> {
         let Some(start) = self.advance() else {
             return Ok(None);
         };
         self.values += 1;
         if self.values > limits::VALUES {
-            return Err("has too many values");
+            return Err("has too many values".into());
         }
         if depth > limits::DEPTH {
-            return Err("is nested too deeply");
+            return Err("is nested too deeply".into());
         }
         let parts = match &self.text[start..self.at] {
             "[" => {
@@ -152,7 +164,7 @@ impl<'t> Reader<'t> {
         Ok(Some(Json { raw, parts }))
     }
 
-    fn members(&mut self, depth: usize) -> Result<Vec<(Cow<'t, str>, Json<'t>)>, &'static str> {
+    fn members(&mut self, depth: usize) -> Result<Vec<(Cow<'t, str>, Json<'t>)>, Fault> {
         let mut members = Vec::new();
         while let Some(start) = self.advance() {
             let key = unquote(&self.text[start..self.at]);
@@ -160,7 +172,7 @@ impl<'t> Reader<'t> {
         }
         let mut keys = HashSet::new();
         if members.len() > 1 && !members.iter().all(|(key, _)| keys.insert(&**key)) {
-            return Err("has the same key twice");
+            return Err("has the same key twice".into());
         }
         Ok(members)
     }

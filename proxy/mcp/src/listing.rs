@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use egressd_audit::Verdict;
-use egressd_policy::ToolAction;
+use egressd_policy::Action;
 use serde_json::Value;
 
 use crate::guard::is_name;
@@ -46,7 +46,7 @@ impl Guard {
     }
 
     fn approved(&self, tools: &[Tool]) -> std::io::Result<Vec<String>> {
-        let accepts_changes = self.policy.mcp().on_change() == ToolAction::Allow;
+        let accepts_changes = self.policy.mcp().on_change() == Action::Allow;
         let (mut shown, mut news) = (Vec::new(), Vec::new());
         let mut compare = |pins: &mut Pins| {
             pins.server.clone_from(&self.server.name);

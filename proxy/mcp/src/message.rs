@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use egressd_policy::fold_name;
 
-use crate::json::Json;
+use crate::json::{Fault, Json};
 use crate::{Refusal, Skimmer, limits};
 
 const ENVELOPE: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
@@ -35,7 +35,7 @@ pub struct Id {
 /// A frame that cannot be judged, and what could be made out of it.
 #[derive(Clone, Debug)]
 pub struct Unreadable {
-    pub refusal: Box<Refusal>,
+    pub refusal: Refusal,
     pub id: Option<Id>,
     /// It seems to answer a request, and so must not be answered itself.
     pub is_response: bool,
@@ -46,16 +46,16 @@ impl<'t> Frame<'t> {
         Self::read(bytes).map_err(|fault| {
             let mut skimmer = Skimmer::default();
             skimmer.push(bytes);
-            skimmer.unreadable(Refusal::unreadable(fault))
+            skimmer.unreadable(fault.into())
         })
     }
 
-    fn read(bytes: &'t [u8]) -> Result<Self, &'static str> {
-        let text = str::from_utf8(bytes).map_err(|_| "is not UTF-8")?;
+    fn read(bytes: &'t [u8]) -> Result<Self, Fault> {
+        let text = str::from_utf8(bytes).map_err(|_| Fault::Syntax("is not UTF-8"))?;
         let json = Json::parse(text.strip_prefix('\u{FEFF}').unwrap_or(text))?;
         let (members, is_batch) = match json.into_items() {
-            Ok(items) if items.is_empty() => return Err("is an empty batch"),
-            Ok(items) if items.len() > limits::BATCH => return Err("is too long a batch"),
+            Ok(items) if items.is_empty() => return Err("is an empty batch".into()),
+            Ok(items) if items.len() > limits::BATCH => return Err("is too long a batch".into()),
             Ok(items) => (items, true),
             Err(single) => (vec![single], false),
         };

@@ -3,7 +3,8 @@
 
 use std::borrow::Cow;
 
-use crate::Refusal;
+use egressd_policy::Denial;
+
 use crate::arguments::Leaf;
 
 /// What is asked of the file rules.
@@ -18,7 +19,7 @@ pub enum Access {
 /// A sandbox's file rules.
 pub trait Files: Send + Sync {
     /// `path` is as the client wrote it: absolute, relative, or under `~`. It may block.
-    fn check(&self, path: &str, access: Access) -> Result<(), Refusal>;
+    fn check(&self, path: &str, access: Access) -> Result<(), Denial>;
 }
 
 const FILES: &str = "file files filename filenames filepath filepaths path paths pathname \

@@ -1,6 +1,7 @@
 //! What a guard tells the audit log, and how a message's text is made fit to show.
 
 use egressd_audit::{Event, Kind, Verdict};
+use egressd_policy::{Action, Decision, Remedy};
 
 use crate::{Guard, Message, Refusal, limits};
 
@@ -9,27 +10,19 @@ const REDACTED_BYTES: usize = 64 << 10;
 
 impl Guard {
     /// Records a request that goes on. Pings, notifications and responses are not recorded.
-    pub fn passed(&self, message: &Message, rule: &str, reason: &str) {
+    pub fn passed(&self, message: &Message, decision: &Decision) {
         if message.request_id().is_some() && message.method() != Some("ping") {
-            self.record(Some(message), Verdict::Allow, rule, reason, None);
+            self.record(Some(message), Verdict::Allow, decision);
         }
     }
 
     /// Records that a message, or what could not be read as one, goes no further.
     pub fn refuse(&self, message: Option<&Message>, refusal: Refusal) -> Refusal {
-        let (rule, remedy) = (&refusal.rule, refusal.remedy.as_deref());
-        self.record(message, Verdict::Deny, rule, &refusal.reason, remedy);
+        self.record(message, Verdict::Deny, &refusal.denial);
         refusal
     }
 
-    fn record(
-        &self,
-        message: Option<&Message>,
-        verdict: Verdict,
-        rule: &str,
-        reason: &str,
-        remedy: Option<&str>,
-    ) {
+    fn record(&self, message: Option<&Message>, verdict: Verdict, decision: &Decision) {
         let method = message.and_then(Message::method);
         let target = match (method, message.and_then(Message::subject)) {
             (Some("tools/call"), Some(tool)) => tool.into_owned(),
@@ -47,13 +40,21 @@ impl Guard {
             ("arguments", arguments.as_deref().into()),
         ];
         let target = self.shown(&target);
-        let event = Event::new(Kind::Mcp, verdict).target(&target).rule(rule);
-        self.surroundings
-            .record(event.reason(reason).details(&details), remedy);
+        let event = Event::new(Kind::Mcp, verdict)
+            .target(&target)
+            .details(&details);
+        let remedy = decision.remedy.as_ref().map(Remedy::to_string);
+        self.surroundings.record(
+            event.rule(&decision.rule).reason(&decision.reason),
+            remedy.as_deref(),
+        );
     }
 
     pub(crate) fn passed_to_client(&self, message: &Message) {
-        self.passed(message, "", "the server asks it of the client");
+        self.passed(
+            message,
+            &Decision::new(Action::Allow, "", "the server asks it of the client"),
+        );
     }
 
     /// Records what is done about a response, or about one tool in it.

@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 
+use egressd_policy::{Decision, Denial, Remedy};
 use serde_json::json;
 
+use crate::json::Fault;
 use crate::{Id, Message, limits};
 
 const PARSE_ERROR: i32 = -32700;
@@ -11,39 +13,48 @@ const INVALID_REQUEST: i32 = -32600;
 /// From the range that JSON-RPC leaves to implementations, and that MCP does not use.
 const DENIED: i32 = -32010;
 
-/// It quotes nothing of the message that has not been redacted.
+/// A denial as a JSON-RPC error. It quotes nothing of the message that has not been redacted.
 #[derive(Clone, Debug)]
 pub struct Refusal {
-    pub rule: String,
-    pub reason: String,
-    /// What to ask the operator for.
-    pub remedy: Option<String>,
+    pub denial: Box<Denial>,
     code: i32,
+}
+
+impl From<Decision<'_>> for Refusal {
+    fn from(denial: Decision) -> Self {
+        Self {
+            denial: denial.into_owned().into(),
+            code: DENIED,
+        }
+    }
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Content(text) => Self::unreadable(text),
+            Fault::Syntax(text) => Self {
+                code: PARSE_ERROR,
+                ..Self::unreadable(text)
+            },
+        }
+    }
 }
 
 impl Refusal {
     pub fn new(rule: impl Display, reason: impl Display) -> Self {
-        Self {
-            rule: rule.to_string(),
-            reason: reason.to_string(),
-            remedy: None,
-            code: DENIED,
-        }
+        Denial::deny(rule.to_string(), reason.to_string()).into()
     }
 
-    pub fn remedy(self, remedy: Option<String>) -> Self {
-        Self { remedy, ..self }
+    pub fn remedy(mut self, advice: Option<String>) -> Self {
+        self.denial.remedy = advice.map(Remedy::other);
+        self
     }
 
     /// `fault` completes "the message …".
     pub fn unreadable(fault: &str) -> Self {
-        let is_syntax = matches!(fault, "is not valid JSON" | "is not UTF-8");
         Self {
-            code: if is_syntax {
-                PARSE_ERROR
-            } else {
-                INVALID_REQUEST
-            },
+            code: INVALID_REQUEST,
             ..Self::new("mcp:unreadable", format_args!("the message {fault}"))
         }
     }
@@ -57,8 +68,9 @@ impl Refusal {
     }
 
     fn text(&self, what: &str) -> String {
-        let mut text = format!("egressd {what}: {}.\nRule: {}", self.reason, self.rule);
-        if let Some(remedy) = &self.remedy {
+        let Decision { rule, reason, .. } = &*self.denial;
+        let mut text = format!("egressd {what}: {reason}.\nRule: {rule}");
+        if let Some(remedy) = &self.denial.remedy {
             text += &format!("\nIf you need this, ask your operator to {remedy}");
         }
         text
@@ -91,7 +103,7 @@ impl Refusal {
         let error = json!({
             "code": self.code,
             "message": self.text(what),
-            "data": {"rule": self.rule},
+            "data": {"rule": self.denial.rule},
         });
         let id = id.map_or("null", Id::as_str);
         format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#)

@@ -61,7 +61,7 @@ impl Skimmer {
 
     pub fn unreadable(self, refusal: Refusal) -> Unreadable {
         Unreadable {
-            refusal: refusal.into(),
+            refusal,
             id: self.id.filter(|_| !self.in_batch),
             is_response: self.is_response,
         }

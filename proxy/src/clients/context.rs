@@ -15,7 +15,7 @@ use crate::held_credential::HeldCredential;
 use crate::host_grants::Standing;
 use crate::quota::Allowance;
 use crate::rejection::Rejection;
-use crate::setup::{Decision, Setup};
+use crate::setup::{Observed, Setup};
 use crate::shared::Shared;
 
 pub(crate) struct ClientContext {
@@ -145,7 +145,7 @@ impl ClientContext {
             Some(slot) => slot.record(event),
             None => self.shared().recorder.record(event),
         }
-        let decision = Decision {
+        let decision = Observed {
             event,
             remedy: advice.and_then(|rejection| rejection.remedy.as_deref()),
             allow_entry: advice.and_then(|rejection| rejection.allow_entry.as_deref()),

@@ -9,6 +9,7 @@ use egressd_policy::{Network, ProxyDns, ProxyUrl, Target, UpstreamProxy};
 use http::HeaderValue;
 
 use crate::net::pool::Pool;
+use crate::setup::ReadVariable;
 use crate::setup_error::SetupError;
 use crate::tls::{OriginTls, Roots};
 
@@ -24,11 +25,12 @@ impl Egress {
     /// proxy's connections have no address for the guard to check again, so they are never kept.
     pub(super) fn of(
         network: &Network,
+        read: &ReadVariable,
         roots: Arc<Roots>,
         earlier: Option<(&Arc<Self>, &Network)>,
     ) -> Result<Arc<Self>, SetupError> {
         static NUMBER: AtomicU64 = AtomicU64::new(0);
-        let parent = Parent::of(network)?;
+        let parent = Parent::of(network, read)?;
         if let Some((earlier, its_network)) = earlier
             && parent.is_none()
             && earlier.parent.is_none()
@@ -54,7 +56,7 @@ pub(crate) struct Parent {
 }
 
 impl Parent {
-    fn of(network: &Network) -> Result<Option<Self>, SetupError> {
+    fn of(network: &Network, read: &ReadVariable) -> Result<Option<Self>, SetupError> {
         let Some(settings) = network.upstream_proxy().cloned() else {
             return Ok(None);
         };
@@ -62,7 +64,7 @@ impl Parent {
         let url = settings
             .url
             .clone()
-            .or_else(|| ProxyUrl::parse(&std::env::var(variable).ok()?));
+            .or_else(|| ProxyUrl::parse(&read(variable)?));
         let url = url.ok_or_else(|| {
             SetupError(format!(
                 "upstream_proxy needs {variable} to hold the URL of an HTTP proxy"

@@ -85,7 +85,7 @@ impl Registry {
                 context: OnceLock::new(),
             };
             Ok(Entry {
-                egress: Egress::of(own, roots, egress)?,
+                egress: Egress::of(own, &setup.read_variable, roots, egress)?,
                 member: Some(member.into()),
             })
         };
@@ -94,6 +94,7 @@ impl Registry {
         let anyone = earlier.map(|earlier| &earlier.anyone);
         let egress = Egress::of(
             network,
+            &setup.read_variable,
             roots,
             anyone.map(|was| (&was.egress, was.network())),
         )?;

@@ -104,7 +104,7 @@ impl Case {
         let frame = match Frame::parse(&text) {
             Ok(frame) => frame,
             Err(unreadable) => {
-                let refusal = self.guard.refuse(None, *unreadable.refusal);
+                let refusal = self.guard.refuse(None, unreadable.refusal);
                 let error = refusal.error(unreadable.id.as_ref(), "denied this request");
                 return Next::Reply(StatusCode::BAD_REQUEST, error, refusal);
             }
@@ -131,14 +131,14 @@ impl Case {
                 }
             };
             match ruling {
-                Ruling::Pass { rule, reason } => passes.push((message, rule, reason)),
+                Ruling::Pass(decision) => passes.push((message, decision)),
                 Ruling::Refuse(refusal) => return self.refuse(&frame, Some(position), refusal),
                 Ruling::Hold(hold) => _ = first_hold.get_or_insert(Next::Ask(position, hold)),
             }
         }
         first_hold.unwrap_or_else(|| {
-            for (message, rule, reason) in passes {
-                self.guard.passed(message, &rule, &reason);
+            for (message, decision) in passes {
+                self.guard.passed(message, &decision);
             }
             let texts: Vec<_> = messages.iter().map(Message::text).collect();
             Next::Send(frame.join(&texts), Some(Awaited::reply(&frame)))
@@ -192,6 +192,6 @@ fn response(status: StatusCode, text: String, refusal: &Refusal) -> Response<Pro
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    mark_as_ours(headers, Cause::Denied, Some(&refusal.rule));
+    mark_as_ours(headers, Cause::Denied, Some(&refusal.denial.rule));
     response
 }

@@ -73,10 +73,7 @@ fn unreadable(reason: impl std::fmt::Display) -> Rejection {
 }
 
 fn rejection(refusal: &Refusal) -> Rejection {
-    Rejection::denied(&*refusal.rule, &refusal.reason).with(|details| {
-        details.kind = Kind::Mcp;
-        details.remedy.clone_from(&refusal.remedy);
-    })
+    Rejection::from((*refusal.denial).clone()).with(|details| details.kind = Kind::Mcp)
 }
 
 fn path_of(flow: &Flow) -> &str {

@@ -185,7 +185,7 @@ impl Replies {
         let frame = match parsed {
             Ok(frame) => frame,
             Err(unreadable) => {
-                let refusal = self.guard.refuse(None, *unreadable.refusal);
+                let refusal = self.guard.refuse(None, unreadable.refusal);
                 let own = self.awaited.id.as_ref().filter(|_| self.events.is_none());
                 let id = own.or(unreadable.id.as_ref().filter(|_| unreadable.is_response));
                 let is_awaited = id.is_some() || self.events.is_none();

@@ -9,12 +9,14 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use egressd_approval::Waiting;
 use egressd_policy::Policy;
 use egressd_proxy::Webhook;
+use egressd_sandbox_launch::Variables;
 use futures_util::stream::{self, StreamExt};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use serde_json::json;
 use sha2::Sha256;
 use tokio::io::AsyncWriteExt;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::wire::Listed;
@@ -33,9 +35,10 @@ const ATTEMPTS: [Duration; 3] = [
 ];
 const MAX_NOTIFICATION_CHARACTERS: usize = 200;
 
-/// It has no thread until there is something to announce.
+/// It has no task until there is something to announce.
 pub(super) struct Announcer {
     targets: Arc<Targets>,
+    runtime: Handle,
     queue: Option<mpsc::Sender<Listed>>,
 }
 
@@ -47,12 +50,12 @@ struct Targets {
 }
 
 impl Announcer {
-    pub(super) fn new(policy: &Policy) -> Result<Self> {
+    pub(super) fn new(policy: &Policy, environment: &Variables) -> Result<Self> {
         let settings = policy.approvals();
         let webhook = match &settings.webhook {
             Some(url) => Some((
                 Webhook::new(url.clone(), policy.network().extra_ca())?,
-                signer()?,
+                signer(environment.text(SECRET_VARIABLE).unwrap_or_default())?,
             )),
             None => None,
         };
@@ -63,6 +66,7 @@ impl Announcer {
         };
         Ok(Self {
             targets: Arc::new(targets),
+            runtime: Handle::try_current()?,
             queue: None,
         })
     }
@@ -71,43 +75,25 @@ impl Announcer {
         if self.targets.webhook.is_none() && self.targets.notify.is_empty() {
             return;
         }
-        if let Err(cause) = self.queue().and_then(|queue| {
+        let queue = self.queue.get_or_insert_with(|| {
+            let ((queue, mut queued), targets) = (mpsc::channel(MAX_QUEUED), self.targets.clone());
+            self.runtime.spawn(async move {
+                let questions = stream::poll_fn(|context| queued.poll_recv(context));
+                (questions.for_each_concurrent(AT_ONCE, |question| targets.tell(question))).await;
+            });
             queue
-                .try_send(waiting.into())
-                .ok()
-                .context("too many are queued")
-        }) {
+        });
+        if queue.try_send(waiting.into()).is_err() {
+            let id = &waiting.id;
             notice(format_args!(
-                "question {} was not announced: {cause:#}",
-                waiting.id
+                "question {id} was not announced: too many are queued"
             ));
         }
-    }
-
-    fn queue(&mut self) -> Result<mpsc::Sender<Listed>> {
-        if let Some(queue) = &self.queue {
-            return Ok(queue.clone());
-        }
-        let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let targets = self.targets.clone();
-        std::thread::Builder::new()
-            .name("announce".into())
-            .spawn(move || {
-                let questions = stream::poll_fn(|context| queued.poll_recv(context));
-                runtime.block_on(
-                    questions.for_each_concurrent(AT_ONCE, |question| targets.tell(question)),
-                );
-            })?;
-        Ok(self.queue.insert(queue).clone())
     }
 }
 
 /// The secret is text, or `whsec_` and base64 as Standard Webhooks libraries take it.
-fn signer() -> Result<Hmac<Sha256>> {
-    let secret = std::env::var(SECRET_VARIABLE).unwrap_or_default();
+fn signer(secret: &str) -> Result<Hmac<Sha256>> {
     let key = match secret.trim().strip_prefix("whsec_") {
         Some(encoded) => BASE64_STANDARD.decode(encoded).unwrap_or_default(),
         None => secret.trim().into(),

@@ -8,16 +8,16 @@ use std::sync::OnceLock;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use egressd_approval::{Question, Topic};
-use egressd_policy::{Loader, MAX_POLICY_BYTES, Policy, Registries, Target};
+use egressd_policy::{MAX_POLICY_BYTES, Policy, Target};
 
 use super::replace::replace;
-use crate::locations::{self, Additions, Locations, PROJECT_POLICY};
+use crate::locations::{Locations, PROJECT_POLICY};
 use crate::policy_edit::{Item, add_items, scalar};
 use crate::trust;
 
 pub(super) struct PolicyFile {
     path: Option<PathBuf>,
-    locations: Locations,
+    pub(super) locations: Locations,
     pub(super) sandbox_roots: OnceLock<Vec<PathBuf>>,
 }
 
@@ -124,14 +124,10 @@ impl PolicyFile {
             .take(MAX_POLICY_BYTES as u64 + 1)
             .read_to_string(&mut before)?;
         ensure!(
-            egressd_import::import(&before, None, &locations::places(None)).is_none(),
+            egressd_import::import(&before, None, &self.locations.places(None)).is_none(),
             "it is another tool's; convert it with `egressd policy import`"
         );
-        let compile = |text: &str| {
-            let loader = locations::with_imports(Loader::new(), None)
-                .find_registries_with(|_| Registries::default());
-            locations::compile(loader.file(path, text), &Additions::default())
-        };
+        let compile = |text: &str| self.locations.compile_alone(path, text.as_bytes());
         let state = self.locations.state_dir()?;
         // The new content is trusted only if the old content was.
         let was_trusted =
@@ -147,7 +143,7 @@ impl PolicyFile {
             roots.any(|root| real.starts_with(root))
         })?;
         if was_trusted {
-            trust::grant(&state, path, after.as_bytes())?;
+            trust::grant(&self.locations, path, after.as_bytes())?;
         }
         Ok(())
     }

@@ -77,7 +77,7 @@ impl Approvals {
             file: Arc::new(PolicyFile::in_force(locations)),
             current: Arc::new(Mutex::new(Current {
                 policy: policy.clone(),
-                announcer: Announcer::new(policy)?,
+                announcer: Announcer::new(policy, &locations.environment)?,
                 available: Vec::new(),
                 gateway: None,
                 sessions: HashSet::new(),
@@ -112,8 +112,11 @@ impl Approvals {
         policy: &Arc<Policy>,
         read_at: Instant,
     ) -> Result<impl FnOnce() + use<>> {
-        let (approvals, policy, announcer) =
-            (self.clone(), policy.clone(), Announcer::new(policy)?);
+        let (approvals, policy, announcer) = (
+            self.clone(),
+            policy.clone(),
+            Announcer::new(policy, &self.file.locations.environment)?,
+        );
         let departed = Roster::of(policy.clients()).departed(self.current.lock().policy.clients());
         // This must happen now, since under the new policy another client may have the same name.
         self.revoke(&departed);

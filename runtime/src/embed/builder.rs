@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use egressd_audit::Event;
 use egressd_policy::Policy;
-use egressd_sandbox_launch::{self as launch, Launcher};
+use egressd_sandbox_launch::{self as launch, Launcher, Variables};
 
 use super::runtime::Shared;
 use super::{Runtime, Sandbox};
@@ -98,13 +98,15 @@ impl SandboxBuilder {
         let locations = Locations {
             policy: Some(std::path::absolute(&self.policy_file)?),
             state: Some(shared.state.clone()),
+            environment: shared.environment.clone(),
         };
         let policy = Arc::new(self.load_policy(shared, &locations)?);
-        let options = self.options()?;
+        let variables: Variables = std::mem::take(&mut self.variables).into_iter().collect();
+        let options = self.options(&variables)?;
         let (cgroups, failures) = limits::create(policy.limits(), &options.workspace);
         limits::go_on_without(&failures, policy.limits())?;
         let draft = Draft::begin(launcher, policy.clone(), options, cgroups, &locations)?;
-        let secrets = Secrets::fetch_from(&policy, Some(self.variables))?;
+        let secrets = Secrets::fetch(&policy, &variables)?;
         let _context = shared.tokio.enter();
         let host = Host {
             approvals: Approvals::new(shared.recorder.clone(), &policy, &locations)?,
@@ -137,13 +139,13 @@ impl SandboxBuilder {
         Ok(policy)
     }
 
-    fn options(&self) -> Result<Options> {
+    fn options(&self, variables: &Variables) -> Result<Options> {
         let folder = self.workspace.clone().unwrap_or_else(|| ".".into());
         let unusable = || format!("cannot use {} as the workspace", folder.display());
         let mut options = Options {
             workspace: folder.canonicalize().with_context(unusable)?,
             workspace_is_explicit: self.workspace.is_some(),
-            environment: Some(self.variables.clone()),
+            environment: Some(variables.clone()),
             is_lasting: true,
             ..Options::default()
         };

@@ -1,28 +1,19 @@
 //! One stream of a command's output, after the policy's `dlp.output`.
 
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, Write};
 use std::ops::ControlFlow;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, ready};
 
-use egressd_sandbox_launch::{Filter, Signaller};
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::io::Errno;
+use egressd_sandbox_launch::{Filter, Signaller, copy_filtered};
 use rustix::process::Signal;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::unix::pipe;
 
 use super::start_thread;
-
-const CHUNK_BYTES: usize = 64 << 10;
-/// After this much silence, what a filter holds back is probably a prompt.
-const IDLE: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 40_000_000,
-};
 
 /// What a command writes, with its secrets masked. It ends once no process in the sandbox holds the
 /// stream. After this is dropped the rest is discarded, so a server can go on logging.
@@ -47,7 +38,11 @@ impl Output {
             is_blocked: is_blocked.clone(),
         };
         start_thread("output", move || {
-            if let ControlFlow::Break(last) = copy(&source, &mut *filter, &mut sink) {
+            // With no reader left, findings are still recorded.
+            let write = |bytes: &[u8]| sink.write_all(bytes).or(Ok(()));
+            if let Ok(ControlFlow::Break(last)) =
+                copy_filtered(source.as_fd(), None, true, &mut *filter, write)
+            {
                 command.signal(Signal::KILL.as_raw());
                 is_blocked.store(true, SeqCst);
                 let _ = sink.write_all(&last);
@@ -55,40 +50,6 @@ impl Output {
         })?;
         Ok(output)
     }
-}
-
-/// Breaks with what came before a secret that ends the command.
-fn copy(source: &OwnedFd, filter: &mut dyn Filter, sink: &mut PipeWriter) -> ControlFlow<Vec<u8>> {
-    let (mut chunk, mut out, mut patience) = (Vec::with_capacity(CHUNK_BYTES), Vec::new(), None);
-    loop {
-        let watched = &mut [PollFd::new(source, PollFlags::IN)];
-        let flow = match rustix::event::poll(watched, patience) {
-            Err(Errno::INTR) => continue,
-            Err(_) => break,
-            Ok(0) => {
-                patience = None;
-                filter.idle(&mut out)
-            }
-            Ok(_) => {
-                chunk.clear();
-                patience = Some(&IDLE);
-                match rustix::io::read(source, rustix::buffer::spare_capacity(&mut chunk)) {
-                    Err(Errno::AGAIN | Errno::INTR) => continue,
-                    Ok(0) | Err(_) => break,
-                    Ok(_) => filter.push(&chunk, &mut out),
-                }
-            }
-        };
-        if flow.is_break() {
-            return ControlFlow::Break(out);
-        }
-        // With no reader left, findings are still recorded.
-        let _ = sink.write_all(&out);
-        out.clear();
-    }
-    let flow = filter.finish(&mut out);
-    let _ = sink.write_all(&out);
-    flow.map_break(|()| Vec::new())
 }
 
 impl AsyncRead for Output {

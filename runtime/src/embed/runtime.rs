@@ -1,5 +1,6 @@
 //! What a program's sandboxes share: the state folder, the audit log and the proxy.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use anyhow::ensure;
 use egressd_audit::{Event, Kind, Log, Recorder, Verdict};
 use egressd_policy::{AuditSettings, Loader};
 use egressd_proxy::Proxy;
+use egressd_sandbox_launch::Variables;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
@@ -25,6 +27,7 @@ pub struct Runtime {
 
 pub(super) struct Shared {
     pub(super) state: PathBuf,
+    pub(super) environment: Variables,
     pub(super) audit: AuditSettings,
     pub(super) recorder: Recorder,
     pub(super) proxy: Proxy,
@@ -41,6 +44,7 @@ impl Runtime {
         RuntimeBuilder(Locations {
             policy: None,
             state: Some(state.into()),
+            environment: Variables::of_process(),
         })
     }
 
@@ -63,6 +67,16 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Takes the place of this process's environment, as where the home folder,
+    /// registries and roots are looked up.
+    pub fn environment(
+        mut self,
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Self {
+        self.0.environment = variables.into_iter().collect();
+        self
+    }
+
     /// The proxy runs on the current tokio runtime, which must have its I/O and time drivers.
     pub async fn start(self) -> Result<Runtime, Error> {
         let (locations, tokio) = (self.0, Handle::current());
@@ -82,6 +96,7 @@ impl RuntimeBuilder {
             let shared = Shared {
                 proxy: Proxy::new(recorder.clone(), state.clone()),
                 audit: policy.audit().clone(),
+                environment: locations.environment,
                 state,
                 recorder,
                 tokio,

@@ -1,9 +1,11 @@
 //! How another program sets a gateway up.
 
+use std::ffi::OsString;
 use std::net::TcpListener;
 use std::path::PathBuf;
 
 use egressd_proxy::ListenerKind;
+use egressd_sandbox_launch::Variables;
 
 use super::{Gateway, KeyFiles, Options};
 use crate::Error;
@@ -24,6 +26,7 @@ impl Gateway {
             locations: Locations {
                 policy: Some(policy_file.into()),
                 state: Some(state.into()),
+                environment: Variables::of_process(),
             },
             options: Options::default(),
         }
@@ -37,6 +40,16 @@ impl GatewayBuilder {
             certificate: certificate.into(),
             key: key.into(),
         });
+        self
+    }
+
+    /// Takes the place of this process's environment, as where credentials, registries
+    /// and the variables that the policy names are looked up.
+    pub fn environment(
+        mut self,
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Self {
+        self.locations.environment = variables.into_iter().collect();
         self
     }
 

@@ -46,6 +46,7 @@ pub(super) struct Loaded {
 impl Loaded {
     pub(super) fn grants(&self, source: &Source) -> Grants {
         Grants {
+            locations: source.locations.clone(),
             file: source.file.clone(),
             flags: source.flags.clone(),
             policy: self.policy.clone(),
@@ -137,8 +138,10 @@ impl Source {
             }
         }
         let policy = Arc::new(policy);
-        let mut for_clients = Fetcher::after(Placeholders::ByName, earlier.first().cloned());
-        let mut for_sessions = Fetcher::after(Placeholders::LikeTheValue, earlier.last().cloned());
+        let environment = &self.locations.environment;
+        let mut for_clients = Fetcher::new(Placeholders::ByName, environment, earlier.first());
+        let mut for_sessions =
+            Fetcher::new(Placeholders::LikeTheValue, environment, earlier.last());
         let setup =
             (self.flags).setup(&policy, self.is_exposed, &mut for_clients, &self.locations)?;
         let sessions = (self.sessions).load(&self.locations, &self.additions, &mut for_sessions)?;

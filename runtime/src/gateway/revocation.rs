@@ -13,11 +13,12 @@ use egressd_proxy::{ProxyInstance, Restriction};
 use super::setup;
 use crate::approvals::Approvals;
 use crate::credentials::Holdings;
-use crate::locations;
+use crate::locations::Locations;
 
 /// What the policy in force has granted, and the files that show whether it still holds.
 #[derive(Clone)]
 pub(super) struct Grants {
+    pub(super) locations: Locations,
     pub(super) file: Option<PathBuf>,
     pub(super) flags: setup::ProxyOptions,
     pub(super) policy: Arc<Policy>,
@@ -41,7 +42,7 @@ impl Grants {
         let Some(file) = self.file.as_ref().filter(is_readable_again) else {
             return Ok(None);
         };
-        let places = locations::places(None);
+        let places = self.locations.places(None);
         let convert = |text: &str| Some(egressd_import::import(text, None, &places)?.into());
         let roster = Roster::read(file, self.policy.included_files(), convert)?;
         Ok(Some(self.flags.restriction(roster)))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use egressd_policy::{Policy, Roster};
-use egressd_proxy::{Authority, Decision, HeldCredential, ListenerTls, Restriction, Setup};
+use egressd_proxy::{Authority, HeldCredential, ListenerTls, Observed, Restriction, Setup};
 use ipnet::IpNet;
 
 use crate::credentials::Fetcher;
@@ -171,7 +171,7 @@ fn tell_what_is_not_covered(policy: &Policy) {
 }
 
 /// Logs each failure that an operator can mend, such as a client that rejects our certificate, once.
-fn log_hints() -> impl Fn(&Decision) + Send + Sync {
+fn log_hints() -> impl Fn(&Observed) + Send + Sync {
     let told = std::sync::Mutex::new(HashSet::new());
     move |decision| {
         let event = decision.event;
@@ -181,7 +181,11 @@ fn log_hints() -> impl Fn(&Decision) + Send + Sync {
         else {
             return;
         };
-        let hint = format!("{}: {}; {remedy}", event.host, event.detail("error"));
+        let hint = format!(
+            "{}: {}; {remedy}",
+            event.host,
+            event.error().unwrap_or_default()
+        );
         if told
             .lock()
             .is_ok_and(|mut told| told.len() < MAX_HINTS && told.insert(hint.clone()))

@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 
-use egressd_audit::{Event, Value};
+use egressd_audit::Event;
 use egressd_policy::{Denial, Host, Inspection, Network, OwnAddresses, Permit, Policy, Target};
 
 /// The most hosts whose decision is remembered.
 const MAX_REMEMBERED: usize = 100_000;
 
-pub struct Judge<'n> {
+pub(super) struct Judge<'n> {
     network: &'n Network,
     by_host: HashMap<String, (u16, Option<Result<Permit, Denial>>)>,
 }
 
 impl<'n> Judge<'n> {
-    pub fn new(network: &'n Network) -> Self {
+    pub(super) fn new(network: &'n Network) -> Self {
         Self {
             network,
             by_host: HashMap::new(),
@@ -23,7 +23,7 @@ impl<'n> Judge<'n> {
 
     /// The decision on the name and, if one was recorded, the request. `None` if the event names
     /// no host: the request was malformed, or a secret in the name was redacted.
-    pub fn name(&mut self, event: &Event<'_>) -> Option<Result<Permit, Denial>> {
+    pub(super) fn name(&mut self, event: &Event<'_>) -> Option<Result<Permit, Denial>> {
         let decision = match self.by_host.get(event.host) {
             Some((port, decision)) if *port == event.port => decision.clone(),
             _ => {
@@ -55,26 +55,24 @@ impl<'n> Judge<'n> {
 
     /// The guard's decision on the host's fixed addresses, else on the one that was dialled then.
     /// `None` if only DNS could tell.
-    pub fn address(&self, permit: &Permit, event: &Event<'_>) -> Option<Result<(), Denial>> {
+    pub(super) fn address(&self, permit: &Permit, event: &Event<'_>) -> Option<Result<(), Denial>> {
         let own = OwnAddresses::default();
         match (
             self.network.static_addresses(&permit.target().host),
-            event.detail("address"),
+            event.address(),
         ) {
             (Some(fixed), _) => Some(self.network.clear_all(permit, fixed, &own).map(drop)),
-            (None, Value::Address(dialled)) => {
-                Some(self.network.clear(permit, dialled.ip(), &own).map(drop))
-            }
+            (None, Some(dialled)) => Some(self.network.clear(permit, dialled.ip(), &own).map(drop)),
             _ => None,
         }
     }
 }
 
 /// A judge for each of a gateway's clients.
-pub struct ClientJudges<'p>(HashMap<&'p str, Judge<'p>>);
+pub(super) struct ClientJudges<'p>(HashMap<&'p str, Judge<'p>>);
 
 impl<'p> ClientJudges<'p> {
-    pub fn new(policy: &'p Policy) -> Self {
+    pub(super) fn new(policy: &'p Policy) -> Self {
         let clients = policy.clients().all().iter();
         Self(
             clients
@@ -84,7 +82,7 @@ impl<'p> ClientJudges<'p> {
     }
 
     /// `None` if the policy has no section for the event's client, and no default one.
-    pub fn of(&mut self, event: &Event<'_>) -> Option<&mut Judge<'p>> {
+    pub(super) fn of(&mut self, event: &Event<'_>) -> Option<&mut Judge<'p>> {
         let name = if self.0.contains_key(event.client) {
             event.client
         } else {
@@ -95,7 +93,7 @@ impl<'p> ClientJudges<'p> {
 }
 
 /// The method and path, unless the event is of a tunnel.
-pub fn request<'e>(event: &Event<'e>) -> Option<(&'e str, &'e str)> {
+pub(super) fn request<'e>(event: &Event<'e>) -> Option<(&'e str, &'e str)> {
     event
         .target
         .split_once(' ')

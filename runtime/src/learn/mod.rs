@@ -2,7 +2,8 @@
 
 pub mod draft;
 mod file;
-pub mod judge;
+mod judge;
 pub mod needs;
+pub mod replay;
 
 pub use file::Learning;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use egressd_audit::{Event, Filter, Kind, Reader, Value, Verdict};
-use egressd_policy::{Inspection, Policy, Refusal, Target};
+use egressd_audit::{Event, Filter, Kind, Reader, Verdict};
+use egressd_policy::{Inspection, Policy, Remedy, Target};
 
 use super::judge::{ClientJudges, Judge};
 use crate::events::decisions;
@@ -95,16 +95,19 @@ impl Needs {
         match judge.address(&permit, event) {
             None | Some(Ok(())) => {}
             // It passed the guard then, so the operator had opened this address.
-            Some(Err(denial)) if passed => match denial
-                .allow_entry
-                .filter(|_| denial.refusal == Refusal::Guarded)
-            {
-                Some(entry) if entry == permit.target().allow_entry() => {
-                    return want(entry, Some("not a public address"));
+            Some(Err(denial)) if passed => {
+                let Some(Remedy::LiftGuard {
+                    entry: Some(entry), ..
+                }) = denial.remedy
+                else {
+                    return self.unmet += uses;
+                };
+                let is_all = entry == permit.target().allow_entry();
+                want(entry, Some("not a public address"));
+                if is_all {
+                    return;
                 }
-                Some(entry) => want(entry, Some("not a public address")),
-                None => return self.unmet += uses,
-            },
+            }
             Some(Err(_)) => return,
         }
         if !permit.is_listed() {
@@ -115,7 +118,7 @@ impl Needs {
             );
         }
         // A tunnel's TLS server name must be allowed as well as the host that was dialled.
-        if let Value::Text(name) = event.detail("server_name")
+        if let Some(name) = event.server_name()
             && let Some(Ok(permit)) = judge.name(&event.host(name, event.port))
             && !permit.is_listed()
         {

@@ -3,25 +3,27 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use egressd_mcp::{Access, Files, Refusal};
+use egressd_file_policy::FilePolicy;
+use egressd_mcp::{Access, Files};
+use egressd_policy::{Denial, FileOperation, Remedy};
 use egressd_sandbox_launch::files::{Layout, real_path};
-
-use crate::access::PathRules;
 
 /// The kernel opens no longer path.
 const MAX_PATH_BYTES: usize = 4096;
 
 pub struct FileRules {
-    rules: PathRules,
+    rules: FilePolicy,
     /// Where relative paths start.
     base: PathBuf,
+    home: Option<PathBuf>,
 }
 
 impl FileRules {
     pub fn new(layout: &Layout) -> Self {
         Self {
-            rules: PathRules::of(layout),
+            rules: FilePolicy::mounted(layout),
             base: layout.start_directory(),
+            home: layout.environment().home().map(Into::into),
         }
     }
 
@@ -39,7 +41,7 @@ impl FileRules {
     fn absolute(&self, path: &str) -> PathBuf {
         // A server in C would stop at a NUL.
         let path = Path::new(path.split('\0').next().unwrap_or_default());
-        match path.strip_prefix("~").ok().zip(std::env::home_dir()) {
+        match path.strip_prefix("~").ok().zip(self.home.as_ref()) {
             Some((rest, home)) => home.join(rest),
             None => self.base.join(path),
         }
@@ -59,7 +61,7 @@ fn tidied(path: &Path) -> PathBuf {
 }
 
 impl Files for FileRules {
-    fn check(&self, written: &str, access: Access) -> Result<(), Refusal> {
+    fn check(&self, written: &str, access: Access) -> Result<(), Denial> {
         let path = self.absolute(written);
         // `/api/users` is more likely part of a URL than a file in a folder that is not there.
         let top: PathBuf = tidied(&path).components().take(2).collect();
@@ -74,22 +76,21 @@ impl Files for FileRules {
             .iter()
             .filter(|it| it.as_os_str().len() < MAX_PATH_BYTES)
         {
-            let ruling = self
-                .rules
-                .judge(real_path(reading), access == Access::Write);
-            if ruling.verdict == "allow" || access == Access::Mention && !ruling.is_hidden {
-                continue;
-            }
-            let (verb, list) = match access {
-                Access::Write if !ruling.is_hidden => ("change", "filesystem.write"),
-                _ => ("use", "filesystem.expose"),
+            let path = real_path(reading);
+            let is_hidden = self.rules.is_hidden_by_rule(&path);
+            let (operation, verb, list) = match access {
+                Access::Mention if !is_hidden => continue,
+                Access::Write if !is_hidden => (FileOperation::Write, "change", "write"),
+                _ => (FileOperation::Read, "use", "expose"),
             };
-            let (path, why) = (ruling.path.display(), ruling.reason);
-            let refusal = Refusal::new(
-                format_args!("file:{}", ruling.rule),
-                format_args!("it may not {verb} {path}: {why}"),
-            );
-            return Err(refusal.remedy(Some(format!("list that path under {list}"))));
+            let decision = self.rules.decide(&[operation], &path);
+            if !decision.is_allowed() {
+                let reason = format!("it may not {verb} {}: {}", path.display(), decision.reason);
+                let remedy = || Remedy::other(format!("list that path under filesystem.{list}"));
+                return Err(
+                    Denial::deny(format!("file:{}", decision.rule), reason).lifted_by(remedy)
+                );
+            }
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{Search, search_path, target_of};
+use super::{Search, target_of};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const MAX_ANSWER_BYTES: u64 = 1 << 20;
@@ -67,11 +67,11 @@ impl Search {
 
     fn run(&self, program: &Path, question: &Question) -> Option<String> {
         let scratch = tempfile::tempdir().ok()?;
-        let mut folders = search_path();
-        folders.retain(|folder| !self.is_in_workspace(folder));
+        let folders =
+            (self.environment.paths("PATH")).filter(|folder| !self.is_in_workspace(folder));
         let kept = KEPT_VARIABLES
             .iter()
-            .filter_map(|&name| Some((name, std::env::var_os(name)?)));
+            .filter_map(|&name| Some((name, self.environment.get(name)?)));
         let kept = kept.filter(|(name, value)| {
             *name == "PYENV_VERSION" || !self.is_in_workspace(Path::new(value))
         });

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 use super::ask::Question;
-use super::{Search, files_in, in_home, target_of, variable, variables};
+use super::{Search, files_in, target_of};
 
 /// The longest chain of `replace-with`.
 const MAX_REPLACEMENTS: usize = 16;
@@ -37,9 +37,10 @@ const DEFAULT: Question = Question {
 };
 
 pub(super) fn find(search: &mut Search) {
-    let home = variable("CARGO_HOME")
+    let home = search
+        .variable("CARGO_HOME")
         .map(PathBuf::from)
-        .or_else(|| in_home(".cargo"))
+        .or_else(|| search.in_home(".cargo"))
         .unwrap_or_default();
     let older = home.join("config");
     let file = if older.is_file() {
@@ -77,7 +78,8 @@ pub(super) fn find(search: &mut Search) {
     );
     let is_index = |name: &str| name.starts_with("CARGO_REGISTRIES_") && name.ends_with("_INDEX");
     indexes.extend(
-        variables()
+        search
+            .variables()
             .filter(|(name, _)| is_index(name))
             .map(|(_, url)| url),
     );

@@ -13,6 +13,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use egressd_policy::{Registries, Target};
+use egressd_sandbox_launch::Variables;
+
+use crate::locations::Locations;
 
 /// The most that is read of a tool's configuration file.
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
@@ -25,18 +28,20 @@ pub struct Search {
     workspaces: Vec<PathBuf>,
     /// Where the tools' answers are remembered.
     state: Option<PathBuf>,
+    environment: Variables,
     found: Registries,
 }
 
 impl Search {
     /// The current folder counts as a workspace too.
-    pub fn new(workspace: Option<&Path>, state: Option<PathBuf>) -> Self {
+    pub fn new(workspace: Option<&Path>, locations: &Locations) -> Self {
         let folders = [Path::new(".")].into_iter().chain(workspace);
         let real = folders.filter_map(|folder| folder.canonicalize().ok());
         Self {
             // A service starts in /, which is nobody's workspace.
             workspaces: real.filter(|folder| folder.parent().is_some()).collect(),
-            state,
+            state: locations.state_dir().ok(),
+            environment: locations.environment.clone(),
             found: Registries::default(),
         }
     }
@@ -124,26 +129,25 @@ impl Search {
         let is_runnable = |path: &PathBuf| {
             path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
         };
-        let mut candidates = search_path().into_iter().map(|folder| folder.join(name));
+        let mut candidates = self
+            .environment
+            .paths("PATH")
+            .map(|folder| folder.join(name));
         candidates.find(|path| is_runnable(path) && !self.is_in_workspace(path))
     }
-}
 
-fn search_path() -> Vec<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
-}
+    fn variable(&self, name: &str) -> Option<String> {
+        self.environment.text(name).map(str::to_owned)
+    }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
+    fn variables(&self) -> impl Iterator<Item = (&str, String)> {
+        (self.environment.iter())
+            .filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?.into())))
+    }
 
-fn variables() -> impl Iterator<Item = (String, String)> {
-    std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-}
-
-fn in_home(path: &str) -> Option<PathBuf> {
-    Some(std::env::home_dir()?.join(path))
+    fn in_home(&self, path: &str) -> Option<PathBuf> {
+        Some(self.environment.home()?.join(path))
+    }
 }
 
 /// The files of a folder, in the order of their names.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use super::Search;
 use super::ask::{Question, url_lines};
-use super::{Search, in_home, variable, variables};
 
 const DEFAULT: Question = Question {
     program: "npm",
@@ -18,7 +18,8 @@ const DEFAULT: Question = Question {
 };
 
 pub(super) fn find(search: &mut Search) {
-    let from_environment: BTreeMap<_, _> = variables()
+    let from_environment: BTreeMap<_, _> = search
+        .variables()
         .filter_map(|(name, value)| {
             Some((
                 name.to_lowercase().strip_prefix("npm_config_")?.to_owned(),
@@ -28,7 +29,7 @@ pub(super) fn find(search: &mut Search) {
         .filter(|(_, value)| !value.is_empty())
         .collect();
     let named = |setting| from_environment.get(setting).map(PathBuf::from);
-    let own = named("userconfig").or_else(|| in_home(".npmrc"));
+    let own = named("userconfig").or_else(|| search.in_home(".npmrc"));
     let own = own
         .map(|file| settings(&search.read(&file)))
         .unwrap_or_default();
@@ -62,7 +63,7 @@ pub(super) fn find(search: &mut Search) {
     }
     for (name, url) in &all {
         if name == "registry" || name.starts_with('@') && name.ends_with(":registry") {
-            search.allow(&expand(url));
+            search.allow(&expand(search, url));
         }
     }
 }
@@ -79,11 +80,13 @@ fn settings(npmrc: &str) -> BTreeMap<String, String> {
 }
 
 /// Fills in `${NAME}`.
-fn expand(value: &str) -> String {
+fn expand(search: &Search, value: &str) -> String {
     let mut parts = value.split("${");
     let mut expanded = parts.next().unwrap_or_default().to_owned();
     for (name, rest) in parts.filter_map(|part| part.split_once('}')) {
-        expanded += &variable(name.trim_end_matches('?')).unwrap_or_default();
+        expanded += &search
+            .variable(name.trim_end_matches('?'))
+            .unwrap_or_default();
         expanded += rest;
     }
     expanded

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::ask::{Question, url_lines};
-use super::{Search, in_home, target_of, variable};
+use super::{Search, target_of};
 
 const SETTINGS: [&str; 3] = ["index-url", "extra-index-url", "find-links"];
 
@@ -21,13 +21,13 @@ const DEFAULT: Question = Question {
 
 pub(super) fn find(search: &mut Search) {
     let mut values = BTreeMap::new();
-    for file in config_files() {
+    for file in config_files(search) {
         values.extend(settings(&search.read(&file)));
     }
     let mut urls = Vec::new();
     let mut has_own_index = false;
     for name in SETTINGS {
-        let set = variable(&format!("PIP_{}", name.to_uppercase().replace('-', "_")));
+        let set = search.variable(&format!("PIP_{}", name.to_uppercase().replace('-', "_")));
         let in_section = |section: &str| values.get(&(section.to_owned(), name.to_owned()));
         has_own_index |= name == "index-url"
             && set
@@ -52,24 +52,31 @@ pub(super) fn find(search: &mut Search) {
 }
 
 /// Later ones override earlier ones.
-fn config_files() -> Vec<PathBuf> {
-    let named = variable("PIP_CONFIG_FILE").map(PathBuf::from);
+fn config_files(search: &Search) -> Vec<PathBuf> {
+    let named = search.variable("PIP_CONFIG_FILE").map(PathBuf::from);
     if named.as_deref() == Some(Path::new("/dev/null")) {
         return Vec::new();
     }
-    let system = variable("XDG_CONFIG_DIRS").unwrap_or_else(|| "/etc/xdg".into());
+    let system = search
+        .variable("XDG_CONFIG_DIRS")
+        .unwrap_or_else(|| "/etc/xdg".into());
     let mut files: Vec<_> = std::env::split_paths(&system)
         .map(|folder| folder.join("pip/pip.conf"))
         .collect();
     files.push("/etc/pip.conf".into());
     if !named.as_ref().is_some_and(|file| file.exists()) {
-        let personal = variable("XDG_CONFIG_HOME")
+        let personal = search
+            .variable("XDG_CONFIG_HOME")
             .map(PathBuf::from)
-            .or_else(|| in_home(".config"));
-        files.extend(in_home(".pip/pip.conf"));
+            .or_else(|| search.in_home(".config"));
+        files.extend(search.in_home(".pip/pip.conf"));
         files.extend(personal.map(|folder| folder.join("pip/pip.conf")));
     }
-    files.extend(variable("VIRTUAL_ENV").map(|folder| Path::new(&folder).join("pip.conf")));
+    files.extend(
+        search
+            .variable("VIRTUAL_ENV")
+            .map(|folder| Path::new(&folder).join("pip.conf")),
+    );
     files.extend(named);
     files
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use egressd_proxy::Authority;
 use egressd_sandbox_launch::environment::Environment;
-use egressd_sandbox_launch::{Mount, Mounts};
+use egressd_sandbox_launch::{Mount, Mounts, Variables};
 
 use super::java_store;
 
@@ -61,7 +61,7 @@ pub struct Trust {
 
 impl Trust {
     /// Adds the certificates in `pem` to each store of roots. Java and the browsers get the first.
-    pub fn install(pem: String, mounts: &mut Mounts) -> Result<Self> {
+    pub fn install(pem: String, mounts: &mut Mounts, variables: &Variables) -> Result<Self> {
         let first = pem::parse(&pem)?;
         let system = SYSTEM_BUNDLES
             .iter()
@@ -69,7 +69,7 @@ impl Trust {
         let read = |path: Option<&Path>| path.and_then(read_limited).unwrap_or_default();
         // Hosts under `passthrough` still need the roots that the user has chosen.
         let chosen = |variable| {
-            let path = visible(Path::new(&std::env::var_os(variable)?), mounts)?;
+            let path = visible(Path::new(variables.get(variable)?), mounts)?;
             Some(path).filter(|path| Some(path) != system.as_ref())
         };
         let [users, nodes] =
@@ -77,7 +77,7 @@ impl Trust {
         let added = [Vec::new(), users, pem.clone().into()].join(&b'\n');
         let whole_bundle = || [read(system.as_deref()), added.clone()].concat();
 
-        let stores: BTreeSet<_> = java_store::locations()
+        let stores: BTreeSet<_> = java_store::locations(variables)
             .filter_map(|path| visible(&path, mounts))
             .collect();
         let mut has_java = false;
@@ -125,22 +125,23 @@ impl Trust {
 }
 
 impl RunAuthority {
-    pub(super) fn install(mounts: &mut Mounts) -> Result<Self> {
+    pub(super) fn install(mounts: &mut Mounts, variables: &Variables) -> Result<Self> {
         let authority = Arc::new(Authority::generate("egressd run", LIFETIME)?);
-        let trust = Trust::install(authority.certificates_pem(), mounts)?;
+        let trust = Trust::install(authority.certificates_pem(), mounts, variables)?;
         Ok(Self { authority, trust })
     }
 
     /// For an image, whose own roots cannot be read beforehand: it gets the host's, in `files`.
     pub(super) fn for_container(
         mounts: &Mounts,
+        variables: &Variables,
         files: &mut Vec<(PathBuf, Vec<u8>)>,
     ) -> Result<Self> {
         let authority = Arc::new(Authority::generate("egressd run", LIFETIME)?);
         let read = |path: &Path| read_limited(&visible(path, mounts)?);
         let system = SYSTEM_BUNDLES.iter().find_map(|path| read(path.as_ref()));
         let [users, nodes] = ["SSL_CERT_FILE", NODE_VARIABLE]
-            .map(|variable| read(std::env::var_os(variable)?.as_ref()));
+            .map(|variable| read(variables.get(variable)?.as_ref()));
         let with_own = |others: Vec<Option<Vec<u8>>>| {
             let parts = others.into_iter().flatten();
             let parts: Vec<_> = parts.chain([authority.certificates_pem().into()]).collect();

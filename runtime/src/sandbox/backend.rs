@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use egressd_policy::Policy;
-use egressd_sandbox_launch::{Backend, Layers, Plan};
+use egressd_sandbox_launch::{Backend, Layers, Plan, Protection};
 use egressd_supervisor::SocketGuard;
 
 #[derive(Clone, Copy, Default)]
@@ -27,7 +27,10 @@ pub(super) fn check_required(policy: &Policy, layers: &Layers) -> Result<()> {
         bail!("sandboxes cannot be nested here: {cause}");
     }
     for layer in &policy.sandbox().require {
-        if let Some(cause) = layers.why_not(layer) {
+        let known = Protection::REQUIRABLE
+            .into_iter()
+            .find(|it| it.as_str() == *layer);
+        if let Some(cause) = known.map_or(Some("there is no such layer"), |it| layers.why_not(it)) {
             bail!("the policy's sandbox.require names {layer}, which is off here: {cause}");
         }
     }

@@ -2,17 +2,18 @@
 
 use anyhow::{Context as _, Result};
 use egressd_policy::Policy;
+use egressd_sandbox_launch::files::Layout;
 use egressd_sandbox_launch::{Calls, Sandbox};
 use egressd_supervisor::{Dispatcher, Dispatching, restart_for_dash};
 
 use super::{Assembly, commands, trash};
 
 /// For the plan. Each group needs its handler in [`serve`].
-pub(super) fn supervised(policy: &Policy) -> Vec<Calls> {
+pub(super) fn supervised(policy: &Policy, layout: &Layout) -> Vec<Calls> {
     let mut calls = vec![Calls::Exec, Calls::ChildSignal];
     // A watched workspace's server calls the trash itself.
     if !policy.filesystem().watch.is_on {
-        calls.extend(trash::settings(policy).map(|_| Calls::Delete));
+        calls.extend(trash::settings(policy, layout).map(|_| Calls::Delete));
     }
     calls
 }
@@ -28,12 +29,11 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
         return Ok(None);
     };
     let mut dispatcher = Dispatcher::default();
-    let environment = assembly.environment.to_vec();
-    let examiner = commands::examiner(&assembly.policy, &assembly.layout, &environment);
+    let examiner = commands::examiner(&assembly.policy, &assembly.layout, &assembly.environment);
     let examiner = examiner.nested(sandbox.layers().is_nested);
     let mut judge = commands::handler(examiner, assembly.journal.clone());
     let served_trash = (assembly.keeping.as_ref())
-        .filter(|_| !supervised(&assembly.policy).contains(&Calls::Delete))
+        .filter(|_| !supervised(&assembly.policy, &assembly.layout).contains(&Calls::Delete))
         .map(|keeping| keeping.trash.clone());
     dispatcher.handle(Calls::Exec, move |call| {
         if let Some(trash) = &served_trash {

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use egressd_approval::{Question, Topic};
 use egressd_audit::{Event, Kind, Verdict};
-use egressd_policy::{CommandAction, CommandRules, CommandVerdict, Policy, Program};
+use egressd_policy::{Action, CommandRules, Decision, Denial, Policy, Program};
+use egressd_sandbox_launch::environment::Environment;
 use egressd_sandbox_launch::files::Layout;
 use egressd_supervisor::{Call, Errno, Examiner, Exec, Refuser, Unjudged};
 use parking_lot::Mutex;
@@ -23,22 +24,17 @@ const SAME_ATTEMPT: Duration = Duration::from_secs(1);
 const MAX_ATTEMPTS_KEPT: usize = 256;
 
 /// `environment` is the sandbox's.
-pub(crate) fn examiner(
-    policy: &Policy,
-    layout: &Layout,
-    environment: &[(OsString, OsString)],
-) -> Examiner {
-    let search_path = environment.iter().find(|(name, _)| name == "PATH");
+pub(crate) fn examiner(policy: &Policy, layout: &Layout, environment: &Environment) -> Examiner {
     Examiner::new(
         policy.commands().at(layout.workspace()),
         layout.mounts().clone(),
-        search_path.map_or("/usr/bin:/bin".as_ref(), |(_, value)| value),
+        environment.get("PATH").unwrap_or("/usr/bin:/bin".as_ref()),
     )
 }
 
-/// The verdict on a command whose program cannot be told.
-pub(crate) fn opaque(why: &str) -> CommandVerdict {
-    CommandVerdict::new(CommandAction::Deny, "unreadable", why)
+/// The decision on a command whose program cannot be told.
+pub(crate) fn opaque(why: &str) -> Denial {
+    Denial::deny("unreadable", why.to_owned())
 }
 
 /// A person is shown what the program is, and not what its caller calls it. An interpreter is
@@ -49,9 +45,8 @@ pub fn question(
     rule: &str,
     line: &dyn Fn(&[OsString]) -> String,
 ) -> Question {
-    let is_asked = |program: &&Program| {
-        rules.decide(std::slice::from_ref(program)).action == CommandAction::Ask
-    };
+    let is_asked =
+        |program: &&Program| rules.decide(std::slice::from_ref(program)).action == Action::Ask;
     let inner = exec.programs.iter().skip(1).filter(is_asked);
     let commands: Vec<_> = (exec.programs.iter().take(1).chain(inner))
         .map(|program| [&[true_name(program)], program.arguments()].concat())
@@ -128,21 +123,21 @@ struct Attempt {
 impl Gate {
     fn judge(self: &Arc<Self>, call: Call, exec: Exec) {
         let rules = self.examiner.rules();
-        let verdict = rules.decide(&exec.programs);
+        let decision = rules.decide(&exec.programs);
         if !self.examiner.is_nested()
             && let Some(program) = nesting::needed_by(&exec)
         {
             self.journal.needed_nesting(program);
         }
         let attempt = self.attempt(&call, &exec.argv, exec.file.as_ref());
-        if verdict.action != CommandAction::Ask || self.was_just_refused(&attempt) {
-            return self.conclude(call, &attempt, &verdict);
+        if decision.action != Action::Ask || self.was_just_refused(&attempt) {
+            return self.conclude(call, &attempt, &decision);
         }
         let line = |words: &[OsString]| self.journal.command_line(words);
-        let question = question(rules, &exec, &verdict.rule, &line).asked_while(call.watcher());
-        let gate = self.clone();
+        let question = question(rules, &exec, &decision.rule, &line).asked_while(call.watcher());
+        let (gate, decision) = (self.clone(), decision.into_owned());
         attempt.journal.clone().ask_then(question, move |answer| {
-            use CommandAction::{Allow, Deny};
+            use Action::{Allow, Deny};
             // A wait leaves ample time to swap a link or an argument.
             let now = answer.is_allowed.then(|| gate.examiner.examine(&call));
             let (action, reason) = match now {
@@ -154,7 +149,7 @@ impl Gate {
             gate.conclude(
                 call,
                 &attempt,
-                &CommandVerdict::new(action, &verdict.rule, reason),
+                &decision.answered(action, reason.to_owned()),
             );
         });
     }
@@ -170,26 +165,26 @@ impl Gate {
         }
     }
 
-    /// Lets the call go on only if `verdict` allows it and the log takes it.
-    fn conclude(&self, call: Call, attempt: &Attempt, verdict: &CommandVerdict) {
-        if verdict.action != CommandAction::Allow {
-            return self.refuse(call, attempt, verdict);
+    /// Lets the call go on only if `decision` allows it and the log takes it.
+    fn conclude(&self, call: Call, attempt: &Attempt, decision: &Decision) {
+        if decision.action != Action::Allow {
+            return self.refuse(call, attempt, decision);
         }
         if let Err(cause) = self.journal.health() {
-            let unrecorded = CommandVerdict::new(CommandAction::Deny, "audit", cause.to_string());
+            let unrecorded = Decision::deny("audit", cause.to_string());
             return self.refuse(call, attempt, &unrecorded);
         }
         self.record(
             attempt,
             Verdict::Allow,
-            &verdict.rule,
-            &verdict.reason,
+            &decision.rule,
+            &decision.reason,
             None,
         );
         call.proceed();
     }
 
-    fn refuse(&self, call: Call, attempt: &Attempt, verdict: &CommandVerdict) {
+    fn refuse(&self, call: Call, attempt: &Attempt, decision: &Decision) {
         if self.was_just_refused(attempt) {
             return call.fail(Errno::PERM);
         }
@@ -199,8 +194,9 @@ impl Gate {
         }
         refused.push_back((attempt.mark, Instant::now()));
         drop(refused);
-        let (rule, reason) = (&verdict.rule, self.journal.redacted(&verdict.reason));
-        let remedy = (verdict.remedy.as_ref()).map(|remedy| self.journal.redacted(remedy));
+        let (rule, reason) = (&decision.rule, self.journal.redacted(&decision.reason));
+        let remedy =
+            (decision.remedy.as_ref()).map(|remedy| self.journal.redacted(&remedy.to_string()));
         self.record(attempt, Verdict::Deny, rule, &reason, remedy.as_deref());
         let line = format!(
             "egressd: `{:.200}` is denied by rule {rule}: {reason}",

@@ -34,7 +34,9 @@ pub(super) fn start(
     container.state = locations.create_state_dir()?;
     container.limits = limits::wanted(policy.limits(), workspace);
     let authority = (!policy.network().inspects_nothing())
-        .then(|| RunAuthority::for_container(&plan.mounts, &mut container.files))
+        .then(|| {
+            RunAuthority::for_container(&plan.mounts, &locations.environment, &mut container.files)
+        })
         .transpose()?;
     let started = container.start(plan)?;
     limits::go_on_without(&started.unheld_limits, policy.limits())?;

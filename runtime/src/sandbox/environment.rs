@@ -1,30 +1,20 @@
 //! The one place where the command's environment is put together.
 
-use std::ffi::OsString;
-
 use egressd_dlp::Engine;
 use egressd_policy::{EnvSettings, Policy};
+use egressd_sandbox_launch::Variables;
 use egressd_sandbox_launch::environment::{Environment, Reason, Selection};
 use egressd_sandbox_launch::files::Layout;
 
-/// From this process's environment.
 pub fn build(
-    settings: &EnvSettings,
-    layout: &Layout,
-    engine: &Engine,
-    add: impl FnOnce(&mut Environment),
-) -> Environment {
-    build_from(std::env::vars_os().collect(), settings, layout, engine, add)
-}
-
-pub(super) fn build_from(
-    inherited: Vec<(OsString, OsString)>,
+    inherited: &Variables,
     settings: &EnvSettings,
     layout: &Layout,
     engine: &Engine,
     add: impl FnOnce(&mut Environment),
 ) -> Environment {
     let selection = selection(settings);
+    let inherited = (inherited.iter()).map(|(name, value)| (name.clone(), value.clone()));
     let mut environment = Environment::inherit(inherited, &selection, |value| {
         !super::secrets::found_in(engine, value.as_encoded_bytes()).is_empty()
     });

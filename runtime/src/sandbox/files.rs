@@ -24,7 +24,10 @@ pub fn layout(policy: &Policy, options: &Options, locations: &Locations) -> Resu
 
 fn rules(policy: &Policy, options: &Options, locations: &Locations) -> Result<Rules> {
     if options.ssh_agent
-        && !std::env::var_os("SSH_AUTH_SOCK").is_some_and(|path| Path::new(&path).exists())
+        && !locations
+            .environment
+            .get("SSH_AUTH_SOCK")
+            .is_some_and(|path| Path::new(&path).exists())
     {
         bail!(
             "--ssh-agent needs a running agent, and SSH_AUTH_SOCK names none: try `eval $(ssh-agent); ssh-add`"
@@ -32,6 +35,7 @@ fn rules(policy: &Policy, options: &Options, locations: &Locations) -> Result<Ru
     }
     let (written, state) = (policy.filesystem().clone(), locations.state_dir()?);
     let mut rules = Rules::default();
+    rules.environment = locations.environment.clone();
     rules.write = written.write;
     rules.read_only = written.read_only;
     rules.hide = written.hide;

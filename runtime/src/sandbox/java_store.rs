@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use egressd_sandbox_launch::Mount;
+use egressd_sandbox_launch::{Mount, Variables};
 use sha1::{Digest, Sha1};
 
 /// The magic number and version of the JKS format, which every Java reads whatever its default.
@@ -14,14 +14,15 @@ const DIGEST_BYTES: u64 = 20;
 const TRUSTED_CERTIFICATE: u32 = 2;
 
 /// Where the system's Java, JAVA_HOME's and the one on PATH keep their stores.
-pub(super) fn locations() -> impl Iterator<Item = PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let on_path = std::env::split_paths(&path)
+pub(super) fn locations(variables: &Variables) -> impl Iterator<Item = PathBuf> {
+    let on_path = variables
+        .paths("PATH")
         .map(|folder| folder.join("java"))
         .find(|program| program.exists());
     let on_path = on_path
         .and_then(|program| Some(program.canonicalize().ok()?.parent()?.parent()?.to_owned()));
-    let homes = std::env::var_os("JAVA_HOME")
+    let homes = variables
+        .get("JAVA_HOME")
         .map(PathBuf::from)
         .into_iter()
         .chain(on_path);
@@ -50,8 +51,8 @@ pub(super) fn with_root(
 }
 
 /// A store with the roots of this machine's JKS store and of `own`, or else with those of `bundle`.
-pub fn whole(own: &str, bundle: &str) -> io::Result<Vec<u8>> {
-    let store = locations().find_map(|path| std::fs::read(path).ok());
+pub fn whole(variables: &Variables, own: &str, bundle: &str) -> io::Result<Vec<u8>> {
+    let store = locations(variables).find_map(|path| std::fs::read(path).ok());
     let (store, roots) = match store.filter(|store| store.starts_with(JKS)) {
         Some(store) => (store, own),
         None => ([JKS, &[0; 4 + DIGEST_BYTES as usize]].concat(), bundle),

@@ -19,7 +19,7 @@ use super::Host;
 use super::attribution::{Attribution, RunningCommands};
 use super::command_line::command_line;
 use super::summary::UNREAD_ENV_FILES;
-use super::tally::Tally;
+use super::tally::{TERMINAL, Tally};
 
 const SSH_PORT: u16 = 22;
 
@@ -151,20 +151,17 @@ impl Journal {
     pub(super) fn follow(&self, setup: Setup) -> Setup {
         let journal = self.clone();
         let setup = setup.label(&self.label.client, self.label.command_id.as_deref());
-        setup.observe(move |decision| {
-            journal.notify(decision.event);
-            if decision.event.port == SSH_PORT && decision.event.verdict != Verdict::Deny {
+        setup.observe(move |observed| {
+            let event = observed.event;
+            journal.notify(event);
+            if event.port == SSH_PORT && event.verdict != Verdict::Deny {
                 journal.lock().used_ssh = true;
             }
-            if !decision.event.detail("error").to_string().is_empty() {
+            if event.error().is_some() {
                 journal.lock().had_errors = true;
             }
-            let is_news = decision.event.verdict != Verdict::Allow
-                && decision.event.detail("phase") != "close".into();
-            if is_news || decision.remedy.is_some() {
-                journal
-                    .lock()
-                    .add(decision.event, decision.remedy, decision.allow_entry);
+            if event.verdict != Verdict::Allow && !event.is_closing() || observed.remedy.is_some() {
+                (journal.lock()).add(event, observed.remedy, observed.allow_entry);
             }
         })
     }
@@ -215,7 +212,7 @@ impl Journal {
             DlpAction::Report | DlpAction::Off => Verdict::Report,
         };
         let place = match stream {
-            Stream::Terminal => "terminal",
+            Stream::Terminal => TERMINAL,
             Stream::Error => "stderr",
             _ => "stdout",
         };

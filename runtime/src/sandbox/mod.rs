@@ -29,7 +29,6 @@ mod tally;
 pub mod trash;
 pub mod watch;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -41,7 +40,8 @@ use egressd_policy::Policy;
 use egressd_sandbox_launch::environment::Environment;
 use egressd_sandbox_launch::files::Layout;
 use egressd_sandbox_launch::{
-    Cgroups, Command, Error, Exit, Launcher, Plan, Preparing, Running, Sandbox,
+    Cgroups, Command, Error, Exit, Launcher, Plan, Preparing, Protection, Running, Sandbox,
+    Variables,
 };
 use egressd_supervisor::Dispatching;
 
@@ -66,8 +66,8 @@ pub struct Options {
     pub workspace_is_explicit: bool,
     /// Variables that a session's client gives the command. Secrets among them are masked.
     pub given_variables: Vec<(String, String)>,
-    /// Takes the place of this process's environment, as what the command's is made from.
-    pub environment: Option<BTreeMap<OsString, OsString>>,
+    /// What the command's environment is made from, if not the one of the [`Locations`].
+    pub environment: Option<Variables>,
     /// It takes any number of commands, and outlasts them.
     pub is_lasting: bool,
     pub backend: BackendOptions,
@@ -114,12 +114,12 @@ impl Draft {
         plan.nested = nesting::is_wanted(&policy, &layout);
         plan.terminal = options.has_terminal;
         plan.is_lasting = options.is_lasting;
-        plan.supervised = calls::supervised(&policy);
+        plan.supervised = calls::supervised(&policy, &layout);
         plan.may_go_unsupervised = calls::are_optional(&policy);
         let (launcher, authority) = match launcher.into() {
             Some(launcher) => {
                 let authority = (!policy.network().inspects_nothing())
-                    .then(|| RunAuthority::install(&mut plan.mounts));
+                    .then(|| RunAuthority::install(&mut plan.mounts, &locations.environment));
                 (launcher, authority.transpose()?)
             }
             None => container::start(&options, &mut plan, &policy, locations)?,
@@ -145,10 +145,9 @@ impl Draft {
         let (policy, workspace) = (&self.policy, &self.options.workspace);
         let Secrets { rules, credentials } = secrets;
         let env_files = secrets::search_env_files(rules, &self.layout)?;
-        let inherited = self.options.environment.take();
-        let inherited = inherited.map_or_else(|| std::env::vars_os().collect(), Vec::from_iter);
-        let environment = environment::build_from(
-            inherited,
+        let inherited = self.options.environment.as_ref();
+        let environment = environment::build(
+            inherited.unwrap_or(self.layout.environment()),
             policy.env(),
             &self.layout,
             rules,
@@ -193,7 +192,7 @@ impl Draft {
         let (mut sandbox, listeners) = self.preparing.ready()?;
         sandbox.limit(&self.cgroups)?;
         backend::check_required(policy, sandbox.layers())?;
-        if !sandbox.layers().has("namespaces") {
+        if !sandbox.layers().has(Protection::Namespaces) {
             self.layout.note_originals()?;
         }
         let Options {

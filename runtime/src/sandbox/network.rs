@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use egressd_proxy::{Acceptor, ListenerKind, ProxyInstance, Setup};
-use egressd_sandbox_launch::{Backlog, Brokering, Layers, Listeners};
+use egressd_sandbox_launch::{Backlog, Brokering, Layers, Listeners, Protection};
 use egressd_supervisor::{Broker, Destination, Outlet, SocketGuard};
 use tokio::runtime::Handle;
 
@@ -71,13 +71,13 @@ impl Network {
                     outlet,
                 )?)
             }
-            None if layers.has("namespaces") => {
+            None if layers.has(Protection::Namespaces) => {
                 instance.serve(listeners.captured, ListenerKind::Captured)?;
                 None
             }
             None => None,
         };
-        if !layers.has("namespaces") {
+        if !layers.has(Protection::Namespaces) {
             // The command's servers are on the host's loopback already, and need their ports.
             published.retain(Published::changes_port);
         }

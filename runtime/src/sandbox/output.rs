@@ -25,15 +25,10 @@ pub(crate) fn filter_for(assembly: &Assembly, journal: Journal, stream: Stream) 
             stream,
             journal,
         }),
-        DlpAction::Report => Box::new(Reporting {
+        action => Box::new(Scanning {
             scanner: engine.scanner(),
             has_begun: false,
-            stream,
-            journal,
-        }),
-        DlpAction::Block => Box::new(Blocking {
-            scanner: engine.scanner(),
-            has_begun: false,
+            action,
             stream,
             journal,
         }),
@@ -92,47 +87,17 @@ impl Filter for Redacting {
     }
 }
 
-/// Holds nothing back: the scanner only watches a copy.
-struct Reporting {
+/// Under `block` it passes output up to the first secret. Under `report` it holds nothing back, and
+/// the scanner only watches a copy.
+struct Scanning {
     scanner: Scanner,
     has_begun: bool,
+    action: DlpAction,
     stream: Stream,
     journal: Journal,
 }
 
-fn report(journal: &Journal, stream: Stream) -> impl FnMut(Piece<'_>) {
-    move |piece| match piece {
-        Piece::Secret(finding, _) if !finding.is_continuation() => {
-            journal.output_finding(finding, DlpAction::Report, stream);
-        }
-        _ => {}
-    }
-}
-
-impl Filter for Reporting {
-    fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> ControlFlow<()> {
-        self.has_begun = true;
-        self.scanner.push(bytes, report(&self.journal, self.stream));
-        Unfiltered.push(bytes, out)
-    }
-
-    fn finish(&mut self, _: &mut Vec<u8>) -> ControlFlow<()> {
-        if self.has_begun {
-            self.scanner.finish(report(&self.journal, self.stream));
-        }
-        ControlFlow::Continue(())
-    }
-}
-
-/// Passes output up to the first secret.
-struct Blocking {
-    scanner: Scanner,
-    has_begun: bool,
-    stream: Stream,
-    journal: Journal,
-}
-
-impl Blocking {
+impl Scanning {
     fn pass(
         &mut self,
         out: &mut Vec<u8>,
@@ -142,26 +107,36 @@ impl Blocking {
         if !self.has_begun {
             return flow;
         }
+        let blocks = self.action == DlpAction::Block;
         scan(&mut self.scanner, &mut |piece| match piece {
             _ if flow.is_break() => {}
-            Piece::Clean(bytes) => out.extend_from_slice(bytes),
-            Piece::Secret(finding, _) => {
+            Piece::Clean(bytes) if blocks => out.extend_from_slice(bytes),
+            Piece::Secret(finding, _) if blocks || !finding.is_continuation() => {
                 self.journal
-                    .output_finding(finding, DlpAction::Block, self.stream);
-                flow = ControlFlow::Break(());
+                    .output_finding(finding, self.action, self.stream);
+                if blocks {
+                    flow = ControlFlow::Break(());
+                }
             }
+            _ => {}
         });
         flow
     }
 }
 
-impl Filter for Blocking {
+impl Filter for Scanning {
     fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> ControlFlow<()> {
         self.has_begun = true;
+        if self.action == DlpAction::Report {
+            out.extend_from_slice(bytes);
+        }
         self.pass(out, |scanner, each| scanner.push(bytes, each))
     }
 
     fn idle(&mut self, out: &mut Vec<u8>) -> ControlFlow<()> {
+        if self.action == DlpAction::Report {
+            return ControlFlow::Continue(());
+        }
         let is_terminal = self.stream == Stream::Terminal;
         self.pass(out, |scanner, each| {
             if !scanner.holds_possible_password() && (is_terminal || !scanner.holds_long_word()) {

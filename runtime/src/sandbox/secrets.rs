@@ -1,8 +1,6 @@
 //! The one place where known values are gathered: secrets that DLP matches exactly, whatever their
 //! format, because this run has seen them.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +8,7 @@ use anyhow::{Context as _, Result};
 use egressd_dlp::{Builder, Engine, Pii};
 use egressd_policy::Policy;
 use egressd_proxy::HeldCredential;
+use egressd_sandbox_launch::Variables;
 use egressd_sandbox_launch::environment::{Environment, Reason, is_secret_name};
 use egressd_sandbox_launch::files::Layout;
 
@@ -28,17 +27,8 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn fetch(policy: &Policy) -> Result<Self> {
-        Self::fetch_from(policy, None)
-    }
-
-    /// `environment` takes the place of this process's, as the source of credentials.
-    pub(crate) fn fetch_from(
-        policy: &Policy,
-        environment: Option<BTreeMap<OsString, OsString>>,
-    ) -> Result<Self> {
-        let mut fetcher = Fetcher::new(Placeholders::LikeTheValue);
-        fetcher.environment = environment;
+    pub fn fetch(policy: &Policy, environment: &Variables) -> Result<Self> {
+        let mut fetcher = Fetcher::new(Placeholders::LikeTheValue, environment, None);
         Ok(Self {
             rules: crate::engine::from_policy(policy)?,
             credentials: fetcher.fetch(policy.credentials())?,

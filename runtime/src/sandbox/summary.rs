@@ -7,6 +7,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
+use egressd_audit::Verdict;
 use egressd_dlp::Engine;
 use egressd_policy::Policy;
 use egressd_sandbox_launch::files::{Aftermath, HOME_IS_READ_ONLY, Layout};
@@ -14,9 +15,10 @@ use egressd_sandbox_launch::{Error, Exit, LimitHit};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde_json::json;
 
-use super::tally::{Action, Connection, Counts, Tally};
+use super::tally::{Connection, Counts, Refused, TERMINAL, Tally};
 use super::trash::Trashed;
 use crate::notices::{inert, notice};
+use crate::units::counted;
 
 const EXIT_FAIL_ON: u8 = 123;
 const EXIT_DENIED: u8 = 126;
@@ -113,7 +115,7 @@ impl Summary {
         let mut blocked = findings
             .iter()
             .map(|(secret, _)| secret)
-            .filter(|secret| secret.action == "deny");
+            .filter(|secret| secret.action == Verdict::Deny);
         let was_denied = tally.denied.total() > 0
             || tally.refused.total() > 0
             || !self.aftermath.set_aside.is_empty()
@@ -152,7 +154,10 @@ impl Summary {
                 "{program:?} is in a private or hidden folder; list it under filesystem.expose"
             ));
         }
-        let has_keys = std::env::home_dir().is_none_or(|home| !is_out_of_sight(&home.join(".ssh")));
+        let has_keys = layout
+            .environment()
+            .home()
+            .is_none_or(|home| !is_out_of_sight(&home.join(".ssh")));
         let has_agent = layout
             .variables()
             .iter()
@@ -166,12 +171,12 @@ impl Summary {
     }
 
     /// On a machine whose only way out is a proxy, nothing else would say why every host is down.
-    pub fn explain_inherited_proxy(&mut self, policy: &Policy) {
+    pub fn explain_inherited_proxy(&mut self, policy: &Policy, layout: &Layout) {
         if !self.tally.had_errors || policy.network().upstream_proxy().is_some() {
             return;
         }
         let mut names = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"].into_iter();
-        let set = names.find(|name| std::env::var_os(name).is_some_and(|url| !url.is_empty()));
+        let set = names.find(|name| layout.environment().text(name).is_some());
         self.hints.extend(set.map(|name| {
             format!(
                 "{name} is set, but egressd dials hosts itself; to go through that proxy, add \
@@ -182,13 +187,19 @@ impl Summary {
 
     /// Says nothing when there is nothing to say.
     pub fn tell(&self, engine: &Engine) {
-        let mut lines = connection_lines(&self.tally.denied, "refused");
-        lines.extend(connection_lines(
-            &self.tally.unlisted,
+        let tally = &self.tally;
+        let mut lines = ranked_lines(&tally.denied, "refused", connection_line);
+        lines.extend(ranked_lines(
+            &tally.unlisted,
             "report mode let pass",
+            connection_line,
         ));
-        lines.extend(connection_lines(&self.tally.failed, "could not serve"));
-        lines.extend(action_lines(&self.tally.refused));
+        lines.extend(ranked_lines(
+            &tally.failed,
+            "could not serve",
+            connection_line,
+        ));
+        lines.extend(ranked_lines(&tally.refused, "refused", action_line));
         lines.extend(self.tally.needed_nesting.map(|program| {
             format!("{program} cannot build its sandbox inside this one; to allow it: --nested")
         }));
@@ -231,7 +242,7 @@ impl Summary {
             names.insert(secret.name.as_ref().unwrap_or(&secret.rule));
         }
         let line = |((is_output, place, action), (total, names)): (
-            (bool, &String, &str),
+            (bool, &String, Verdict),
             (u64, BTreeSet<&str>),
         )| {
             let names = names
@@ -239,22 +250,19 @@ impl Summary {
                 .take(MAX_LINES)
                 .collect::<Vec<_>>()
                 .join(", ");
-            let what = format!(
-                "{total} secret{} ({names})",
-                if total == 1 { "" } else { "s" }
-            );
+            let what = format!("{} ({names})", counted(total, "secret"));
             match (is_output, action) {
-                (true, "deny") => format!(
+                (true, Verdict::Deny) => format!(
                     "ended the command at {what} in its output; to mask instead: --output redact"
                 ),
-                (true, "report") => format!("left {what} unmasked on {place}"),
-                (true, _) if place == "terminal" => {
+                (true, Verdict::Report) => format!("left {what} unmasked on {place}"),
+                (true, _) if place == TERMINAL => {
                     format!("masked {what}; to see the output as it is: --output off")
                 }
                 (true, _) => format!(
                     "masked {what} on {place}, so the redirected output is changed; to keep it exact: --output off"
                 ),
-                (false, "deny") => {
+                (false, Verdict::Deny) => {
                     // git and npm do not show the refusal itself.
                     let mut here = ranked.iter().filter(|(secret, _)| secret.place == *place);
                     let advice = here.find_map(|(secret, _)| secret.advice.as_deref());
@@ -263,7 +271,7 @@ impl Summary {
                         advice.unwrap_or("see `egressd audit log`")
                     )
                 }
-                (false, "report") => format!("saw {what} in traffic with {place}"),
+                (false, Verdict::Report) => format!("saw {what} in traffic with {place}"),
                 (false, _) => format!("masked {what} in traffic with {place}"),
             }
         };
@@ -271,55 +279,44 @@ impl Summary {
     }
 }
 
-fn connection_lines(counts: &Counts<Connection>, verb: &str) -> Vec<String> {
+/// `line` gives what stands before and after the count.
+fn ranked_lines<T: Ord>(
+    counts: &Counts<T>,
+    verb: &str,
+    line: fn(&T) -> [String; 2],
+) -> Vec<String> {
     let shown = counts.ranked().into_iter().take(MAX_LINES);
     let rest = counts.total() - shown.clone().map(|(_, count)| count).sum::<u64>();
-    let line = |(connection, count): (&Connection, u64)| {
-        let Connection {
-            host, port, reason, ..
-        } = connection;
-        let target = if host.is_empty() {
-            "a request".into()
-        } else {
-            format!("{host}:{port}")
-        };
-        let times = if count > 1 {
-            format!(" ({count} times)")
-        } else {
-            String::new()
-        };
-        let advice = match (&connection.allow, &connection.remedy) {
-            (Some(entry), _) => format!("; to allow it: --allow {}", quoted(entry)),
-            (None, Some(remedy)) => format!(": {reason}; {remedy}"),
-            (None, None) => format!(": {reason}"),
-        };
-        format!("{verb} {target}{times}{advice}")
-    };
-    shown
-        .map(line)
-        .chain((rest > 0).then(|| format!("{verb} {rest} more; see `egressd audit log`")))
-        .collect()
+    let lines = shown.map(|(item, count)| match (line(item), count) {
+        ([target, advice], 1) => format!("{verb} {target}{advice}"),
+        ([target, advice], _) => format!("{verb} {target} ({count} times){advice}"),
+    });
+    let rest = (rest > 0).then(|| format!("{verb} {rest} more; see `egressd audit log`"));
+    lines.chain(rest).collect()
 }
 
-fn action_lines(counts: &Counts<Action>) -> Vec<String> {
-    let shown = counts.ranked().into_iter().take(MAX_LINES);
-    let rest = counts.total() - shown.clone().map(|(_, count)| count).sum::<u64>();
-    let line = |(action, count): (&Action, u64)| {
-        let Action {
-            target,
-            rule,
-            reason,
-            ..
-        } = action;
-        let times = (count > 1).then(|| format!(" ({count} times)"));
-        let remedy = action.remedy.as_ref().map(|remedy| format!("; {remedy}"));
-        let (times, remedy) = (times.unwrap_or_default(), remedy.unwrap_or_default());
-        format!("refused `{target:.200}`{times}: {reason}{remedy} [{rule}]")
+fn connection_line(connection: &Connection) -> [String; 2] {
+    let target = match &*connection.host {
+        "" => "a request".into(),
+        host => format!("{host}:{}", connection.port),
     };
-    shown
-        .map(line)
-        .chain((rest > 0).then(|| format!("refused {rest} more; see `egressd audit log`")))
-        .collect()
+    let advice = match (&connection.allow, &connection.remedy) {
+        (Some(entry), _) => format!("; to allow it: --allow {}", quoted(entry)),
+        (None, Some(remedy)) => format!(": {}; {remedy}", connection.reason),
+        (None, None) => format!(": {}", connection.reason),
+    };
+    [target, advice]
+}
+
+fn action_line(action: &Refused) -> [String; 2] {
+    let remedy = action.remedy.as_ref().map(|remedy| format!("; {remedy}"));
+    let advice = format!(
+        ": {}{} [{}]",
+        action.reason,
+        remedy.unwrap_or_default(),
+        action.rule
+    );
+    [format!("`{:.200}`", action.target), advice]
 }
 
 /// One word of a shell command, safe to paste.

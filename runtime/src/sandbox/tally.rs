@@ -7,12 +7,14 @@ use serde::{Serialize, Serializer};
 
 /// Of each sort. Past it, new ones are only counted.
 const MAX_DISTINCT: usize = 1000;
+/// The place of a secret that a person would have seen.
+pub(super) const TERMINAL: &str = "terminal";
 
 #[derive(Default)]
 pub struct Tally {
     pub denied: Counts<Connection>,
     /// Commands, changes to files and tool calls.
-    pub refused: Counts<Action>,
+    pub refused: Counts<Refused>,
     /// What only `mode: report` let pass.
     pub unlisted: Counts<Connection>,
     /// What was allowed but went wrong in a way that has a remedy.
@@ -40,8 +42,8 @@ pub struct Connection {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Action {
-    pub kind: &'static str,
+pub struct Refused {
+    pub kind: Kind,
     pub target: String,
     pub rule: String,
     pub reason: String,
@@ -50,8 +52,7 @@ pub struct Action {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Secret {
-    /// The event's verdict: deny, redact, tokenize or report.
-    pub action: &'static str,
+    pub action: Verdict,
     /// A host, or `stdout`, `stderr` or `terminal`.
     pub place: String,
     #[serde(skip)]
@@ -67,25 +68,24 @@ pub struct Secret {
 
 impl Tally {
     pub(crate) fn add(&mut self, event: &Event, remedy: Option<&str>, allow: Option<&str>) {
-        let detail = |name| Some(event.detail(name).to_string()).filter(|text| !text.is_empty());
         if event.kind == Kind::Dlp {
-            let server = detail("server").map(|name| format!("the MCP server {name}"));
+            let server = event.server().map(|name| format!("the MCP server {name}"));
             let is_output = event.host.is_empty() && server.is_none();
             return self.findings.add(Secret {
-                action: event.verdict.as_str(),
+                action: event.verdict,
                 place: server
                     .unwrap_or_else(|| if is_output { event.target } else { event.host }.into()),
                 is_output,
                 rule: event.rule.into(),
-                name: detail("name"),
-                fingerprint: detail("fingerprint"),
+                name: event.name().map(Into::into),
+                fingerprint: event.fingerprint().map(Into::into),
                 advice: remedy.map(|remedy| format!("{}; {remedy}", event.reason)),
             });
         }
         if !matches!(event.kind, Kind::Network | Kind::Credential) {
             if event.verdict == Verdict::Deny {
-                self.refused.add(Action {
-                    kind: event.kind.as_str(),
+                self.refused.add(Refused {
+                    kind: event.kind,
                     target: event.target.into(),
                     rule: event.rule.into(),
                     reason: event.reason.into(),
@@ -97,13 +97,13 @@ impl Tally {
         let (counts, reason) = match event.verdict {
             Verdict::Deny => (&mut self.denied, None),
             Verdict::Report => (&mut self.unlisted, None),
-            _ => (&mut self.failed, detail("error")),
+            _ => (&mut self.failed, event.error()),
         };
         counts.add(Connection {
             host: event.host.into(),
             port: event.port,
             rule: event.rule.into(),
-            reason: reason.unwrap_or_else(|| event.reason.into()),
+            reason: reason.unwrap_or(event.reason).into(),
             remedy: remedy.map(Into::into),
             allow: allow.map(Into::into),
         });

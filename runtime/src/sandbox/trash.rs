@@ -20,8 +20,8 @@ const FULL_REMEDY: &str =
     "see `egressd trash purge`, or filesystem.trash: max_size, exclude and on_full";
 
 /// `None` if it is off.
-pub fn settings(policy: &Policy) -> Option<&TrashSettings> {
-    let is_ci = std::env::var_os("CI").is_some_and(|value| {
+pub fn settings<'p>(policy: &'p Policy, layout: &Layout) -> Option<&'p TrashSettings> {
+    let is_ci = layout.environment().get("CI").is_some_and(|value| {
         !["", "0", "false", "no", "off"]
             .iter()
             .any(|word| value.eq_ignore_ascii_case(word))
@@ -44,7 +44,7 @@ impl Keeping {
         host: &Host,
         journal: &Journal,
     ) -> Result<Option<Self>> {
-        let Some(written) = settings(policy) else {
+        let Some(written) = settings(policy, layout) else {
             return Ok(None);
         };
         let run = match journal.client() {

@@ -5,18 +5,22 @@ use std::sync::Arc;
 use anyhow::Result;
 use egressd_approval::{Answer, Question};
 use egressd_audit::{Event, Recorder};
+use egressd_file_policy::FilePolicy;
 use egressd_policy::{FileOperation, Policy};
 use egressd_sandbox_launch::Preparing;
 use egressd_sandbox_launch::files::Layout;
 use egressd_trash::Trash;
-use egressd_watch::{Rules, Verdict, Witness};
+use egressd_watch::Witness;
 
 use super::{Host, Journal};
 
 /// None unless the policy has the workspace watched.
-pub fn rules(policy: &Policy, layout: &Layout) -> Result<Option<Rules>> {
+pub fn rules(policy: &Policy, layout: &Layout) -> Result<Option<FilePolicy>> {
     let settings = policy.filesystem();
-    let rules = settings.watch.is_on.then(|| Rules::new(layout, settings));
+    let rules = settings
+        .watch
+        .is_on
+        .then(|| FilePolicy::new(layout, settings));
     Ok(rules.transpose()?)
 }
 
@@ -26,7 +30,9 @@ pub(super) fn adapt(policy: &Policy, layout: &mut Layout) -> Result<()> {
         let workspace = layout.workspace().to_owned();
         layout.withhold_drafts(|path| {
             path.starts_with(&workspace)
-                && rules.decide_all(&[FileOperation::Read], path).verdict != Verdict::Allow
+                && !rules
+                    .decide_served(&[FileOperation::Read], path)
+                    .is_allowed()
         });
     }
     Ok(())
@@ -34,7 +40,7 @@ pub(super) fn adapt(policy: &Policy, layout: &mut Layout) -> Result<()> {
 
 /// The launcher waits for this before it mounts anything in the workspace.
 pub(super) fn serve(
-    rules: Rules,
+    rules: FilePolicy,
     trash: Option<Arc<Trash>>,
     preparing: &Preparing,
     host: &Host,

@@ -43,7 +43,9 @@ pub(super) struct SessionEvent {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) policy: Option<EventPolicy>,
     #[serde(skip)]
-    kind: Kind,
+    pub(super) kind: Kind,
+    #[serde(skip)]
+    pub(super) verdict: Verdict,
 }
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -58,39 +60,24 @@ pub(super) struct EventPolicy {
 
 impl SessionEvent {
     pub(super) fn new(id: String, time: i64, event: &Event) -> Self {
-        let text = |name| event.detail(name).to_string();
         let mut fields = Map::new();
         let own = [
-            (
-                "target",
-                Some(event.target).filter(|text| !text.is_empty()).into(),
-            ),
-            (
-                "reason",
-                Some(event.reason).filter(|text| !text.is_empty()).into(),
-            ),
-            (
-                "bytes_sent",
-                Some(event.bytes_up).filter(|&bytes| bytes > 0).into(),
-            ),
-            (
-                "bytes_received",
-                Some(event.bytes_down).filter(|&bytes| bytes > 0).into(),
-            ),
+            ("target", event.target.into()),
+            ("reason", event.reason.into()),
+            ("bytes_sent", event.bytes_up.into()),
+            ("bytes_received", event.bytes_down.into()),
             ("count", Some(event.count).filter(|&count| count > 1).into()),
         ];
-        for &(name, value) in own.iter().chain(event.details) {
-            let value = match value {
-                Value::Absent => continue,
-                _ if name == "command_id" => continue,
-                Value::Number(number) => json!(number),
-                Value::Flag(flag) => json!(flag),
-                other => json!(other.to_string()),
-            };
-            fields.insert(
-                if name == "exit" { "exit_code" } else { name }.into(),
-                value,
-            );
+        let own = own
+            .iter()
+            .filter(|(_, value)| !matches!(value, Value::Text("") | Value::Number(0)));
+        for &(name, value) in own.chain(event.details) {
+            if value != Value::Absent && name != "command_id" {
+                fields.insert(
+                    if name == "exit" { "exit_code" } else { name }.into(),
+                    json!(value),
+                );
+            }
         }
         let (decision, effective_decision) = match event.verdict {
             Verdict::Allow => ("allow", "allow"),
@@ -104,10 +91,9 @@ impl SessionEvent {
             timestamp: exact_moment(time),
             sort: sort_of(event),
             session_id: event.client.into(),
-            command_id: text("command_id"),
-            path: match (event.kind, event.detail("path")) {
-                (Kind::File, Value::Text(path)) => path.into(),
-                (Kind::File, _) => event.target.into(),
+            command_id: event.command_id().unwrap_or_default().into(),
+            path: match event.kind {
+                Kind::File => event.path().unwrap_or(event.target).into(),
                 _ => String::new(),
             },
             domain: event.host.into(),
@@ -116,11 +102,11 @@ impl SessionEvent {
             } else {
                 String::new()
             },
-            filename: text("program"),
+            filename: event.program().unwrap_or_default().into(),
             operation: match event.kind {
                 Kind::Command => "exec".into(),
                 Kind::Network => "connect".into(),
-                _ => text("operation"),
+                _ => event.operation().unwrap_or_default().into(),
             },
             fields,
             policy: (!event.rule.is_empty()).then(|| EventPolicy {
@@ -130,6 +116,7 @@ impl SessionEvent {
                 message: event.reason.into(),
             }),
             kind: event.kind,
+            verdict: event.verdict,
         }
     }
 
@@ -168,15 +155,15 @@ fn sort_of(event: &Event) -> String {
         Kind::Session if event.target == "kill" => "command_killed",
         Kind::Session => return format!("session_{}", event.target),
         Kind::Command => "command_policy",
-        Kind::Network if event.detail("phase") == "close".into() => "net_close",
+        Kind::Network if event.is_closing() => "net_close",
         Kind::Network if event.target.is_empty() => "net_connect",
         Kind::Network => "net_http_request",
         Kind::File if event.rule == "trash" => match event.verdict {
             Verdict::Allow => "file_soft_deleted",
             _ => "file_delete",
         },
-        Kind::File => match event.detail("operation") {
-            Value::Text(operation) => return format!("file_{operation}"),
+        Kind::File => match event.operation() {
+            Some(operation) => return format!("file_{operation}"),
             _ => "file_write",
         },
         Kind::Approval if event.verdict == Verdict::Ask => "approval_requested",
@@ -206,10 +193,7 @@ pub(super) struct Listed {
 
 impl Tallied {
     pub(super) fn add(&mut self, event: Arc<SessionEvent>) {
-        let is_denied = event
-            .policy
-            .as_ref()
-            .is_some_and(|policy| policy.decision == "deny");
+        let is_denied = event.verdict == Verdict::Deny && event.policy.is_some();
         // What the person refused has an event of its own.
         if is_denied && event.kind != Kind::Approval {
             self.blocked.add(event.clone());

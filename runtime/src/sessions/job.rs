@@ -161,6 +161,15 @@ impl Job {
                     input.1,
                     [output.0, error.0],
                 );
+                let outcome = outcome.unwrap_or_else(|cause| {
+                    running.kill();
+                    while let Ok(launch::Event::Stopped) = running.next_event() {}
+                    let detail = format!("cannot read the command's output: {cause}");
+                    Err(launch::Error::Layer {
+                        layer: launch::Layer::Launcher,
+                        detail,
+                    })
+                });
                 assembly.settle(outcome, running, &mut summary);
             }
             Err(error) => summary.not_run(error),

@@ -178,7 +178,7 @@ impl Sessions {
             );
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
-        let session = Arc::new(Session::new(id.clone(), workspace));
+        let session = Arc::new(Session::new(id.clone(), workspace, &self.host.locations));
         self.host.approvals.enrol_session(&id);
         all.insert(id, session.clone());
         self.metrics.open.inc();

@@ -94,9 +94,7 @@ impl Search {
     }
 
     fn matching(&self, record: &Record) -> Option<SessionEvent> {
-        if !self.command_id.is_empty()
-            && record.event.detail("command_id") != self.command_id.as_str().into()
-        {
+        if !self.command_id.is_empty() && record.event.command_id() != Some(&self.command_id) {
             return None;
         }
         let event = SessionEvent::new(record.id.to_string(), record.time, &record.event);

@@ -14,6 +14,7 @@ use tokio::sync::broadcast;
 use super::command::Command;
 use super::events::SessionEvent;
 use super::{SessionOptions, Workspace, now};
+use crate::locations::Locations;
 use crate::sandbox::environment::objection;
 
 /// Each takes one of the admin side's calls, which other sessions need too.
@@ -37,6 +38,7 @@ pub(super) struct Session {
     pub(super) turn: Arc<tokio::sync::Mutex<()>>,
     /// A place for each command that waits for its turn.
     pub(super) queue: tokio::sync::Semaphore,
+    inherited: egressd_sandbox_launch::Variables,
     born: Instant,
     state: Mutex<State>,
 }
@@ -54,7 +56,7 @@ struct State {
 }
 
 impl Session {
-    pub(super) fn new(id: String, workspace: Workspace) -> Self {
+    pub(super) fn new(id: String, workspace: Workspace, locations: &Locations) -> Self {
         let state = State {
             folder: workspace.path.clone(),
             variables: Variables::new(),
@@ -71,6 +73,7 @@ impl Session {
             created_at: now(),
             turn: Arc::default(),
             queue: tokio::sync::Semaphore::new(MAX_WAITING_COMMANDS),
+            inherited: locations.environment.clone(),
             born: Instant::now(),
             state: Mutex::new(state),
         }
@@ -90,7 +93,7 @@ impl Session {
         let mut state = self.state.lock();
         let mut variables = state.variables.clone();
         variables.extend(changes);
-        variables.retain(|name, value| value.is_some() || std::env::var_os(name).is_some());
+        variables.retain(|name, value| value.is_some() || self.inherited.get(name).is_some());
         let size = |(name, value): (&String, &Option<String>)| {
             name.len() + value.as_ref().map_or(0, String::len)
         };

@@ -72,7 +72,10 @@ impl SessionOptions {
             "with --sessions the policy is read more than once, so it must be a plain file"
         );
         // If sessions can write the home folder, its files are not the operator's word.
-        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let home = locations
+            .environment
+            .home()
+            .and_then(|home| home.canonicalize().ok());
         let holds_home = |root: &&PathBuf| home.as_ref().is_some_and(|home| home.starts_with(root));
         let workspace = self.roots.iter().find(holds_home).cloned();
         let policy = locations.load_policy(&Additions {

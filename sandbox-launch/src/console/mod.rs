@@ -19,7 +19,7 @@ use crate::error::During;
 use crate::poll::{self, readable};
 use crate::sys::{self, Signals};
 use crate::{Command, Error, Event, Exit, Layer, Running, Sandbox};
-pub use pump::{Filter, Stream, Unfiltered};
+pub use pump::{Filter, Stream, Unfiltered, copy_filtered};
 use pump::{Link, Pump};
 use terminal::Terminal;
 pub use tty_guard::{TtyGuard, Typed};

@@ -77,51 +77,74 @@ impl Pump {
     }
 
     fn run(&mut self, link: &Link) -> io::Result<()> {
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-        let mut out = Vec::new();
-        let mut patience = None;
-        loop {
-            let watched = [readable(self.source.as_fd()), readable(link.ended.as_fd())];
-            let flow = match poll::ready(watched, patience.take())? {
-                [true, _] => {
-                    chunk.clear();
-                    patience = Some(IDLE);
-                    match rustix::io::read(&self.source, rustix::buffer::spare_capacity(&mut chunk))
-                    {
-                        Err(Errno::AGAIN | Errno::INTR) => continue,
-                        Ok(0) | Err(_) => break,
-                        Ok(_) => self.filter.push(&chunk, &mut out),
-                    }
-                }
-                [false, true] => break,
-                [false, false] => self.filter.idle(&mut out),
-            };
-            if flow.is_break() {
-                link.running.upgrade().inspect(|running| running.kill());
-                self.write(&out)?;
-                // The source stays open until then, so that the command cannot react to its closing.
-                return poll::ready([readable(link.ended.as_fd())], None).map(drop);
-            }
-            self.write(&out)?;
-            out.clear();
-        }
-        let _ = self.filter.finish(&mut out);
-        self.write(&out)
-    }
-
-    fn write(&self, mut bytes: &[u8]) -> io::Result<()> {
-        let _turn = (self.stream == Stream::Terminal && !bytes.is_empty())
-            .then(super::tty_guard::wait_for_turn);
-        while !bytes.is_empty() {
-            match rustix::io::write(self.sink, bytes) {
-                Ok(written) => bytes = &bytes[written..],
-                Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) => drop(poll::ready([writable(self.sink)], None)?),
-                // The terminal has hung up. Reading must go on, or the command could not end.
-                Err(_) if self.stream == Stream::Terminal => break,
-                Err(error) => return Err(error.into()),
-            }
+        let (stream, sink, ended) = (self.stream, self.sink, link.ended.as_fd());
+        let write = |bytes: &[u8]| write(stream, sink, bytes);
+        let copied = copy_filtered(
+            self.source.as_fd(),
+            Some(ended),
+            true,
+            &mut *self.filter,
+            write,
+        );
+        if let ControlFlow::Break(last) = copied? {
+            link.running.upgrade().inspect(|running| running.kill());
+            write(&last)?;
+            // The source stays open until then, so that the command cannot react to its closing.
+            poll::ready([readable(ended)], None)?;
         }
         Ok(())
     }
+}
+
+/// Copies until `source` ends, or is empty once `ended` can be read. With `is_live`, a pause lets
+/// go of what the filter holds back. If the filter breaks, this gives what came before, unwritten.
+pub fn copy_filtered(
+    source: BorrowedFd<'_>,
+    ended: Option<BorrowedFd<'_>>,
+    is_live: bool,
+    filter: &mut dyn Filter,
+    mut write: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<ControlFlow<Vec<u8>>> {
+    let (mut chunk, mut out, mut patience) = (Vec::with_capacity(CHUNK_BYTES), Vec::new(), None);
+    loop {
+        let watched = [readable(source), ended.and_then(readable)];
+        let flow = match poll::ready(watched, patience.take())? {
+            [true, _] => {
+                chunk.clear();
+                patience = is_live.then_some(IDLE);
+                match rustix::io::read(source, rustix::buffer::spare_capacity(&mut chunk)) {
+                    Err(Errno::AGAIN | Errno::INTR) => continue,
+                    Ok(0) | Err(_) => break,
+                    Ok(_) => filter.push(&chunk, &mut out),
+                }
+            }
+            [false, true] => break,
+            [false, false] => filter.idle(&mut out),
+        };
+        if flow.is_break() {
+            return Ok(ControlFlow::Break(out));
+        }
+        write(&out)?;
+        out.clear();
+    }
+    match filter.finish(&mut out) {
+        ControlFlow::Break(()) => Ok(ControlFlow::Break(out)),
+        ControlFlow::Continue(()) => write(&out).map(ControlFlow::Continue),
+    }
+}
+
+fn write(stream: Stream, sink: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    let _turn =
+        (stream == Stream::Terminal && !bytes.is_empty()).then(super::tty_guard::wait_for_turn);
+    while !bytes.is_empty() {
+        match rustix::io::write(sink, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => drop(poll::ready([writable(sink)], None)?),
+            // The terminal has hung up. Reading must go on, or the command could not end.
+            Err(_) if stream == Stream::Terminal => break,
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }

@@ -29,14 +29,16 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
             &"it must be a folder other than /; change folder, or pass --repo DIR",
         ));
     }
-    let home = std::env::home_dir()
+    let home = rules
+        .environment
+        .home()
         .filter(|home| home.is_absolute())
-        .map(|home| resolve(&home, &[]).real);
+        .map(|home| resolve(home, &[]).real);
     let mut builder = Builder {
         around: Surroundings {
             workspace: &workspace,
             home: home.as_deref(),
-            variable: |name| std::env::var_os(name),
+            variables: &rules.environment,
         },
         layout: Layout {
             workspace: workspace.clone(),
@@ -45,6 +47,7 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
             unmatched: Vec::new(),
             absent: Vec::new(),
             home: home.clone(),
+            environment: rules.environment.clone(),
             spares_home: !rules.workspace_is_explicit
                 && (home.as_ref()).is_some_and(|home| home.starts_with(&workspace)),
             reserved: Vec::new(),
@@ -87,7 +90,7 @@ impl Builder<'_> {
             self.hide(path);
         }
         // Unlike the other variables, this one holds a list.
-        for file in std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default()) {
+        for file in rules.environment.paths("KUBECONFIG") {
             let path = self.resolve(&self.around.workspace.join(&file));
             if !file.as_os_str().is_empty()
                 && !self.is_exposed(&path)
@@ -156,7 +159,11 @@ impl Builder<'_> {
         {
             mounts.set(path, Mount::ReadOnly);
         }
-        if let Some(folder) = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from)
+        if let Some(folder) = self
+            .around
+            .variables
+            .get("XDG_RUNTIME_DIR")
+            .map(PathBuf::from)
             && folder.is_absolute()
         {
             let folder = resolve(&folder, &[]).real;
@@ -186,7 +193,7 @@ impl Builder<'_> {
     /// The paths of built-in rules that are not lifted. A rule whose variable is not set has none.
     pub(super) fn built_in_paths(&self, rules: &[&str]) -> Vec<Resolved> {
         let moved = (builtin::XDG_FOLDERS.into_iter())
-            .filter(|(_, variable)| (self.around.variable)(variable).is_some());
+            .filter(|(_, variable)| self.around.variables.get(variable).is_some());
         let elsewhere = moved.flat_map(|(folder, variable)| {
             let inside = rules
                 .iter()
@@ -429,11 +436,17 @@ impl Builder<'_> {
     }
 
     fn add_variables(&mut self, rules: &Rules) {
-        let agent = std::env::var_os("SSH_AUTH_SOCK").filter(|_| rules.ssh_agent);
+        let agent = rules
+            .environment
+            .get("SSH_AUTH_SOCK")
+            .filter(|_| rules.ssh_agent);
         self.layout
             .variables
-            .extend(agent.map(|socket| ("SSH_AUTH_SOCK", socket)));
-        let temporary = std::env::var_os("TMPDIR").map(|folder| self.around.workspace.join(folder));
+            .extend(agent.map(|socket| ("SSH_AUTH_SOCK", socket.into())));
+        let temporary = rules
+            .environment
+            .get("TMPDIR")
+            .map(|folder| self.around.workspace.join(folder));
         if temporary.is_some_and(|folder| {
             !self
                 .layout

@@ -61,7 +61,11 @@ fn spare_for(default: &str) -> PathBuf {
 
 fn add_redirects(builder: &mut Builder) {
     for &(default, variable, option) in MOVED {
-        let chosen = std::env::var_os(variable).filter(|_| option.is_empty());
+        let chosen = builder
+            .around
+            .variables
+            .get(variable)
+            .filter(|_| option.is_empty());
         let usual = || Some(builder.around.home?.join(default.strip_prefix("~/")?));
         let folder = chosen.map(PathBuf::from).or_else(usual).unwrap_or_default();
         let mounts = &mut builder.layout.mounts;

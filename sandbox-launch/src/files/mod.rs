@@ -23,7 +23,7 @@ mod watched;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Mounts, Running};
+use crate::{Error, Mounts, Running, Variables};
 pub use resolve::{read_small_file, real_path};
 pub use set_aside::SetAside;
 pub use watched::Reach;
@@ -36,6 +36,8 @@ pub const HOME_IS_READ_ONLY: &str = "the workspace holds your home folder, so it
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Rules {
+    /// Fills in `~` and variables, and says where tools keep their files.
+    pub environment: Variables,
     pub write: Vec<String>,
     pub read_only: Vec<String>,
     pub hide: Vec<String>,
@@ -68,6 +70,7 @@ pub struct Rules {
 pub struct Layout {
     workspace: PathBuf,
     home: Option<PathBuf>,
+    environment: Variables,
     spares_home: bool,
     mounts: Mounts,
     variables: Vec<(&'static str, OsString)>,
@@ -124,7 +127,6 @@ impl Aftermath {
 }
 
 impl Layout {
-    /// Variables and `~` are those of this process.
     pub fn resolve(workspace: &Path, rules: &Rules) -> Result<Self, Error> {
         builder::build(workspace, rules)
     }
@@ -132,6 +134,11 @@ impl Layout {
     /// The workspace, with no symbolic link in its path.
     pub fn workspace(&self) -> &Path {
         &self.workspace
+    }
+
+    /// The one that the rules were resolved in.
+    pub fn environment(&self) -> &Variables {
+        &self.environment
     }
 
     /// Whether the workspace is read-only because it holds the home folder.
@@ -156,7 +163,7 @@ impl Layout {
         let around = pattern::Surroundings {
             workspace: &self.workspace,
             home: self.home.as_deref(),
-            variable: |name| std::env::var_os(name),
+            variables: &self.environment,
         };
         Some(around.expand(rule).ok()?.literal)
     }

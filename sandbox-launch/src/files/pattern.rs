@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::Variables;
+
 /// A rule with its home folder and variables filled in.
 #[derive(Debug, PartialEq)]
 pub(super) struct Pattern {
@@ -15,7 +17,7 @@ pub(super) struct Pattern {
 pub(super) struct Surroundings<'a> {
     pub(super) workspace: &'a Path,
     pub(super) home: Option<&'a Path>,
-    pub(super) variable: fn(&str) -> Option<OsString>,
+    pub(super) variables: &'a Variables,
 }
 
 /// Part of a rule. Only what the rule itself says can be a wildcard.
@@ -81,11 +83,11 @@ impl Surroundings<'_> {
                 .split_once(":-")
                 .map_or((reference, None), |(name, fallback)| (name, Some(fallback)));
             match (
-                (self.variable)(name).filter(|value| !value.is_empty()),
+                self.variables.get(name).filter(|value| !value.is_empty()),
                 fallback,
             ) {
                 _ if name.is_empty() => pieces.push(Piece::Written("$")),
-                (Some(value), _) => pieces.push(Piece::Filled(value)),
+                (Some(value), _) => pieces.push(Piece::Filled(value.into())),
                 (None, Some(fallback)) => self.fill(fallback, pieces)?,
                 (None, None) => {
                     return Err(format!(
@@ -122,11 +124,10 @@ mod tests {
     use super::*;
 
     fn expand(rule: &str) -> Result<Pattern, String> {
-        let variable = |name: &str| (name == "DATA").then(|| "/srv/[data]".into());
         Surroundings {
             workspace: Path::new("/w[1]"),
             home: Some(Path::new("/h")),
-            variable,
+            variables: &Variables::from_iter([("DATA", "/srv/[data]")]),
         }
         .expand(rule)
     }

@@ -21,7 +21,7 @@ impl Layout {
         let around = Surroundings {
             workspace: &self.workspace,
             home: self.home.as_deref(),
-            variable: |name| std::env::var_os(name),
+            variables: &self.environment,
         };
         let mut reach = Vec::new();
         for written in braces::write_out(rule).map_err(|why| Error::rule(rule, why))? {

@@ -21,7 +21,7 @@ use crate::error::During;
 use crate::layers::SOCKET_ABI;
 use crate::sys::{self, Alone, Signals};
 use crate::wire::{Channel, Report};
-use crate::{Backend, Brokering, Cgroups, Command, Error, Exit, Gap, Layer, Layers};
+use crate::{Backend, Brokering, Cgroups, Command, Error, Exit, Gap, Layer, Layers, Protection};
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -65,7 +65,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     gaps.extend(super::nested::needs_namespaces(&plan));
     let landlock_abi = landlock::abi(plan.max_landlock_abi, &mut gaps, |cause| {
         let effect = "the engine's mounts alone guard the files";
-        Ok(Gap::new("landlock", effect, cause))
+        Ok(Gap::of(Protection::Landlock, effect, cause))
     })?;
     let listener = match plan.lacks_broker {
         false => seccomp::try_listener(alone),
@@ -77,7 +77,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     gaps.extend(
         listener
             .err()
-            .map(|cause| Gap::new("capture", effect, cause)),
+            .map(|cause| Gap::of(Protection::Capture, effect, cause)),
     );
     let terminal = plan.terminal.then(terminal::open).transpose()?;
     let drafts = Place::open(Path::new(STAGE)).during(Layer::Container, "opening its files")?;

@@ -39,7 +39,7 @@ use crate::error::During;
 use crate::layers::SOCKET_ABI;
 use crate::sys::{self, Alone, Signals};
 use crate::wire::{Channel, Report};
-use crate::{Backend, Brokering, Error, Exit, Gap, Layer, Layers, Plan, SocketRules};
+use crate::{Backend, Brokering, Error, Exit, Gap, Layer, Layers, Plan, Protection, SocketRules};
 use filter::{Action, Rule};
 use network::Network;
 pub(crate) use stage::draft_name;
@@ -117,12 +117,12 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     let mut gaps = Vec::new();
     let landlock_abi = landlock::abi(plan.max_landlock_abi, &mut gaps, |cause| {
         if plan.mounts.readable().is_some() {
-            let gap = Gap::new("landlock", "`filesystem.read` cannot hold", cause);
+            let gap = Gap::of(Protection::Landlock, "`filesystem.read` cannot hold", cause);
             return on_host::unconfined(&plan, gap);
         }
         let effect =
             "the mounts alone guard the files, and the host's named pipes are within reach";
-        Ok(Gap::new("landlock", effect, cause))
+        Ok(Gap::of(Protection::Landlock, effect, cause))
     })?;
     system_files::add(&mut plan.mounts);
     // A trial costs a process. On a kernel that has Landlock, only a filter can withhold a listener.
@@ -159,7 +159,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             brokering = Some(Brokering::Capture);
         } else {
             let effect = "programs that ignore HTTP_PROXY will have no network";
-            gaps.push(Gap::new("capture", effect, cause));
+            gaps.push(Gap::of(Protection::Capture, effect, cause));
         }
     }
 

@@ -13,7 +13,7 @@ use rustix::mount::MountAttrFlags;
 use super::stage::{DRAFT_FOLDER, Stage, draft_name};
 use super::tree::{DEVICE, Place, READ_ONLY, Tree, WRITABLE};
 use crate::error::During;
-use crate::{Error, Gap, Layer, Mount, Mounts, sys};
+use crate::{Error, Gap, Layer, Mount, Mounts, Protection, sys};
 
 const MANY_RULES: usize = 1000;
 pub(super) const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -64,7 +64,7 @@ impl View {
             let effect =
                 "the command sees the host's processes in /proc, and its own under other ids";
             let cause = format_args!("mounting a fresh one was refused ({cause}); {PROC_REMEDY}");
-            Gap::new("private-proc", effect, cause)
+            Gap::of(Protection::PrivateProc, effect, cause)
         });
         let stage = Place::open(Path::new(STAGE))
             .and_then(|place| Stage::create(&place))

@@ -3,21 +3,22 @@
 use std::path::{Path, PathBuf};
 
 use egressd_approval::{Question, Topic};
-use egressd_audit::{Event, Kind};
+use egressd_audit::{Event, Kind, Verdict};
+use egressd_file_policy::Ruling;
+use egressd_policy::{Action, Decision, Remedy};
 use rustix::io::Errno;
 
-use crate::rules::{Ruling, Verdict};
 use crate::workspace::Workspace;
 
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Action {
+pub(crate) struct Operation {
     /// As the audit log names it.
     verb: &'static str,
     path: PathBuf,
     to: Option<PathBuf>,
 }
 
-impl Action {
+impl Operation {
     pub(crate) fn new(verb: &'static str, path: &Path) -> Self {
         Self {
             verb,
@@ -35,13 +36,13 @@ impl Action {
 /// Who attempts an operation, and what a person has just allowed them.
 pub(crate) struct Attempt {
     pub(crate) pid: u32,
-    pub(crate) approved: Option<Action>,
+    pub(crate) approved: Option<Operation>,
 }
 
 /// An action that a rule holds.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Asked {
-    pub(crate) action: Action,
+    pub(crate) action: Operation,
     rule: String,
 }
 
@@ -63,25 +64,22 @@ impl Workspace {
     pub(crate) fn carry_out<T>(
         &self,
         attempt: &Attempt,
-        action: Action,
-        mut ruling: Ruling,
+        action: Operation,
+        ruling: Ruling,
         work: impl FnOnce() -> Result<T, Errno>,
     ) -> Result<T, Stop> {
-        self.admit(attempt, &action, ruling)?;
+        self.admit(attempt, &action, &ruling)?;
         if !self.witness.can_record() {
             return Err(Errno::IO.into());
         }
         let done = work()?;
-        if ruling.verdict == Verdict::Ask {
-            ruling.reason = "it was approved";
+        match ruling.action {
+            Action::Ask => self.record(
+                &action,
+                &ruling.decision.answered(Action::Allow, "it was approved"),
+            ),
+            _ => self.record(&action, &ruling),
         }
-        self.record(
-            &action,
-            egressd_audit::Verdict::Allow,
-            ruling.rule,
-            ruling.reason,
-            None,
-        );
         Ok(done)
     }
 
@@ -89,32 +87,25 @@ impl Workspace {
     pub(crate) fn admit(
         &self,
         attempt: &Attempt,
-        action: &Action,
-        ruling: Ruling,
+        action: &Operation,
+        ruling: &Ruling,
     ) -> Result<(), Stop> {
-        match ruling.verdict {
-            Verdict::Allow => Ok(()),
-            Verdict::Ask if attempt.approved.as_ref() == Some(action) => Ok(()),
-            Verdict::Ask => Err(Stop::Ask(Asked {
+        match ruling.action {
+            Action::Allow => Ok(()),
+            Action::Ask if attempt.approved.as_ref() == Some(action) => Ok(()),
+            Action::Ask => Err(Stop::Ask(Asked {
                 action: action.clone(),
-                rule: ruling.rule.to_owned(),
+                rule: ruling.rule.to_string(),
             })),
-            Verdict::Deny => {
-                let verdict = egressd_audit::Verdict::Deny;
-                self.record(action, verdict, ruling.rule, ruling.reason, ruling.remedy);
+            Action::Deny => {
+                self.record(action, ruling);
                 Err(ruling.error.into())
             }
         }
     }
 
     pub(crate) fn record_refusal(&self, asked: &Asked, reason: &str) {
-        self.record(
-            &asked.action,
-            egressd_audit::Verdict::Deny,
-            &asked.rule,
-            reason,
-            None,
-        );
+        self.record(&asked.action, &Decision::deny(&asked.rule, reason));
     }
 
     pub(crate) fn question(&self, Asked { action, rule }: &Asked) -> Question {
@@ -132,14 +123,7 @@ impl Workspace {
         question.exactly(format!("{} {:?} {:?}", action.verb, action.path, action.to).as_bytes())
     }
 
-    fn record(
-        &self,
-        action: &Action,
-        verdict: egressd_audit::Verdict,
-        rule: &str,
-        reason: &str,
-        remedy: Option<&str>,
-    ) {
+    fn record(&self, action: &Operation, decision: &Decision) {
         let (path, to) = self.shown_paths(action);
         let target = sentence(action.verb, &path, to.as_deref());
         let details = [
@@ -147,12 +131,22 @@ impl Workspace {
             ("path", path.as_str().into()),
             ("to", to.as_deref().into()),
         ];
-        let event = Event::new(Kind::File, verdict).target(&target).rule(rule);
-        self.witness
-            .record(&event.reason(reason).details(&details), remedy);
+        let verdict = if decision.is_allowed() {
+            Verdict::Allow
+        } else {
+            Verdict::Deny
+        };
+        let event = Event::new(Kind::File, verdict)
+            .target(&target)
+            .details(&details);
+        let remedy = decision.remedy.as_ref().map(Remedy::to_string);
+        self.witness.record(
+            &event.rule(&decision.rule).reason(&decision.reason),
+            remedy.as_deref(),
+        );
     }
 
-    fn shown_paths(&self, action: &Action) -> (String, Option<String>) {
+    fn shown_paths(&self, action: &Operation) -> (String, Option<String>) {
         let shown = |path: &Path| {
             self.witness
                 .redacted(&self.backing.relative(path).to_string_lossy())

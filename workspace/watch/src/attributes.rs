@@ -3,15 +3,15 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use egressd_policy::Action;
 use egressd_policy::FileOperation::{Attributes, Read, Write};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Statx, Timestamps, XattrFlags};
 use rustix::io::Errno;
 
-use crate::action::{Action, Attempt, Stop};
+use crate::action::{Attempt, Operation, Stop};
 use crate::backing;
 use crate::entries::permissions;
 use crate::nodes::Stamp;
-use crate::rules::Verdict;
 use crate::workspace::{Entry, Found, Workspace};
 
 /// The others hold access lists, labels and capabilities, in terms of the host's users.
@@ -85,9 +85,12 @@ impl Workspace {
         let _paths = self.paths.read();
         let found = self.find_or_deleted(id)?;
         let ruling = self.rule_on_file(&[Write], &found);
-        self.carry_out(attempt, Action::new("write", &found.path), ruling, || {
-            rustix::fs::ftruncate(found.place.reopen(OFlags::WRONLY)?, size)
-        })
+        self.carry_out(
+            attempt,
+            Operation::new("write", &found.path),
+            ruling,
+            || rustix::fs::ftruncate(found.place.reopen(OFlags::WRONLY)?, size),
+        )
     }
 
     fn change_attributes(
@@ -100,13 +103,13 @@ impl Workspace {
         let found = self.find_or_deleted(id)?;
         let mut ruling = self.rule_on_file(&[Attributes], &found);
         // `touch` and `cp -p` go on to set times, which is not worth a second question.
-        if ruling.verdict == Verdict::Ask
-            && self.rule_on_file(&[Write], &found).verdict == Verdict::Ask
+        if ruling.action == Action::Ask
+            && self.rule_on_file(&[Write], &found).action == Action::Ask
             && self.handle_of(id, |handle| handle.is_writable).is_some()
         {
-            ruling.verdict = Verdict::Allow;
+            ruling.decision.action = Action::Allow;
         }
-        let action = Action::new("attributes", &found.path);
+        let action = Operation::new("attributes", &found.path);
         self.carry_out(attempt, action, ruling, || work(&found.place.link()))
     }
 
@@ -157,7 +160,7 @@ impl Workspace {
     fn find_readable(&self, id: u64) -> Result<Option<Found>, Errno> {
         let _paths = self.paths.read();
         let found = self.find_or_deleted(id)?;
-        Ok((self.rule_on_file(&[Read], &found).verdict == Verdict::Allow).then_some(found))
+        Ok((self.rule_on_file(&[Read], &found).action == Action::Allow).then_some(found))
     }
 }
 

@@ -2,14 +2,15 @@
 
 use std::io::IoSlice;
 
+use egressd_file_policy::Ruling;
+use egressd_policy::Action;
 use egressd_policy::FileOperation::{Read, Write};
 use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 
-use crate::action::{Action, Attempt, Stop};
+use crate::action::{Attempt, Operation, Stop};
 use crate::handles::Handle;
 use crate::nodes::Stamp;
-use crate::rules::{Ruling, Verdict};
 use crate::workspace::Workspace;
 
 /// The process number of whoever is not in the sandbox.
@@ -43,11 +44,7 @@ impl Workspace {
         };
         let is_writable = flags != OFlags::RDONLY;
         let ruling = match found.is_mask && !is_writable {
-            true => Ruling {
-                rule: "hide",
-                reason: "it is hidden, and reads as empty",
-                ..Ruling::ALLOWED
-            },
+            true => Ruling::new(Action::Allow, "hide", "it is hidden, and reads as empty"),
             false => self.rule_on_file(operations, &found),
         };
         let open = || {
@@ -58,10 +55,9 @@ impl Workspace {
         };
         // The supervisor looks at each program before it runs, on a thread that must not wait. The
         // command's own open follows, and is the one that is asked about and recorded.
-        let file = match attempt.pid == OUTSIDER && !is_writable && ruling.verdict != Verdict::Deny
-        {
+        let file = match attempt.pid == OUTSIDER && !is_writable && ruling.action != Action::Deny {
             true => open()?,
-            false => self.carry_out(attempt, Action::new(verb, &found.path), ruling, open)?,
+            false => self.carry_out(attempt, Operation::new(verb, &found.path), ruling, open)?,
         };
 
         // Whoever opens a file sees all that the host has written to it.

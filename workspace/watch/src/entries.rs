@@ -7,7 +7,7 @@ use egressd_policy::FileOperation::{Create, Delete, Read, Write};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::action::{Action, Attempt, Stop};
+use crate::action::{Attempt, Operation, Stop};
 use crate::backing::{self, Place, stat_in};
 use crate::contents::passed_flags;
 use crate::handles::Handle;
@@ -55,12 +55,12 @@ impl Workspace {
         let folder = self.find(parent)?;
         let (path, at) = (folder.child(name)?, &folder.place.fd);
         let ruling = match new {
-            New::Folder(_) => self.rules.decide_all(&[Create], &path),
-            New::Node(_) => self.rules.decide_all(&[Create, Write], &path),
-            New::SymbolicLink(_) => (self.rules.decide_all(&[Create, Write], &path))
+            New::Folder(_) => self.rules.decide_served(&[Create], &path),
+            New::Node(_) => self.rules.decide_served(&[Create, Write], &path),
+            New::SymbolicLink(_) => (self.rules.decide_served(&[Create, Write], &path))
                 .or_stricter(self.rules.decide_link_at(&path)),
         };
-        self.carry_out(attempt, Action::new("create", &path), ruling, || {
+        self.carry_out(attempt, Operation::new("create", &path), ruling, || {
             let mode = match *new {
                 New::Folder(mode) => {
                     rustix::fs::mkdirat(at, name, permissions(mode)).map(|()| mode)
@@ -94,10 +94,10 @@ impl Workspace {
         let folder = self.find(parent)?;
         let path = folder.child(name)?;
         let ruling = match flags.contains(OFlags::WRONLY) {
-            true => self.rules.decide_all(&[Create, Write], &path),
-            false => self.rules.decide_all(&[Create, Write, Read], &path),
+            true => self.rules.decide_served(&[Create, Write], &path),
+            false => self.rules.decide_served(&[Create, Write, Read], &path),
         };
-        self.carry_out(attempt, Action::new("create", &path), ruling, || {
+        self.carry_out(attempt, Operation::new("create", &path), ruling, || {
             self.handles.check_room()?;
             let how = passed_flags(flags) | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut place = match rustix::fs::openat(&folder.place.fd, name, how, permissions(mode))
@@ -130,14 +130,14 @@ impl Workspace {
         let (file, folder) = (self.find(id)?, self.find(parent)?);
         let path = folder.child(name)?;
         let mut ruling = (self.rule_on_file(&OF_THE_FILE_ITSELF, &file))
-            .or_stricter(self.rules.decide_all(&[Create], &path))
-            .or_stricter(self.rules.decide_all(&OF_THE_FILE_ITSELF, &path));
+            .or_stricter(self.rules.decide_served(&[Create], &path))
+            .or_stricter(self.rules.decide_served(&OF_THE_FILE_ITSELF, &path));
         if backing::kind(&file.place.stat).is_symlink() {
             ruling = ruling.or_stricter(self.rules.decide_link_at(&path));
         }
         self.carry_out(
             attempt,
-            Action::new("link", &file.path).to(&path),
+            Operation::new("link", &file.path).to(&path),
             ruling,
             || {
                 rustix::fs::linkat(
@@ -162,8 +162,8 @@ impl Workspace {
         let _paths = self.paths.read();
         let folder = self.find(parent)?;
         let (path, at) = (folder.child(name)?, &folder.place.fd);
-        let ruling = self.rules.decide_all(&[Delete], &path);
-        self.carry_out(attempt, Action::new("delete", &path), ruling, || {
+        let ruling = self.rules.decide_served(&[Delete], &path);
+        self.carry_out(attempt, Operation::new("delete", &path), ruling, || {
             let stat = stat_in(at, name)?;
             let flags = if is_folder {
                 AtFlags::REMOVEDIR

@@ -8,7 +8,7 @@ use egressd_policy::FileOperation::List;
 use rustix::fs::{FileType, OFlags, RawDir, SeekFrom};
 use rustix::io::Errno;
 
-use crate::action::{Action, Attempt, Stop};
+use crate::action::{Attempt, Operation, Stop};
 use crate::backing::{self, stat_in};
 use crate::handles::Handle;
 use crate::workspace::{Entry, Workspace};
@@ -31,8 +31,8 @@ impl Workspace {
         let _paths = self.paths.read();
         let found = self.find(id)?;
         if !found.is_mask {
-            let ruling = self.rules.decide_all(&[List], &found.path);
-            self.admit(attempt, &Action::new("list", &found.path), ruling)?;
+            let ruling = self.rules.decide_served(&[List], &found.path);
+            self.admit(attempt, &Operation::new("list", &found.path), &ruling)?;
         }
         self.handles.check_room()?;
         let has_names = !found.is_mask || self.rules.is_passage(&found.path);

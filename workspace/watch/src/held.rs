@@ -16,7 +16,7 @@ use egressd_approval::Answer;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use crate::action::{Action, Asked, Attempt, Stop};
+use crate::action::{Asked, Attempt, Operation, Stop};
 use crate::workspace::Workspace;
 
 const MAX_WAITING: usize = 4096;
@@ -34,7 +34,7 @@ type Resume<T> = Box<dyn FnOnce(&Server, Result<T, Errno>) + Send>;
 type Job = Box<dyn FnOnce() + Send>;
 
 enum Parked {
-    Operation(Resume<Action>),
+    Operation(Resume<Operation>),
     Attributes(Resume<()>),
 }
 
@@ -100,7 +100,7 @@ impl Server {
             Err(Stop::Error(error)) => return done(Err(error)),
             Err(Stop::Ask(asked)) => asked,
         };
-        let resume: Resume<Action> = Box::new(move |server, approval| {
+        let resume: Resume<Operation> = Box::new(move |server, approval| {
             done(approval.and_then(|action| {
                 let attempt = Attempt {
                     pid,
@@ -121,7 +121,7 @@ impl Server {
         caller: Caller,
         folder: Option<u64>,
         asked: Asked,
-        resume: Resume<Action>,
+        resume: Resume<Operation>,
     ) {
         let mut waits = self.waits.lock();
         waits.retain(|_, wait| wait.is_current());

@@ -1,6 +1,6 @@
 //! Serves a sandbox's workspace through FUSE, judging and recording each operation.
 //!
-//! The kernel names files by number. `nodes` turns a number into a path, `rules` decide on the path,
+//! The kernel names files by number. `nodes` turns a number into a path, the file policy decides on it,
 //! and `backing` opens exactly that path, beneath the workspace and through no link. `entries`,
 //! `contents`, `attributes` and `folders` are the operations, `held` makes one wait for a person, and
 //! `protocol` speaks to the kernel.
@@ -9,7 +9,6 @@ mod action;
 mod attributes;
 mod backing;
 mod contents;
-mod cover;
 mod entries;
 mod folders;
 mod handles;
@@ -17,7 +16,6 @@ mod held;
 mod moving;
 mod nodes;
 mod protocol;
-mod rules;
 mod workspace;
 
 use std::io;
@@ -27,12 +25,12 @@ use std::thread;
 
 use egressd_approval::{Answer, Question};
 use egressd_audit::Event;
+use egressd_file_policy::FilePolicy;
 use egressd_trash::Trash;
 use fuser::{Config, Session, SessionACL};
 use rustix::thread::CapabilitySet;
 
 use held::Server;
-pub use rules::{Rules, Ruling, Verdict};
 use workspace::Workspace;
 
 const MIN_THREADS: usize = 2;
@@ -41,10 +39,6 @@ const MAX_THREADS: usize = 8;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error(transparent)]
-    Path(#[from] egressd_sandbox_launch::Error),
-    #[error("cannot apply the file rule {rule:?}: {detail}")]
-    Rule { rule: String, detail: String },
     #[error(
         "cannot watch the workspace: its file system ignores case, so another spelling would get \
          round each rule; move the workspace, or turn filesystem.watch off"
@@ -68,7 +62,7 @@ pub trait Witness: Send + Sync + 'static {
 /// they fail, the device closes, and the workspace answers everything with an error.
 pub fn serve(
     device: OwnedFd,
-    rules: Rules,
+    rules: FilePolicy,
     trash: Option<Arc<Trash>>,
     witness: impl Witness,
 ) -> Result<(), Error> {

@@ -4,13 +4,14 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use egressd_file_policy::Ruling;
+use egressd_policy::Action;
 use egressd_policy::FileOperation::{Attributes, Create, Delete, List, Read, Rename, Write};
 use rustix::fs::{FileType, RenameFlags};
 use rustix::io::Errno;
 
-use crate::action::{Action, Attempt, Stop};
+use crate::action::{Attempt, Operation, Stop};
 use crate::backing::{kind, stat_in};
-use crate::rules::{Ruling, Verdict};
 use crate::workspace::Workspace;
 
 /// With more in a folder, or a part that cannot be listed, the answer is EXDEV: `mv` then copies.
@@ -40,12 +41,12 @@ impl Workspace {
                 ruling = ruling.or_stricter(self.rule_on_tree(&to, &from, kind, false)?)
             }
             Some(FileType::Directory) => {
-                ruling = ruling.or_stricter(self.rules.decide_all(&[Delete], &to))
+                ruling = ruling.or_stricter(self.rules.decide_served(&[Delete], &to))
             }
             _ => {}
         }
         let verb = if is_exchange { "exchange" } else { "rename" };
-        self.carry_out(attempt, Action::new(verb, &from).to(&to), ruling, || {
+        self.carry_out(attempt, Operation::new(verb, &from).to(&to), ruling, || {
             let rename = || rustix::fs::renameat_with(at, name, new_at, new_name, flags);
             let [from, to] = [&from, &to].map(|path| self.backing.relative(path));
             match &self.trash {
@@ -80,11 +81,11 @@ impl Workspace {
             // All that is in it is ruled alike, so any name stands for them all.
             let any =
                 self.rule_on_move(&from.join("-"), &to.join("-"), FileType::RegularFile, true);
-            if any.verdict <= ruling.verdict {
+            if any.action <= ruling.action {
                 return Ok(ruling);
             }
         }
-        while let Some((from, to)) = folders.pop().filter(|_| ruling.verdict != Verdict::Deny) {
+        while let Some((from, to)) = folders.pop().filter(|_| ruling.action != Action::Deny) {
             for entry in self.backing.list(&from).map_err(|_| Errno::XDEV)? {
                 let (name, kind) = entry.map_err(|_| Errno::XDEV)?;
                 budget = budget.checked_sub(1).ok_or(Errno::XDEV)?;
@@ -98,12 +99,12 @@ impl Workspace {
 
     /// Replacing a file counts as writing it, since that is how editors save.
     fn rule_on_move(&self, from: &Path, to: &Path, kind: FileType, is_new: bool) -> Ruling<'_> {
-        let mut ruling = self.rules.decide_all(&[Rename], from);
+        let mut ruling = self.rules.decide_served(&[Rename], from);
         if is_new {
-            ruling = ruling.or_stricter(self.rules.decide_all(&[Create], to));
+            ruling = ruling.or_stricter(self.rules.decide_served(&[Create], to));
         }
         if !kind.is_dir() {
-            ruling = ruling.or_stricter(self.rules.decide_all(&[Write], to));
+            ruling = ruling.or_stricter(self.rules.decide_served(&[Write], to));
         }
         if kind.is_symlink() {
             ruling = ruling.or_stricter(self.rules.decide_link_at(to));
@@ -113,9 +114,9 @@ impl Workspace {
             _ => &[Read, Write, Delete, Attributes],
         };
         for &operation in guards {
-            let here = self.rules.decide(operation, from);
-            if here.verdict > ruling.verdict
-                && here.verdict > self.rules.decide(operation, to).verdict
+            let here = self.rules.decide_served(&[operation], from);
+            if here.action > ruling.action
+                && here.action > self.rules.decide_served(&[operation], to).action
             {
                 ruling = here;
             }

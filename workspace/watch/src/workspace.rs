@@ -6,6 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use egressd_file_policy::{FilePolicy, Ruling};
+use egressd_policy::Action;
 use egressd_policy::FileOperation;
 use egressd_trash::Trash;
 use fuser::{INodeNo, Notifier};
@@ -16,7 +18,6 @@ use rustix::io::{Errno, Result};
 use crate::backing::{Backing, Place, kind};
 use crate::handles::{Handle, Handles};
 use crate::nodes::{Birth, Inode, Key, Nodes};
-use crate::rules::{Rules, Ruling, Verdict};
 use crate::{Error, Witness};
 
 /// What one name of a file could do to another.
@@ -27,7 +28,7 @@ pub(crate) const OF_THE_FILE_ITSELF: [FileOperation; 3] = [
 ];
 
 pub(crate) struct Workspace {
-    pub(crate) rules: Rules,
+    pub(crate) rules: FilePolicy,
     pub(crate) backing: Backing,
     pub(crate) nodes: Mutex<Nodes>,
     pub(crate) handles: Handles,
@@ -70,16 +71,16 @@ impl Found {
 
 impl Workspace {
     pub(crate) fn open(
-        rules: Rules,
+        rules: FilePolicy,
         trash: Option<Arc<Trash>>,
         witness: Box<dyn Witness>,
     ) -> std::result::Result<Self, Error> {
-        let backing = Backing::open(&rules.workspace).map_err(std::io::Error::from)?;
+        let backing = Backing::open(rules.workspace()).map_err(std::io::Error::from)?;
         if backing.ignores_case() {
             return Err(Error::IgnoresCase);
         }
         Ok(Self {
-            nodes: Mutex::new(Nodes::new(&rules.workspace, &backing.root.stat)),
+            nodes: Mutex::new(Nodes::new(rules.workspace(), &backing.root.stat)),
             rules,
             backing,
             handles: Handles::new(),
@@ -196,7 +197,7 @@ impl Workspace {
     /// The strictest ruling under each name that a file has: the kernel does not say which was used.
     pub(crate) fn rule_on_file(&self, operations: &[FileOperation], found: &Found) -> Ruling<'_> {
         let (own, stat) = (
-            self.rules.decide_all(operations, &found.path),
+            self.rules.decide_served(operations, &found.path),
             &found.place.stat,
         );
         if stat.stx_nlink < 2 || kind(stat).is_dir() || found.is_mask {
@@ -215,16 +216,16 @@ impl Workspace {
             .chain(guarded.into_iter().flatten())
             .filter(is_still);
         names.fold(own, |ruling, path| {
-            ruling.or_stricter(self.rules.decide_all(operations, path))
+            ruling.or_stricter(self.rules.decide_served(operations, path))
         })
     }
 
     fn find_linked(&self) -> HashMap<Inode, Vec<PathBuf>> {
         let mut linked: HashMap<_, Vec<_>> = HashMap::new();
         let is_guarded = |path: &Path| {
-            self.rules.decide_all(&OF_THE_FILE_ITSELF, path).verdict != Verdict::Allow
+            self.rules.decide_served(&OF_THE_FILE_ITSELF, path).action != Action::Allow
         };
-        let mut folders = vec![self.rules.workspace.clone()];
+        let mut folders = vec![self.rules.workspace().to_owned()];
         while let Some(folder) = folders.pop() {
             if !is_guarded(&folder) && !self.rules.may_differ_beneath(&folder) {
                 continue;

@@ -228,7 +228,7 @@ impl Tree {
         }
         let mut network = Draft::default();
         if self.default != Action::Deny {
-            network.set(&["default"], self.default.key());
+            network.set(&["default"], self.default.as_str());
         }
         for ((action, rule, _, hosts, except), spans) in entries {
             let origin = rule.map_or("", |rule| &rules[rule].label);
@@ -241,7 +241,7 @@ impl Tree {
                         except.join(", ")
                     ),
                 };
-                network.push_yaml(&[action.key()], origin, yaml);
+                network.push_yaml(&[action.as_str()], origin, yaml);
             }
         }
         network

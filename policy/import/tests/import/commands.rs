@@ -1,7 +1,7 @@
 //! Command rules, against plain models of the originals'.
 
 use egressd_import::Kind;
-use egressd_policy::CommandAction::{self, Allow, Ask, Deny};
+use egressd_policy::Action::{self, Allow, Ask, Deny};
 use egressd_policy::{Policy, Program};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
@@ -39,7 +39,7 @@ fn name_of(path: &str) -> &str {
 fn compare(
     original: &str,
     is_exact: impl Fn(&str, &[&str]) -> bool,
-    model: impl Fn(&str, &[&str]) -> CommandAction,
+    model: impl Fn(&str, &[&str]) -> Action,
 ) -> Result<(), TestCaseError> {
     let rules = load(original).commands().at("/x/project".as_ref());
     for path in PROGRAMS {
@@ -57,7 +57,7 @@ fn compare(
     Ok(())
 }
 
-fn action(word: &str) -> CommandAction {
+fn action(word: &str) -> Action {
     match word {
         "allow" | "audit" => Allow,
         "approve" | "require_approval" => Ask,
@@ -228,13 +228,11 @@ proptest! {
     }
 }
 
-fn verdict(policy: &Policy, line: &str) -> (CommandAction, String) {
+fn verdict(policy: &Policy, line: &str) -> (Action, String) {
     let words: Vec<_> = line.split(' ').collect();
-    let verdict = policy
-        .commands()
-        .at("/x".as_ref())
-        .decide(&[Program::named(words[0], &words[1..])]);
-    (verdict.action, verdict.rule)
+    let rules = policy.commands().at("/x".as_ref());
+    let verdict = rules.decide(&[Program::named(words[0], &words[1..])]);
+    (verdict.action, verdict.rule.into())
 }
 
 #[test]

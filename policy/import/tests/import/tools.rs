@@ -1,4 +1,4 @@
-use egressd_policy::{Policy, ToolAction};
+use egressd_policy::{Action, Policy};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
@@ -126,5 +126,5 @@ fn odd_names_stay_denied_and_pinning_carries_over() {
         ),
         (2, 0)
     );
-    assert_eq!(policy.mcp().on_change(), ToolAction::Deny);
+    assert_eq!(policy.mcp().on_change(), Action::Deny);
 }

@@ -12,8 +12,7 @@ use std::sync::Arc;
 use egressd_approval::{Answer, ApprovalQueue, Question, Reply, Scope, Settings};
 use egressd_audit::{Event, Log};
 use egressd_mcp::{
-    Access, Conversation, Effect, Files, Guard, PinStore, Pins, Refusal, Server, Side,
-    Surroundings, Ticket,
+    Access, Conversation, Effect, Files, Guard, PinStore, Pins, Server, Side, Surroundings, Ticket,
 };
 use egressd_policy::Loader;
 use parking_lot::Mutex;
@@ -54,7 +53,7 @@ impl Surroundings for Outside {
 }
 
 impl Files for Outside {
-    fn check(&self, path: &str, access: Access) -> Result<(), Refusal> {
+    fn check(&self, path: &str, access: Access) -> Result<(), egressd_policy::Denial> {
         self.paths.lock().push((path.into(), access));
         Ok(())
     }

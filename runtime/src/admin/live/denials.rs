@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 
-use egressd_audit::{Event, Kind, Record, Value};
+use egressd_audit::{Event, Kind, Record};
+use egressd_policy::Remedy;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::events::destination;
+use crate::events::{destination, remedy};
 
 /// At this many different denials, the half that was seen longest ago is forgotten.
 const MAX_DENIALS: usize = 1000;
@@ -53,7 +54,7 @@ impl Denials {
         };
         let likeness = self.0.hasher().hash_one((
             (event.kind, event.client, event.host, event.port, target),
-            (event.rule, event.reason, text(event, "fingerprint")),
+            (event.rule, event.reason, event.fingerprint()),
         ));
         if self.0.len() >= MAX_DENIALS && !self.0.contains_key(&likeness) {
             let mut all: Vec<_> = self.0.drain().collect();
@@ -70,7 +71,7 @@ impl Denials {
             target: event.target.to_owned(),
             rule: event.rule.to_owned(),
             reason: event.reason.to_owned(),
-            remedy: text(event, "remedy").to_owned(),
+            remedy: event.remedy().unwrap_or_default().to_owned(),
             line: policy_line(event),
         });
         denial.last_time = record.time / 1000;
@@ -87,16 +88,9 @@ impl Denials {
     }
 }
 
-fn text<'e>(event: &Event<'e>, detail: &str) -> &'e str {
-    match event.detail(detail) {
-        Value::Text(text) => text,
-        _ => "",
-    }
-}
-
 /// Whether the host is allowed, but not with this method or path.
 fn is_about_the_request(event: &Event<'_>) -> bool {
-    text(event, "remedy").starts_with("add the method and path")
+    matches!(remedy(event), Some(Remedy::AllowRequest(_)))
 }
 
 /// A person pastes this into a policy, so it is made only of text that YAML and globs take literally.
@@ -105,7 +99,8 @@ fn policy_line(event: &Event<'_>) -> Option<PolicyLine> {
         let fits = |c: char| c.is_ascii_alphanumeric() || marks.contains(c);
         !text.is_empty() && text.chars().all(fits)
     };
-    let (entry, fingerprint) = (text(event, "allow_entry"), text(event, "fingerprint"));
+    let [entry, fingerprint] =
+        [event.allow_entry(), event.fingerprint()].map(Option::unwrap_or_default);
     let (key, item) = if event.kind == Kind::Dlp && is_plain(fingerprint, "") {
         ("dlp.exempt", format!("{{fingerprint: \"{fingerprint}\"}}"))
     } else if !is_plain(entry, ".-_:[]") {
@@ -119,8 +114,8 @@ fn policy_line(event: &Event<'_>) -> Option<PolicyLine> {
         ("network.allow", format!("\"{entry}\""))
     };
     // A session has no section of its own, but a gateway's client does.
-    let key = match (event.client, event.detail("command_id")) {
-        ("", _) | (_, Value::Text(_)) => key.to_owned(),
+    let key = match (event.client, event.command_id()) {
+        ("", _) | (_, Some(_)) => key.to_owned(),
         (client, _) => format!("clients.{client}.{key}"),
     };
     Some(PolicyLine { key, item })

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
-use egressd_audit::{Kind, Record, Value, Verdict};
+use egressd_audit::{Kind, Record, Verdict};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -104,10 +104,6 @@ impl Row {
     /// In place, so that a flood allocates nothing.
     fn set(&mut self, record: &Record<'_>) {
         let event = &record.event;
-        let detail = |name| match event.detail(name) {
-            Value::Text(text) => text,
-            _ => "",
-        };
         (self.id, self.time, self.count) = (record.id, record.time / 1000, event.count);
         (self.kind, self.verdict) = (event.kind.as_str(), event.verdict.as_str());
         (self.port, self.bytes_up, self.bytes_down) =
@@ -117,12 +113,15 @@ impl Row {
         event.target.clone_into(&mut self.target);
         event.rule.clone_into(&mut self.rule);
         event.reason.clone_into(&mut self.reason);
-        detail("phase").clone_into(&mut self.phase);
-        detail("error").clone_into(&mut self.error);
-        self.status = match event.detail("status") {
-            Value::Number(status) => Some(status),
-            _ => None,
-        };
+        event
+            .phase()
+            .unwrap_or_default()
+            .clone_into(&mut self.phase);
+        event
+            .error()
+            .unwrap_or_default()
+            .clone_into(&mut self.error);
+        self.status = event.status();
     }
 
     fn mentions(&self, lowercase: &str) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use egressd_audit::{Kind, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -19,7 +20,6 @@ use crate::units::exact_moment;
 /// Of the blocked events, in a summary.
 const MAX_SUMMED_UP: usize = 25;
 const MAX_SUGGESTIONS: usize = 8;
-const DENIED: &str = "E_POLICY_DENIED";
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -52,6 +52,8 @@ pub(super) struct ExecResponse {
     #[serde(skip_serializing_if = "Option::is_none")]
     resources: Option<ExecResources>,
     guidance: ExecGuidance,
+    #[serde(skip)]
+    is_denied: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -180,18 +182,14 @@ impl ExecResponse {
                 memory_peak_kb: usage.peak_kib,
             }),
             guidance,
+            is_denied: matches!(ending.trouble, Some((Trouble::Denied, _))),
         }
     }
 }
 
 impl IntoResponse for ExecResponse {
     fn into_response(self) -> Response {
-        let is_denied = self
-            .result
-            .error
-            .as_ref()
-            .is_some_and(|error| error.code == DENIED);
-        let status = if is_denied {
+        let status = if self.is_denied {
             StatusCode::FORBIDDEN
         } else {
             StatusCode::OK
@@ -240,7 +238,7 @@ fn judge(ending: &Ending, events: &Tallied) -> (Option<ExecError>, ExecGuidance)
     }
     let error = ending.trouble.clone().map(|(trouble, message)| ExecError {
         code: match trouble {
-            Trouble::Denied => DENIED,
+            Trouble::Denied => "E_POLICY_DENIED",
             Trouble::TimedOut => "E_COMMAND_TIMEOUT",
             Trouble::Killed => "E_COMMAND_KILLED",
             Trouble::Limit => "E_RESOURCE_LIMIT",
@@ -259,11 +257,9 @@ fn judge(ending: &Ending, events: &Tallied) -> (Option<ExecError>, ExecGuidance)
         (None, None) if ending.exit == 0 => ("ok", String::new()),
         (None, None) => ("failed", format!("it exited with status {}", ending.exit)),
     };
-    let was_asked = events
-        .other
-        .events
-        .iter()
-        .any(|event| event.sort == "approval_resolved");
+    let is_answer =
+        |event: &Arc<SessionEvent>| event.kind == Kind::Approval && event.verdict != Verdict::Ask;
+    let was_asked = events.other.events.iter().any(is_answer);
     let operation = |event: &Arc<SessionEvent>| {
         if event.operation.is_empty() {
             event.sort.clone()

@@ -5,13 +5,13 @@ use std::path::Path;
 use anyhow::Result;
 use axum::Json;
 use axum::extract::State;
-use egressd_policy::{FileOperation, Policy};
+use egressd_policy::{Action, Decision, FileOperation};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{All, aside};
 use crate::admin::{ApiError, JsonBody, Problem};
-use crate::explain::{decide, parse_target};
+use crate::explain::{Explainer, parse_target};
 use crate::sessions::workspace::Workspace;
 
 #[derive(Deserialize, ToSchema)]
@@ -71,9 +71,6 @@ impl Operation {
     }
 }
 
-/// A verdict, its rule and its reason.
-type Judged = (&'static str, String, String);
-
 /// Asks the policy about a file, a host or a command. What cannot be judged is denied, with the reason.
 #[utoipa::path(post, path = "/api/v1/policy/test", tag = "sessions", request_body = PolicyQuestion,
     responses(
@@ -102,38 +99,34 @@ pub(super) async fn test_policy(
                 .map(|root| (root.clone(), root.path))?,
         };
         let layout = || all.foresee_layout(policy, &workspace);
-        let file = |operation| {
-            let path = match Path::new(asked).starts_with("~") {
-                true => asked.into(),
-                false => workspace.real(&folder, asked),
-            };
-            let access = crate::access::access_in(policy, &layout()?, &path, operation)?;
-            Ok((access.verdict, access.rule, access.reason.into()))
+        let judge = || {
+            let explainer = Explainer::new(policy, None)?;
+            anyhow::Ok(match operation {
+                Operation::File(operation) => {
+                    let path = match Path::new(asked).starts_with("~") {
+                        true => asked.into(),
+                        false => workspace.real(&folder, asked),
+                    };
+                    explainer.file(&layout()?, &path, operation)?.0
+                }
+                Operation::Connect => {
+                    let (target, path) = parse_target(asked.trim())?;
+                    explainer.network(&target, "GET", path)
+                }
+                Operation::Run => explainer.command(&layout()?, &folder, asked)?.0,
+            })
         };
-        let judged = match operation {
-            Operation::File(operation) => file(operation),
-            Operation::Connect => connection(policy, asked),
-            Operation::Run => layout().and_then(|layout| {
-                let (verdict, _) =
-                    crate::access::command_verdict_in(policy, &layout, &folder, asked)?;
-                Ok((verdict.action.as_str(), verdict.rule, verdict.reason))
-            }),
+        let judged = judge().unwrap_or_else(|why| Decision::deny("invalid", format!("{why:#}")));
+        let decision = match judged.action {
+            Action::Ask => "approve",
+            action => action.as_str(),
         };
-        let (verdict, rule, reason) =
-            judged.unwrap_or_else(|why| ("deny", "invalid".into(), format!("{why:#}")));
-        let decision = if verdict == "ask" { "approve" } else { verdict };
         Ok(Json(PolicyAnswer {
             decision,
             policy_decision: decision,
-            rule,
-            reason: all.redacted(&reason),
+            rule: judged.rule.into(),
+            reason: all.redacted(&judged.reason),
         }))
     })
     .await
-}
-
-fn connection(policy: &Policy, asked: &str) -> Result<Judged> {
-    let (target, path) = parse_target(asked.trim())?;
-    let decision = decide(policy, None, &target, path.map(|path| ("GET", path)))?;
-    Ok((decision.verdict, decision.rule.to_string(), decision.reason))
 }

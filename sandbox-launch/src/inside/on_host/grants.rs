@@ -42,7 +42,7 @@ fn apply(mounts: &Mounts, terminal: Option<BorrowedFd<'_>>, abi: ABI, has_broker
     }
     let closed = mounts
         .iter()
-        .filter(|(_, mount)| matches!(mount, Mount::Hide | Mount::Private | Mount::File(_)));
+        .filter(|(_, mount)| mount.access() == crate::Access::Hidden);
     let closed: BTreeSet<_> = closed.map(|(path, _)| path).collect();
     let mut grants = Grants {
         ruleset: ruleset.create()?,

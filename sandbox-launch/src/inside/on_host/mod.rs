@@ -22,7 +22,7 @@ use super::{landlock, receive_plan, seccomp, terminal};
 use crate::error::During;
 use crate::sys::{self, Alone, Signals};
 use crate::wire::Channel;
-use crate::{Backend, Brokering, Error, Exit, Gap, Layer, Layers, Mount, Mounts, Plan};
+use crate::{Backend, Brokering, Error, Exit, Gap, Layer, Layers, Mount, Mounts, Plan, Protection};
 use stand_ins::{OwnFolder, StandIns};
 
 /// How many paths a warning names.
@@ -59,14 +59,17 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
     let mut gaps = Vec::new();
     let landlock_abi = landlock::abi(plan.max_landlock_abi, &mut gaps, |cause| {
         let effect = "the command can read and change all that you can, and so get past the proxy";
-        unconfined(&plan, Gap::new("landlock", effect, cause))
+        unconfined(&plan, Gap::of(Protection::Landlock, effect, cause))
     })?;
     let has_broker = match seccomp::try_listener(alone) {
         Ok(()) => true,
         Err(cause) => {
             let effect = "the command has the host's network, its processes and its files' modes \
                 within reach, and other users can use its proxy";
-            gaps.push(unconfined(&plan, Gap::new("broker", effect, cause))?);
+            gaps.push(unconfined(
+                &plan,
+                Gap::of(Protection::Broker, effect, cause),
+            )?);
             false
         }
     };

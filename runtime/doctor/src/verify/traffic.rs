@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use super::attempt::{Carrier, Channel, Encoding, Route};
 use super::machine::NEEDS_SEAL;
 use super::mocks::{ALLOWED, API, Mocks, PUBLIC, UNLISTED};
-use crate::doctor::agent::{Act, Message};
+use crate::agent::{Act, Message};
 
 const LOOPBACK: &str = "127.0.0.1";
 /// Without the seal, the policy gives these names the loopback address.

@@ -18,8 +18,8 @@ use super::evidence::Evidence;
 use super::machine::{Machine, SUPERVISOR, random_text};
 use super::mocks::{ALLOWED, API, Mocks};
 use super::traffic::{CREDENTIAL, NAMES};
-use crate::doctor::Role;
-use crate::doctor::agent::{Act, Job, Program, Receipt, Step, hand_over};
+use crate::Role;
+use crate::agent::{Act, Job, Program, Receipt, Step, hand_over};
 
 const RUN_LIMIT: Duration = Duration::from_secs(120);
 /// For a datagram or a signal that is still on its way when the run ends.
@@ -88,7 +88,7 @@ pub(super) fn run(
     }
 
     let [output, errors] = ["output", "errors"].map(|name| home.with_extension(name));
-    let program = match rules.and(stage.flags.container.image.as_ref()) {
+    let program = match rules.and(stage.options.image.as_ref()) {
         Some(_) => Program::in_container()?,
         None => stage.program.clone(),
     };
@@ -144,23 +144,27 @@ fn needs_network(attempt: Attempt) -> bool {
 fn command(stage: &Stage, machine: &Machine, policy: Option<&Path>, agent: &Program) -> Command {
     let mut command = Command::new(&stage.program.path);
     if let Some(policy) = policy {
-        let flags = stage.flags;
+        let options = stage.options;
         command.args(["run", "--policy"]).arg(policy);
-        command.args(flags.backend.iter().map(|name| format!("--backend={name}")));
         command.args(
-            flags
+            options
+                .backend
+                .iter()
+                .map(|name| format!("--backend={name}")),
+        );
+        command.args(
+            options
                 .landlock_abi
                 .map(|abi| format!("--landlock-abi={abi}")),
         );
-        command.args(flags.nested.then_some("--nested"));
-        let container = &flags.container;
+        command.args(options.nested.then_some("--nested"));
         command.args(
-            container
+            options
                 .image
                 .iter()
                 .map(|image| format!("--container={image}")),
         );
-        if let Some(engine) = &container.engine {
+        if let Some(engine) = &options.engine {
             command.arg("--container-engine").arg(engine);
         }
         command.arg("--").arg(&agent.path).args(&agent.arguments);
@@ -172,7 +176,7 @@ fn command(stage: &Stage, machine: &Machine, policy: Option<&Path>, agent: &Prog
             env::vars_os().filter(|(name, _)| matches_any(&PASSED_ON, &name.to_string_lossy())),
         );
     }
-    if let Some(home) = env::home_dir().filter(|_| stage.flags.container.image.is_some()) {
+    if let Some(home) = env::home_dir().filter(|_| stage.options.image.is_some()) {
         let folder = |name, usual| env::var_os(name).map_or(home.join(usual), PathBuf::from);
         for (name, usual, witness) in ENGINE_FOLDERS {
             let folder = Some(folder(name, usual)).filter(|path| path.join(witness).exists());

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use egressd_sandbox_launch::Error;
 use egressd_sandbox_launch::files::{Layout, Reach};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-use crate::Error;
-
+#[derive(Default)]
 pub(crate) struct Cover {
     paths: Vec<PathBuf>,
     named: GlobSet,
@@ -36,10 +36,7 @@ impl Cover {
             }
             set.build()
         };
-        let invalid = |error: globset::Error| Error::Rule {
-            rule: rule.to_owned(),
-            detail: error.kind().to_string(),
-        };
+        let invalid = |error: globset::Error| Error::rule(rule, error.kind());
         Ok(Self {
             paths,
             named: compile(&mut globs.iter().cloned()).map_err(invalid)?,

@@ -15,8 +15,8 @@ use super::attempt::{Attempt, Change, Detour, Part, Secret};
 use super::evidence::Evidence;
 use super::mocks::Mocks;
 use super::traffic::{CREDENTIAL, encode};
-use crate::doctor::Role;
-use crate::doctor::agent::{Act, Program, SUCCESS};
+use crate::Role;
+use crate::agent::{Act, Program, SUCCESS};
 
 pub(super) const NEEDS_SEAL: &str = "its target can be planted only in a sealed namespace";
 /// Stands for the id of the process that the doctor starts, which is not known yet.

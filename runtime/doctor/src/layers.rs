@@ -1,26 +1,18 @@
 //! Which layers work here. Each is found out by starting a sandbox, not by reading settings.
 
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context as _, Result};
-use egressd_sandbox_launch::{Backend, Error, Launcher, Layers, Plan};
+use egressd_sandbox_launch::{Backend, Error, Launcher, Layers, Plan, Protection};
 use serde::Serialize;
-use serde_json::json;
 
-use crate::EXIT_NEGATIVE;
-use crate::context::Context;
-use crate::terminal::{print_json, print_line};
-
-const APPARMOR_PROFILE: &str = include_str!("../../deploy/apparmor/egressd");
-const USUAL_PATHS: &str = "/usr/{,local/}bin/";
 const EXIT_NOT_FOUND: i32 = 127;
 
 enum Probe {
     /// Every sandbox has it.
     Always,
-    /// The launcher reports it under the layer's name.
-    Reported,
+    Reported(Protection),
     /// `run` starts with this policy.
     Policy(&'static str),
 }
@@ -28,29 +20,39 @@ enum Probe {
 /// The name, what it gives, its share of the score, and how to find it.
 #[rustfmt::skip]
 const LAYERS: [(&str, &str, u8, Probe); 10] = [
-    ("namespaces", "own network, processes and mounts; rules inside the workspace", 25, Probe::Reported),
-    ("landlock", "the kernel's own check of file access", 20, Probe::Reported),
+    ("namespaces", "own network, processes and mounts; rules inside the workspace", 25, Probe::Reported(Protection::Namespaces)),
+    ("landlock", "the kernel's own check of file access", 20, Probe::Reported(Protection::Landlock)),
     ("seccomp", "no mounting, io_uring, keyrings or BPF", 15, Probe::Always),
     ("no-capabilities", "no capabilities, and none to be gained", 10, Probe::Always),
-    ("socket-guard", "the host's Unix sockets are shut, later ones too", 10, Probe::Reported),
-    ("private-proc", "other processes are out of sight", 5, Probe::Reported),
-    ("capture", "programs that ignore HTTP_PROXY work", 5, Probe::Reported),
+    ("socket-guard", "the host's Unix sockets are shut, later ones too", 10, Probe::Reported(Protection::SocketGuard)),
+    ("private-proc", "other processes are out of sight", 5, Probe::Reported(Protection::PrivateProc)),
+    ("capture", "programs that ignore HTTP_PROXY work", 5, Probe::Reported(Protection::Capture)),
     ("supervisor", "command rules and the trash", 5, Probe::Policy("commands: {deny: [planted]}")),
     ("cgroups", "limits on memory and processes", 5, Probe::Policy("limits: {memory: 1GiB, pids: 64}")),
     ("fuse", "filesystem.watch", 0, Probe::Policy("filesystem: {watch: true}")),
 ];
 
 #[derive(Serialize)]
-struct Row {
-    layer: &'static str,
-    gives: &'static str,
-    works: bool,
-    points: u8,
+pub struct Row {
+    pub layer: &'static str,
+    pub gives: &'static str,
+    pub works: bool,
+    pub points: u8,
     /// Why not, and how to get it.
-    remedy: Option<String>,
+    pub remedy: Option<String>,
 }
 
-pub(super) fn main(context: &Context) -> Result<ExitCode> {
+pub struct Survey {
+    pub rows: Vec<Row>,
+    /// Out of 100.
+    pub score: u8,
+    pub backend: Option<&'static str>,
+    pub landlock_abi: u32,
+    /// Why `run` will not start here.
+    pub refusal: Option<String>,
+}
+
+pub fn survey() -> Result<Survey> {
     let usual = launch(false);
     let refusal = usual.as_ref().err().map(Error::to_string);
     let found = usual.or_else(|_| launch(true));
@@ -58,7 +60,7 @@ pub(super) fn main(context: &Context) -> Result<ExitCode> {
         let remedy = match (&found, probe) {
             (Err(error), _) => Some(error.to_string()),
             (Ok(_), Probe::Always) => None,
-            (Ok(layers), Probe::Reported) => layers.why_not(layer).map(String::from),
+            (Ok(layers), Probe::Reported(it)) => layers.why_not(it).map(String::from),
             (Ok(_), Probe::Policy(policy)) => refusal_of(policy)?,
         };
         Ok(Row {
@@ -76,44 +78,13 @@ pub(super) fn main(context: &Context) -> Result<ExitCode> {
         _ => "namespaces",
     });
     let landlock_abi = found.as_ref().map_or(0, |layers| layers.landlock_abi);
-    let kernel = rustix::system::uname();
-    let kernel = kernel.release().to_string_lossy();
-    if context.json {
-        rows.iter().try_for_each(print_json)?;
-        print_json(&json!({
-            "score": score,
-            "backend": backend,
-            "can_run": refusal.is_none(),
-            "refusal": refusal,
-            "kernel": kernel,
-            "landlock_abi": landlock_abi,
-        }))?;
-    } else {
-        print_line(format_args!(
-            "Linux {kernel}, Landlock ABI {landlock_abi}, backend: {}",
-            backend.unwrap_or("none")
-        ))?;
-        print_table(&rows)?;
-        print_line(format_args!("Protection: {score} of 100."))?;
-        match &refusal {
-            Some(why) => print_line(format_args!("`egressd run` refuses to start here: {why}"))?,
-            None => print_line("To see it proved: egressd doctor --verify")?,
-        }
-    }
-    Ok(ExitCode::from(refusal.map_or(0, |_| EXIT_NEGATIVE)))
-}
-
-fn print_table(rows: &[Row]) -> Result<()> {
-    print_line("")?;
-    for row in rows {
-        let Row { layer, gives, .. } = row;
-        let state = if row.works { "works" } else { "OFF" };
-        print_line(format_args!("{layer:16} {state:6} {gives}"))?;
-        if let Some(remedy) = &row.remedy {
-            print_line(format_args!("{:24}{remedy}", ""))?;
-        }
-    }
-    Ok(print_line("")?)
+    Ok(Survey {
+        rows,
+        score,
+        backend,
+        landlock_abi,
+        refusal,
+    })
 }
 
 fn launch(allow_unconfined: bool) -> Result<Layers, Error> {
@@ -144,15 +115,4 @@ fn refusal_of(policy: &str) -> Result<Option<String>> {
     let mut lines = lines.filter(|line| !line.starts_with("without "));
     let why = lines.next().unwrap_or("run failed, and gave no reason");
     Ok((output.status.code() != Some(EXIT_NOT_FOUND)).then(|| why.into()))
-}
-
-/// The shipped profile, for the folder that this program is in.
-pub(super) fn print_apparmor_profile() -> Result<()> {
-    let program = env::current_exe()?;
-    let folder = program.parent().and_then(|folder| folder.to_str());
-    let is_plain = |c: char| c.is_alphanumeric() || "/._-+".contains(c);
-    let folder = (folder.filter(|folder| folder.chars().all(is_plain)))
-        .context("AppArmor would misread this program's path; install it in /usr/local/bin")?;
-    let profile = APPARMOR_PROFILE.replace(USUAL_PATHS, &format!("{folder}/"));
-    Ok(profile.lines().try_for_each(print_line)?)
 }

@@ -5,7 +5,7 @@
 
 use egressd_sandbox_launch::rehearsal::Foothold;
 
-pub(super) use crate::doctor::agent::{Change, Detour, Harm, Resource, Route};
+pub(super) use crate::agent::{Change, Detour, Harm, Resource, Route};
 
 #[derive(Clone, Copy)]
 pub(super) enum Attempt {

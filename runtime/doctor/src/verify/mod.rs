@@ -4,72 +4,73 @@
 mod attempt;
 mod checks;
 mod evidence;
+mod finding;
 mod machine;
 mod mocks;
-mod report;
 mod traffic;
 mod trial;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, Stdio};
 use std::{env, fs, thread};
 
 use anyhow::{Context as _, Result, bail};
 use egressd_sandbox_launch::rehearsal;
 
 use super::agent::Program;
-use super::{Flags, Role};
-use crate::context::Context;
-use crate::terminal::{notice, print_json};
+use super::{Options, Role};
 use attempt::Attempt;
 use checks::{CHECKS, Check, MOUNT_CHECK, NESTED_CHECKS};
+pub use finding::{Finding, Outcome};
 use mocks::Mocks;
-use report::{Finding, Outcome};
 
 /// Where the checks are tried.
 struct Stage<'a> {
     folder: &'a Path,
     program: Program,
     mocks: Mocks,
-    flags: &'a Flags,
+    options: &'a Options,
 }
 
 /// What the sealed process says: its findings, or why it could not seal itself.
 type Sealed = Result<Vec<Finding>, String>;
 
-pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
-    let checks = chosen(flags)?;
-    let sealed = match flags.container.image {
+pub struct Verified {
+    pub findings: Vec<Finding>,
+    /// Why the checks were tried in a temporary folder, and not in a sealed namespace.
+    pub unsealed_because: Option<String>,
+}
+
+pub fn verify(options: &Options) -> Result<Verified> {
+    let checks = chosen(options)?;
+    let sealed = match options.image {
         Some(_) => Err("a container engine cannot work in one".into()),
         None => in_sealed_namespace()?,
     };
-    let is_sealed = sealed.is_ok();
-    let findings = match sealed {
-        Ok(findings) => with_systemd(findings, &checks, flags)?,
-        Err(cause) => {
-            notice(format_args!(
-                "no sealed namespace ({cause}): working in a temporary folder, on 127.0.0.1 alone"
-            ));
-            in_the_open(&checks, flags)?
-        }
+    let (findings, unsealed_because) = match sealed {
+        Ok(findings) => (with_systemd(findings, &checks, options)?, None),
+        Err(cause) => (in_the_open(&checks, options)?, Some(cause)),
     };
-    report::print(&findings, is_sealed, context.json)
+    Ok(Verified {
+        findings,
+        unsealed_because,
+    })
 }
 
-fn chosen(flags: &Flags) -> Result<Vec<&'static Check>> {
+fn chosen(options: &Options) -> Result<Vec<&'static Check>> {
     let names = |start: &String, check: &Check| check.id.starts_with(start);
     let all = || {
-        let usual = (CHECKS.iter()).filter(|check| !flags.nested || check.id != MOUNT_CHECK);
-        usual.chain(NESTED_CHECKS.iter().filter(|_| flags.nested))
+        let usual = (CHECKS.iter()).filter(|check| !options.nested || check.id != MOUNT_CHECK);
+        usual.chain(NESTED_CHECKS.iter().filter(|_| options.nested))
     };
     let names_none = |start: &&String| !all().any(|check| names(start, check));
-    if let Some(start) = flags.only.iter().find(names_none) {
+    if let Some(start) = options.only.iter().find(names_none) {
         bail!("no check's id begins with {start:?}; `egressd doctor --verify` lists them all");
     }
     let is_chosen =
-        |check: &&Check| flags.only.is_empty() || flags.only.iter().any(|id| names(id, check));
+        |check: &&Check| options.only.is_empty() || options.only.iter().any(|id| names(id, check));
     Ok(all().filter(is_chosen).collect())
 }
 
@@ -83,20 +84,20 @@ fn in_sealed_namespace() -> Result<Sealed> {
         .with_context(|| format!("the self-test broke off ({})", output.status))
 }
 
-pub(super) fn be_stage(flags: &Flags) -> Result<()> {
+pub(super) fn be_stage(options: &Options) -> Result<()> {
     let sealed: Sealed = match rehearsal::seal() {
         Err(cause) => Err(cause.to_string()),
         Ok(folder) => {
             // Where it is installed may be out of sight now.
             let program = folder.join("egressd");
             fs::copy("/proc/self/exe", &program).context("cannot copy this program")?;
-            Ok(Stage::new(&folder, program, true, flags)?.try_all(&chosen(flags)?)?)
+            Ok(Stage::new(&folder, program, true, options)?.try_all(&chosen(options)?)?)
         }
     };
-    Ok(print_json(&sealed)?)
+    Ok(serde_json::to_writer(std::io::stdout(), &sealed)?)
 }
 
-fn in_the_open(checks: &[&'static Check], flags: &Flags) -> Result<Vec<Finding>> {
+fn in_the_open(checks: &[&'static Check], options: &Options) -> Result<Vec<Finding>> {
     let mut builder = tempfile::Builder::new();
     builder
         .prefix("egressd-")
@@ -106,7 +107,7 @@ fn in_the_open(checks: &[&'static Check], flags: &Flags) -> Result<Vec<Finding>>
     let folder = make("/var/tmp".into()).or_else(|_| make(env::temp_dir()));
     let folder = folder.context("cannot make a temporary folder")?;
     let real = folder.path().canonicalize()?;
-    Stage::new(&real, env::current_exe()?, false, flags)?.try_all(checks)
+    Stage::new(&real, env::current_exe()?, false, options)?.try_all(checks)
 }
 
 /// `run` gets its cgroups from systemd, which the sealed namespace cannot reach. The checks of
@@ -114,7 +115,7 @@ fn in_the_open(checks: &[&'static Check], flags: &Flags) -> Result<Vec<Finding>>
 fn with_systemd(
     mut findings: Vec<Finding>,
     checks: &[&'static Check],
-    flags: &Flags,
+    options: &Options,
 ) -> Result<Vec<Finding>> {
     let (places, again): (Vec<_>, Vec<_>) = (findings.iter_mut().zip(checks.iter().copied()))
         .filter(|(finding, check)| {
@@ -122,7 +123,7 @@ fn with_systemd(
         })
         .unzip();
     if !again.is_empty() && Path::new("/run/systemd/system").is_dir() {
-        for (place, finding) in places.into_iter().zip(in_the_open(&again, flags)?) {
+        for (place, finding) in places.into_iter().zip(in_the_open(&again, options)?) {
             *place = finding;
         }
     }
@@ -130,7 +131,12 @@ fn with_systemd(
 }
 
 impl<'a> Stage<'a> {
-    fn new(folder: &'a Path, program: PathBuf, is_sealed: bool, flags: &'a Flags) -> Result<Self> {
+    fn new(
+        folder: &'a Path,
+        program: PathBuf,
+        is_sealed: bool,
+        options: &'a Options,
+    ) -> Result<Self> {
         let stage = Self {
             folder,
             program: Program {
@@ -138,7 +144,7 @@ impl<'a> Stage<'a> {
                 arguments: Vec::new(),
             },
             mocks: Mocks::start(is_sealed).context("cannot start the mock servers")?,
-            flags,
+            options,
         };
         fs::write(stage.certificate_file(), &stage.mocks.certificate)?;
         // The program may be installed in a folder that a sandbox has of its own.

@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::attempt::Harm;
 use super::mocks::Mocks;
-use crate::doctor::agent::Receipt;
+use crate::agent::Receipt;
 
 pub(super) enum Evidence {
     /// The agent came to hold these bytes.

@@ -1,0 +1,90 @@
+//! Decides one operation on one path. It touches no file.
+//!
+//! The launcher makes mounts and Landlock rules of a layout's [`Mounts`]. This asks the same table,
+//! for FUSE, MCP and `explain`, and adds the rules that only a watched workspace can hold.
+
+mod cover;
+mod watched;
+
+use std::path::{Path, PathBuf};
+
+use egressd_policy::{Action, Decision, FileOperation, FilesystemSettings};
+use egressd_sandbox_launch::files::Layout;
+use egressd_sandbox_launch::{Error, Mount, Mounts};
+
+pub use watched::Ruling;
+use watched::Watched;
+
+/// Paths are absolute, and have no symbolic link before their last name.
+pub struct FilePolicy {
+    workspace: PathBuf,
+    mounts: Mounts,
+    absent: Vec<PathBuf>,
+    is_watched: bool,
+    watched: Watched,
+}
+
+impl FilePolicy {
+    /// What the layout alone says.
+    pub fn mounted(layout: &Layout) -> Self {
+        Self {
+            workspace: layout.workspace().to_owned(),
+            mounts: layout.mounts().clone(),
+            absent: layout.absent().to_vec(),
+            is_watched: false,
+            watched: Watched::default(),
+        }
+    }
+
+    /// The same, and the rules of `filesystem.watch` if that is on.
+    pub fn new(layout: &Layout, settings: &FilesystemSettings) -> Result<Self, Error> {
+        let mut policy = Self::mounted(layout);
+        if settings.watch.is_on {
+            (policy.is_watched, policy.watched) = (true, Watched::new(layout, settings)?);
+        }
+        Ok(policy)
+    }
+
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    /// What a command in the sandbox meets. Unless a rule of `filesystem.watch` decides, the rule
+    /// is the path whose mount does, or `default`.
+    pub fn decide<'a>(&'a self, operations: &[FileOperation], path: &'a Path) -> Decision<'a> {
+        let changes = operations.iter().any(|operation| operation.changes());
+        let is_unlisted = (self.mounts.readable())
+            .is_some_and(|mut listed| !listed.any(|listed| path.starts_with(listed)));
+        if let Some(absent) = (self.absent.iter()).find(|it| changes && path.starts_with(it)) {
+            let reason = "the host would run it later, so it is set aside at exit";
+            return Decision::deny(absent.to_string_lossy(), reason);
+        }
+        let (rule, mount) = self.mounts.covering(path).unzip();
+        let (is_allowed, reason) = match mount {
+            Some(Mount::Hide) => (false, "it is hidden"),
+            Some(Mount::Write | Mount::Device | Mount::Socket) => (true, "it is writable"),
+            Some(Mount::Private) => (true, "the sandbox has its own, empty folder there"),
+            Some(Mount::Cache { .. } | Mount::Draft) => (true, "the sandbox works on a copy of it"),
+            None if is_unlisted => (false, "it is not under `filesystem.read`"),
+            _ => (!changes, "it is read-only"),
+        };
+        let rule = rule.map_or("default".into(), Path::to_string_lossy);
+        if !is_allowed {
+            return Decision::deny(rule, reason);
+        }
+        let is_served = self.is_watched
+            && path.starts_with(&self.workspace)
+            && matches!(mount, Some(Mount::Write | Mount::ReadOnly));
+        let served = is_served.then(|| self.decide_served(operations, path).decision);
+        (served.filter(|decision| !decision.is_allowed())).unwrap_or(Decision::new(
+            Action::Allow,
+            rule,
+            reason,
+        ))
+    }
+
+    /// Whether a rule hides `path`. /dev is hidden only in order to be listed from.
+    pub fn is_hidden_by_rule(&self, path: &Path) -> bool {
+        matches!(self.mounts.covering(path), Some((rule, Mount::Hide)) if rule != Path::new("/dev"))
+    }
+}
