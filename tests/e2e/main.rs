@@ -15,7 +15,6 @@ mod fleet;
 mod kit;
 
 mod admin;
-mod agents;
 mod approvals;
 mod audit;
 mod commands;
