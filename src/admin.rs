@@ -51,7 +51,7 @@ fn token_of_gateway(state: &Path) -> Result<Token> {
             "made a new token in {file}, for a gateway that starts with this state folder. \
              For a running gateway's, pass its --state, or see its {VARIABLE}"
         ));
-    } else if crate::approve::running_gateways(state)?.is_empty() {
+    } else if egressd_runtime::approvals::client::running_gateways(state)?.is_empty() {
         notice(format_args!(
             "no gateway is running with this state folder; this is the token in {file}"
         ));

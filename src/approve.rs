@@ -1,27 +1,20 @@
 //! `egressd approve`: lists and answers the questions of every egressd that uses this state folder.
 
-use std::io::{self, ErrorKind};
-use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::io;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use egressd_approval::Scope;
 use egressd_policy::Loader;
 use jiff::Timestamp;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::context::Context;
 use crate::terminal::{notice, print_json, print_line};
-use egressd_runtime::approvals::socket;
-use egressd_runtime::approvals::wire::{self, GatewayInfo, Listed, Request, Ruling, Status};
-
-/// A socket that refuses and is older than this was left by a process that was killed.
-const STALE_AFTER: Duration = Duration::from_secs(10);
+use egressd_runtime::approvals::client::{Process, exchange, find_processes};
+use egressd_runtime::approvals::wire::{Listed, Request, Ruling, Status};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -60,11 +53,6 @@ enum HowLong {
     Run,
     /// The same, and write it into the policy
     Always,
-}
-
-struct Process {
-    socket: PathBuf,
-    status: Status,
 }
 
 pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
@@ -232,54 +220,4 @@ fn only_one(processes: &[Process]) -> Result<&Process> {
             bail!("several runs are in progress; choose one with --run ID:{lines}")
         }
     }
-}
-
-/// Each `serve` that uses this state folder.
-pub(crate) fn running_gateways(state: &Path) -> Result<Vec<GatewayInfo>> {
-    let processes = find_processes(state)?.into_iter();
-    Ok(processes
-        .filter_map(|process| process.status.gateway)
-        .collect())
-}
-
-fn find_processes(state: &Path) -> Result<Vec<Process>> {
-    let folder = socket::folder(state);
-    let entries = match std::fs::read_dir(&folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.with_context(|| format!("cannot read {}", folder.display()))?,
-    };
-    let mut processes = Vec::new();
-    for entry in entries {
-        let socket = entry?.path();
-        match exchange(&socket, &Request::List) {
-            Ok(status) => processes.push(Process { socket, status }),
-            Err(error) => match error.downcast_ref().map(io::Error::kind) {
-                Some(ErrorKind::ConnectionRefused) => remove_if_stale(&socket),
-                // It has ended meanwhile.
-                Some(
-                    ErrorKind::NotFound | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof,
-                ) => {}
-                _ => notice(format_args!(
-                    "{} does not answer: {error:#}",
-                    socket.display()
-                )),
-            },
-        }
-    }
-    processes.sort_by(|one, other| one.status.run.cmp(&other.status.run));
-    Ok(processes)
-}
-
-fn remove_if_stale(socket: &Path) {
-    let made = socket.symlink_metadata().and_then(|found| found.modified());
-    if made.is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE_AFTER)) {
-        let _ = std::fs::remove_file(socket);
-    }
-}
-
-fn exchange<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T> {
-    let stream = socket::through(socket, UnixStream::connect)?;
-    // A process that refuses this caller says why without reading.
-    let _ = wire::send(&stream, request);
-    wire::receive::<Result<T, String>>(&stream)?.map_err(|why| anyhow!(why))
 }

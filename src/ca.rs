@@ -62,7 +62,7 @@ pub(crate) fn main(command: &Command, context: &Context) -> Result<ExitCode> {
 
 /// A running gateway is asked, since it may have been given a CA with --ca-cert.
 fn of_this_state_folder(context: &Context) -> Result<String> {
-    let running = crate::approve::running_gateways(&context.state_dir()?)?;
+    let running = egressd_runtime::approvals::client::running_gateways(&context.state_dir()?)?;
     let mut all: Vec<_> = running
         .into_iter()
         .filter_map(|gateway| gateway.pem)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
+use crate::decision::Topic;
 use crate::network::ProxyUrl;
 use crate::parse::{FromYaml, Invalid, Node, Reader, Value, units};
 
@@ -66,10 +67,8 @@ struct RawGrant {
 /// A permanent approval.
 #[derive(Clone, Debug, JsonSchema)]
 #[schemars(with = "RawGrant")]
-#[non_exhaustive]
 pub struct Grant {
-    /// `network`, `command`, `file` or `tool`.
-    pub topic: &'static str,
+    pub topic: Topic,
     /// Exactly as the question had it.
     pub actions: String,
     pub client: Option<String>,
@@ -97,11 +96,15 @@ impl Default for ApprovalSettings {
 
 impl ApprovalSettings {
     /// Whether `actions` are approved permanently, for `client`.
-    pub fn grants(&self, topic: &str, actions: &str, client: Option<&str>) -> bool {
-        self.granted.iter().any(|grant| {
-            (grant.topic, &*grant.actions) == (topic, actions)
-                && (grant.client.is_none() || grant.client.as_deref() == client)
-        })
+    pub fn grants(&self, topic: Topic, actions: &str, client: Option<&str>) -> bool {
+        (self.granted.iter()).any(|grant| grant.covers(topic, actions, client))
+    }
+}
+
+impl Grant {
+    pub fn covers(&self, topic: Topic, actions: &str, client: Option<&str>) -> bool {
+        (self.topic, &*self.actions) == (topic, actions)
+            && (self.client.is_none() || self.client.as_deref() == client)
     }
 }
 
@@ -128,10 +131,10 @@ impl FromYaml for Grant {
         let errors_before = reader.errors.len();
         let raw = RawGrant::read(reader, node)?;
         let topics = [
-            ("network", raw.network),
-            ("command", raw.command),
-            ("file", raw.file),
-            ("tool", raw.tool),
+            (Topic::Network, raw.network),
+            (Topic::Command, raw.command),
+            (Topic::File, raw.file),
+            (Topic::Tool, raw.tool),
         ];
         let mut given = (topics.into_iter()).filter_map(|(topic, text)| Some((topic, text?)));
         if let (Some((topic, actions)), None) = (given.next(), given.next()) {
@@ -152,7 +155,11 @@ impl FromYaml for Grant {
 impl Serialize for Grant {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let client = self.client.iter().map(|client| ("client", client));
-        out.collect_map([(self.topic, &self.actions)].into_iter().chain(client))
+        out.collect_map(
+            [(self.topic.as_str(), &self.actions)]
+                .into_iter()
+                .chain(client),
+        )
     }
 }
 

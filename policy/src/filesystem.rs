@@ -1,5 +1,7 @@
 //! The `filesystem` section, as written. `~`, variables and globs are resolved at each launch.
 
+use std::path::{Component, Path, PathBuf};
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -90,4 +92,16 @@ pub fn path_glob(path: &str) -> Result<String, Invalid> {
         return Ok(path.to_owned());
     };
     Err(Invalid::new(message, fix))
+}
+
+/// Takes out each `..` with the name before it, without following links.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => _ = plain.pop(),
+            other => plain.push(other),
+        }
+    }
+    plain
 }

@@ -118,6 +118,12 @@ impl Policy {
         &self.clients
     }
 
+    /// This policy, and then that of each client.
+    pub fn with_those_of_clients(&self) -> impl Iterator<Item = &Self> {
+        let clients = self.clients().all().iter();
+        std::iter::once(self).chain(clients.map(|client| &**client.policy()))
+    }
+
     pub fn filesystem(&self) -> &FilesystemSettings {
         &self.filesystem
     }

@@ -10,7 +10,7 @@ use egressd_file_policy::FilePolicy;
 use egressd_policy::{
     Action, Decision, Expectation, FileOperation, OwnAddresses, Policy, Target, Verdict,
 };
-use egressd_sandbox_launch::files::Layout;
+use egressd_sandbox_launch::files::{Layout, real_path};
 use egressd_supervisor::Unjudged;
 
 use crate::locations::Locations;
@@ -75,7 +75,9 @@ impl<'p> Explainer<'p> {
         path: &Path,
         operation: FileOperation,
     ) -> Result<(Owned, PathBuf)> {
-        let path = resolve(path, layout.environment().home())?;
+        let in_home = path.strip_prefix("~").ok().zip(layout.environment().home());
+        let path = in_home.map_or(path.into(), |(rest, home)| home.join(rest));
+        let path = real_path(&std::path::absolute(path)?);
         let operations = match operation {
             FileOperation::Write if !path.exists() => vec![FileOperation::Create, operation],
             FileOperation::Read if path.is_dir() => vec![FileOperation::List],
@@ -141,9 +143,7 @@ impl<'p> Explainer<'p> {
     }
 
     fn is_granted(&self, topic: Topic, actions: &str) -> bool {
-        self.global
-            .approvals()
-            .grants(topic.as_str(), actions, self.client)
+        self.global.approvals().grants(topic, actions, self.client)
     }
 
     fn unless_granted(&self, decision: Decision, topic: Topic, actions: &str) -> Owned {
@@ -175,22 +175,11 @@ pub fn try_test(policy: &Policy, locations: &Locations, test: &Expectation) -> R
 /// The layout of a sandbox in the current folder.
 pub fn layout_here(policy: &Policy, locations: &Locations) -> Result<Layout> {
     let options = Options {
-        workspace: (Path::new(".").canonicalize()).context("cannot use . as the workspace")?,
+        workspace: crate::locations::workspace(None)?,
         create_nothing: true,
         ..Options::default()
     };
     files::layout(policy, &options, locations)
-}
-
-/// Follows links as far as the path exists.
-fn resolve(path: &Path, home: Option<&Path>) -> Result<PathBuf> {
-    let in_home = path.strip_prefix("~").ok().zip(home);
-    let path = std::path::absolute(in_home.map_or(path.into(), |(rest, home)| home.join(rest)))?;
-    let real = path.ancestors().find_map(|above| {
-        let rest = path.strip_prefix(above).ok()?;
-        Some(above.canonicalize().ok()?.join(rest))
-    });
-    Ok(real.unwrap_or(path).components().collect())
 }
 
 /// The target, and its path if it was given as an HTTP URL.

@@ -76,3 +76,7 @@ pub fn draft(path: &Path, content: &[u8], mode: u32) -> io::Result<NamedTempFile
     file.as_file().sync_all()?;
     Ok(file)
 }
+
+pub(crate) fn is_disk_full(error: &anyhow::Error) -> bool {
+    (error.downcast_ref()).is_some_and(|cause: &io::Error| cause.kind() == ErrorKind::StorageFull)
+}

@@ -162,6 +162,13 @@ pub fn read_policy_file(path: &Path) -> Result<Vec<u8>> {
     Ok(content)
 }
 
+/// The named folder or else the current one, with no symbolic link in its path.
+pub fn workspace(named: Option<&Path>) -> Result<PathBuf> {
+    let folder = named.unwrap_or(Path::new("."));
+    (folder.canonicalize())
+        .with_context(|| format!("cannot use {} as the workspace", folder.display()))
+}
+
 pub fn create_private_folder(folder: &Path) -> Result<()> {
     let created = fs::DirBuilder::new()
         .recursive(true)

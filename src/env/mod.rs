@@ -100,7 +100,7 @@ fn find_gateway(flags: &Flags, context: &Context) -> Result<(ProxyUrl, String)> 
         let pem = given.map_or_else(|| proxy.fetch_certificates(), Ok)?;
         return Ok((proxy, pem));
     }
-    let mut running = crate::approve::running_gateways(&context.state_dir()?)?;
+    let mut running = egressd_runtime::approvals::client::running_gateways(&context.state_dir()?)?;
     anyhow::ensure!(
         running.len() < 2,
         "several gateways run with this state folder; choose one with --proxy URL"

@@ -97,10 +97,8 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
 /// What is wrong with the files that are read only when the policy comes into force: those
 /// of credentials, and those of `extra_ca`.
 fn unusable_files(policy: &Policy) -> (BTreeSet<String>, BTreeSet<String>) {
-    let of_clients = policy.clients().all().iter();
-    let policies = std::iter::once(policy).chain(of_clients.map(|client| &**client.policy()));
     let (mut seen, mut credentials, mut roots) = (HashSet::new(), BTreeSet::new(), BTreeSet::new());
-    for policy in policies {
+    for policy in policy.with_those_of_clients() {
         for credential in policy.credentials() {
             if (credential.file.as_ref())
                 .is_some_and(|file| !credential.optional && seen.insert(file))

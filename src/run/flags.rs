@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use egressd_policy::{DlpAction, Policy};
-use egressd_runtime::locations::Additions;
+use egressd_runtime::locations::{self, Additions};
 
 use crate::context::{Context, PolicyFlags};
 use egressd_runtime::learn::Learning;
@@ -137,7 +137,7 @@ impl Flags {
 
     pub(crate) fn options(&self) -> Result<Options> {
         Ok(Options {
-            workspace: self.workspace()?,
+            workspace: locations::workspace(self.repo.as_deref())?,
             workspace_is_explicit: self.repo.is_some(),
             backend: self.backend.options(),
             ssh_agent: self.ssh_agent,
@@ -154,13 +154,5 @@ impl Flags {
         ports.sort_unstable();
         ports.dedup();
         ports
-    }
-
-    /// With no symbolic link in its path.
-    pub(crate) fn workspace(&self) -> Result<PathBuf> {
-        let folder = self.repo.clone().unwrap_or_else(|| ".".into());
-        folder
-            .canonicalize()
-            .with_context(|| format!("cannot use {} as the workspace", folder.display()))
     }
 }

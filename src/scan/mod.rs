@@ -1,7 +1,6 @@
 //! `egressd scan`: finds secrets in files, folders and standard input.
 
 mod inputs;
-mod progress;
 mod report;
 
 use std::io::{self, Read};

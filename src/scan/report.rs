@@ -10,10 +10,10 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result};
 use egressd_dlp::{Decoding, Finding};
 use egressd_runtime::units::counted;
+use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 
-use super::progress::Progress;
 use crate::{EXIT_BAD_INPUT, EXIT_NEGATIVE, terminal};
 
 /// A finding as JSON. It never holds the secret.
@@ -68,6 +68,8 @@ pub(super) struct Report {
     json: bool,
     state: Mutex<State>,
     turn_passed: Condvar,
+    /// Drawn on standard error, when that is a terminal.
+    progress: ProgressBar,
 }
 
 #[derive(Default)]
@@ -81,20 +83,23 @@ struct State {
     turn: usize,
     finished_early: BTreeSet<usize>,
     write_error: Option<io::Error>,
-    progress: Progress,
 }
 
 impl Report {
     pub(super) fn new(json: bool) -> Self {
+        let style = ProgressStyle::with_template("[{bar:24}] {pos}/{len} files, {msg} MB");
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
         Self {
             json,
             state: Mutex::default(),
             turn_passed: Condvar::new(),
+            progress: ProgressBar::no_length().with_style(style),
         }
     }
 
     pub(super) fn expect(&self, files: usize) {
         self.state.lock().files = files;
+        self.progress.set_length(files as u64);
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -104,11 +109,8 @@ impl Report {
     pub(super) fn read(&self, bytes: usize) {
         let state = &mut *self.state.lock();
         state.bytes += bytes as u64;
-        state.progress.update(
-            state.turn + state.finished_early.len(),
-            state.files,
-            state.bytes,
-        );
+        self.progress
+            .set_message((state.bytes / 1_000_000).to_string());
     }
 
     /// Waits until the inputs before `number` are finished, so that findings need no buffer.
@@ -120,23 +122,18 @@ impl Report {
         state
             .first_fingerprint
             .get_or_insert_with(|| found.finding.fingerprint.clone());
-        state.progress.erase();
-        let written = if self.json {
-            terminal::print_json(found)
-        } else {
-            terminal::print_line(found)
-        };
+        let written = self.progress.suspend(|| match self.json {
+            true => terminal::print_json(found),
+            false => terminal::print_line(found),
+        });
         state.write_error = state.write_error.take().or(written.err());
     }
 
     pub(super) fn unreadable(&self, path: &Path, error: &io::Error) {
-        let mut state = self.state.lock();
-        state.unreadable += 1;
-        state.progress.erase();
-        terminal::notice(format_args!(
-            "cannot read {}: {error}",
-            terminal::inert(&path.to_string_lossy())
-        ));
+        self.state.lock().unreadable += 1;
+        let path = path.to_string_lossy();
+        let path = terminal::inert(&path);
+        (self.progress).suspend(|| terminal::notice(format_args!("cannot read {path}: {error}")));
     }
 
     pub(super) fn finished(&self, number: usize) {
@@ -145,12 +142,13 @@ impl Report {
         while state.finished_early.remove(&state.turn) {
             state.turn += 1;
         }
+        self.progress.inc(1);
         self.turn_passed.notify_all();
     }
 
     pub(super) fn conclude(&self) -> Result<ExitCode> {
         let mut state = self.state.lock();
-        state.progress.erase();
+        self.progress.finish_and_clear();
         if let Some(error) = state.write_error.take() {
             return Err(error).context("cannot write to standard output");
         }

@@ -117,11 +117,10 @@ fn scan_does_not_call_an_unreadable_file_clean() {
 #[test]
 fn scan_draws_progress_on_a_terminal_only() {
     kit::sealed(|world| {
-        // Bounded, and long enough to outlast the bar's first delay however late the scan starts.
-        let scan = "for i in 1 2 3 4 5 6 7 8; do head -c 200000 /dev/zero; sleep 0.05; done | egressd scan";
+        let scan = "head -c 200000 /dev/zero | egressd scan";
         assert!(
             world
-                .sh(&format!("script -qec '{scan}' /dev/null"))
+                .sh(&format!("TERM=xterm script -qec '{scan}' /dev/null"))
                 .ok()
                 .contains("] 0/1 files")
         );

@@ -61,3 +61,23 @@ fn a_gateway_that_cannot_start_says_whether_its_policy_is_at_fault() {
         assert!(matches!(no_value, Some(Error::Setup(_))), "{no_value:?}");
     });
 }
+
+#[test]
+fn a_gateway_takes_credentials_from_the_environment_that_it_is_given() {
+    kit::sealed(|world| {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let policy = world.policy("credentials: [{env: GIVEN_KEY, hosts: example.com}]");
+        let builder = || Gateway::builder(&world.state, &policy);
+        let port = || TcpListener::bind("127.0.0.1:0").unwrap();
+        let unset = runtime.block_on(builder().start(port())).err().unwrap();
+        assert!(
+            unset.to_string().contains("GIVEN_KEY has no value"),
+            "{unset}"
+        );
+
+        let value: String = (0..32).map(|_| fastrand::alphanumeric()).collect();
+        let given = builder().environment([("GIVEN_KEY", value)]);
+        let gateway = runtime.block_on(given.start(port())).unwrap();
+        runtime.block_on(gateway.close()).unwrap();
+    });
+}

@@ -4,7 +4,7 @@
 //! differs from the nearest named path above it. A glob can close paths, but never opens one.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use egressd_policy::syntax::{Node, path_glob};
 use egressd_sandbox_launch::{Access, Mount, Mounts};
@@ -43,13 +43,7 @@ impl Places {
             Some(rest) => self.home.join(rest.trim_start_matches('/')),
             None => self.workspace.join(path),
         };
-        full.components().fold(PathBuf::new(), |mut real, part| {
-            match part {
-                Component::ParentDir => _ = real.pop(),
-                _ => real.push(part),
-            }
-            real
-        })
+        egressd_policy::without_dots(&full)
     }
 }
 

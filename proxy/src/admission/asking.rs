@@ -15,7 +15,7 @@ pub(super) async fn ask(flow: &Flow, held: PendingPermit) -> Result<Permit, Reje
     // holds an earlier answer for always.
     if let Standing::Closed { denial, .. } = host_grants.standing(&flow.context.name, flow.target())
         && flow.context.setup().policy.approvals().grants(
-            Topic::Network.as_str(),
+            Topic::Network,
             &held.subject(flow.request_text()),
             Some(&flow.context.name),
         )

@@ -28,6 +28,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub use question::{Answer, Question, Reply, ReplyError, Scope, Topic, Waiting};
+pub use egressd_policy::Topic;
+pub use question::{Answer, Question, Reply, ReplyError, Scope, Waiting};
 pub use queue::{ApprovalQueue, Notice};
 pub use settings::Settings;

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use crate::question::{Question, Reply, Scope, Topic};
+use crate::Topic;
+use crate::question::{Question, Reply, Scope};
 
 /// With this many, further answers hold only once.
 const MAX_REMEMBERED: usize = 10_000;

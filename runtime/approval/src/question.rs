@@ -4,31 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use egressd_policy::Topic;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// The most bytes of a question that a person is shown.
 const MAX_SHOWN_BYTES: usize = 2000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Topic {
-    Network,
-    Command,
-    File,
-    Tool,
-}
-
-impl Topic {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Network => "network",
-            Self::Command => "command",
-            Self::File => "file",
-            Self::Tool => "tool",
-        }
-    }
-}
 
 /// An action that an `ask` rule holds. Its text is shown and recorded, so it must hold no secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]

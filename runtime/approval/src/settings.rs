@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::question::{Question, Topic};
+use egressd_policy::Grant;
+
+use crate::question::Question;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -11,9 +13,7 @@ pub struct Settings {
     pub timeout: Duration,
     /// Whether a person has any way to answer. If not, each question is denied at once.
     pub has_channel: bool,
-    /// What the policy has approved for always: a topic, what a question [covers](Question), and
-    /// the client if it is for only one.
-    pub granted: Vec<(Topic, String, Option<String>)>,
+    pub granted: Vec<Grant>,
 }
 
 impl Default for Settings {
@@ -28,12 +28,9 @@ impl Default for Settings {
 
 impl Settings {
     pub(crate) fn grants(&self, question: &Question) -> bool {
-        self.granted.iter().any(|(topic, actions, client)| {
-            *topic == question.topic
-                && question.covers.as_ref() == Some(actions)
-                && client
-                    .as_ref()
-                    .is_none_or(|client| *client == question.client)
-        })
+        let covers =
+            |grant: &Grant, actions| grant.covers(question.topic, actions, Some(&question.client));
+        (question.covers.as_deref())
+            .is_some_and(|actions| self.granted.iter().any(|it| covers(it, actions)))
     }
 }

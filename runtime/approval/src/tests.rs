@@ -67,8 +67,12 @@ fn an_answer_for_the_run_stays_with_its_client() {
 
 #[test]
 fn actions_that_only_look_alike_are_separate_questions() {
-    let office =
-        office(|settings| settings.granted = vec![(Topic::Command, "git push".into(), None)]);
+    let grant = egressd_policy::Grant {
+        topic: Topic::Command,
+        actions: "git push".into(),
+        client: None,
+    };
+    let office = office(|settings| settings.granted = vec![grant.clone()]);
     assert!(office.ask(push()).recv().unwrap().is_allowed);
     let long = |end| Question::new(Topic::Command, &format!("{}{end}", "é".repeat(5000)), "");
     let questions = [

@@ -2,12 +2,12 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
 use crate::keys;
@@ -18,6 +18,7 @@ pub const VARIABLE: &str = "EGRESSD_ADMIN_TOKEN";
 pub const FILE: &str = "admin.token";
 const MIN_LENGTH: usize = 16;
 const MAX_LENGTH: usize = 1024;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// It has no Display and no Debug, so that it cannot slip into a log.
 pub struct Token(String);
@@ -56,9 +57,8 @@ impl Token {
     /// As [`Self::of_gateway`], but a full disk only leaves the API closed. `audit.on_full` decides whether
     /// a full disk stops egressd.
     pub(crate) fn of_gateway_or_unknown(given: Option<&OsStr>, state: &Path) -> Result<Self> {
-        let is_full = |cause: &std::io::Error| cause.kind() == ErrorKind::StorageFull;
         match Self::of_gateway(given, state) {
-            Err(error) if error.downcast_ref().is_some_and(is_full) => {
+            Err(error) if keys::is_disk_full(&error) => {
                 notice(format_args!(
                     "{error:#}; until a restart, no token opens the admin API"
                 ));
@@ -93,11 +93,7 @@ impl Token {
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
-        let escape = |byte: u8| match byte {
-            b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
-            _ => format!("%{byte:02X}"),
-        };
-        let token: String = self.0.bytes().map(escape).collect();
+        let token = utf8_percent_encode(&self.0, ESCAPED);
         format!("http://{address}/#{token}")
     }
 }

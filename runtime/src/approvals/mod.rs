@@ -2,11 +2,12 @@
 
 mod announce;
 mod caller;
+pub mod client;
 mod hosts;
 mod keep;
 mod prompt;
 mod replace;
-pub mod socket;
+mod socket;
 pub mod wire;
 
 use std::collections::HashSet;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use egressd_approval::{ApprovalQueue, Notice, Settings, Topic};
+use egressd_approval::{ApprovalQueue, Notice, Settings};
 use egressd_audit::Recorder;
 use egressd_policy::{Channel, Policy, Roster};
 use egressd_proxy::{HostGrants, Setup};
@@ -27,8 +28,6 @@ pub(crate) use caller::namespace_depth;
 use keep::PolicyFile;
 pub use socket::Socket;
 pub use wire::GatewayInfo;
-
-const TOPICS: [Topic; 4] = [Topic::Network, Topic::Command, Topic::File, Topic::Tool];
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -199,14 +198,7 @@ impl Approvals {
             .via
             .iter()
             .any(|way| current.available.contains(way));
-        for grant in &written.granted {
-            let topic = TOPICS
-                .into_iter()
-                .find(|topic| topic.as_str() == grant.topic);
-            settings
-                .granted
-                .extend(topic.map(|topic| (topic, grant.actions.clone(), grant.client.clone())));
-        }
+        settings.granted = written.granted.clone();
         self.queue.reconfigure(settings);
     }
 }

@@ -23,12 +23,15 @@ use crate::notices::{masked, notice};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-pub fn folder(state: &Path) -> PathBuf {
+pub(super) fn folder(state: &Path) -> PathBuf {
     state.join("running")
 }
 
 /// A socket's path has at most 107 bytes, so it is spelled through a descriptor of its folder.
-pub fn through<T>(socket: &Path, act: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+pub(super) fn through<T>(
+    socket: &Path,
+    act: impl FnOnce(PathBuf) -> io::Result<T>,
+) -> io::Result<T> {
     let folder = File::open(socket.with_file_name(""))?;
     let short = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
     act(short.join(socket.file_name().unwrap_or_default()))

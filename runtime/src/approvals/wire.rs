@@ -103,12 +103,12 @@ impl Listed {
     }
 }
 
-pub fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+pub(super) fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     stream.set_write_timeout(Some(PATIENCE))?;
     stream.write_all((serde_json::to_string(message)? + "\n").as_bytes())
 }
 
-pub fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
+pub(super) fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
     stream.set_read_timeout(Some(PATIENCE))?;
     let mut line = String::new();
     BufReader::new(stream.take(MAX_LINE_BYTES)).read_line(&mut line)?;

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use egressd_audit::Event;
 use egressd_policy::Policy;
 use egressd_sandbox_launch::{self as launch, Launcher, Variables};
@@ -14,7 +14,7 @@ use super::runtime::Shared;
 use super::{Runtime, Sandbox};
 use crate::Error;
 use crate::approvals::Approvals;
-use crate::locations::{Additions, Locations};
+use crate::locations::{self, Additions, Locations};
 use crate::notices::notice;
 use crate::sandbox::{Assembly, Draft, Host, Label, Options, Secrets, limits};
 
@@ -140,10 +140,8 @@ impl SandboxBuilder {
     }
 
     fn options(&self, variables: &Variables) -> Result<Options> {
-        let folder = self.workspace.clone().unwrap_or_else(|| ".".into());
-        let unusable = || format!("cannot use {} as the workspace", folder.display());
         let mut options = Options {
-            workspace: folder.canonicalize().with_context(unusable)?,
+            workspace: locations::workspace(self.workspace.as_deref())?,
             workspace_is_explicit: self.workspace.is_some(),
             environment: Some(variables.clone()),
             is_lasting: true,

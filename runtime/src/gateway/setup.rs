@@ -1,7 +1,6 @@
 //! From a gateway's policy and options to what its proxy enforces.
 
 use std::collections::{BTreeSet, HashSet};
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -63,7 +62,7 @@ impl ProxyOptions {
         let flags = (pairs.flat_map(|files| [&files.certificate, &files.key]))
             .chain(&self.client_ca)
             .chain(&self.client_crl);
-        let named = policies(policy).flat_map(|policy| {
+        let named = policy.with_those_of_clients().flat_map(|policy| {
             let credentials = policy
                 .credentials()
                 .iter()
@@ -109,14 +108,9 @@ impl ProxyOptions {
             .for_gateway()
             .balancers(self.proxy_protocol_from.clone())
             .observe(log_hints());
-        let is_disk_full = |error: &anyhow::Error| {
-            error
-                .downcast_ref()
-                .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::StorageFull)
-        };
         match self.authority(locations) {
             // `audit.on_full` decides whether a full disk stops egressd.
-            Err(error) if is_disk_full(&error) => notice(format_args!(
+            Err(error) if keys::is_disk_full(&error) => notice(format_args!(
                 "{error:#}; until a reload, HTTPS that would be inspected is refused"
             )),
             authority => setup = setup.authority(Arc::new(authority?)),
@@ -151,18 +145,10 @@ impl ProxyOptions {
     }
 }
 
-fn policies(policy: &Policy) -> impl Iterator<Item = &Policy> {
-    std::iter::once(policy).chain(
-        policy
-            .clients()
-            .all()
-            .iter()
-            .map(|client| &**client.policy()),
-    )
-}
-
 fn tell_what_is_not_covered(policy: &Policy) {
-    let guarding = policies(policy).filter(|policy| !policy.mcp().is_absent());
+    let guarding = policy
+        .with_those_of_clients()
+        .filter(|policy| !policy.mcp().is_absent());
     let blindest = guarding.max_by_key(|policy| {
         let network = policy.network();
         (network.inspects_nothing(), !network.inspects_everything())
@@ -172,7 +158,7 @@ fn tell_what_is_not_covered(policy: &Policy) {
 
 /// Logs each failure that an operator can mend, such as a client that rejects our certificate, once.
 fn log_hints() -> impl Fn(&Observed) + Send + Sync {
-    let told = std::sync::Mutex::new(HashSet::new());
+    let told = parking_lot::Mutex::new(HashSet::new());
     move |decision| {
         let event = decision.event;
         let Some(remedy) = decision
@@ -186,10 +172,8 @@ fn log_hints() -> impl Fn(&Observed) + Send + Sync {
             event.host,
             event.error().unwrap_or_default()
         );
-        if told
-            .lock()
-            .is_ok_and(|mut told| told.len() < MAX_HINTS && told.insert(hint.clone()))
-        {
+        let mut told = told.lock();
+        if told.len() < MAX_HINTS && told.insert(hint.clone()) {
             tracing::warn!("{}", inert(&hint));
         }
     }

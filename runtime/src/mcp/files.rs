@@ -1,11 +1,11 @@
 //! The sandbox's file rules, applied to the paths in a call.
 
 use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use egressd_file_policy::FilePolicy;
 use egressd_mcp::{Access, Files};
-use egressd_policy::{Denial, FileOperation, Remedy};
+use egressd_policy::{Denial, FileOperation, Remedy, without_dots};
 use egressd_sandbox_launch::files::{Layout, real_path};
 
 /// The kernel opens no longer path.
@@ -48,29 +48,18 @@ impl FileRules {
     }
 }
 
-/// Takes out each `..` with the name before it, as Node and Python do before they follow links.
-fn tidied(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::ParentDir => _ = tidy.pop(),
-            other => tidy.push(other),
-        }
-    }
-    tidy
-}
-
 impl Files for FileRules {
     fn check(&self, written: &str, access: Access) -> Result<(), Denial> {
         let path = self.absolute(written);
         // `/api/users` is more likely part of a URL than a file in a folder that is not there.
-        let top: PathBuf = tidied(&path).components().take(2).collect();
+        let top: PathBuf = without_dots(&path).components().take(2).collect();
         let access = if top.exists() {
             access
         } else {
             Access::Mention
         };
-        let mut readings = vec![tidied(&path), path];
+        // Node and Python take out `..` before they follow links.
+        let mut readings = vec![without_dots(&path), path];
         readings.dedup();
         for reading in readings
             .iter()

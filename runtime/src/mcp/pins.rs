@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -77,10 +77,7 @@ impl PinStore for PinFolder {
         if !path.exists() && fs::read_dir(&self.folder)?.count() >= MAX_SERVERS {
             return Err(io::Error::other("too many servers have pins"));
         }
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&new.encode()?)?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
+        crate::keys::draft(&path, &new.encode()?, 0o600)?.persist(path)?;
         Ok(())
     }
 

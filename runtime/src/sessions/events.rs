@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use egressd_audit::{Event, Kind, Value, Verdict};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 use utoipa::ToSchema;
 
@@ -51,11 +51,22 @@ pub(super) struct SessionEvent {
 #[derive(Clone, Serialize, ToSchema)]
 pub(super) struct EventPolicy {
     /// `allow`, `deny`, `approve` (a person is asked), or `audit` (it passed, perhaps masked).
-    pub(super) decision: &'static str,
+    #[schema(value_type = String)]
+    pub(super) decision: Decision,
     /// `allow` or `deny`; `approve` while the answer is open.
-    effective_decision: &'static str,
+    #[schema(value_type = String)]
+    effective_decision: Decision,
     pub(super) rule: String,
     pub(super) message: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Decision {
+    Allow,
+    Deny,
+    Approve,
+    Audit,
 }
 
 impl SessionEvent {
@@ -80,10 +91,10 @@ impl SessionEvent {
             }
         }
         let (decision, effective_decision) = match event.verdict {
-            Verdict::Allow => ("allow", "allow"),
-            Verdict::Deny => ("deny", "deny"),
-            Verdict::Ask => ("approve", "approve"),
-            _ => ("audit", "allow"),
+            Verdict::Allow => (Decision::Allow, Decision::Allow),
+            Verdict::Deny => (Decision::Deny, Decision::Deny),
+            Verdict::Ask => (Decision::Approve, Decision::Approve),
+            _ => (Decision::Audit, Decision::Allow),
         };
         let has_host = !event.host.is_empty();
         Self {

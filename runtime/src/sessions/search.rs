@@ -5,7 +5,7 @@ use std::path::Path;
 
 use egressd_audit::{Filter, Reader, Record};
 
-use super::events::SessionEvent;
+use super::events::{Decision, SessionEvent};
 
 /// How much further back each round looks, for the newest events that match.
 const WIDENING: usize = 16;
@@ -16,25 +16,13 @@ pub(super) struct Search {
     pub(super) filter: Filter,
     pub(super) command_id: String,
     pub(super) sorts: Vec<String>,
-    pub(super) decision: Option<&'static str>,
+    pub(super) decision: Option<Decision>,
     pub(super) path_like: String,
     pub(super) domain_like: String,
     pub(super) text_like: String,
     pub(super) limit: usize,
     pub(super) offset: usize,
     pub(super) is_oldest_first: bool,
-}
-
-/// Why a scan ends early.
-enum Stop {
-    Enough,
-    Failed(egressd_audit::Error),
-}
-
-impl From<egressd_audit::Error> for Stop {
-    fn from(error: egressd_audit::Error) -> Self {
-        Self::Failed(error)
-    }
 }
 
 impl Search {
@@ -81,16 +69,10 @@ impl Search {
                 Some(_) if skip > 0 => skip -= 1,
                 event => found.extend(event),
             }
-            if found.len() < count {
-                Ok(())
-            } else {
-                Err(Stop::Enough)
-            }
+            // With no error, it only ends the scan.
+            (found.len() < count).then_some(()).ok_or(None)
         });
-        match scanned {
-            Err(Stop::Failed(error)) => Err(error),
-            _ => Ok(found),
-        }
+        scanned.err().flatten().map_or(Ok(found), Err)
     }
 
     fn matching(&self, record: &Record) -> Option<SessionEvent> {

@@ -1,6 +1,6 @@
 //! A session's folder, and the paths in it as its client writes them.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use axum::http::StatusCode;
 
@@ -47,13 +47,7 @@ impl Workspace {
 
     /// The real path for one that is real, virtual, or relative to `from`.
     pub(super) fn real(&self, from: &Path, written: &str) -> PathBuf {
-        let mut plain = PathBuf::new();
-        for part in from.join(written).components() {
-            match part {
-                Component::ParentDir => _ = plain.pop(),
-                part => plain.push(part),
-            }
-        }
+        let plain = egressd_policy::without_dots(&from.join(written));
         match plain.strip_prefix(&self.shown) {
             Ok(rest) if !plain.starts_with(&self.path) => {
                 self.path.join(rest).components().collect()

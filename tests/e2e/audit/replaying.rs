@@ -116,3 +116,33 @@ fn replay_shows_what_would_change_and_what_cannot_be_known() {
             .says("4 of 11 network decisions");
     });
 }
+
+#[test]
+fn replay_leaves_out_what_a_person_was_asked_about_then_too() {
+    kit::sealed(|world| {
+        world.http("example.com");
+        let asking = "approvals: {via: []}\nnetwork: {default: ask}";
+        world.write("ask.yaml", asking);
+        world.write("deny.yaml", "network: {default: deny}");
+        let fetch = "curl -so /dev/null http://example.com/";
+        let refuse_under = |policy| {
+            let flags = ["--policy", policy, "--state", "../replayed"];
+            world.sandboxed(flags, fetch).ok();
+            let replay = [
+                "policy",
+                "replay",
+                "ask.yaml",
+                "--json",
+                "--state",
+                "../replayed",
+            ];
+            world.egressd(replay).run().json_lines()
+        };
+        assert!(refuse_under("ask.yaml").is_empty());
+        let changes = refuse_under("deny.yaml");
+        assert_eq!(
+            (&changes[0]["now"], &changes[0]["count"]),
+            (&json!("ask"), &json!(1))
+        );
+    });
+}

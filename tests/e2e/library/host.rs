@@ -25,14 +25,18 @@ async fn run() {
         "landlock" => Backend::Landlock,
         _ => Backend::Namespaces,
     };
-    let runtime = Runtime::builder(state).start().await.unwrap();
+    let mut runtime = Runtime::builder(state);
+    if check == "environment" {
+        runtime = runtime.environment([("HOME", variable("HOME")), ("PRIVATE", "leak".into())]);
+    }
+    let runtime = runtime.start().await.unwrap();
     let events = Events::default();
     let start = || {
         let (events, builder) = (events.clone(), Sandbox::builder(&policy).backend(backend));
         let builder = builder.envs(["PATH", "HOME"].map(|name| (name, variable(name))));
         let builder = builder.envs([("API_TOKEN", variable("GIVEN"))]);
         let builder = builder.on_event(move |event| {
-            let id = event.detail("command_id").to_string();
+            let id = event.command_id().unwrap_or_default().into();
             (events.lock().unwrap()).push((id, event.kind, event.verdict, event.target.into()));
         });
         builder.start(&runtime)
@@ -44,6 +48,10 @@ async fn run() {
         "terminal" => terminal(&sandbox).await,
         "policy" => enforces(&sandbox, &events).await,
         "block" => blocks(&sandbox).await,
+        "environment" => {
+            let (_, shown) = run_in(&sandbox, "wc -c < leak; wc -c < shown").await;
+            assert_eq!(shown, "0\n5");
+        }
         "time-limit" => {
             let child = sandbox.spawn(sh("trap '' TERM; sleep 600")).await;
             assert_eq!(child.unwrap().wait().await.unwrap(), Exit::TimedOut);

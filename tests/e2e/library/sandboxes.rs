@@ -103,3 +103,12 @@ fn a_runtime_does_not_start_without_the_launchers_hook() {
         assert!(error.contains("become_launcher_if_asked"), "{error}");
     });
 }
+
+#[test]
+fn file_rules_are_filled_in_from_the_runtimes_environment() {
+    kit::sealed(|world| {
+        world.write("shown", "12345");
+        let policy = "filesystem: {hide: '${PRIVATE:-shown}'}";
+        check(world, "environment", "namespaces", policy);
+    });
+}

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant, SystemTime};
 use egressd_audit::Recorder;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::Topic;
 use crate::memory::Memory;
-use crate::question::{Answer, Interest, Question, Reply, ReplyError, Scope, Topic, Waiting};
+use crate::question::{Answer, Interest, Question, Reply, ReplyError, Scope, Waiting};
 use crate::record;
 use crate::settings::Settings;
 

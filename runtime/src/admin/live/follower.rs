@@ -21,17 +21,6 @@ pub(super) struct Follower {
     pub(super) board: Board,
 }
 
-enum Stop {
-    OutOfTime,
-    Failed(Error),
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
 impl Follower {
     pub(super) fn new(state: PathBuf, run: RunId) -> Self {
         let mut filter = Filter::default();
@@ -57,14 +46,15 @@ impl Follower {
             self.board.add(record);
             self.after = record.id;
             if record.seq % EVENTS_PER_LOOK_AT_THE_CLOCK == 0 && started.elapsed() > READ_LIMIT {
-                return Err(Stop::OutOfTime);
+                // With no error, it only ends the scan.
+                return Err(None);
             }
             Ok(())
         });
         match scanned {
             Ok(end) => self.after = end,
-            Err(Stop::OutOfTime) => return Ok(false),
-            Err(Stop::Failed(error)) => return Err(error),
+            Err(None) => return Ok(false),
+            Err(Some(error)) => return Err(error),
         }
         Ok(true)
     }

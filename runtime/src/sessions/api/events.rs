@@ -21,7 +21,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{All, aside, server_event, text_schema};
 use crate::admin::{ApiError, Problem};
-use crate::sessions::events::SessionEvent;
+use crate::sessions::events::{Decision, SessionEvent};
 use crate::sessions::search::Search;
 use crate::sessions::settings::{DURATION_PATTERN, parse_duration};
 use crate::sessions::{Sessions, no_session, now};
@@ -95,15 +95,6 @@ pub(super) struct EventQuery {
     order: Option<Order>,
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-enum Decision {
-    Allow,
-    Deny,
-    Approve,
-    Audit,
-}
-
 #[derive(PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum Order {
@@ -162,12 +153,7 @@ impl EventQuery {
                 .filter(|sort| !sort.is_empty())
                 .map(Into::into)
                 .collect(),
-            decision: self.decision.map(|decision| match decision {
-                Decision::Allow => "allow",
-                Decision::Deny => "deny",
-                Decision::Approve => "approve",
-                Decision::Audit => "audit",
-            }),
+            decision: self.decision,
             path_like,
             domain_like,
             text_like,

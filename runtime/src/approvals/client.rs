@@ -1,0 +1,71 @@
+//! Finds the running egressd processes of a state folder, and talks to them.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, anyhow};
+use serde::de::DeserializeOwned;
+
+use super::socket;
+use super::wire::{self, GatewayInfo, Request, Status};
+use crate::notices::notice;
+
+/// A socket that refuses and is older than this was left by a process that was killed.
+const STALE_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Process {
+    pub socket: PathBuf,
+    pub status: Status,
+}
+
+/// Each `serve` that uses this state folder.
+pub fn running_gateways(state: &Path) -> Result<Vec<GatewayInfo>> {
+    let processes = find_processes(state)?.into_iter();
+    Ok(processes
+        .filter_map(|process| process.status.gateway)
+        .collect())
+}
+
+pub fn find_processes(state: &Path) -> Result<Vec<Process>> {
+    let folder = socket::folder(state);
+    let entries = match std::fs::read_dir(&folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.with_context(|| format!("cannot read {}", folder.display()))?,
+    };
+    let mut processes = Vec::new();
+    for entry in entries {
+        let socket = entry?.path();
+        match exchange(&socket, &Request::List) {
+            Ok(status) => processes.push(Process { socket, status }),
+            Err(error) => match error.downcast_ref().map(io::Error::kind) {
+                Some(ErrorKind::ConnectionRefused) => remove_if_stale(&socket),
+                // It has ended meanwhile.
+                Some(
+                    ErrorKind::NotFound | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof,
+                ) => {}
+                _ => notice(format_args!(
+                    "{} does not answer: {error:#}",
+                    socket.display()
+                )),
+            },
+        }
+    }
+    processes.sort_by(|one, other| one.status.run.cmp(&other.status.run));
+    Ok(processes)
+}
+
+fn remove_if_stale(socket: &Path) {
+    let made = socket.symlink_metadata().and_then(|found| found.modified());
+    if made.is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE_AFTER)) {
+        let _ = std::fs::remove_file(socket);
+    }
+}
+
+pub fn exchange<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T> {
+    let stream = socket::through(socket, UnixStream::connect)?;
+    // A process that refuses this caller says why without reading.
+    let _ = wire::send(&stream, request);
+    wire::receive::<Result<T, String>>(&stream)?.map_err(|why| anyhow!(why))
+}
