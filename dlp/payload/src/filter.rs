@@ -1,5 +1,7 @@
 //! The one interface of every stream filter.
 
+use std::collections::VecDeque;
+
 use bytes::Bytes;
 
 use crate::Stop;
@@ -31,36 +33,87 @@ pub trait Filter: Send + 'static {
     fn pull(&mut self) -> Result<Step, Stop>;
 }
 
-/// Makes a filter's first [`Stop`] final.
-pub(crate) struct Fused<F>(Result<F, Stop>);
+/// The work of a filter, apart from queueing its input.
+pub(crate) trait Stage: Send + Sized + 'static {
+    fn pull(&mut self, inbox: &mut Inbox) -> Result<Step, Stop>;
 
-impl<F: Filter> Fused<F> {
-    pub(crate) fn boxed(filter: Result<F, Stop>) -> Box<dyn Filter> {
-        Box::new(Self(filter))
+    fn boxed(self) -> Box<dyn Filter> {
+        Fused::boxed(Ok(self))
     }
 }
 
-impl<F: Filter> Filter for Fused<F> {
+/// Makes a filter of a stage, whose first [`Stop`] is final.
+pub(crate) struct Fused<S>(Result<(S, Inbox), Stop>);
+
+impl<S: Stage> Fused<S> {
+    pub(crate) fn boxed(stage: Result<S, Stop>) -> Box<dyn Filter> {
+        Box::new(Self(stage.map(|stage| (stage, Inbox::default()))))
+    }
+}
+
+impl<S: Stage> Filter for Fused<S> {
     fn push(&mut self, input: Bytes) {
-        if let Ok(filter) = &mut self.0
-            && !input.is_empty()
-        {
-            filter.push(input);
+        if let Ok((_, inbox)) = &mut self.0 {
+            inbox.push(input);
         }
     }
 
     fn finish(&mut self) {
-        if let Ok(filter) = &mut self.0 {
-            filter.finish();
+        if let Ok((_, inbox)) = &mut self.0 {
+            inbox.finished = true;
         }
     }
 
     fn pull(&mut self) -> Result<Step, Stop> {
-        let step = self.0.as_mut().map_err(|stop| stop.clone())?.pull();
-        if let Err(stop) = &step {
-            self.0 = Err(stop.clone());
+        let (stage, inbox) = self.0.as_mut().map_err(|stop| stop.clone())?;
+        stage
+            .pull(inbox)
+            .inspect_err(|stop| self.0 = Err(stop.clone()))
+    }
+}
+
+/// Input that is waiting to be read.
+#[derive(Default)]
+pub(crate) struct Inbox {
+    pieces: VecDeque<Bytes>,
+    /// How many bytes have come in all.
+    pub(crate) received: usize,
+    pub(crate) finished: bool,
+}
+
+impl Inbox {
+    pub(crate) fn push(&mut self, input: Bytes) {
+        if !input.is_empty() && !self.finished {
+            self.received = self.received.saturating_add(input.len());
+            self.pieces.push_back(input);
         }
-        step
+    }
+
+    /// What `take` would return.
+    pub(crate) fn peek(&self, most: usize) -> Option<&[u8]> {
+        self.pieces
+            .front()
+            .map(|piece| &piece[..piece.len().min(most)])
+    }
+
+    pub(crate) fn take(&mut self, most: usize) -> Option<Bytes> {
+        take_front(&mut self.pieces, most)
+    }
+
+    /// What to say when the input has run out and nothing more can be made of it.
+    pub(crate) fn starved(&self) -> Step {
+        if self.finished {
+            Step::Done
+        } else {
+            Step::NeedInput
+        }
+    }
+}
+
+pub(crate) fn take_front(pieces: &mut VecDeque<Bytes>, most: usize) -> Option<Bytes> {
+    match pieces.front_mut()? {
+        piece if piece.len() > most => Some(piece.split_to(most)),
+        _ => pieces.pop_front(),
     }
 }
 

@@ -4,49 +4,16 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use crate::filter::Fused;
+use crate::filter::{Fused, Inbox, Stage, take_front};
 use crate::read::{Context, Place, Reader, Tally, body_reader};
 use crate::{BodyScanner, Cause, Filter, Head, Judge, Step, Stop, limits};
 
 /// A small piece may keep a large buffer alive, so past this many, pieces are copied together.
 const MAX_PIECES: usize = 64;
 
-/// Input that is waiting to be read.
-#[derive(Default)]
-pub(crate) struct Inbox {
-    pieces: VecDeque<Bytes>,
-    pub(crate) finished: bool,
-}
-
-impl Inbox {
-    pub(crate) fn push(&mut self, input: Bytes) {
-        if !input.is_empty() && !self.finished {
-            self.pieces.push_back(input);
-        }
-    }
-
-    /// What `take` would return.
-    pub(crate) fn peek(&self, most: usize) -> Option<&[u8]> {
-        self.pieces
-            .front()
-            .map(|piece| &piece[..piece.len().min(most)])
-    }
-
-    pub(crate) fn take(&mut self, most: usize) -> Option<Bytes> {
-        take_front(&mut self.pieces, most)
-    }
-}
-
-pub(crate) fn take_front(pieces: &mut VecDeque<Bytes>, most: usize) -> Option<Bytes> {
-    match pieces.front_mut()? {
-        piece if piece.len() > most => Some(piece.split_to(most)),
-        _ => pieces.pop_front(),
-    }
-}
-
 pub(crate) struct Gate {
     reader: Box<dyn Reader>,
-    pub(crate) inbox: Inbox,
+
     held: VecDeque<Bytes>,
     /// How many of the first pieces in `held` are copies.
     gathered: usize,
@@ -60,11 +27,9 @@ pub(crate) struct Gate {
 
 impl Gate {
     pub(crate) fn new(reader: Box<dyn Reader>) -> Self {
-        let (inbox, held) = Default::default();
         Self {
             reader,
-            inbox,
-            held,
+            held: VecDeque::new(),
             gathered: 0,
             fed: 0,
             cleared: 0,
@@ -74,22 +39,22 @@ impl Gate {
         }
     }
 
-    pub(crate) fn pull(&mut self, cx: &mut Context<'_>) -> Result<Step, Stop> {
+    pub(crate) fn pull(&mut self, inbox: &mut Inbox, cx: &mut Context<'_>) -> Result<Step, Stop> {
         loop {
             if let Some(bytes) = self.release(cx.tally) {
                 return Ok(Step::Data(bytes));
             }
-            let next = match self.inbox.peek(limits::STEP) {
+            let next = match inbox.peek(limits::STEP) {
                 _ if self.ended => return Ok(Step::Done),
                 Some(next) => next,
-                None if self.inbox.finished => &[],
+                None if inbox.finished => &[],
                 None => return Ok(Step::NeedInput),
             };
             if !std::mem::take(&mut self.warned) && !self.reader.is_light(next) {
                 self.warned = true;
                 return Ok(Step::Heavy);
             }
-            match self.inbox.take(limits::STEP) {
+            match inbox.take(limits::STEP) {
                 Some(next) => self.read(next, cx)?,
                 None => {
                     self.reader.end(cx)?;
@@ -197,16 +162,8 @@ impl Gated {
     }
 }
 
-impl Filter for Gated {
-    fn push(&mut self, input: Bytes) {
-        self.gate.inbox.push(input);
-    }
-
-    fn finish(&mut self) {
-        self.gate.inbox.finished = true;
-    }
-
-    fn pull(&mut self) -> Result<Step, Stop> {
-        self.gate.pull(&mut self.scan_context.context())
+impl Stage for Gated {
+    fn pull(&mut self, inbox: &mut Inbox) -> Result<Step, Stop> {
+        self.gate.pull(inbox, &mut self.scan_context.context())
     }
 }

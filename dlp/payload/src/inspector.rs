@@ -2,7 +2,7 @@
 
 use egressd_dlp::Engine;
 
-use crate::filter::Fused;
+use crate::filter::Stage;
 use crate::gate::{Gated, ScanContext};
 use crate::read::{Context, Place, Tally};
 use crate::websocket::WebSocket;
@@ -60,6 +60,6 @@ impl BodyScanner {
     /// Starts on the frames that one side of a WebSocket sends. No extension may be in use.
     /// When the filter stops, what it has output ends with a whole frame.
     pub fn websocket(&self, sender: Sender, judge: Box<dyn Judge>) -> Box<dyn Filter> {
-        Fused::boxed(Ok(WebSocket::new(sender, ScanContext::new(self, judge))))
+        WebSocket::new(sender, ScanContext::new(self, judge)).boxed()
     }
 }

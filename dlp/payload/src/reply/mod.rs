@@ -17,7 +17,7 @@ use self::scan::ScanEvents;
 use self::stages::Stages;
 use self::stream::EventStream;
 use crate::codec::Coding;
-use crate::filter::Fused;
+
 use crate::gate::{Gated, ScanContext};
 use crate::read::Place;
 use crate::{BodyScanner, Cause, Filter, Head, Judge, Length, Originals, Stop, limits};
@@ -81,7 +81,7 @@ pub struct Response {
 /// A filter that only undoes a Content-Encoding. None if there is nothing to undo.
 pub fn decoder(content_encoding: &[u8]) -> Result<Option<Box<dyn Filter>>, Stop> {
     let codings = codings_of(&Head::default().content_encoding(content_encoding))?;
-    Ok((!codings.is_empty()).then(|| Fused::boxed(Ok(Stages::decoding(&codings)))))
+    Ok((!codings.is_empty()).then(|| Stages::decoding(&codings)))
 }
 
 /// The outermost first.
@@ -94,13 +94,12 @@ fn codings_of(head: &Head<'_>) -> Result<Vec<Coding>, Cause> {
 
 /// A filter that passes a stream through `first`, and then through `second`.
 pub fn chain(first: Box<dyn Filter>, second: Box<dyn Filter>) -> Box<dyn Filter> {
-    Fused::boxed(Ok(Stages::new(vec![first, second])))
+    Stages::chain(vec![first, second])
 }
 
 /// A filter that restores placeholders in the JSON messages that a WebSocket's server sends.
 pub fn restore_websocket(originals: Arc<dyn Originals>) -> Box<dyn Filter> {
-    let filter = EventStream::boxed(Messages::default(), RestoreEvents(originals), true);
-    Fused::boxed(Ok(Stages::new(vec![filter])))
+    EventStream::filter(Messages::default(), RestoreEvents(originals), true)
 }
 
 pub(crate) fn start(inspector: &BodyScanner, head: &Head<'_>, plan: ResponsePlan) -> Response {
@@ -137,13 +136,13 @@ pub(crate) fn start(inspector: &BodyScanner, head: &Head<'_>, plan: ResponsePlan
     let length = if resizes { Length::Free } else { Length::Fixed };
 
     let mut stages = Vec::new();
-    let mut add = |stage: Box<dyn Filter>| stages.push(stage);
+
     if let Some(codings) = codings.as_ref().filter(|_| decodes) {
-        add(Box::new(Stages::decoding(codings)));
+        stages.push(Stages::decoding(codings));
     }
     match plan.judge {
         Some(judge) if is_events && codings.is_some() => {
-            add(EventStream::boxed(
+            stages.push(EventStream::filter(
                 ServerSent::default(),
                 ScanEvents {
                     scan_context: ScanContext::new(inspector, judge),
@@ -158,7 +157,7 @@ pub(crate) fn start(inspector: &BodyScanner, head: &Head<'_>, plan: ResponsePlan
             } else {
                 *head
             };
-            add(Gated::start(
+            stages.push(Gated::start(
                 inspector,
                 &head,
                 Place::body(length).shallow(),
@@ -169,16 +168,16 @@ pub(crate) fn start(inspector: &BodyScanner, head: &Head<'_>, plan: ResponsePlan
     }
     if let Some(originals) = originals {
         let restore = RestoreEvents(originals.clone());
-        add(if is_events {
-            EventStream::boxed(ServerSent::default(), restore, true)
+        stages.push(if is_events {
+            EventStream::filter(ServerSent::default(), restore, true)
         } else if is_aws_events {
-            EventStream::boxed(AwsEvents::default(), restore, true)
+            EventStream::filter(AwsEvents::default(), restore, true)
         } else {
-            EventStream::boxed(Documents::new(originals), restore, true)
+            EventStream::filter(Documents::new(originals), restore, true)
         });
     }
     Response {
-        filter: Fused::boxed(Ok(Stages::new(stages))),
+        filter: Stages::chain(stages),
         decodes,
         resizes,
     }

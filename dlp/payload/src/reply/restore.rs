@@ -7,30 +7,28 @@ use bytes::{Buf, Bytes};
 use super::event::Field;
 use super::placeholder::{Search, restored, search};
 use super::stream::{Edits, Rewriter};
-use crate::gate::Inbox;
+use crate::filter::{Inbox, Stage};
 use crate::json::{self, Cursor};
-use crate::{Filter, Originals, Setting, Step, Stop, limits};
+use crate::{Originals, Setting, Step, Stop, limits};
 
 /// Restores in JSON that is too large to be read whole, each string by itself.
 pub(super) struct RestoreJson {
     originals: Arc<dyn Originals>,
-    inbox: Inbox,
     cursor: Cursor,
     unread: Bytes,
 }
 
 impl RestoreJson {
-    /// `in_array` if the input begins with an element of an array that is already open.
-    pub(super) fn new(originals: Arc<dyn Originals>, in_array: bool) -> Self {
+    /// `in_array` if `unread`, the first input, begins with an element of an array that is already open.
+    pub(super) fn new(originals: Arc<dyn Originals>, in_array: bool, unread: Bytes) -> Self {
         let mut cursor = Cursor::default();
         if in_array {
             cursor.step(b"[");
         }
         Self {
             originals,
-            inbox: Inbox::default(),
             cursor,
-            unread: Bytes::new(),
+            unread,
         }
     }
 
@@ -44,16 +42,8 @@ impl RestoreJson {
     }
 }
 
-impl Filter for RestoreJson {
-    fn push(&mut self, input: Bytes) {
-        self.inbox.push(input);
-    }
-
-    fn finish(&mut self) {
-        self.inbox.finished = true;
-    }
-
-    fn pull(&mut self) -> Result<Step, Stop> {
+impl Stage for RestoreJson {
+    fn pull(&mut self, inbox: &mut Inbox) -> Result<Step, Stop> {
         loop {
             match search(&self.unread) {
                 Search::Found(range, tag) if range.start == 0 => {
@@ -75,10 +65,10 @@ impl Filter for RestoreJson {
                 }
                 Search::Found(range, _) => return Ok(self.pass(range.start)),
                 Search::ClearUntil(length @ 1..) => return Ok(self.pass(length)),
-                Search::ClearUntil(0) => match self.inbox.take(limits::STEP) {
+                Search::ClearUntil(0) => match inbox.take(limits::STEP) {
                     Some(next) if self.unread.is_empty() => self.unread = next,
                     Some(next) => self.unread = [&self.unread[..], &next].concat().into(),
-                    None if !self.inbox.finished => return Ok(Step::NeedInput),
+                    None if !inbox.finished => return Ok(Step::NeedInput),
                     None if self.unread.is_empty() => return Ok(Step::Done),
                     None => return Ok(self.pass(self.unread.len())),
                 },

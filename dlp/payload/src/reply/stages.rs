@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::codec::{Coding, Decoder};
-use crate::gate::Inbox;
+use crate::filter::{Inbox, Stage};
 use crate::{Cause, Filter, Step, Stop, limits};
 
 /// The most that is decoded in one step, so that no step is heavy.
@@ -11,55 +11,57 @@ const BUFFER: usize = 32 * 1024;
 
 /// Passes a stream through each of its stages in turn. With none, it changes nothing.
 pub(super) struct Stages {
-    inbox: Inbox,
     stages: Vec<Box<dyn Filter>>,
-    /// How much more may go from one stage to the next, if that is limited.
-    allowance: Option<usize>,
+    /// How much has gone from one stage to the next, if that is limited.
+    passed: Option<usize>,
 }
 
 impl Stages {
-    pub(super) fn new(stages: Vec<Box<dyn Filter>>) -> Self {
+    pub(super) fn chain(stages: Vec<Box<dyn Filter>>) -> Box<dyn Filter> {
         Self {
-            inbox: Inbox::default(),
             stages,
-            allowance: None,
+            passed: None,
         }
+        .boxed()
     }
 
     /// Undoes `codings`, the outermost first. A bomb in the outer ones may decode to nothing in
     /// the last, so a caller who counts the output would never get to stop it.
-    pub(super) fn decoding(codings: &[Coding]) -> Self {
-        let decode = |&coding| Box::new(Decode::new(coding)) as Box<dyn Filter>;
+    pub(super) fn decoding(codings: &[Coding]) -> Box<dyn Filter> {
+        let decode = |&coding| {
+            Decode {
+                decoder: Decoder::new(coding),
+                buffer: vec![0; BUFFER],
+            }
+            .boxed()
+        };
+        let stages = codings.iter().map(decode).collect();
         Self {
-            allowance: Some(limits::STACKED_FLOOR),
-            ..Self::new(codings.iter().map(decode).collect())
+            stages,
+            passed: Some(0),
         }
+        .boxed()
     }
 }
 
 fn pull_through(
     inbox: &mut Inbox,
     stages: &mut [Box<dyn Filter>],
-    allowance: &mut Option<usize>,
+    passed: &mut Option<usize>,
 ) -> Result<Step, Stop> {
     let Some((last, earlier)) = stages.split_last_mut() else {
-        return Ok(inbox.take(limits::STEP).map_or(
-            if inbox.finished {
-                Step::Done
-            } else {
-                Step::NeedInput
-            },
-            Step::Data,
-        ));
+        return Ok(inbox.take(limits::STEP).map_or(inbox.starved(), Step::Data));
     };
     loop {
         match last.pull()? {
-            Step::NeedInput => match pull_through(inbox, earlier, allowance)? {
+            Step::NeedInput => match pull_through(inbox, earlier, passed)? {
                 Step::Data(bytes) => {
-                    if let Some(left) = allowance.as_mut().filter(|_| !earlier.is_empty()) {
-                        *left = left
-                            .checked_sub(bytes.len())
-                            .ok_or(Cause::Limit("expansion"))?;
+                    if let Some(passed) = passed.as_mut().filter(|_| !earlier.is_empty()) {
+                        *passed += bytes.len();
+                        let earned = inbox.received.saturating_mul(limits::STACKED_RATIO);
+                        if passed.saturating_sub(earned) > limits::STACKED_FLOOR {
+                            return Err(Cause::EXPANSION.into());
+                        }
                     }
                     last.push(bytes);
                 }
@@ -71,62 +73,29 @@ fn pull_through(
     }
 }
 
-impl Filter for Stages {
-    fn push(&mut self, input: Bytes) {
-        if let Some(left) = &mut self.allowance {
-            *left = left.saturating_add(input.len().saturating_mul(limits::STACKED_RATIO));
-        }
-        self.inbox.push(input);
-    }
-
-    fn finish(&mut self) {
-        self.inbox.finished = true;
-    }
-
-    fn pull(&mut self) -> Result<Step, Stop> {
-        pull_through(&mut self.inbox, &mut self.stages, &mut self.allowance)
+impl Stage for Stages {
+    fn pull(&mut self, inbox: &mut Inbox) -> Result<Step, Stop> {
+        pull_through(inbox, &mut self.stages, &mut self.passed)
     }
 }
 
 struct Decode {
-    inbox: Inbox,
     decoder: Decoder,
     buffer: Vec<u8>,
-    has_begun: bool,
 }
 
-impl Decode {
-    fn new(coding: Coding) -> Self {
-        Self {
-            inbox: Inbox::default(),
-            decoder: Decoder::new(coding),
-            buffer: vec![0; BUFFER],
-            has_begun: false,
-        }
-    }
-}
-
-impl Filter for Decode {
-    fn push(&mut self, input: Bytes) {
-        self.has_begun = true;
-        self.inbox.push(input);
-    }
-
-    fn finish(&mut self) {
-        self.inbox.finished = true;
-    }
-
-    fn pull(&mut self) -> Result<Step, Stop> {
+impl Stage for Decode {
+    fn pull(&mut self, inbox: &mut Inbox) -> Result<Step, Stop> {
         loop {
-            let input = self.inbox.peek(limits::STEP).unwrap_or_default();
+            let input = inbox.peek(limits::STEP).unwrap_or_default();
             let is_starved = input.is_empty();
             let (read, wrote) = self.decoder.run(input, &mut self.buffer)?;
-            self.inbox.take(read);
+            inbox.take(read);
             match (read, wrote) {
                 (_, 1..) => return Ok(Step::Data(Bytes::copy_from_slice(&self.buffer[..wrote]))),
                 (1.., 0) => {}
-                _ if is_starved && !self.inbox.finished => return Ok(Step::NeedInput),
-                _ if is_starved && (self.decoder.has_ended() || !self.has_begun) => {
+                _ if is_starved && !inbox.finished => return Ok(Step::NeedInput),
+                _ if is_starved && (self.decoder.has_ended() || inbox.received == 0) => {
                     return Ok(Step::Done);
                 }
                 _ => return Err(self.decoder.coding().malformed().into()),

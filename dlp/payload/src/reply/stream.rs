@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::event::{Channel, Event, Field};
 use super::framing::{Envelope, Form, Frame, Framing};
-use crate::gate::{Inbox, take_front};
+use crate::filter::{Inbox, Stage, take_front};
 use crate::{Cause, Filter, Step, Stop, limits};
 
 /// What a held event counts as, beside its bytes.
@@ -152,24 +152,23 @@ pub(super) struct EventStream<F, R: Rewriter> {
     framing: F,
     rewriter: R,
     joins_deltas: bool,
-    inbox: Inbox,
     texts: Vec<OpenText<R::Text>>,
     held: HeldEvents,
     out: VecDeque<Bytes>,
 }
 
 impl<F: Framing, R: Rewriter> EventStream<F, R> {
-    pub(super) fn boxed(framing: F, rewriter: R, joins_deltas: bool) -> Box<dyn Filter> {
-        let (inbox, texts, held, out) = Default::default();
-        Box::new(Self {
+    pub(super) fn filter(framing: F, rewriter: R, joins_deltas: bool) -> Box<dyn Filter> {
+        let (texts, held, out) = Default::default();
+        Self {
             framing,
             rewriter,
             joins_deltas,
-            inbox,
             texts,
             held,
             out,
-        })
+        }
+        .boxed()
     }
 
     fn take_frame(&mut self, frame: Frame) -> Result<(), Stop> {
@@ -280,25 +279,17 @@ impl<F: Framing, R: Rewriter> EventStream<F, R> {
     }
 }
 
-impl<F: Framing, R: Rewriter> Filter for EventStream<F, R> {
-    fn push(&mut self, input: Bytes) {
-        self.inbox.push(input);
-    }
-
-    fn finish(&mut self) {
-        self.inbox.finished = true;
-    }
-
-    fn pull(&mut self) -> Result<Step, Stop> {
+impl<F: Framing, R: Rewriter> Stage for EventStream<F, R> {
+    fn pull(&mut self, inbox: &mut Inbox) -> Result<Step, Stop> {
         loop {
             if let Some(bytes) = take_front(&mut self.out, limits::STEP) {
                 return Ok(Step::Data(bytes));
             } else if let Some(event) = self.held.release() {
                 self.out
                     .extend(Some(event).filter(|event| !event.is_empty()));
-            } else if let Some(frame) = self.framing.next(&mut self.inbox)? {
+            } else if let Some(frame) = self.framing.next(inbox)? {
                 self.take_frame(frame)?;
-            } else if !self.inbox.finished {
+            } else if !inbox.finished {
                 return Ok(Step::NeedInput);
             } else if !self.texts.is_empty() {
                 self.close(|_| true)?;

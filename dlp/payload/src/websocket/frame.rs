@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::Sender;
-use crate::Cause;
-use crate::gate::Inbox;
+use crate::filter::Inbox;
+use crate::{Cause, limits};
 
 pub(crate) const CONTINUATION: u8 = 0;
 pub(crate) const TEXT: u8 = 1;
@@ -12,7 +12,7 @@ const BINARY: u8 = 2;
 pub(crate) const CLOSE: u8 = 8;
 const PONG: u8 = 10;
 const MAX_CONTROL: usize = 125;
-pub(super) const LONGEST_HEADER: usize = 14;
+const LONGEST_HEADER: usize = 14;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Header {
@@ -23,7 +23,7 @@ pub(crate) struct Header {
 
 impl Header {
     /// The header that `bytes` open with, its own length and its payload's, if all of it is there.
-    pub(super) fn parse(bytes: &[u8], sender: Sender) -> Result<Option<(Self, usize, u64)>, Cause> {
+    fn parse(bytes: &[u8], sender: Sender) -> Result<Option<(Self, usize, u64)>, Cause> {
         let &[first, second, ..] = bytes else {
             return Ok(None);
         };
@@ -86,7 +86,7 @@ impl Header {
     }
 
     /// Masks or unmasks `bytes`, which stand at `offset` in the payload.
-    pub(crate) fn mask(self, bytes: &mut [u8], offset: u64) {
+    fn mask(self, bytes: &mut [u8], offset: u64) {
         let Some(mut key) = self.key else { return };
         key.rotate_left((offset % 4) as usize);
         let (words, rest) = bytes.as_chunks_mut::<4>();
@@ -116,36 +116,88 @@ impl Header {
     }
 }
 
-/// Gathers a header from input that may be cut anywhere.
-#[derive(Default)]
-pub(crate) struct HeaderReader(Vec<u8>);
+/// Some of a frame's payload. It is empty only if the frame is.
+pub(crate) struct Piece {
+    pub(crate) header: Header,
+    /// The length of the whole payload.
+    pub(crate) length: u64,
+    offset: u64,
+    masked: Bytes,
+}
 
-impl HeaderReader {
-    /// The next header and its payload's length. `None` if the input has run out.
-    pub(crate) fn read(
+impl Piece {
+    pub(crate) fn ends_frame(&self) -> bool {
+        self.offset + self.masked.len() as u64 == self.length
+    }
+
+    pub(crate) fn append_to(&self, payload: &mut Vec<u8>) {
+        let start = payload.len();
+        payload.extend_from_slice(&self.masked);
+        self.header.mask(&mut payload[start..], self.offset);
+    }
+}
+
+/// Reads frames from input that may be cut anywhere.
+#[derive(Default)]
+pub(crate) struct Frames {
+    unfinished_header: Vec<u8>,
+    /// The frame that is arriving, its payload's length, and how much of that has come.
+    arriving: Option<(Header, u64, u64)>,
+    in_message: bool,
+}
+
+impl Frames {
+    /// `None` if the input has run out.
+    pub(crate) fn next(
         &mut self,
         inbox: &mut Inbox,
         sender: Sender,
-        in_message: bool,
-    ) -> Result<Option<(Header, u64)>, Cause> {
-        loop {
-            let known = self.0.len();
-            let Some(more) = inbox.peek(LONGEST_HEADER - known) else {
-                return Ok(None);
+    ) -> Result<Option<Piece>, Cause> {
+        if self.arriving.is_none() {
+            self.read_header(inbox, sender)?;
+        }
+        let Some((header, length, offset)) = self.arriving else {
+            return Ok(None);
+        };
+        let masked = match length - offset {
+            0 => Some(Bytes::new()),
+            missing => inbox.take(missing.min(limits::STEP as u64) as usize),
+        };
+        Ok(masked.map(|masked| {
+            let read = offset + masked.len() as u64;
+            self.arriving = (read < length).then_some((header, length, read));
+            Piece {
+                header,
+                length,
+                offset,
+                masked,
+            }
+        }))
+    }
+
+    fn read_header(&mut self, inbox: &mut Inbox, sender: Sender) -> Result<(), Cause> {
+        let bytes = &mut self.unfinished_header;
+        while let Some(more) = inbox.peek(LONGEST_HEADER - bytes.len()) {
+            let known = bytes.len();
+            bytes.extend_from_slice(more);
+            let parsed = Header::parse(bytes, sender)?;
+            inbox.take(parsed.map_or(bytes.len(), |(_, end, _)| end) - known);
+            let Some((header, _, length)) = parsed else {
+                continue;
             };
-            self.0.extend_from_slice(more);
-            let parsed = Header::parse(&self.0, sender)?;
-            inbox.take(parsed.map_or(self.0.len(), |(_, end, _)| end) - known);
-            if let Some((header, _, length)) = parsed {
-                self.0.clear();
-                if !header.is_control() && (header.opcode == CONTINUATION) != in_message {
+            if !header.is_control() {
+                if (header.opcode == CONTINUATION) != self.in_message {
                     return Err(Cause::Malformed(
                         "WebSocket message: fragments out of order",
                     ));
                 }
-                return Ok(Some((header, length)));
+                self.in_message = !header.is_final;
             }
+            bytes.clear();
+            self.arriving = Some((header, length, 0));
+            break;
         }
+        Ok(())
     }
 }
 

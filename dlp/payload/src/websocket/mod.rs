@@ -11,11 +11,12 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 pub use self::frame::close_frame;
-use self::frame::{CLOSE, CONTINUATION, Header, HeaderReader, TEXT};
+use self::frame::{CLOSE, CONTINUATION, Frames, Header, Piece, TEXT};
 pub use self::payloads::Payloads;
-use crate::gate::{Gate, Inbox, ScanContext, take_front};
+use crate::filter::{Inbox, Stage, take_front};
+use crate::gate::{Gate, ScanContext};
 use crate::read::{Place, Sniff, scan};
-use crate::{Filter, Length, Step, Stop, limits};
+use crate::{Length, Step, Stop, limits};
 
 /// The side whose frames these are. A client masks its frames, and a server must not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,18 +27,10 @@ pub enum Sender {
     Server,
 }
 
-/// The frame that is arriving.
-struct Frame {
-    header: Header,
-    length: u64,
-    read: u64,
-    /// The unmasked payload so far, if the frame is read whole.
-    whole: Option<Vec<u8>>,
-}
-
 /// A message that streams.
 struct Message {
     gate: Gate,
+    inbox: Inbox,
     /// For the next fragment that is written.
     header: Header,
 }
@@ -45,9 +38,9 @@ struct Message {
 pub(crate) struct WebSocket {
     sender: Sender,
     scan_context: ScanContext,
-    inbox: Inbox,
-    headers: HeaderReader,
-    frame: Option<Frame>,
+    frames: Frames,
+    /// The payload so far of a frame that is read whole.
+    whole: Vec<u8>,
     message: Option<Message>,
     /// A whole frame whose check is heavy, and is due at the next pull.
     due: Option<(Header, Vec<u8>)>,
@@ -56,13 +49,12 @@ pub(crate) struct WebSocket {
 
 impl WebSocket {
     pub(crate) fn new(sender: Sender, scan_context: ScanContext) -> Self {
-        let (inbox, headers, out) = Default::default();
+        let (frames, whole, out) = Default::default();
         Self {
             sender,
             scan_context,
-            inbox,
-            headers,
-            frame: None,
+            frames,
+            whole,
             message: None,
             due: None,
             out,
@@ -83,49 +75,18 @@ impl WebSocket {
         }
     }
 
-    /// Reads on in the next header. `None` if the input has run out.
-    fn read_header(&mut self) -> Result<Option<Frame>, Stop> {
-        let in_message = self.message.is_some();
-        let Some((header, length)) = self
-            .headers
-            .read(&mut self.inbox, self.sender, in_message)?
-        else {
-            return Ok(None);
-        };
-        let is_whole =
-            header.is_final && header.opcode != CONTINUATION && length <= limits::MESSAGE as u64;
-        if !is_whole && self.message.is_none() {
-            self.message = Some(Message {
-                gate: Gate::new(Box::new(Sniff::new(self.place(header.opcode)))),
-                header,
-            });
-        }
-        Ok(Some(Frame {
+    /// Takes a piece of a message that is not read whole.
+    fn stream(&mut self, piece: &Piece) {
+        let (header, place) = (piece.header, self.place(piece.header.opcode));
+        let message = self.message.get_or_insert_with(|| Message {
+            gate: Gate::new(Box::new(Sniff::new(place))),
+            inbox: Inbox::default(),
             header,
-            length,
-            read: 0,
-            whole: is_whole.then(Vec::new),
-        }))
-    }
-
-    /// Reads on in a payload. False if the input has run out.
-    fn read_payload(&mut self, frame: &mut Frame) -> bool {
-        let Some(piece) = self
-            .inbox
-            .take((frame.length - frame.read).min(limits::STEP as u64) as usize)
-        else {
-            return false;
-        };
-        let mut unmasked = Vec::new();
-        let payload = frame.whole.as_mut().unwrap_or(&mut unmasked);
-        let start = payload.len();
-        payload.extend_from_slice(&piece);
-        frame.header.mask(&mut payload[start..], frame.read);
-        frame.read += piece.len() as u64;
-        if let Some(message) = &mut self.message {
-            message.gate.inbox.push(unmasked.into());
-        }
-        true
+        });
+        let mut payload = Vec::new();
+        piece.append_to(&mut payload);
+        message.inbox.push(payload.into());
+        message.inbox.finished = header.is_final && piece.ends_frame();
     }
 
     fn check_whole(&mut self, header: Header, payload: &[u8]) -> Result<(), Stop> {
@@ -159,53 +120,26 @@ impl WebSocket {
         let Some(message) = &mut self.message else {
             return Ok(Step::NeedInput);
         };
-        let step = message.gate.pull(&mut self.scan_context.context())?;
-        match &step {
-            Step::Data(payload) => {
-                self.out.push_back(
-                    Header {
-                        is_final: false,
-                        ..message.header
-                    }
-                    .frame(payload),
-                );
-                message.header.opcode = CONTINUATION;
-            }
-            Step::Done => {
-                self.out.push_back(
-                    Header {
-                        is_final: true,
-                        ..message.header
-                    }
-                    .frame(&[]),
-                );
-                self.message = None;
-            }
-            Step::NeedInput | Step::Heavy => {}
+        let step = message
+            .gate
+            .pull(&mut message.inbox, &mut self.scan_context.context())?;
+        let (payload, is_final) = match &step {
+            Step::Data(payload) => (&payload[..], false),
+            Step::Done => (&[][..], true),
+            Step::NeedInput | Step::Heavy => return Ok(step),
+        };
+        message.header.is_final = is_final;
+        self.out.push_back(message.header.frame(payload));
+        message.header.opcode = CONTINUATION;
+        if is_final {
+            self.message = None;
         }
         Ok(step)
     }
-
-    /// What is still held when the input ends is an unfinished message, and is dropped.
-    fn starved(&self) -> Step {
-        if self.inbox.finished {
-            Step::Done
-        } else {
-            Step::NeedInput
-        }
-    }
 }
 
-impl Filter for WebSocket {
-    fn push(&mut self, input: Bytes) {
-        self.inbox.push(input);
-    }
-
-    fn finish(&mut self) {
-        self.inbox.finished = true;
-    }
-
-    fn pull(&mut self) -> Result<Step, Stop> {
+impl Stage for WebSocket {
+    fn pull(&mut self, inbox: &mut Inbox) -> Result<Step, Stop> {
         loop {
             if let Some((header, payload)) = self.due.take() {
                 self.check_whole(header, &payload)?;
@@ -218,28 +152,25 @@ impl Filter for WebSocket {
                 Step::Data(_) | Step::Done => continue,
                 Step::NeedInput => {}
             }
-            let frame = if self.frame.is_some() {
-                self.frame.take()
-            } else {
-                self.read_header()?
+            // What is still held when the input ends is an unfinished message, and is dropped.
+            let Some(piece) = self.frames.next(inbox, self.sender)? else {
+                return Ok(inbox.starved());
             };
-            let Some(mut frame) = frame else {
-                return Ok(self.starved());
-            };
-            if frame.read < frame.length {
-                let has_read = self.read_payload(&mut frame);
-                self.frame = Some(frame);
-                if !has_read {
-                    return Ok(self.starved());
-                }
-            } else if let Some(payload) = frame.whole {
-                let is_flat = Sniff::new(self.place(frame.header.opcode)).is_flat(&payload);
-                self.due = Some((frame.header, payload));
+            let header = piece.header;
+            if !header.is_final
+                || header.opcode == CONTINUATION
+                || piece.length > limits::MESSAGE as u64
+            {
+                self.stream(&piece);
+                continue;
+            }
+            piece.append_to(&mut self.whole);
+            if piece.ends_frame() {
+                let is_flat = Sniff::new(self.place(header.opcode)).is_flat(&self.whole);
+                self.due = Some((header, std::mem::take(&mut self.whole)));
                 if !is_flat {
                     return Ok(Step::Heavy);
                 }
-            } else if let Some(message) = &mut self.message {
-                message.gate.inbox.finished = frame.header.is_final;
             }
         }
     }

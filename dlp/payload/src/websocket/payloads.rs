@@ -3,18 +3,15 @@
 use bytes::Bytes;
 
 use super::Sender;
-use super::frame::{CONTINUATION, Header, HeaderReader, TEXT};
+use super::frame::{CONTINUATION, Frames, TEXT};
 use crate::Cause;
-use crate::gate::Inbox;
+use crate::filter::Inbox;
 
 /// Unmasks the data frames of one client as they stream.
 #[derive(Default)]
 pub struct Payloads {
     inbox: Inbox,
-    headers: HeaderReader,
-    /// The frame being read, how much of its payload has come, and its length.
-    frame: Option<(Header, u64, u64)>,
-    in_message: bool,
+    frames: Frames,
     is_text: bool,
 }
 
@@ -26,41 +23,19 @@ impl Payloads {
         mut show: impl FnMut(&[u8], bool) -> Result<(), Cause>,
     ) -> Result<(), Cause> {
         self.inbox.push(Bytes::copy_from_slice(bytes));
-        loop {
-            let Some((header, offset, length)) =
-                self.frame.filter(|(_, offset, length)| offset < length)
-            else {
-                let next = self
-                    .headers
-                    .read(&mut self.inbox, Sender::Client, self.in_message)?;
-                let Some((header, length)) = next else {
-                    return Ok(());
-                };
-                self.begin(header, length);
+        while let Some(piece) = self.frames.next(&mut self.inbox, Sender::Client)? {
+            if piece.header.is_control() {
                 continue;
-            };
-            let Some(piece) = self
-                .inbox
-                .take(usize::try_from(length - offset).unwrap_or(usize::MAX))
-            else {
-                return Ok(());
-            };
-            self.frame = Some((header, offset + piece.len() as u64, length));
-            if !header.is_control() {
-                let mut piece = piece.to_vec();
-                header.mask(&mut piece, offset);
-                show(&piece, self.is_text)?;
+            }
+            if piece.header.opcode != CONTINUATION {
+                self.is_text = piece.header.opcode == TEXT;
+            }
+            if piece.length > 0 {
+                let mut payload = Vec::new();
+                piece.append_to(&mut payload);
+                show(&payload, self.is_text)?;
             }
         }
-    }
-
-    fn begin(&mut self, header: Header, length: u64) {
-        self.frame = Some((header, 0, length));
-        if !header.is_control() {
-            self.in_message = !header.is_final;
-            if header.opcode != CONTINUATION {
-                self.is_text = header.opcode == TEXT;
-            }
-        }
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 
 use super::{Envelope, Form, Frame, Framing};
-use crate::gate::Inbox;
+use crate::filter::Inbox;
 use crate::json::{self, Cursor, Span};
 use crate::{Cause, Stop, limits};
 

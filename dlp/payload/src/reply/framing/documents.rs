@@ -5,10 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{Form, Frame, Framing};
-use crate::gate::Inbox;
+use crate::filter::{Inbox, Stage};
 use crate::json::{Cursor, Span};
 use crate::reply::restore::RestoreJson;
-use crate::{Filter, Originals, Step, Stop, limits};
+use crate::{Originals, Step, Stop, limits};
 
 pub(in crate::reply) struct Documents {
     originals: Arc<dyn Originals>,
@@ -53,25 +53,23 @@ impl Documents {
     }
 
     fn overflow(&mut self) -> Frame {
-        let mut filter = RestoreJson::new(self.originals.clone(), self.in_array);
-        filter.push(std::mem::take(&mut self.unfinished).into());
-        self.overflow = Some(filter);
+        let unread = std::mem::take(&mut self.unfinished).into();
+        self.overflow = Some(RestoreJson::new(
+            self.originals.clone(),
+            self.in_array,
+            unread,
+        ));
         Frame::bare(Bytes::new(), Form::End)
     }
 }
 
 impl Framing for Documents {
     fn next(&mut self, inbox: &mut Inbox) -> Result<Option<Frame>, Stop> {
-        while let Some(filter) = &mut self.overflow {
-            match filter.pull()? {
-                Step::Data(bytes) => return Ok(Some(Frame::bare(bytes, Form::Opaque))),
-                Step::Done => return Ok(None),
-                Step::NeedInput | Step::Heavy => match inbox.take(limits::STEP) {
-                    Some(next) => filter.push(next),
-                    None if inbox.finished => filter.finish(),
-                    None => return Ok(None),
-                },
-            }
+        if let Some(rest) = &mut self.overflow {
+            return Ok(match rest.pull(inbox)? {
+                Step::Data(bytes) => Some(Frame::bare(bytes, Form::Opaque)),
+                _ => None,
+            });
         }
         while let Some(next) = inbox.peek(limits::STEP) {
             let length = self.read(next);

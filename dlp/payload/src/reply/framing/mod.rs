@@ -12,7 +12,7 @@ pub(super) use self::documents::Documents;
 pub(super) use self::sse::ServerSent;
 pub(super) use self::websocket::Messages;
 use crate::Stop;
-use crate::gate::Inbox;
+use crate::filter::Inbox;
 
 pub(super) trait Framing: Send + 'static {
     /// The next frame, or `None` if the input has run out.

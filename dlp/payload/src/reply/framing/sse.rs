@@ -1,7 +1,7 @@
 //! Server-sent events.
 
 use super::{Form, Frame, Framing};
-use crate::gate::Inbox;
+use crate::filter::Inbox;
 use crate::sse::Splitter;
 use crate::{Cause, Stop, limits};
 

@@ -3,15 +3,13 @@
 use bytes::Bytes;
 
 use super::{Envelope, Form, Frame, Framing};
-use crate::gate::Inbox;
-use crate::websocket::frame::{CLOSE, CONTINUATION, Header, HeaderReader};
+use crate::filter::Inbox;
+use crate::websocket::frame::{CLOSE, CONTINUATION, Frames, Header};
 use crate::{Cause, Sender, Stop, limits};
 
 #[derive(Default)]
 pub(in crate::reply) struct Messages {
-    headers: HeaderReader,
-    /// The frame that is arriving, and how much of it is missing.
-    arriving: Option<(Header, u64)>,
+    frames: Frames,
     /// The opcode of the message that is arriving, or a continuation's if its start has left.
     opcode: Option<u8>,
     message: Vec<u8>,
@@ -59,47 +57,27 @@ impl Messages {
 
 impl Framing for Messages {
     fn next(&mut self, inbox: &mut Inbox) -> Result<Option<Frame>, Stop> {
-        loop {
-            let Some((header, missing)) = &mut self.arriving else {
-                let in_message = self.opcode.is_some();
-                self.arriving = self.headers.read(inbox, Sender::Server, in_message)?;
-                match self.arriving {
-                    None => return Ok(None),
-                    Some((header, _)) if header.is_control() => {}
-                    Some((header, _)) => _ = self.opcode.get_or_insert(header.opcode),
+        while let Some(piece) = self.frames.next(inbox, Sender::Server)? {
+            let header = piece.header;
+            if header.is_control() {
+                piece.append_to(&mut self.control);
+                if piece.ends_frame() {
+                    let form = if header.opcode == CLOSE {
+                        Form::End
+                    } else {
+                        Form::Ping
+                    };
+                    let frame = header.frame(&std::mem::take(&mut self.control));
+                    return Ok(Some(Frame::bare(frame, form)));
                 }
-                continue;
-            };
-            let header = *header;
-            if *missing > 0 {
-                let Some(piece) = inbox.take((*missing).min(limits::STEP as u64) as usize) else {
-                    return Ok(None);
-                };
-                *missing -= piece.len() as u64;
-                match header.is_control() {
-                    true => self.control.extend_from_slice(&piece),
-                    false => self.message.extend_from_slice(&piece),
-                }
-            }
-            let has_arrived = self
-                .arriving
-                .take_if(|(_, missing)| *missing == 0)
-                .is_some();
-            if !header.is_control() {
-                if let Some(frame) = self.ready(has_arrived && header.is_final)? {
+            } else {
+                self.opcode.get_or_insert(header.opcode);
+                piece.append_to(&mut self.message);
+                if let Some(frame) = self.ready(piece.ends_frame() && header.is_final)? {
                     return Ok(Some(frame));
                 }
-            } else if has_arrived {
-                let form = if header.opcode == CLOSE {
-                    Form::End
-                } else {
-                    Form::Ping
-                };
-                return Ok(Some(Frame::bare(
-                    header.frame(&std::mem::take(&mut self.control)),
-                    form,
-                )));
             }
         }
+        Ok(None)
     }
 }
