@@ -5,9 +5,10 @@ use std::sync::{Arc, OnceLock};
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use percent_encoding::percent_decode;
 
 use super::value::{self, Mix};
-use crate::alphabet::{GRAPHIC, HEX, TEXT, WORD};
+use crate::alphabet::{GRAPHIC, TEXT, WORD};
 use crate::finding::RuleRef;
 use crate::rules::KNOWN_VALUE;
 use crate::text::{MAX_SECRET, Step, Text, Wait};
@@ -43,6 +44,20 @@ struct Spelling {
 }
 
 impl Spelling {
+    fn all_of(name: &str, value: &[u8]) -> Result<Vec<Self>, UnusableValue> {
+        let value = value.trim_ascii();
+        check(value)?;
+        let name = Arc::<str>::from(name);
+        let fingerprint = value::fingerprint(KNOWN_VALUE.id(), value);
+        let spelling = |(bytes, decodings)| Self {
+            bytes,
+            decodings,
+            name: name.clone(),
+            fingerprint,
+        };
+        Ok(spellings(value).into_iter().map(spelling).collect())
+    }
+
     /// Whether to wait for more after `start`. It is not compared with the value: a sender who can
     /// see what is held back could otherwise guess the value one byte at a time.
     fn may_yet_be(&self, start: &[u8]) -> bool {
@@ -59,27 +74,14 @@ pub(crate) struct KnownValues {
 
 impl KnownValues {
     pub(crate) fn add(&mut self, name: &str, value: &[u8]) -> Result<(), UnusableValue> {
-        let value = value.trim_ascii();
-        check(value)?;
-        let name = Arc::<str>::from(name);
-        let fingerprint = value::fingerprint(KNOWN_VALUE.id(), value);
-        for (bytes, decodings) in spellings(value) {
-            let name = name.clone();
+        for new in Spelling::all_of(name, value)? {
             match self
                 .spellings
-                .binary_search_by(|known| known.bytes.cmp(&bytes))
+                .binary_search_by(|known| known.bytes.cmp(&new.bytes))
             {
                 // Of two names for one value, the later one stands.
-                Ok(place) => self.spellings[place].name = name,
-                Err(place) => self.spellings.insert(
-                    place,
-                    Spelling {
-                        bytes,
-                        decodings,
-                        name,
-                        fingerprint,
-                    },
-                ),
+                Ok(place) => self.spellings[place].name = new.name,
+                Err(place) => self.spellings.insert(place, new),
             }
         }
         self.heads = OnceLock::new();
@@ -89,20 +91,8 @@ impl KnownValues {
     /// Adds the usable ones of many values. One that is known already keeps its name.
     pub(crate) fn extend(&mut self, values: &[(String, Vec<u8>)]) {
         for (name, value) in values {
-            let value = value.trim_ascii();
-            if check(value).is_err() {
-                continue;
-            }
-            let name = Arc::<str>::from(name.as_str());
-            let fingerprint = value::fingerprint(KNOWN_VALUE.id(), value);
-            let spelled = spellings(value).into_iter();
             self.spellings
-                .extend(spelled.map(|(bytes, decodings)| Spelling {
-                    bytes,
-                    decodings,
-                    name: name.clone(),
-                    fingerprint,
-                }));
+                .extend(Spelling::all_of(name, value).unwrap_or_default());
         }
         self.spellings.sort_by(|a, b| a.bytes.cmp(&b.bytes));
         self.spellings.dedup_by(|a, b| a.bytes == b.bytes);
@@ -185,7 +175,7 @@ fn spellings(value: &[u8]) -> Vec<(Vec<u8>, u8)> {
         });
         all.push((json, Decoding::Json.bit()));
         all.extend(
-            Some(percent_decoded(value))
+            Some(percent_decode(value).collect::<Vec<_>>())
                 .filter(|decoded| check(decoded).is_ok())
                 .map(|decoded| (decoded, Decoding::Percent.bit())),
         );
@@ -208,20 +198,6 @@ fn spellings(value: &[u8]) -> Vec<(Vec<u8>, u8)> {
         );
     }
     all
-}
-
-fn percent_decoded(mut value: &[u8]) -> Vec<u8> {
-    let mut decoded = Vec::new();
-    while let [first, rest @ ..] = value {
-        let digits = rest
-            .get(..2)
-            .filter(|digits| *first == b'%' && HEX.has_all(digits));
-        let escaped =
-            digits.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok());
-        decoded.push(escaped.unwrap_or(*first));
-        value = &rest[if escaped.is_some() { 2 } else { 0 }..];
-    }
-    decoded
 }
 
 #[derive(Clone, Default)]

@@ -1,130 +1,85 @@
 //! The addresses that are not the public internet, after IANA's special-purpose registries.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::LazyLock;
 
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use ipnet::IpNet;
 
-const fn v4([a, b, c, d]: [u8; 4], length: u8) -> IpNet {
-    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, d), length))
+type Table = LazyLock<Vec<(IpNet, &'static str)>>;
+
+fn range(text: &str) -> IpNet {
+    text.parse().expect("the ranges in this file are valid")
 }
 
-const fn v6([a, b, c, d, e, f, g, h]: [u16; 8], length: u8) -> IpNet {
-    IpNet::V6(Ipv6Net::new_assert(
-        Ipv6Addr::new(a, b, c, d, e, f, g, h),
-        length,
-    ))
+fn parsed(rows: &[(&str, &'static str)]) -> Vec<(IpNet, &'static str)> {
+    rows.iter()
+        .map(|&(text, what)| (range(text), what))
+        .collect()
 }
 
 /// Services that hand out a machine's credentials or configuration.
-const METADATA: &[(IpNet, &str)] = &[
-    (v4([169, 254, 169, 254], 32), "the cloud metadata service"),
-    (
-        v4([169, 254, 170, 2], 32),
-        "the AWS ECS credentials service",
-    ),
-    (
-        v4([169, 254, 170, 23], 32),
-        "the AWS EKS pod identity service",
-    ),
-    (v4([169, 254, 169, 252], 32), "the GKE metadata server"),
-    (
-        v4([169, 254, 0, 23], 32),
-        "the Tencent Cloud metadata service",
-    ),
-    (v4([169, 254, 42, 42], 32), "the Scaleway metadata service"),
-    (v4([168, 63, 129, 16], 32), "the Azure WireServer"),
-    (
-        v4([100, 100, 100, 200], 32),
-        "the Alibaba Cloud metadata service",
-    ),
-    (
-        v4([192, 0, 0, 192], 32),
-        "the Oracle Cloud metadata service",
-    ),
-    (
-        v6([0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254], 128),
-        "the AWS metadata service",
-    ),
-    (
-        v6([0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x23], 128),
-        "the AWS EKS pod identity service",
-    ),
-    (
-        v6([0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254], 128),
-        "the Google Cloud metadata service",
-    ),
-    (
-        v6([0xfd00, 0xc1, 0, 0, 0, 0, 0xa9fe, 0xa9fe], 128),
-        "the Oracle Cloud metadata service",
-    ),
-    (
-        v6([0xfd00, 0x42, 0, 0, 0, 0, 0, 0x42], 128),
-        "the Scaleway metadata service",
-    ),
-    (
-        v6([0xfd00, 0xa9fe, 0xa9fe, 0, 0, 0, 0, 1], 128),
-        "the Linode metadata service",
-    ),
-    (
-        v6([0xfe80, 0, 0, 0, 0, 0, 0xa9fe, 0xa9fe], 128),
-        "the OpenStack metadata service",
-    ),
-];
+static METADATA: Table = LazyLock::new(|| {
+    parsed(&[
+        ("169.254.169.254/32", "the cloud metadata service"),
+        ("169.254.170.2/32", "the AWS ECS credentials service"),
+        ("169.254.170.23/32", "the AWS EKS pod identity service"),
+        ("169.254.169.252/32", "the GKE metadata server"),
+        ("169.254.0.23/32", "the Tencent Cloud metadata service"),
+        ("169.254.42.42/32", "the Scaleway metadata service"),
+        ("168.63.129.16/32", "the Azure WireServer"),
+        ("100.100.100.200/32", "the Alibaba Cloud metadata service"),
+        ("192.0.0.192/32", "the Oracle Cloud metadata service"),
+        ("fd00:ec2::254/128", "the AWS metadata service"),
+        ("fd00:ec2::23/128", "the AWS EKS pod identity service"),
+        ("fd20:ce::254/128", "the Google Cloud metadata service"),
+        (
+            "fd00:c1::a9fe:a9fe/128",
+            "the Oracle Cloud metadata service",
+        ),
+        ("fd00:42::42/128", "the Scaleway metadata service"),
+        ("fd00:a9fe:a9fe::1/128", "the Linode metadata service"),
+        ("fe80::a9fe:a9fe/128", "the OpenStack metadata service"),
+    ])
+});
 
-const SPECIAL: &[(IpNet, &str)] = &[
-    (v4([0, 0, 0, 0], 8), "an unspecified address"),
-    (v4([10, 0, 0, 0], 8), "a private address"),
-    (v4([100, 64, 0, 0], 10), "a carrier-grade NAT address"),
-    (v4([127, 0, 0, 0], 8), "a loopback address"),
-    (v4([169, 254, 0, 0], 16), "a link-local address"),
-    (v4([172, 16, 0, 0], 12), "a private address"),
-    (v4([192, 0, 0, 0], 24), "an IETF protocol address"),
-    (v4([192, 0, 2, 0], 24), "a documentation address"),
-    (v4([192, 31, 196, 0], 24), "an AS112 address"),
-    (v4([192, 52, 193, 0], 24), "a multicast relay address"),
-    (v4([192, 88, 99, 0], 24), "a 6to4 relay address"),
-    (v4([192, 168, 0, 0], 16), "a private address"),
-    (v4([192, 175, 48, 0], 24), "an AS112 address"),
-    (v4([198, 18, 0, 0], 15), "a benchmarking address"),
-    (v4([198, 51, 100, 0], 24), "a documentation address"),
-    (v4([203, 0, 113, 0], 24), "a documentation address"),
-    (v4([224, 0, 0, 0], 4), "a multicast address"),
-    (v4([240, 0, 0, 0], 4), "a reserved address"),
-    (v6([0, 0, 0, 0, 0, 0, 0, 0], 128), "an unspecified address"),
-    (v6([0, 0, 0, 0, 0, 0, 0, 1], 128), "a loopback address"),
-    (
-        v6([0x64, 0xff9b, 1, 0, 0, 0, 0, 0], 48),
-        "a local NAT64 address",
-    ),
-    (v6([0x2001, 0, 0, 0, 0, 0, 0, 0], 32), "a Teredo address"),
-    (
-        v6([0x2001, 0, 0, 0, 0, 0, 0, 0], 23),
-        "an IETF protocol address",
-    ),
-    (
-        v6([0x2001, 0xdb8, 0, 0, 0, 0, 0, 0], 32),
-        "a documentation address",
-    ),
-    (v6([0x2002, 0, 0, 0, 0, 0, 0, 0], 16), "a 6to4 address"),
-    (
-        v6([0x2620, 0x4f, 0x8000, 0, 0, 0, 0, 0], 48),
-        "an AS112 address",
-    ),
-    (
-        v6([0x3fff, 0, 0, 0, 0, 0, 0, 0], 20),
-        "a documentation address",
-    ),
-    (v6([0xfc00, 0, 0, 0, 0, 0, 0, 0], 7), "a private address"),
-    (
-        v6([0xfe80, 0, 0, 0, 0, 0, 0, 0], 10),
-        "a link-local address",
-    ),
-    (v6([0xff00, 0, 0, 0, 0, 0, 0, 0], 8), "a multicast address"),
-];
+static SPECIAL: Table = LazyLock::new(|| {
+    parsed(&[
+        ("0.0.0.0/8", "an unspecified address"),
+        ("10.0.0.0/8", "a private address"),
+        ("100.64.0.0/10", "a carrier-grade NAT address"),
+        ("127.0.0.0/8", "a loopback address"),
+        ("169.254.0.0/16", "a link-local address"),
+        ("172.16.0.0/12", "a private address"),
+        ("192.0.0.0/24", "an IETF protocol address"),
+        ("192.0.2.0/24", "a documentation address"),
+        ("192.31.196.0/24", "an AS112 address"),
+        ("192.52.193.0/24", "a multicast relay address"),
+        ("192.88.99.0/24", "a 6to4 relay address"),
+        ("192.168.0.0/16", "a private address"),
+        ("192.175.48.0/24", "an AS112 address"),
+        ("198.18.0.0/15", "a benchmarking address"),
+        ("198.51.100.0/24", "a documentation address"),
+        ("203.0.113.0/24", "a documentation address"),
+        ("224.0.0.0/4", "a multicast address"),
+        ("240.0.0.0/4", "a reserved address"),
+        ("::/128", "an unspecified address"),
+        ("::1/128", "a loopback address"),
+        ("64:ff9b:1::/48", "a local NAT64 address"),
+        ("2001::/32", "a Teredo address"),
+        ("2001::/23", "an IETF protocol address"),
+        ("2001:db8::/32", "a documentation address"),
+        ("2002::/16", "a 6to4 address"),
+        ("2620:4f:8000::/48", "an AS112 address"),
+        ("3fff::/20", "a documentation address"),
+        ("fc00::/7", "a private address"),
+        ("fe80::/10", "a link-local address"),
+        ("ff00::/8", "a multicast address"),
+    ])
+});
 
-const GLOBAL_UNICAST: IpNet = v6([0x2000, 0, 0, 0, 0, 0, 0, 0], 3);
+static GLOBAL_UNICAST: LazyLock<IpNet> = LazyLock::new(|| range("2000::/3"));
 /// On an IPv6-only network every IPv4 host is reached here, so the address inside decides.
-const NAT64: IpNet = v6([0x64, 0xff9b, 0, 0, 0, 0, 0, 0], 96);
+static NAT64: LazyLock<IpNet> = LazyLock::new(|| range("64:ff9b::/96"));
 
 fn find(table: &[(IpNet, &'static str)], address: IpAddr) -> Option<&'static str> {
     table
@@ -134,14 +89,14 @@ fn find(table: &[(IpNet, &'static str)], address: IpAddr) -> Option<&'static str
 }
 
 pub(super) fn metadata_service(address: IpAddr) -> Option<&'static str> {
-    find(METADATA, address).or_else(|| find(METADATA, embedded_ipv4(address)?))
+    find(&METADATA, address).or_else(|| find(&METADATA, embedded_ipv4(address)?))
 }
 
 pub(super) fn special_purpose(address: IpAddr) -> Option<&'static str> {
     let unassigned =
         address.is_ipv6() && !GLOBAL_UNICAST.contains(&address) && !NAT64.contains(&address);
-    find(SPECIAL, address)
-        .or_else(|| find(SPECIAL, embedded_ipv4(address)?))
+    find(&SPECIAL, address)
+        .or_else(|| find(&SPECIAL, embedded_ipv4(address)?))
         .or(unassigned.then_some("a reserved address"))
 }
 
