@@ -1,5 +1,6 @@
 //! Header fields that more than one stage reads or changes.
 
+use egressd_payload::{Filter, Stop};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
@@ -12,6 +13,21 @@ pub(crate) fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Ite
     values
         .filter_map(|token| str::from_utf8(token).ok())
         .map(str::trim)
+}
+
+/// Whether any line of a header holds `word`, which is in lower case.
+pub(crate) fn mentions(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
+    let has_it = |line: &HeaderValue| {
+        String::from_utf8_lossy(line.as_bytes())
+            .to_lowercase()
+            .contains(word)
+    };
+    headers.get_all(name).iter().any(has_it)
+}
+
+/// What undoes a body's Content-Encoding. None if it is not encoded.
+pub(crate) fn decoder(headers: &HeaderMap) -> Result<Option<Box<dyn Filter>>, Stop> {
+    egressd_payload::decoder(&content_encoding(headers))
 }
 
 /// All the lines of Content-Encoding as one.

@@ -28,7 +28,7 @@ impl Check {
         readers: Vec<Box<dyn BodyReader>>,
         headers: &HeaderMap,
     ) -> Result<Self, Rejection> {
-        let decoder = egressd_payload::decoder(&fields::content_encoding(headers))?;
+        let decoder = fields::decoder(headers)?;
         Ok(Self {
             readers,
             decoder: decoder.map(FilterDriver::Here),

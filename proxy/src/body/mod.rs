@@ -23,11 +23,11 @@ pub(crate) use filter_driver::{FilterDriver, run_heavy};
 pub(crate) use tap::{Tap, Tapped};
 
 use crate::flow::Flow;
-use crate::limits;
 use crate::net::pool::{Lease, SentBody};
 use crate::peer::Ending;
 use crate::progress::Direction;
 use crate::rejection::{Cause, Rejection};
+use crate::{fields, limits};
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Rejection>>>;
 type CheckTrailers = Box<dyn FnOnce(&mut HeaderMap) -> Result<(), Rejection> + Send>;
@@ -148,6 +148,20 @@ impl ProxyBody {
                 trailers: None,
             });
         })
+    }
+
+    /// Adds a filter that rewrites a response, behind the `decoder` of its Content-Encoding.
+    pub(crate) fn rewritten(
+        self,
+        headers: &mut HeaderMap,
+        decoder: Option<Box<dyn Filter>>,
+        filter: impl Filter,
+    ) -> Self {
+        fields::mark_decoded(headers);
+        decoder
+            .into_iter()
+            .fold(self, Self::then)
+            .then(Box::new(filter))
     }
 
     /// Shows `watcher` a complete body now, or a streaming body piece by piece, before any filter runs.

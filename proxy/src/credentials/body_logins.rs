@@ -13,8 +13,8 @@ use percent_encoding::percent_decode;
 use super::{Credentials, PARAMETERS, foreign};
 use crate::body::{BodyReader, ProxyBody};
 use crate::flow::Flow;
-use crate::provider;
 use crate::rejection::Rejection;
+use crate::{fields, provider};
 
 /// Longer than any login field's name, even with each letter escaped.
 const NAME_BYTES: usize = 512;
@@ -36,14 +36,7 @@ impl Credentials<'_> {
         if !self.is_exclusive() || body.is_end_stream() {
             return None;
         }
-        let says = |word: &str| {
-            let mut labels = head.headers.get_all(CONTENT_TYPE).iter();
-            labels.any(|label| {
-                String::from_utf8_lossy(label.as_bytes())
-                    .to_lowercase()
-                    .contains(word)
-            })
-        };
+        let says = |word| fields::mentions(&head.headers, CONTENT_TYPE, word);
         // Rack takes a POST with no type for a form.
         let is_untyped = head.method == Method::POST && !head.headers.contains_key(CONTENT_TYPE);
         // Model APIs take no login in JSON, and their requests are the largest.

@@ -14,7 +14,6 @@ use http::uri::PathAndQuery;
 use http::{Request, Response, Uri};
 use hyper::body::Incoming;
 
-pub(crate) use send::Established;
 pub(crate) use server::serve_http1;
 pub(crate) use tunnelled::serve_tunnel;
 

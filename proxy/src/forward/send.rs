@@ -20,12 +20,6 @@ use crate::net::pool::{Connection, Form, Lease, Pool, Sender, SentBody};
 use crate::rejection::{Cause, Rejection};
 use crate::upstream::{self, Dialled};
 
-/// A connection that is ready for HTTP.
-pub(crate) struct Established {
-    pub(crate) dialled: Dialled,
-    pub(crate) is_http2: bool,
-}
-
 /// Why there is no response, and the request if none of it was sent.
 struct Unanswered(Rejection, Option<Box<Request<SentBody>>>);
 
@@ -159,15 +153,7 @@ async fn connect(
             stream: parent.connect(context).await?,
             address: None,
         };
-        let connection = handshake(
-            Established {
-                dialled,
-                is_http2: false,
-            },
-            false,
-            context,
-        )
-        .await?;
+        let connection = handshake(dialled, false, false, context).await?;
         return Ok(Connection {
             form: Form::WholeUrl,
             ..connection
@@ -188,21 +174,17 @@ async fn connect(
         is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         dialled.stream = Transport::Other(Box::new(stream));
     }
-    handshake(
-        Established { dialled, is_http2 },
-        upstream_path.is_tls,
-        context,
-    )
-    .await
+    handshake(dialled, upstream_path.is_tls, is_http2, context).await
 }
 
 pub(super) async fn handshake(
-    origin: Established,
+    origin: Dialled,
     is_tls: bool,
+    is_http2: bool,
     context: &ClientContext,
 ) -> Result<Connection, Rejection> {
-    let io = TokioIo::new(origin.dialled.stream);
-    let (sender, form) = if origin.is_http2 {
+    let io = TokioIo::new(origin.stream);
+    let (sender, form) = if is_http2 {
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
             .max_header_list_size(limits::HEAD_BYTES as u32)
             .initial_stream_window_size(limits::HTTP2_STREAM_WINDOW)
@@ -233,7 +215,7 @@ pub(super) async fn handshake(
     Ok(Connection {
         sender,
         form,
-        address: origin.dialled.address,
+        address: origin.address,
         generation: context.common.number,
         egress: context.egress.number,
     })

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::send::{self, Established};
-use super::{UpstreamPath, exchange, server};
+use super::{UpstreamPath, exchange, send, server};
 use crate::flow::{Flow, Route};
 use crate::limits;
 use crate::net::pool::Pool;
 use crate::peer::ClientStream;
+use crate::upstream::Dialled;
 
 /// `origin` is the connection that the tunnel came with. Without one, each request dials anew.
 pub(crate) async fn serve_tunnel(
@@ -17,11 +17,11 @@ pub(crate) async fn serve_tunnel(
     client: ClientStream,
     is_tls: bool,
     is_http2: bool,
-    origin: Option<Established>,
+    origin: Option<Dialled>,
 ) {
     let pool = Arc::new(Pool::default());
     if let Some(origin) = origin
-        && let Ok(connection) = send::handshake(origin, is_tls, &flow.context).await
+        && let Ok(connection) = send::handshake(origin, is_tls, is_http2, &flow.context).await
     {
         drop(pool.lease((flow.target().clone(), is_tls), connection));
     }

@@ -20,7 +20,7 @@ const LEADING_PACKETS: usize = 4;
 pub(crate) fn ask_for_full_packs(
     flow: &Flow,
     head: &mut response::Parts,
-    mut body: ProxyBody,
+    body: ProxyBody,
 ) -> ProxyBody {
     let applies = super::has_type(
         &head.headers,
@@ -32,14 +32,10 @@ pub(crate) fn ask_for_full_packs(
         return body;
     }
     // In an unknown coding it stays as it is, and a thin pack is then refused with its remedy.
-    let Ok(decoder) = egressd_payload::decoder(&fields::content_encoding(&head.headers)) else {
+    let Ok(decoder) = fields::decoder(&head.headers) else {
         return body;
     };
-    if let Some(decoder) = decoder {
-        body = body.then(decoder);
-    }
-    fields::mark_decoded(&mut head.headers);
-    body.then(Box::<NoThin>::default())
+    body.rewritten(&mut head.headers, decoder, NoThin::default())
 }
 
 #[derive(Default)]

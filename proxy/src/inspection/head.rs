@@ -17,7 +17,7 @@ fn scan_headers<'h>(
     flow: &Flow,
     first_line: &[&str],
     headers: &'h HeaderMap,
-) -> Vec<(Finding, Option<(&'h HeaderName, &'h HeaderValue)>)> {
+) -> Vec<(Option<(&'h HeaderName, &'h HeaderValue)>, Finding)> {
     let mut text = Vec::with_capacity(1024);
     first_line
         .iter()
@@ -39,7 +39,6 @@ fn scan_headers<'h>(
     let findings = flow.context.engine.scan(&text).into_iter();
     findings
         .map(|finding| (header_at(finding.range().start), finding))
-        .map(|(header, finding)| (finding, header))
         .collect()
 }
 
@@ -103,10 +102,10 @@ impl Inspector<'_> {
     async fn judge_head(
         &self,
         path: &str,
-        findings: Vec<(Finding, Option<(&HeaderName, &HeaderValue)>)>,
+        findings: Vec<(Option<(&HeaderName, &HeaderValue)>, Finding)>,
     ) -> Result<(), Rejection> {
         let mut judge = SecretJudge::of_request(self.flow);
-        for (finding, header) in findings {
+        for (header, finding) in findings {
             let field = match header {
                 Some((name, value)) => Some((name.as_str(), value.as_bytes())),
                 None => parameter_at(path, finding.range().start as usize)
@@ -141,7 +140,7 @@ pub(super) fn check_request_trailers(
     trailers: &HeaderMap,
 ) -> Result<(), Rejection> {
     let mut judge = SecretJudge::of_request(flow);
-    for (finding, _) in scan_headers(flow, &[], trailers) {
+    for (_, finding) in scan_headers(flow, &[], trailers) {
         let _ = judge.fixed(&finding, "trailer");
     }
     judge.denial.map_or(Ok(()), Err)

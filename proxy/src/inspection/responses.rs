@@ -22,21 +22,14 @@ impl Inspector<'_> {
             (!vault.is_empty() || context.policy.dlp().is_model_api(self.flow.target()))
                 && head.status != StatusCode::PARTIAL_CONTENT
         });
-        let mut body = self.filter_by_type(head, body, vault.as_ref());
+        let body = self.filter_by_type(head, body, vault.as_ref());
         if let Some(vault) = vault
             && !head.headers.contains_key(CONTENT_TYPE)
             && !body.is_end_stream()
-            && let Ok(decoder) = egressd_payload::decoder(&fields::content_encoding(&head.headers))
+            && let Ok(decoder) = fields::decoder(&head.headers)
         {
-            if let Some(decoder) = decoder {
-                fields::mark_decoded(&mut head.headers);
-                body = body.then(decoder);
-            }
-            fields::mark_rewritten(&mut head.headers);
-            body = body.then(Box::new(RestoreUntyped::new(
-                context.clone(),
-                vault.for_reply(self.flow),
-            )));
+            let restore = RestoreUntyped::new(context.clone(), vault.for_reply(self.flow));
+            return body.rewritten(&mut head.headers, decoder, restore);
         }
         body
     }

@@ -13,11 +13,12 @@ use std::sync::Arc;
 use egressd_audit::{Event, Kind, Verdict};
 use egressd_mcp::{Guard, Refusal, Server, Surroundings};
 use http::header::{ACCEPT, SEC_WEBSOCKET_PROTOCOL};
-use http::{HeaderMap, HeaderName, Method, Response, request};
+use http::{Method, Response, request};
 
 pub(crate) use replies::Awaited;
 
 use crate::body::ProxyBody;
+use crate::fields::mentions;
 use crate::flow::Flow;
 use crate::inspection::Inspector;
 use crate::rejection::{Cause, Rejection};
@@ -58,14 +59,6 @@ pub(crate) async fn request(
         }
     };
     calls::judge(flow, inspector, head, body, is_inspected, stream).await
-}
-
-fn mentions(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
-    let mut values = headers.get_all(name).into_iter();
-    values.any(|value| {
-        let text = String::from_utf8_lossy(value.as_bytes());
-        text.to_ascii_lowercase().contains(word)
-    })
 }
 
 fn unreadable(reason: impl std::fmt::Display) -> Rejection {

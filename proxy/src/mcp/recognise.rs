@@ -10,11 +10,12 @@ use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, request};
 use hyper::body::Body as _;
 
-use super::{EVENT_STREAM, mentions, rejection, unreadable};
+use super::{EVENT_STREAM, rejection, unreadable};
 use crate::body::ProxyBody;
+use crate::fields::{self, decoder, mentions};
 use crate::inspection::Inspector;
+use crate::limits;
 use crate::rejection::Rejection;
-use crate::{fields, limits};
 
 /// What a compressed body that is being skimmed may decode to, for each of its bytes, beyond one
 /// message's size.
@@ -105,11 +106,6 @@ fn has_foreign_charset(headers: &HeaderMap) -> bool {
         let value = String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase();
         value.contains("json") && value.split(';').any(is_foreign)
     })
-}
-
-/// None for a body that is not encoded.
-pub(super) fn decoder(headers: &HeaderMap) -> Result<Option<Box<dyn Filter>>, Stop> {
-    egressd_payload::decoder(&fields::content_encoding(headers))
 }
 
 fn undecodable(stop: Stop) -> Rejection {

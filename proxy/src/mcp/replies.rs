@@ -12,7 +12,7 @@ use http::{StatusCode, response};
 use hyper::body::Body as _;
 
 use super::streams::Endpoint;
-use super::{EVENT_STREAM, guard, mentions, path_of, recognise, rejection, unreadable};
+use super::{EVENT_STREAM, guard, path_of, rejection, unreadable};
 use crate::body::ProxyBody;
 use crate::fields;
 use crate::flow::Flow;
@@ -51,21 +51,18 @@ impl Awaited {
         self,
         flow: &Arc<Flow>,
         head: &mut response::Parts,
-        mut body: ProxyBody,
+        body: ProxyBody,
     ) -> Result<ProxyBody, Rejection> {
         // Clients do not ask what a stream that they opened is labelled.
-        let is_events =
-            mentions(&head.headers, CONTENT_TYPE, EVENT_STREAM) || self.is_stream && self.is_mcp;
+        let is_events = fields::mentions(&head.headers, CONTENT_TYPE, EVENT_STREAM)
+            || self.is_stream && self.is_mcp;
         let has_messages = head.status.is_success() && head.status != StatusCode::ACCEPTED;
         if !has_messages || body.is_end_stream() || self.is_stream && !is_events {
             return Ok(body);
         }
         let undecodable = |stop| unreadable(format_args!("the response cannot be decoded: {stop}"));
-        if let Some(decoder) = recognise::decoder(&head.headers).map_err(undecodable)? {
-            body = body.then(decoder);
-        }
-        fields::mark_decoded(&mut head.headers);
-        Ok(body.then(Box::new(Replies {
+        let decoder = fields::decoder(&head.headers).map_err(undecodable)?;
+        let replies = Replies {
             guard: guard(flow, path_of(flow))?,
             flow: flow.clone(),
             awaited: self,
@@ -75,7 +72,8 @@ impl Awaited {
             ready: Vec::new(),
             stage: Stage::Reading,
             is_announced_heavy: false,
-        })))
+        };
+        Ok(body.rewritten(&mut head.headers, decoder, replies))
     }
 }
 

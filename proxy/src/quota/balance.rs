@@ -44,6 +44,7 @@ pub(super) enum Quota {
 /// Which quota, and how long until it has room.
 pub(super) struct Exceeded(pub(super) Quota, pub(super) Duration);
 
+#[derive(Default)]
 pub(super) struct Balance {
     pub(super) quotas: Quotas,
     pub(super) open: u64,
@@ -63,15 +64,7 @@ impl Balance {
     pub(super) fn new(quotas: Quotas) -> Self {
         Self {
             quotas,
-            open: 0,
-            open_as_told: 0,
-            open_elsewhere: 0,
-            requests: Bucket::new(),
-            upload: Bucket::new(),
-            is_queued: false,
-            exchanges_begun: 0,
-            exchanges_ended: 0,
-            last_exchange: None,
+            ..Self::default()
         }
     }
 
@@ -148,8 +141,8 @@ pub(super) struct Bucket {
     in_transit: f64,
 }
 
-impl Bucket {
-    fn new() -> Self {
+impl Default for Bucket {
+    fn default() -> Self {
         Self {
             spent: 0.0,
             at: Instant::now(),
@@ -157,7 +150,9 @@ impl Bucket {
             in_transit: 0.0,
         }
     }
+}
 
+impl Bucket {
     fn refill(&mut self, rate: Rate) {
         let now = Instant::now();
         let each_second = rate.amount as f64 / rate.period.as_secs_f64();

@@ -28,7 +28,22 @@ pub(crate) struct CertificateCheck(Arc<dyn ClientCertVerifier>);
 
 impl CertificateCheck {
     pub(crate) fn read(authorities: &Path, revocations: Option<&Path>) -> Result<Self, SetupError> {
-        client_verifier(authorities, revocations).map(Self)
+        let mut roots = RootCertStore::empty();
+        for authority in read_pem(authorities, "the clients' CA")? {
+            roots
+                .add(authority)
+                .map_err(failure("the clients' CA cannot be used"))?;
+        }
+        let lists: Option<Vec<CertificateRevocationListDer>> = revocations
+            .map(|file| read_pem(file, "a revocation list"))
+            .transpose()?;
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
+            .with_crls(lists.unwrap_or_default())
+            .only_check_end_entity_revocation()
+            .allow_unauthenticated()
+            .build()
+            .map(Self)
+            .map_err(|error| SetupError(format!("client certificates cannot be checked: {error}")))
     }
 
     pub(crate) fn passes(&self, certificate: &ClientCertificate) -> bool {
@@ -54,7 +69,7 @@ impl ListenerTls {
         revocations: Option<&Path>,
     ) -> Result<Self, SetupError> {
         let clients = match client_ca {
-            Some(authorities) => client_verifier(authorities, revocations)?,
+            Some(authorities) => CertificateCheck::read(authorities, revocations)?.0,
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let key: PrivateKeyDer = read_pem(key, "a private key")?.swap_remove(0);
@@ -92,27 +107,6 @@ impl ListenerTls {
         });
         Ok((stream, certificate))
     }
-}
-
-fn client_verifier(
-    authorities: &Path,
-    revocations: Option<&Path>,
-) -> Result<Arc<dyn ClientCertVerifier>, SetupError> {
-    let mut roots = RootCertStore::empty();
-    for authority in read_pem(authorities, "the clients' CA")? {
-        roots
-            .add(authority)
-            .map_err(failure("the clients' CA cannot be used"))?;
-    }
-    let lists: Option<Vec<CertificateRevocationListDer>> = revocations
-        .map(|file| read_pem(file, "a revocation list"))
-        .transpose()?;
-    WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
-        .with_crls(lists.unwrap_or_default())
-        .only_check_end_entity_revocation()
-        .allow_unauthenticated()
-        .build()
-        .map_err(|error| SetupError(format!("client certificates cannot be checked: {error}")))
 }
 
 impl ClientCertificate {

@@ -10,7 +10,7 @@ use super::first_words::first_words;
 use super::hello::Hello;
 use super::{Preamble, TLS_ACCESS_DENIED, unread};
 use crate::flow::{Admitted, Depth, Flow, may_relay_unread};
-use crate::forward::{self, Established};
+use crate::forward;
 use crate::limits;
 use crate::net::{Transport, read_ahead};
 use crate::peer::ClientStream;
@@ -38,10 +38,7 @@ pub(super) async fn look_inside(
         }
         Ok(opening @ (Preamble::Http1 | Preamble::Http2)) => {
             let is_http2 = opening == Preamble::Http2;
-            let origin = Established {
-                dialled: origin,
-                is_http2,
-            };
+
             Box::pin(forward::serve_tunnel(
                 admitted.flow,
                 client,
@@ -119,10 +116,7 @@ async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, ori
     }) {
         Ok(opening @ (Preamble::Http1 | Preamble::Http2)) => {
             let is_http2 = opening == Preamble::Http2;
-            let origin = Established {
-                dialled: origin,
-                is_http2,
-            };
+
             forward::serve_tunnel(admitted.flow, client, true, is_http2, Some(origin)).await;
         }
         _ if client.ahead.is_empty()
