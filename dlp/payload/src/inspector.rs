@@ -4,9 +4,9 @@ use egressd_dlp::Engine;
 
 use crate::filter::Stage;
 use crate::gate::{Gated, ScanContext};
-use crate::read::{Context, Place, Tally};
+use crate::read::Place;
 use crate::websocket::WebSocket;
-use crate::{DiskBudget, Filter, Head, Judge, Length, Response, ResponsePlan, Sender, Stop, whole};
+use crate::{DiskBudget, Filter, Head, Judge, Length, Response, ResponsePlan, Sender};
 
 /// Checks bodies against one engine's rules. Making and cloning one is cheap.
 #[derive(Debug, Clone)]
@@ -19,27 +19,6 @@ impl BodyScanner {
     /// Every scanner of a process should be given a clone of the same `disk`.
     pub fn new(engine: Engine, disk: DiskBudget) -> Self {
         Self { engine, disk }
-    }
-
-    /// Whether [`whole_request`](Self::whole_request) may decompress, and so belongs on a blocking thread.
-    pub fn is_heavy(&self, head: &Head<'_>, body: &[u8]) -> bool {
-        whole::is_heavy(head, body)
-    }
-
-    /// Checks a request body that is all in memory. Returns `None` if it goes on unchanged, or else
-    /// the body to send, in the same Content-Encoding and perhaps of another length.
-    pub fn whole_request(
-        &self,
-        head: &Head<'_>,
-        body: &[u8],
-        judge: &mut dyn Judge,
-    ) -> Result<Option<Vec<u8>>, Stop> {
-        let mut cx = Context {
-            inspector: self,
-            judge,
-            tally: &mut Tally::default(),
-        };
-        whole::check(head, body, &mut cx)
     }
 
     /// Starts on a request body that is large or open-ended. Its encoding is never changed.

@@ -1,33 +1,45 @@
 //! Checks a request body that is all in memory.
 
 use crate::codec::{Coding, Decoder};
-use crate::read::{Context, Place, Sniff, body_reader};
-use crate::{Head, Length, Stop, limits};
+use crate::read::{Context, Place, Sniff, Tally, body_reader};
+use crate::{BodyScanner, Head, Judge, Length, Stop, limits};
 
-pub(crate) fn is_heavy(head: &Head<'_>, body: &[u8]) -> bool {
-    head.codings().next().is_some() || !Sniff::body(head, Place::body(Length::Free)).is_flat(body)
-}
-
-pub(crate) fn check(
-    head: &Head<'_>,
-    body: &[u8],
-    cx: &mut Context<'_>,
-) -> Result<Option<Vec<u8>>, Stop> {
-    cx.tally.earn(body.len());
-    if head.codings().next().is_none() {
-        return check_decoded(head, body, cx);
+impl BodyScanner {
+    /// Whether [`whole_request`](Self::whole_request) may decompress, and so belongs on a blocking thread.
+    pub fn is_heavy(&self, head: &Head<'_>, body: &[u8]) -> bool {
+        head.codings().next().is_some()
+            || !Sniff::body(head, Place::body(Length::Free)).is_flat(body)
     }
-    let Some((decoded, coding)) = decode(head, body) else {
-        body_reader(head, Place::body(Length::Free), cx)?.read_all(body, cx)?;
-        return Ok(None);
-    };
-    let rewritten = match check_decoded(head, &decoded, cx)? {
-        Some(rewritten) => rewritten,
-        // Encoding it afresh drops a secret in a file name, a comment or a skippable frame.
-        None if !cx.engine().scan(body).is_empty() => decoded,
-        None => return Ok(None),
-    };
-    Ok(Some(coding.encode(&rewritten)?))
+
+    /// Checks a request body that is all in memory. Returns `None` if it goes on unchanged, or else
+    /// the body to send, in the same Content-Encoding and perhaps of another length.
+    pub fn whole_request(
+        &self,
+        head: &Head<'_>,
+        body: &[u8],
+        judge: &mut dyn Judge,
+    ) -> Result<Option<Vec<u8>>, Stop> {
+        let cx = &mut Context {
+            inspector: self,
+            judge,
+            tally: &mut Tally::default(),
+        };
+        cx.tally.earn(body.len());
+        if head.codings().next().is_none() {
+            return check_decoded(head, body, cx);
+        }
+        let Some((decoded, coding)) = decode(head, body) else {
+            body_reader(head, Place::body(Length::Free), cx)?.read_all(body, cx)?;
+            return Ok(None);
+        };
+        let rewritten = match check_decoded(head, &decoded, cx)? {
+            Some(rewritten) => rewritten,
+            // Encoding it afresh drops a secret in a file name, a comment or a skippable frame.
+            None if !cx.engine().scan(body).is_empty() => decoded,
+            None => return Ok(None),
+        };
+        Ok(Some(coding.encode(&rewritten)?))
+    }
 }
 
 fn check_decoded(

@@ -59,13 +59,7 @@ pub(crate) fn field<'n>(node: &'n Node<'n>, key: &str) -> &'n Node<'n> {
 
 /// The items of a list. A lone value is a list of one.
 pub(crate) fn items<'n>(node: &'n Node<'n>) -> Vec<&'n Node<'n>> {
-    let all = match &node.value {
-        Value::List(items) => items,
-        _ => std::slice::from_ref(node),
-    };
-    all.iter()
-        .filter(|item| !matches!(item.value, Value::Empty))
-        .collect()
+    node.items().collect()
 }
 
 pub(crate) fn is_on(node: &Node) -> bool {

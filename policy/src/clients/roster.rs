@@ -11,6 +11,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::{Client, ClientEvidence, Clients, DEFAULT, TokenHash};
+use crate::parse::resolve;
 use crate::syntax::{Node, Value, decode, parse};
 use crate::{Conversion, MAX_POLICY_BYTES};
 
@@ -57,7 +58,10 @@ impl Roster {
             match yaml.and_then(|yaml| parse(yaml).ok()) {
                 Some(document) if !matches!(document.value, Value::Text(_) | Value::List(_)) => {
                     roster.add_clients(&document);
-                    pending.extend(texts(&document, "extends").map(|name| beside(&path, name)));
+                    pending.extend(
+                        texts(&document, "extends")
+                            .map(|name| resolve(&path.with_file_name(""), name)),
+                    );
                 }
                 _ => {
                     roster.add_words(&text);
@@ -206,18 +210,8 @@ fn values<'n, 't>(node: &'n Node<'t>, key: &'n str) -> impl Iterator<Item = &'n 
 /// The items of the list under `key`, or its lone value.
 fn texts<'n, 't>(node: &'n Node<'t>, key: &'n str) -> impl Iterator<Item = &'n str> {
     values(node, key)
-        .flat_map(|value| match &value.value {
-            Value::List(items) => items.as_slice(),
-            _ => std::slice::from_ref(value),
-        })
+        .flat_map(Node::items)
         .filter_map(|item| Some(item.as_text()?.trim()))
-}
-
-fn beside(file: &Path, name: &str) -> PathBuf {
-    match (name.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => file.with_file_name("").join(name),
-    }
 }
 
 /// Fails only where trying again may help, as when descriptors have run out.

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use globset::{Glob, GlobBuilder, GlobMatcher};
 
 use super::decide::{Matching, Program};
-use crate::parse::Invalid;
+use crate::parse::{Invalid, resolve};
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
@@ -134,10 +134,9 @@ impl Name {
             return;
         }
         let written = &self.written[..self.rest];
-        let folder = match (written.strip_prefix("~/"), std::env::home_dir()) {
-            (Some(rest), Some(home)) => home.join(rest),
-            _ if self.written.starts_with("**/") => "/".into(),
-            _ => workspace.join(written),
+        let folder = match self.written.starts_with("**/") {
+            true => "/".into(),
+            false => resolve(workspace, written),
         };
         let real = folder.ancestors().find_map(|above| {
             Some(

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::index::HostIndex;
 use super::pattern::{HostPattern, Pattern};
 use super::ranges;
-use super::rule::Rule;
+use super::rule::{List, Rule};
 use super::section::Network;
 use crate::host::Host;
 use crate::parse::RawDiagnostic;
@@ -51,7 +51,7 @@ impl Network {
             Some(rule.span.diagnostic(message, fix))
         };
         let asking = self.ask.entries().iter().map(|rule| {
-            let finding = self.cancelled(rule, &[all_unless_named(&rule.pattern)]);
+            let finding = self.cancelled(rule);
             (rule, finding.or_else(|| odd_exception(rule)))
         });
         allowing
@@ -61,12 +61,10 @@ impl Network {
             .collect()
     }
 
-    fn cancelled(&self, rule: &Rule, ports: &[RangeInclusive<u16>]) -> Option<Finding> {
-        let denier = self.layers().find_map(|layer| {
-            enclosing(&layer.deny, rule, ports, |other| {
-                vec![all_unless_named(other)]
-            })
-        })?;
+    fn cancelled(&self, rule: &Rule) -> Option<Finding> {
+        let denier = self
+            .layers()
+            .find_map(|layer| enclosing(&layer.deny, rule))?;
         let message = format!(
             "this rule can never apply: the deny rule for {} covers all of it",
             denier.pattern
@@ -78,15 +76,10 @@ impl Network {
     }
 
     fn overridden(&self, rule: &Rule) -> Option<Finding> {
-        let ports = allowed_ports(&rule.pattern);
-        if let Some(finding) = self.cancelled(rule, &ports) {
+        if let Some(finding) = self.cancelled(rule) {
             return Some(finding);
         }
-        let asker = self.layers().find_map(|layer| {
-            enclosing(&layer.ask, rule, &ports, |other| {
-                vec![all_unless_named(other)]
-            })
-        });
+        let asker = self.layers().find_map(|layer| enclosing(&layer.ask, rule));
         // An allow rule for one address still opens the address guard.
         if let Some(asker) = asker.filter(|_| !rule.pattern.is_one_address()) {
             let message = format!(
@@ -98,7 +91,7 @@ impl Network {
         rule.request_conditions()?;
         let wider = self
             .layers()
-            .find_map(|layer| enclosing(&layer.allow, rule, &ports, allowed_ports))?;
+            .find_map(|layer| enclosing(&layer.allow, rule))?;
         let message = format!(
             "these methods and paths restrict nothing: {} allows every request",
             wider.id
@@ -131,11 +124,11 @@ impl Network {
     }
 }
 
-fn allowed_ports(pattern: &Pattern) -> Vec<RangeInclusive<u16>> {
-    pattern
-        .ports
-        .clone()
-        .map_or_else(|| vec![80..=80, 443..=443], |ports| vec![ports])
+fn ports_of(rule: &Rule) -> Vec<RangeInclusive<u16>> {
+    match (&rule.pattern.ports, rule.list) {
+        (None, List::Allow) => vec![80..=80, 443..=443],
+        _ => vec![all_unless_named(&rule.pattern)],
+    }
 }
 
 fn all_unless_named(pattern: &Pattern) -> RangeInclusive<u16> {
@@ -147,13 +140,8 @@ fn encloses_ports(outer: &RangeInclusive<u16>, inner: &RangeInclusive<u16>) -> b
 }
 
 /// A rule without conditions that covers everything that `rule` does.
-fn enclosing<'r>(
-    rules: &'r HostIndex<Rule>,
-    rule: &Rule,
-    ports: &[RangeInclusive<u16>],
-    ports_of: impl Fn(&Pattern) -> Vec<RangeInclusive<u16>>,
-) -> Option<&'r Rule> {
-    let host = &rule.pattern.host;
+fn enclosing<'r>(rules: &'r HostIndex<Rule>, rule: &Rule) -> Option<&'r Rule> {
+    let (host, ports) = (&rule.pattern.host, ports_of(rule));
     let sample = match host {
         HostPattern::Exact(name) => Host::Name(name.clone()),
         HostPattern::Below(name) => Host::parse(&format!("x.{name}")).ok()?,
@@ -165,7 +153,7 @@ fn enclosing<'r>(
         .matches(&sample)
         .map(|(_, other)| other)
         .find(|other| {
-            let covered = ports_of(&other.pattern);
+            let covered = ports_of(other);
             other.request_conditions().is_none()
                 && other.pattern.host.encloses(host)
                 && !other

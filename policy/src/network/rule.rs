@@ -53,7 +53,7 @@ pub(crate) struct Rule {
     pub(crate) id: Arc<str>,
     pub(crate) pattern: Pattern,
     pub(crate) span: Span,
-    list: List,
+    pub(super) list: List,
     /// Boxed, since most rules have none and a list may have a million rules.
     details: Option<Box<Details>>,
 }

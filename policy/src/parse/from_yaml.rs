@@ -5,7 +5,7 @@
 //! file into an earlier one, and has no way to open the files that a policy names.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Node, Reader, Source, SpannedText, Value};
@@ -128,10 +128,14 @@ impl FromYaml for SpannedText {
 impl FromYaml for PathBuf {
     fn read(reader: &mut Reader, node: &Node) -> Option<Self> {
         let text = reader.text(node)?;
-        Some(match (text.strip_prefix("~/"), std::env::home_dir()) {
-            (Some(rest), Some(home)) => home.join(rest),
-            _ => reader.folder.join(text),
-        })
+        Some(resolve(&reader.folder, text))
+    }
+}
+
+pub(crate) fn resolve(folder: &Path, text: &str) -> PathBuf {
+    match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => folder.join(text),
     }
 }
 

@@ -12,7 +12,7 @@ pub(crate) mod units;
 pub use diagnostic::{Diagnostic, Diagnostics, Invalid, RawDiagnostic, SpannedText};
 pub(crate) use diagnostic::{Span, nearest, suggest};
 pub(crate) use egressd_policy_derive::FromYaml;
-pub(crate) use from_yaml::{FromYaml, Mapping, Slot};
+pub(crate) use from_yaml::{FromYaml, Mapping, Slot, resolve};
 pub(crate) use reader::Reader;
 pub use source_map::MAX_POLICY_BYTES;
 pub(crate) use source_map::{Source, SourceKind, SourceMap};

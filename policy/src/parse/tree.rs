@@ -65,7 +65,7 @@ impl<'t> Node<'t> {
     }
 
     /// The items of a list. A lone value is a list of one, and blank items are skipped.
-    pub(crate) fn items(&self) -> impl Iterator<Item = &Self> {
+    pub fn items(&self) -> impl Iterator<Item = &Self> {
         let items = match &self.value {
             Value::List(items) => items,
             _ => std::slice::from_ref(self),
