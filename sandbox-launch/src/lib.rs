@@ -40,7 +40,9 @@ mod variables;
 mod wire;
 
 pub use cgroup::{Cgroups, LimitHit, Limits};
-pub use console::{Attached, Console, Filter, Stream, TtyGuard, Typed, Unfiltered, copy_filtered};
+pub use console::{
+    Alert, Attached, Console, Filter, Stream, TtyGuard, Typed, Unfiltered, copy_filtered,
+};
 pub use container::{Container, Started};
 pub use error::{Error, Layer};
 pub use handle::{Event, Launcher, Preparing, Running, Sandbox, Switch};

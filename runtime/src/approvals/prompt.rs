@@ -1,11 +1,12 @@
-//! Asks on the terminal of `run`, while the command does not own it.
+//! Asks on the terminal of `run`, or raises an alert there while the command owns it.
 
 use std::io::IsTerminal;
 use std::sync::{OnceLock, mpsc};
+use std::time::{Duration, Instant};
 
 use egressd_approval::{Notice, Reply, ReplyError, Scope};
 use egressd_policy::Channel;
-use egressd_sandbox_launch::{TtyGuard, Typed};
+use egressd_sandbox_launch::{Alert, TtyGuard, Typed};
 
 use super::Approvals;
 use super::caller::user_named;
@@ -14,6 +15,8 @@ use crate::notices::{inert, notice};
 
 /// Questions that wait for their turn on the terminal. Further ones wait for another channel.
 const MAX_QUEUED: usize = 64;
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+const RENEWAL: Duration = Duration::from_millis(500);
 const CHOICES: &str = "Allow it? [y] once  [r] for this run  [a] always  [n] no  [s] skip: ";
 
 impl Approvals {
@@ -51,16 +54,49 @@ impl Approvals {
                 .any(|waiting| waiting.id == question.id)
         };
         let may_prompt = self.accepts(Channel::Terminal).is_ok();
+        if TtyGuard::is_owned_by_command() && is_waiting() {
+            // A line would spoil the screen of a command that has the terminal.
+            if !std::io::stderr().is_terminal() {
+                self.tell(question);
+            }
+            self.alert(question, || is_waiting() && TtyGuard::is_owned_by_command());
+        }
         match (may_prompt && is_waiting()).then(TtyGuard::take).flatten() {
             Some(terminal) => self.converse(terminal, question, is_waiting),
-            // A line would spoil the screen of a command that has the terminal.
-            None if std::io::stderr().is_terminal() && TtyGuard::is_owned_by_command() => {}
-            None if is_waiting() && self.accepts(Channel::Approve).is_ok() => notice(format_args!(
+            None if is_waiting() => self.tell(question),
+            None => {}
+        }
+    }
+
+    fn tell(&self, question: &Listed) {
+        if self.accepts(Channel::Approve).is_ok() {
+            notice(format_args!(
                 "waiting for approval to {}; to give it: egressd approve allow {}",
                 inert(&question.action()),
                 question.id
-            )),
-            None => {}
+            ));
+        }
+    }
+
+    fn alert(&self, question: &Listed, goes_on: impl Fn() -> bool) {
+        let how = match self.accepts(Channel::Approve) {
+            Ok(()) => format!("egressd approve allow {}", question.id),
+            Err(_) => "egressd asks".to_owned(),
+        };
+        let action = inert(&question.action()).into_owned();
+        // Tabs and status lines show only the start of a title.
+        let title = format!("{how} ? {action}");
+        let message = format!("{how} ? The agent waits to {action}");
+        let Some(alert) = Alert::raise(&title, &message) else {
+            return;
+        };
+        let mut renewed = Instant::now();
+        while goes_on() {
+            std::thread::sleep(LOOK_INTERVAL);
+            if renewed.elapsed() > RENEWAL {
+                alert.renew();
+                renewed = Instant::now();
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! Connects a sandbox to this process's standard streams, terminal and signals, so that it behaves
 //! like the bare command, with its output passing through a [`Filter`].
 
+mod alert;
 mod pump;
 mod terminal;
 mod tty_guard;
@@ -19,6 +20,7 @@ use crate::error::During;
 use crate::poll::{self, readable};
 use crate::sys::{self, Signals};
 use crate::{Command, Error, Event, Exit, Layer, Running, Sandbox};
+pub use alert::Alert;
 pub use pump::{Filter, Stream, Unfiltered, copy_filtered};
 use pump::{Link, Pump};
 use terminal::Terminal;

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
+use super::alert::Position;
 use crate::Running;
 use crate::poll::{self, readable, writable};
 
@@ -134,8 +135,11 @@ pub fn copy_filtered(
 }
 
 fn write(stream: Stream, sink: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
-    let _turn =
-        (stream == Stream::Terminal && !bytes.is_empty()).then(super::tty_guard::wait_for_turn);
+    let _turn = (stream == Stream::Terminal && !bytes.is_empty()).then(|| {
+        let (turn, mut position) = (super::tty_guard::wait_for_turn(), Position::lock());
+        position.follow(bytes);
+        (turn, position)
+    });
     while !bytes.is_empty() {
         match rustix::io::write(sink, bytes) {
             Ok(written) => bytes = &bytes[written..],

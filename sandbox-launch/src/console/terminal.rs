@@ -204,6 +204,7 @@ impl Terminal {
 impl Drop for Terminal {
     fn drop(&mut self) {
         tty_guard::TtyGuard::recall();
+        super::Alert::recall();
         self.release();
     }
 }

@@ -105,7 +105,10 @@ fn silence_and_having_no_channel_deny() {
     kit::sealed(|world| {
         let origin = world.http("example.com");
         for (settings, reason) in [
-            ("timeout: 0.2s", "nobody answered in time"),
+            (
+                "timeout: 0.2s",
+                "nobody answered in time; the user can answer the next try with `egressd approve`",
+            ),
             ("via: []", "no channel"),
             ("via: [terminal, admin]", "no channel"),
         ] {

@@ -83,3 +83,42 @@ fn a_command_that_owns_the_terminal_keeps_it() {
         window.shows("same: 0");
     });
 }
+
+#[test]
+fn a_question_under_a_full_screen_command_rings_and_shows_in_the_title() {
+    kit::sealed(|world| {
+        let _origin = world.http("example.com");
+        let window = window(world);
+        let title = || window.tmux(&["display-message", "-p", "#{pane_title}"]);
+        let before = title();
+        // It stops in the middle of a sequence, and then sets a title of its own.
+        window.start(
+            "stty -icanon; printf '\\e[3'; curl -sS http://example.com & read -rsn1; \
+             printf '\\e]2;mine\\a' ; echo titled; wait; read -rsn1; curl http://example.org & read -rsn1",
+            THEN_COMPARE,
+        );
+        let id = question_where(world, |_| true)["id"].clone();
+        let how = format!("egressd approve allow {}", id.as_str().unwrap());
+        kit::wait_until("the title", || {
+            title() == format!("{how} ? reach example.com:80")
+        });
+        let notification =
+            format!("\x1b]9;{how} ? The agent waits to reach example.com:80\x07\x07");
+        kit::wait_until("the bell", || {
+            world.read("/tmp/tmux.log").contains(&notification)
+        });
+        window.press("k");
+        window.shows("titled");
+        kit::wait_until("the title again", || title().starts_with(&how));
+        assert!(!window.screen().contains("approve"));
+
+        world.sh(&how).ok();
+        window.shows("hello from example.com");
+        kit::wait_until("the earlier title", || title() == before);
+        window.press("k");
+        kit::wait_until("another question", || title().ends_with("example.org:80"));
+        window.press("k");
+        window.shows("same: 0");
+        assert_eq!(title(), before);
+    });
+}

@@ -21,7 +21,11 @@ impl PendingQuestion {
 impl ApprovalQueue {
     /// Returns when no question waits.
     pub(super) fn keep_time(&self) {
-        let late = Answer::new(false, "it needs approval, and nobody answered in time");
+        let late = Answer::new(
+            false,
+            "it needs approval, and nobody answered in time; the user can answer the next try \
+             with `egressd approve`, in another terminal",
+        );
         let (mut abandoned, mut next_look) = (Vec::new(), Instant::now() + LOOK_INTERVAL);
         let mut state = self.0.state.lock();
         while let Some(deadline) = state.held.iter().map(|held| held.deadline).min() {
