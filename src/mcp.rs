@@ -2,17 +2,16 @@
 
 use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
-use egressd_mcp::{Conversation, Guard, Server};
 use egressd_sandbox_launch::Stream;
 
 use crate::context::Context;
 use crate::run::{self, HeadStart, Run};
-use egressd_runtime::mcp::relay::Relay;
-use egressd_runtime::mcp::{FileRules, PinFolder, name, secrets};
+use crate::terminal::notice;
+use egressd_runtime::mcp::relay::{Ends, Relay};
+use egressd_runtime::mcp::{inner, name};
 use egressd_runtime::sandbox::output;
 
 #[derive(Args)]
@@ -34,9 +33,13 @@ pub(crate) fn main(
     if flags.run.dry_run {
         return run::main(&flags.run, context, head_start);
     }
+    if egressd_sandbox_launch::is_in_a_sandbox() {
+        return run_inside(flags, context).map(ExitCode::from);
+    }
     let (console, launcher) = HeadStart::into_parts(head_start)?;
     let (mut run, sandbox) = Run::prepare(&flags.run, context, launcher, false)?;
-    let conversation = converse(flags, &run, context)?;
+    let conversation =
+        (run.assembly.mcp).converse(flags.name.as_deref(), &flags.run.command, None)?;
     let (assembly, summary) = (&run.assembly, &mut run.summary);
     let ((input, to_server), (from_server, output)) = (std::io::pipe()?, std::io::pipe()?);
     let command = assembly.command(&sandbox, flags.run.command.clone());
@@ -48,14 +51,13 @@ pub(crate) fn main(
         Ok(attached) => {
             let (journal, server) = (assembly.journal.clone(), attached.handle());
             let strays = output::filter(assembly, Stream::Error);
-            let relay = Relay::start(
-                conversation,
-                journal,
-                server,
-                to_server,
-                from_server,
-                strays,
-            )?;
+            let client = Ends {
+                from: std::io::stdin().as_fd().try_clone_to_owned()?,
+                to: std::io::stdout().as_fd().try_clone_to_owned()?,
+            };
+            let (from, to) = (from_server.into(), to_server.into());
+            let sides = [client, Ends { from, to }];
+            let relay = Relay::start(conversation, journal, sides, server, Some(strays))?;
             let outcome = attached.wait();
             relay.finish();
             assembly.settle(outcome, attached.running(), summary);
@@ -68,30 +70,15 @@ pub(crate) fn main(
     run.finish(&flags.run, attached.ok()).map(ExitCode::from)
 }
 
-fn converse(flags: &Flags, run: &Run, context: &Context) -> Result<Conversation> {
-    let (assembly, argv) = (&run.assembly, &flags.run.command);
-    // A guessed name might slip past the very rule that was written for this server.
-    ensure!(
-        flags.name.is_some() || assembly.policy.mcp().servers().next().is_none(),
-        "the policy has rules for certain MCP servers; say which this is, with --name"
+/// The state folder and the kernel's supervision belong to the sandbox that this already is in.
+fn run_inside(flags: &Flags, context: &Context) -> Result<u8> {
+    // Its rules can only restrict, so the file need not be a trusted one.
+    let policy = flags
+        .run
+        .load_policy(&context.preferring(context.policy_file()))?;
+    notice(
+        "this is inside a sandbox already, which the server shares: that sandbox's rules hold, and \
+         of this command's flags and policy only --name and the `mcp` section",
     );
-    let (name, key) = match &flags.name {
-        Some(name) => (name.clone(), format!("named {}", name.to_lowercase())),
-        None => {
-            let name = name::guess(argv);
-            let key = format!("in {} {name}", assembly.layout.workspace().display());
-            (assembly.journal.redacted(&name), key)
-        }
-    };
-    let state = context.state_dir()?;
-    let screen = secrets::screen(assembly, run.host.recorder.clone(), &name, state.clone());
-    let server = Server {
-        name,
-        key,
-        files: Some(Arc::new(FileRules::new(&assembly.layout).for_server(argv))),
-        is_local: true,
-    };
-    let (policy, pins) = (assembly.policy.clone(), Arc::new(PinFolder::new(&state)));
-    let guard = Guard::new(policy, server, pins, Box::new(assembly.journal.clone()));
-    Ok(Conversation::new(guard, screen))
+    inner::run(flags.name.as_deref(), &flags.run.command, &policy)
 }

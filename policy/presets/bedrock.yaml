@@ -1,17 +1,76 @@
-# Amazon Bedrock's runtime, in its main regions
-model_apis:
-  - bedrock-runtime.us-east-1.amazonaws.com:443
-  - bedrock-runtime.us-east-2.amazonaws.com:443
-  - bedrock-runtime.us-west-2.amazonaws.com:443
+# Amazon Bedrock's model APIs, in every region
+model_apis: &hosts
+  - bedrock-runtime.af-south-1.amazonaws.com:443
+  - bedrock-runtime.ap-east-2.amazonaws.com:443
+  - bedrock-runtime.ap-northeast-1.amazonaws.com:443
+  - bedrock-runtime.ap-northeast-2.amazonaws.com:443
+  - bedrock-runtime.ap-northeast-3.amazonaws.com:443
+  - bedrock-runtime.ap-south-1.amazonaws.com:443
+  - bedrock-runtime.ap-south-2.amazonaws.com:443
+  - bedrock-runtime.ap-southeast-1.amazonaws.com:443
+  - bedrock-runtime.ap-southeast-2.amazonaws.com:443
+  - bedrock-runtime.ap-southeast-3.amazonaws.com:443
+  - bedrock-runtime.ap-southeast-4.amazonaws.com:443
+  - bedrock-runtime.ap-southeast-5.amazonaws.com:443
+  - bedrock-runtime.ap-southeast-6.amazonaws.com:443
+  - bedrock-runtime.ap-southeast-7.amazonaws.com:443
   - bedrock-runtime.ca-central-1.amazonaws.com:443
-  - bedrock-runtime.sa-east-1.amazonaws.com:443
+  - bedrock-runtime.ca-west-1.amazonaws.com:443
   - bedrock-runtime.eu-central-1.amazonaws.com:443
+  - bedrock-runtime.eu-central-2.amazonaws.com:443
   - bedrock-runtime.eu-north-1.amazonaws.com:443
+  - bedrock-runtime.eu-south-1.amazonaws.com:443
+  - bedrock-runtime.eu-south-2.amazonaws.com:443
   - bedrock-runtime.eu-west-1.amazonaws.com:443
   - bedrock-runtime.eu-west-2.amazonaws.com:443
   - bedrock-runtime.eu-west-3.amazonaws.com:443
-  - bedrock-runtime.ap-northeast-1.amazonaws.com:443
-  - bedrock-runtime.ap-northeast-2.amazonaws.com:443
-  - bedrock-runtime.ap-south-1.amazonaws.com:443
-  - bedrock-runtime.ap-southeast-1.amazonaws.com:443
-  - bedrock-runtime.ap-southeast-2.amazonaws.com:443
+  - bedrock-runtime.il-central-1.amazonaws.com:443
+  - bedrock-runtime.me-central-1.amazonaws.com:443
+  - bedrock-runtime.me-south-1.amazonaws.com:443
+  - bedrock-runtime.mx-central-1.amazonaws.com:443
+  - bedrock-runtime.sa-east-1.amazonaws.com:443
+  - bedrock-runtime.us-east-1.amazonaws.com:443
+  - bedrock-runtime.us-east-2.amazonaws.com:443
+  - bedrock-runtime.us-gov-east-1.amazonaws.com:443
+  - bedrock-runtime.us-gov-west-1.amazonaws.com:443
+  - bedrock-runtime.us-west-1.amazonaws.com:443
+  - bedrock-runtime.us-west-2.amazonaws.com:443
+  - bedrock-mantle.af-south-1.api.aws:443
+  - bedrock-mantle.ap-east-2.api.aws:443
+  - bedrock-mantle.ap-northeast-1.api.aws:443
+  - bedrock-mantle.ap-northeast-2.api.aws:443
+  - bedrock-mantle.ap-northeast-3.api.aws:443
+  - bedrock-mantle.ap-south-1.api.aws:443
+  - bedrock-mantle.ap-south-2.api.aws:443
+  - bedrock-mantle.ap-southeast-1.api.aws:443
+  - bedrock-mantle.ap-southeast-2.api.aws:443
+  - bedrock-mantle.ap-southeast-3.api.aws:443
+  - bedrock-mantle.ap-southeast-4.api.aws:443
+  - bedrock-mantle.ap-southeast-5.api.aws:443
+  - bedrock-mantle.ap-southeast-6.api.aws:443
+  - bedrock-mantle.ap-southeast-7.api.aws:443
+  - bedrock-mantle.ca-central-1.api.aws:443
+  - bedrock-mantle.ca-west-1.api.aws:443
+  - bedrock-mantle.eu-central-1.api.aws:443
+  - bedrock-mantle.eu-central-2.api.aws:443
+  - bedrock-mantle.eu-north-1.api.aws:443
+  - bedrock-mantle.eu-south-1.api.aws:443
+  - bedrock-mantle.eu-south-2.api.aws:443
+  - bedrock-mantle.eu-west-1.api.aws:443
+  - bedrock-mantle.eu-west-2.api.aws:443
+  - bedrock-mantle.eu-west-3.api.aws:443
+  - bedrock-mantle.il-central-1.api.aws:443
+  - bedrock-mantle.me-central-1.api.aws:443
+  - bedrock-mantle.me-south-1.api.aws:443
+  - bedrock-mantle.mx-central-1.api.aws:443
+  - bedrock-mantle.sa-east-1.api.aws:443
+  - bedrock-mantle.us-east-1.api.aws:443
+  - bedrock-mantle.us-east-2.api.aws:443
+  - bedrock-mantle.us-gov-east-1.api.aws:443
+  - bedrock-mantle.us-gov-west-1.api.aws:443
+  - bedrock-mantle.us-west-1.api.aws:443
+  - bedrock-mantle.us-west-2.api.aws:443
+credentials:
+  - env: AWS_BEARER_TOKEN_BEDROCK
+    hosts: *hosts
+    optional: true

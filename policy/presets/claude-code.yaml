@@ -1,7 +1,15 @@
 # Claude Code: its model API, its login, and the folder that keeps the login
 use: [anthropic]
 network:
-  allow: [claude.ai:443, platform.claude.com:443, console.anthropic.com:443]
+  allow: [claude.ai:443, platform.claude.com:443, console.anthropic.com:443, mcp-proxy.anthropic.com:443]
+  quiet:
+    - downloads.claude.ai
+    - http-intake.logs.us5.datadoghq.com
+    - browser-intake-us5-datadoghq.com
+    - {host: raw.githubusercontent.com, paths: ["/anthropics/claude-code/**"]}
+env:
+  # It could not replace itself here.
+  set: {DISABLE_AUTOUPDATER: "1", CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"}
 own_sandbox:
   key: /sandbox/enabled
   settings:
@@ -19,5 +27,5 @@ filesystem:
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/local
 credentials:
   - env: CLAUDE_CODE_OAUTH_TOKEN
-    hosts: [api.anthropic.com:443]
+    hosts: [api.anthropic.com:443, mcp-proxy.anthropic.com:443]
     optional: true

@@ -3,6 +3,16 @@ use: [openai]
 model_apis: [chatgpt.com:443]
 network:
   allow: [auth.openai.com:443]
+  quiet:
+    - ab.chatgpt.com
+    - persistent.oaistatic.com
+    - {host: github.com, paths: ["/openai/plugins.git/**"]}
+    - {host: api.github.com, paths: [/repos/openai/plugins, /repos/openai/codex/releases/latest]}
+    - {host: raw.githubusercontent.com, paths: [/openai/codex/main/announcement_tip.toml]}
+credentials:
+  - env: CODEX_API_KEY
+    hosts: [api.openai.com:443]
+    optional: true
 own_sandbox: {}
 filesystem:
   write: ["${CODEX_HOME:-~/.codex}/"]

@@ -6,3 +6,10 @@ filesystem:
   write: ["${COPILOT_HOME:-~/.copilot}/"]
   # This names programs that Copilot starts, also outside the sandbox.
   read_only: ["${COPILOT_HOME:-~/.copilot}/mcp-config.json"]
+env:
+  # It could not replace itself here.
+  set: {COPILOT_AUTO_UPDATE: "false"}
+credentials:
+  - {env: COPILOT_GITHUB_TOKEN, hosts: &hosts ["*.githubcopilot.com:443", api.github.com:443], optional: true}
+  - {env: GH_TOKEN, hosts: *hosts, optional: true}
+  - {env: GITHUB_TOKEN, hosts: *hosts, optional: true}

@@ -7,6 +7,8 @@ network:
     - oauth2.googleapis.com:443
     # This host also takes uploads to anyone's storage.
     - {host: www.googleapis.com:443, methods: [GET], paths: ["/oauth2/**"]}
+  quiet: [play.googleapis.com]
+quiet_packages: ["@google/gemini-cli"]
 filesystem:
   write: ["${GEMINI_CLI_HOME:-~}/.gemini/"]
   # These name programs that Gemini CLI starts, also outside the sandbox.

@@ -1,7 +1,12 @@
-# opencode: its model gateway and catalogue, and the folders that keep its logins
+# opencode: its model gateway and catalogue, the usual model APIs, and the folders that keep its logins
+use: [anthropic, openai, gemini, openrouter]
 model_apis: [opencode.ai:443]
 network:
-  allow: [models.dev:443]
+  allow: [models.opencode.ai:443, models.dev:443]
+quiet_packages: ["@opencode-ai/plugin"]
+env:
+  # It could not replace itself here.
+  set: {OPENCODE_DISABLE_AUTOUPDATE: "1"}
 filesystem:
   write:
     - ${XDG_DATA_HOME:-~/.local/share}/opencode/

@@ -1,14 +1,46 @@
-# Google's Vertex AI, in its main regions, and the refresh of a Google login
+# Google's Vertex AI, in every region, and the refresh of a Google login
 model_apis:
   - aiplatform.googleapis.com:443
+  - aiplatform.us.rep.googleapis.com:443
+  - aiplatform.eu.rep.googleapis.com:443
+  - africa-south1-aiplatform.googleapis.com:443
+  - asia-east1-aiplatform.googleapis.com:443
+  - asia-east2-aiplatform.googleapis.com:443
+  - asia-northeast1-aiplatform.googleapis.com:443
+  - asia-northeast2-aiplatform.googleapis.com:443
+  - asia-northeast3-aiplatform.googleapis.com:443
+  - asia-south1-aiplatform.googleapis.com:443
+  - asia-south2-aiplatform.googleapis.com:443
+  - asia-southeast1-aiplatform.googleapis.com:443
+  - asia-southeast2-aiplatform.googleapis.com:443
+  - australia-southeast1-aiplatform.googleapis.com:443
+  - australia-southeast2-aiplatform.googleapis.com:443
+  - europe-central2-aiplatform.googleapis.com:443
+  - europe-north1-aiplatform.googleapis.com:443
+  - europe-southwest1-aiplatform.googleapis.com:443
+  - europe-west1-aiplatform.googleapis.com:443
+  - europe-west2-aiplatform.googleapis.com:443
+  - europe-west3-aiplatform.googleapis.com:443
+  - europe-west4-aiplatform.googleapis.com:443
+  - europe-west6-aiplatform.googleapis.com:443
+  - europe-west8-aiplatform.googleapis.com:443
+  - europe-west9-aiplatform.googleapis.com:443
+  - europe-west12-aiplatform.googleapis.com:443
+  - me-central1-aiplatform.googleapis.com:443
+  - me-central2-aiplatform.googleapis.com:443
+  - me-west1-aiplatform.googleapis.com:443
+  - northamerica-northeast1-aiplatform.googleapis.com:443
+  - northamerica-northeast2-aiplatform.googleapis.com:443
+  - southamerica-east1-aiplatform.googleapis.com:443
+  - southamerica-west1-aiplatform.googleapis.com:443
   - us-central1-aiplatform.googleapis.com:443
   - us-east1-aiplatform.googleapis.com:443
   - us-east4-aiplatform.googleapis.com:443
   - us-east5-aiplatform.googleapis.com:443
+  - us-south1-aiplatform.googleapis.com:443
   - us-west1-aiplatform.googleapis.com:443
-  - europe-west1-aiplatform.googleapis.com:443
-  - europe-west4-aiplatform.googleapis.com:443
-  - asia-northeast1-aiplatform.googleapis.com:443
-  - asia-southeast1-aiplatform.googleapis.com:443
+  - us-west2-aiplatform.googleapis.com:443
+  - us-west3-aiplatform.googleapis.com:443
+  - us-west4-aiplatform.googleapis.com:443
 network:
   allow: [oauth2.googleapis.com:443]

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::host::Host;
 use crate::network::{HostSet, Network};
 use crate::parse::{FromYaml, Invalid, Node, RawDiagnostic, Reader, Span, Value};
+use crate::target::Target;
 
 #[derive(Clone, Debug, Default, Serialize, FromYaml, JsonSchema)]
 #[schemars(transform = crate::schema::mapping::<Self>)]
@@ -27,6 +29,13 @@ pub struct Credential {
     #[yaml(read = read_command)]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
+    /// The host at which git, in a sandbox, logs in with it.
+    #[yaml(parse = git_host)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git: Option<String>,
+    /// Where `run` finds the user's login for that host, if no credential for it has a value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored: Option<LoginStore>,
     /// A header that carries it, beside Authorization and the usual API-key headers.
     #[yaml(parse = lower_case_header)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,6 +56,15 @@ pub struct Credential {
     span: Span,
 }
 
+/// A forge's CLI and then git's credential helpers, or those alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LoginStore {
+    Gh,
+    Glab,
+    Git,
+}
+
 pub(crate) fn read_credential(reader: &mut Reader, node: &Node) -> Option<Credential> {
     let errors_before = reader.errors.len();
     let mut credential = Credential::read(reader, node)?;
@@ -54,6 +72,21 @@ pub(crate) fn read_credential(reader: &mut Reader, node: &Node) -> Option<Creden
     if credential.file.is_some() && !credential.command.is_empty() {
         let fix = "remove `file` or `command`";
         reader.error(node, "a credential has one source", fix);
+    }
+    if credential.stored.is_some() && (credential.file.is_some() || !credential.command.is_empty())
+    {
+        reader.error(node, "a credential has one source", "remove `stored`");
+    }
+    match credential.forge() {
+        None if credential.stored.is_some() && reader.errors.len() == errors_before => {
+            let fix = "name it, like `git: github.com`";
+            reader.error(node, "a stored login belongs to a host", fix);
+        }
+        Some(forge) if !credential.hosts.contains(&forge) => {
+            let fix = format!("add {} to its `hosts`", forge.host);
+            reader.error(node, "git could not use this credential at that host", fix);
+        }
+        _ => {}
     }
     if credential.hosts.is_empty() && reader.errors.len() == errors_before {
         let message = "with no hosts, this credential would never be used";
@@ -63,6 +96,11 @@ pub(crate) fn read_credential(reader: &mut Reader, node: &Node) -> Option<Creden
 }
 
 impl Credential {
+    /// Where git logs in with it.
+    pub fn forge(&self) -> Option<Target> {
+        Target::parse(self.git.as_ref()?, Some(443)).ok()
+    }
+
     /// An error if one of its hosts is never inspected, so that it could not be used there.
     pub(crate) fn check(&self, network: &Network) -> Option<RawDiagnostic> {
         let mut hosts = self.hosts.patterns().iter();
@@ -72,6 +110,12 @@ impl Credential {
 
 fn variable(text: &str) -> Result<String, Invalid> {
     word(text, "_", "a variable's name", "GITHUB_TOKEN")
+}
+
+fn git_host(text: &str) -> Result<String, Invalid> {
+    let name = word(text, "-.", "a host name", "github.com")?;
+    let host = Host::parse(&name).map_err(|_| Invalid::not(text, "a host name", "github.com"))?;
+    Ok(host.to_string())
 }
 
 fn lower_case_header(text: &str) -> Result<String, Invalid> {

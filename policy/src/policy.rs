@@ -177,6 +177,12 @@ impl Policy {
         self
     }
 
+    /// The same policy, with the `mcp` section of `outer` holding as well as its own.
+    pub fn within_mcp_rules_of(mut self, outer: &Self) -> Self {
+        self.mcp.put_within(&outer.mcp);
+        self
+    }
+
     /// The same policy, with `sandbox.nested` on.
     pub fn with_nesting(mut self) -> Self {
         self.sandbox.nested = Some(true);

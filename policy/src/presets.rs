@@ -2,7 +2,7 @@
 //!
 //! A preset has keys of its own. `model_apis` allows hosts and marks them as model APIs;
 //! `hosts_from` allows the registries that a package manager is set up to use; `own_sandbox` says
-//! when an agent needs nesting.
+//! when an agent needs nesting; `quiet_packages` are npm packages that it looks up in the background.
 
 use std::sync::LazyLock;
 
@@ -103,7 +103,11 @@ pub(crate) fn add(policy: &mut Policy, reader: &mut Reader, names: &Node) {
 }
 
 fn merge_preset(policy: &mut Policy, name: &str, reader: &mut Reader, document: &Node) {
-    let keys = [Policy::KEYS, &["model_apis", "hosts_from", "own_sandbox"]].concat();
+    let keys = [
+        Policy::KEYS,
+        &["model_apis", "hosts_from", "own_sandbox", "quiet_packages"],
+    ]
+    .concat();
     let mut fields = reader.fields(document, &keys);
     fields.retain(|(key, _)| !(reader.context.is_gateway && SANDBOX_KEYS.contains(key)));
     if fields.is_empty() {
@@ -114,6 +118,7 @@ fn merge_preset(policy: &mut Policy, name: &str, reader: &mut Reader, document: 
         match key {
             "model_apis" => policy.network_mut().merge_key("allow", reader, value),
             "hosts_from" => allow_registries(policy, reader, value),
+            "quiet_packages" => quiet_packages(policy, reader, value),
             "own_sandbox" => (policy.sandbox.agents).extend(AgentSandbox::read(reader, value)),
             _ => policy.merge_key(key, reader, value),
         }
@@ -132,6 +137,27 @@ fn allow_registries(policy: &mut Policy, reader: &mut Reader, tool: &Node) {
     reader.read_source(source, |text, reader| {
         for entry in text.lines().map(|entry| Node::part_of(text, entry)) {
             policy.network_mut().merge_key("allow", reader, &entry);
+        }
+    });
+}
+
+fn quiet_packages(policy: &mut Policy, reader: &mut Reader, names: &Node) {
+    let find = reader.context.find_registries.as_ref();
+    let Some(found) = find
+        .filter(|_| !reader.context.is_gateway)
+        .map(|find| find("npm"))
+    else {
+        return;
+    };
+    let names = names.items().filter_map(Node::as_text);
+    let paths: Vec<_> = names.map(|name| format!("\"/**/{name}\"")).collect();
+    let rule = |target| format!("{{host: \"{target}\", paths: [{}]}}", paths.join(", "));
+    let rules: Vec<_> = found.targets.iter().map(rule).collect();
+    let text = format!("[{}]", rules.join(", "));
+    let source = Source::new("npm's registries".to_owned(), SourceKind::Preset, text);
+    reader.read_source(source, |text, reader| {
+        if let Some(rules) = reader.parse_yaml(text) {
+            policy.network_mut().merge_key("quiet", reader, &rules);
         }
     });
 }

@@ -35,6 +35,7 @@ const RESERVED_PREFIXES: &[&str] = &[
     "mcp",
     "provider",
     "proxy",
+    "quiet",
     "quota",
     "watch",
 ];

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use egressd_dlp::{Builder, Engine, Finding};
-use egressd_policy::Credential;
+use egressd_policy::{Credential, Target};
 
 use crate::setup_error::SetupError;
 
@@ -78,6 +78,10 @@ impl HeldCredential {
     /// The variable in which a child gets the placeholder.
     pub fn name(&self) -> &str {
         &self.rule.env
+    }
+
+    pub fn belongs_at(&self, target: &Target) -> bool {
+        self.rule.hosts.contains(target)
     }
 
     pub fn placeholder(&self) -> &str {

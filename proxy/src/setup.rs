@@ -1,6 +1,7 @@
 //! What an instance enforces, and the keys and secrets that it needs for that.
 
 use std::collections::HashMap;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use egressd_approval::ApprovalQueue;
@@ -26,6 +27,7 @@ pub struct Observed<'d> {
 
 type Observer = Box<dyn Fn(&Observed) + Send + Sync>;
 pub(crate) type ReadVariable = Box<dyn Fn(&str) -> Option<String> + Send + Sync>;
+pub(crate) type Service = Arc<dyn Fn(UnixStream) + Send + Sync>;
 pub(crate) type FindRegistries = Arc<dyn Fn(&str) -> Vec<Target> + Send + Sync>;
 
 pub struct Setup {
@@ -44,6 +46,7 @@ pub struct Setup {
     pub(crate) balancers: Vec<IpNet>,
     pub(crate) mcp_pins: Option<Arc<dyn egressd_mcp::PinStore>>,
     pub(crate) mcp_files: Option<Arc<dyn egressd_mcp::Files>>,
+    pub(crate) service: Option<Service>,
     pub(crate) approvals: Option<(ApprovalQueue, HostGrants)>,
 }
 
@@ -91,6 +94,7 @@ impl Setup {
             balancers: Vec::new(),
             mcp_pins: None,
             mcp_files: None,
+            service: None,
             approvals: None,
         }
     }
@@ -184,6 +188,12 @@ impl Setup {
     /// The file rules that MCP's calls obey.
     pub fn mcp_files(mut self, files: Arc<dyn egressd_mcp::Files>) -> Self {
         self.mcp_files = Some(files);
+        self
+    }
+
+    /// Hands each tunnel to [`SERVICE_TARGET`](crate::SERVICE_TARGET) to `handler`, which must not block.
+    pub fn service(mut self, handler: impl Fn(UnixStream) + Send + Sync + 'static) -> Self {
+        self.service = Some(Arc::new(handler));
         self
     }
 

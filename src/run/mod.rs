@@ -31,6 +31,9 @@ pub(crate) struct HeadStart {
 impl HeadStart {
     /// After a failure the same steps are taken again later, and report it.
     pub(crate) fn take() -> Option<Self> {
+        if egressd_sandbox_launch::is_in_a_sandbox() {
+            return None;
+        }
         // First, so that the launcher inherits the blocked signals.
         let console = Console::new().ok()?;
         Some(Self {
@@ -123,8 +126,9 @@ impl Run {
         recording.keeps_own_events = true;
         let opening = Log::begin(&context.state_dir()?, recording)?;
 
+        let workspace = options.workspace.clone();
         let draft = Draft::begin(launcher, policy.clone(), options, cgroups, context)?;
-        let secrets = Secrets::fetch(&policy, &context.environment)?;
+        let secrets = Secrets::fetch(&policy, &context.environment, &workspace)?;
         let (host, runtime) = Host::start(opening.recorder().clone(), &policy, context)?;
         // Started now, while this thread would only wait for the launcher.
         let what = Arc::new(OnceLock::new());

@@ -15,6 +15,7 @@ mod fleet;
 mod kit;
 
 mod admin;
+mod agents;
 mod approvals;
 mod audit;
 mod commands;

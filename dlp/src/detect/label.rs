@@ -52,7 +52,7 @@ const SECRET_KEYS: [&str; 17] = [
     "consumer",
 ];
 /// What makes a `token` a cursor or a piece of syntax.
-const PLAIN_TOKENS: [&str; 19] = [
+const PLAIN_TOKENS: [&str; 20] = [
     "backward",
     "forward",
     "starting",
@@ -60,6 +60,7 @@ const PLAIN_TOKENS: [&str; 19] = [
     "next",
     "continuation",
     "pagination",
+    "progress",
     "sync",
     "cursor",
     "csrf",

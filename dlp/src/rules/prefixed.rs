@@ -98,6 +98,7 @@ const ANTHROPIC_LOGIN: &[&str] = &[
     "api.anthropic.com",
     "console.anthropic.com",
     "platform.claude.com",
+    "mcp-proxy.anthropic.com",
 ];
 const OPENAI: &[&str] = &["api.openai.com", "*.api.openai.com"];
 const GOOGLE: &[&str] = &["*.googleapis.com"];
@@ -109,13 +110,11 @@ const GOOGLE_LOGIN: &[&str] = &[
 const AWS: &[&str] = &["*.amazonaws.com", "*.amazonaws.com.cn", "*.api.aws"];
 const GITHUB: &[&str] = &[
     "github.com",
-    "api.github.com",
-    "uploads.github.com",
-    "codeload.github.com",
+    "*.github.com",
     "raw.githubusercontent.com",
     "*.githubcopilot.com",
 ];
-const GITLAB: &[&str] = &["gitlab.com"];
+const GITLAB: &[&str] = &["gitlab.com", "*.gitlab.com"];
 const SLACK: &[&str] = &["slack.com", "*.slack.com"];
 const VAULT: &[&str] = &["*.hashicorp.cloud"];
 

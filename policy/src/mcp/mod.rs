@@ -33,6 +33,9 @@ pub struct McpSettings {
     on_change: Option<Action>,
     #[serde(skip)]
     is_given: bool,
+    /// Another section that holds as well. The stricter of the two decides.
+    #[serde(skip)]
+    outer: Option<Box<Self>>,
 }
 
 impl McpSettings {
@@ -43,7 +46,8 @@ impl McpSettings {
 
     /// For a tool whose definition is no longer the one that was first seen.
     pub fn on_change(&self) -> Action {
-        self.on_change.unwrap_or(Action::Ask)
+        let outer = self.outer.as_ref().map(|outer| outer.on_change());
+        self.on_change.max(outer).unwrap_or(Action::Ask)
     }
 
     /// The `server` of each rule that has one, as written.
@@ -58,6 +62,14 @@ impl McpSettings {
     }
 
     pub fn decide(&self, server: &str, tool: &str, arguments: &[ToolArgument]) -> Decision<'_> {
+        let own = self.decide_alone(server, tool, arguments);
+        match (self.outer.as_ref()).map(|outer| outer.decide(server, tool, arguments)) {
+            Some(outer) if outer.action >= own.action => outer,
+            _ => own,
+        }
+    }
+
+    fn decide_alone(&self, server: &str, tool: &str, arguments: &[ToolArgument]) -> Decision<'_> {
         let covers =
             |rule: &&Arc<Rule>| rule.covers_tool(server, tool) && rule.covers_arguments(arguments);
         // An ask rule ignores case, which must not turn a denial by default into a question.
@@ -96,12 +108,15 @@ impl McpSettings {
         let covers = |rule: &Arc<Rule>| rule.covers_tool(server, tool);
         (self.deny.iter()).any(|rule| covers(rule) && !rule.looks_at_arguments())
             || self.unlisted() == Action::Deny && !self.ask.iter().chain(self.allowed()).any(covers)
+            || (self.outer.iter()).any(|outer| outer.denies_outright(server, tool))
     }
 
     /// What a remembered approval covers, when the rule with this id asks: the tool, or those of its
     /// calls that the rule picks by their arguments.
     pub fn extent_of_answer(&self, server: &str, tool: &str, id: &str) -> String {
-        match (self.ask.iter()).any(|rule| rule.id == id && rule.looks_at_arguments()) {
+        let outer = self.outer.iter().flat_map(|outer| &outer.ask);
+        match (self.ask.iter().chain(outer)).any(|rule| rule.id == id && rule.looks_at_arguments())
+        {
             true => format!("{server}/{tool} under {id}"),
             false => format!("{server}/{tool}"),
         }
@@ -120,6 +135,10 @@ impl McpSettings {
             Some(_) => Action::Deny,
             None => Action::Allow,
         })
+    }
+
+    pub(crate) fn put_within(&mut self, outer: &Self) {
+        self.outer = Some(Box::new(outer.clone()));
     }
 
     /// Puts a client's section on top of the global one: lists add up, single values override.

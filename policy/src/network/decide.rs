@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use super::path::Interpretations;
-use super::rule::{List, Rule};
+use super::rule::{List, QUIET_PREFIX, Rule};
 use super::section::{Inspect, Mode, Network, Unlisted};
 use super::verdict::{AllowReason, ApprovalScope, Inspection, PendingPermit, Permit, Verdict};
 use crate::decision::{Denial, Remedy};
@@ -83,6 +83,15 @@ impl Network {
             request.is_none() || is_whole(rule) || fits_request(rule)
         });
         let is_narrow = is_per_request || allowed.all_conditional();
+        if allowed.best.is_none()
+            && self.default != Unlisted::Allow
+            && !is_approved
+            && !(request.is_none() && asked.some_conditional)
+            && let Some(rule) = find(List::Quiet, &|rule| is_whole(rule) || fits_request(rule)).best
+        {
+            let denial = Denial::deny(rule.id.to_string(), "it is background traffic");
+            return Verdict::Deny(denial.lifted_by(|| Remedy::AllowHost(target.allow_entry())));
+        }
         let (rule, reason) = match (allowed.best, self.default, self.mode) {
             (Some(rule), ..) => {
                 return Verdict::Allow(permit(&rule.id, AllowReason::Listed, is_narrow));
@@ -101,6 +110,25 @@ impl Network {
             _ => return unlisted(target),
         };
         Verdict::Allow(permit(&rule.into(), reason, is_narrow))
+    }
+
+    /// Whether only its requests can tell if a tunnel to `target` is background traffic: no rule
+    /// covers the host but one under `quiet` with methods or paths.
+    pub fn is_quiet_by_request(&self, target: &Target) -> bool {
+        let covering = |list| {
+            self.matching(list, &target.host)
+                .map(|(_, rule)| rule)
+                .filter(|rule| rule.covers(target))
+        };
+        covering(List::Quiet).any(|rule| rule.request_conditions().is_some())
+            && (self.default != Unlisted::Allow && self.inspects_everything())
+            && [List::Allow, List::Ask, List::Deny].map(|list| covering(list).count()) == [0; 3]
+            && !(self.layers()).any(|layer| layer.passthrough.contains(target))
+    }
+
+    /// Whether the rule with this id is one under `quiet`.
+    pub fn is_quiet_rule(id: &str) -> bool {
+        id.starts_with(QUIET_PREFIX)
     }
 
     /// The addresses of a host that needs no DNS: an address, a name under `hosts`, or localhost.
@@ -141,6 +169,7 @@ impl Network {
                 List::Allow => &layer.allow,
                 List::Ask => &layer.ask,
                 List::Deny => &layer.deny,
+                List::Quiet => &layer.quiet,
             };
             let found = (!rules.entries().is_empty()).then(|| rules.matches(host));
             found

@@ -68,6 +68,10 @@ impl<T> HostIndex<T> {
         self.below.reserve(wildcards);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub(crate) fn entries(&self) -> &[T] {
         &self.entries
     }

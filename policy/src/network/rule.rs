@@ -18,7 +18,11 @@ pub(crate) enum List {
     Allow,
     Ask,
     Deny,
+    Quiet,
 }
+
+/// The start of the id of every rule under `quiet`.
+pub(super) const QUIET_PREFIX: &str = "quiet:";
 
 #[derive(Default, FromYaml, JsonSchema)]
 #[schemars(transform = crate::schema::mapping::<Self>)]
@@ -95,6 +99,9 @@ impl List {
                 let fix = format_args!("list some, or remove `{key}` to cover all");
                 reader.require_items(node, key, fix);
             }
+            if self == Self::Quiet && raw.id.is_some() {
+                reader.error(node, "a rule under `quiet` takes no id", "remove it");
+            }
             raw.methods.iter_mut().for_each(|methods| methods.sort());
             let compile = |paths| PathGlobs::compile(reader, node, paths, self != Self::Allow);
             let details = Details {
@@ -154,7 +161,7 @@ impl Rule {
             .is_none_or(|methods| methods.iter().any(is_method))
             && details.paths.as_ref().is_none_or(|paths| match self.list {
                 List::Allow => paths.surely_match(path),
-                List::Ask | List::Deny => paths.may_match(path),
+                List::Ask | List::Deny | List::Quiet => paths.may_match(path),
             })
     }
 }
@@ -172,6 +179,7 @@ fn generated_id(list: List, pattern: &Pattern, details: Option<&Details>) -> Str
         List::Allow => "allow:",
         List::Ask => "ask:",
         List::Deny => "deny:",
+        List::Quiet => QUIET_PREFIX,
     });
     let _ = write!(id, "{pattern}");
     if let Some(methods) = details.and_then(|details| details.methods.as_ref()) {

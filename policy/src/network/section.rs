@@ -35,6 +35,12 @@ pub struct Network {
     #[yaml(merge = List::Deny.add_rules)]
     #[schemars(schema_with = "list_schema")]
     pub(super) deny: HostIndex<Rule>,
+    /// Background traffic. Unless a rule allows it, it is refused with no question and no line in
+    /// the summary.
+    #[yaml(merge = List::Quiet.add_rules)]
+    #[schemars(schema_with = "list_schema")]
+    #[serde(skip_serializing_if = "HostIndex::is_empty")]
+    pub(super) quiet: HostIndex<Rule>,
     /// Ranges for which the address guard is lifted. The name must still be allowed.
     #[yaml(parse = private_range)]
     pub(super) allow_private: HostSet,

@@ -7,8 +7,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use egressd_audit::{Event, Kind, Verdict};
-use http::header::COOKIE;
+use http::header::{AUTHORIZATION, COOKIE};
 use http::{HeaderName, HeaderValue, request};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
@@ -112,6 +113,10 @@ impl Swaps {
         credentials: &Credentials,
         is_exclusive: bool,
     ) -> Result<(), Rejection> {
+        // GitLab hands out a login for each LFS transfer, which cannot be told from a stranger's.
+        // The held one opens the same objects.
+        let is_lfs_transfer = head.uri.path().contains(".git/gitlab-lfs/objects/");
+        let for_git = (credentials.held.iter()).find(|held| held.rule.git.is_some());
         for (name, value) in &mut head.headers {
             let carries = |credential: &&&Arc<HeldCredential>| {
                 HEADERS.contains(&name.as_str())
@@ -122,12 +127,18 @@ impl Swaps {
                 continue;
             }
             let text = value.to_str().unwrap_or_default();
-            match candidates.find_map(|held| {
+            let in_its_place = || {
+                let held = for_git.filter(|_| is_lfs_transfer && name == AUTHORIZATION)?;
+                let login = BASE64_STANDARD.encode(format!("oauth2:{}", held.value));
+                Some((held, format!("Basic {login}")))
+            };
+            let own = candidates.find_map(|held| {
                 Some((
                     held,
                     held.in_header(text, &credentials.flow.context.engine)?,
                 ))
-            }) {
+            });
+            match own.or_else(in_its_place) {
                 Some((held, real)) => {
                     *value = HeaderValue::from_static("");
                     self.headers.push((name.clone(), real));

@@ -11,6 +11,7 @@ use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 
 use super::certificate::{self, CERTIFICATE_PATH};
+use super::service::{self, SERVICE_TARGET};
 use crate::body::ProxyBody;
 use crate::flow::{Route, Via, refuse_host};
 use crate::forward::{self, UpstreamPath};
@@ -111,7 +112,10 @@ async fn connect(
         client.unread(&parts.read_buf);
         Some(client)
     };
-    if certificate::is_its_host(&target) {
+    if spelling == SERVICE_TARGET {
+        let service = service::of(&peer)?;
+        tokio::spawn(async { Some(service::carry(service, client.await?).await) });
+    } else if certificate::is_its_host(&target) {
         tokio::spawn(async {
             if let Some(client) = client.await {
                 certificate::serve(client).await;

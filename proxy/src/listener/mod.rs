@@ -6,6 +6,7 @@ mod certificate;
 pub(crate) mod greeting;
 mod http;
 mod names;
+mod service;
 pub(crate) mod socks5;
 
 use std::io;
@@ -21,6 +22,7 @@ use tokio::time::{Instant, timeout_at};
 pub use acceptor::Acceptor;
 pub use certificate::CERTIFICATE_PATH;
 pub(crate) use names::open_name_server;
+pub use service::SERVICE_TARGET;
 
 use crate::instance::{InstanceState, Stage};
 use crate::limits;

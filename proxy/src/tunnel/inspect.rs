@@ -1,8 +1,10 @@
 //! Looking inside a tunnel: its TLS ends here, and each HTTP request in it is decided by itself.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use egressd_policy::Host;
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -20,6 +22,26 @@ use crate::upstream::Dialled;
 
 /// Some clients check a certificate only after the handshake, and hang up at once if it fails.
 const PROMPT_HANG_UP: Duration = Duration::from_secs(1);
+
+/// Past this many, a spare connection may be taken for distrust again.
+const MAX_TRUSTED: usize = 1024;
+
+/// The hosts whose certificate a client has accepted. A prompt hang-up there is a spare connection.
+#[derive(Default)]
+struct Trusted(Mutex<HashSet<Host>>);
+
+impl Trusted {
+    fn note(&self, host: &Host) {
+        let mut hosts = self.0.lock();
+        if hosts.len() < MAX_TRUSTED && !hosts.contains(host) {
+            hosts.insert(host.clone());
+        }
+    }
+
+    fn has(&self, host: &Host) -> bool {
+        self.0.lock().contains(host)
+    }
+}
 
 pub(super) async fn look_inside(
     admitted: Admitted,
@@ -54,6 +76,8 @@ pub(super) async fn look_inside(
                 let scans = depth == Depth::TlsToo && flow.context.scans_requests();
                 unread::relay(flow, client, origin.stream, scans).await;
             }
+            // A spare connection, closed before anything was sent.
+            Err(_) if client.ahead.is_empty() && has_hung_up(&mut client) => {}
             Err(denial) => _ = flow.reject(denial),
         },
     }
@@ -117,11 +141,13 @@ async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, ori
         Ok(opening @ (Preamble::Http1 | Preamble::Http2)) => {
             let is_http2 = opening == Preamble::Http2;
 
+            flow.context.state.get::<Trusted>().note(&name);
             forward::serve_tunnel(admitted.flow, client, true, is_http2, Some(origin)).await;
         }
         _ if client.ahead.is_empty()
             && accepted.elapsed() < PROMPT_HANG_UP
-            && has_hung_up(&mut client) =>
+            && has_hung_up(&mut client)
+            && !flow.context.state.get::<Trusted>().has(&name) =>
         {
             flow.reject(rejected_us(flow, &"it hung up right after the handshake"));
         }

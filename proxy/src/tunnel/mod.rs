@@ -4,10 +4,14 @@ mod first_words;
 pub(crate) mod hello;
 mod inspect;
 pub(crate) mod opening;
+mod undecided;
 mod unread;
 
 pub(crate) use opening::{Preamble, read_host_header};
 
+use std::sync::Arc;
+
+use crate::clients::ClientContext;
 use crate::flow::{Admitted, Depth, Route, depth};
 use crate::net::Transport;
 use crate::peer::ClientStream;
@@ -17,25 +21,34 @@ use crate::upstream::{self, Dialled};
 /// A fatal `access_denied` alert, for which TLS clients show a readable error.
 pub(crate) const TLS_ACCESS_DENIED: &[u8] = &[21, 3, 3, 0, 2, 2, 49];
 
-pub(crate) struct Tunnel {
-    admitted: Admitted,
-    origin: Dialled,
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
+pub(crate) enum Tunnel {
+    Open(Admitted, Dialled),
+    Undecided(Route, Arc<ClientContext>),
 }
 
 impl Tunnel {
     /// Decides and connects, so that the listener can tell its client how that went.
     pub(crate) async fn open(route: Route, spelling: &str) -> Result<Self, Rejection> {
+        if let Some(context) = undecided::context_of(&route) {
+            return Ok(Self::Undecided(route, context));
+        }
         let admitted = route.admit(spelling, None).await?;
         let origin = upstream::connect(&admitted).await?;
-        Ok(Self { admitted, origin })
+        Ok(Self::Open(admitted, origin))
     }
 
     /// Carries the tunnel on a small task of its own, which keeps none of the listener's state.
     pub(crate) fn carry(self, client: impl Future<Output = Option<ClientStream>> + Send + 'static) {
-        let Self {
-            admitted: Admitted { flow, permit },
-            origin,
-        } = self;
+        let (Admitted { flow, permit }, origin) = match self {
+            Self::Open(admitted, origin) => (admitted, origin),
+            Self::Undecided(route, context) => {
+                return drop(tokio::spawn(async move {
+                    let Some(client) = client.await else { return };
+                    undecided::serve(route, context, client).await;
+                }));
+            }
+        };
         let depth = depth(&flow.context, &permit, flow.route.via);
         if depth == Depth::Nothing {
             let origin: Transport = origin.stream;

@@ -105,8 +105,9 @@ impl SandboxBuilder {
         let options = self.options(&variables)?;
         let (cgroups, failures) = limits::create(policy.limits(), &options.workspace);
         limits::go_on_without(&failures, policy.limits())?;
+        let workspace = options.workspace.clone();
         let draft = Draft::begin(launcher, policy.clone(), options, cgroups, &locations)?;
-        let secrets = Secrets::fetch(&policy, &variables)?;
+        let secrets = Secrets::fetch(&policy, &variables, &workspace)?;
         let _context = shared.tokio.enter();
         let host = Host {
             approvals: Approvals::new(shared.recorder.clone(), &policy, &locations)?,

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use egressd_file_policy::FilePolicy;
 use egressd_mcp::{Access, Files};
@@ -11,8 +12,9 @@ use egressd_sandbox_launch::files::{Layout, real_path};
 /// The kernel opens no longer path.
 const MAX_PATH_BYTES: usize = 4096;
 
+#[derive(Clone)]
 pub struct FileRules {
-    rules: FilePolicy,
+    rules: Arc<FilePolicy>,
     /// Where relative paths start.
     base: PathBuf,
     home: Option<PathBuf>,
@@ -21,7 +23,7 @@ pub struct FileRules {
 impl FileRules {
     pub fn new(layout: &Layout) -> Self {
         Self {
-            rules: FilePolicy::mounted(layout),
+            rules: Arc::new(FilePolicy::mounted(layout)),
             base: layout.start_directory(),
             home: layout.environment().home().map(Into::into),
         }

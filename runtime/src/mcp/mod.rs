@@ -1,10 +1,12 @@
 //! What the MCP guard needs around a sandbox: file rules, pins, DLP, and the relay for stdio.
 
 mod files;
+mod guards;
+pub mod inner;
 pub mod name;
 mod pins;
 pub mod relay;
-pub mod secrets;
+mod secrets;
 
 use egressd_audit::Event;
 use egressd_mcp::Surroundings;
@@ -13,6 +15,7 @@ use egressd_policy::{Host, Inspection, Policy, Target};
 use crate::notices::notice;
 use crate::sandbox::Journal;
 pub use files::FileRules;
+pub use guards::Guards;
 pub use pins::PinFolder;
 
 impl Surroundings for Journal {

@@ -1,11 +1,12 @@
-//! Moves lines between the client, on this process's standard streams, and the server. One thread
+//! Moves lines between a client and a server. One thread
 //! reads each side. A third takes in a person's answers, so that a held call holds up neither.
 
-use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
 use std::ops::ControlFlow;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -31,6 +32,12 @@ const GRACE: Duration = Duration::from_secs(2);
 const STALL: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(5);
 
+/// The streams to and from one side: pipes, or a socket twice.
+pub struct Ends {
+    pub from: OwnedFd,
+    pub to: OwnedFd,
+}
+
 pub struct Relay {
     shared: Arc<Shared>,
     from_server: JoinHandle<()>,
@@ -40,9 +47,9 @@ struct Shared {
     conversation: Conversation,
     journal: Journal,
     server: Weak<Running>,
-    to_server: Mutex<Option<PipeWriter>>,
+    to_server: Mutex<Option<File>>,
     /// Held while a line is written.
-    to_client: Mutex<()>,
+    to_client: Mutex<OwnedFd>,
     written: AtomicU64,
     errands: SyncSender<Errand>,
     /// For the server's lines that are no messages, since a key spans several. None once it has blocked.
@@ -61,35 +68,45 @@ impl Relay {
     pub fn start(
         conversation: Conversation,
         journal: Journal,
-        server: Weak<Running>,
-        to_server: PipeWriter,
-        from_server: PipeReader,
-        strays: Box<dyn Filter>,
+        [client, server]: [Ends; 2],
+        running: Weak<Running>,
+        strays: Option<Box<dyn Filter>>,
     ) -> io::Result<Self> {
         let (errands, inbox) = mpsc::sync_channel(limits::PENDING);
         let shared = Arc::new(Shared {
             conversation,
             journal,
-            server,
-            to_server: Mutex::new(Some(to_server)),
-            to_client: Mutex::new(()),
+            server: running,
+            to_server: Mutex::new(Some(server.to.into())),
+            to_client: Mutex::new(client.to),
             written: AtomicU64::new(0),
             errands,
-            strays: Mutex::new(Some(strays)),
+            strays: Mutex::new(strays),
         });
-        let [up, down, answers] = [(); 3].map(|()| shared.clone());
+        let (up, down, answers) = (shared.clone(), shared.clone(), Arc::downgrade(&shared));
         let named = |name: &str| thread::Builder::new().name(name.into());
-        named("mcp-answers").spawn(move || answers.run_errands(&inbox))?;
+        named("mcp-answers").spawn(move || {
+            // It must not keep the relay alive, since that holds the other end of `inbox`.
+            for (errand, shared) in inbox.iter().map_while(|it| Some((it, answers.upgrade()?))) {
+                shared.run_errand(errand);
+            }
+        })?;
         named("mcp-client").spawn(move || {
-            up.read(Side::Client, io::stdin());
+            up.read(Side::Client, File::from(client.from));
             up.client_left();
         })?;
         let from_server =
-            named("mcp-server").spawn(move || down.read(Side::Server, from_server))?;
+            named("mcp-server").spawn(move || down.read(Side::Server, File::from(server.from)))?;
         Ok(Self {
             shared,
             from_server,
         })
+    }
+
+    /// For a server whose end shows only as the end of its output.
+    pub(super) fn finish_after_output(self) {
+        let _ = self.from_server.join();
+        (self.shared).apply(self.shared.conversation.server_ended(), Side::Client);
     }
 
     /// Once the server has ended: passes on its last messages, and answers what it left open.
@@ -126,18 +143,16 @@ impl Shared {
         }
     }
 
-    fn run_errands(&self, inbox: &Receiver<Errand>) {
-        for errand in inbox {
-            let effects = match errand {
-                Errand::Answered(ticket, answer) => self.conversation.answered(ticket, &answer),
-                Errand::Tell(line) => vec![Effect::Send(Side::Server, line)],
-                Errand::ClientLeft => {
-                    drop(self.to_server.lock().take());
-                    self.conversation.client_left()
-                }
-            };
-            self.apply(effects, Side::Client);
-        }
+    fn run_errand(&self, errand: Errand) {
+        let effects = match errand {
+            Errand::Answered(ticket, answer) => self.conversation.answered(ticket, &answer),
+            Errand::Tell(line) => vec![Effect::Send(Side::Server, line)],
+            Errand::ClientLeft => {
+                end_input(self.to_server.lock().take());
+                self.conversation.client_left()
+            }
+        };
+        self.apply(effects, Side::Client);
     }
 
     fn apply(&self, effects: Vec<Effect>, cause: Side) {
@@ -182,12 +197,12 @@ impl Shared {
 
     /// If the client has stopped listening, the server learns of that as the end of its input.
     fn write_to_client(&self, line: String) {
-        let (_turn, mut rest) = (self.to_client.lock(), line.as_bytes());
+        let (client, mut rest) = (self.to_client.lock(), line.as_bytes());
         while !rest.is_empty() {
-            match rustix::io::write(io::stdout(), &rest[..rest.len().min(CHUNK_BYTES)]) {
+            match rustix::io::write(&*client, &rest[..rest.len().min(CHUNK_BYTES)]) {
                 Ok(length) => rest = &rest[length..],
-                Err(error) if is_passing(&error.into(), io::stdout(), PollFlags::OUT) => {}
-                Err(_) => return drop(self.to_server.try_lock().map(|mut pipe| pipe.take())),
+                Err(error) if is_passing(&error.into(), &*client, PollFlags::OUT) => {}
+                Err(_) => return end_input(self.to_server.try_lock().and_then(|mut it| it.take())),
             }
             self.written.fetch_add(1, Ordering::Relaxed);
         }
@@ -209,6 +224,11 @@ impl Shared {
         thread::sleep(GRACE);
         self.server.upgrade().inspect(|server| server.kill());
     }
+}
+
+/// Closing is enough for a pipe, but a socket is also open for reading.
+fn end_input(to_server: Option<File>) {
+    let _ = to_server.map(|stream| rustix::net::shutdown(stream, rustix::net::Shutdown::Write));
 }
 
 /// Waits out an error that says only "not now". The client may have made its pipes non-blocking.

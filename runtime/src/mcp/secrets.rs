@@ -1,9 +1,7 @@
 //! DLP for the messages on stdio. What goes to the server is a request. What comes back is both
 //! output and a response, so the stricter of those settings holds.
 
-use std::path::PathBuf;
-
-use egressd_audit::{Event, Kind, Recorder, Verdict};
+use egressd_audit::{Event, Kind, Verdict};
 use egressd_dlp::{Finding, Fingerprint, Mask};
 use egressd_mcp::{Refusal, Screen, Side};
 use egressd_payload::{
@@ -11,19 +9,21 @@ use egressd_payload::{
 };
 use egressd_policy::{DlpAction, DlpSettings, RequestAction};
 
-use crate::sandbox::{Assembly, Journal};
+use super::Guards;
+use crate::sandbox::Journal;
 
 /// The archives in messages that wait on disk to be scanned.
 const SPOOLED_BYTES: u64 = 256 << 20;
 /// The secrets in one message that get an event each.
 const RECORDED_FINDINGS: usize = 64;
 
-pub fn screen(assembly: &Assembly, log: Recorder, server: &str, spool: PathBuf) -> Screen {
+pub(super) fn screen(guards: &Guards, server: &str) -> Screen {
+    let (log, spool) = (guards.recorder.clone(), guards.state.clone());
     let body_scanner = BodyScanner::new(
-        assembly.engine.clone(),
+        guards.engine.clone(),
         DiskBudget::sharing(spool, SPOOLED_BYTES, egressd_audit::leaves_room_for_log),
     );
-    let (policy, journal) = (assembly.policy.clone(), assembly.journal.clone());
+    let (policy, journal) = (guards.policy.clone(), guards.journal.clone());
     let server = server.to_owned();
     Box::new(move |sender, text| {
         if sender == Side::Client {

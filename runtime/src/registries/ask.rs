@@ -67,8 +67,6 @@ impl Search {
 
     fn run(&self, program: &Path, question: &Question) -> Option<String> {
         let scratch = tempfile::tempdir().ok()?;
-        let folders =
-            (self.environment.paths("PATH")).filter(|folder| !self.is_in_workspace(folder));
         let kept = KEPT_VARIABLES
             .iter()
             .filter_map(|&name| Some((name, self.environment.get(name)?)));
@@ -82,7 +80,7 @@ impl Search {
             .env_clear()
             .env("HOME", scratch.path())
             .envs(kept)
-            .env("PATH", std::env::join_paths(folders).ok()?);
+            .env("PATH", self.trusted_path()?);
         command
             .stdin(Stdio::null())
             .stdout(input.try_clone().ok()?)

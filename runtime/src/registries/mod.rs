@@ -136,6 +136,12 @@ impl Search {
         candidates.find(|path| is_runnable(path) && !self.is_in_workspace(path))
     }
 
+    /// The PATH, less the workspace's folders.
+    pub(crate) fn trusted_path(&self) -> Option<std::ffi::OsString> {
+        let folders = self.environment.paths("PATH");
+        std::env::join_paths(folders.filter(|folder| !self.is_in_workspace(folder))).ok()
+    }
+
     fn variable(&self, name: &str) -> Option<String> {
         self.environment.text(name).map(str::to_owned)
     }

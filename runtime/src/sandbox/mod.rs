@@ -15,6 +15,7 @@ mod dotenv;
 mod dotenv_search;
 pub mod environment;
 pub mod files;
+mod git_login;
 mod host;
 pub mod java_store;
 mod journal;
@@ -46,7 +47,7 @@ use egressd_sandbox_launch::{
 use egressd_supervisor::Dispatching;
 
 use crate::locations::Locations;
-use crate::proxying;
+use crate::{mcp, proxying};
 use authority::RunAuthority;
 pub use backend::BackendOptions;
 pub use host::Host;
@@ -161,6 +162,7 @@ impl Draft {
                 credentials
                     .iter()
                     .for_each(|(held, _)| environment.set(held.name(), held.placeholder()));
+                git_login::add(environment, policy, credentials, &self.layout);
             },
         );
         let for_traffic =
@@ -180,9 +182,17 @@ impl Draft {
         if let Some(RunAuthority { authority, .. }) = self.authority {
             setup = setup.authority(authority);
         }
-        if !policy.mcp().is_absent() {
-            setup = setup.mcp_files(Arc::new(crate::mcp::FileRules::new(&self.layout)));
-        }
+        let mcp = Arc::new(mcp::Guards {
+            policy: policy.clone(),
+            engine: engine.clone(),
+            journal: journal.clone(),
+            recorder: host.recorder.clone(),
+            files: mcp::FileRules::new(&self.layout),
+            workspace: workspace.clone(),
+            state: host.locations.state_dir()?,
+        });
+        setup = setup.mcp_files(Arc::new(mcp.files.clone()));
+        setup = setup.service(mcp::inner::serve(mcp.clone()));
         let mut network = Network::new(host, setup)?;
 
         if let Some(rules) = watch::rules(policy, &self.layout)? {
@@ -210,6 +220,7 @@ impl Draft {
             engine,
             env_files,
             journal,
+            mcp,
             network,
             dispatching: None,
             cgroups: self.cgroups,
@@ -229,6 +240,7 @@ pub struct Assembly {
     pub engine: Engine,
     env_files: Arc<dotenv_search::Search>,
     pub journal: Journal,
+    pub mcp: Arc<mcp::Guards>,
     network: Network,
     dispatching: Option<Dispatching>,
     cgroups: Cgroups,

@@ -27,8 +27,9 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn fetch(policy: &Policy, environment: &Variables) -> Result<Self> {
+    pub fn fetch(policy: &Policy, environment: &Variables, workspace: &Path) -> Result<Self> {
         let mut fetcher = Fetcher::new(Placeholders::LikeTheValue, environment, None);
+        fetcher.find_stored(policy.credentials(), workspace);
         Ok(Self {
             rules: crate::engine::from_policy(policy)?,
             credentials: fetcher.fetch(policy.credentials())?,

@@ -234,7 +234,11 @@ impl Summary {
     fn finding_lines(&self) -> Vec<String> {
         let mut groups: BTreeMap<_, (u64, BTreeSet<&str>)> = BTreeMap::new();
         let ranked = self.tally.findings.ranked();
-        for &(secret, count) in &ranked {
+        // A model gets a placeholder and the agent gets the secret back, so nothing was changed.
+        let told = ranked
+            .iter()
+            .filter(|(it, _)| it.action != Verdict::Tokenize);
+        for &(secret, count) in told {
             let (total, names) = groups
                 .entry((secret.is_output, &secret.place, secret.action))
                 .or_default();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use egressd_audit::{Event, Kind, Verdict};
+use egressd_policy::Network;
 use serde::{Serialize, Serializer};
 
 /// Of each sort. Past it, new ones are only counted.
@@ -95,6 +96,7 @@ impl Tally {
             return;
         }
         let (counts, reason) = match event.verdict {
+            Verdict::Deny if Network::is_quiet_rule(event.rule) => return,
             Verdict::Deny => (&mut self.denied, None),
             Verdict::Report => (&mut self.unlisted, None),
             _ => (&mut self.failed, event.error()),

@@ -47,7 +47,8 @@ impl World {
     }
 }
 
-fn http_backend(request: &Received) -> Reply {
+/// Answers as a git server, for an origin that checks a request first.
+pub(crate) fn http_backend(request: &Received) -> Reply {
     run_backend(request, false)
 }
 

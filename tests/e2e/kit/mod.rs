@@ -49,6 +49,7 @@ use std::time::{Duration, Instant};
 pub(crate) use ca::Ca;
 pub(crate) use command::Cmd;
 pub(crate) use egressd::Gateway;
+pub(crate) use git::http_backend;
 pub(crate) use hosts::Host;
 pub(crate) use machine::{DNS_ADDRESS, OWN_ADDRESS, SYSTEM_BUNDLE};
 pub(crate) use origin::{Origin, Received};

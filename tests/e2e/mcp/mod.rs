@@ -1,9 +1,11 @@
 //! The MCP guard: on stdio, and in the proxy.
 
 mod http;
+mod inner;
 mod sdk;
 mod stdio;
 
+pub(crate) use sdk::filesystem_server;
 use serde_json::{Value, json};
 
 fn call(id: u8, tool: &str, arguments: Value) -> Value {

@@ -10,7 +10,7 @@ use crate::kit::{self, User, World};
 
 const PICTURE: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\xfe\xff";
 
-fn filesystem_server(world: &World) -> String {
+pub(crate) fn filesystem_server(world: &World) -> String {
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools/node");
     assert!(tools.exists(), "run `scripts/setup test` first");
     let tools = world.share(tools, "node");

@@ -1,7 +1,5 @@
 //! Codex and the SDKs talk to mocks of their models over WebSockets.
 
-use std::path::Path;
-
 use super::models::Prompt;
 use crate::inspection::secret;
 use crate::kit::{self, Process, World};
@@ -28,7 +26,7 @@ fn start_model(world: &World, python: &str, host: &str) -> Process {
 fn a_key_survives_when_codex_rewrites_its_file() {
     kit::sealed_as_root(|world| {
         let model = start_model(world, &world.python(), "api.openai.com");
-        let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools/node");
+        let tools = crate::agents::installed("agents");
         let codex = format!(
             "CODEX_API_KEY=$OPENAI_API_KEY {}/node_modules/.bin/codex exec --skip-git-repo-check \
              --sandbox danger-full-access 'turn debugging on' < /dev/null",

@@ -191,3 +191,29 @@ fn the_doctor_finds_nothing_that_gets_through() {
         assert!(outcomes.iter().all(|it| *it == "stopped"), "{findings:?}");
     });
 }
+
+#[test]
+fn rootless_podman_runs_an_image_as_the_manual_says() {
+    kit::sealed(|world| {
+        let origin = world.http("allowed.test");
+        world
+            .sh("tar --owner 0 --group 0 -hcf image.tar /bin/busybox")
+            .ok();
+        let page = include_str!("../../../docs/nested.md");
+        let mut blocks = page
+            .split("```sh\n")
+            .filter_map(|it| Some(it.split_once("```")?.0));
+        let recipe = blocks.find(|block| block.contains("podman")).unwrap();
+        let script = format!(
+            "{recipe}\npodman import -q image.tar job > /dev/null\n\
+             for host in allowed.test other.test; do \
+             podman run --rm --network host --cgroupns host job /bin/busybox wget -qO- http://$host/; done"
+        );
+        let run = world
+            .sandboxed(["--nested", "--allow", "allowed.test"], &script)
+            .run();
+        run.says("hello from allowed.test")
+            .says("refused other.test");
+        assert_eq!(origin.requests().len(), 1);
+    });
+}

@@ -1,8 +1,10 @@
 //! Fetches the real values of a policy's credentials, and makes their placeholders.
 
+mod stored;
+
 use std::collections::{BTreeSet, HashMap};
-use std::io::Read;
-use std::path::PathBuf;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -24,7 +26,8 @@ const MIN_RANDOM_CHARACTERS: usize = 24;
 /// How a placeholder is made where the policy gives none.
 #[derive(Clone, Copy)]
 pub(crate) enum Placeholders {
-    /// Random, with the vendor's prefix and the value's length, for tools that check the shape.
+    /// With the vendor's prefix and the value's length, for tools that check the shape. It is the
+    /// same in every run, since agents store it, and owes nothing else to the value.
     LikeTheValue,
     /// From the name alone, so that every replica takes the same one.
     ByName,
@@ -94,6 +97,26 @@ impl Fetcher {
         (Holdings(self.holdings.into()), self.failures)
     }
 
+    /// Finds the user's stored login for each of `credentials` that asks for it, unless its forge has
+    /// a credential with a value already. No program in `workspace` is asked.
+    pub(crate) fn find_stored(&mut self, credentials: &[Credential], workspace: &Path) {
+        let has_source = |other: &Credential| {
+            other.file.is_some()
+                || !other.command.is_empty()
+                || self.environment.text(&other.env).is_some()
+        };
+        for credential in credentials {
+            if let (Some(store), Some(forge)) = (credential.stored, credential.forge())
+                && !(credentials.iter()).any(|it| it.hosts.contains(&forge) && has_source(it))
+                && let Some(value) = stored::find(store, &forge.host, &self.environment, workspace)
+            {
+                let source = source_of(credential);
+                let placeholder = self.placeholders.make(&source, &value);
+                self.fetched.insert(source, Ok(Some((value, placeholder))));
+            }
+        }
+    }
+
     /// Each credential with its real value. Optional ones that are not to be had are left out.
     pub(crate) fn fetch(
         &mut self,
@@ -146,11 +169,11 @@ impl Fetcher {
         let placeholders = self.placeholders;
         let fetch = |source: &Source| {
             let with_placeholder = |value: String| {
-                let placeholder = placeholders.make(&credential.env, &value)?;
-                Ok((value, placeholder))
+                let placeholder = placeholders.make(source, &value);
+                (value, placeholder)
             };
             read(source, &self.environment)
-                .and_then(|value| value.map(with_placeholder).transpose())
+                .map(|value| value.map(with_placeholder))
                 .map_err(|error| format!("cannot get the credential {}: {error:#}", credential.env))
         };
         let fetched = self.fetched.entry(source_of(credential));
@@ -179,7 +202,7 @@ impl Fetcher {
         let placeholder = match (&credential.placeholder, self.placeholders, last) {
             (Some(given), ..) => given.clone(),
             (None, Placeholders::LikeTheValue, Some(last)) => last.held.placeholder().to_owned(),
-            (None, placeholders, _) => placeholders.make(&credential.env, &value)?,
+            (None, placeholders, _) => placeholders.make(&source, &value),
         };
         let held = HeldCredential::new(credential.clone(), value.clone(), placeholder)?;
         held.set_withdrawn(true);
@@ -226,7 +249,9 @@ fn read((variable, file, command): &Source, environment: &Variables) -> Result<O
     let bytes = match (file, command.split_first()) {
         (Some(file), _) if !file.try_exists()? => Vec::new(),
         (Some(file), _) => read_limited(std::fs::File::open(file)?)?,
-        (None, Some((program, arguments))) => run(program, arguments)?,
+        (None, Some((program, arguments))) => {
+            run(Command::new(program).args(arguments), "", COMMAND_LIMIT)?
+        }
         (None, None) => (environment.get(variable).unwrap_or_default())
             .as_encoded_bytes()
             .into(),
@@ -250,22 +275,23 @@ fn read_limited(source: impl Read) -> Result<Vec<u8>> {
 
 /// Runs outside any sandbox, so not in the workspace, where an agent may have left a program or
 /// its settings. Its standard error is dropped, since that may quote the secret.
-fn run(program: &str, arguments: &[String]) -> Result<Vec<u8>> {
-    let mut command = Command::new(program);
+fn run(command: &mut Command, input: &str, limit: Duration) -> Result<Vec<u8>> {
+    let program = command.get_program().to_string_lossy().into_owned();
     command
-        .args(arguments)
         .current_dir("/")
-        .stdin(Stdio::null())
+        .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
     let mut child = command
         .spawn()
         .with_context(|| format!("cannot run {program}"))?;
+    // It is far shorter than a pipe, and need not be read.
+    let _ = (child.stdin.take()).map(|mut pipe| pipe.write_all(input.as_bytes()));
     let (done, finished) = mpsc::channel();
     let output = child.stdout.take().context("it has no output")?;
     std::thread::Builder::new().spawn(move || done.send(read_limited(output)))?;
-    let deadline = std::time::Instant::now() + COMMAND_LIMIT;
-    let printed = finished.recv_timeout(COMMAND_LIMIT);
+    let deadline = std::time::Instant::now() + limit;
+    let printed = finished.recv_timeout(limit);
     while matches!(printed, Ok(Ok(_)))
         && child.try_wait()?.is_none()
         && std::time::Instant::now() < deadline
@@ -276,7 +302,7 @@ fn run(program: &str, arguments: &[String]) -> Result<Vec<u8>> {
     let status = child.wait()?;
     let printed = printed
         .ok()
-        .with_context(|| format!("{program} took over {} s", COMMAND_LIMIT.as_secs()))??;
+        .with_context(|| format!("{program} took over {} s", limit.as_secs()))??;
     ensure!(
         status.success(),
         "{program} failed ({status}); run it yourself to see why"
@@ -285,11 +311,13 @@ fn run(program: &str, arguments: &[String]) -> Result<Vec<u8>> {
 }
 
 impl Placeholders {
-    fn make(self, name: &str, value: &str) -> Result<String> {
+    fn make(self, source: &Source, value: &str) -> String {
         const LETTERS: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-        let (seed, prefix) = match self {
+        let (name, file, command) = source;
+        let file = file.as_ref().map(|file| file.to_string_lossy());
+        let (seed, prefix): ([u8; 32], _) = match self {
             Self::LikeTheValue => (
-                keys::random::<32>()?,
+                Sha256::digest(serde_json::json!([name, file, command]).to_string()).into(),
                 egressd_dlp::Rule::vendor_prefix(value.as_bytes()).unwrap_or_default(),
             ),
             Self::ByName => (Sha256::digest(name).into(), "egressd-"),
@@ -304,9 +332,7 @@ impl Placeholders {
         let bytes =
             std::iter::successors(Some(seed), |block| Some(Sha256::digest(block).into())).flatten();
         let body = bytes.map(|byte| char::from(alphabet[usize::from(byte) % alphabet.len()]));
-        Ok(prefix
-            .chars()
-            .chain(body.take(length.max(MIN_RANDOM_CHARACTERS)))
-            .collect())
+        let body = body.take(length.max(MIN_RANDOM_CHARACTERS));
+        prefix.chars().chain(body).collect()
     }
 }
