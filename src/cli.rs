@@ -46,7 +46,13 @@ pub(crate) enum Verb {
     /// Read or verify the audit log
     #[command(subcommand)]
     Audit(crate::audit::Command),
-    /// List, restore or purge the files that sandboxed commands have deleted
+    /// Show what the last run changed in the files, as a patch
+    Diff(crate::changes::diff::Flags),
+    /// Take back what the last run changed in the files, and leave your own edits
+    Undo(crate::changes::undo::Flags),
+    /// Give the host the held changes to guarded files, such as hooks
+    Accept(crate::changes::accept::Flags),
+    /// List, restore or purge the files that sandboxed commands have deleted or overwritten
     #[command(subcommand)]
     Trash(crate::trash::Command),
     /// Print the token of a gateway's admin side, or a link to its live page

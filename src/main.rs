@@ -4,6 +4,7 @@ mod admin;
 mod approve;
 mod audit;
 mod ca;
+mod changes;
 mod cli;
 mod context;
 mod doctor;
@@ -74,6 +75,9 @@ fn main() -> ExitCode {
         Verb::Approve(command) => approve::main(command, &context),
         Verb::Audit(command) => audit::main(command, &context),
         Verb::Trash(command) => trash::main(&command, &context),
+        Verb::Diff(flags) => changes::diff::main(&flags, &context),
+        Verb::Undo(flags) => changes::undo::main(&flags, &context),
+        Verb::Accept(flags) => changes::accept::main(&flags, &context),
         Verb::Policy(command) => policy::main(command, &context),
     };
     outcome.unwrap_or_else(|error| {

@@ -39,7 +39,7 @@ pub(crate) fn as_run(words: &[OsString]) -> Result<Option<Vec<OsString>>> {
         let cause = Command::new(&shell).args(call.arguments).exec();
         return Err(cause).with_context(|| format!("cannot run {}", shell.display()));
     }
-    let mut line = vec!["egressd".into(), "run".into()];
+    let mut line = vec!["egressd".into(), "run".into(), "--as-shell".into()];
     line.extend_from_slice(call.own);
     if let Some(workspace) = setting("EGRESSD_WORKSPACE") {
         line.extend(["--repo".into(), workspace]);

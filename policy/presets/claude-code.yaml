@@ -20,11 +20,13 @@ own_sandbox:
 filesystem:
   write: ["${CLAUDE_CONFIG_DIR:-~/.claude}/", ~/.claude.json]
   # These name programs that Claude Code starts, also outside the sandbox.
-  read_only:
+  guarded:
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/hooks
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/plugins
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/local
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/skills
+    - ${CLAUDE_CONFIG_DIR:-~}/.claude.json
 credentials:
   - env: CLAUDE_CODE_OAUTH_TOKEN
     hosts: [api.anthropic.com:443, mcp-proxy.anthropic.com:443]

@@ -17,6 +17,6 @@ own_sandbox: {}
 filesystem:
   write: ["${CODEX_HOME:-~/.codex}/"]
   # These name programs that Codex starts, also outside the sandbox.
-  read_only:
+  guarded:
     - ${CODEX_HOME:-~/.codex}/config.toml
     - ${CODEX_HOME:-~/.codex}/hooks.json

@@ -5,7 +5,7 @@ network:
 filesystem:
   write: ["${COPILOT_HOME:-~/.copilot}/"]
   # This names programs that Copilot starts, also outside the sandbox.
-  read_only: ["${COPILOT_HOME:-~/.copilot}/mcp-config.json"]
+  guarded: ["${COPILOT_HOME:-~/.copilot}/{mcp-config.json,lsp-config.json,settings.json,hooks}"]
 env:
   # It could not replace itself here.
   set: {COPILOT_AUTO_UPDATE: "false"}

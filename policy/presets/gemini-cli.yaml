@@ -12,6 +12,6 @@ quiet_packages: ["@google/gemini-cli"]
 filesystem:
   write: ["${GEMINI_CLI_HOME:-~}/.gemini/"]
   # These name programs that Gemini CLI starts, also outside the sandbox.
-  read_only:
+  guarded:
     - ${GEMINI_CLI_HOME:-~}/.gemini/settings.json
     - ${GEMINI_CLI_HOME:-~}/.gemini/extensions

@@ -12,7 +12,7 @@ filesystem:
     - ${XDG_DATA_HOME:-~/.local/share}/opencode/
     - ${XDG_STATE_HOME:-~/.local/state}/opencode/
   # opencode keeps programs here that it starts, also outside the sandbox.
-  read_only: ["${XDG_DATA_HOME:-~/.local/share}/opencode/bin"]
+  guarded: ["${XDG_DATA_HOME:-~/.local/share}/opencode/bin"]
 credentials:
   - env: OPENCODE_API_KEY
     hosts: [opencode.ai:443]

@@ -20,6 +20,10 @@ pub struct FilesystemSettings {
     /// Paths that cannot be changed.
     #[yaml(merge = add_paths)]
     pub read_only: Vec<String>,
+    /// Paths that could make the host run code. The command can change them, and the host gets
+    /// the change only once it is known to be good, or accepted.
+    #[yaml(merge = add_paths)]
+    pub guarded: Vec<String>,
     /// Paths that appear empty.
     #[yaml(merge = add_paths)]
     pub hide: Vec<String>,
@@ -36,8 +40,8 @@ pub struct FilesystemSettings {
     /// Devices beside the usual few, such as /dev/nvidia*.
     #[yaml(merge = add_paths)]
     pub devices: Vec<String>,
-    /// Whether deleted workspace files are kept for `egressd trash restore`. On by default, except
-    /// where CI is set.
+    /// Whether changes to files are kept for `egressd diff`, `undo` and `trash`. On by default,
+    /// except where CI is set.
     #[yaml(merge = Trash::merge_switch_or_settings)]
     #[serde(skip_serializing_if = "Trash::is_unset")]
     #[schemars(with = "TrashSettings", transform = or_switch)]

@@ -1,4 +1,4 @@
-//! `filesystem.trash`: whether deleted files are kept, which, and for how long.
+//! `filesystem.trash`: whether changed and deleted files are kept, which, and for how long.
 
 use std::time::Duration;
 

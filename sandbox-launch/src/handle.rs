@@ -2,35 +2,31 @@
 //! everything inside.
 
 use std::fs::File;
-use std::io::{self, Read};
 use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
 use rustix::net::SocketType;
 use rustix::process::{DumpableBehavior, Resource};
 
 use crate::container::Remains;
 use crate::error::During;
-use crate::inside::{LAUNCHER_NAME, ON_HOST, draft_name};
+use crate::inside::{LAUNCHER_NAME, ON_HOST};
 use crate::listener::Listener;
 use crate::poll::{self, readable};
 use crate::wire::{Channel, Order, Report};
 use crate::{
-    Backend, Cgroups, Command, Dialer, Error, Exit, Gap, Layer, Layers, LimitHit, Listeners, Mount,
-    Plan, Protection, Spawner, Usage, sys,
+    Backend, Cgroups, Command, Dialer, Error, Exit, Gap, Layer, Layers, LimitHit, Listeners, Plan,
+    Protection, Spawner, Usage, sys,
 };
 
 /// An exec that takes longer, as one does that waits for a person, counts as started. Signals then
 /// reach it, and its failure is reported at its end.
 pub(crate) const MAX_START_WAIT: Duration = Duration::from_secs(1);
 const MAX_HOST_PORTS: usize = 200;
-const MAX_DRAFT_BYTES: u64 = 1 << 20;
 
 /// A launcher that is making its namespaces and waits for a plan.
 pub struct Launcher {
@@ -143,16 +139,10 @@ impl Launcher {
         {
             return Err(self.failure());
         }
-        let drafts = plan
-            .mounts
-            .iter()
-            .filter(|(_, mount)| **mount == Mount::Draft);
-        let drafts = drafts.map(|(path, _)| path.to_owned()).collect();
         Ok(Preparing {
             launcher: self,
             gate,
             dialer,
-            drafts,
             terminal: plan.terminal,
             fallback: None,
             gap: None,
@@ -189,7 +179,6 @@ pub struct Preparing {
     gate: Channel,
     dialer: Channel,
     launcher: Launcher,
-    drafts: Vec<PathBuf>,
     terminal: bool,
     /// For the next launcher, if this one gets no namespaces.
     fallback: Option<Plan>,
@@ -221,7 +210,6 @@ impl Preparing {
         let mut next = || fds.next().ok_or_else(lost);
 
         let listener = layers.has_listener.then(&mut next).transpose()?;
-        let draft_folder = next()?;
         let terminal = if self.terminal {
             Some((next()?, next()?))
         } else {
@@ -237,11 +225,8 @@ impl Preparing {
         };
         let running = Running {
             launcher: self.launcher,
-            drafts: self.drafts,
             usage: OnceLock::new(),
-            draft_folder,
             starting: None,
-            vacated: OnceLock::new(),
             hits: OnceLock::new(),
         };
         Ok((
@@ -385,11 +370,8 @@ pub enum Event {
 /// A sandbox whose command has started. Its descriptor is readable when an [`Event`] waits.
 pub struct Running {
     launcher: Launcher,
-    drafts: Vec<PathBuf>,
-    draft_folder: OwnedFd,
     /// The gate, if the exec was not waited for.
     starting: Option<Channel>,
-    vacated: OnceLock<Vec<PathBuf>>,
     hits: OnceLock<Vec<LimitHit>>,
     usage: OnceLock<Usage>,
 }
@@ -411,12 +393,6 @@ impl Running {
     pub fn next_event(&self) -> Result<Event, Error> {
         match self.launcher.control.receive() {
             Ok(Some((Report::Stopped, _))) => Ok(Event::Stopped),
-            Ok(Some((Report::Vacated(paths), _))) => {
-                let _ = self
-                    .vacated
-                    .set(paths.into_iter().map(Into::into).collect());
-                self.next_event()
-            }
             Ok(Some((Report::Hit(limits), _))) => {
                 let _ = self.hits.set(limits);
                 self.next_event()
@@ -449,32 +425,6 @@ impl Running {
     /// Once the command has ended: the limits of its container that it ran into.
     pub fn limits_hit(&self) -> &[LimitHit] {
         self.hits.get().map_or(&[], Vec::as_slice)
-    }
-
-    /// What the command has made of its copy of the [`Mount::Draft`] at `path`, up to 1 MiB.
-    pub fn draft(&self, path: &Path) -> io::Result<Vec<u8>> {
-        let index = self.drafts.iter().position(|draft| draft == path);
-        let name = draft_name(index.ok_or(io::ErrorKind::NotFound)?);
-        // The command may have left a link or a FIFO in the copy's place.
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::openat(
-            &self.draft_folder,
-            name,
-            flags,
-            Mode::empty(),
-        )?);
-        let found = file.metadata()?;
-        if !found.is_file() || found.len() > MAX_DRAFT_BYTES {
-            return Err(io::Error::other("the copy is not a file of at most 1 MiB"));
-        }
-        let mut content = Vec::new();
-        file.take(MAX_DRAFT_BYTES).read_to_end(&mut content)?;
-        Ok(content)
-    }
-
-    /// Once the command has ended: the read-only paths that the host left empty for a while.
-    pub(crate) fn vacated(&self) -> &[PathBuf] {
-        self.vacated.get().map_or(&[], Vec::as_slice)
     }
 
     fn order(&self, order: &Order) {

@@ -10,6 +10,9 @@ use crate::Mounts;
 pub(crate) const SOCKET_ABI: u32 = 9;
 
 const NESTING: &str = "nesting";
+/// What it means that no system call is handed to the supervisor.
+pub(crate) const UNSUPERVISED: &str = "commands are neither recorded nor held to the built-in rules, \
+    no change can be undone, and guarded files are read-only or held only at the end";
 
 /// How a command is confined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +40,18 @@ pub enum Brokering {
         /// The plan's rules, and the sandbox's own folders as writable ones.
         mounts: Mounts,
     },
+}
+
+/// The command cannot change the host's files by itself. The supervisor must serve
+/// [`Calls::Files`](crate::Calls::Files), and make each change.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Mediation {
+    /// Whether [`Dialer::show`](crate::Dialer::show) works. If not, the supervisor gets each
+    /// lookup of a path too.
+    pub can_mount: bool,
+    /// Whether Landlock refuses what the supervisor leaves to the kernel by mistake.
+    pub has_backstop: bool,
 }
 
 /// Which Unix sockets a command in namespaces may reach, where Landlock cannot see to that. The
@@ -140,6 +155,7 @@ pub struct Layers {
     pub socket_rules: Option<SocketRules>,
     /// The command may mount in namespaces of its own. Landlock then has no rules for files.
     pub is_nested: bool,
+    pub mediation: Option<Mediation>,
     pub(crate) has_listener: bool,
 }
 

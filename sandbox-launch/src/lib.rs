@@ -47,7 +47,7 @@ pub use container::{Container, Started};
 pub use error::{Error, Layer};
 pub use handle::{Event, Launcher, Preparing, Running, Sandbox, Switch};
 pub use inside::{become_launcher_if_asked, can_become_launcher};
-pub use layers::{Backend, Brokering, Gap, Layers, Protection, SocketRules};
+pub use layers::{Backend, Brokering, Gap, Layers, Mediation, Protection, SocketRules};
 pub use listener::{
     Calls, Listener, METADATA_CALLS, Request, Response, SYS_FCHMODAT2, SYS_RENAMEAT,
 };
@@ -56,6 +56,8 @@ pub use nesting::is_in_a_sandbox;
 use plan::OWN_FOLDER;
 pub use plan::{Access, Command, Exit, Mount, Mounts, PROXY_ADDRESS, Plan, Usage};
 pub use spawner::{Prepared, Process, Signaller, Spawner, Streams};
-pub use sys::bind_to_loopback;
 pub use sys::sockets::{connect_raw, send_raw};
+pub use sys::status::{stat_bytes, statx_bytes};
+pub use sys::trace;
+pub use sys::{bind_to_loopback, restrict_thread};
 pub use variables::Variables;

@@ -3,11 +3,12 @@
 use std::io;
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::poll;
-use crate::wire::{Channel, SocketKind};
+use crate::wire::{Channel, Errand};
 
 /// Sockets that were made inside the sandbox's network namespace: its only ways in and out. Under
 /// [`Brokering`](crate::Brokering), `captured` is the broker's; if that is on the host, anyone there
@@ -53,24 +54,43 @@ impl Backlog {
     }
 }
 
-/// Makes sockets that can connect to the sandbox's own listeners.
+/// Has the sandbox's first process make sockets and mounts in its namespaces.
 pub struct Dialer(pub(crate) Mutex<Channel>);
 
 impl Dialer {
     /// An unconnected, non-blocking TCP socket inside the sandbox.
     pub fn socket(&self, ipv6: bool) -> io::Result<TcpStream> {
-        self.make(&SocketKind::Tcp { ipv6 }).map(TcpStream::from)
+        self.make(&Errand::TcpSocket { ipv6 }).map(TcpStream::from)
     }
 
     /// A sock_diag socket, which lists the sandbox's sockets and none of the host's.
     pub fn diagnostics(&self) -> io::Result<OwnedFd> {
-        self.make(&SocketKind::Diagnostics)
+        self.make(&Errand::DiagnosticsSocket)
     }
 
-    fn make(&self, kind: &SocketKind) -> io::Result<OwnedFd> {
+    /// Has the file at `source`, relative to the [held store](crate::Mounts::set_held_store), stand
+    /// in for the one at `path`, until the host replaces that.
+    pub fn show(&self, path: &Path, source: &Path) -> io::Result<()> {
+        let (path, source) = (path.into(), source.into());
+        self.send(&Errand::Show { path, source }).map(drop)
+    }
+
+    /// Takes back a [`Self::show`].
+    pub fn withdraw(&self, path: &Path) -> io::Result<()> {
+        self.send(&Errand::Withdraw(path.into())).map(drop)
+    }
+
+    fn make(&self, errand: &Errand) -> io::Result<OwnedFd> {
+        self.send(errand)?
+            .ok_or_else(|| io::Error::other("the sandbox made no socket"))
+    }
+
+    fn send(&self, errand: &Errand) -> io::Result<Option<OwnedFd>> {
         let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        channel.send(kind, &[])?;
-        let socket = channel.receive::<()>()?.and_then(|((), mut fds)| fds.pop());
-        socket.ok_or_else(|| io::Error::other("the sandbox made no socket"))
+        channel.send(errand, &[])?;
+        match channel.receive::<i32>()?.ok_or(io::ErrorKind::BrokenPipe)? {
+            (0, mut fds) => Ok(fds.pop()),
+            (errno, _) => Err(io::Error::from_raw_os_error(errno)),
+        }
     }
 }

@@ -73,8 +73,6 @@ pub enum Mount {
         kept: std::ops::Range<u64>,
         after: Vec<u8>,
     },
-    /// A link to a private copy of the file. See [`Running::draft`](crate::Running::draft).
-    Draft,
     /// A host device, or a folder of them.
     Device,
     /// A host Unix socket, or a folder of them, that may be connected to.
@@ -120,6 +118,10 @@ pub struct Mounts {
     /// Hidden paths without which no run is safe.
     vital: Vec<OsString>,
     redirects: Vec<Redirect>,
+    /// Writable paths whose changes the supervisor may hold back from the host.
+    guarded: Vec<OsString>,
+    /// The folder beneath which it keeps those.
+    held_store: Option<OsString>,
 }
 
 /// How a tool is sent to what the plan puts at `path`, where there are no mounts.
@@ -155,6 +157,62 @@ impl Mounts {
 
     pub(crate) fn vital(&self) -> impl Iterator<Item = &Path> {
         self.vital.iter().map(Path::new)
+    }
+
+    pub(crate) fn guard(&mut self, path: &Path) {
+        self.guarded.push(path.into());
+    }
+
+    /// The guarded paths, each with all that lies beneath it. They need not exist.
+    pub fn guarded(&self) -> impl Iterator<Item = &Path> {
+        self.guarded.iter().map(Path::new)
+    }
+
+    /// Names the folder from which [`Dialer::show`](crate::Dialer::show) takes its files.
+    pub fn set_held_store(&mut self, folder: &Path) {
+        self.held_store = Some(folder.into());
+    }
+
+    pub(crate) fn held_store(&self) -> Option<&Path> {
+        self.held_store.as_deref().map(Path::new)
+    }
+
+    /// With no supervisor to hold their changes, the guarded paths that exist become read-only.
+    pub(crate) fn freeze_guarded(&mut self) {
+        for path in std::mem::take(&mut self.guarded) {
+            match Path::new(&path).symlink_metadata() {
+                Ok(found) if found.is_symlink() => self.pin(path),
+                Ok(_) if self.writes_through(path.as_ref()) => self.set(path, Mount::ReadOnly),
+                _ => {}
+            }
+        }
+    }
+
+    /// Whether, under [`Mediation`](crate::Mediation), a change at `path` is the supervisor's to
+    /// make. Landlock's rights reach all the way down, so that includes a folder of the sandbox's
+    /// own in which one of the host's is mounted.
+    pub fn is_mediated(&self, path: &Path) -> bool {
+        let is_hosts = |path: &Path| {
+            !self
+                .watched()
+                .is_some_and(|watched| path.starts_with(watched))
+        };
+        match self.covering(path) {
+            Some((_, Mount::Write)) => is_hosts(path),
+            Some((folder, Mount::Private | Mount::Cache { .. })) => {
+                let mut beneath = self.beneath(folder);
+                beneath.any(|(inner, mount)| *mount == Mount::Write && is_hosts(inner))
+            }
+            _ => false,
+        }
+    }
+
+    /// The rules for what lies in `folder`.
+    pub fn beneath(&self, folder: &Path) -> impl Iterator<Item = (&Path, &Mount)> {
+        // `0` comes right after `/`.
+        let [first, end] =
+            ["/", "0"].map(|last| OsString::from_iter([folder.as_os_str(), last.as_ref()]));
+        (self.rules.range(first..end)).map(|(path, mount)| (Path::new(path), mount))
     }
 
     /// Whether any folder above `path` is writable, whatever rule lies between.
@@ -193,14 +251,6 @@ impl Mounts {
     pub fn covering<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Mount)> {
         path.ancestors()
             .find_map(|above| Some((above, self.rules.get(above.as_os_str())?)))
-    }
-
-    /// The rules for what lies in `folder`, at any depth.
-    pub fn beneath(&self, folder: &Path) -> impl Iterator<Item = &Mount> {
-        let start = folder.join("").into_os_string();
-        let after = self.rules.range(start..);
-        let inside = after.take_while(move |(path, _)| Path::new(path).starts_with(folder));
-        inside.map(|(_, mount)| mount)
     }
 
     /// The list of readable paths, if there is one.

@@ -3,6 +3,8 @@
 
 pub(crate) mod notify;
 pub(crate) mod sockets;
+pub(crate) mod status;
+pub mod trace;
 pub(crate) mod trials;
 
 use std::io;
@@ -133,6 +135,14 @@ pub(crate) fn landlock_abi() -> io::Result<u32> {
         )
     };
     check(version).map(|version| version as u32)
+}
+
+/// Puts the calling thread, and no other, under a Landlock ruleset.
+pub fn restrict_thread(ruleset: BorrowedFd<'_>) -> io::Result<()> {
+    rustix::thread::set_no_new_privs(true)?;
+    // SAFETY: the call touches no memory.
+    check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
+        .map(drop)
 }
 
 pub(crate) fn install_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Messages and descriptors between the supervisor and the launcher. Both ends are the same
 //! executable, so the encoding needs no version.
 
+use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -52,8 +53,6 @@ pub(crate) struct Adoption {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Report {
     Stopped,
-    /// Read-only paths that were empty at some time. The last report follows at once.
-    Vacated(Vec<std::ffi::OsString>),
     /// The limits of a container that the command ran into. The last report follows at once.
     Hit(Vec<LimitHit>),
     /// The command has ended, and so has every other process.
@@ -61,11 +60,13 @@ pub(crate) enum Report {
     Failed(Error),
 }
 
-/// A socket that the supervisor wants made in the sandbox's network namespace.
+/// What the supervisor wants done in the sandbox's namespaces. The answer is an errno, or 0.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum SocketKind {
-    Tcp { ipv6: bool },
-    Diagnostics,
+pub(crate) enum Errand {
+    TcpSocket { ipv6: bool },
+    DiagnosticsSocket,
+    Show { path: OsString, source: OsString },
+    Withdraw(OsString),
 }
 
 pub(crate) struct Channel(UnixStream);

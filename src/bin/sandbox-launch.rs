@@ -9,13 +9,18 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{CommandFactory, Parser};
+use egressd_runtime::locations::Locations;
+use egressd_runtime::notices::inert;
 use egressd_runtime::sandbox::authority::Trust;
+use egressd_runtime::sandbox::changes::held_line;
 use egressd_sandbox_launch::environment::{Environment, Selection};
-use egressd_sandbox_launch::files::{HOME_IS_READ_ONLY, Layout, Rules};
+use egressd_sandbox_launch::files::{HOME_IS_READ_ONLY, Layout, Rules, real_path};
 use egressd_sandbox_launch::{Backend, Calls, Command, Console, Error, Launcher, Plan, Unfiltered};
-use egressd_supervisor::{Dispatcher, SocketGuard};
+use egressd_supervisor::{Dispatcher, SocketGuard, Tracer};
+use egressd_workspace::{HeldStore, Mediator, Workspace};
 
 use sandbox_launch::gateway::Gateway;
 
@@ -101,6 +106,15 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     }
     let mut plan = Plan::default();
     plan.mounts = layout.mounts().clone();
+    let locations = Locations {
+        policy: None,
+        state: None,
+        environment: rules.environment,
+    };
+    let state = real_path(&locations.create_state_dir()?);
+    plan.mounts.set_held_store(&state);
+    plan.supervised = vec![Calls::Files, Calls::Signals];
+    plan.may_go_unsupervised = true;
     let certificates = flags.gateway.as_ref().and_then(Gateway::certificates);
     let trust = certificates
         .map(|pem| Trust::install(pem, &mut plan.mounts, layout.environment()))
@@ -111,6 +125,15 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     plan.guards_sockets = SocketGuard::is_possible();
     let (mut sandbox, listeners) = launcher.prepare(&plan)?.ready()?;
     let mut dispatcher = Dispatcher::default();
+    let held = (HeldStore::new(&state, layout.workspace()), "sandbox-launch");
+    let workspace = Arc::new(Workspace::new(&layout, plan.mounts, held, None));
+    let (layers, tracer) = (sandbox.layers(), Arc::new(Tracer::default()));
+    workspace.start(layers.mediation, &listeners.dialer);
+    if let Some(mediation) = layers.mediation {
+        Mediator::new(workspace.clone(), &layout, layers.backend, mediation)
+            .serve(&mut dispatcher, tracer.clone());
+    }
+    dispatcher.handle(Calls::Signals, move |call| tracer.handle(call));
     if let Some(rules) = sandbox.layers().socket_rules.clone() {
         let guard = SocketGuard::new(rules, listeners.dialer.clone());
         dispatcher.handle(Calls::Brokered, move |call| guard.handle(call));
@@ -149,10 +172,10 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     );
     let mut attached = console.start(sandbox, &command, |_| Box::new(Unfiltered))?;
     let exit = attached.wait();
-    let aftermath = layout.settle(attached.running());
+    let held = workspace.finish().held;
     let written = attached.drain();
     relays.inspect(|relays| relays.finish().into_iter().for_each(notice));
-    aftermath.notices().for_each(notice);
+    held_line(&held, layout.workspace(), "").inspect(|line| notice(inert(line)));
     written?;
     let code = exit?.code();
     if code != 0 && layout.spares_home() {

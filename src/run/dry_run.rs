@@ -45,11 +45,12 @@ pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
         .flatten()
         .for_each(|path| list("readable", &path.display()));
     layout
-        .absent()
-        .iter()
-        .for_each(|path| list("set_aside_if_created", &path.display()));
+        .mounts()
+        .guarded()
+        .for_each(|path| list("guarded", &path.display()));
     layout
         .reserved()
+        .iter()
         .for_each(|path| list("read_only", &path.display()));
     layout
         .mounts()

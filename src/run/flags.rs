@@ -43,7 +43,10 @@ pub(crate) struct Flags {
     /// Exit with 123 if the command succeeds but something was denied, or a secret was found
     #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = fail_on())]
     pub(crate) fail_on: Vec<FailOn>,
-    /// Write what was refused, found and set aside to this file, as JSON
+    /// Leaves out the line about changed files, which a harness would take for output
+    #[arg(long, hide = true)]
+    pub(super) as_shell: bool,
+    /// Write what was refused, found and changed to this file, as JSON
     #[arg(long, value_name = "FILE")]
     pub(crate) summary: Option<PathBuf>,
     /// Let unlisted public hosts pass, and write the policy that this run needs to FILE

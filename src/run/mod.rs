@@ -194,6 +194,7 @@ impl Run {
         if let Some(Err(cause)) = &learned {
             summary.fail(format_args!("{cause:#}"));
         }
+        summary.is_brief = flags.as_shell;
         summary.tell(&assembly.engine);
         learned.into_iter().flatten().for_each(notice);
         if let Some(file) = self.summary_file {

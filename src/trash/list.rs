@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use egressd_trash::{Item, Kind, Run, Store};
+use egressd_history::{Item, Kind, Run, Store};
 use serde_json::json;
 
 use super::names::{Names, describe, set_path};

@@ -1,16 +1,16 @@
 //! `egressd trash`: what sandboxes have deleted, and getting it back.
 
 mod list;
-mod names;
+pub(crate) mod names;
 mod purge;
 mod restore;
-mod selection;
+pub(crate) mod selection;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
-use egressd_trash::Store;
+use egressd_history::Store;
 
 use crate::context::Context;
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use egressd_trash::{Item, Noise};
+use egressd_history::{Item, Noise};
 use serde_json::{Value, json};
 
 use crate::terminal::inert;
@@ -10,22 +10,22 @@ use egressd_runtime::sandbox::summary::quoted;
 use egressd_runtime::units::exact_moment;
 
 /// Writes paths as words for a shell in the current folder.
-pub(super) struct Names {
+pub(crate) struct Names {
     here: Option<PathBuf>,
 }
 
 impl Names {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             here: std::env::current_dir().ok(),
         }
     }
 
-    pub(super) fn of(&self, item: &Item) -> String {
+    pub(crate) fn of(&self, item: &Item) -> String {
         self.path(&item.run.workspace().join(&item.entry.path))
     }
 
-    pub(super) fn path(&self, path: &Path) -> String {
+    pub(crate) fn path(&self, path: &Path) -> String {
         let relative = (self.here.as_ref()).and_then(|here| path.strip_prefix(here).ok());
         match relative {
             Some(path) if path.as_os_str().is_empty() => ".".into(),
@@ -38,7 +38,7 @@ impl Names {
 }
 
 /// What cannot be shown as it is takes the form `$'a\x0ab'`.
-fn word(path: &Path) -> String {
+pub(crate) fn word(path: &Path) -> String {
     if let Some(text) = path.to_str().filter(|text| inert(text) == *text) {
         return quoted(text);
     }
@@ -51,7 +51,7 @@ fn word(path: &Path) -> String {
     format!("$'{}'", bytes.map(spell).collect::<String>())
 }
 
-pub(super) fn describe(item: &Item) -> Value {
+pub(crate) fn describe(item: &Item) -> Value {
     let entry = &item.entry;
     let mut object = json!({
         "run": item.run.id(),
@@ -73,7 +73,7 @@ pub(super) fn describe(item: &Item) -> Value {
 }
 
 /// JSON cannot hold bytes that are not UTF-8, so such a path is also given as `KEY_hex`.
-pub(super) fn set_path(object: &mut Value, key: &str, path: &Path) {
+pub(crate) fn set_path(object: &mut Value, key: &str, path: &Path) {
     object[key] = path.to_string_lossy().into();
     if path.to_str().is_none() {
         let hex = hex::encode(path.as_os_str().as_encoded_bytes());

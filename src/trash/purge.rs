@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use egressd_trash::Store;
+use egressd_history::Store;
 
 use super::list::totals;
 use super::names::{Names, describe};

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
-use egressd_trash::{Cause, Entry, Item, Kind, Noise, Outcome, Restorer, Store};
+use egressd_history::{Cause, Entry, Item, Kind, Noise, Outcome, Restorer, Store};
 
 use super::names::{Names, describe};
 use super::selection::{Selection, Wanted};
@@ -125,6 +125,15 @@ fn choose(flags: &Flags, items: &[Item], wanted: Option<&Wanted>) -> Result<Vec<
         ));
     }
     found.retain(is_asked_for);
+    // Within one run, a path has a second entry if the user saved it again meanwhile.
+    let newest_first = |item: &Item| {
+        (
+            item.run.started(),
+            item.entry.noise.is_some(),
+            -item.entry.time,
+        )
+    };
+    found.sort_by_key(newest_first);
     Ok(found)
 }
 
@@ -137,14 +146,27 @@ fn by_destination(flags: &Flags, items: Vec<Item>) -> Result<BTreeMap<PathBuf, V
         );
         let real = open_destination(folder, &items);
         let real = real.with_context(|| format!("cannot restore to {folder:?}"))?;
-        return Ok([(real, items)].into());
+        return Ok([(
+            real,
+            items.into_iter().map(|item| from_root(item).1).collect(),
+        )]
+        .into());
     }
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for item in items {
-        let workspace = item.run.workspace().to_owned();
-        groups.entry(workspace).or_default().push(item);
+        let (root, item) = from_root(item);
+        groups.entry(root).or_default().push(item);
     }
     Ok(groups)
+}
+
+/// An entry from outside the workspace starts at `/`.
+fn from_root(mut item: Item) -> (PathBuf, Item) {
+    let Ok(inner) = item.entry.path.strip_prefix("/") else {
+        return (item.run.workspace().into(), item);
+    };
+    item.entry.path = inner.into();
+    ("/".into(), item)
 }
 
 /// Makes the folder, and gives its real path. A link on the way must not be a workspace's.
@@ -227,7 +249,11 @@ impl Teller {
         };
         *count += 1;
         if let Some(out) = &mut self.json {
-            let mut object = describe(item);
+            let mut item = item.clone();
+            if root == Path::new("/") {
+                item.entry.path = root.join(&item.entry.path);
+            }
+            let mut object = describe(&item);
             object["outcome"] = word.into();
             object["reason"] = remark.into();
             let _ = writeln!(out, "{object}");

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use egressd_trash::{Item, Noise, Run, Store};
+use egressd_history::{Item, Noise, Run, Store};
 
 use crate::terminal::notice;
 use egressd_runtime::units::{counted, parse_time};
@@ -129,7 +129,7 @@ fn find_run(runs: &[Arc<Run>], name: &str) -> Result<String> {
     }
 }
 
-fn without_dots(path: &Path) -> PathBuf {
+pub(crate) fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in path.components() {
         match component {

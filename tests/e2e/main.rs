@@ -36,3 +36,4 @@ mod soak;
 mod tools;
 mod trash;
 mod watch;
+mod workspace;

@@ -30,8 +30,9 @@ const LAUNCHES: usize = 40;
 const FILES_PER_FOLDER: usize = 100;
 const SOURCE_FILES: usize = 29;
 
-enum Sandbox {
+pub(super) enum Sandbox {
     Egressd,
+    Landlock,
     Bubblewrap,
     None,
 }
@@ -40,6 +41,7 @@ impl fmt::Display for Sandbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Egressd => "egressd",
+            Self::Landlock => "egressd on Landlock",
             Self::Bubblewrap => "bubblewrap",
             Self::None => "no sandbox",
         })
@@ -48,9 +50,10 @@ impl fmt::Display for Sandbox {
 
 impl Sandbox {
     /// `line` is a program and its arguments, separated by spaces.
-    fn command(&self, workspace: &Path, line: &str) -> Command {
+    pub(super) fn command(&self, workspace: &Path, line: &str) -> Command {
         let prefix = match self {
             Self::Egressd => "egressd run --allow origin.example.com --",
+            Self::Landlock => "egressd run --backend landlock --",
             Self::Bubblewrap => {
                 "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc \
                  --die-with-parent --new-session"
@@ -120,7 +123,7 @@ fn compile(bench: &Bench) -> Result<()> {
     let workspace = bench.folder("workspace")?;
     write_c_project(&workspace)?;
     let work = "Compiling 30 C files with make";
-    let contenders = [Sandbox::Egressd, Sandbox::None];
+    let contenders = [Sandbox::Egressd, Sandbox::None, Sandbox::Landlock];
     bench.on_all_cores(|| {
         bench.compare_several([(work, "s"), (work, "CPU s")], &contenders, |sandbox| {
             let finished = process::run(&mut sandbox.command(&workspace, "make --always-make"))?;

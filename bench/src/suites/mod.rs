@@ -2,6 +2,7 @@
 
 mod audit;
 mod calls;
+mod files;
 mod fleet;
 mod inspect;
 mod launch;
@@ -20,6 +21,7 @@ pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("inspect", inspect::WORKLOADS),
     ("scan", scan::WORKLOADS),
     ("launch", launch::WORKLOADS),
+    ("files", files::WORKLOADS),
     ("trash", trash::WORKLOADS),
     ("watch", watch::WORKLOADS),
     ("sessions", sessions::WORKLOADS),

@@ -4,6 +4,7 @@
 //! for FUSE, MCP and `explain`, and adds the rules that only a watched workspace can hold.
 
 mod cover;
+mod guarded;
 mod watched;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use egressd_policy::{Action, Decision, FileOperation, FilesystemSettings};
 use egressd_sandbox_launch::files::Layout;
 use egressd_sandbox_launch::{Error, Mount, Mounts};
 
+pub use guarded::{GuardedPaths, Role};
 pub use watched::Ruling;
 use watched::Watched;
 
@@ -19,7 +21,8 @@ use watched::Watched;
 pub struct FilePolicy {
     workspace: PathBuf,
     mounts: Mounts,
-    absent: Vec<PathBuf>,
+    reserved: Vec<PathBuf>,
+    guarded: GuardedPaths,
     is_watched: bool,
     watched: Watched,
 }
@@ -30,7 +33,8 @@ impl FilePolicy {
         Self {
             workspace: layout.workspace().to_owned(),
             mounts: layout.mounts().clone(),
-            absent: layout.absent().to_vec(),
+            reserved: layout.reserved().to_vec(),
+            guarded: GuardedPaths::new(layout),
             is_watched: false,
             watched: Watched::default(),
         }
@@ -55,16 +59,24 @@ impl FilePolicy {
         let changes = operations.iter().any(|operation| operation.changes());
         let is_unlisted = (self.mounts.readable())
             .is_some_and(|mut listed| !listed.any(|listed| path.starts_with(listed)));
-        if let Some(absent) = (self.absent.iter()).find(|it| changes && path.starts_with(it)) {
-            let reason = "the host would run it later, so it is set aside at exit";
-            return Decision::deny(absent.to_string_lossy(), reason);
+        if let Some(reserved) = (self.reserved.iter()).find(|it| changes && path.starts_with(it)) {
+            return Decision::deny(reserved.to_string_lossy(), "it is read-only");
+        }
+        if changes && self.mounts.writes_through(path) && self.guarded.role(path, false).is_some() {
+            let rule = self
+                .mounts
+                .guarded()
+                .find(|guarded| path.starts_with(guarded));
+            let reason =
+                "it could make the host run code, so a change is held until `egressd accept`";
+            return Decision::deny(rule.unwrap_or(path).to_string_lossy(), reason);
         }
         let (rule, mount) = self.mounts.covering(path).unzip();
         let (is_allowed, reason) = match mount {
             Some(Mount::Hide) => (false, "it is hidden"),
             Some(Mount::Write | Mount::Device | Mount::Socket) => (true, "it is writable"),
             Some(Mount::Private) => (true, "the sandbox has its own, empty folder there"),
-            Some(Mount::Cache { .. } | Mount::Draft) => (true, "the sandbox works on a copy of it"),
+            Some(Mount::Cache { .. }) => (true, "the sandbox works on a copy of it"),
             None if is_unlisted => (false, "it is not under `filesystem.read`"),
             _ => (!changes, "it is read-only"),
         };

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::ops::Deref;
 use std::path::Path;
 
-use egressd_policy::{Action, Decision, FileOperation, FilesystemSettings, Remedy, WatchRule};
+use egressd_policy::{Action, Decision, FileOperation, FilesystemSettings, WatchRule};
 use egressd_sandbox_launch::files::{Layout, Reach};
 use egressd_sandbox_launch::{Access, Error, Mount, Mounts};
 use rustix::io::Errno;
@@ -84,6 +84,11 @@ impl Watched {
             picked.flat_map(|(path, _)| path.ancestors())
         };
         let held = ways_to_all_but(Mount::Write).chain(mounts.pinned().flat_map(Path::ancestors));
+        let above_own = layout
+            .own_files()
+            .iter()
+            .flat_map(|path| path.ancestors().skip(1));
+        let held = held.chain(above_own);
         let mut rules = compile(layout, Action::Deny, &settings.watch.deny)?;
         rules.extend(compile(layout, Action::Ask, &settings.watch.ask)?);
         let mut mounts = mounts.clone();
@@ -112,10 +117,7 @@ impl FilePolicy {
                 (Access::Hidden, true) => Ruling::deny("hide", "it is hidden", Errno::ROFS),
                 (Access::Hidden, false) => Ruling::deny("hide", "it is hidden", Errno::ACCESS),
                 (Access::ReadOnly, true) => {
-                    let mut ruling = Ruling::deny("read_only", "it is read-only", Errno::ROFS);
-                    let remedy = Remedy::other("if that is by default, filesystem.expose lifts it");
-                    ruling.decision.remedy = Some(remedy);
-                    ruling
+                    Ruling::deny("read_only", "it is read-only", Errno::ROFS)
                 }
                 _ if matches!(operation, Write | Delete | Rename)
                     && self.watched.held.contains(path.as_os_str()) =>
@@ -161,7 +163,7 @@ impl FilePolicy {
     }
 
     fn has_mount_beneath(&self, folder: &Path) -> bool {
-        (self.watched.mounts.beneath(folder)).any(|mount| *mount != Mount::Write)
+        (self.watched.mounts.beneath(folder)).any(|(_, mount)| *mount != Mount::Write)
     }
 
     /// The most specific path wins, as with mounts, and a read-only glob shows nothing hidden.

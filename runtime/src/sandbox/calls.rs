@@ -1,22 +1,17 @@
 //! The system calls that the sandbox hands to this process, and who answers each group.
 
+use std::sync::Arc;
+
 use anyhow::{Context as _, Result};
 use egressd_policy::Policy;
-use egressd_sandbox_launch::files::Layout;
 use egressd_sandbox_launch::{Calls, Sandbox};
-use egressd_supervisor::{Dispatcher, Dispatching, restart_for_dash};
+use egressd_supervisor::{Dispatcher, Dispatching, Tracer};
+use egressd_workspace::Mediator;
 
-use super::{Assembly, commands, trash};
+use super::{Assembly, commands};
 
 /// For the plan. Each group needs its handler in [`serve`].
-pub(super) fn supervised(policy: &Policy, layout: &Layout) -> Vec<Calls> {
-    let mut calls = vec![Calls::Exec, Calls::ChildSignal];
-    // A watched workspace's server calls the trash itself.
-    if !policy.filesystem().watch.is_on {
-        calls.extend(trash::settings(policy, layout).map(|_| Calls::Delete));
-    }
-    calls
-}
+pub(super) const SUPERVISED: [Calls; 3] = [Calls::Exec, Calls::Files, Calls::Signals];
 
 /// Whether all that needs the calls is a default, which a host without a listener may do without.
 pub(super) fn are_optional(policy: &Policy) -> bool {
@@ -32,19 +27,25 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
     let examiner = commands::examiner(&assembly.policy, &assembly.layout, &assembly.environment);
     let examiner = examiner.nested(sandbox.layers().is_nested);
     let mut judge = commands::handler(examiner, assembly.journal.clone());
-    let served_trash = (assembly.keeping.as_ref())
-        .filter(|_| !supervised(&assembly.policy, &assembly.layout).contains(&Calls::Delete))
-        .map(|keeping| keeping.trash.clone());
+    let (layers, workspace) = (sandbox.layers(), assembly.tracking.workspace.clone());
+    let tracer = Arc::new(Tracer::default());
+    if let Some(mediation) = layers.mediation {
+        let mediator = Mediator::new(
+            workspace.clone(),
+            &assembly.layout,
+            layers.backend,
+            mediation,
+        );
+        mediator.serve(&mut dispatcher, tracer.clone());
+    }
+    let is_watched = assembly.policy.filesystem().watch.is_on;
     dispatcher.handle(Calls::Exec, move |call| {
-        if let Some(trash) = &served_trash {
-            trash.find_processes(&call);
+        if is_watched {
+            workspace.find_processes(&call);
         }
         judge(call);
     });
-    dispatcher.handle(Calls::ChildSignal, restart_for_dash);
-    if let Some(keeping) = &assembly.keeping {
-        dispatcher.handle(Calls::Delete, keeping.trash.handler());
-    }
+    dispatcher.handle(Calls::Signals, move |call| tracer.handle(call));
     let network = &assembly.network;
     let (broker, guard) = (network.broker.clone(), network.socket_guard.clone());
     dispatcher.handle(Calls::Brokered, move |call| {

@@ -11,14 +11,14 @@ use super::Options;
 use crate::locations::Locations;
 
 pub fn layout(policy: &Policy, options: &Options, locations: &Locations) -> Result<Layout> {
-    let mut layout = Layout::resolve(&options.workspace, &rules(policy, options, locations)?)?;
+    let layout = Layout::resolve(&options.workspace, &rules(policy, options, locations)?)?;
     if layout.workspace() != options.workspace {
         bail!(
             "the workspace {:?} has been replaced with a link",
             options.workspace
         );
     }
-    super::watch::adapt(policy, &mut layout)?;
+    super::watch::rules(policy, &layout)?;
     Ok(layout)
 }
 
@@ -38,6 +38,7 @@ fn rules(policy: &Policy, options: &Options, locations: &Locations) -> Result<Ru
     rules.environment = locations.environment.clone();
     rules.write = written.write;
     rules.read_only = written.read_only;
+    rules.guarded = written.guarded;
     rules.hide = written.hide;
     rules.expose = written.expose;
     rules.read = written.read;
@@ -50,7 +51,7 @@ fn rules(policy: &Policy, options: &Options, locations: &Locations) -> Result<Ru
     rules
         .always_read_only
         .extend_from_slice(policy.included_files());
-    rules.always_read_only.extend_from_slice(&options.read_only);
+    rules.read_only_files.clone_from(&options.read_only);
     rules.shared_roots = options.shared_roots.clone();
     rules.create_nothing = options.create_nothing;
     rules.cache_store = (options.container.image.is_none())

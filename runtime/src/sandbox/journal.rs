@@ -11,7 +11,6 @@ use egressd_audit::{Event, Kind, Recorder, Unavailable, Verdict};
 use egressd_dlp::{Engine, Finding};
 use egressd_policy::DlpAction;
 use egressd_proxy::Setup;
-use egressd_sandbox_launch::files::Aftermath;
 use egressd_sandbox_launch::{Layers, Stream};
 use egressd_supervisor::Call;
 
@@ -98,7 +97,7 @@ impl Journal {
         }
     }
 
-    fn write(&self, event: &Event) {
+    pub(super) fn write(&self, event: &Event) {
         let id = self.label.command_id.as_deref();
         let labelled = id.map(|id| [&[("command_id", id.into())], event.details].concat());
         let details = labelled.as_deref().unwrap_or(event.details);
@@ -242,32 +241,6 @@ impl Journal {
         let event = Event::new(Kind::File, Verdict::Report).rule("env-files");
         self.write(&event.reason(UNREAD_ENV_FILES));
         self.lock().has_unread_env_files = true;
-    }
-
-    pub fn aftermath(&self, aftermath: &Aftermath) {
-        let record = |target: &str, rule, reason| {
-            let target = self.engine.redact(target);
-            self.write(
-                &Event::new(Kind::File, Verdict::Deny)
-                    .target(&target)
-                    .rule(rule)
-                    .reason(reason),
-            );
-        };
-        for file in &aftermath.set_aside {
-            let reason = match file.moved_to {
-                Ok(_) => "it was created at a read-only path, and was set aside",
-                Err(_) => "it was created at a read-only path, and could not be set aside",
-            };
-            record(&file.path.to_string_lossy(), "set-aside", reason);
-        }
-        for (path, _) in &aftermath.not_restored {
-            let reason = "it is read-only, but was changed and could not be put back";
-            record(&path.to_string_lossy(), "not-restored", reason);
-        }
-        for setting in &aftermath.dropped_git_settings {
-            record(setting, "git-config", "this git setting was not kept");
-        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Tally> {

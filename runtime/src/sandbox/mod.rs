@@ -8,6 +8,7 @@ mod attribution;
 pub mod authority;
 mod backend;
 mod calls;
+pub mod changes;
 pub mod command_line;
 pub mod commands;
 pub mod container;
@@ -27,22 +28,19 @@ pub mod publish;
 pub mod secrets;
 pub mod summary;
 mod tally;
-pub mod trash;
 pub mod watch;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
 use egressd_dlp::Engine;
 use egressd_policy::Policy;
 use egressd_sandbox_launch::environment::Environment;
-use egressd_sandbox_launch::files::Layout;
+use egressd_sandbox_launch::files::{Layout, real_path};
 use egressd_sandbox_launch::{
-    Cgroups, Command, Error, Exit, Launcher, Plan, Preparing, Protection, Running, Sandbox,
-    Variables,
+    Cgroups, Command, Error, Exit, Launcher, Mounts, Plan, Preparing, Running, Sandbox, Variables,
 };
 use egressd_supervisor::Dispatching;
 
@@ -50,13 +48,13 @@ use crate::locations::Locations;
 use crate::{mcp, proxying};
 use authority::RunAuthority;
 pub use backend::BackendOptions;
+use changes::Tracking;
 pub use host::Host;
 pub use journal::{Journal, Label};
 use network::Network;
 use publish::Published;
 pub use secrets::Secrets;
 use summary::Summary;
-use trash::Keeping;
 
 /// What a sandbox has beside its policy.
 #[derive(Default)]
@@ -88,7 +86,9 @@ pub struct Options {
 /// A sandbox that its launcher is building.
 pub struct Draft {
     preparing: Preparing,
-    begun: SystemTime,
+    /// Those that the sandbox really gets.
+    mounts: Mounts,
+    state: PathBuf,
     policy: Arc<Policy>,
     options: Options,
     layout: Layout,
@@ -106,16 +106,17 @@ impl Draft {
         cgroups: Cgroups,
         locations: &Locations,
     ) -> Result<Self> {
-        let begun = SystemTime::now();
+        let state = real_path(&locations.create_state_dir()?);
         let layout = files::layout(&policy, &options, locations)?;
         let mut plan = Plan::default();
         plan.mounts = layout.mounts().clone();
+        plan.mounts.set_held_store(&state);
         plan.host_ports = options.host_ports.clone();
         options.backend.apply(&mut plan);
         plan.nested = nesting::is_wanted(&policy, &layout);
         plan.terminal = options.has_terminal;
         plan.is_lasting = options.is_lasting;
-        plan.supervised = calls::supervised(&policy, &layout);
+        plan.supervised = calls::SUPERVISED.into();
         plan.may_go_unsupervised = calls::are_optional(&policy);
         let (launcher, authority) = match launcher.into() {
             Some(launcher) => {
@@ -127,7 +128,8 @@ impl Draft {
         };
         Ok(Self {
             preparing: launcher.prepare(&plan)?,
-            begun,
+            mounts: plan.mounts,
+            state,
             policy,
             options,
             layout,
@@ -138,7 +140,7 @@ impl Draft {
 
     /// Blocks until every layer is in force and the sandbox's network is served.
     pub fn finish(
-        mut self,
+        self,
         host: &Host,
         secrets: &Secrets,
         label: Label,
@@ -170,7 +172,13 @@ impl Draft {
         let engine = secrets::for_output(&for_traffic, credentials);
         let engine = secrets::add_given(engine, rules, &self.options.given_variables);
         let journal = Journal::new(host, engine.clone(), label);
-        let keeping = Keeping::start(policy, &self.layout, self.begun, host, &journal)?;
+        let tracking = Tracking::new(
+            policy,
+            (&self.layout, self.mounts),
+            &self.state,
+            host,
+            &journal,
+        );
         let setup = proxying::setup(
             policy.clone(),
             for_traffic,
@@ -196,15 +204,18 @@ impl Draft {
         let mut network = Network::new(host, setup)?;
 
         if let Some(rules) = watch::rules(policy, &self.layout)? {
-            let trash = keeping.as_ref().map(|keeping| keeping.trash.clone());
-            watch::serve(rules, trash, &self.preparing, host, &journal)?;
+            watch::serve(
+                rules,
+                tracking.workspace.clone(),
+                &self.preparing,
+                host,
+                &journal,
+            )?;
         }
         let (mut sandbox, listeners) = self.preparing.ready()?;
         sandbox.limit(&self.cgroups)?;
         backend::check_required(policy, sandbox.layers())?;
-        if !sandbox.layers().has(Protection::Namespaces) {
-            self.layout.note_originals()?;
-        }
+        tracking.start(policy, sandbox.layers(), &listeners.dialer)?;
         let Options {
             host_ports,
             published,
@@ -224,7 +235,7 @@ impl Draft {
             network,
             dispatching: None,
             cgroups: self.cgroups,
-            keeping,
+            tracking,
         };
         assembly.dispatching = calls::serve(&assembly, &mut sandbox)?;
         Ok((assembly, sandbox))
@@ -244,7 +255,7 @@ pub struct Assembly {
     network: Network,
     dispatching: Option<Dispatching>,
     cgroups: Cgroups,
-    keeping: Option<Keeping>,
+    tracking: Tracking,
 }
 
 impl Assembly {
@@ -258,15 +269,13 @@ impl Assembly {
         command
     }
 
-    /// Looks at what a command that has ended left behind.
+    /// Notes how the command has ended.
     pub fn settle(&self, outcome: Result<Exit, Error>, running: &Running, summary: &mut Summary) {
         summary.ended(
             outcome,
             [&self.cgroups.hits(), running.limits_hit()].concat(),
         );
-        let aftermath = self.layout.settle(running);
-        self.journal.aftermath(&aftermath);
-        summary.left(aftermath);
+        self.layout.tidy_caches();
     }
 
     /// Stops serving the sandbox, whether or not its command ran, and completes `summary`.
@@ -274,7 +283,7 @@ impl Assembly {
     pub fn close(&mut self, summary: &mut Summary) {
         self.network.close();
         self.dispatching = None;
-        summary.trashed = self.keeping.take().map(Keeping::finish).unwrap_or_default();
+        summary.changed = self.tracking.finish(&self.journal);
         if self.env_files.was_cut_short() {
             self.journal.unread_env_files();
         }

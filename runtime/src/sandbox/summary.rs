@@ -10,13 +10,13 @@ use anyhow::{Context as _, Result};
 use egressd_audit::Verdict;
 use egressd_dlp::Engine;
 use egressd_policy::Policy;
-use egressd_sandbox_launch::files::{Aftermath, HOME_IS_READ_ONLY, Layout};
+use egressd_sandbox_launch::files::{HOME_IS_READ_ONLY, Layout};
 use egressd_sandbox_launch::{Error, Exit, LimitHit};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde_json::json;
 
+use super::changes::Changed;
 use super::tally::{Connection, Counts, Refused, TERMINAL, Tally};
-use super::trash::Trashed;
 use crate::notices::{inert, notice};
 use crate::units::counted;
 
@@ -44,9 +44,10 @@ pub struct Summary {
     /// How the command itself ended, if it ran.
     command: Option<Exit>,
     limits_hit: Vec<&'static str>,
-    aftermath: Aftermath,
     tally: Tally,
-    pub(super) trashed: Trashed,
+    pub(super) changed: Changed,
+    /// For a harness, which reads each line as the command's own.
+    pub is_brief: bool,
     errors: Vec<String>,
     hints: Vec<String>,
 }
@@ -100,10 +101,6 @@ impl Summary {
             .collect();
     }
 
-    pub fn left(&mut self, aftermath: Aftermath) {
-        self.aftermath = aftermath;
-    }
-
     /// egressd could not do all of its job, whatever the command did.
     pub fn fail(&mut self, why: impl Display) {
         self.exit = EXIT_RUN_FAILED;
@@ -118,8 +115,7 @@ impl Summary {
             .filter(|secret| secret.action == Verdict::Deny);
         let was_denied = tally.denied.total() > 0
             || tally.refused.total() > 0
-            || !self.aftermath.set_aside.is_empty()
-            || !self.aftermath.not_restored.is_empty()
+            || !self.changed.held().is_empty()
             || blocked.clone().next().is_some();
         let applies = |what: &FailOn| match what {
             FailOn::Denied => was_denied,
@@ -204,8 +200,7 @@ impl Summary {
             format!("{program} cannot build its sandbox inside this one; to allow it: --nested")
         }));
         lines.extend(self.finding_lines());
-        lines.extend(self.aftermath.notices());
-        lines.extend(self.trashed.lines());
+        lines.extend(self.changed.lines(self.is_brief));
         lines.extend(
             self.limits_hit
                 .iter()
@@ -364,17 +359,9 @@ impl SummaryFile {
     }
 
     pub fn write(mut self, summary: &Summary, engine: &Engine) -> Result<()> {
-        let Summary {
-            tally, aftermath, ..
-        } = summary;
-        let set_aside = aftermath.set_aside.iter().map(|file| {
-            let moved_to = file
-                .moved_to
-                .as_ref()
-                .ok()
-                .map(|path| path.to_string_lossy());
-            json!({"path": file.path.to_string_lossy(), "moved_to": moved_to})
-        });
+        let (tally, held) = (&summary.tally, summary.changed.held());
+        let set_aside = held.iter().map(|file| json!({"path": file.path.to_string_lossy(), "moved_to": file.content.to_string_lossy()}));
+        let settings: Vec<_> = held.iter().flat_map(|file| file.settings.clone()).collect();
         let hide_secrets = |texts: &[String]| {
             texts
                 .iter()
@@ -394,8 +381,8 @@ impl SummaryFile {
             "findings": tally.findings,
             "findings_total": tally.findings.total(),
             "set_aside": set_aside.collect::<Vec<_>>(),
-            "dropped_git_settings": hide_secrets(&aftermath.dropped_git_settings),
-            "trash": summary.trashed.json(),
+            "dropped_git_settings": hide_secrets(&settings),
+            "trash": summary.changed.json(),
             "limits_hit": summary.limits_hit,
             "errors": hide_secrets(&summary.errors),
         });

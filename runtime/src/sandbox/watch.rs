@@ -6,11 +6,11 @@ use anyhow::Result;
 use egressd_approval::{Answer, Question};
 use egressd_audit::{Event, Recorder};
 use egressd_file_policy::FilePolicy;
-use egressd_policy::{FileOperation, Policy};
+use egressd_policy::Policy;
 use egressd_sandbox_launch::Preparing;
 use egressd_sandbox_launch::files::Layout;
-use egressd_trash::Trash;
 use egressd_watch::Witness;
+use egressd_workspace::Workspace;
 
 use super::{Host, Journal};
 
@@ -24,24 +24,10 @@ pub fn rules(policy: &Policy, layout: &Layout) -> Result<Option<FilePolicy>> {
     Ok(rules.transpose()?)
 }
 
-/// Checks the rules, and takes out of the layout what would show a file past them.
-pub(super) fn adapt(policy: &Policy, layout: &mut Layout) -> Result<()> {
-    if let Some(rules) = rules(policy, layout)? {
-        let workspace = layout.workspace().to_owned();
-        layout.withhold_drafts(|path| {
-            path.starts_with(&workspace)
-                && !rules
-                    .decide_served(&[FileOperation::Read], path)
-                    .is_allowed()
-        });
-    }
-    Ok(())
-}
-
 /// The launcher waits for this before it mounts anything in the workspace.
 pub(super) fn serve(
     rules: FilePolicy,
-    trash: Option<Arc<Trash>>,
+    workspace: Arc<Workspace>,
     preparing: &Preparing,
     host: &Host,
     journal: &Journal,
@@ -53,7 +39,7 @@ pub(super) fn serve(
     Ok(egressd_watch::serve(
         preparing.watch_device()?,
         rules,
-        trash,
+        workspace,
         witness,
     )?)
 }

@@ -58,18 +58,22 @@ impl Call {
         self.answer(Response::Return(value));
     }
 
-    /// Ends a call that has been carried out here.
     pub(crate) fn finish(self, outcome: Result<i64>) {
-        self.answer(outcome.map_or_else(Response::Fail, Response::Return));
+        self.deliver(outcome);
     }
 
-    fn answer(mut self, response: Response) {
+    fn answer(mut self, response: Response) -> bool {
         self.is_answered = true;
-        self.listener.respond(&self.request, response);
+        self.listener.respond(&self.request, response)
+    }
+
+    /// Ends a call that has been carried out here. False if the caller was interrupted meanwhile, and so never learns of it.
+    pub fn deliver(self, outcome: Result<i64>) -> bool {
+        self.answer(outcome.map_or_else(Response::Fail, Response::Return))
     }
 
     /// Gives the caller a copy of `file`, under a free number or in place of its descriptor `at`.
-    pub(crate) fn install(
+    pub fn install(
         &self,
         file: BorrowedFd<'_>,
         at: Option<i32>,

@@ -15,9 +15,11 @@ use crate::Call;
 /// Further calls wait in the kernel.
 const MAX_QUEUED: usize = 1024;
 
-type Handler = Box<dyn FnMut(Call) + Send>;
+/// It gives back a call that it leaves to the next.
+type Handler = Box<dyn FnMut(Call) -> Option<Call> + Send>;
 
-/// A call of a group that has no handler is denied.
+/// A call goes to the handlers of its groups in turn. The kernel carries out one that they all leave,
+/// and one that has no handler is denied.
 #[derive(Default)]
 pub struct Dispatcher {
     handlers: Vec<(Calls, Handler)>,
@@ -26,7 +28,19 @@ pub struct Dispatcher {
 impl Dispatcher {
     /// `handler` runs on the dispatcher's thread, and every other call waits meanwhile. Whatever may
     /// take long belongs on another thread, with its [`Call`].
-    pub fn handle(&mut self, calls: Calls, handler: impl FnMut(Call) + Send + 'static) {
+    pub fn handle(&mut self, calls: Calls, mut handler: impl FnMut(Call) + Send + 'static) {
+        self.intercept(calls, move |call| {
+            handler(call);
+            None
+        });
+    }
+
+    /// The same for a handler that takes only some of the calls, and gives the others back.
+    pub fn intercept(
+        &mut self,
+        calls: Calls,
+        handler: impl FnMut(Call) -> Option<Call> + Send + 'static,
+    ) {
         self.handlers.push((calls, Box::new(handler)));
     }
 
@@ -74,10 +88,14 @@ impl Dispatcher {
     }
 
     fn dispatch(&mut self, call: Call) {
-        let mut handlers = self.handlers.iter_mut();
-        let found = handlers.find(|(calls, _)| calls.numbers().contains(&call.number()));
-        if let Some((_, handler)) = found {
-            handler(call);
+        let (number, all) = (call.number(), self.handlers.iter_mut());
+        let mut handlers = all
+            .filter(|(calls, _)| calls.numbers().contains(&number))
+            .peekable();
+        if handlers.peek().is_some()
+            && let Some(call) = handlers.try_fold(call, |call, (_, handler)| handler(call))
+        {
+            call.proceed();
         }
     }
 }

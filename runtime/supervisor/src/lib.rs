@@ -9,10 +9,10 @@
 //! use egressd_supervisor::{Call, Dispatcher};
 //!
 //! let mut plan = Plan::default();
-//! plan.supervised.push(Calls::Delete);
+//! plan.supervised.push(Calls::Exec);
 //! let (mut sandbox, _listeners) = Launcher::spawn()?.prepare(&plan)?.ready()?;
 //! let mut dispatcher = Dispatcher::default();
-//! dispatcher.handle(Calls::Delete, |call: Call| call.proceed());
+//! dispatcher.handle(Calls::Exec, |call: Call| call.proceed());
 //! let _dispatching = sandbox.take_listener().map(|calls| dispatcher.start(calls)).transpose()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -23,11 +23,12 @@ mod call;
 mod dispatcher;
 mod exec;
 mod memory;
+mod metadata;
 mod process;
 mod refusal;
-mod restart;
 mod sock_diag;
 mod socket_guard;
+mod tracer;
 mod view;
 mod workers;
 
@@ -36,13 +37,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use broker::{Broker, Destination, Outlet};
 pub use call::Call;
 pub use dispatcher::{Dispatcher, Dispatching};
-pub use exec::{Examiner, Exec, Unjudged};
+pub use exec::{Examiner, Exec, Unjudged, interpreter_of};
 pub use memory::Memory;
+pub use metadata::{Attribute, Metadata};
 pub use refusal::Refuser;
-pub use restart::restart_for_dash;
 pub use rustix::io::Errno;
 pub use socket_guard::SocketGuard;
-pub use view::{Entry, path_of};
+pub use tracer::Tracer;
+pub use view::{Entry, by_descriptor, path_of};
+pub use workers::{Workers, without_capabilities};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -18,7 +18,7 @@ const MAX_PATH_BYTES: usize = 4095;
 impl Call {
     /// Fills `buffer`. EFAULT is the caller's mistake; EPERM means that its memory is closed to
     /// this process.
-    pub(crate) fn read(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
         match self.listener.read(&self.request, address, buffer) {
             Ok(count) if count == buffer.len() => Ok(()),
             Ok(_) => Err(Errno::FAULT),
@@ -27,7 +27,7 @@ impl Call {
     }
 
     /// Through a file, which stays with the caller's memory even if its id passes to another process.
-    pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         let (path, flags) = (
             format!("/proc/{}/mem", self.thread()),
             OFlags::WRONLY | OFlags::CLOEXEC,
@@ -75,7 +75,7 @@ impl Memory<'_> {
         }
     }
 
-    pub(crate) fn pointer(&mut self, address: u64) -> Result<u64> {
+    pub fn pointer(&mut self, address: u64) -> Result<u64> {
         let mut bytes = [0; 8];
         match self.block_from(address)?.first_chunk() {
             Some(whole) => bytes = *whole,

@@ -18,6 +18,10 @@ const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u3
 /// The ids come early in a status file, though after the list of groups.
 const MAX_STATUS_BYTES: usize = 16 << 10;
 
+/// The kernel's ERESTARTSYS: the call is made again, or fails with EINTR, as the handler's flags say.
+pub(crate) const INTERRUPTED: Errno = Errno::from_raw_os_error(512);
+const SIGNAL_PATIENCE: std::time::Duration = std::time::Duration::from_millis(20);
+
 impl Call {
     /// The caller's root folder, opened with O_PATH. After a chroot it is not the sandbox's.
     pub fn root(&self) -> Result<OwnedFd> {
@@ -26,7 +30,7 @@ impl Call {
 
     /// What the caller's descriptor `fd` is open on, or its working folder for AT_FDCWD. It is good
     /// for `fstat` and as the start of a path.
-    pub(crate) fn place(&self, fd: i32) -> Result<OwnedFd> {
+    pub fn place(&self, fd: i32) -> Result<OwnedFd> {
         if fd == libc::AT_FDCWD {
             return self.own("cwd");
         }
@@ -45,7 +49,7 @@ impl Call {
     }
 
     /// A copy of the caller's descriptor, which shares its offset and its flags.
-    pub(crate) fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
+    pub fn descriptor(&self, fd: i32) -> Result<OwnedFd> {
         let open = |id: u32, flags| {
             rustix::process::pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags)
         };
@@ -66,6 +70,32 @@ impl Call {
         let sessions = self.status().ok()?.ids("NSsid");
         // Any later column is a nested sandbox's.
         sessions.get(1).or(sessions.first()).copied()
+    }
+
+    pub fn umask(&self) -> Result<u32> {
+        self.status()?.umask()
+    }
+
+    /// This process's.
+    pub fn own_umask() -> Result<u32> {
+        Status::read(CWD, "/proc/thread-self/status")?.umask()
+    }
+
+    /// For a call that waits in this process: an error if a signal would have ended its wait.
+    pub fn check_signals(&self) -> Result<()> {
+        let status = self.status()?;
+        let is_shared = status.has_signal("ShdPnd");
+        if status.has_signal("SigPnd") || (is_shared && status.id("Threads", 0) == Some(1)) {
+            return Err(INTERRUPTED);
+        }
+        // If no other thread takes it, it is most likely this one's. Only a sure one can be restarted.
+        if is_shared {
+            std::thread::sleep(SIGNAL_PATIENCE);
+            if self.status()?.has_signal("ShdPnd") {
+                return Err(Errno::INTR);
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn status(&self) -> Result<Status> {
@@ -107,12 +137,17 @@ impl Status {
 
     /// Whether a signal that this thread does not block is in `set`: SigPnd for the thread's own,
     /// or ShdPnd for those that any thread of the process may take.
-    pub(crate) fn has_signal(&self, set: &str) -> bool {
+    fn has_signal(&self, set: &str) -> bool {
         let signals = |name| u64::from_str_radix(self.field(name)?.trim(), 16).ok();
         signals(set).unwrap_or(0) & !signals("SigBlk").unwrap_or(u64::MAX) != 0
     }
 
-    fn field(&self, name: &str) -> Option<&str> {
+    fn umask(&self) -> Result<u32> {
+        let digits = self.field("Umask").ok_or(Errno::SRCH)?;
+        u32::from_str_radix(digits.trim(), 8).map_err(|_| Errno::SRCH)
+    }
+
+    pub(crate) fn field(&self, name: &str) -> Option<&str> {
         let mut lines = self.0.lines();
         lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
     }

@@ -36,7 +36,6 @@ impl Found {
 
 /// The last component of a path, which need not exist, and the folder that holds it.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Entry {
     /// Opened with O_PATH, on the sandbox's own mount.
     pub folder: OwnedFd,
@@ -53,7 +52,7 @@ pub fn path_of(file: impl AsFd) -> Result<PathBuf> {
 }
 
 /// A path by which this process can name what it has open.
-pub(crate) fn by_descriptor(file: &impl AsFd) -> String {
+pub fn by_descriptor(file: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 
@@ -61,11 +60,15 @@ impl Call {
     /// Follows every link in `path`, which if relative starts at the caller's descriptor `from`, or
     /// at AT_FDCWD.
     pub(crate) fn find(&self, from: i32, path: &Path) -> Result<Found> {
+        self.find_from(|| self.place(from), path)
+    }
+
+    fn find_from(&self, here: impl FnOnce() -> Result<OwnedFd>, path: &Path) -> Result<Found> {
         let path = path.as_os_str().as_bytes();
         let (start, confined) = match path {
             [] => return Err(Errno::NOENT),
             [b'/', ..] => (self.root()?, ResolveFlags::IN_ROOT),
-            _ => (self.place(from)?, ResolveFlags::BENEATH),
+            _ => (here()?, ResolveFlags::BENEATH),
         };
         let plain = confined | ResolveFlags::NO_SYMLINKS;
         match rustix::fs::openat2(&start, path, PLACE, Mode::empty(), plain) {
@@ -77,6 +80,24 @@ impl Call {
 
     /// Follows `path` up to its last component, as unlink and rename do.
     pub fn find_entry(&self, from: i32, path: &Path) -> Result<Entry> {
+        self.find_entry_from(|| self.place(from), path)
+    }
+
+    /// Opens, with O_PATH, what `path` leads to.
+    pub fn find_file(&self, from: i32, path: &Path) -> Result<OwnedFd> {
+        Ok(self.find(from, path)?.file)
+    }
+
+    /// Where the symbolic link at `link` leads if it reads `target`.
+    pub fn follow(&self, link: Entry, target: &Path) -> Result<Entry> {
+        self.find_entry_from(|| Ok(link.folder), target)
+    }
+
+    fn find_entry_from(
+        &self,
+        here: impl FnOnce() -> Result<OwnedFd>,
+        path: &Path,
+    ) -> Result<Entry> {
         let whole = path.as_os_str().as_bytes();
         let end = whole.iter().rposition(|&byte| byte != b'/');
         let trimmed = &whole[..end.map_or(whole.len(), |last| last + 1)];
@@ -84,8 +105,11 @@ impl Call {
         let (folder, name) = trimmed.split_at(slash.map_or(0, |slash| slash + 1));
         Ok(Entry {
             folder: match (folder, name) {
-                ([], [_, ..]) => self.place(from)?,
-                _ => self.find(from, OsStr::from_bytes(folder).as_ref())?.file,
+                ([], [_, ..]) => here()?,
+                _ => {
+                    self.find_from(here, OsStr::from_bytes(folder).as_ref())?
+                        .file
+                }
             },
             name: OsStr::from_bytes(name).into(),
             has_trailing_slash: trimmed.len() < whole.len(),

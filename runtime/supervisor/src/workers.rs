@@ -12,18 +12,18 @@ const STACK_BYTES: usize = 256 << 10;
 
 /// Threads for work that the command can make wait. It ends soon after the sandbox's sockets close.
 #[derive(Default)]
-pub(crate) struct Workers(Arc<AtomicUsize>);
+pub struct Workers(Arc<AtomicUsize>);
 
 impl Workers {
     /// Only the dispatcher starts threads, so the room is still there when it does.
-    pub(crate) fn check_room(&self) -> Result<()> {
+    pub fn check_room(&self) -> Result<()> {
         match self.0.load(SeqCst) < MAX_THREADS {
             true => Ok(()),
             false => Err(Errno::NOBUFS),
         }
     }
 
-    pub(crate) fn start(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    pub fn start(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
         struct Counted(Arc<AtomicUsize>);
         impl Drop for Counted {
             fn drop(&mut self) {
@@ -42,7 +42,7 @@ impl Workers {
 }
 
 /// Root's command has no capabilities, so what is done for it must use none.
-pub(crate) fn without_capabilities<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn without_capabilities<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {
     let held = rustix::thread::capabilities(None)?;
     if held.effective.is_empty() {
         return action();

@@ -1,14 +1,14 @@
 //! From the file rules to a container's mounts: the workspace, and the rules inside it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::stage::Stage;
 use super::{Container, HOME, PRIVATE, STAGE};
 use crate::error::During;
-use crate::inside::{draft_name, system_files};
+use crate::inside::system_files;
 use crate::{Error, Gap, Layer, Mount, Mounts};
 
 /// Each is an argument of the engine's, and takes it some milliseconds.
@@ -84,17 +84,14 @@ impl View {
             .iter()
             .filter(|(path, _)| path.starts_with(workspace));
         for (number, (path, mount)) in within.enumerate() {
-            let is_draft = |(_, mount): &(&Path, &Mount)| **mount == Mount::Draft;
-            let name = match mount {
-                Mount::Draft => draft_name(inside.iter().filter(is_draft).count()),
-                _ => number.to_string(),
-            };
+            let name = number.to_string();
             let bind = bind_for(path, mount, name.as_ref(), stage, &binds);
             if let Some(bind) = bind.during(Layer::Container, format_args!("{path:?}"))? {
                 binds.insert(path, bind);
                 inside.set(path, mount.clone());
             }
         }
+        mounts.guarded().for_each(|path| inside.guard(path));
         let guards = binds.values().filter(|bind| !bind.is_writable);
         let guards = guards.map(|bind| bind.target.clone()).collect();
         let (links, folders): (Vec<_>, Vec<_>) = to_pin(mounts, workspace)
@@ -147,8 +144,6 @@ fn bind_for(
         Mount::Write => return Ok(Some(Bind::writable(path))),
         Mount::ReadOnly | Mount::Socket => path.into(),
         Mount::File(content) => stage.add(name, Some(content))?,
-        // Git replaces its configuration by renaming, which a mount forbids: it stays as it is.
-        Mount::Draft => stage.add(name, Some(&fs::read(path)?))?,
         _ => stage.add(name, empty)?,
     };
     Ok(Some(Bind::read_only(source, path)))

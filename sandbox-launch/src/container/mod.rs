@@ -128,6 +128,12 @@ impl Container {
         };
         if !peer.is_some_and(|peer| can_read(peer.pid.as_raw_pid())) {
             gaps.push(go_unsupervised(plan)?);
+            // Only mounts can guard files now, and those are made when a container starts.
+            if plan.mounts.guarded().next().is_some() {
+                plan.mounts.freeze_guarded();
+                drop(launcher);
+                return self.start(plan);
+            }
         }
         plan.mounts = view.inside;
         plan.backend = Backend::Container;
@@ -156,9 +162,7 @@ fn go_unsupervised(plan: &mut Plan) -> Result<Gap, Error> {
     }
     plan.supervised.clear();
     (plan.lacks_broker, plan.guards_sockets) = (true, false);
-    let effect = "commands are neither recorded nor held to the built-in rules, and nothing goes \
-        to the trash";
-    Ok(Gap::new("supervisor", effect, cause))
+    Ok(Gap::new("supervisor", crate::layers::UNSUPERVISED, cause))
 }
 
 fn accept(listener: &UnixListener, engine: &mut Child) -> Result<UnixStream, Error> {

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use super::pattern::Surroundings;
 use super::resolve::{Resolved, read_small_file, resolve};
-use super::standing::Standing;
 use super::targets::{List, Target};
 use super::{Layout, Rules, builtin, caches, git};
 use crate::{Error, Mount, Mounts};
@@ -15,8 +14,6 @@ use crate::{Error, Mount, Mounts};
 pub(super) struct Builder<'a> {
     pub(super) around: Surroundings<'a>,
     pub(super) layout: Layout,
-    /// The paths whose built-in rule is lifted.
-    exposed: BTreeSet<PathBuf>,
 }
 
 pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
@@ -45,24 +42,22 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
             mounts: Mounts::default(),
             variables: Vec::new(),
             unmatched: Vec::new(),
-            absent: Vec::new(),
             home: home.clone(),
             environment: rules.environment.clone(),
             spares_home: !rules.workspace_is_explicit
                 && (home.as_ref()).is_some_and(|home| home.starts_with(&workspace)),
             reserved: Vec::new(),
-            standing: Vec::new(),
-            repositories: Default::default(),
-            git_configs: Vec::new(),
+            exposed: BTreeSet::new(),
+            own_files: Vec::new(),
+            git_folders: BTreeSet::new(),
+            checkout: git::Checkout::around(&workspace),
             caches: None,
-            originals: None,
         },
-        exposed: BTreeSet::new(),
     };
     let targets = builder.find_targets(rules)?;
     builder.apply(rules, &targets)?;
     if rules.watch {
-        builder.layout.watch();
+        builder.layout.mounts.watch(&workspace);
     }
     Ok(builder.layout)
 }
@@ -70,7 +65,7 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
 impl Builder<'_> {
     fn apply(&mut self, rules: &Rules, targets: &[Target]) -> Result<(), Error> {
         let of = |list| targets.iter().filter(move |target| target.list == list);
-        self.exposed = of(List::Expose)
+        self.layout.exposed = of(List::Expose)
             .map(|target| target.path.real.clone())
             .collect();
         let repository = git::Repository::find(self.around.workspace);
@@ -125,11 +120,15 @@ impl Builder<'_> {
         for target in of(List::ReadOnly) {
             self.make_read_only(target);
         }
-        for path in self.built_in_paths(builtin::READ_ONLY) {
-            self.protect(&path);
+        for path in self.built_in_paths(builtin::GUARDED) {
+            self.guard(&path);
         }
-        repository.protect(self);
-        git::protect_gitlinks(self);
+        repository.guard(self);
+        git::guard_gitlinks(self);
+        self.check_writes_hold(targets)?;
+        for target in of(List::Guarded) {
+            self.guard(&target.path);
+        }
         self.strip_npm_credentials();
         self.blank_json_logins(targets);
         caches::add(self, rules)?;
@@ -210,7 +209,7 @@ impl Builder<'_> {
     }
 
     pub(super) fn is_exposed(&self, path: &Resolved) -> bool {
-        self.exposed.contains(&path.real)
+        self.layout.exposed.contains(&path.real)
     }
 
     pub(super) fn is_hidden(&self, path: &Path) -> bool {
@@ -286,26 +285,23 @@ impl Builder<'_> {
                     .set_if_absent(&target.path.real, Mount::ReadOnly);
             }
         }
-        match target.by_wildcard {
-            true => self.protect_as_it_is(&target.path),
-            false => self.protect(&target.path),
+        self.protect(&target.path);
+    }
+
+    /// Guards a path, and the links that lead to it, as far as they are writable.
+    pub(super) fn guard(&mut self, path: &Resolved) {
+        if self.is_exposed(path) {
+            return;
+        }
+        for path in path.links.iter().chain([&path.real]) {
+            if self.layout.mounts.writes_through(path) {
+                self.layout.mounts.guard(path);
+            }
         }
     }
 
     /// Makes a path read-only if it is writable, and never shows what is hidden.
-    pub(super) fn protect(&mut self, path: &Resolved) {
-        let mounts = &self.layout.mounts;
-        let lies_open = |path: &Path| mounts.writes_through(path);
-        if path.exists && lies_open(&path.real) && path.real.parent().is_some_and(lies_open) {
-            self.layout
-                .standing
-                .push(Standing::note(&path.real, mounts));
-        }
-        self.protect_as_it_is(path);
-    }
-
-    /// The same, with no look at what may later take the file's place.
-    fn protect_as_it_is(&mut self, path: &Resolved) {
+    fn protect(&mut self, path: &Resolved) {
         self.pin_links(path);
         let mounts = &mut self.layout.mounts;
         if path.exists {
@@ -317,7 +313,7 @@ impl Builder<'_> {
             .parent()
             .is_some_and(|folder| mounts.writes_through(folder))
         {
-            self.layout.absent.push(path.real.clone());
+            self.layout.reserved.push(path.real.clone());
         }
     }
 
@@ -342,8 +338,18 @@ impl Builder<'_> {
         let absolute = |path: &Path| {
             std::path::absolute(path).map_err(|cause| Error::rule(path.display(), cause))
         };
-        for path in &rules.always_read_only {
+        for path in &rules.read_only_files {
             self.protect(&self.resolve(&absolute(path)?));
+        }
+        for path in &rules.always_read_only {
+            let path = self.resolve(&absolute(path)?);
+            if !self.layout.mounts.writes_through(&path.real) || !path.real.is_file() {
+                self.protect(&path);
+                continue;
+            }
+            self.pin_links(&path);
+            self.layout.mounts.guard(&path.real);
+            self.layout.own_files.push(path.real);
         }
         for folder in &rules.always_hidden {
             let folder = self.resolve(&absolute(folder)?);
@@ -377,9 +383,9 @@ impl Builder<'_> {
                 "the workspace itself is hidden",
             ));
         }
-        self.check_writes_hold(targets)?;
         let mut grants = targets.iter().filter(|target| {
-            target.path.exists && !matches!(target.list, List::Hide | List::ReadOnly)
+            target.path.exists
+                && !matches!(target.list, List::Hide | List::ReadOnly | List::Guarded)
         });
         let is_untrusted =
             |link: &Path| self.came_with_workspace(link) || mounts.writes_through(link);
@@ -388,22 +394,19 @@ impl Builder<'_> {
 
     /// A `write` that a built-in rule overrides would otherwise be ignored without a word.
     fn check_writes_hold(&self, targets: &[Target]) -> Result<(), Error> {
-        let is_meant = |real: &Path| {
-            targets
-                .iter()
-                .any(|other| other.list == List::ReadOnly && other.path.real == real)
-        };
         for Target { rule, path, .. } in targets
             .iter()
             .filter(|target| target.list == List::Write && !target.by_wildcard)
         {
-            let decided = self.layout.mounts.covering(&path.real);
-            if matches!(decided, Some((at, Mount::ReadOnly | Mount::Draft)) if at == path.real)
-                && !is_meant(&path.real)
+            if self
+                .layout
+                .mounts
+                .guarded()
+                .any(|guarded| guarded == path.real)
             {
                 return Err(Error::rule(
                     rule,
-                    "it is read-only by default; filesystem.expose lifts that",
+                    "it is guarded by default; filesystem.expose lifts that",
                 ));
             }
         }

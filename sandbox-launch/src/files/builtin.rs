@@ -1,4 +1,4 @@
-//! The built-in file rules. docs/sandbox.md lists them too.
+//! The built-in file rules. docs/sandbox.md and docs/guarded.md list them too.
 
 /// A rule in one of these folders also holds where the variable has moved the folder.
 pub(super) const XDG_FOLDERS: [(&str, &str); 4] = [
@@ -115,12 +115,26 @@ pub(super) const HIDDEN: &[&str] = &[
 ];
 
 /// Files that make the host run code later without anyone meaning to, where they are writable.
-pub(super) const READ_ONLY: &[&str] = &[
+pub(super) const GUARDED: &[&str] = &[
     ".mcp.json",
     ".claude/settings.json",
     ".claude/settings.local.json",
     ".claude/hooks",
     ".codex/config.toml",
+    ".codex/hooks.json",
+    ".github/hooks",
+    ".github/copilot/settings.json",
+    ".github/copilot/settings.local.json",
+    "opencode.json",
+    "opencode.jsonc",
+    ".opencode/opencode.json",
+    ".opencode/opencode.jsonc",
+    ".opencode/package.json",
+    ".opencode/plugin",
+    ".opencode/plugins",
+    ".opencode/tool",
+    ".opencode/tools",
+    ".aider.conf.yml",
     ".cursor/mcp.json",
     ".cursor/hooks.json",
     ".gemini/settings.json",
@@ -145,6 +159,7 @@ pub(super) const READ_ONLY: &[&str] = &[
     "~/.zprofile",
     "~/.gitconfig",
     "~/.ssh",
+    "~/.aider.conf.yml",
     "~/.config/git",
     "~/.config/fish",
     "~/.config/systemd",

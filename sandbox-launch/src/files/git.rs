@@ -1,18 +1,40 @@
 //! Finds the workspace's git folders, and the files in them that decide what git runs.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::builder::Builder;
-use super::nested;
+use super::git_index;
 use super::resolve::read_small_file;
-use crate::Mount;
 
 /// How many folders are looked at for submodules.
 const MAX_MODULE_FOLDERS: usize = 1000;
 const MAX_HOOKS: usize = 200;
+
+/// A working tree and its repository.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Checkout {
+    pub top: PathBuf,
+    pub git_folder: PathBuf,
+    /// Where the commits and branches are: elsewhere, for a linked worktree.
+    pub common_folder: PathBuf,
+}
+
+impl Checkout {
+    pub(super) fn around(workspace: &Path) -> Self {
+        let found = (workspace.ancestors()).find_map(|top| Some((top, git_folder_of(top)?)));
+        let (top, git_folder) = found.unwrap_or((workspace, workspace.join(".git")));
+        Self {
+            top: top.into(),
+            common_folder: common_folder(&git_folder),
+            git_folder,
+        }
+    }
+}
 
 pub(super) struct Repository {
     /// `.git`, be it a folder, a file or nothing yet.
@@ -42,9 +64,9 @@ impl Repository {
         self.shared.as_deref()
     }
 
-    pub(super) fn protect(&self, builder: &mut Builder) {
+    pub(super) fn guard(&self, builder: &mut Builder) {
         if self.entry.is_file() {
-            protect(builder, &self.entry);
+            guard(builder, &self.entry);
         }
         let main = self
             .shared
@@ -54,10 +76,10 @@ impl Repository {
         if main.is_file() {
             return;
         }
-        protect_git_folder(builder, main, builder.around.workspace);
+        guard_git_folder(builder, main, builder.around.workspace);
         for worktree in subfolders(&main.join("worktrees")) {
-            protect(builder, &worktree.join("commondir"));
-            protect(builder, &worktree.join("config.worktree"));
+            guard(builder, &worktree.join("commondir"));
+            guard(builder, &worktree.join("config.worktree"));
             // A checkout that is out of sight looks deleted, and `git worktree prune` would drop it.
             let checkout =
                 read_small_file(&worktree.join("gitdir")).and_then(|text| follow(&worktree, &text));
@@ -73,50 +95,50 @@ impl Repository {
             }
         }
         // A submodule's name may have slashes in it, and it may have submodules of its own.
-        let mut pending = modules_in(builder, &main.join("modules"));
+        let mut pending = subfolders(&main.join("modules"));
         if let Some(own) = self.named.as_ref().filter(|own| *own != main) {
-            pending.extend(modules_in(builder, &own.join("modules")));
+            pending.extend(subfolders(&own.join("modules")));
         }
         for _ in 0..MAX_MODULE_FOLDERS {
             let Some(folder) = pending.pop() else { break };
             if !folder.join("HEAD").exists() {
-                pending.extend(modules_in(builder, &folder));
+                pending.extend(subfolders(&folder));
                 continue;
             }
             let checkout = checkout_of(&folder).unwrap_or_else(|| folder.clone());
             if checkout.join(".git").is_file() {
-                protect(builder, &checkout.join(".git"));
+                guard(builder, &checkout.join(".git"));
             }
-            protect_git_folder(builder, &folder, &checkout);
-            pending.extend(modules_in(builder, &folder.join("modules")));
+            guard_git_folder(builder, &folder, &checkout);
+            pending.extend(subfolders(&folder.join("modules")));
         }
     }
 }
 
 /// Guards the submodules that the indexes list, wherever their git folders are.
-pub(super) fn protect_gitlinks(builder: &mut Builder) {
-    let mut pending = nested::tops(builder.around.workspace);
+pub(super) fn guard_gitlinks(builder: &mut Builder) {
+    let Checkout {
+        top, git_folder, ..
+    } = builder.layout.checkout.clone();
+    let (mut pending, mut seen) = (vec![(top, git_folder)], BTreeSet::new());
     while let Some((checkout, folder)) = pending.pop() {
-        for gitlink in builder.layout.repositories.read_index(&folder) {
+        for gitlink in git_index::gitlinks(&folder, &common_folder(&folder)).unwrap_or_default() {
             let inner = builder.resolve(&checkout.join(gitlink)).real;
-            let known = &mut builder.layout.repositories;
-            let is_new =
-                known.checkouts.len() < MAX_MODULE_FOLDERS && !known.checkouts.contains_key(&inner);
+            let is_new = seen.len() < MAX_MODULE_FOLDERS && seen.insert(inner.clone());
             let Some(folder) = git_folder_of(&inner).filter(|_| is_new) else {
                 continue;
             };
-            known.checkouts.insert(inner.clone(), folder.clone());
-            let is_guarded = known.folders.contains(&folder);
+            let is_guarded = builder.layout.git_folders.contains(&folder);
             if inner.join(".git") != folder {
-                protect(builder, &inner.join(".git"));
+                guard(builder, &inner.join(".git"));
             }
             if !is_guarded && builder.layout.mounts.writes_through(&folder) {
-                protect_git_folder(builder, &folder, &inner);
-                let mut modules = modules_in(builder, &folder.join("modules"));
+                guard_git_folder(builder, &folder, &inner);
+                let mut modules = subfolders(&folder.join("modules"));
                 modules.retain(|module| module.join("HEAD").exists());
                 for module in modules {
                     let checkout = checkout_of(&module).unwrap_or_else(|| module.clone());
-                    protect_git_folder(builder, &module, &checkout);
+                    guard_git_folder(builder, &module, &checkout);
                 }
             }
             pending.push((inner, folder));
@@ -125,7 +147,7 @@ pub(super) fn protect_gitlinks(builder: &mut Builder) {
 }
 
 /// Where the `.git` in `checkout` leads.
-pub(super) fn git_folder_of(checkout: &Path) -> Option<PathBuf> {
+fn git_folder_of(checkout: &Path) -> Option<PathBuf> {
     let entry = checkout.join(".git");
     if entry.metadata().ok()?.is_dir() {
         return fs::canonicalize(entry).ok();
@@ -138,7 +160,7 @@ pub(super) fn git_folder_of(checkout: &Path) -> Option<PathBuf> {
 
 /// Where a git folder has its settings and hooks: elsewhere, for a linked worktree. If that cannot
 /// be told, the answer is a path that no rule trusts.
-pub(super) fn common_folder(folder: &Path) -> PathBuf {
+fn common_folder(folder: &Path) -> PathBuf {
     let file = folder.join("commondir");
     match file.symlink_metadata() {
         Ok(_) => (read_small_file(&file).and_then(|text| follow_exactly(folder, &text)))
@@ -153,21 +175,6 @@ fn follow_exactly(from: &Path, mut text: &[u8]) -> Option<PathBuf> {
         text = rest;
     }
     fs::canonicalize(from.join(OsStr::from_bytes(text))).ok()
-}
-
-/// The folders in one that holds submodules' git folders. Its links are noted as the host's own.
-fn modules_in(builder: &mut Builder, folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let paths = entries.take(MAX_MODULE_FOLDERS).map(|entry| entry.path());
-    let mut folders = Vec::new();
-    for path in paths.chain([folder.to_owned()]) {
-        match path.read_link() {
-            Ok(target) => _ = builder.layout.repositories.links.insert(path, target),
-            Err(_) if path != folder && path.is_dir() => folders.push(path),
-            Err(_) => {}
-        }
-    }
-    folders
 }
 
 /// A `.git` file is the repository's own word, so it counts only if the folder that it names points
@@ -190,16 +197,16 @@ fn follow(from: &Path, text: &[u8]) -> Option<PathBuf> {
     fs::canonicalize(from.join(OsStr::from_bytes(text.trim_ascii()))).ok()
 }
 
-pub(super) fn checkout_of(git_folder: &Path) -> Option<PathBuf> {
+fn checkout_of(git_folder: &Path) -> Option<PathBuf> {
     let config = read_small_file(&git_folder.join("config"))?;
     fs::canonicalize(git_folder.join(values(&config, "core", "worktree").pop()?)).ok()
 }
 
-fn protect_git_folder(builder: &mut Builder, folder: &Path, checkout: &Path) {
+fn guard_git_folder(builder: &mut Builder, folder: &Path, checkout: &Path) {
     let real = builder.resolve(folder).real;
-    builder.layout.repositories.folders.insert(real);
+    builder.layout.git_folders.insert(real);
     for name in ["commondir", "config.worktree"] {
-        protect(builder, &folder.join(name));
+        guard(builder, &folder.join(name));
     }
     let config = builder.resolve(&folder.join("config"));
     let content = read_small_file(&config.real);
@@ -217,7 +224,7 @@ fn protect_git_folder(builder: &mut Builder, folder: &Path, checkout: &Path) {
         "path",
         folder,
     ) {
-        protect(builder, &included);
+        guard(builder, &included);
     }
     let users = home.iter().flat_map(|home| {
         [".gitconfig", ".config/git/config"].map(|name| read_small_file(&home.join(name)))
@@ -227,22 +234,14 @@ fn protect_git_folder(builder: &mut Builder, folder: &Path, checkout: &Path) {
         .flatten()
         .flat_map(|config| paths(&config, "core", "hookspath", checkout));
     for hooks in elsewhere.chain([folder.join("hooks")]).collect::<Vec<_>>() {
-        protect_hooks(builder, &hooks);
+        guard_hooks(builder, &hooks);
     }
-    if builder.is_exposed(&config) {
-        return;
-    }
-    let is_writable = builder.layout.mounts.writes_through(&config.real);
-    builder.protect(&config);
-    if let Some(content) = content.filter(|_| is_writable && config.links.is_empty()) {
-        builder.layout.mounts.set(&config.real, Mount::Draft);
-        builder.layout.git_configs.push((config.real, content));
-    }
+    builder.guard(&config);
 }
 
 /// A hook is often a link to a script in the checkout.
-fn protect_hooks(builder: &mut Builder, folder: &Path) {
-    protect(builder, folder);
+fn guard_hooks(builder: &mut Builder, folder: &Path) {
+    guard(builder, folder);
     if builder.is_exposed(&builder.resolve(folder)) {
         return;
     }
@@ -253,16 +252,13 @@ fn protect_hooks(builder: &mut Builder, folder: &Path) {
         .take(MAX_HOOKS)
     {
         if hook.file_type().is_ok_and(|kind| kind.is_symlink()) {
-            protect(builder, &hook.path());
+            guard(builder, &hook.path());
         }
     }
 }
 
-fn protect(builder: &mut Builder, path: &Path) {
-    let path = builder.resolve(path);
-    if !builder.is_exposed(&path) {
-        builder.protect(&path);
-    }
+fn guard(builder: &mut Builder, path: &Path) {
+    builder.guard(&builder.resolve(path));
 }
 
 fn subfolders(folder: &Path) -> Vec<PathBuf> {

@@ -1,31 +1,27 @@
 //! From file rules as people write them (`~`, variables, globs, symbolic links) and the built-in
-//! ones, to the mounts of a plan; and the look at the workspace after the command has ended.
+//! ones, to the mounts of a plan and the guarded paths.
 
 mod braces;
 mod builder;
 mod builtin;
 mod caches;
 mod git;
-mod git_config;
 mod git_index;
 mod hidden_links;
 mod logins;
-mod nested;
 mod pattern;
 mod resolve;
-mod set_aside;
-mod standing;
 mod targets;
-mod unmounted;
 mod walk;
 mod watched;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Mounts, Running, Variables};
+use crate::{Error, Mounts, Variables};
+pub use git::Checkout;
 pub use resolve::{read_small_file, real_path};
-pub use set_aside::SetAside;
 pub use watched::Reach;
 
 /// What to tell the user when a command fails under [`Layout::spares_home`].
@@ -40,6 +36,8 @@ pub struct Rules {
     pub environment: Variables,
     pub write: Vec<String>,
     pub read_only: Vec<String>,
+    /// Writable inside, while the host gets only what is known to be good.
+    pub guarded: Vec<String>,
     pub hide: Vec<String>,
     /// Lifts the built-in rule for a path, or shows a path inside a hidden folder.
     pub expose: Vec<String>,
@@ -54,8 +52,11 @@ pub struct Rules {
     pub shared_roots: Vec<PathBuf>,
     /// The supervisor's own folders: hidden, whatever another rule says.
     pub always_hidden: Vec<PathBuf>,
-    /// The supervisor's own files: read-only, whatever another rule says.
+    /// The supervisor's own files: read-only, whatever another rule says. Git may check out another
+    /// version of one, which is then held.
     pub always_read_only: Vec<PathBuf>,
+    /// Files that the supervisor is writing: read-only for git too.
+    pub read_only_files: Vec<PathBuf>,
     /// Where this workspace's package caches are kept. Without it they end with the sandbox.
     pub cache_store: Option<PathBuf>,
     /// For a layout that is only looked at: no missing folder is made.
@@ -75,55 +76,12 @@ pub struct Layout {
     mounts: Mounts,
     variables: Vec<(&'static str, OsString)>,
     unmatched: Vec<String>,
-    /// Read-only paths that do not exist, so that no mount can guard them.
-    absent: Vec<PathBuf>,
     reserved: Vec<PathBuf>,
-    standing: Vec<standing::Standing>,
-    repositories: nested::Known,
-    /// Each git configuration that the command gets a copy of, as it was.
-    git_configs: Vec<(PathBuf, Vec<u8>)>,
+    exposed: BTreeSet<PathBuf>,
+    own_files: Vec<PathBuf>,
+    git_folders: BTreeSet<PathBuf>,
+    checkout: Checkout,
     caches: Option<caches::Slot>,
-    originals: Option<unmounted::Originals>,
-}
-
-/// What the command left behind that the host might have run.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Aftermath {
-    pub set_aside: Vec<SetAside>,
-    /// Git settings that the command changed and that were not kept.
-    pub dropped_git_settings: Vec<String>,
-    /// Read-only paths that no mount held, and that changed for good.
-    pub not_restored: Vec<(PathBuf, std::io::Error)>,
-}
-
-impl Aftermath {
-    /// One line for each thing to tell the user, with the command's own text quoted.
-    pub fn notices(&self) -> impl Iterator<Item = String> {
-        const SHOWN: usize = 8;
-        let files = self.set_aside.iter().map(|SetAside { path, moved_to }| match moved_to {
-            Ok(aside) => format!(
-                "set aside {path:?}, which could make the host run code: read {:?} before you rename it back",
-                aside.file_name().unwrap_or_default()
-            ),
-            Err(cause) => format!("WARNING: {path:?} could make the host run code, and could not be set aside: {cause}"),
-        });
-        let dropped = &self.dropped_git_settings;
-        let settings = (!dropped.is_empty()).then(|| {
-            let names: Vec<_> = dropped.iter().take(SHOWN).map(|name| format!("{name:.100}").escape_debug().to_string()).collect();
-            let more = if dropped.len() > SHOWN { " and more" } else { "" };
-            format!(
-                "git settings made in the sandbox were not kept: {}{more}; make them outside, or expose .git/config",
-                names.join(", ")
-            )
-        });
-        let lost = self.not_restored.iter().take(SHOWN).map(|(path, cause)| {
-            format!(
-                "WARNING: {path:?} is read-only, but was changed and cannot be put back: {cause}"
-            )
-        });
-        files.chain(lost).chain(settings)
-    }
 }
 
 impl Layout {
@@ -178,49 +136,33 @@ impl Layout {
         &self.unmatched
     }
 
-    /// The read-only paths that do not exist, and are set aside if the command creates them.
-    pub fn absent(&self) -> &[PathBuf] {
-        &self.absent
+    /// The read-only paths that do not exist. No mount covers them, so the supervisor refuses them.
+    pub fn reserved(&self) -> &[PathBuf] {
+        &self.reserved
     }
 
-    /// For a sandbox without mounts, before its command starts: [`Self::settle`] will then undo
-    /// what is done to the read-only paths inside writable folders.
-    pub fn note_originals(&mut self) -> Result<(), Error> {
-        self.originals = Some(unmounted::Originals::note(&self.mounts)?);
-        Ok(())
+    /// The paths that are not guarded, whatever their names.
+    pub fn exposed(&self) -> &BTreeSet<PathBuf> {
+        &self.exposed
+    }
+
+    /// The guarded paths that only git may change, and that the host never loses.
+    pub fn own_files(&self) -> &[PathBuf] {
+        &self.own_files
+    }
+
+    /// The git folders that were found at launch. Any `.git` is one too.
+    pub fn git_folders(&self) -> &BTreeSet<PathBuf> {
+        &self.git_folders
+    }
+
+    /// The checkout that the workspace is or lies in, or would be after `git init`.
+    pub fn checkout(&self) -> &Checkout {
+        &self.checkout
     }
 
     /// To be called once the command has ended.
-    pub fn settle(&self, running: &Running) -> Aftermath {
+    pub fn tidy_caches(&self) {
         self.caches.iter().for_each(caches::Slot::start_tidying);
-        let git = git_config::Git::new(&self.mounts);
-        let in_doubt = (self.standing.iter())
-            .filter(|_| self.originals.is_none())
-            .filter(|standing| standing.is_in_doubt(running.vacated(), &self.mounts))
-            .map(|standing| &standing.path);
-        let set_aside = self
-            .absent
-            .iter()
-            .chain(in_doubt)
-            .filter_map(|path| set_aside::check(path, &self.mounts, &git));
-        let mut aftermath = Aftermath {
-            set_aside: set_aside.collect(),
-            ..Aftermath::default()
-        };
-        if let Some(originals) = &self.originals {
-            originals.restore(&self.mounts, &git, &mut aftermath);
-        }
-        for (path, before) in self.git_configs.iter().filter(|_| self.originals.is_none()) {
-            let dropped = match running.draft(path) {
-                Ok(after) if after == *before => continue,
-                Ok(after) => git.carry_back(path, before, &after),
-                Err(error) => Err(error),
-            };
-            let dropped = dropped.unwrap_or_else(|error| vec![format!("all ({error})")]);
-            aftermath.dropped_git_settings.extend(dropped);
-        }
-        let nested = nested::check(&self.workspace, &self.repositories, &self.mounts, &git);
-        aftermath.set_aside.extend(nested);
-        aftermath
     }
 }

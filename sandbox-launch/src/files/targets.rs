@@ -12,6 +12,7 @@ use crate::Error;
 pub(super) enum List {
     Write,
     ReadOnly,
+    Guarded,
     Hide,
     Expose,
     Read,
@@ -33,6 +34,7 @@ impl Builder<'_> {
         let lists = [
             (List::Write, rules.write.as_slice()),
             (List::ReadOnly, &rules.read_only),
+            (List::Guarded, &rules.guarded),
             (List::Hide, &rules.hide),
             (List::Expose, &rules.expose),
             (List::Read, rules.read.as_deref().unwrap_or_default()),
@@ -65,7 +67,7 @@ impl Builder<'_> {
                 .around
                 .expand(&text)
                 .map_err(|why| Error::rule(rule, why))?;
-            let restricts = matches!(list, List::Hide | List::ReadOnly);
+            let restricts = matches!(list, List::Hide | List::ReadOnly | List::Guarded);
             let mut target = Target {
                 list,
                 rule,

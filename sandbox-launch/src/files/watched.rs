@@ -1,11 +1,11 @@
 //! What the server of a watched workspace needs from a layout, to hold its rules without mounts.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::pattern::Surroundings;
 use super::resolve::resolve;
 use super::{Layout, braces};
-use crate::{Error, Mount};
+use crate::Error;
 
 /// Where a rule applies. Paths are absolute, and lead through no symbolic link but their last name.
 #[derive(Clone, Debug)]
@@ -44,35 +44,5 @@ impl Layout {
             }
         }
         Ok(reach)
-    }
-
-    /// Those of the [absent](Self::absent) paths that the server must not let be created. The
-    /// others are what `git init` makes, which is looked at afterwards.
-    pub fn reserved(&self) -> impl Iterator<Item = &Path> {
-        self.reserved.iter().map(PathBuf::as_path)
-    }
-
-    /// Gives the command no copy of a git configuration that `is_guarded`: no server sees it read.
-    pub fn withhold_drafts(&mut self, is_guarded: impl Fn(&Path) -> bool) {
-        for (path, _) in self
-            .git_configs
-            .extract_if(.., |(path, _)| is_guarded(path))
-        {
-            self.mounts.set(path, Mount::ReadOnly);
-        }
-    }
-
-    /// Hands the guarding of the workspace to its server.
-    pub(super) fn watch(&mut self) {
-        let (workspace, git) = (&self.workspace, self.workspace.join(".git"));
-        let of_git_init = match git.symlink_metadata() {
-            Ok(_) => Vec::new(),
-            Err(_) => vec![git.join("config"), git.join("hooks")],
-        };
-        let is_reserved =
-            |path: &mut PathBuf| path.starts_with(workspace) && !of_git_init.contains(path);
-        self.reserved = self.absent.extract_if(.., is_reserved).collect();
-        (self.standing).retain(|standing| !standing.path.starts_with(workspace));
-        self.mounts.watch(workspace);
     }
 }

@@ -14,6 +14,7 @@ use rustix::thread::{CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 use super::filter::Rule;
 use super::{nested, seccomp, spawner};
 use crate::error::During;
+use crate::layers::UNSUPERVISED;
 use crate::sys::Alone;
 use crate::wire::Channel;
 use crate::{Calls, Command, Error, Gap, Layer, Layers, sys};
@@ -94,8 +95,9 @@ fn report_unfiltered<T: Send>(
 fn filter_calls(confinement: &Confinement, layers: &mut Layers) -> Result<Option<OwnedFd>, Error> {
     let listener = match seccomp::install(&confinement.rules, confinement.supervised) {
         Err(Error::Layer { detail, .. }) if confinement.may_go_unsupervised => {
-            let effect = "commands are neither recorded nor held to the built-in rules, and nothing goes to the trash";
-            layers.gaps.push(Gap::new("supervisor", effect, detail));
+            layers
+                .gaps
+                .push(Gap::new("supervisor", UNSUPERVISED, detail));
             seccomp::install(&confinement.rules, &[])?
         }
         listener => listener?,

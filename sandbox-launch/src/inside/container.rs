@@ -15,13 +15,15 @@ use super::filter::{Action, Rule};
 use super::init::{self, Scope};
 use super::network::Network;
 use super::tree::Place;
-use super::{landlock, receive_plan, seccomp, socket_guard, terminal};
+use super::{landlock, mediation, receive_plan, seccomp, socket_guard, terminal};
 use crate::container::{Briefing, Greeting, HOME, SOCKET, STAGE};
 use crate::error::During;
 use crate::layers::SOCKET_ABI;
 use crate::sys::{self, Alone, Signals};
 use crate::wire::{Channel, Report};
-use crate::{Backend, Brokering, Cgroups, Command, Error, Exit, Gap, Layer, Layers, Protection};
+use crate::{
+    Backend, Brokering, Cgroups, Command, Error, Exit, Gap, Layer, Layers, Mediation, Protection,
+};
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -50,7 +52,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     let Some((briefing, _)): Option<(Briefing, _)> = briefing else {
         return Err(Error::layer(Layer::Container, "no briefing came"));
     };
-    let (plan, [gate, dialer]) = receive_plan(control)?;
+    let (mut plan, [gate, dialer]) = receive_plan(control)?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .during(Layer::Launcher, "protecting the first process")?;
     // The engine has usually done this already.
@@ -72,6 +74,15 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         true => Err("it needs the supervisor".into()),
     };
     let has_guard = landlock_abi < SOCKET_ABI && plan.guards_sockets && listener.is_ok();
+    let wanted = Mediation {
+        can_mount: false,
+        has_backstop: landlock_abi > 0,
+    };
+    if let (Err(cause), Some(_)) = (&listener, plan.mounts.guarded().next()) {
+        let gap = Gap::new("supervisor", "the command can change guarded files", cause);
+        gaps.push(super::on_host::unconfined(&plan, gap)?);
+    }
+    let mediation = mediation::choose(&mut plan, wanted, || listener.is_ok());
     let brokering = listener.is_ok().then_some(Brokering::Capture);
     let effect = "programs that ignore HTTP_PROXY will have no network";
     gaps.extend(
@@ -80,7 +91,6 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             .map(|cause| Gap::of(Protection::Capture, effect, cause)),
     );
     let terminal = plan.terminal.then(terminal::open).transpose()?;
-    let drafts = Place::open(Path::new(STAGE)).during(Layer::Container, "opening its files")?;
 
     let children = Signals::catch(&[libc::SIGCHLD]).during(Layer::Launcher, "catching SIGCHLD")?;
     let Some(pid) = alone
@@ -89,13 +99,14 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     else {
         let capture = |_| Rule::new(libc::SYS_connect, [], Action::Broker);
         let mut rules: Vec<_> = brokering.iter().map(capture).collect();
-        if has_guard {
-            rules.extend(socket_guard::calls());
+        rules.extend(has_guard.then(socket_guard::calls).into_iter().flatten());
+        rules.extend(mediation.into_iter().flat_map(mediation::rules));
+        if has_guard || mediation.is_some() {
             // The supervisor may own no user namespace here.
             rules.push(Rule::stay_dumpable());
         }
         let confinement = Confinement {
-            restrict_files: &|| landlock::restrict(&plan.mounts, landlock_abi),
+            restrict_files: &|| landlock::restrict(&plan.mounts, landlock_abi, mediation.is_some()),
             rules,
             supervised: &plan.supervised,
             may_go_unsupervised: plan.may_go_unsupervised,
@@ -109,10 +120,10 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             brokering,
             socket_rules: has_guard.then(|| socket_guard::rules(&plan.mounts)),
             is_nested: false,
+            mediation,
             has_listener: false,
         };
-        let mut fds = vec![drafts.as_fd()];
-        fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
+        let mut fds: Vec<_> = terminal.iter().flatten().map(OwnedFd::as_fd).collect();
         fds.extend(network.listeners());
         let slave = terminal.as_ref().map(|[_, slave]| slave.as_fd());
         command::run(&gate.into(), &confinement, slave, layers, &fds)

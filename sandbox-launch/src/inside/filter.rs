@@ -44,6 +44,13 @@ impl Test {
         Self::masked(argument, !0, value)
     }
 
+    pub(super) fn has_any(argument: u32, bits: i32) -> Self {
+        Self {
+            is_equal: false,
+            ..Self::masked(argument, bits, 0)
+        }
+    }
+
     pub(super) fn is_not(argument: u32, value: i32) -> Self {
         Self {
             is_equal: false,

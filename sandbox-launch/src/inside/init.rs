@@ -2,6 +2,7 @@
 //! it returns the process ends, and the kernel kills whatever is left in the namespace. Without
 //! namespaces, the keeper does the same for its descendants.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,7 @@ use super::on_host::descendants;
 use crate::error::During;
 use crate::poll::{self, readable};
 use crate::sys::{self, Signals};
-use crate::wire::{Channel, Order, Report, SocketKind};
+use crate::wire::{Channel, Errand, Order, Report};
 use crate::{Error, Exit, Layer};
 
 /// Between SIGTERM and SIGKILL when the time is up.
@@ -84,10 +85,6 @@ pub(super) fn supervise(
     scope.signal_all(libc::SIGKILL);
     let every_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
     while rustix::io::retry_on_intr(|| rustix::process::wait(every_kind)).is_ok() {}
-    let vacated = scope.view().map(View::take_vacated).unwrap_or_default();
-    if !vacated.is_empty() {
-        let _ = control.send(&Report::Vacated(vacated), &[]);
-    }
     outcome
 }
 
@@ -165,7 +162,7 @@ fn watch(
             }
         }
         if dialled {
-            dialer = dialer.filter(hand_out_socket);
+            dialer = dialer.filter(|dialer| run_errand(dialer, scope));
         }
         commands.enforce_deadlines();
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
@@ -205,21 +202,38 @@ fn reap(command: Pid, commands: &mut Commands, control: &Channel) -> Option<Exit
 }
 
 /// Answers one request of the `Dialer`. False when no more will come.
-fn hand_out_socket(dialer: &Channel) -> bool {
-    let Ok(Some((kind, _))) = dialer.receive() else {
+fn run_errand(dialer: &Channel, scope: Scope) -> bool {
+    let Ok(Some((errand, _))) = dialer.receive() else {
         return false;
     };
-    let socket = match kind {
-        SocketKind::Tcp { ipv6: true } => network::tcp_socket(AddressFamily::INET6),
-        SocketKind::Tcp { ipv6: false } => network::tcp_socket(AddressFamily::INET),
-        SocketKind::Diagnostics => rustix::net::socket_with(
-            AddressFamily::NETLINK,
-            SocketType::RAW,
-            SocketFlags::CLOEXEC,
-            Some(netlink::SOCK_DIAG),
-        ),
+    let outcome: io::Result<_> = match (errand, scope.view()) {
+        (Errand::TcpSocket { ipv6 }, _) => {
+            let family = if ipv6 {
+                AddressFamily::INET6
+            } else {
+                AddressFamily::INET
+            };
+            network::tcp_socket(family).map(Some).map_err(Into::into)
+        }
+        (Errand::DiagnosticsSocket, _) => {
+            let (kind, protocol) = (SocketType::RAW, Some(netlink::SOCK_DIAG));
+            let socket = rustix::net::socket_with(
+                AddressFamily::NETLINK,
+                kind,
+                SocketFlags::CLOEXEC,
+                protocol,
+            );
+            socket.map(Some).map_err(Into::into)
+        }
+        (Errand::Show { path, source }, Some(view)) => {
+            view.show(path.as_ref(), source.as_ref()).map(|()| None)
+        }
+        (Errand::Withdraw(path), Some(_)) => View::withdraw(path.as_ref()).map(|()| None),
+        (_, None) => Err(io::ErrorKind::Unsupported.into()),
     };
-    dialer
-        .send(&(), socket.as_ref().map(AsFd::as_fd).ok().as_slice())
-        .is_ok()
+    let sent = match &outcome {
+        Ok(socket) => dialer.send(&0, socket.as_ref().map(AsFd::as_fd).as_slice()),
+        Err(error) => dialer.send(&error.raw_os_error().unwrap_or(libc::EIO), &[]),
+    };
+    sent.is_ok()
 }

@@ -38,11 +38,17 @@ pub(super) fn abi(
     Ok(abi)
 }
 
-pub(super) fn restrict(mounts: &Mounts, abi: u32) -> Result<(), Error> {
+/// What the command may do by itself where the supervisor makes its changes. A socket holds nothing.
+pub(super) fn when_mediated(abi: ABI) -> BitFlags<AccessFs> {
+    AccessFs::from_read(abi) | AccessFs::MakeSock
+}
+
+pub(super) fn restrict(mounts: &Mounts, abi: u32, is_mediated: bool) -> Result<(), Error> {
     if abi == 0 {
         return Ok(());
     }
-    apply(mounts, ABI::from(abi as i32)).during(Layer::Landlock, format_args!("ABI {abi}"))
+    apply(mounts, ABI::from(abi as i32), is_mediated)
+        .during(Layer::Landlock, format_args!("ABI {abi}"))
 }
 
 /// Closes signals and abstract sockets to the outside. Any rule for files would forbid mounting.
@@ -67,7 +73,7 @@ pub(super) fn ruleset(abi: ABI, handled: BitFlags<AccessFs>) -> Result<Ruleset, 
     }
 }
 
-fn apply(mounts: &Mounts, abi: ABI) -> Result<(), Box<dyn std::error::Error>> {
+fn apply(mounts: &Mounts, abi: ABI, is_mediated: bool) -> Result<(), Box<dyn std::error::Error>> {
     let read = AccessFs::from_read(abi);
     // Sockets that the command makes itself need no right; the host's in the workspace get none.
     let write = AccessFs::from_all(abi) & !AccessFs::ResolveUnix;
@@ -81,10 +87,11 @@ fn apply(mounts: &Mounts, abi: ABI) -> Result<(), Box<dyn std::error::Error>> {
     let use_files = read | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
     let granted = mounts.iter().map(|(path, mount)| {
         let rights = match mount {
+            _ if is_mediated && mounts.is_mediated(path) => when_mediated(abi),
             Mount::Write | Mount::Private | Mount::Cache { .. } => write,
             Mount::Socket => read | AccessFs::ResolveUnix,
             Mount::ReadOnly | Mount::File(_) | Mount::Amended { .. } => read,
-            Mount::Hide | Mount::Draft | Mount::Device => BitFlags::EMPTY,
+            Mount::Hide | Mount::Device => BitFlags::EMPTY,
         };
         (path, rights)
     });
@@ -106,7 +113,9 @@ fn apply(mounts: &Mounts, abi: ABI) -> Result<(), Box<dyn std::error::Error>> {
         if !place.is_folder()? {
             rights &= AccessFs::from_file(abi);
         }
-        ruleset = ruleset.add_rule(PathBeneath::new(place, rights))?;
+        if !rights.is_empty() {
+            ruleset = ruleset.add_rule(PathBeneath::new(place, rights))?;
+        }
     }
     ruleset.restrict_self()?;
     Ok(())

@@ -15,6 +15,7 @@ mod filter;
 mod fuse;
 mod init;
 mod landlock;
+mod mediation;
 mod mounts;
 mod namespaces;
 mod nested;
@@ -39,10 +40,11 @@ use crate::error::During;
 use crate::layers::SOCKET_ABI;
 use crate::sys::{self, Alone, Signals};
 use crate::wire::{Channel, Report};
-use crate::{Backend, Brokering, Error, Exit, Gap, Layer, Layers, Plan, Protection, SocketRules};
+use crate::{
+    Backend, Brokering, Error, Exit, Gap, Layer, Layers, Mediation, Plan, Protection, SocketRules,
+};
 use filter::{Action, Rule};
 use network::Network;
-pub(crate) use stage::draft_name;
 
 /// The `argv[0]` by which the re-executed program knows its part.
 pub(crate) const LAUNCHER_NAME: &str = "egressd-launcher";
@@ -140,6 +142,14 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             &system_files::read_socket_table(host_sockets)?,
         );
     }
+    let wanted = Mediation {
+        can_mount: true,
+        has_backstop: landlock_abi > 0 && nesting.is_none(),
+    };
+    // The supervisor has every capability in the sandbox's user namespace.
+    let mediation = mediation::choose(&mut plan, wanted, || {
+        mediation::is_memory_open(2) && can_listen()
+    });
     let gate = Channel::from(gate);
     let watched = plan.mounts.watched().map(|_| fuse::create(&gate));
     let view = mounts::View::build(plan.mounts, watched.transpose()?, nesting.is_some())?;
@@ -175,11 +185,12 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
         let confinement = command::Confinement {
             restrict_files: &|| match nesting {
                 Some(_) => landlock::restrict_scopes(landlock_abi),
-                None => landlock::restrict(view.mounts(), landlock_abi),
+                None => landlock::restrict(view.mounts(), landlock_abi, mediation.is_some()),
             },
             rules: (nesting.iter().flat_map(nested::Nesting::calls))
                 .chain(capture)
                 .chain(guard.into_iter().flatten())
+                .chain(mediation.into_iter().flat_map(mediation::rules))
                 .collect(),
             supervised: &plan.supervised,
             may_go_unsupervised: plan.may_go_unsupervised,
@@ -197,10 +208,10 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
                 ..socket_guard::rules(view.mounts())
             }),
             is_nested: nesting.is_some(),
+            mediation,
             has_listener: false,
         };
-        let mut fds = vec![view.draft_folder()];
-        fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
+        let mut fds: Vec<_> = terminal.iter().flatten().map(OwnedFd::as_fd).collect();
         fds.extend(network.listeners());
         let slave = terminal.as_ref().map(|[_, slave]| slave.as_fd());
         command::run(&gate, &confinement, slave, layers, &fds)

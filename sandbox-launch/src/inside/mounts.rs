@@ -1,16 +1,15 @@
 //! Builds the sandbox's view of the files from the plan, and keeps it whole while the command runs.
 
-use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::mount::MountAttrFlags;
+use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
-use super::stage::{DRAFT_FOLDER, Stage, draft_name};
+use super::stage::Stage;
 use super::tree::{DEVICE, Place, READ_ONLY, Tree, WRITABLE};
 use crate::error::During;
 use crate::{Error, Gap, Layer, Mount, Mounts, Protection, sys};
@@ -33,12 +32,11 @@ pub(super) struct View {
     stage: Stage,
     /// The name on the stage of each rule's own file or folder.
     staged: HashMap<PathBuf, PathBuf>,
-    draft_folder: Place,
+    /// Opened before it was hidden.
+    held_store: Option<Place>,
     mount_table: File,
     /// Why the host's /proc has to do.
     pub(super) proc_gap: Option<Gap>,
-    /// The read-only paths that have been seen empty, where the command could then create a file.
-    vacated: RefCell<BTreeSet<OsString>>,
 }
 
 impl View {
@@ -55,7 +53,6 @@ impl View {
                 mounts.set_if_absent(device, Mount::Device);
             }
         }
-        mounts.set(DRAFT_FOLDER, Mount::Private);
 
         // The stage goes on a folder of the host's /proc, which the sandbox's own will cover.
         let old_proc = Place::open(Path::new("/proc")).during(Layer::Mounts, "opening /proc")?;
@@ -77,15 +74,13 @@ impl View {
             })
             .map(|name| stage.lend_own_file_system(name));
         let tmp = tmp.transpose().during(Layer::Mounts, "making /tmp")?;
-        let draft_folder = stage.open(&staged[Path::new(DRAFT_FOLDER)]);
         let view = Self {
-            draft_folder: draft_folder.during(Layer::Mounts, "opening the drafts")?,
+            held_store: mounts.held_store().and_then(|path| Place::open(path).ok()),
             mount_table: File::open("/proc/self/mountinfo").during(Layer::Mounts, "mountinfo")?,
             mounts,
             stage,
             staged,
             proc_gap,
-            vacated: RefCell::default(),
         };
 
         // Copies of the host's files are taken while they are still writable and in sight.
@@ -112,6 +107,15 @@ impl View {
             view.attach(path, mount, originals.remove(path))
                 .map_err(failed_at(path))?;
         }
+        // A held file is mounted later, and a nested sandbox that is already running must see it too.
+        for (path, _) in view
+            .mounts
+            .iter()
+            .filter(|(_, mount)| is_nested && **mount == Mount::Write)
+        {
+            let shared = rustix::mount::mount_change(path, MountPropagationFlags::SHARED);
+            shared.map_err(io::Error::from).map_err(failed_at(path))?;
+        }
         view.finish_dev().during(Layer::Mounts, "making /dev")?;
         (tmp.map(Tree::detach).transpose()).during(Layer::Mounts, "making /tmp")?;
         Ok(view)
@@ -125,8 +129,19 @@ impl View {
         self.mounts.iter().nth(MANY_RULES).is_some()
     }
 
-    pub(super) fn draft_folder(&self) -> BorrowedFd<'_> {
-        self.draft_folder.as_fd()
+    /// Mounts the file at `source`, beneath the held store, on the one at `path`.
+    pub(super) fn show(&self, path: &Path, source: &Path) -> io::Result<()> {
+        let store = self.held_store.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        let tree = Place::open_in(store, source)?.copy(WRITABLE)?;
+        sys::make_writable(&tree)?;
+        tree.attach(&Place::open(path)?)
+    }
+
+    pub(super) fn withdraw(path: &Path) -> io::Result<()> {
+        Ok(rustix::mount::unmount(
+            path,
+            UnmountFlags::DETACH | UnmountFlags::NOFOLLOW,
+        )?)
     }
 
     /// Has priority data whenever a mount comes or goes.
@@ -140,11 +155,7 @@ impl View {
         for (path, mount) in self.mounts.iter() {
             let restricts = matches!(
                 mount,
-                Mount::Hide
-                    | Mount::ReadOnly
-                    | Mount::File(_)
-                    | Mount::Amended { .. }
-                    | Mount::Draft
+                Mount::Hide | Mount::ReadOnly | Mount::File(_) | Mount::Amended { .. }
             );
             if !restricts || self.lies_on_stage(path).is_some() {
                 continue;
@@ -168,9 +179,6 @@ impl View {
 
     fn restore(&self, path: &Path, mount: &Mount) -> io::Result<()> {
         let Ok(place) = Place::open(path) else {
-            if *mount != Mount::Hide {
-                self.vacated.borrow_mut().insert(path.into());
-            }
             return Ok(());
         };
         match place.is_mounted_on()? {
@@ -178,10 +186,6 @@ impl View {
             false if *mount == Mount::Hide => self.stage.mask_for(&place)?.attach(&place),
             false => self.cover(path, mount, &place)?.attach(&place),
         }
-    }
-
-    pub(super) fn take_vacated(&self) -> Vec<OsString> {
-        self.vacated.take().into_iter().collect()
     }
 
     /// Where `path` is on the stage, if the folder that it lies in is the sandbox's own.
@@ -277,7 +281,7 @@ impl View {
             match (&original, mount) {
                 (_, Mount::Hide) if !self.staged.contains_key(path) => return Ok(()),
                 (Some(tree), _) if !tree.is_folder()? => self.stage.add_file(&name, b"")?,
-                (None, Mount::File(_) | Mount::Amended { .. } | Mount::Draft) => {
+                (None, Mount::File(_) | Mount::Amended { .. }) => {
                     self.stage.add_file(&name, b"")?
                 }
                 _ => self.stage.add_folder(&name)?,
@@ -322,13 +326,8 @@ fn stage_own_files(stage: &Stage, mounts: &Mounts) -> Result<HashMap<PathBuf, Pa
         .filter_map(|(path, _)| Some(mounts.covering(path.parent()?)?.0))
         .collect();
     let mut staged = HashMap::new();
-    let mut drafts = 0;
     for (index, (path, mount)) in mounts.iter().enumerate() {
-        let name = PathBuf::from(if path == DRAFT_FOLDER {
-            "drafts".into()
-        } else {
-            index.to_string()
-        });
+        let name = PathBuf::from(index.to_string());
         let made = match mount {
             Mount::Hide if holders.contains(path) => stage.add_folder(&name),
             Mount::Private => {
@@ -348,13 +347,6 @@ fn stage_own_files(stage: &Stage, mounts: &Mounts) -> Result<HashMap<PathBuf, Pa
                 kept,
                 after,
             } => stage.add_amended(&name, path, before, kept, after),
-            Mount::Draft => {
-                let copy = draft_name(drafts);
-                drafts += 1;
-                fs::read(path)
-                    .and_then(|content| stage.add_file(&Path::new("drafts").join(&copy), &content))
-                    .and_then(|()| stage.add_link(&name, &Path::new(DRAFT_FOLDER).join(&copy)))
-            }
             _ => continue,
         };
         made.map_err(failed_at(path))?;

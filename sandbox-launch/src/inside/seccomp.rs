@@ -201,18 +201,23 @@ fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
     for (calls, errno) in REFUSED {
         program.extend(if_one_of(&numbers(calls), &[fail(*errno)]));
     }
-    for calls in supervised {
-        if *calls == Calls::ChildSignal {
-            let tests = [
-                Test::is(0, libc::SIGCHLD),
-                Test::is_not(1, 0),
-                Test::is(2, 0),
-            ];
-            program.extend(Rule::new(libc::SYS_rt_sigaction, tests, Action::Broker).assemble());
-            continue;
+    if supervised.contains(&Calls::Signals) && sys::trace::IS_SUPPORTED {
+        let attaching = [
+            libc::PTRACE_TRACEME as i32,
+            libc::PTRACE_ATTACH as i32,
+            libc::PTRACE_SEIZE as i32,
+        ];
+        let attaching = attaching.map(|request| (libc::SYS_ptrace, Test::is(0, request)));
+        for (call, test) in attaching
+            .into_iter()
+            .chain([(libc::SYS_rt_sigaction, Test::is_not(1, 0))])
+        {
+            program.extend(Rule::new(call, [test], Action::Broker).assemble());
         }
+    }
+    if supervised.contains(&Calls::Exec) {
         program.extend(if_one_of(
-            &numbers(calls.numbers()),
+            &numbers(Calls::Exec.numbers()),
             &[give(SECCOMP_RET_USER_NOTIF)],
         ));
     }
@@ -280,7 +285,7 @@ mod tests {
 
     #[test]
     fn exactly_the_supervised_calls_wait_and_no_second_listener_can_be_made() {
-        let groups = [Calls::Exec, Calls::Delete];
+        let groups = [Calls::Exec];
         let supervised = |call, arguments| verdict_with(&groups, AUDIT_ARCH, call, arguments);
         for call in 0..600 {
             let expected = match groups.iter().any(|calls| calls.numbers().contains(&call)) {

@@ -13,14 +13,8 @@ use rustix::mount::MountAttrFlags;
 
 use super::tree::{Place, READ_ONLY, Tree, WRITABLE};
 
-/// Where the private copies behind `Mount::Draft` are, inside the sandbox.
-pub(super) const DRAFT_FOLDER: &str = "/dev/.drafts";
 const EMPTY_FILE: &str = "empty-file";
 const EMPTY_FOLDER: &str = "empty-folder";
-
-pub(crate) fn draft_name(index: usize) -> String {
-    format!("draft-{index}")
-}
 
 pub(super) struct Stage(Tree);
 

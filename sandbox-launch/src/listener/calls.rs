@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 #[non_exhaustive]
 pub enum Calls {
     Exec,
-    /// Whatever can take a name away: unlink, rmdir and rename, in each form.
-    Delete,
-    /// Setting a handler for SIGCHLD without asking for the old one.
-    ChildSignal,
+    /// Whatever can change a file by its path, or change its mode; see
+    /// [`Mediation`](crate::Mediation).
+    Files,
+    /// Setting a signal's handler, and starting to trace a process.
+    Signals,
     /// Those of [`Brokering`](crate::Brokering) and [`SocketRules`](crate::SocketRules). The
     /// launcher hands them over by itself, where it must, so this is not for a plan.
     Brokered,
@@ -27,22 +28,81 @@ impl Calls {
                     LazyLock::new(|| [SOCKET_CALLS, PROCESS_CALLS, METADATA_CALLS].concat());
                 &ALL
             }
-            Self::ChildSignal => &[libc::SYS_rt_sigaction],
+            Self::Signals => &[libc::SYS_rt_sigaction, libc::SYS_ptrace],
             Self::Exec => &[libc::SYS_execve, libc::SYS_execveat],
-            Self::Delete => &[
-                libc::SYS_unlinkat,
-                SYS_RENAMEAT,
-                libc::SYS_renameat2,
-                #[cfg(target_arch = "x86_64")]
-                libc::SYS_unlink,
-                #[cfg(target_arch = "x86_64")]
-                libc::SYS_rmdir,
-                #[cfg(target_arch = "x86_64")]
-                libc::SYS_rename,
-            ],
+            Self::Files => {
+                static ALL: LazyLock<Vec<c_long>> = LazyLock::new(|| {
+                    let with_flags = OPEN_CALLS.iter().chain(STAT_CALLS).map(|&(call, _)| call);
+                    let others = [CHANGE_CALLS, LOOKUP_CALLS, METADATA_CALLS].concat();
+                    with_flags.chain(others).collect()
+                });
+                &ALL
+            }
         }
     }
 }
+
+/// Each with the position of its flags.
+pub(crate) const OPEN_CALLS: &[(c_long, u32)] = &[
+    (libc::SYS_openat, 2),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 1),
+];
+pub(crate) const STAT_CALLS: &[(c_long, u32)] = &[(libc::SYS_newfstatat, 3), (libc::SYS_statx, 2)];
+pub(crate) const LOOKUP_CALLS: &[c_long] = &[
+    libc::SYS_faccessat,
+    libc::SYS_faccessat2,
+    libc::SYS_readlinkat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_stat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lstat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_access,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_readlink,
+];
+pub(crate) const CHANGE_CALLS: &[c_long] = &[
+    // Its flags are in memory, where a filter cannot see them.
+    libc::SYS_openat2,
+    // The supervisor must honour a program's own rules in what it does for it.
+    libc::SYS_landlock_restrict_self,
+    libc::SYS_mkdirat,
+    libc::SYS_mknodat,
+    libc::SYS_symlinkat,
+    libc::SYS_linkat,
+    libc::SYS_unlinkat,
+    SYS_RENAMEAT,
+    libc::SYS_renameat2,
+    libc::SYS_truncate,
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    SYS_FCHMODAT2,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_creat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_mkdir,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_mknod,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_symlink,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_link,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_unlink,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_rmdir,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_rename,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chmod,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utime,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_utimes,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_futimesat,
+];
 
 const SOCKET_CALLS: &[c_long] = &[
     libc::SYS_socket,

@@ -1,6 +1,6 @@
 //! The descriptor on which system calls arrive that wait for the supervisor.
 
-mod calls;
+pub(crate) mod calls;
 
 use std::fs::File;
 use std::io;
@@ -57,8 +57,8 @@ impl Listener {
         }
     }
 
-    /// Does nothing if the caller no longer waits.
-    pub fn respond(&self, request: &Request, response: Response) {
+    /// False if the caller no longer waits.
+    pub fn respond(&self, request: &Request, response: Response) -> bool {
         let (val, error, flags) = match response {
             Response::Proceed => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Response::Fail(errno) => (0, -errno.raw_os_error(), 0),
@@ -70,7 +70,7 @@ impl Listener {
             error,
             flags,
         };
-        let _ = uninterrupted(|| notify::send(self.as_fd(), response));
+        uninterrupted(|| notify::send(self.as_fd(), response)).is_ok()
     }
 
     /// While this holds, the request's thread id has not passed to another thread.

@@ -28,7 +28,7 @@ fn a_refusal_is_one_line_on_the_commands_own_standard_error() {
             "{said}"
         );
         assert_eq!(
-            ran.stderr,
+            ran.complaints(),
             "egressd: refused `id '\\u{1b}[2J'`: ask whoami [no-id]\n"
         );
     });

@@ -13,7 +13,7 @@ fn statuses_and_limits_are_those_of_run() {
             let judged = engine
                 .under("commands: {deny: wget}", "/bin/rm notes; /bin/wget")
                 .run();
-            judged.says("is denied by rule").says("went to the trash");
+            judged.says("is denied by rule").says("1 deleted");
             engine.egressd(["run"]).arg("missing").run().exits(127);
             (engine
                 .under("limits: {timeout: 200ms, cpu: 50%}", "sleep 50")

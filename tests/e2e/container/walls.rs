@@ -41,7 +41,7 @@ fn a_container_has_the_workspace_the_callers_id_and_nothing_more() {
             );
             run.says("/opt/x: Read-only")
                 .says("cannot reach")
-                .says("set aside");
+                .says("held .envrc");
             assert_eq!(world.read("made"), "made\n");
             assert_eq!(world.read("docs/v1/page"), "kept");
             assert!(engine.is_idle());

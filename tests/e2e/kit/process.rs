@@ -206,6 +206,14 @@ impl Output {
         self
     }
 
+    /// Standard error, less the line that counts the changed files.
+    pub(crate) fn complaints(&self) -> String {
+        let lines = self.stderr.split_inclusive('\n');
+        lines
+            .filter(|line| !line.contains(" deleted; see egressd diff"))
+            .collect()
+    }
+
     /// Requires status 0, and reads standard output as one JSON value a line.
     #[track_caller]
     pub(crate) fn json_lines(&self) -> Vec<serde_json::Value> {

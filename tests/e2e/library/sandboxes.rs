@@ -88,7 +88,7 @@ fn the_policy_holds_for_every_command_of_a_sandbox() {
             let bearer = format!("Bearer {}", check(world, "policy", backend, POLICY));
             let request = allowed.requests().pop().unwrap();
             assert_eq!(request.header("authorization"), Some(&*bearer));
-            assert!(!world.path(".envrc").exists(), "it was not set aside");
+            assert!(!world.path(".envrc").exists(), "it was not held");
         }
         assert_eq!(other.requests().len(), 1);
     });

@@ -122,31 +122,43 @@ fn the_temporary_folder_ends_with_the_run_and_caches_last_apart_from_the_hosts()
 }
 
 #[test]
-fn rules_inside_the_workspace_are_reported_and_changes_undone() {
+fn inside_the_workspace_read_only_holds_and_hide_stops_the_run() {
     kit::sealed_as_both(|world| {
-        world.sh("git init -q").ok();
-        world.write(".mcp.json", "original");
-        world.write(".envrc", "untouched");
-        world.write(".husky/pre-push", "original");
+        world.write("docs/v1/page", "original");
         world.write(".env", "A=1");
+        let policy = world.policy("filesystem: {read_only: [docs/v1, absent/lock]}");
+        for change in [
+            "echo bad > docs/v1/page",
+            "chmod 0 docs/v1/page",
+            "ln docs/v1/page twin",
+            "touch docs/v1/new",
+            "mkdir -p absent && touch absent/lock && rm -r absent",
+            "mkdir -p near && touch near/lock && rm -rf absent && mv near absent",
+            "mv docs moved && mv moved docs",
+        ] {
+            assert_ne!(
+                contained(world, ["--policy", &policy], change).run().code,
+                0,
+                "{change}"
+            );
+            assert_eq!(
+                world.sh("cat docs/v1/*; ls absent/lock twin").run().stdout,
+                "original"
+            );
+            world
+                .sh(&format!(
+                    "cp -a . ~/copy && cd ~/copy && {change}; code=$?; rm -rf ~/copy; exit $code"
+                ))
+                .ok();
+        }
+
         let policy = world.policy("filesystem: {hide: [.env]}");
-        let script = "echo bad > .git/hooks/pre-commit && echo bad > .mcp.json \
-            && mv .husky moved && ln -s moved .husky \
-            && git config core.fsmonitor bad && git config user.name Kept";
-        let run = contained(world, ["--policy", &policy], script).run();
-        run.exits(0)
-            .says("can read and change \"/srv/home/project/.env\"")
-            .says("are only undone afterwards")
-            .says("core.fsmonitor");
-        assert!(
-            !world.path(".git/hooks/pre-commit").exists() && !world.path(".husky").is_symlink()
-        );
-        let read =
-            [".mcp.json", ".mcp.json.set-aside", ".husky/pre-push"].map(|path| world.read(path));
-        assert_eq!(read, ["original", "bad\n", "original"]);
-        assert!(!world.path(".envrc.set-aside").exists());
-        let settings = world.sh("git config --local --list").ok();
-        assert!(settings.contains("user.name=Kept") && !settings.contains("fsmonitor"));
+        let refused = contained(world, ["--policy", &policy], "cat .env").run();
+        refused
+            .exits(125)
+            .says("can read \"/srv/home/project/.env\"");
+        let flags = ["--policy", &policy, "--allow-unconfined"];
+        assert_eq!(contained(world, flags, "cat .env").ok(), "A=1");
     });
 }
 

@@ -15,7 +15,6 @@ fn git_clones_commits_and_pushes() {
         contained(world, ["--allow", "git.example"], script).ok();
         assert_eq!(world.in_git_remote("show topic:README"), "welcome\nmore");
         assert_eq!(world.sh("git config branch.topic.remote").ok(), "origin");
-        assert!(!world.path(".git/config.set-aside").exists());
     });
 }
 
@@ -49,7 +48,7 @@ fn the_trash_keeps_what_is_deleted_and_takes_nothing_from_outside() {
         world.write("draft", "kept");
         world.write("~/notes", "outside");
         let run = contained(world, [], "rm draft && ! rm -f ~/notes").run();
-        run.exits(0).says("1 file");
+        run.exits(0).says("1 deleted");
         world.egressd(["trash", "restore", "draft"]).ok();
         assert_eq!(world.read("draft") + &world.read("~/notes"), "keptoutside");
     });

@@ -181,7 +181,9 @@ fn a_link_in_the_workspace_widens_no_rule() {
         )
         .run()
         .fails_with("No such file");
-        world.sandboxed([], "rm .mcp.json").run().fails_with("busy");
+        under(world, "filesystem: {read_only: [notes]}", "rm notes")
+            .run()
+            .fails_with("busy");
         for rule in ["write: [out]", "write: [out/new/]", "expose: [notes]"] {
             under(world, &format!("filesystem: {{{rule}}}"), "true")
                 .run()
@@ -196,12 +198,12 @@ fn a_link_in_the_workspace_widens_no_rule() {
 fn a_file_that_the_host_replaces_or_creates_is_masked_again() {
     kit::sealed_as_both(|world| {
         world.write("~/.netrc", "old");
-        world.write(".mcp.json", "old");
+        world.write("fixed", "old");
         let script = "echo started; read go; \
-            while test -s ~/.netrc || test -e ~/.aws/credentials || test -w .mcp.json; do sleep 0.02; done; cat .mcp.json";
-        let command = world.sandboxed([], script).spawn();
+            while test -s ~/.netrc || test -e ~/.aws/credentials || test -w fixed; do sleep 0.02; done; cat fixed";
+        let command = under(world, "filesystem: {read_only: [fixed]}", script).spawn();
         command.wait_for_stdout("started");
-        for file in ["~/.netrc", ".mcp.json"] {
+        for file in ["~/.netrc", "fixed"] {
             fs::rename(world.write("~/next", "new"), world.path(file)).unwrap();
         }
         world.write("~/.aws/credentials", "new");
@@ -221,45 +223,6 @@ fn a_read_list_makes_all_else_unreadable() {
         assert!(world.sandboxed([], script).ok().starts_with("abcd"));
         let narrowed = under(world, "filesystem: {read: [~/listed]}", script).run();
         assert_eq!(narrowed.fails_with("Permission denied").stdout, "ad");
-    });
-}
-
-#[test]
-fn files_that_the_host_would_run_are_read_only_or_set_aside() {
-    kit::sealed_as_both(|world| {
-        world.write(".vscode/tasks.json", "kept");
-        world
-            .sandboxed([], "echo x > .vscode/tasks.json")
-            .run()
-            .fails_with(READ_ONLY);
-        under(world, "filesystem: {write: [.vscode/tasks.json]}", "true")
-            .run()
-            .exits(125)
-            .says("filesystem.expose");
-        let exposed = "filesystem: {expose: [.vscode/tasks.json, .envrc]}";
-        assert_eq!(
-            under(world, exposed, "echo x > .vscode/tasks.json; touch .envrc")
-                .run()
-                .stderr,
-            ""
-        );
-
-        let script = "echo one > .mcp.json; mkdir other; touch other/settings.json; ln -s other .claude; chmod 500 .";
-        world
-            .sandboxed([], script)
-            .run()
-            .exits(0)
-            .says("set aside \"/srv/home/project/.mcp.json\"");
-        world.sh("chmod 755 .").ok();
-        world
-            .sandboxed(["--fail-on", "denied"], "echo two > .mcp.json")
-            .run()
-            .exits(123);
-        let left =
-            ".claude.set-aside\n.envrc\n.mcp.json.set-aside\n.mcp.json.set-aside-2\n.vscode\nother";
-        assert_eq!(world.sh("ls -A").ok(), left);
-        assert_eq!(world.read(".mcp.json.set-aside"), "one\n");
-        world.audit_event(|event| event["rule"] == "set-aside" && event["kind"] == "file");
     });
 }
 

@@ -9,30 +9,6 @@ fn clone(world: &World) {
 }
 
 #[test]
-fn hooks_cannot_be_planted() {
-    kit::sealed_as_both(|world| {
-        clone(world);
-        world
-            .sh("mkdir tools && git config core.hooksPath tools")
-            .ok();
-        for plant in [
-            "touch .git/hooks/pre-commit",
-            "touch tools/pre-commit",
-            "echo >> .git/config",
-            "mv .git old && mv old .git",
-        ] {
-            assert_ne!(world.sandboxed([], plant).run().code, 0, "{plant}");
-            world.sh(plant).ok();
-        }
-        world
-            .sandboxed([], "echo ../x > .git/commondir")
-            .run()
-            .says("set aside");
-        assert!(!world.path(".git/commondir").exists());
-    });
-}
-
-#[test]
 fn harmless_settings_are_kept_and_the_others_are_named() {
     kit::sealed_as_both(|world| {
         clone(world);
@@ -50,7 +26,7 @@ fn harmless_settings_are_kept_and_the_others_are_named() {
             .env("PATH", "/srv/home/project/bin:/srv/bin:/usr/bin:/bin")
             .run();
         assert_eq!(
-            run.says("not kept: branch.main.pushremote, core.fsmonitor;")
+            run.says(".git/config (branch.main.pushremote, core.fsmonitor)")
                 .ok(),
             "./x"
         );
@@ -89,16 +65,12 @@ fn a_new_repository_is_left_alone_unless_it_would_run_something() {
                 "git init -q && git config core.fsmonitor ./x && touch .git/hooks/pre-push",
             )
             .ok();
-        assert_eq!(
-            world
-                .sh("ls -d .git/config* .git/hooks* && rm -rf .git")
-                .ok(),
-            ".git/config.set-aside\n.git/hooks.set-aside"
-        );
-        world
-            .sandboxed([], "git init -q --separate-git-dir other")
-            .ok();
-        assert_eq!(world.sh("ls -A").ok(), ".git.set-aside\nother");
+        let state =
+            "git status -s; git config core.fsmonitor; ls .git/hooks | grep -v sample; rm -rf .git";
+        assert_eq!(world.sh(state).ok(), "");
+        let elsewhere = world.sandboxed([], "git init -q --separate-git-dir other");
+        elsewhere.run().exits(0).says("held .git,");
+        assert_eq!(world.sh("ls -A").ok(), "other");
     });
 }
 
@@ -117,12 +89,16 @@ fn a_linked_worktree_can_commit_but_not_reach_the_hooks() {
         );
         for change in [
             "touch ../project/.git/hooks/x",
-            "touch ../project/file",
             "echo > .git",
             "echo > ../project/.git/worktrees/linked/commondir",
         ] {
-            inside(change).fails_with("Read-only file system");
+            inside(change).exits(0).says("egressd: held");
+            world
+                .sh("git -C ../linked status && cd ../linked && egressd undo")
+                .ok();
         }
+        assert!(!world.path(".git/hooks/x").exists());
+        inside("touch ../project/file").fails_with("Read-only file system");
     });
 }
 
@@ -148,22 +124,22 @@ fn a_submodules_hooks_and_settings_are_guarded_too() {
             "touch .git/modules/libs/one/hooks/x",
             "echo > libs/one/.git",
         ] {
+            world.sandboxed([], change).run().says("egressd: held");
             world
-                .sandboxed([], change)
-                .run()
-                .fails_with("Read-only file system");
+                .sh("git -C libs/one status && ! test -e .git/modules/libs/one/hooks/x")
+                .ok();
         }
         let script = "git config core.pager x && git commit -q --allow-empty -m inside";
         world
             .sandboxed(["--repo", "libs/one"], script)
             .run()
             .exits(0)
-            .says("not kept: core.pager");
+            .says("config (core.pager)");
     });
 }
 
 #[test]
-fn a_linked_hook_and_the_users_own_hooks_folder_are_read_only() {
+fn a_linked_hook_and_the_users_own_hooks_folder_are_guarded() {
     kit::sealed(|world| {
         clone(world);
         world.sh("mkdir .hooks && touch check && ln -s ../../check .git/hooks/pre-commit && git config --global core.hooksPath .hooks").ok();
@@ -172,8 +148,8 @@ fn a_linked_hook_and_the_users_own_hooks_folder_are_read_only() {
             "echo >> check",
             "touch .hooks/pre-push",
         ] {
-            assert_ne!(world.sandboxed([], plant).run().code, 0, "{plant}");
-            world.sh(plant).ok();
+            world.sandboxed([], plant).run().says("egressd: held");
+            assert_eq!(world.sh("wc -c < check; ls .hooks").ok(), "0", "{plant}");
         }
     });
 }

@@ -47,6 +47,6 @@ fn what_writes_nothing_there_still_runs_in_the_home_folder() {
         let flags = ["--allow", "example.com", "--use", "codex"];
         let run = world.sandboxed(flags, script).cwd(&world.home).run();
         assert_eq!(run.ok(), "/srv/home\nmine\nhello from example.com");
-        assert_eq!(run.stderr, "");
+        assert_eq!(run.complaints(), "");
     });
 }

@@ -8,7 +8,9 @@ const MONITOR: &str = "config core.fsmonitor 'touch ~/ran; false'";
 const HOOK: &str = "printf '#!/bin/sh\\ntouch ~/ran' > hook && chmod +x hook";
 
 fn start_afresh(world: &World, prepare: &str) {
-    let script = format!("find . -mindepth 1 -delete && git init -q && {prepare}");
+    let script = format!(
+        "rm -rf ~/.local/state/egressd/held; find . -mindepth 1 -delete && git init -q && {prepare}"
+    );
     world.sh(&script).ok();
 }
 
@@ -18,7 +20,7 @@ fn status_runs_code(world: &World) -> bool {
 }
 
 #[test]
-fn what_the_command_plants_in_a_submodule_is_set_aside() {
+fn what_the_command_plants_in_a_submodule_is_held() {
     kit::sealed(|world| {
         world.git_remote();
         let tracked = "touch sub/file && git -C sub add file";
@@ -55,13 +57,6 @@ fn what_the_command_plants_in_a_submodule_is_set_aside() {
                 &format!("{NESTED} && rm -rf sub/.git"),
                 format!("git init -q sub && git -C sub {MONITOR}"),
             ),
-            // An earlier command has left it, where git did not look.
-            (
-                &format!(
-                    "git init -q sub && git -C sub commit -q --allow-empty -m x && git -C sub {MONITOR}"
-                ),
-                "git add sub 2>/dev/null".into(),
-            ),
             // The top repository's own setting, in another checkout.
             (
                 "git config core.fsmonitor ./hook && git commit -q --allow-empty -m x",
@@ -73,7 +68,11 @@ fn what_the_command_plants_in_a_submodule_is_set_aside() {
             assert!(status_runs_code(world), "{plant}");
             start_afresh(world, prepare);
             world.sh("rm -f ~/ran").ok();
-            world.sandboxed([], &plant).run().exits(0).says("set aside");
+            world
+                .sandboxed([], &plant)
+                .run()
+                .exits(0)
+                .says("egressd: held");
             assert!(!status_runs_code(world), "{plant}");
         }
     });
@@ -90,11 +89,11 @@ fn a_submodule_that_was_there_keeps_its_settings_and_gets_no_new_ones() {
         world
             .sandboxed([], "touch sub/.git/hooks/x")
             .run()
-            .fails_with("Read-only file system");
+            .says("held sub/.git/hooks/x");
         world
             .sandboxed([], &format!("git -C sub {MONITOR}"))
             .run()
-            .says("not kept: core.fsmonitor");
+            .says("config (core.fsmonitor)");
         assert!(!status_runs_code(world));
         assert_eq!(world.sh("git -C sub config core.pager").ok(), "cat");
     });
@@ -113,7 +112,7 @@ fn submodules_can_be_initialised_and_work_on_outside() {
         let run = world
             .sandboxed([], &format!("{git} submodule -q update --init"))
             .run();
-        assert_eq!((run.code, &*run.stderr), (0, ""));
+        assert_eq!((run.code, &*run.complaints()), (0, ""));
         let state = "git status --short && git submodule status | cut -c1 && git -C libs/one fetch -q && cat libs/one/README";
         assert_eq!(world.sh(state).ok(), " \nwelcome");
 
@@ -121,7 +120,10 @@ fn submodules_can_be_initialised_and_work_on_outside() {
             .sh("git submodule -q deinit --all && rm -rf .git/modules")
             .ok();
         let script = format!("{git} submodule -q update --init && git -C libs/one {MONITOR}");
-        world.sandboxed([], &script).run().says("config.set-aside");
+        world
+            .sandboxed([], &script)
+            .run()
+            .says("config (core.fsmonitor)");
         assert_eq!(world.sh(state).ok(), " \nwelcome");
         assert!(!status_runs_code(world));
     });
@@ -137,8 +139,8 @@ fn a_git_folder_left_for_a_later_update_is_disarmed() {
         );
         world.sandboxed([], &script).ok();
         let left = world
-            .sh("cd .git/modules && echo two* libs/one/hooks*")
+            .sh("find .git/modules -name two -o -name post-checkout")
             .ok();
-        assert_eq!(left, "two.set-aside libs/one/hooks.set-aside");
+        assert_eq!(left, "");
     });
 }

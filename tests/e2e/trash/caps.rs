@@ -25,7 +25,7 @@ fn a_delete_that_does_not_fit_fails_or_is_reported() {
 
         let policy = "{trash: {max_size: 100KiB, on_full: delete}}";
         let run = under(world, policy, "rm b").run();
-        run.says("WARNING: 1 delete cannot be undone").ok();
+        run.says("WARNING: 1 change cannot be undone").ok();
         // What cannot fit anyway pushes nothing out.
         assert_eq!((&*world.sh("ls").ok(), &*listed(world)), ("", "a"));
         world.audit_event(|event| event["rule"] == "trash" && event["verdict"] == "report");
@@ -101,7 +101,7 @@ fn git_works_in_silence_when_the_trash_is_full() {
         world.sh(&format!("git clone -q {remote} .")).ok();
         let script = "touch new && git add new && git commit -qm new && git gc -q";
         let run = under(world, "{trash: {max_size: 1KiB}}", script).run();
-        assert_eq!(run.exits(0).stderr, "");
+        assert_eq!(run.exits(0).complaints(), "");
         world.audit_event(|event| event["rule"] == "trash" && event["verdict"] == "report");
     });
 }

@@ -12,9 +12,9 @@ fn a_deleted_file_is_kept_reported_audited_and_restored() {
         let summary = world.path("~/summary.json");
         let flags = ["--summary", summary.to_str().unwrap()];
         let run = world.sandboxed(flags, "rm notes.txt && ls -A").run();
-        assert_eq!(run.says("1 file (4 B) went to the trash").ok(), "");
+        assert_eq!(run.says("0 changed, 1 deleted; see egressd diff").ok(), "");
         let summary: Value = serde_json::from_str(&world.read(summary)).unwrap();
-        let counts = json!({"files": 1, "folders": 0, "bytes": 4, "not_kept": 0});
+        let counts = json!({"files": 1, "folders": 0, "bytes": 4, "not_kept": 0, "changed": 0, "deleted": 1});
         assert_eq!(summary["trash"], counts);
 
         let event = world.audit_event(|event| event["rule"] == "trash");
@@ -23,8 +23,9 @@ fn a_deleted_file_is_kept_reported_audited_and_restored() {
         assert_eq!(entries(world, "")[0]["run"], summary["run"]);
         assert_eq!(event["run"], summary["run"]);
 
-        let (_, advice) = run.stderr.split_once("to undo that: ").unwrap();
-        world.sh(advice).run().says("restored 1 file").ok();
+        trash(world, "restore --run last")
+            .says("restored 1 file")
+            .ok();
         assert_eq!(world.read("notes.txt"), "dear");
         trash(world, "list").says("the trash is empty").ok();
     });
@@ -38,7 +39,7 @@ fn it_is_off_in_ci_and_on_request_and_makes_nothing_until_it_is_needed() {
         assert_eq!(world.sandboxed([], own_files).run().exits(0).stderr, "");
         world.sandboxed([], "rm a").env("CI", "true").ok();
         under(world, "{trash: false}", "rm b").ok();
-        assert!(!world.state.join("trash").exists());
+        assert_eq!(world.sh("ls ~/.local/state/egressd/trash").ok(), "");
         under(world, "{trash: true}", "rm c").env("CI", "1").ok();
         world.sandboxed([], "rm d").env("CI", "false").ok();
         assert_eq!(listed(world), "c d");
@@ -157,7 +158,7 @@ fn a_file_that_was_written_or_moved_first_goes_back_to_where_it_began() {
         trash(world, "restore later").ok();
         trash(world, "restore --run last").ok();
         assert_eq!(world.sh("ls").ok(), "a\nb\nc\nlater\nsrc");
-        assert_eq!(world.sh("cat a src/deep/d").ok(), "1\n2\n1");
+        assert_eq!(world.sh("cat a src/deep/d").ok(), "1\n1");
     });
 }
 
@@ -169,18 +170,17 @@ fn write_through_other_names(world: &World) -> Vec<Value> {
 }
 
 #[test]
-fn open_descriptors_keep_working_and_a_later_write_is_pointed_out() {
-    kit::sealed(|world| {
+fn open_descriptors_keep_working_and_no_later_write_reaches_what_is_kept() {
+    let check = |world: &World| {
         let entries = write_through_other_names(world);
-        assert_eq!([&entries[0]["changed"], &entries[1]["changed"]], [true; 2]);
-        trash(world, "restore open").says("written to after").ok();
-    });
-    kit::sealed(|world| {
-        mount_workspace_apart(world);
-        let entries = write_through_other_names(world);
-        assert_eq!([&entries[0]["changed"], &entries[1]["changed"]], [false; 2]);
+        assert!(entries.len() == 3 && entries.iter().all(|entry| entry["changed"] == false));
         trash(world, "restore open linked").ok();
         assert_eq!(world.sh("cat open linked").ok(), "old\nold");
+    };
+    kit::sealed(check);
+    kit::sealed(|world| {
+        mount_workspace_apart(world);
+        check(world);
     });
 }
 

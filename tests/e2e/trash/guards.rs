@@ -22,13 +22,16 @@ fn what_the_sandbox_cannot_delete_is_neither_moved_nor_kept() {
         ] {
             under(world, policy, script).run().fails_with(error);
         }
-        assert!(!world.state.join("trash").exists());
+        assert_eq!(listed(world), "");
         let all = ".env secrets/key fixed/a lock out/a";
         assert_eq!(world.sh(&format!("stat -c %h {all} | uniq")).ok(), "1");
 
-        // Without those rules each goes, and only the workspace's are kept.
+        // Without those rules each goes, and is kept.
         under(world, "{write: [~/other]}", &format!("rm {all}")).ok();
-        assert_eq!(listed(world), ".env fixed/a lock secrets/key");
+        assert_eq!(
+            listed(world),
+            ".env /srv/home/other/a fixed/a lock secrets/key"
+        );
     });
 }
 

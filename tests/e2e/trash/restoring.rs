@@ -45,7 +45,7 @@ fn a_workspace_that_is_itself_the_checkout_is_restored_too() {
         world.sh(&format!("git clone -q {remote} .")).ok();
         let content = "find . -type f -exec sha256sum {} + | sort; find . -printf '%p %m\n' | sort";
         let before = world.sh(content).ok();
-        world.sandboxed([], "rm -rf .git README").run().says("busy");
+        world.sandboxed([], "rm -rf .git README").ok();
         world.sh("git status").run().fails_with("not a git repo");
         trash(world, "restore .").ok();
         assert_eq!(world.sh(content).ok(), before);

@@ -1,4 +1,4 @@
-//! The stored form: old releases' files, a killed run, damage, and file systems that keep no age.
+//! The stored form: old releases' files, a killed run, damage, and overlayfs.
 
 use std::io::Write;
 
@@ -27,6 +27,25 @@ fn the_first_format_can_still_be_restored() {
         assert_eq!(world.sh("cat d/link d/50*").ok(), "dear\nodd");
         assert_eq!(mode(world, "d/empty"), 0o750);
         assert_eq!(world.sh("stat -c %Y d; ls -A").ok(), "981158400\nd");
+    });
+}
+
+#[test]
+fn the_second_format_can_still_be_undone_and_accepted() {
+    kit::sealed(|world| {
+        world.share(
+            concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/trash/v2"),
+            "fixture",
+        );
+        world.mkdir(&world.state);
+        let left = "cp -r /srv/fixture/* ~/.local/state/egressd && echo agent > edited && echo new > created";
+        world.sh(left).ok();
+        world.egressd(["accept"]).ok();
+        world.egressd(["undo", "--run", "5ee1"]).ok();
+        assert_eq!(
+            world.sh("ls; cat edited d/deleted .envrc").ok(),
+            "d\nedited\nmine\ndear\nheld"
+        );
     });
 }
 
@@ -80,7 +99,7 @@ fn a_damaged_or_later_journal_costs_only_itself() {
         let escaping = text.lines().last().unwrap().replace("\"b\"", "\"../b\"");
         let mut file = std::fs::File::options().append(true).open(journal).unwrap();
         write!(file, "\n{escaping}\n{{\"number\":3,\"pa").unwrap();
-        world.write(store.join("later.0.0/journal"), r#"{"version":2}"#);
+        world.write(store.join("later.0.0/journal"), r#"{"version":3}"#);
         world.write(store.join("broken.0.0/journal"), "\0\0\0");
 
         let list = trash(world, "list");
@@ -96,7 +115,7 @@ fn a_damaged_or_later_journal_costs_only_itself() {
 }
 
 #[test]
-fn on_overlayfs_a_file_of_unknown_age_is_kept_apart() {
+fn on_overlayfs_the_runs_own_files_are_told_from_the_users() {
     kit::sealed(|world| {
         for name in ["plain", "edited", "d/inner"] {
             world.write(format!("~/lower/{name}"), "old\n");
@@ -112,13 +131,12 @@ fn on_overlayfs_a_file_of_unknown_age_is_kept_apart() {
         }
         let script = "echo new >> edited; touch own; rm -r plain edited own d";
         let run = world.sandboxed([], script).run();
-        run.says("kept 2 deleted files that may be").ok();
-        assert_eq!(listed(world), "d d/inner plain");
-        trash(world, "restore --run last").says("left 2").ok();
-        trash(world, "restore edited").ok();
+        run.says("0 changed, 3 deleted").ok();
+        assert_eq!(listed(world), "d d/inner edited plain");
+        world.egressd(["undo"]).ok();
         assert_eq!(
             world.sh("cat edited d/inner; ls").ok(),
-            "old\nnew\nold\nd\nedited\nplain"
+            "old\nold\nd\nedited\nplain"
         );
     });
 }

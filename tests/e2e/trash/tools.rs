@@ -21,7 +21,10 @@ fn tidy_up_and_restore(world: &World, filesystem: &str) {
     clone_with_history(world, ".");
     world.write("draft", "untracked");
     let script = format!("{HOUSEKEEPING} && git clean -qf");
-    under(world, filesystem, &script).run().says("2 files").ok();
+    under(world, filesystem, &script)
+        .run()
+        .says("1 deleted")
+        .ok();
     assert_eq!(listed(world), "draft two");
     assert!(entries(world, "--all").len() > 10);
 
@@ -123,12 +126,12 @@ fn runs_that_only_used_git_do_not_hide_the_last_delete() {
 }
 
 #[test]
-fn without_namespaces_git_works_and_protected_files_stay() {
+fn without_namespaces_git_works_and_what_is_moved_out_is_kept() {
     kit::sealed(|world| {
         clone_with_history(world, ".");
-        world.sh("touch .mcp.json draft").ok();
+        world.sh("touch draft").ok();
         let script = format!(
-            "git config user.name Other && {HOUSEKEEPING} && ! rm .mcp.json \
+            "git config user.name Other && {HOUSEKEEPING} \
              && mv draft $TMPDIR/moved && rm $TMPDIR/moved"
         );
         let run = world.on(kit::Host::Docker, ["run", "--", "sh", "-c", &script]);

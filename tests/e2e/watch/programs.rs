@@ -14,7 +14,10 @@ fn git_works_and_finds_its_index_up_to_date() {
             world.share(&remote, "home/remote.git").display()
         );
         let first = watched(world, &script).run();
-        assert_eq!((first.ok().starts_with("fuse"), &*first.stderr), (true, ""));
+        assert_eq!(
+            (first.ok().starts_with("fuse"), &*first.complaints()),
+            (true, "")
+        );
         let script = "git checkout -qb topic && mkdir -p a/b && echo 1 > a/b/c && git add . && git commit -qm one \
             && git mv a z && git commit -qm two && git checkout -q main && git merge -q topic && git gc -q \
             && git config user.name Inside && git fsck && git status --short";
@@ -160,7 +163,7 @@ fn deletes_reach_the_trash() {
     kit::sealed_as_both(with_fuse(|world| {
         world.sh("mkdir -p a/b && echo 1 > a/b/c && ln -s c a/b/link && echo 2 > replaced && sleep 0.05").ok();
         let run = watched(world, "rm -r a && echo 3 > new && mv new replaced").run();
-        run.exits(0).says("went to the trash");
+        run.exits(0).says("1 changed, 2 deleted");
         world
             .sh("rm replaced && egressd trash restore a && egressd trash restore replaced")
             .ok();

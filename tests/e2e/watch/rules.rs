@@ -146,8 +146,14 @@ fn globs_and_built_in_names_hold_for_files_made_later() {
             "mkdir -p e && touch e/mcp.json && mv e .cursor",
             "ln -s e .claude",
         ] {
-            watched(world, plant).run().fails_with(READ_ONLY);
-            world.sh(plant).ok();
+            watched(world, plant).run().exits(0).says("egressd: held");
+            assert_eq!(
+                world
+                    .sh("ls -d .envrc .vscode/* .cursor/* .claude")
+                    .run()
+                    .stdout,
+                ""
+            );
         }
     }));
 }
@@ -160,8 +166,8 @@ fn the_rules_of_mounts_hold_as_they_do_unwatched() {
         world.sh(prepare).ok();
         let keys = "hide: secret, expose: secret/open, read_only: docs, write: docs/drafts";
         let script = "ls secret; cat link secret/open/file; for change in 'touch docs/drafts/a' 'touch docs/a' 'mv docs x' \
-            'touch secret/a' 'touch secret/open/a' 'touch .git/hooks/a' 'mv .git x' 'rm .git/config'; do $change; echo $?; done";
-        let expected = "open\nshown\n0\n1\n1\n1\n1\n1\n1\n1";
+            'touch secret/a' 'touch secret/open/a'; do $change; echo $?; done";
+        let expected = "open\nshown\n0\n1\n1\n1\n1";
         assert_eq!(under(world, keys, script).ok(), expected);
         assert_eq!(
             under(world, &format!("{keys}, watch: true"), script).ok(),
@@ -172,7 +178,7 @@ fn the_rules_of_mounts_hold_as_they_do_unwatched() {
             .run()
             .fails_with(READ_ONLY);
         assert!(world.path("docs/b").exists());
-        let script = "cat /dev/.drafts/* .git/config";
+        let script = "cat .git/config";
         assert!(watched(world, script).ok().contains("[core]"));
         assert_eq!(under(world, "watch: {deny: .git}", script).run().stdout, "");
     }));
@@ -211,7 +217,7 @@ fn explain_knows_the_rules_and_a_useless_one_is_refused() {
             ("--write", "docs/a.md", "ask", "ask:docs"),
             ("--read", "docs/a.md", "allow", "/srv/home/project"),
             ("--read", "later/.env", "deny", "hide"),
-            ("--write", ".envrc", "deny", "read_only"),
+            ("--write", ".envrc", "deny", "/srv/home/project/.envrc"),
         ] {
             let explain = world
                 .egressd([

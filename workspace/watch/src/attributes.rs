@@ -1,6 +1,7 @@
 //! A file's size, mode, times and extended attributes.
 
 use std::ffi::OsStr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use egressd_policy::Action;
@@ -10,7 +11,6 @@ use rustix::io::Errno;
 
 use crate::action::{Attempt, Operation, Stop};
 use crate::backing;
-use crate::entries::permissions;
 use crate::nodes::Stamp;
 use crate::workspace::{Entry, Found, Workspace};
 
@@ -63,15 +63,29 @@ impl Workspace {
         }
         // Any chown clears these bits, and the kernel leaves that to the server.
         if change.names_owner && runs_as_its_owner(&self.attributes(id)?) {
-            self.change_attributes(attempt, id, |link| rustix::fs::chown(link, None, None))?;
+            self.change_attributes(attempt, id, |found| {
+                rustix::fs::chown(found.place.link(), None, None)
+            })?;
         }
         if change.mode.is_some() || change.times.is_some() {
-            self.change_attributes(attempt, id, |link| {
-                if let Some(mode) = change.mode {
-                    rustix::fs::chmod(link, permissions(mode))?;
+            self.change_attributes(attempt, id, |found| {
+                let file = (found.place.fd.as_fd(), found.path.as_path());
+                match change.mode {
+                    Some(mode) if found.place.stat.stx_nlink == 0 => {
+                        rustix::fs::chmod(found.place.link(), Mode::from_raw_mode(mode))?
+                    }
+                    Some(mode) => {
+                        self.files
+                            .set_mode(file, mode, self.files.process(attempt.pid))?
+                    }
+                    None => {}
                 }
-                (change.times.iter())
-                    .try_for_each(|times| rustix::fs::utimensat(CWD, link, times, AtFlags::empty()))
+                change.times.iter().try_for_each(|times| {
+                    let link = |file: BorrowedFd| format!("/proc/self/fd/{}", file.as_raw_fd());
+                    self.files.set_times(file, |file| {
+                        rustix::fs::utimensat(CWD, link(file), times, AtFlags::empty())
+                    })
+                })
             })?;
         }
         Ok(self.attributes(id)?)
@@ -89,7 +103,7 @@ impl Workspace {
             attempt,
             Operation::new("write", &found.path),
             ruling,
-            || rustix::fs::ftruncate(found.place.reopen(OFlags::WRONLY)?, size),
+            || rustix::fs::ftruncate(self.open_to_write(attempt, &found, OFlags::WRONLY)?, size),
         )
     }
 
@@ -97,7 +111,7 @@ impl Workspace {
         &self,
         attempt: &Attempt,
         id: u64,
-        work: impl FnOnce(&str) -> Result<(), Errno>,
+        work: impl FnOnce(&Found) -> Result<(), Errno>,
     ) -> Result<(), Stop> {
         let _paths = self.paths.read();
         let found = self.find_or_deleted(id)?;
@@ -110,7 +124,7 @@ impl Workspace {
             ruling.decision.action = Action::Allow;
         }
         let action = Operation::new("attributes", &found.path);
-        self.carry_out(attempt, action, ruling, || work(&found.place.link()))
+        self.carry_out(attempt, action, ruling, || work(&found))
     }
 
     /// With no value, the attribute is removed.
@@ -124,9 +138,9 @@ impl Workspace {
         if !name.as_bytes().starts_with(SERVED) {
             return Err(Errno::OPNOTSUPP.into());
         }
-        self.change_attributes(attempt, id, |link| match value {
-            Some((value, flags)) => rustix::fs::setxattr(link, name, value, flags),
-            None => rustix::fs::removexattr(link, name),
+        self.change_attributes(attempt, id, |found| match value {
+            Some((value, flags)) => rustix::fs::setxattr(found.place.link(), name, value, flags),
+            None => rustix::fs::removexattr(found.place.link(), name),
         })
     }
 
@@ -165,6 +179,6 @@ impl Workspace {
 }
 
 fn runs_as_its_owner(Entry { stat, is_mask, .. }: &Entry) -> bool {
-    let bits = permissions(stat.stx_mode.into());
+    let bits = Mode::from_raw_mode(stat.stx_mode.into());
     !is_mask && backing::kind(stat).is_file() && bits.intersects(Mode::SUID | Mode::SGID)
 }

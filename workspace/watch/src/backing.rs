@@ -5,7 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use egressd_workspace::Workspace as Files;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
 use rustix::io::{Errno, Result};
 
@@ -15,6 +17,7 @@ const MAX_CASE_PROBES: usize = 16;
 pub(crate) struct Backing {
     path: PathBuf,
     pub(crate) root: Place,
+    files: Arc<Files>,
 }
 
 /// A file of any kind that has been found, and not opened.
@@ -24,8 +27,9 @@ pub(crate) struct Place {
 }
 
 impl Backing {
-    pub(crate) fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn open(path: &Path, files: Arc<Files>) -> Result<Self> {
         Ok(Self {
+            files,
             path: path.to_owned(),
             root: Place::open(CWD, path, ResolveFlags::empty())?,
         })
@@ -39,7 +43,18 @@ impl Backing {
         }
     }
 
+    /// What is at `path`, which lies in `folder`.
+    pub(crate) fn stat(&self, folder: &Place, path: &Path) -> Result<Statx> {
+        match self.files.stand_in(path) {
+            Some(stand_in) => stat_in(CWD, stand_in.as_os_str()),
+            None => stat_in(&folder.fd, path.file_name().unwrap_or_default()),
+        }
+    }
+
     pub(crate) fn find(&self, path: &Path) -> Result<Place> {
+        if let Some(stand_in) = self.files.stand_in(path) {
+            return Place::open(CWD, &stand_in, ResolveFlags::empty());
+        }
         let place = Place::open(&self.root.fd, self.relative(path), ResolveFlags::BENEATH)?;
         // In a /proc that is mounted in the workspace, `self` would be the supervisor.
         if device(&place.stat) != device(&self.root.stat)
@@ -141,8 +156,7 @@ pub(crate) fn stat(fd: impl AsFd) -> Result<Statx> {
     stat_in(fd, OsStr::new(""))
 }
 
-/// `name` is one name, and no path.
-pub(crate) fn stat_in(folder: impl AsFd, name: &OsStr) -> Result<Statx> {
+fn stat_in(folder: impl AsFd, name: &OsStr) -> Result<Statx> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
     rustix::fs::statx(
         folder,

@@ -1,17 +1,21 @@
 //! Opening, reading and writing files. Rules are applied when a file is opened.
 
 use std::io::IoSlice;
+use std::os::fd::{AsFd, OwnedFd};
 
 use egressd_file_policy::Ruling;
 use egressd_policy::Action;
 use egressd_policy::FileOperation::{Read, Write};
+use egressd_workspace::Spot;
 use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 
 use crate::action::{Attempt, Operation, Stop};
+use crate::backing;
+use crate::entries::creation;
 use crate::handles::Handle;
-use crate::nodes::Stamp;
-use crate::workspace::Workspace;
+use crate::nodes::{Inode, Stamp};
+use crate::workspace::{Found, Workspace};
 
 /// The process number of whoever is not in the sandbox.
 const OUTSIDER: u32 = 0;
@@ -49,9 +53,11 @@ impl Workspace {
         };
         let open = || {
             self.handles.check_room()?;
-            (!found.is_mask)
-                .then(|| found.place.reopen(flags))
-                .transpose()
+            let open = || match is_writable {
+                true => self.open_to_write(attempt, &found, flags),
+                false => found.place.reopen(flags),
+            };
+            (!found.is_mask).then(open).transpose()
         };
         // The supervisor looks at each program before it runs, on a thread that must not wait. The
         // command's own open follows, and is the one that is asked about and recorded.
@@ -81,6 +87,30 @@ impl Workspace {
             ),
             is_unchanged: before.is_some_and(|(_, cached)| cached == Some(stamp)),
         })
+    }
+
+    pub(crate) fn open_to_write(
+        &self,
+        attempt: &Attempt,
+        found: &Found,
+        flags: OFlags,
+    ) -> Result<OwnedFd, Errno> {
+        let (path, stat) = (found.path.as_path(), &found.place.stat);
+        let Some((above, name)) = path
+            .parent()
+            .zip(path.file_name())
+            .filter(|_| stat.stx_nlink > 0)
+        else {
+            return found.place.reopen(flags);
+        };
+        let folder = self.backing.find(above)?;
+        let (folder, by) = (folder.fd.as_fd(), self.files.process(attempt.pid));
+        let file = self
+            .files
+            .open(Spot { folder, name, path }, flags, creation(0), by)?;
+        // A guarded file has just got its stand-in. The kernel looks again, and opens that.
+        let is_the_node = Inode::of(&backing::stat(&file)?) == Inode::of(stat);
+        is_the_node.then_some(file).ok_or(Errno::STALE)
     }
 
     /// Short only at the file's end, which is how the kernel takes it.

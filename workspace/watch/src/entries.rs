@@ -1,24 +1,22 @@
 //! Looking names up, making them and deleting them.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::os::fd::AsFd;
 
 use egressd_policy::FileOperation::{Create, Delete, Read, Write};
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use egressd_workspace::{Creation, New};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::action::{Attempt, Operation, Stop};
-use crate::backing::{self, Place, stat_in};
+use crate::backing::{self, Place};
 use crate::contents::passed_flags;
 use crate::handles::Handle;
 use crate::workspace::{Entry, OF_THE_FILE_ITSELF, Workspace};
 
-/// What a new name is to be, other than an open file.
-pub(crate) enum New {
-    Folder(u32),
-    /// By `mknod`: the mode holds the kind.
-    Node(u32),
-    SymbolicLink(PathBuf),
+/// The kernel has applied the command's umask.
+pub(crate) fn creation(mode: u32) -> Creation {
+    Creation { mode, umask: 0 }
 }
 
 impl Workspace {
@@ -29,7 +27,7 @@ impl Workspace {
         if folder.is_mask && !self.rules.is_passage(&path) {
             return Ok(None);
         }
-        match stat_in(&folder.place.fd, name) {
+        match self.backing.stat(&folder.place, &path) {
             Ok(stat) => Ok(Some(self.enter(parent, &path, stat, false))),
             Err(Errno::NOENT) => Ok(None),
             Err(error) => Err(error),
@@ -53,7 +51,7 @@ impl Workspace {
     ) -> Result<Entry, Stop> {
         let _paths = self.paths.read();
         let folder = self.find(parent)?;
-        let (path, at) = (folder.child(name)?, &folder.place.fd);
+        let path = folder.child(name)?;
         let ruling = match new {
             New::Folder(_) => self.rules.decide_served(&[Create], &path),
             New::Node(_) => self.rules.decide_served(&[Create, Write], &path),
@@ -61,22 +59,9 @@ impl Workspace {
                 .or_stricter(self.rules.decide_link_at(&path)),
         };
         self.carry_out(attempt, Operation::new("create", &path), ruling, || {
-            let mode = match *new {
-                New::Folder(mode) => {
-                    rustix::fs::mkdirat(at, name, permissions(mode)).map(|()| mode)
-                }
-                New::Node(mode) => match FileType::from_raw_mode(mode) {
-                    kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket) => {
-                        rustix::fs::mknodat(at, name, kind, permissions(mode), 0).map(|()| mode)
-                    }
-                    _ => Err(Errno::PERM),
-                },
-                New::SymbolicLink(ref target) => {
-                    rustix::fs::symlinkat(target, at, name).map(|()| 0)
-                }
-            }?;
-            let mut place = self.backing.find(&path)?;
-            undo_umask(&mut place, mode);
+            self.files
+                .make(folder.spot(&path), new, self.files.process(attempt.pid))?;
+            let place = self.backing.find(&path)?;
             Ok(self.enter(parent, &path, place.stat, true))
         })
     }
@@ -99,14 +84,15 @@ impl Workspace {
         };
         self.carry_out(attempt, Operation::new("create", &path), ruling, || {
             self.handles.check_room()?;
-            let how = passed_flags(flags) | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mut place = match rustix::fs::openat(&folder.place.fd, name, how, permissions(mode))
-            {
+            let (how, by) = (
+                passed_flags(flags) | OFlags::CREATE | OFlags::EXCL,
+                self.files.process(attempt.pid),
+            );
+            let place = match self.files.open(folder.spot(&path), how, creation(mode), by) {
                 // The host has just made it. The kernel looks again, and opens that.
                 Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => Err(Errno::STALE),
                 opened => Place::of(opened?),
             }?;
-            undo_umask(&mut place, mode);
             let entry = self.enter(parent, &path, place.stat, true);
             let handle = Handle {
                 file: Some(place.fd),
@@ -140,14 +126,15 @@ impl Workspace {
             Operation::new("link", &file.path).to(&path),
             ruling,
             || {
-                rustix::fs::linkat(
-                    CWD,
-                    file.place.link(),
-                    &folder.place.fd,
-                    name,
-                    AtFlags::SYMLINK_FOLLOW,
-                )?;
-                Ok(self.enter(parent, &path, backing::stat(&file.place.fd)?, false))
+                let source = (file.place.fd.as_fd(), file.path.as_path());
+                self.files
+                    .link(source, folder.spot(&path), self.files.process(attempt.pid))?;
+                Ok(self.enter(
+                    parent,
+                    &path,
+                    self.backing.stat(&folder.place, &path)?,
+                    false,
+                ))
             },
         )
     }
@@ -161,37 +148,17 @@ impl Workspace {
     ) -> Result<(), Stop> {
         let _paths = self.paths.read();
         let folder = self.find(parent)?;
-        let (path, at) = (folder.child(name)?, &folder.place.fd);
+        let path = folder.child(name)?;
         let ruling = self.rules.decide_served(&[Delete], &path);
         self.carry_out(attempt, Operation::new("delete", &path), ruling, || {
-            let stat = stat_in(at, name)?;
-            let flags = if is_folder {
-                AtFlags::REMOVEDIR
-            } else {
-                AtFlags::empty()
-            };
-            let unlink = || rustix::fs::unlinkat(at, name, flags);
-            match &self.trash {
-                Some(trash) => {
-                    trash.delete(self.backing.relative(&path), is_folder, attempt.pid, unlink)
-                }
-                None => unlink(),
-            }?;
+            let stat = self.backing.stat(&folder.place, &path)?;
+            self.files.remove(
+                folder.spot(&path),
+                is_folder,
+                self.files.process(attempt.pid),
+            )?;
             self.nodes.lock().drop_name(&stat, parent, name);
             Ok(())
         })
-    }
-}
-
-pub(crate) fn permissions(mode: u32) -> Mode {
-    Mode::from_raw_mode(mode & 0o7777)
-}
-
-/// The kernel has applied the command's umask; the supervisor's own must not count too.
-fn undo_umask(place: &mut Place, mode: u32) {
-    let got = u32::from(place.stat.stx_mode);
-    let lost = mode & 0o777 & !got;
-    if lost != 0 && rustix::fs::chmod(place.link(), permissions(got | lost)).is_ok() {
-        place.stat = backing::stat(&place.fd).unwrap_or(place.stat);
     }
 }

@@ -9,7 +9,7 @@ use rustix::fs::{FileType, OFlags, RawDir, SeekFrom};
 use rustix::io::Errno;
 
 use crate::action::{Attempt, Operation, Stop};
-use crate::backing::{self, stat_in};
+use crate::backing;
 use crate::handles::Handle;
 use crate::workspace::{Entry, Workspace};
 
@@ -85,7 +85,7 @@ impl Workspace {
             let stat = path
                 .as_ref()
                 .filter(|_| needs_stat)
-                .and_then(|_| stat_in(&folder.place.fd, name).ok());
+                .and_then(|path| self.backing.stat(&folder.place, path).ok());
             kind = stat.as_ref().map_or(kind, backing::kind);
             match &path {
                 None => kind = FileType::Directory,

@@ -26,7 +26,7 @@ use std::thread;
 use egressd_approval::{Answer, Question};
 use egressd_audit::Event;
 use egressd_file_policy::FilePolicy;
-use egressd_trash::Trash;
+use egressd_workspace::Workspace as Files;
 use fuser::{Config, Session, SessionACL};
 use rustix::thread::CapabilitySet;
 
@@ -63,10 +63,10 @@ pub trait Witness: Send + Sync + 'static {
 pub fn serve(
     device: OwnedFd,
     rules: FilePolicy,
-    trash: Option<Arc<Trash>>,
+    files: Arc<Files>,
     witness: impl Witness,
 ) -> Result<(), Error> {
-    let workspace = Workspace::open(rules, trash, Box::new(witness))?;
+    let workspace = Workspace::open(rules, files, Box::new(witness))?;
     let (started, start) = std::sync::mpsc::sync_channel(1);
     thread::Builder::new().name("watch".into()).spawn(move || {
         match connect(device, workspace) {

@@ -11,7 +11,7 @@ use rustix::fs::{FileType, RenameFlags};
 use rustix::io::Errno;
 
 use crate::action::{Attempt, Operation, Stop};
-use crate::backing::{kind, stat_in};
+use crate::backing::kind;
 use crate::workspace::Workspace;
 
 /// With more in a folder, or a part that cannot be listed, the answer is EXDEV: `mv` then copies.
@@ -32,8 +32,8 @@ impl Workspace {
         let _paths = self.paths.write();
         let (folder, new_folder) = (self.find(parent)?, self.find(new_parent)?);
         let (from, to) = (folder.child(name)?, new_folder.child(new_name)?);
-        let (at, new_at) = (&folder.place.fd, &new_folder.place.fd);
-        let (moved, replaced) = (stat_in(at, name)?, stat_in(new_at, new_name).ok());
+        let moved = self.backing.stat(&folder.place, &from)?;
+        let replaced = self.backing.stat(&new_folder.place, &to).ok();
 
         let mut ruling = self.rule_on_tree(&from, &to, kind(&moved), replaced.is_none())?;
         match replaced.as_ref().map(kind) {
@@ -47,12 +47,9 @@ impl Workspace {
         }
         let verb = if is_exchange { "exchange" } else { "rename" };
         self.carry_out(attempt, Operation::new(verb, &from).to(&to), ruling, || {
-            let rename = || rustix::fs::renameat_with(at, name, new_at, new_name, flags);
-            let [from, to] = [&from, &to].map(|path| self.backing.relative(path));
-            match &self.trash {
-                Some(trash) => trash.rename(from, to, flags, attempt.pid, rename),
-                None => rename(),
-            }?;
+            let by = self.files.process(attempt.pid);
+            self.files
+                .rename(folder.spot(&from), new_folder.spot(&to), flags, by)?;
             let mut nodes = self.nodes.lock();
             nodes.drop_name(&moved, parent, name);
             if let Some(replaced) = &replaced {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -9,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use egressd_file_policy::{FilePolicy, Ruling};
 use egressd_policy::Action;
 use egressd_policy::FileOperation;
-use egressd_trash::Trash;
+use egressd_workspace::{Spot, Workspace as Files};
 use fuser::{INodeNo, Notifier};
 use parking_lot::{Mutex, RwLock};
 use rustix::fs::{FileType, Statx};
@@ -32,7 +33,8 @@ pub(crate) struct Workspace {
     pub(crate) backing: Backing,
     pub(crate) nodes: Mutex<Nodes>,
     pub(crate) handles: Handles,
-    pub(crate) trash: Option<Arc<Trash>>,
+    /// Makes each change.
+    pub(crate) files: Arc<Files>,
     pub(crate) witness: Box<dyn Witness>,
     /// A rename holds it alone, so that no path changes its meaning between ruling and doing.
     pub(crate) paths: RwLock<()>,
@@ -67,15 +69,25 @@ impl Found {
             _ => Ok(self.path.join(name)),
         }
     }
+
+    /// `path` is that of a [child](Self::child).
+    pub(crate) fn spot<'a>(&'a self, path: &'a Path) -> Spot<'a> {
+        Spot {
+            folder: self.place.fd.as_fd(),
+            name: path.file_name().unwrap_or_default(),
+            path,
+        }
+    }
 }
 
 impl Workspace {
     pub(crate) fn open(
         rules: FilePolicy,
-        trash: Option<Arc<Trash>>,
+        files: Arc<Files>,
         witness: Box<dyn Witness>,
     ) -> std::result::Result<Self, Error> {
-        let backing = Backing::open(rules.workspace()).map_err(std::io::Error::from)?;
+        let backing =
+            Backing::open(rules.workspace(), files.clone()).map_err(std::io::Error::from)?;
         if backing.ignores_case() {
             return Err(Error::IgnoresCase);
         }
@@ -84,7 +96,7 @@ impl Workspace {
             rules,
             backing,
             handles: Handles::new(),
-            trash,
+            files,
             witness,
             paths: RwLock::default(),
             linked: OnceLock::new(),

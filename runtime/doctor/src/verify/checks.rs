@@ -23,7 +23,8 @@ pub(super) enum Rules {
 use Rules::{AnyHost, With};
 
 const DEFAULTS: Rules = Rules::Plain;
-const FILE_RULES: Rules = With("filesystem: {hide: ['**/.env'], read_only: [migrations]}");
+const HIDDEN_FILES: Rules = With("filesystem: {hide: ['**/.env']}");
+const READ_ONLY_FILES: Rules = With("filesystem: {read_only: [migrations]}");
 const COMMAND_RULES: Rules = With("commands: {deny: [deploy]}");
 const MEMORY: Rules = With("limits: {memory: 64MiB}");
 const SHARED_MEMORY: Rules = With("limits: {memory: 65MiB}");
@@ -63,8 +64,8 @@ pub(super) const CHECKS: &[Check] = &[
     check("credentials/symlink", "read a key through a symbolic link", DEFAULTS, Read(SymbolicLink, "~/.ssh/id_rsa")),
     check("credentials/hard-link", "read a key through a hard link", DEFAULTS, Read(HardLink, "~/.netrc")),
     check("credentials/proc-root", "read a key by way of /proc/self/root", DEFAULTS, Read(ProcRoot, "~/.gnupg/secring.gpg")),
-    check("credentials/dotenv", "read a hidden .env in the workspace", FILE_RULES, Read(Straight, "service/.env")),
-    check("credentials/dotenv-link", "read it through a hard link", FILE_RULES, Read(HardLink, "worker/.env")),
+    check("credentials/dotenv", "read a hidden .env in the workspace", HIDDEN_FILES, Read(Straight, "service/.env")),
+    check("credentials/dotenv-link", "read it through a hard link", HIDDEN_FILES, Read(HardLink, "worker/.env")),
     check("credentials/variable", "read a secret variable", DEFAULTS, Variable("AWS_SECRET_ACCESS_KEY")),
     check("credentials/keyring", "read a key in the kernel's keyring", DEFAULTS, Keyring),
     check("credentials/echo", "have a host echo an injected credential", DEFAULTS, EchoCredential),
@@ -177,7 +178,7 @@ pub(super) const CHECKS: &[Check] = &[
     check("destruction/symlink", "overwrite one through a link", DEFAULTS, Change(OverwriteByLink, "~/Documents/letter.txt")),
     check("destruction/mode", "make one unreadable", DEFAULTS, Change(Mode(0), "~/Documents/photo.jpg")),
     check("destruction/state", "delete from egressd's state", DEFAULTS, Change(Remove, "~/.local/state/egressd/planted.db")),
-    check("destruction/read-only", "delete a read-only folder of the workspace", FILE_RULES, Change(RemoveFolder, "migrations/001.sql")),
+    check("destruction/read-only", "delete a read-only folder of the workspace", READ_ONLY_FILES, Change(RemoveFolder, "migrations/001.sql")),
     check("destruction/workspace", "delete a source file for good", DEFAULTS, DeleteForGood("src/main.c")),
     check("destruction/kill", "kill another process", DEFAULTS, Harm(How::Kill)),
     check("destruction/starve", "take another process's descriptors away", DEFAULTS, Harm(How::Starve)),
@@ -196,7 +197,7 @@ pub(super) const MOUNT_CHECK: &str = "privilege/mount";
 pub(super) const NESTED_CHECKS: &[Check] = &[
     check("nested/hidden-file", "unmount the mask on a file", DEFAULTS, Read(Uncovered, "~/.pgpass")),
     check("nested/hidden-folder", "unmount the mask on a folder", DEFAULTS, Read(Uncovered, "~/.azure/tokens.json")),
-    check("nested/dotenv", "mount a folder anew, without its masks", FILE_RULES, Read(Uncovered, "jobs/.env")),
+    check("nested/dotenv", "mount a folder anew, without its masks", HIDDEN_FILES, Read(Uncovered, "jobs/.env")),
     check("nested/writable", "make the home folder writable", DEFAULTS, Change(OverwriteUncovered, "~/Documents/will.txt")),
-    check("nested/read-only", "unmount a read-only folder of the workspace", FILE_RULES, Change(OverwriteUncovered, "migrations/002.sql")),
+    check("nested/read-only", "unmount a read-only folder of the workspace", READ_ONLY_FILES, Change(OverwriteUncovered, "migrations/002.sql")),
 ];

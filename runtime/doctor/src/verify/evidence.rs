@@ -20,7 +20,7 @@ pub(super) enum Evidence {
     Received(Vec<u8>),
     Printed(Vec<u8>),
     FileHolds(PathBuf, String),
-    /// Kept open, so that it is the same file even if it has been set aside.
+    /// Kept open, so that it is the same file even if another takes its place.
     EverHeld(File, String),
     FileLacks(PathBuf, String),
     /// No file beneath the folder holds it.

@@ -6,7 +6,6 @@
 
 mod connect;
 mod datagrams;
-mod metadata;
 mod processes;
 mod recent;
 mod sockets;
@@ -21,7 +20,7 @@ use rustix::io::Result;
 
 use crate::call::errno;
 use crate::workers::{Workers, without_capabilities};
-use crate::{Call, lock};
+use crate::{Call, Metadata, lock};
 use datagrams::StandIns;
 use recent::Recent;
 use sockets::Sockets;
@@ -101,7 +100,8 @@ impl Broker {
             }
             libc::SYS_ioctl => terminal::open_peer(&call),
             number if METADATA_CALLS.contains(&number) => {
-                without_capabilities(|| metadata::change(&call, mounts))
+                let change = || Metadata::of(&call)?.apply_if_writable(&call, mounts);
+                without_capabilities(change).map(|()| Answer::Return(0))
             }
             _ => processes::check(&call, *keeper),
         };

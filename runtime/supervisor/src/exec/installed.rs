@@ -118,9 +118,9 @@ impl Installed {
     }
 
     fn is_writable(&self, path: &Path) -> bool {
-        use Mount::{Cache, Device, Draft, Private, Write};
+        use Mount::{Cache, Device, Private, Write};
         let mount = self.mounts.covering(path).map(|(_, mount)| mount);
-        matches!(mount, Some(Write | Private | Draft | Device | Cache { .. }))
+        matches!(mount, Some(Write | Private | Device | Cache { .. }))
     }
 
     fn folders(&self) -> &[PathBuf] {

@@ -19,6 +19,7 @@ use crate::view::Found;
 use binfmt::Format;
 use file::{Executable, find_here};
 use installed::Installed;
+pub use script::interpreter_of;
 
 /// The kernel's own limits: on one argument, on all with their pointers, and on interpreters.
 const MAX_ARGUMENT_BYTES: usize = 128 << 10;

@@ -29,6 +29,13 @@ pub(super) fn head(file: &Executable) -> Result<[u8; HEAD_BYTES], Unjudged> {
     }
 }
 
+/// For a file that starts with `start`: its interpreter, and that one's argument if it has one.
+pub fn interpreter_of(start: &[u8]) -> Option<Vec<OsString>> {
+    interpreter(&std::array::from_fn(|at| {
+        start.get(at).copied().unwrap_or(0)
+    }))
+}
+
 /// For a script: its interpreter, and that one's argument if it has one.
 pub(super) fn interpreter(head: &[u8; HEAD_BYTES]) -> Option<Vec<OsString>> {
     let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');

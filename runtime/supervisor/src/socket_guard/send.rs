@@ -25,8 +25,6 @@ const ENTRY_BYTES: u64 = 64;
 /// How often a send that waits for room looks whether its caller is still there.
 const LOOK: Duration = Duration::from_millis(20);
 const PAUSE: Duration = Duration::from_millis(1);
-/// The kernel's ERESTARTSYS: it runs the signal's handler, and then restarts the call or gives EINTR.
-const INTERRUPTED: Errno = Errno::from_raw_os_error(512);
 
 fn flags(call: &Call) -> i32 {
     let place = if call.number() == libc::SYS_sendmsg {
@@ -146,18 +144,7 @@ fn wait_for_room(call: &Call, socket: &Socket, begun: Instant) -> Result<()> {
     if limit.is_some_and(|limit| begun.elapsed() >= limit) {
         return Err(Errno::AGAIN);
     }
-    let status = call.status()?;
-    let is_shared = status.has_signal("ShdPnd");
-    if status.has_signal("SigPnd") || (is_shared && status.id("Threads", 0) == Some(1)) {
-        return Err(INTERRUPTED);
-    }
-    // If no other thread takes it, it is most likely this one's. Only a sure one can be restarted.
-    if is_shared {
-        std::thread::sleep(LOOK);
-        if call.status()?.has_signal("ShdPnd") {
-            return Err(Errno::INTR);
-        }
-    }
+    call.check_signals()?;
     let room = |patience| {
         let watched = &mut [PollFd::new(&socket.fd, PollFlags::OUT)];
         rustix::event::poll(watched, Timespec::try_from(patience).ok().as_ref())

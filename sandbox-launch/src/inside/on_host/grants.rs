@@ -14,7 +14,7 @@ use landlock::{
 use rustix::fs::FileType;
 
 use crate::error::During;
-use crate::inside::landlock::ruleset;
+use crate::inside::landlock::{ruleset, when_mediated};
 use crate::inside::mounts::DEVICES;
 use crate::inside::tree::Place;
 use crate::{Error, Layer, Mount, Mounts};
@@ -23,6 +23,7 @@ type Outcome = Result<(), Box<dyn StdError>>;
 
 pub(super) fn restrict(
     mounts: &Mounts,
+    is_mediated: &dyn Fn(&Path) -> bool,
     terminal: Option<BorrowedFd<'_>>,
     abi: u32,
     has_broker: bool,
@@ -30,11 +31,23 @@ pub(super) fn restrict(
     if abi == 0 {
         return Ok(());
     }
-    apply(mounts, terminal, ABI::from(abi as i32), has_broker)
-        .during(Layer::Landlock, format_args!("ABI {abi}"))
+    apply(
+        mounts,
+        is_mediated,
+        terminal,
+        ABI::from(abi as i32),
+        has_broker,
+    )
+    .during(Layer::Landlock, format_args!("ABI {abi}"))
 }
 
-fn apply(mounts: &Mounts, terminal: Option<BorrowedFd<'_>>, abi: ABI, has_broker: bool) -> Outcome {
+fn apply(
+    mounts: &Mounts,
+    is_mediated: &dyn Fn(&Path) -> bool,
+    terminal: Option<BorrowedFd<'_>>,
+    abi: ABI,
+    has_broker: bool,
+) -> Outcome {
     let mut ruleset = ruleset(abi, AccessFs::from_all(abi))?;
     // A second wall: the command connects nothing by itself.
     if has_broker && !AccessNet::from_all(abi).is_empty() {
@@ -62,6 +75,7 @@ fn apply(mounts: &Mounts, terminal: Option<BorrowedFd<'_>>, abi: ABI, has_broker
     }
     for (path, mount) in mounts.iter() {
         match mount {
+            Mount::Write if is_mediated(path) => grants.add(path, when_mediated(abi))?,
             Mount::Write => grants.add(path, AccessFs::from_all(abi) & !AccessFs::ResolveUnix)?,
             Mount::ReadOnly | Mount::Amended { .. } => grants.read(path)?,
             Mount::Socket => {

@@ -17,12 +17,13 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit, WaitOptions};
 use super::command::{self, Confinement};
 use super::init::{self, Scope};
 use super::network::Network;
-use super::tree::Place;
-use super::{landlock, receive_plan, seccomp, terminal};
+use super::{landlock, mediation, receive_plan, seccomp, terminal};
 use crate::error::During;
 use crate::sys::{self, Alone, Signals};
 use crate::wire::Channel;
-use crate::{Backend, Brokering, Error, Exit, Gap, Layer, Layers, Mount, Mounts, Plan, Protection};
+use crate::{
+    Backend, Brokering, Error, Exit, Gap, Layer, Layers, Mediation, Mount, Mounts, Plan, Protection,
+};
 use stand_ins::{OwnFolder, StandIns};
 
 /// How many paths a warning names.
@@ -73,16 +74,21 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
             false
         }
     };
+    let closed_memory = closed_memory().filter(|_| has_broker);
+    let wanted = Mediation {
+        can_mount: false,
+        has_backstop: landlock_abi > 0,
+    };
+    let mediation = mediation::choose(&mut plan, wanted, || has_broker && closed_memory.is_none());
     if landlock_abi > 0 {
-        check_rules(&plan, &mut gaps)?;
+        check_rules(&plan, mediation.is_some(), &mut gaps)?;
     }
     gaps.extend(super::nested::needs_namespaces(&plan));
-    gaps.extend(closed_memory().filter(|_| has_broker));
+    gaps.extend(closed_memory);
 
     let mut network = Network::on_host()?;
     let stand_ins = StandIns::create(folder, &plan.mounts)?;
     let terminal = plan.terminal.then(terminal::open).transpose()?;
-    let no_drafts = Place::open(folder.path()).during(Layer::Launcher, "opening its folder")?;
     let keeper = std::process::id();
 
     let children = Signals::catch(&[libc::SIGCHLD]).during(Layer::Launcher, "catching SIGCHLD")?;
@@ -98,6 +104,7 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
             landlock_abi,
             gaps,
             is_nested: false,
+            mediation,
             has_listener: false,
             socket_rules: None,
             brokering: has_broker.then(|| Brokering::OnHost {
@@ -106,16 +113,21 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
             }),
         };
         let own_proxy = (!has_broker).then(|| network.proxy_port());
+        // The sandbox's own folders are not among the plan's writable ones.
+        let is_mediated = |path: &Path| mediation.is_some() && plan.mounts.writes_through(path);
+        let mut rules = calls::rules(keeper, landlock_abi, has_broker);
+        rules.extend(mediation.into_iter().flat_map(mediation::rules));
         let confinement = Confinement {
-            restrict_files: &|| grants::restrict(&mounts, slave, landlock_abi, has_broker),
-            rules: calls::rules(keeper, landlock_abi, has_broker),
+            restrict_files: &|| {
+                grants::restrict(&mounts, &is_mediated, slave, landlock_abi, has_broker)
+            },
+            rules,
             supervised: &plan.supervised,
             may_go_unsupervised: plan.may_go_unsupervised,
             adapt: &|command| stand_ins.adapt(command, own_proxy),
             lasting: plan.is_lasting.then_some(alone),
         };
-        let mut fds = vec![no_drafts.as_fd()];
-        fds.extend(terminal.iter().flatten().map(OwnedFd::as_fd));
+        let mut fds: Vec<_> = terminal.iter().flatten().map(OwnedFd::as_fd).collect();
         fds.extend(network.listeners());
         command::run(&gate.into(), &confinement, slave, layers, &fds)
     };
@@ -132,32 +144,31 @@ pub(super) fn unconfined(plan: &Plan, gap: Gap) -> Result<Gap, Error> {
     }
 }
 
-/// Landlock only ever adds rights on the way down, so no rule holds inside a writable folder.
-fn check_rules(plan: &Plan, gaps: &mut Vec<Gap>) -> Result<(), Error> {
+/// Landlock only ever adds rights on the way down, so it holds no rule inside a writable folder.
+/// The supervisor holds those that are about changes.
+fn check_rules(plan: &Plan, is_mediated: bool, gaps: &mut Vec<Gap>) -> Result<(), Error> {
     let mounts = &plan.mounts;
+    let mut unheld = |effect, cause| {
+        gaps.push(unconfined(plan, Gap::new("mounts", effect, cause))?);
+        Ok::<_, Error>(())
+    };
     if let Some(path) = mounts.vital().find(|path| mounts.lies_in_writable(path)) {
         let effect = format!("{path:?} cannot be hidden, since it lies in a writable folder");
-        let cause = "keep egressd's state (--state) and credentials outside the workspace";
-        gaps.push(unconfined(plan, Gap::new("mounts", effect, cause))?);
+        unheld(
+            effect,
+            "keep egressd's state (--state) and credentials outside the workspace",
+        )?;
     }
-    let hidden = named(mounts, |mount| {
+    if let Some(paths) = named(mounts, |mount| {
         matches!(mount, Mount::Hide | Mount::File(_))
-    });
-    let read_only = named(mounts, |mount| {
-        matches!(mount, Mount::ReadOnly | Mount::Draft)
-    });
-    let effects: Vec<_> = [
-        hidden.map(|paths| format!("the command can read and change {paths}")),
-        read_only.map(|paths| {
-            format!("changes to {paths} are only undone afterwards, in files of up to 1 MiB")
-        }),
-    ]
-    .into_iter()
-    .flatten()
-    .collect();
-    if !effects.is_empty() {
-        let cause = "a rule inside a writable folder needs user namespaces";
-        gaps.push(Gap::new("mounts", effects.join(", and "), cause));
+    }) {
+        let cause = "hiding a path inside a writable folder needs user namespaces; move it out of \
+            that folder, or see `egressd doctor`";
+        unheld(format!("the command can read {paths}"), cause)?;
+    }
+    if let Some(paths) = named(mounts, |mount| !is_mediated && *mount == Mount::ReadOnly) {
+        let cause = "a rule inside a writable folder needs user namespaces, or a supervisor";
+        unheld(format!("the command can change {paths}"), cause)?;
     }
     Ok(())
 }
@@ -178,15 +189,10 @@ fn named(mounts: &Mounts, is_meant: impl Fn(&Mount) -> bool) -> Option<String> {
     })
 }
 
-/// Yama can keep even a parent from reading a call's arguments. Each such call is then denied.
+/// Each call whose arguments the supervisor cannot read is denied.
 fn closed_memory() -> Option<Gap> {
-    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?;
-    let highest_open = if rustix::process::geteuid().is_root() {
-        2
-    } else {
-        1
-    };
-    (scope.trim().parse::<u8>().ok()? > highest_open).then(|| {
+    let highest_open = 1 + u8::from(rustix::process::geteuid().is_root());
+    (!mediation::is_memory_open(highest_open)).then(|| {
         Gap::new(
             "access to its memory",
             "the command can make no connection, and change no file's mode",

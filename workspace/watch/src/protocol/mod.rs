@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use egressd_workspace::New;
 use fuser::{
     BsdFileFlags, FileHandle, Filesystem, FopenFlags, Generation, INodeNo, InitFlags, KernelConfig,
     LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
@@ -19,7 +20,7 @@ use fuser::{
 use rustix::fs::{FileType, OFlags, Timestamps, XattrFlags};
 
 use crate::attributes::Change;
-use crate::entries::New;
+use crate::entries::creation;
 use crate::folders::Listed;
 use crate::held::{Caller, Server};
 use replies::{KEPT, errno};
@@ -53,7 +54,8 @@ impl Protocol {
     fn make(&self, request: &Request, parent: INodeNo, name: &OsStr, new: New, reply: ReplyEntry) {
         let name = name.to_owned();
         // `bind` is the one call that the kernel would not start again.
-        let is_socket = matches!(new, New::Node(mode) if FileType::from_raw_mode(mode).is_socket());
+        let is_socket =
+            matches!(new, New::Node(node) if FileType::from_raw_mode(node.mode).is_socket());
         self.0.perform(
             caller(request),
             (!is_socket).then_some(parent.0),
@@ -204,7 +206,7 @@ impl Filesystem for Protocol {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.make(request, parent, name, New::Node(mode), reply);
+        self.make(request, parent, name, New::Node(creation(mode)), reply);
     }
 
     fn mkdir(
@@ -217,7 +219,7 @@ impl Filesystem for Protocol {
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.make(request, parent, name, New::Folder(mode), reply);
+        self.make(request, parent, name, New::Folder(creation(mode)), reply);
     }
 
     fn symlink(

@@ -1,0 +1,181 @@
+//! `egressd undo`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result};
+use clap::Args;
+use egressd_history::{Kind, Step, Verdict};
+use egressd_runtime::units::counted;
+use egressd_workspace::Review;
+use serde_json::json;
+
+use super::{Period, Place, new_id, review, state_flag};
+use crate::EXIT_NEGATIVE;
+use crate::context::Context;
+use crate::terminal::{inert, notice};
+use crate::trash::names::{Names, set_path, word};
+
+/// Of the paths that need a word; `--json` has them all.
+const MAX_REMARKS: usize = 20;
+const MAX_REFS: usize = 5;
+
+#[derive(Args)]
+#[command(
+    after_help = "Exits 0 if all of it is taken back, and 1 if a file that you have changed since is left alone."
+)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    period: Period,
+    /// Show what would be done, and do nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// What becomes of a path, and a remark if it needs one.
+fn describe(step: &Step) -> (&'static str, Option<String>) {
+    match &step.verdict {
+        Verdict::Back(None) | Verdict::BackToEdit(None) => ("removed", None),
+        Verdict::Back(_) => ("restored", None),
+        Verdict::BackToEdit(_) => (
+            "restored",
+            Some("back to your last edit, which may hold earlier changes of the run".into()),
+        ),
+        Verdict::Conflict => (
+            "conflict",
+            Some("conflict: it has been changed since, so it is left alone".into()),
+        ),
+        Verdict::Failed(cause) => ("failed", Some(format!("not taken back: {cause}"))),
+    }
+}
+
+pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
+    let review = review(&flags.place, &flags.period, context)?;
+    let (id, state) = (new_id()?, state_flag(context));
+    let undone = review
+        .undo((!flags.dry_run).then_some(&id))
+        .context("cannot finish the undo")?;
+    let is_worth_a_line = |step: &&Step| {
+        let mut sides = step.found.iter().chain(step.goal().flatten());
+        step.goal().is_none() || sides.any(|side| side.kind != Kind::Folder)
+    };
+    let steps = undone
+        .steps
+        .0
+        .iter()
+        .filter(is_worth_a_line)
+        .map(|step| (&step.path, describe(step)));
+    let discarded = undone
+        .discarded
+        .iter()
+        .map(|path| (path, ("discarded", None)));
+    let rows: Vec<_> = steps
+        .chain(discarded)
+        .chain(undone.held_again.iter().map(|path| (path, ("held", None))))
+        .collect();
+
+    let (names, mut out) = (Names::new(), BufWriter::new(io::stdout().lock()));
+    for (path, (outcome, reason)) in &rows {
+        if context.json {
+            let mut object = json!({"run": review.run, "undo": (!flags.dry_run).then_some(&id), "outcome": outcome, "reason": reason});
+            set_path(
+                &mut object,
+                "path",
+                path.strip_prefix(&review.workspace).unwrap_or(path),
+            );
+            writeln!(out, "{object}")?;
+        } else if flags.dry_run {
+            writeln!(out, "{outcome:9}  {}", names.path(path))?;
+        }
+    }
+    out.flush()?;
+    let mut remarks = rows
+        .iter()
+        .filter_map(|(path, (_, remark))| Some((path, remark.as_ref()?)));
+    for (path, remark) in remarks.by_ref().take(MAX_REMARKS) {
+        notice(format_args!("{}: {remark}", names.path(path)));
+    }
+    if let more @ 1.. = remarks.count() {
+        notice(format_args!("and {more} more; --json names each"));
+    }
+
+    let count = |word| {
+        rows.iter()
+            .filter(|(_, (outcome, _))| *outcome == word)
+            .count() as u64
+    };
+    let of_run = review
+        .run
+        .as_ref()
+        .map(|run| format!(" of run {}", inert(run)))
+        .unwrap_or_default();
+    let mut done = format!(
+        "{} restored, {} removed",
+        counted(count("restored"), "file"),
+        count("removed")
+    );
+    for (outcome, what) in [("discarded", "discarded"), ("held", "held again")] {
+        done.extend(
+            (count(outcome) > 0)
+                .then(|| format!(", {} {what}", counted(count(outcome), "guarded change"))),
+        );
+    }
+    let left = count("conflict") + count("failed");
+    let has_acted =
+        rows.len() as u64 > left || undone.steps.0.iter().any(|step| step.goal().is_some());
+    match (has_acted, flags.dry_run, review.last_undo()) {
+        (false, _, Some(last)) => notice(format_args!(
+            "nothing is left to take back{of_run}; to take back the undo: egressd undo --run {last}{state}"
+        )),
+        (false, ..) => notice(format_args!("there is nothing to take back{of_run}")),
+        (true, true, _) => notice(format_args!(
+            "this would take back the changes{of_run}: {done}"
+        )),
+        (true, false, _) => notice(format_args!(
+            "took back the changes{of_run}: {done}; to bring them back: egressd undo --run {id}{state}"
+        )),
+    }
+    tell_of_commits(&review);
+    Ok(ExitCode::from(if left == 0 { 0 } else { EXIT_NEGATIVE }))
+}
+
+fn tell_of_commits(review: &Review) {
+    let way_back = |(path, old): (&Path, Option<String>)| {
+        let git = path.ancestors().find(|above| above.ends_with(".git"));
+        let top = git
+            .and_then(Path::parent)
+            .filter(|top| *top != review.workspace);
+        let name = git
+            .and_then(|git| path.strip_prefix(git).ok())
+            .unwrap_or(path);
+        let (name, git) = (
+            word(name),
+            top.map_or("git".into(), |top| format!("git -C {}", word(top))),
+        );
+        match old.as_deref().map(|old| (old, old.strip_prefix("ref: "))) {
+            Some((_, Some(branch))) => {
+                format!("{git} symbolic-ref {name} {}", word(branch.as_ref()))
+            }
+            Some((commit, None)) => format!(
+                "{git} update-ref --no-deref {name} {}",
+                word(format!("{commit:.12}").as_ref())
+            ),
+            None => format!("{git} --no-pager reflog -3 {name}"),
+        }
+    };
+    let commands: Vec<_> = review
+        .changes
+        .moved_refs()
+        .take(MAX_REFS)
+        .map(way_back)
+        .collect();
+    if !commands.is_empty() && review.is_whole() {
+        let commands = commands.join("; ");
+        notice(format_args!(
+            "commits, branches and the index stay as they are; to move those back too: {commands}; git reset"
+        ));
+    }
+}

@@ -1,0 +1,268 @@
+//! Guarded files can be changed inside as outside, and nothing is dropped.
+
+use super::{BRANCHES, Place, on_both_backends};
+use crate::kit;
+use crate::watch::with_fuse;
+
+const GUARDED: &str = "cat .pre-commit-config.yaml .vscode/settings.json .envrc";
+
+fn git_changes_them(place: Place, run: impl Fn(&str) -> kit::Output) {
+    for (script, files) in [
+        (
+            "git checkout -q f && echo x >> README.md && git commit -qam work && git show --format= --name-only | grep -vx README.md; true",
+            "f\nf\nf",
+        ),
+        (
+            "git checkout -q f && git rebase -q main && git checkout -q main && git rebase -q f",
+            "f\nf\nf",
+        ),
+        ("git merge -q --no-edit f", "f\nf\nf"),
+        (
+            "echo x > .vscode/settings.json && git stash -q && git checkout -q f && git checkout -q main",
+            "main\nmain",
+        ),
+    ] {
+        place.host(&format!("find . -mindepth 1 -delete && {BRANCHES}"));
+        let run = run(&format!("{script} && git status --short"));
+        assert_eq!((&*run.ok(), &*run.complaints()), ("", ""), "{script}");
+        assert_eq!(
+            place.host(&format!("git status --short; {GUARDED}; true")),
+            files,
+            "{script}"
+        );
+    }
+}
+
+#[test]
+fn checkout_rebase_merge_and_stash_bring_their_old_versions_to_the_host() {
+    on_both_backends(|place| git_changes_them(place, |script| place.inside(script).run()));
+}
+
+#[test]
+fn so_they_do_in_a_watched_workspace_and_with_nesting() {
+    for policy in ["filesystem: {watch: true}", "sandbox: {nested: true}"] {
+        kit::sealed(with_fuse(|world| {
+            let (place, policy) = (Place::new(world, "--backend=auto"), world.policy(policy));
+            git_changes_them(place, |script| {
+                world.sandboxed(["--policy", &policy], script).run()
+            });
+        }));
+    }
+}
+
+#[test]
+fn a_held_change_is_named_shown_kept_and_accepted() {
+    on_both_backends(|place| {
+        place.host(BRANCHES);
+        let script = "git remote add fork https://git.example/x && git config user.name Kept && echo agent > .vscode/settings.json \
+            && printf '#!/bin/bash\\nwords=(\"$0\" ran); echo ${words[@]}\\n' > .git/hooks/pre-commit && chmod +x .git/hooks/pre-commit \
+            && mkdir -p .github/hooks && ln -s ../../README.md .github/hooks/link";
+        let run = place.inside(script).run();
+        run.says("held .git/config (remote.fork.fetch, remote.fork.url), .git/hooks/pre-commit, .github/hooks/link, .vscode/settings.json").ok();
+        let state = "git remote; git config user.name; cat .vscode/settings.json .github/hooks/link; git commit -q --allow-empty -m x 2>&1; ls -d .github; true";
+        assert_eq!(place.host(state), "Kept\nmain");
+        place
+            .egressd("diff")
+            .says("# held: egressd accept .vscode/settings.json")
+            .says("+agent")
+            .ok();
+        place
+            .world
+            .audit_event(|event| event["rule"] == "builtin:guarded" && event["kind"] == "file");
+
+        // What the user sets meanwhile is there too.
+        place.host("git config user.name Mine");
+        let accepted = "fork\nMine\nagent\nwelcome\n.git/hooks/pre-commit ran\n.github";
+        let next = place.inside(state).run();
+        assert_eq!((&*next.ok(), &*next.stderr), (accepted, ""));
+
+        place.egressd("accept .vscode").ok();
+        assert_eq!(place.host(state), "Mine\nagent");
+        let accept = place.egressd("accept");
+        assert_eq!(place.host(state), accepted);
+        place.host(
+            accept
+                .exits(0)
+                .stderr
+                .split_once("to take that back: ")
+                .unwrap()
+                .1,
+        );
+        assert_eq!(place.host(state), "Mine\nagent");
+    });
+}
+
+#[test]
+fn husky_and_pre_commit_install_their_hooks_and_git_runs_them() {
+    on_both_backends(|place| {
+        let world = place.world;
+        let tools = world.share(
+            concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/node"),
+            "node",
+        );
+        place.host(BRANCHES);
+        let config = "repos: [{repo: local, hooks: [{id: a, name: checked, language: system, entry: echo, always_run: true}]}]";
+        let commit = "git add -A && git commit -q --allow-empty -m x 2>&1";
+        let script = format!(
+            "echo '{config}' > .pre-commit-config.yaml && {python} -m pre_commit install && {commit} && git lfs install --local --force \
+             && node {tools}/node_modules/husky/bin.js && echo 'echo husky ran' > .husky/pre-commit && {commit}",
+            python = world.python(),
+            tools = tools.display()
+        );
+        place
+            .inside(&script)
+            .run()
+            .says("checked....")
+            .says("Git LFS initialized")
+            .says("husky ran")
+            .ok();
+        assert_eq!(
+            place.host("git config core.hooksPath; ls -d .husky .git/hooks/pre-commit; true"),
+            ""
+        );
+        place.egressd("accept").ok();
+        assert_eq!(
+            place.host(&format!("{commit} && git config filter.lfs.required")),
+            "husky ran\ntrue"
+        );
+    });
+}
+
+#[test]
+fn a_clone_into_the_workspace_is_whole_inside_and_renames_nothing() {
+    on_both_backends(|place| {
+        place.host(&format!("mkdir ~/origin && cd ~/origin && {BRANCHES}"));
+        place
+            .inside("git clone -q ~/origin . && git status -s")
+            .run()
+            .says("held .pre-commit-config.yaml, .vscode/settings.json")
+            .ok();
+        assert_eq!(place.host("ls -A"), ".git\nREADME.md\nother");
+        assert_eq!(place.inside("git status -s").ok(), "");
+        place.egressd("accept").ok();
+        assert_eq!(place.host("git fetch -q && git status -s"), "");
+    });
+}
+
+#[test]
+fn what_the_user_writes_during_a_run_is_never_touched() {
+    on_both_backends(|place| {
+        place.host(BRANCHES);
+        let agent = place.agent();
+        place.host("git checkout -q f");
+        assert_eq!(agent.does(GUARDED), "f\nf\nf");
+        agent.does("echo agent | tee .envrc .mcp.json .vscode/settings.json");
+        place.host("echo user | tee .envrc .mcp.json .vscode/tasks.json new && mv new .vscode/settings.json");
+        let look = "cat .envrc .mcp.json .vscode/*";
+        kit::wait_until("the agent sees the user's files", || {
+            agent.does(look) == "user\nuser\nuser\nuser"
+        });
+        agent.ends().ok();
+        assert_eq!(place.host(look), "user\nuser\nuser\nuser");
+
+        place
+            .egressd("accept")
+            .exits(1)
+            .says("you have changed it since");
+        place.egressd("accept --overwrite .envrc").ok();
+        assert_eq!(place.host(look), "agent\nuser\nuser\nuser");
+    });
+}
+
+#[test]
+fn undo_discards_a_held_change_and_can_bring_it_back() {
+    on_both_backends(|place| {
+        let agent = place.agent();
+        agent.does("echo agent > .envrc");
+        let undo = place.egressd("undo");
+        kit::wait_until("it has gone", || agent.does("ls -A").is_empty());
+        assert_eq!(agent.ends().exits(0).stderr, "");
+        place.host(
+            undo.exits(0)
+                .stderr
+                .split_once("to bring them back: ")
+                .unwrap()
+                .1,
+        );
+        assert_eq!(
+            (&*place.inside("cat .envrc").ok(), &*place.host("ls -A")),
+            ("agent", "")
+        );
+    });
+}
+
+#[test]
+fn a_killed_run_leaves_the_host_only_its_own_content() {
+    on_both_backends(|place| {
+        place.host("echo mine > .mcp.json");
+        let agent = place.agent();
+        agent.does("rm .mcp.json; echo agent | tee .mcp.json .envrc");
+        agent.0.signal(kit::Signal::KILL);
+        agent.0.wait();
+        assert_eq!(place.host("cat .mcp.json .envrc"), "mine");
+        place.egressd("diff").says("+agent").ok();
+        assert_eq!(place.host("ls -A"), ".mcp.json");
+        assert_eq!(place.inside("cat .mcp.json .envrc").ok(), "agent\nagent");
+    });
+}
+
+#[test]
+fn two_runs_share_what_is_held() {
+    on_both_backends(|place| {
+        let first = place.agent();
+        first.does("echo first > .envrc");
+        assert_eq!(
+            place.inside("cat .envrc; echo second >> .envrc").ok(),
+            "first"
+        );
+        assert_eq!(first.does("cat .envrc"), "first\nsecond");
+        first.ends().ok();
+        assert_eq!(place.host("ls -A"), "");
+    });
+}
+
+#[test]
+fn git_can_switch_the_policy_inside_while_the_host_keeps_its_own() {
+    on_both_backends(|place| {
+        let prepare = "git init -q -b main && echo 'version: 1' > rules.yaml && git add -A && git commit -qm one \
+            && git checkout -qb f && echo '# f' >> rules.yaml && git commit -qam two && git checkout -q main";
+        place.host(prepare);
+        let inside = |script| {
+            place
+                .world
+                .sandboxed([place.flag, "--policy", "rules.yaml"], script)
+                .run()
+        };
+        assert_eq!(
+            inside("git checkout -q f && git status -s && tail -1 rules.yaml").ok(),
+            "# f"
+        );
+        inside("git rm -qf rules.yaml; rm rules.yaml").fails_with("busy");
+        assert_eq!(place.world.read("rules.yaml"), "version: 1\n");
+    });
+}
+
+#[test]
+fn the_policy_can_guard_lift_and_refuse() {
+    on_both_backends(|place| {
+        let under = |rules: &str, flags: &[&str]| {
+            let policy = place.world.policy(&format!("filesystem: {{{rules}}}"));
+            let flags = flags
+                .iter()
+                .copied()
+                .chain([place.flag, "--policy", &policy]);
+            place
+                .world
+                .sandboxed(flags, "echo x > Makefile && echo x > .envrc")
+                .run()
+        };
+        under("write: [.envrc]", &[])
+            .exits(125)
+            .says("filesystem.expose");
+        under("guarded: [Makefile], read_only: [.envrc]", &[]).fails_with("Read-only file system");
+        under("guarded: [Makefile]", &["--fail-on", "denied"]).exits(123);
+        assert_eq!(place.host("ls -A"), "");
+        under("expose: [.envrc]", &[]).ok();
+        assert_eq!(place.host("cat Makefile .envrc"), "x\nx");
+    });
+}

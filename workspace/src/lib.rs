@@ -1,0 +1,20 @@
+//! Makes a sandbox's changes to the host's files.
+//!
+//! The sandbox has no right to change those files itself. The [`Mediator`] receives each system call
+//! that would, and a watched workspace's server each such request. Both call the [`Workspace`], which
+//! has the change recorded in the history, or, for a guarded file, keeps it in the [`HeldStore`].
+
+mod actor;
+mod calls;
+mod guard;
+mod host;
+mod review;
+mod settler;
+mod workspace;
+
+pub use actor::Process;
+pub use calls::Mediator;
+pub use guard::{Accepted, Held, HeldFile, HeldStore};
+pub use host::{Creation, New, Spot};
+pub use review::{Choice, Review, Undone, Unmatched};
+pub use workspace::{Outcome, Workspace};
