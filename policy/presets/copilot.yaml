@@ -4,8 +4,12 @@ network:
   allow: [github.com:443, api.github.com:443]
 filesystem:
   write: ["${COPILOT_HOME:-~/.copilot}/"]
-  # This names programs that Copilot starts, also outside the sandbox.
-  guarded: ["${COPILOT_HOME:-~/.copilot}/{mcp-config.json,lsp-config.json,settings.json,hooks}"]
+  # These name programs that Copilot starts, also outside the sandbox.
+  guarded:
+    - ${COPILOT_HOME:-~/.copilot}/mcp-config.json
+    - ${COPILOT_HOME:-~/.copilot}/lsp-config.json
+    - ${COPILOT_HOME:-~/.copilot}/settings.json
+    - ${COPILOT_HOME:-~/.copilot}/hooks
 env:
   # It could not replace itself here.
   set: {COPILOT_AUTO_UPDATE: "false"}

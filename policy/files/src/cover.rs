@@ -46,6 +46,13 @@ impl Cover {
         })
     }
 
+    pub(crate) fn everything() -> Self {
+        Self {
+            paths: vec!["/".into()],
+            ..Self::default()
+        }
+    }
+
     /// Only the globs of `rules`: the layout has their plain paths already.
     pub(crate) fn of_globs(layout: &Layout, rules: &[String]) -> Result<Self, Error> {
         let mut reach = Vec::new();

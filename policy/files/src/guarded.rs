@@ -6,7 +6,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use egressd_sandbox_launch::files::Layout;
+use egressd_sandbox_launch::files::{Layout, Reach};
+
+use crate::cover::Cover;
 
 /// How the names of git's hooks begin.
 const HOOK_NAMES: &[&str] = &[
@@ -53,6 +55,7 @@ pub struct GuardedPaths {
     /// Those that are not called `.git`.
     git_folders: Vec<PathBuf>,
     exposed: BTreeSet<PathBuf>,
+    globs: Cover,
 }
 
 fn folded(path: &Path) -> PathBuf {
@@ -63,11 +66,18 @@ impl GuardedPaths {
     pub fn new(layout: &Layout) -> Self {
         let is_unusual = |folder: &&PathBuf| !folder.iter().any(|name| name == ".git");
         let git_folders = layout.git_folders().iter().filter(is_unusual);
-        Self::of(
-            layout.mounts().guarded(),
-            git_folders.map(PathBuf::as_path),
-            layout.exposed(),
-        )
+        let globs = layout.guarded_globs().iter().map(|reach| match reach {
+            Reach::Glob(glob) => Reach::Glob(glob.to_ascii_lowercase()),
+            Reach::Path(path) => Reach::Path(folded(path)),
+        });
+        Self {
+            globs: Cover::new("", globs.collect()).unwrap_or_else(|_| Cover::everything()),
+            ..Self::of(
+                layout.mounts().guarded(),
+                git_folders.map(PathBuf::as_path),
+                layout.exposed(),
+            )
+        }
     }
 
     fn of<'p>(
@@ -85,6 +95,7 @@ impl GuardedPaths {
             fixed,
             git_folders: git_folders.map(folded).collect(),
             exposed: exposed.iter().map(|path| folded(path)).collect(),
+            globs: Cover::default(),
         }
     }
 
@@ -96,12 +107,13 @@ impl GuardedPaths {
             .git_folders_of(&path)
             .find_map(|git| role_in_git(path.strip_prefix(git).ok()?, is_link));
         let is_sample = path.parent()?.ends_with("hooks") && name.as_bytes().ends_with(b".sample");
-        let is_fixed = path.ancestors().any(|above| self.fixed.contains(above));
+        let is_fixed = self.names(&path);
+        let leads_there = || self.above.contains(&path) || self.globs.lies_beyond(&path);
         let role = match in_git {
             Some(role) => role,
             None if is_sample && self.git_folders_of(&path).next().is_some() => return None,
             None if is_fixed && name == ".claude.json" => Role::ClaudeState,
-            None if is_fixed || is_link && self.above.contains(&path) => Role::Plain,
+            None if is_fixed || is_link && leads_there() => Role::Plain,
             None => return None,
         };
         // An `expose` lifts the rule for exactly what it names, and not for a workspace beneath it.
@@ -117,7 +129,12 @@ impl GuardedPaths {
         let path = folded(path);
         self.above.contains(&path)
             || self.is_in_git(&path)
-            || path.ancestors().any(|above| self.fixed.contains(above))
+            || self.names(&path)
+            || path.ancestors().any(|above| self.globs.lies_beyond(above))
+    }
+
+    fn names(&self, folded: &Path) -> bool {
+        folded.ancestors().any(|above| self.fixed.contains(above)) || self.globs.covers(folded)
     }
 
     pub fn is_in_git(&self, path: &Path) -> bool {

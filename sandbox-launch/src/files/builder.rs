@@ -49,6 +49,7 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
             reserved: Vec::new(),
             exposed: BTreeSet::new(),
             own_files: Vec::new(),
+            guarded_globs: Vec::new(),
             git_folders: BTreeSet::new(),
             checkout: git::Checkout::around(&workspace),
             caches: None,
@@ -128,6 +129,11 @@ impl Builder<'_> {
         self.check_writes_hold(targets)?;
         for target in of(List::Guarded) {
             self.guard(&target.path);
+        }
+        for rule in &rules.guarded {
+            let reach = self.layout.reach(rule)?.into_iter();
+            let globs = reach.filter(|reach| matches!(reach, super::Reach::Glob(_)));
+            self.layout.guarded_globs.extend(globs);
         }
         self.strip_npm_credentials();
         self.blank_json_logins(targets);

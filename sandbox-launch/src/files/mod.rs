@@ -79,6 +79,7 @@ pub struct Layout {
     reserved: Vec<PathBuf>,
     exposed: BTreeSet<PathBuf>,
     own_files: Vec<PathBuf>,
+    guarded_globs: Vec<Reach>,
     git_folders: BTreeSet<PathBuf>,
     checkout: Checkout,
     caches: Option<caches::Slot>,
@@ -144,6 +145,11 @@ impl Layout {
     /// The paths that are not guarded, whatever their names.
     pub fn exposed(&self) -> &BTreeSet<PathBuf> {
         &self.exposed
+    }
+
+    /// These guard what is made during the run, too.
+    pub fn guarded_globs(&self) -> &[Reach] {
+        &self.guarded_globs
     }
 
     /// The guarded paths that only git may change, and that the host never loses.

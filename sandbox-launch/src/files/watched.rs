@@ -36,8 +36,7 @@ impl Layout {
             }
             if let Some((base, glob)) = pattern.glob {
                 let base = resolve(&base, &[&self.workspace]).real;
-                let not_text =
-                    || Error::rule(rule, "a watched glob needs a folder whose name is UTF-8");
+                let not_text = || Error::rule(rule, "this glob needs a folder whose name is UTF-8");
                 let base =
                     globset::escape(base.to_str().ok_or_else(not_text)?.trim_end_matches('/'));
                 reach.push(Reach::Glob(format!("{base}/{glob}")));

@@ -266,3 +266,19 @@ fn the_policy_can_guard_lift_and_refuse() {
         assert_eq!(place.host("cat Makefile .envrc"), "x\nx");
     });
 }
+
+#[test]
+fn a_guarded_glob_holds_what_is_made_or_moved_there() {
+    on_both_backends(|place| {
+        let policy = place.world.policy("filesystem: {guarded: ['ci/**/*.sh']}");
+        let script = "mkdir -p ci/a new; echo x | tee ci/a/1.sh new/2.sh ci/a/3.txt >/dev/null; mv new ci/a; grep -rl x ci | sort";
+        assert_eq!(
+            place
+                .world
+                .sandboxed([place.flag, "--policy", &policy], script)
+                .ok(),
+            "ci/a/1.sh\nci/a/3.txt\nci/a/new/2.sh"
+        );
+        assert_eq!(place.host("grep -rl x ."), "./ci/a/3.txt");
+    });
+}
