@@ -69,8 +69,20 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
             held: Some(held),
         });
     }
+    // Where the host has the file too, its own change is listed already.
+    for file in &review.held_before {
+        if files.iter().all(|listed| listed.path != file.path) {
+            let [_, content] = file.versions()?;
+            files.push(File {
+                path: &file.path,
+                versions: vec![[content, Version::at(&file.path)?]],
+                held: None,
+            });
+        }
+    }
     if files.is_empty() {
-        notice("no run has changed anything here");
+        notice("there is no change to show");
+        super::refs::tell(&review);
         return Ok(ExitCode::SUCCESS);
     }
 

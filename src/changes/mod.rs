@@ -2,6 +2,7 @@
 
 pub(crate) mod accept;
 pub(crate) mod diff;
+mod refs;
 pub(crate) mod undo;
 
 use std::path::{Path, PathBuf};

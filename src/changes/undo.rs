@@ -1,25 +1,22 @@
 //! `egressd undo`.
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use egressd_history::{Kind, Step, Verdict};
 use egressd_runtime::units::counted;
-use egressd_workspace::Review;
 use serde_json::json;
 
 use super::{Period, Place, new_id, review, state_flag};
 use crate::EXIT_NEGATIVE;
 use crate::context::Context;
 use crate::terminal::{inert, notice};
-use crate::trash::names::{Names, set_path, word};
+use crate::trash::names::{Names, set_path};
 
 /// Of the paths that need a word; `--json` has them all.
 const MAX_REMARKS: usize = 20;
-const MAX_REFS: usize = 5;
 
 #[derive(Args)]
 #[command(
@@ -54,6 +51,10 @@ fn describe(step: &Step) -> (&'static str, Option<String>) {
 
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let review = review(&flags.place, &flags.period, context)?;
+    ensure!(
+        flags.place.paths.is_empty() || review.run.is_some() || flags.period.since.is_some(),
+        "no run has changed anything there; see `egressd diff --stat`"
+    );
     let (id, state) = (new_id()?, state_flag(context));
     let undone = review
         .undo((!flags.dry_run).then_some(&id))
@@ -138,44 +139,6 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
             "took back the changes{of_run}: {done}; to bring them back: egressd undo --run {id}{state}"
         )),
     }
-    tell_of_commits(&review);
+    super::refs::tell(&review);
     Ok(ExitCode::from(if left == 0 { 0 } else { EXIT_NEGATIVE }))
-}
-
-fn tell_of_commits(review: &Review) {
-    let way_back = |(path, old): (&Path, Option<String>)| {
-        let git = path.ancestors().find(|above| above.ends_with(".git"));
-        let top = git
-            .and_then(Path::parent)
-            .filter(|top| *top != review.workspace);
-        let name = git
-            .and_then(|git| path.strip_prefix(git).ok())
-            .unwrap_or(path);
-        let (name, git) = (
-            word(name),
-            top.map_or("git".into(), |top| format!("git -C {}", word(top))),
-        );
-        match old.as_deref().map(|old| (old, old.strip_prefix("ref: "))) {
-            Some((_, Some(branch))) => {
-                format!("{git} symbolic-ref {name} {}", word(branch.as_ref()))
-            }
-            Some((commit, None)) => format!(
-                "{git} update-ref --no-deref {name} {}",
-                word(format!("{commit:.12}").as_ref())
-            ),
-            None => format!("{git} --no-pager reflog -3 {name}"),
-        }
-    };
-    let commands: Vec<_> = review
-        .changes
-        .moved_refs()
-        .take(MAX_REFS)
-        .map(way_back)
-        .collect();
-    if !commands.is_empty() && review.is_whole() {
-        let commands = commands.join("; ");
-        notice(format_args!(
-            "commits, branches and the index stay as they are; to move those back too: {commands}; git reset"
-        ));
-    }
 }

@@ -185,7 +185,7 @@ impl Host {
             )
         };
         match self.recorder_for(to.path) {
-            Some(recorder) => recorder.link((from, &Stat::of(file)?), to.path, act),
+            Some(recorder) => recorder.link((from, file), to.path, act),
             None => act(),
         }
     }

@@ -42,6 +42,8 @@ pub struct Review {
     pub held: Vec<HeldFile>,
     /// Those that other runs made, at the chosen paths.
     pub held_by_others: Vec<HeldFile>,
+    /// What was held before these runs, and is no longer as it was.
+    pub held_before: Vec<HeldFile>,
     choice: Choice,
     store: Store,
     held_store: HeldStore,
@@ -54,7 +56,7 @@ pub struct Review {
 pub struct Undone {
     pub steps: Undo,
     pub discarded: Vec<PathBuf>,
-    /// Held again, since the undo that discarded them was taken back.
+    /// Held again, as they were before the runs.
     pub held_again: Vec<PathBuf>,
 }
 
@@ -123,7 +125,7 @@ impl Review {
             .collect();
         let is_by_time = choice.run.is_none() && choice.since.is_some();
         if named.is_none() && !is_by_time {
-            named = last_run(&runs, &held, &choice)?;
+            named = last_run(&runs, (&held_store, &held), &choice)?;
         }
         let is_chosen = |id: &str| is_by_time || named.as_deref() == Some(id);
         let (chosen, others): (Vec<_>, Vec<_>) =
@@ -133,12 +135,12 @@ impl Review {
             .into_iter()
             .partition(|file| is_chosen(&file.run) && file.time >= since);
         let start = chosen.first().map_or(i64::MIN, |run| run.started());
-        let undos = others
-            .into_iter()
-            .filter(|run| run.origin() == Origin::Undo && run.started() > start);
+        let later = Vec::from_iter(others.into_iter().filter(|run| run.started() > start));
+        let undos = later.iter().filter(|run| run.origin() == Origin::Undo);
         Ok(Ok(Self {
-            changes: Changes::read_since(&chosen, since)?,
-            undos: undos.collect(),
+            changes: Changes::read_since(&chosen, since, &later)?,
+            undos: undos.cloned().collect(),
+            held_before: held_before(&chosen, &held_store, named.as_deref(), &choice),
             store: Store::new(state),
             run: named,
             workspace,
@@ -171,14 +173,7 @@ impl Review {
     /// Takes the changes back, as a run with the id `id`. With none, it only says what it would do.
     pub fn undo(&self, id: Option<&str>) -> io::Result<Undone> {
         let undone: HashSet<_> = Changes::read(&self.undos)?.paths.into_keys().collect();
-        let undos = self
-            .chosen
-            .iter()
-            .filter(|run| run.origin() == Origin::Undo && self.run.is_some());
-        let mut discarded: Vec<_> = undos
-            .flat_map(|run| self.held_store.discarded(run.folder()))
-            .collect();
-        discarded.retain(|file| self.choice.covers(&file.path));
+        let mut held_again: Vec<_> = self.held_before.iter().collect();
         let max_age = self
             .chosen
             .iter()
@@ -188,19 +183,27 @@ impl Review {
         let mut editor =
             id.map(|id| Editor::new(&self.store, &self.workspace, (id, Origin::Undo), max_age));
         if let Some(editor) = &mut editor {
-            self.held
-                .iter()
-                .try_for_each(|file| self.held_store.discard(file, editor))?;
+            self.held.iter().try_for_each(|file| file.discard(editor))?;
         }
         let mut steps = Undo::plan(self.paths(), &undone);
         if let Some(editor) = &mut editor {
             steps.carry_out(editor);
-            discarded.retain(|file| self.held_store.take_back(file).is_ok());
+            // Each round opens the next level of folders that the run had shut.
+            let mut before = usize::MAX;
+            while before > 0 {
+                let shut = steps.take_shut();
+                let paths = self.paths().filter(|(path, _)| shut.contains(*path));
+                let mut more = Undo::plan(paths, &undone);
+                more.carry_out(editor);
+                steps.0.append(&mut more.0);
+                before = if shut.len() < before { shut.len() } else { 0 };
+            }
+            held_again.retain(|file| self.held_store.take_back(file, editor).is_ok());
         }
         Ok(Undone {
             steps,
             discarded: self.held.iter().map(|file| file.path.clone()).collect(),
-            held_again: discarded.into_iter().map(|file| file.path).collect(),
+            held_again: held_again.iter().map(|file| file.path.clone()).collect(),
         })
     }
 
@@ -221,8 +224,30 @@ impl Review {
     }
 }
 
+/// For each path, the last held change from before the choice that `runs` have ended.
+fn held_before(
+    runs: &[Arc<Run>],
+    store: &HeldStore,
+    id: Option<&str>,
+    choice: &Choice,
+) -> Vec<HeldFile> {
+    let since = choice.since.unwrap_or(i64::MIN);
+    let mut files = Vec::from_iter(runs.iter().flat_map(|run| store.discarded(run.folder())));
+    files.retain(|file| {
+        let is_earlier = file.time < since || id.is_some_and(|id| id != file.run);
+        is_earlier && file.ended >= Some(since) && choice.covers(&file.path)
+    });
+    files.sort_by(|one, other| (&one.path, other.time).cmp(&(&other.path, one.time)));
+    files.dedup_by(|one, other| one.path == other.path);
+    files
+}
+
 /// The id of the last sandbox that left a change among those chosen.
-fn last_run(runs: &[Arc<Run>], held: &[HeldFile], choice: &Choice) -> io::Result<Option<String>> {
+fn last_run(
+    runs: &[Arc<Run>],
+    (store, held): (&HeldStore, &[HeldFile]),
+    choice: &Choice,
+) -> io::Result<Option<String>> {
     let last_held = held.iter().max_by_key(|file| file.time);
     for run in runs
         .iter()
@@ -234,9 +259,12 @@ fn last_run(runs: &[Arc<Run>], held: &[HeldFile], choice: &Choice) -> io::Result
         {
             break;
         }
-        let changes = Changes::read(std::slice::from_ref(run))?;
+        let (only, id) = (std::slice::from_ref(run), Some(run.id()));
+        let changes = Changes::read(only)?;
         if (changes.paths.iter())
             .any(|(path, timeline)| choice.takes(path, timeline) && !timeline.net().is_empty())
+            || !held_before(only, store, id, choice).is_empty()
+            || choice.paths.is_empty() && changes.dropped_refs() > 0
         {
             return Ok(Some(run.id().into()));
         }

@@ -95,10 +95,9 @@ impl Workspace {
         }
         let held = guard.finish(host);
         let history = host.recorder.take().map(|mut recorder| recorder.finish());
-        Outcome {
-            history: history.unwrap_or_default(),
-            held,
-        }
+        let mut history = history.unwrap_or_default();
+        history.counts.deleted += guard.displaced.drain().count() as u64;
+        Outcome { history, held }
     }
 
     /// A file server knows threads by their ids in the sandbox. The sandbox's first `call`, of any
@@ -164,6 +163,7 @@ impl Workspace {
             if flags.contains(OFlags::TMPFILE) {
                 return host.open(spot, None, flags, creation, &by);
             }
+            guard.make_way(host, spot.path);
             if guard.takes(host, spot.path, false) {
                 return guard.open(host, spot.path, flags, creation, by);
             }
@@ -236,6 +236,7 @@ impl Workspace {
 
     pub fn remove(&self, spot: Spot, is_folder: bool, by: Process) -> Result<()> {
         self.with(|Files { host, guard }| {
+            guard.make_way(host, spot.path);
             let found = spot.look()?.ok_or(Errno::NOENT)?;
             match (is_folder, found.is_folder()) {
                 (true, false) => Err(Errno::NOTDIR),
@@ -248,6 +249,8 @@ impl Workspace {
 
     pub fn rename(&self, from: Spot, to: Spot, flags: RenameFlags, by: Process) -> Result<()> {
         self.with(|Files { host, guard }| {
+            guard.make_way(host, from.path);
+            guard.make_way(host, to.path);
             let (source, target) = (from.look()?.ok_or(Errno::NOENT)?, to.look()?);
             let is_exchange = flags == RenameFlags::EXCHANGE;
             match target {

@@ -173,7 +173,11 @@ pub fn held_line(held: &[Held], top: &Path, flags: &str) -> Option<String> {
     };
     (!held.is_empty()).then(|| {
         let names = list(held.iter().map(name).collect());
-        format!("held {names}, which could make the host run code; see egressd diff{flags}, then egressd accept{flags}")
+        let warning = match held.iter().any(|file| file.is_committed) {
+            true => "; until then, a `git commit -a` on the host would commit the host's version",
+            false => "",
+        };
+        format!("held {names}, which could make the host run code; see egressd diff{flags}, then egressd accept{flags}{warning}")
     })
 }
 
@@ -197,6 +201,11 @@ impl Changed {
         if deleted > 0 || changed > 0 && !is_brief {
             lines.push(format!(
                 "{changed} changed, {deleted} deleted; see egressd diff{flags}"
+            ));
+        } else if report.dropped_refs > 0 {
+            lines.push(format!(
+                "git dropped {} (branches, tags or stashes); see egressd diff{flags}",
+                counted(report.dropped_refs, "ref")
             ));
         }
         lines.extend(held_line(self.held(), &self.top, flags));

@@ -120,6 +120,10 @@ pub(super) const GUARDED: &[&str] = &[
     ".claude/settings.json",
     ".claude/settings.local.json",
     ".claude/hooks",
+    // Their front matter can name hooks, and allow commands.
+    ".claude/skills",
+    ".claude/agents",
+    ".claude/commands",
     ".codex/config.toml",
     ".codex/hooks.json",
     ".github/hooks",

@@ -89,6 +89,7 @@ fn a_held_change_is_named_shown_kept_and_accepted() {
                 .1,
         );
         assert_eq!(place.host(state), "Mine\nagent");
+        assert_eq!(place.inside(state).ok(), accepted);
     });
 }
 
@@ -280,5 +281,94 @@ fn a_guarded_glob_holds_what_is_made_or_moved_there() {
             "ci/a/1.sh\nci/a/3.txt\nci/a/new/2.sh"
         );
         assert_eq!(place.host("grep -rl x ."), "./ci/a/3.txt");
+    });
+}
+
+#[test]
+fn held_work_that_a_later_run_destroys_comes_back() {
+    on_both_backends(|place| {
+        place.host(BRANCHES);
+        let held = "cat .mcp.json .vscode/settings.json";
+        place
+            .inside("echo first | tee .mcp.json .vscode/settings.json")
+            .ok();
+        for (script, line) in [
+            ("git reset -q --hard; git clean -qfd", "1 deleted"),
+            ("echo second | tee -a .mcp.json .vscode/*", "held"),
+            ("echo second > new; mv new .mcp.json; rm -r .vscode", "held"),
+        ] {
+            place.inside(script).run().says(line).ok();
+            place.egressd("diff").says("first").ok();
+            place.egressd("undo").says("held again").ok();
+            assert_eq!(place.inside(held).ok(), "first\nfirst", "{script}");
+            assert_eq!(place.host("git status -s"), "", "{script}");
+        }
+    });
+}
+
+#[test]
+fn the_hosts_git_passes_over_a_held_file_while_a_run_shows_it() {
+    on_both_backends(|place| {
+        place.host(BRANCHES);
+        let (excludes, agent) = (place.host("cat .git/info/exclude"), place.agent());
+        agent.does("echo agent | tee .envrc .mcp.json");
+        assert_eq!(place.host("git add -A; git status -s"), "");
+        assert_eq!(agent.does("git status -s"), "?? .envrc\n?? .mcp.json");
+        assert_eq!(agent.does("cat .git/info/exclude"), excludes);
+
+        agent.does("echo .mcp.json >> .git/info/exclude");
+        kit::wait_until("it is ignored again", || {
+            place.host("git status -s").is_empty()
+        });
+        assert_eq!(agent.does("git status -s"), "?? .envrc");
+        assert_eq!(place.host("git checkout -q f && cat .envrc"), "f");
+        agent.ends().ok();
+        assert_eq!(
+            place.host("cat .git/info/exclude"),
+            excludes + "\n.mcp.json"
+        );
+    });
+}
+
+#[test]
+fn a_held_change_that_was_committed_comes_with_a_warning() {
+    on_both_backends(|place| {
+        place.host(BRANCHES);
+        let new = place.inside("echo x > .envrc; git branch b").run();
+        assert!(!new.says("held .envrc").stderr.contains("commit -a"));
+        let script = "echo x > .vscode/settings.json && git commit -qam x";
+        place.inside(script).run().says("git commit -a").ok();
+    });
+}
+
+#[test]
+fn an_old_version_is_good_with_either_line_ending() {
+    on_both_backends(|place| {
+        place.host(&format!("{BRANCHES} && git config core.autocrlf true"));
+        assert_eq!(place.inside("git checkout -q f").run().complaints(), "");
+        assert_eq!(place.world.read(".envrc"), "f\r\n");
+    });
+}
+
+#[test]
+fn a_new_project_at_the_same_path_inherits_nothing() {
+    on_both_backends(|place| {
+        place.host("mkdir p && cd p && egressd run -- sh -c 'echo old > .envrc' && sleep 0.6");
+        let look = "cd p && egressd run -- ls -A";
+        assert_eq!(place.host(look), ".envrc");
+        assert_eq!(place.host(&format!("rm -r p && mkdir p && {look}")), "");
+        place.egressd("accept --repo p --overwrite").ok();
+        assert_eq!(place.host("cat p/.envrc"), "old");
+    });
+}
+
+#[test]
+fn claude_codes_skills_agents_and_commands_are_held() {
+    on_both_backends(|place| {
+        let script = "for d in skills/a agents commands; do mkdir -p .claude/$d; echo x > .claude/$d/a.md; done";
+        place
+            .inside(&format!("{script}; echo x > .claude/notes.md"))
+            .ok();
+        assert_eq!(place.host("find . -type f"), "./.claude/notes.md");
     });
 }

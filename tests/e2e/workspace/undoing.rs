@@ -235,3 +235,112 @@ fn an_overwrite_that_does_not_fit_in_the_trash_is_refused() {
         assert_eq!(world.sh("wc -c < large").ok(), "2097152");
     });
 }
+
+#[test]
+fn dropped_branches_tags_and_stashes_are_named_with_their_way_back() {
+    on_both_backends(|place| {
+        place.host(&format!(
+            "{BRANCHES} && git tag v1 && git gc -q && for n in 1 2; do echo $n > other; git stash -q; done"
+        ));
+        let refs = "git show-ref; git stash list --format=%H";
+        let before = place.host(refs);
+        place.inside("echo kept > earlier").ok();
+        assert_eq!(place.inside("git gc -q").run().exits(0).stderr, "");
+        let script = "git branch -qD f && git tag -d v1 && git stash clear";
+        place.inside(script).run().says("dropped 4 refs").ok();
+        let undo = place.egressd("undo");
+        place.host(undo.stderr.split_once("back too: ").unwrap().1);
+        assert_eq!(place.host(refs), before);
+        assert_eq!(place.host("cat earlier"), "kept");
+    });
+}
+
+#[test]
+fn no_command_is_named_that_would_drop_a_later_commit() {
+    on_both_backends(|place| {
+        place.host(BRANCHES);
+        place.inside("echo x > other && git commit -qam run").ok();
+        place.host("git commit -q --allow-empty -m mine");
+        let undo = place.egressd("undo");
+        undo.says("git reflog refs/heads/main").ok();
+        assert!(!undo.stderr.contains("update-ref"), "{}", undo.stderr);
+    });
+}
+
+#[test]
+fn a_worktree_or_submodule_goes_or_comes_whole() {
+    on_both_backends(|place| {
+        place.host(&format!(
+            "git init -q ~/lib && git -C ~/lib commit -q --allow-empty -m one && {BRANCHES} \
+             && git -c protocol.file.allow=always submodule -q add ~/lib lib && git commit -qm lib \
+             && git worktree add -q --detach old"
+        ));
+        let state = "git worktree list; git submodule status; git -C old status -sb; ls -A . lib";
+        let before = place.host(state);
+        for script in [
+            "git worktree add -q --detach new",
+            "git worktree remove old",
+            "git submodule -q deinit lib",
+        ] {
+            place.inside(script).ok();
+            assert_ne!(place.host(&format!("{state}; true")), before);
+            place.egressd("undo").ok();
+            assert_eq!(place.host(state), before, "{script}");
+        }
+    });
+}
+
+#[test]
+fn a_look_at_a_new_repository_does_not_keep_it() {
+    on_both_backends(|place| {
+        place
+            .inside("git init -q && echo a > a && git add a && git commit -qm a")
+            .ok();
+        place.host("touch -d 2020-01-01 a && git status");
+        place.egressd("undo").ok();
+        assert_eq!(place.host("ls -A"), "");
+    });
+}
+
+#[test]
+fn a_moved_file_comes_back_though_a_later_run_has_deleted_it() {
+    on_both_backends(|place| {
+        place.host("head -c 3000000 /dev/urandom > big");
+        let before = place.host(TREE);
+        place.inside("mv big moved").ok();
+        let mover = place.egressd("diff --json").json_lines()[0]["run"].clone();
+        place.inside("rm moved").ok();
+        place.egressd("undo").ok();
+        let undo = format!("undo --run {}", mover.as_str().unwrap());
+        place.egressd(&undo).ok();
+        assert_eq!(place.host(TREE), before);
+    });
+}
+
+#[test]
+fn build_output_modes_and_nameless_files_are_no_obstacle() {
+    on_both_backends(|place| {
+        place.host(&format!(
+            "{BRANCHES} && mkdir -p app/a/node_modules/x && echo 1 | tee app/a/f app/a/node_modules/x/f"
+        ));
+        let state = format!("{TREE}; stat -c %a .git .git/HEAD");
+        let before = place.host(&state);
+        let nameless = super::python(
+            "f = os.open(\".\", os.O_TMPFILE | os.O_WRONLY)\n\
+             assert c.linkat(-100, b\"/proc/self/fd/%d\" % f, -100, b\"new\", 0x400) == 0\nos.write(f, b\"x\")",
+        );
+        for script in [
+            "mv app other-app",
+            "echo 2 > app/a/f && chmod 0 app/a app",
+            "chmod 700 .git .git/HEAD",
+            &nameless,
+        ] {
+            place.inside(script).ok();
+            place.egressd("undo").ok();
+            assert_eq!(place.host(&state), before, "{script}");
+        }
+        place
+            .egressd("undo nosuch")
+            .fails_with("no run has changed");
+    });
+}

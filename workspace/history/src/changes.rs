@@ -1,8 +1,10 @@
 //! Reads journals back, as what happened to each path.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::format::{FILES, JOURNAL, Key, PACK, SIZE, State};
 use crate::run::{self, Run, file_name};
@@ -82,17 +84,31 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn read(runs: &[impl std::borrow::Borrow<Run>]) -> io::Result<Self> {
-        Self::read_since(runs, i64::MIN)
+    pub fn read(runs: &[impl Borrow<Run>]) -> io::Result<Self> {
+        Self::read_since(runs, i64::MIN, &[])
     }
 
-    /// Only the changes from `since` on, in microseconds since the Unix epoch.
-    pub fn read_since(runs: &[impl std::borrow::Borrow<Run>], since: i64) -> io::Result<Self> {
+    /// Only the changes from `since` on, in microseconds since the Unix epoch. A file that was only
+    /// moved has no copy, but one of the `later` runs may have kept it.
+    pub fn read_since(
+        runs: &[impl Borrow<Run>],
+        since: i64,
+        later: &[Arc<Run>],
+    ) -> io::Result<Self> {
         let (mut changes, mut by_key) = (Self::default(), HashMap::new());
         for (index, run) in runs.iter().enumerate() {
             changes.add(index, run.borrow(), &mut by_key)?;
         }
         changes.find_contents(by_key);
+        for run in later {
+            let mut edits = changes.paths.values().flat_map(|timeline| &timeline.edits);
+            if !edits.any(|edit| edit.before.as_ref().is_some_and(|it| !it.is_kept())) {
+                break;
+            }
+            let mut by_key = HashMap::new();
+            Self::default().add(0, run, &mut by_key)?;
+            changes.find_contents(by_key);
+        }
         changes.paths.retain(|_, timeline| {
             timeline.edits.retain(|edit| edit.time >= since);
             let is_noise = timeline.edits.iter().all(|edit| edit.noise.is_some());
@@ -246,21 +262,33 @@ impl Changes {
         }
     }
 
-    /// What git did in a repository is needed after all if the whole repository came or went.
+    /// What git did in its folder is needed after all if a whole repository, submodule or worktree
+    /// came or went.
     fn promote_repositories(&mut self) {
         let came_or_went = |timeline: &Timeline| {
-            timeline
-                .edits
-                .iter()
-                .any(|edit| edit.before.is_none() || edit.after.is_none())
+            let mut edits = timeline.edits.iter();
+            edits.any(|edit| edit.before.is_none() || edit.after.is_none())
         };
-        let whole: HashSet<PathBuf> = (self.paths.iter())
-            .filter(|(path, timeline)| path.ends_with(".git/objects") && came_or_went(timeline))
-            .filter_map(|(path, _)| Some(path.parent()?.to_owned()))
-            .collect();
-        for (path, timeline) in self.paths.iter_mut().filter(|_| !whole.is_empty()) {
-            if timeline.noise == Some(Noise::Git) && path.ancestors().any(|git| whole.contains(git))
-            {
+        let (mut whole, mut has_git_file) = (HashSet::new(), false);
+        for (path, timeline) in self.paths.iter().filter(|(_, it)| came_or_went(it)) {
+            let Some(above) = path.parent() else { continue };
+            let is_module = || above.ancestors().any(|it| it.ends_with(".git/modules"));
+            if path.ends_with("objects") && (above.ends_with(".git") || is_module()) {
+                whole.insert(above.to_owned());
+            } else if above.ends_with(".git/worktrees") {
+                whole.insert(path.clone());
+            } else if path.ends_with(".git") {
+                let mut sides = (timeline.edits.iter()).flat_map(|it| [&it.before, &it.after]);
+                has_git_file |= sides.any(|it| it.as_ref().is_some_and(|it| it.kind == Kind::File));
+            }
+        }
+        for (path, timeline) in &mut self.paths {
+            // A submodule is also a few lines of the settings.
+            let is_needed = || {
+                has_git_file && path.ends_with("config")
+                    || !whole.is_empty() && path.ancestors().any(|git| whole.contains(git))
+            };
+            if timeline.noise == Some(Noise::Git) && is_needed() {
                 timeline.noise = None;
             }
         }
@@ -291,38 +319,5 @@ impl Changes {
             }
         }
         counts
-    }
-
-    /// The branches that moved and the `HEAD`s that were switched, each with what it held before.
-    pub fn moved_refs(&self) -> impl Iterator<Item = (&Path, Option<String>)> {
-        let is_ref = |path: &Path| {
-            path.ends_with(".git/HEAD")
-                || path
-                    .ancestors()
-                    .skip(1)
-                    .any(|above| above.ends_with(".git/refs/heads"))
-        };
-        let refs = self
-            .paths
-            .iter()
-            .filter(move |(path, timeline)| timeline.noise == Some(Noise::Git) && is_ref(path));
-        refs.filter_map(|(path, timeline)| {
-            let first = timeline.net().into_iter().next()?;
-            first
-                .before
-                .iter()
-                .chain(&first.after)
-                .all(|it| it.kind == Kind::File)
-                .then(|| {
-                    let text = first
-                        .before
-                        .filter(|it| it.size() < 1024)
-                        .and_then(|it| it.read().ok());
-                    (
-                        path.as_path(),
-                        text.map(|text| String::from_utf8_lossy(text.trim_ascii()).into_owned()),
-                    )
-                })
-        })
     }
 }

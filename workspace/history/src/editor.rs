@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use crate::copy::{self, Name};
@@ -17,7 +17,7 @@ use crate::format::Key;
 use crate::keeper::MAX_PACKED_BYTES;
 use crate::stat::{Stat, now, open_folder, open_parent, timestamps};
 use crate::version::{Content, Version};
-use crate::{Kind, Origin, Recorder, Settings, Store};
+use crate::{Kind, Origin, Recorder, Settings, Store, exclusions};
 
 const MIN_AGE: Duration = Duration::from_hours(24);
 
@@ -57,7 +57,7 @@ impl Editor {
 
     /// This run's folder in the store, for what else must last as long.
     pub fn folder(&mut self) -> io::Result<PathBuf> {
-        self.recorder.keeper.keep_folder()
+        self.recorder.folder()
     }
 
     /// Keeps the content of `version` within reach, whatever becomes of its path.
@@ -94,6 +94,19 @@ impl Editor {
         Ok(self.recorder.remove(path, &stat, &(), || {
             rustix::fs::unlinkat(&folder, name, flags)
         })?)
+    }
+
+    /// Moves what is build output in the folder `from` to the folder `to`, unless that has its own.
+    pub(crate) fn move_build_output(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let (source, target) = (open_folder(from)?, open_folder(to)?);
+        for entry in from.read_dir()? {
+            let name = entry?.file_name();
+            if exclusions::is_build_output(&from.join(&name)) {
+                let flags = RenameFlags::NOREPLACE;
+                rustix::fs::renameat_with(&source, &name, &target, &name, flags)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes what is missing of it.

@@ -1,6 +1,7 @@
 //! What is not worth keeping, since a build or an install makes it again.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet};
@@ -84,6 +85,16 @@ impl Exclusions {
         }
         is_tagged
     }
+}
+
+/// By the last name of an absolute `path`, and no policy.
+pub(crate) fn is_build_output(path: &Path) -> bool {
+    let is_among = |found: Option<&OsStr>, list: &[&str]| {
+        found.is_some_and(|found| list.iter().any(|&listed| found == listed))
+    };
+    is_among(path.file_name(), FOLDERS)
+        || is_among(path.extension(), EXTENSIONS)
+        || path.ends_with(TARGET) && path.join(CACHE_TAG).exists()
 }
 
 fn compile(patterns: &[String]) -> Option<GlobSet> {

@@ -15,7 +15,9 @@ use crate::format::{Change, FILES, Gone, Header, Key, Stamp, State, VERSION};
 use crate::run::file_name;
 use crate::stat::{Identity, Stat, micros, now, open_parent, open_to_read};
 use crate::writer::{Failure, Writer};
-use crate::{Actor, Cause, Changes, Counts, Entry, Kind, Noise, Origin, Run, Settings, noise};
+use crate::{
+    Actor, Cause, Changes, Counts, Entry, Kind, Noise, Origin, Run, Settings, noise, refs,
+};
 
 type Result<T, E = Errno> = std::result::Result<T, E>;
 
@@ -53,6 +55,8 @@ pub enum Event<'a> {
 #[non_exhaustive]
 pub struct Report {
     pub counts: Counts,
+    /// Branches, tags and stashes that git has dropped.
+    pub dropped_refs: u64,
     /// Links and FIFOs too.
     pub files: u64,
     pub folders: u64,
@@ -474,7 +478,8 @@ impl Keeper {
         let outcome = act().inspect_err(|_| self.withdraw(number, &entries))?;
         // Else each `git status` would leave a run behind.
         let is_gits = |noise| noise == Some(Noise::Git);
-        let matters = changes.iter().any(|change| !is_gits(change.noise))
+        let matters = (changes.iter())
+            .any(|change| !is_gits(change.noise) || change.path.ends_with(refs::PACKED))
             || entries.iter().any(|entry| entry.cause == Cause::Deleted);
         if let Some(writer) = &mut self.writer {
             writer.is_worth_keeping |= matters;
@@ -547,8 +552,12 @@ impl Keeper {
                 writer.is_worth_keeping =
                     changes.as_ref().is_none_or(|changes| !changes.is_empty())
                         || writer.has_content()
+                        || writer.holds_more
                         || self.settings.origin != Origin::Sandbox;
-                self.report.counts = changes.map(|changes| changes.counts()).unwrap_or_default();
+                if let Some(changes) = changes {
+                    self.report.counts = changes.counts();
+                    self.report.dropped_refs = changes.dropped_refs() as u64;
+                }
             }
         }
         self.settings.store.expire();

@@ -19,6 +19,8 @@ const MACHINE_FORMATS: &[&str] = &[
     "pid",
     "tmp",
 ];
+/// Files with these names are the user's, in any format.
+const SETTINGS: &[&str] = &["settings", "keybindings"];
 
 /// `path` is as a journal has it. `destroys` says that the change removes or overwrites, in place,
 /// what the run did not write.
@@ -34,5 +36,6 @@ pub(crate) fn of(path: &Path, destroys: bool, actor: &dyn Actor) -> Option<Noise
             || path.file_name()?.as_encoded_bytes().starts_with(b"."));
     let is_machine_made =
         (path.extension()).is_some_and(|found| MACHINE_FORMATS.iter().any(|&one| found == one));
-    (is_a_tools && (is_machine_made || !destroys)).then_some(Noise::State)
+    let is_users = (path.file_stem()).is_some_and(|stem| SETTINGS.iter().any(|&one| stem == one));
+    (is_a_tools && !is_users && (is_machine_made || !destroys)).then_some(Noise::State)
 }

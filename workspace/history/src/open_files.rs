@@ -78,6 +78,16 @@ impl OpenFiles {
             }
             return;
         }
+        self.watch(keeper, (file, &stat), opening);
+    }
+
+    /// Counts one more writer of `file`.
+    pub(crate) fn watch(
+        &mut self,
+        keeper: &mut Keeper,
+        (file, stat): (BorrowedFd, &Stat),
+        opening: Option<(Stat, Done)>,
+    ) {
         if let Some(open) = (self.by_id.get(&stat.id)).and_then(|at| self.files.get_mut(at)) {
             open.writers += 1;
             return;
@@ -111,7 +121,7 @@ impl OpenFiles {
             opening,
         };
         self.files.insert(self.opened, open);
-        keeper.opened(&stat);
+        keeper.opened(stat);
     }
 
     pub(crate) fn catch_up(&mut self, keeper: &mut Keeper) {

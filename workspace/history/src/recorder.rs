@@ -163,15 +163,21 @@ impl Recorder {
     /// Gives the name `to` to the file at `from`, which keeps that name too.
     pub fn link(
         &mut self,
-        (from, stat): (&Path, &Stat),
+        (from, file): (&Path, BorrowedFd),
         to: &Path,
         act: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
+        let stat = &Stat::of(file)?;
         let is_followed = [from, to].map(|path| !self.keeper.excludes(path, false));
         if stat.kind.is_none() || is_followed == [false; 2] {
             return act();
         }
         self.catch_up();
+        // One that had no name is still open in its maker, who may write more.
+        if stat.links == 0 && stat.is_file() && is_followed[1] {
+            self.keeper.identify(stat).is_own = true;
+            self.open_files.watch(&mut self.keeper, (file, stat), None);
+        }
         let mut operation = Operation::new(&());
         if is_followed[1] {
             operation.change(to, None, Some(self.keeper.state(from, stat)));
@@ -225,6 +231,9 @@ impl Recorder {
         let mut operation = Operation::new(&());
         for name in self.names_of(path, Some(stat)) {
             let before = self.keeper.state(&name, stat);
+            if !self.keeper.identify(stat).is_own {
+                operation.destroys(&name);
+            }
             operation.change(&name, Some(before.clone()), Some(State { mode, ..before }));
         }
         self.keeper.carry_out(operation, act).map(drop)
@@ -237,6 +246,11 @@ impl Recorder {
         act()?;
         self.keeper.retime(&before, &Stat::of(file)?);
         Ok(())
+    }
+
+    /// This run's folder in the store, for what else must last as long.
+    pub fn folder(&mut self) -> std::io::Result<PathBuf> {
+        self.keeper.keep_folder()
     }
 
     /// Whether a change has been refused, for the trash's sake, since this was last asked.

@@ -1,6 +1,6 @@
 //! Works out what each path goes back to, and puts it there.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -24,6 +24,8 @@ pub struct Step {
     /// What is there before the undo.
     pub found: Option<Version>,
     pub verdict: Verdict,
+    /// Of a folder that was renamed: where it was.
+    origin: Option<PathBuf>,
 }
 
 impl Step {
@@ -45,9 +47,22 @@ impl Undo {
         paths: impl IntoIterator<Item = (&'c PathBuf, &'c Timeline)>,
         undone: &HashSet<PathBuf>,
     ) -> Self {
-        let mut steps: Vec<_> = (paths.into_iter())
-            .filter_map(|(path, timeline)| plan(path, timeline, undone.contains(path)))
-            .collect();
+        let (mut steps, mut folders) = (Vec::new(), HashMap::new());
+        let folder_id = |it: Option<&Version>| it.filter(|it| it.kind == Kind::Folder)?.id;
+        for (path, timeline) in paths {
+            let Some(step) = plan(path, timeline, undone.contains(path)) else {
+                continue;
+            };
+            let last = timeline.edits.last().and_then(|edit| edit.after.as_ref());
+            folders.extend(folder_id(last).map(|id| (id, steps.len())));
+            steps.push(step);
+        }
+        for at in 0..steps.len() {
+            let now = folder_id(steps[at].goal().flatten()).and_then(|id| folders.get(&id));
+            if let Some(&now) = now.filter(|&&now| now != at) {
+                steps[now].origin = Some(steps[at].path.clone());
+            }
+        }
         // Half of a repository is of no use to anyone.
         let in_conflict = steps
             .iter()
@@ -59,6 +74,16 @@ impl Undo {
             |step: &Step| git_folder(&step.path).is_some_and(|git| in_use.contains(git));
         steps.retain(|step| !is_spared(step) || matches!(step.verdict, Verdict::Conflict));
         Self(steps)
+    }
+
+    /// Takes out the paths that could not be looked at, since a folder above them was shut.
+    pub fn take_shut(&mut self) -> HashSet<PathBuf> {
+        let is_shut = |step: &mut Step| {
+            let is_denied = |cause: &io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
+            step.found.is_none() && matches!(&step.verdict, Verdict::Failed(it) if is_denied(it))
+        };
+        let shut = self.0.extract_if(.., is_shut);
+        shut.map(|step| step.path).collect()
     }
 
     /// Each step that fails gets the verdict that says so.
@@ -120,6 +145,14 @@ impl Undo {
                 None => Ok(()),
             });
         }
+        // Build output has no history, but belongs with its folder.
+        for step in self.0.iter().rev() {
+            if let (Some(None), Some(origin)) = (step.goal(), &step.origin)
+                && editor.move_build_output(&step.path, origin).is_ok()
+            {
+                let _ = editor.remove(&step.path);
+            }
+        }
         for step in self.0.iter_mut().rev() {
             if let Some(&mode) = modes.get(&step.path) {
                 take(step, &mut |step, _| editor.set_mode(&step.path, mode));
@@ -139,6 +172,7 @@ fn plan(path: &Path, timeline: &Timeline, was_undone: bool) -> Option<Step> {
             path: path.into(),
             found,
             verdict,
+            origin: None,
         })
     };
     // Behind a symbolic link that stands for a folder, the path is not there.
@@ -150,6 +184,10 @@ fn plan(path: &Path, timeline: &Timeline, was_undone: bool) -> Option<Step> {
         Err(cause) => return step(None, Verdict::Failed(cause)),
     };
     let first = timeline.edits.first()?.before.as_ref();
+    // A mere `git status` rewrites the index. Real work in a new repository shows in its refs.
+    if first.is_none() && found.is_some() && path.ends_with("index") && timeline.is_gits_own() {
+        return step(found, Verdict::Back(None));
+    }
     let (mut goal, mut own_mode, mut is_whole) = (found.clone(), None, true);
     for edit in timeline.edits.iter().rev() {
         if are_alike(goal.as_ref(), edit.after.as_ref()) {

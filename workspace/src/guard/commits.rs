@@ -90,10 +90,23 @@ impl Commits {
         Ok(())
     }
 
-    pub(crate) fn finish(&mut self, mounts: &Mounts) {
-        if self.pending.take().is_some() {
+    /// Whether the sandbox has changed the repository.
+    pub(crate) fn finish(&mut self, mounts: &Mounts) -> bool {
+        let has_changed = self.pending.take().is_some();
+        if has_changed {
             let _ = self.brought(mounts);
         }
+        has_changed
+    }
+
+    /// The guarded files that `HEAD` has.
+    pub(crate) fn in_head(&self, mounts: &Mounts) -> HashSet<PathBuf> {
+        let flags = ["ls-tree", "-rz", "--name-only", "HEAD", "--"].map(OsStr::new);
+        let paths = self.guarded.iter().map(|path| path.as_os_str());
+        let names = self.git(flags.into_iter().chain(paths), b"", mounts);
+        (names.unwrap_or_default().split_terminator('\0'))
+            .map(|name| self.checkout.top.join(name))
+            .collect()
     }
 
     pub(crate) fn has(&mut self, path: &Path, blob: &Blob, mounts: &Mounts) -> bool {
@@ -116,16 +129,19 @@ impl Commits {
             _ if blob.is_executable() => &["100755"],
             _ => &["100644", "100755"],
         };
-        let id = self.git(
-            ["hash-object", "--no-filters", "--stdin"],
-            &blob.bytes,
-            mounts,
-        );
-        id.is_ok_and(|id| {
-            modes
-                .iter()
-                .any(|&mode| versions.contains(&(mode.into(), id.trim().into())))
-        })
+        let is_listed = |bytes: &[u8]| {
+            let id = self.git(["hash-object", "--no-filters", "--stdin"], bytes, mounts);
+            id.is_ok_and(|id| {
+                (modes.iter()).any(|&mode| versions.contains(&(mode.into(), id.trim().into())))
+            })
+        };
+        // `core.autocrlf` and the `eol` attribute have git change the end of every line.
+        let unconverted = || {
+            let text = str::from_utf8(&blob.bytes).ok()?;
+            let plain = text.replace("\r\n", "\n");
+            (plain != text && plain.replace('\n', "\r\n") == text).then_some(plain)
+        };
+        is_listed(&blob.bytes) || unconverted().is_some_and(|plain| is_listed(plain.as_bytes()))
     }
 
     fn tips(&mut self, mounts: &Mounts) -> &str {

@@ -6,6 +6,7 @@
 
 mod blob;
 mod commits;
+mod excludes;
 mod git_config;
 mod judge;
 mod moving;
@@ -31,6 +32,7 @@ use crate::host::{self, Host};
 use crate::{Creation, Process};
 pub(crate) use blob::Blob;
 use commits::Commits;
+use excludes::Excludes;
 use judge::Judge;
 use showing::Shown;
 pub use store::{Accepted, HeldFile, HeldStore};
@@ -49,6 +51,8 @@ pub struct Held {
     pub content: PathBuf,
     /// Of a git configuration, the settings that the host lacks.
     pub settings: Vec<String>,
+    /// `HEAD` has it, so the host's git takes the host's version for a change.
+    pub is_committed: bool,
 }
 
 pub(crate) struct Guard {
@@ -65,12 +69,15 @@ pub(crate) struct Guard {
     started: i64,
     judge: Judge,
     shown: BTreeMap<PathBuf, Shown>,
+    excludes: Excludes,
     /// What the host had before the sandbox deleted it. It gets that back if the next is held.
     deleted: HashMap<PathBuf, Blob>,
     deleted_bytes: usize,
     made_folders: HashSet<PathBuf>,
     dialer: Option<Arc<Dialer>>,
     presence: Option<File>,
+    /// The new files that earlier runs left held, and that this one has destroyed.
+    pub(crate) displaced: HashSet<PathBuf>,
 }
 
 impl Guard {
@@ -96,25 +103,29 @@ impl Guard {
             run: run.into(),
             started: store::now(),
             shown: BTreeMap::new(),
+            excludes: Excludes::new(checkout),
             deleted: HashMap::new(),
             deleted_bytes: 0,
             made_folders: HashSet::new(),
             dialer: None,
             presence: None,
+            displaced: HashSet::new(),
         }
     }
 
     pub(crate) fn is_showing(&self) -> bool {
-        !self.shown.is_empty()
+        !self.shown.is_empty() || self.excludes.is_shown()
     }
 
     pub(crate) fn stand_in(&self, path: &Path) -> Option<PathBuf> {
-        self.shown.get(path).map(|shown| shown.file.content_path())
+        let held = self.shown.get(path).map(|shown| shown.file.content_path());
+        held.or_else(|| self.excludes.stand_in(path, &self.store))
     }
 
     pub(crate) fn shows_name(&self, name: &OsStr) -> bool {
         const MAX_SEARCHED: usize = 64;
         self.shown.len() > MAX_SEARCHED
+            || self.excludes.is_shown() && name == "exclude"
             || self.shown.keys().any(|path| path.file_name() == Some(name))
     }
 
@@ -204,7 +215,7 @@ impl Guard {
         match found {
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => Err(Errno::EXIST),
             None if !flags.contains(OFlags::CREATE) => Err(Errno::NOENT),
-            Some(None) => open(&self.claim(path)?, how, 0),
+            Some(None) => open(&self.claim(host, path)?, how, 0),
             Some(Some(blob)) => {
                 rustix::fs::accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)?;
                 self.hold(host, path, |file| {
@@ -309,7 +320,7 @@ impl Guard {
         } else if found.mode == mode {
             Ok(())
         } else if self.shown.contains_key(path) {
-            rustix::fs::chmod(self.claim(path)?, Mode::from_raw_mode(mode))
+            rustix::fs::chmod(self.claim(host, path)?, Mode::from_raw_mode(mode))
         } else {
             let blob = self.read_host(path)?.ok_or(Errno::NOENT)?;
             self.hold(host, path, |file| {

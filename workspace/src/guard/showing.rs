@@ -16,10 +16,12 @@ use super::blob::{self, Blob};
 use super::{Guard, Held, HeldFile, MAX_SHOWN};
 use crate::host::{self, Host, errno};
 
-/// Changes whenever a file does.
-type Stamp = Option<(Identity, u64, Time, u32)>;
+const MAX_LISTED_AT_ONCE: usize = 64;
 
-fn stamp(path: &Path) -> Stamp {
+/// Changes whenever a file does.
+pub(super) type Stamp = Option<(Identity, u64, Time, u32)>;
+
+pub(super) fn stamp(path: &Path) -> Stamp {
     let found = Stat::find(path).ok()??;
     Some((found.id, found.size, found.modified, found.mode))
 }
@@ -42,9 +44,11 @@ impl Guard {
     ) -> Vec<(PathBuf, Errno)> {
         self.dialer = dialer;
         let files = self.store.list().into_iter();
-        files
+        let unseen = files
             .filter_map(|file| Some((file.path.clone(), self.show(host, file).err()?)))
-            .collect()
+            .collect();
+        self.list_placeholders(host);
+        unseen
     }
 
     /// The commands of a session share an id.
@@ -77,21 +81,47 @@ impl Guard {
                 base = Some(deleted);
             }
         }
+        if let Some(earlier) = self.store.find(path) {
+            self.keep(host, &earlier, false);
+        }
         self.withdraw(host, path);
         let file = self.store.create(path, &self.run)?;
         let outcome = file.set_base(base.as_ref()).and_then(|()| fill(&file));
         let shown =
             outcome.and_then(|outcome| self.mount(host, file.clone(), true).map(|()| outcome));
+        // With more, the next round lists them all at once.
+        if self.shown.len() <= MAX_LISTED_AT_ONCE {
+            self.list_placeholders(host);
+        }
         shown.inspect_err(|_| {
             file.remove();
             blob::remove_placeholder(path);
         })
     }
 
+    /// Gives the history a held change that is about to be changed, or with `is_last` to end.
+    fn keep(&mut self, host: &mut Host, file: &HeldFile, is_last: bool) {
+        let is_own = self.is_own_change(file);
+        if (is_last || !is_own)
+            && file.differs()
+            && let Some(recorder) = host.recorder_for(&file.path)
+            && let Ok(folder) = recorder.folder()
+            && file.copy_to(&folder, is_own).is_ok()
+            // The history counts a change to a file that the host has.
+            && !is_own
+            && file.base() == Ok(None)
+        {
+            self.displaced.insert(file.path.clone());
+        }
+    }
+
     /// Marks a stand-in as changed by this run, and gives its path.
-    pub(super) fn claim(&mut self, path: &Path) -> Result<PathBuf> {
+    pub(super) fn claim(&mut self, host: &mut Host, path: &Path) -> Result<PathBuf> {
+        // Read anew, since another run may have changed it.
+        let earlier = (self.store.find(path)).filter(|file| !self.is_own_change(file));
+        earlier.iter().for_each(|file| self.keep(host, file, false));
         let shown = self.shown.get_mut(path).ok_or(Errno::NOENT)?;
-        if !std::mem::replace(&mut shown.is_this_runs, true) {
+        if !std::mem::replace(&mut shown.is_this_runs, true) || earlier.is_some() {
             shown.file.claim(&self.run)?;
         }
         // A write within the same tick of the clock would leave the stamp as it is.
@@ -159,7 +189,7 @@ impl Guard {
     }
 
     /// A watched folder's server finds the stand-ins by itself.
-    fn dialer_for(&self, host: &Host, path: &Path) -> Option<&Dialer> {
+    pub(super) fn dialer_for(&self, host: &Host, path: &Path) -> Option<&Dialer> {
         self.dialer
             .as_deref()
             .filter(|_| host.mounts.is_mediated(path))
@@ -175,8 +205,9 @@ impl Guard {
     }
 
     /// Ends the stand-in for `path`, if it has one.
-    pub(super) fn drop_stand_in(&mut self, host: &Host, path: &Path) {
+    pub(super) fn drop_stand_in(&mut self, host: &mut Host, path: &Path) {
         if let Some(shown) = self.withdraw(host, path) {
+            self.keep(host, &shown.file, true);
             shown.file.remove();
         }
         blob::remove_placeholder(path);
@@ -250,6 +281,9 @@ impl Guard {
                 self.publish(host, &path);
             }
         }
+        if self.is_showing() {
+            self.settle_excludes(host);
+        }
     }
 
     pub(crate) fn finish(&mut self, host: &mut Host) -> Vec<Held> {
@@ -265,7 +299,7 @@ impl Guard {
                 self.publish(host, &path);
             }
         }
-        self.judge.commits.finish(&host.mounts);
+        let has_used_git = self.judge.commits.finish(&host.mounts);
         if self.presence.take().is_none() {
             return Vec::new();
         }
@@ -282,17 +316,22 @@ impl Guard {
             }
         }
         self.store.tidy();
-        let is_new = |file: &HeldFile| self.is_own_change(file) && file.differs();
-        let held = self
-            .store
-            .list()
-            .into_iter()
-            .filter(is_new)
-            .map(|file| Held {
-                content: file.content_path(),
-                settings: file.settings(),
-                path: file.path,
-            });
+        let mut files = self.store.list();
+        // Those that are still held are named as such.
+        files
+            .iter()
+            .for_each(|file| _ = self.displaced.remove(&file.path));
+        files.retain(|file| self.is_own_change(file) && file.differs());
+        let committed = match has_used_git && !files.is_empty() {
+            true => self.judge.commits.in_head(&host.mounts),
+            false => Default::default(),
+        };
+        let held = files.into_iter().map(|file| Held {
+            content: file.content_path(),
+            settings: file.settings(),
+            is_committed: committed.contains(&file.path),
+            path: file.path,
+        });
         held.collect()
     }
 

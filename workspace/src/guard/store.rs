@@ -7,6 +7,7 @@
 //!   PATH/base       what the host had then, if anything
 //!   lock            shared by the runs that have placeholders on the host
 //!   seen            fingerprints of versions that the host has had
+//!   excludes/       the path of git's `info/exclude`, and its text without the placeholders
 //! held/commits/     for each repository, the commits that sandboxes have brought
 //! ```
 
@@ -14,6 +15,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use egressd_history::{Editor, Version, spelling, tag};
 use rustix::io::Result;
@@ -26,14 +28,17 @@ use crate::host::errno;
 const RECORD: &str = "record";
 const CONTENT: &str = "content";
 const BASE: &str = "base";
-/// In the history's folder for an undo: what that took out of this store.
+/// In a run's folder of the history: what that run took out of this store.
 const DISCARDED: &str = "held";
+/// Overlayfs makes a folder anew at the first write in it, just after a change is held.
+const COPY_UP: Duration = Duration::from_millis(500);
 
 /// One workspace's held changes.
 #[derive(Clone)]
 pub struct HeldStore {
     pub(crate) state: PathBuf,
     pub(crate) folder: PathBuf,
+    workspace: PathBuf,
 }
 
 /// A guarded file that the sandbox sees otherwise than the host.
@@ -47,8 +52,14 @@ pub struct HeldFile {
     /// So many of the folders above it are there for its sake alone.
     #[serde(default)]
     pub(crate) folders: usize,
+    /// When it was taken out of the store.
+    #[serde(default)]
+    pub ended: Option<i64>,
     #[serde(skip)]
     folder: PathBuf,
+    /// It was made in a folder that another has since replaced.
+    #[serde(skip)]
+    is_orphaned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,10 +70,7 @@ pub enum Accepted {
 }
 
 pub(super) fn now() -> i64 {
-    std::time::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .as_micros() as i64
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
 }
 
 impl HeldStore {
@@ -70,6 +78,7 @@ impl HeldStore {
     pub fn new(state: &Path, workspace: &Path) -> Self {
         Self {
             state: state.into(),
+            workspace: workspace.into(),
             folder: state.join("held").join(tag(workspace)),
         }
     }
@@ -82,14 +91,15 @@ impl HeldStore {
     pub fn list(&self) -> Vec<HeldFile> {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let mut files: Vec<_> = entries
-            .filter_map(|entry| HeldFile::open(entry.path()))
+            .filter_map(|entry| self.open(entry.path()))
             .collect();
         files.sort_by(|one, other| one.path.cmp(&other.path));
         files
     }
 
     pub(crate) fn find(&self, path: &Path) -> Option<HeldFile> {
-        HeldFile::open(self.folder.join(tag(path))).filter(|file| file.path == path)
+        self.open(self.folder.join(tag(path)))
+            .filter(|file| file.path == path)
     }
 
     /// Takes the place of any earlier one for `path`. It has no content yet.
@@ -107,7 +117,9 @@ impl HeldStore {
             run: String::new(),
             time: 0,
             folders,
+            ended: None,
             folder,
+            is_orphaned: false,
         };
         file.claim(run).map(|()| file)
     }
@@ -131,37 +143,65 @@ impl HeldStore {
                 file.remove();
             }
         }
+        self.unlist_placeholders();
     }
 
-    /// Takes `file` out, and leaves it with the undo that `editor` records.
-    pub fn discard(&self, file: &HeldFile, editor: &mut Editor) -> io::Result<()> {
-        let place = editor.folder()?.join(DISCARDED);
-        fs::create_dir_all(&place)?;
-        fs::rename(&file.folder, place.join(tag(&file.path)))?;
-        file.leave_host();
-        Ok(())
-    }
-
-    /// What the undo whose history is in `run_folder` has discarded.
+    /// What the run whose history is in `run_folder` has taken out, or changed.
     pub fn discarded(&self, run_folder: &Path) -> Vec<HeldFile> {
-        let (state, folder) = (self.state.clone(), run_folder.join(DISCARDED));
-        Self { state, folder }.list()
+        let folder = run_folder.join(DISCARDED);
+        Self {
+            folder,
+            ..self.clone()
+        }
+        .list()
     }
 
     /// Takes a [discarded](Self::discarded) file in again, unless its path has a newer one.
-    pub fn take_back(&self, file: &HeldFile) -> io::Result<()> {
+    pub fn take_back(&self, file: &HeldFile, editor: &mut Editor) -> io::Result<()> {
+        if let Some(older) = self.find(&file.path).filter(|it| it.time <= file.time) {
+            older.discard(editor)?;
+        }
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(&self.folder)?;
         fs::rename(&file.folder, self.folder.join(tag(&file.path)))
     }
+
+    fn open(&self, folder: PathBuf) -> Option<HeldFile> {
+        let record: HeldFile = serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()?;
+        let made = self.workspace.metadata().and_then(|found| found.created());
+        let held = UNIX_EPOCH + Duration::from_micros(record.time.max(0) as u64);
+        Some(HeldFile {
+            folder,
+            is_orphaned: record.path.starts_with(&self.workspace)
+                && made.is_ok_and(|made| made > held + COPY_UP),
+            ..record
+        })
+    }
 }
 
 impl HeldFile {
-    fn open(folder: PathBuf) -> Option<Self> {
-        let record: Self = serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()?;
-        Some(Self { folder, ..record })
+    /// Takes it out of the store, and leaves it with the run that `editor` records.
+    pub fn discard(&self, editor: &mut Editor) -> io::Result<()> {
+        self.copy_to(&editor.folder()?, false)?;
+        self.remove();
+        self.leave_host();
+        Ok(())
+    }
+
+    /// A run keeps two versions for a path: the one that it found, and the last of its own.
+    pub(crate) fn copy_to(&self, run_folder: &Path, is_own: bool) -> io::Result<()> {
+        let name = tag(&self.path) + if is_own { ".own" } else { "" };
+        let copy = Self {
+            folder: run_folder.join(DISCARDED).join(name),
+            ended: Some(now()),
+            ..self.clone()
+        };
+        fs::create_dir_all(&copy.folder)?;
+        copy.set_base(self.base()?.as_ref())?;
+        copy.set_content(&self.content()?.ok_or(io::ErrorKind::NotFound)?)?;
+        Ok(copy.save()?)
     }
 
     /// Makes it the change of `run`.
@@ -240,7 +280,7 @@ impl HeldFile {
     /// The host's file as it is now, and this change applied to that.
     pub(crate) fn rebased(&self) -> Result<Option<(Option<Blob>, Blob)>> {
         let (host, base) = (Blob::read(&self.path)?, self.base()?);
-        let Some(content) = self.content()? else {
+        let Some(content) = self.content()?.filter(|_| !self.is_orphaned) else {
             return Ok(None);
         };
         if host == base {
@@ -301,7 +341,7 @@ impl HeldFile {
         let version = Version::at(&self.folder.join(ACCEPTED))?.ok_or(io::ErrorKind::NotFound)?;
         remove_placeholder(&self.path);
         editor.put(&self.path, &version)?;
-        self.remove();
+        self.discard(editor)?;
         Ok(Accepted::Applied)
     }
 }
