@@ -225,6 +225,14 @@ pub(crate) fn keep_child_statuses() {
     }
 }
 
+/// Undoes every inherited "ignore", such as that of SIGINT in a shell's background job.
+pub(crate) fn heed_all_signals() {
+    for number in 1..=libc::SIGRTMAX() {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(number, libc::SIG_DFL) };
+    }
+}
+
 /// What the children that have been waited for, and theirs, have used.
 pub(crate) fn usage_of_children() -> crate::Usage {
     // SAFETY: all zeroes is a valid `rusage`, and the call writes only to it.

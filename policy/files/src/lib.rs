@@ -53,6 +53,11 @@ impl FilePolicy {
         &self.workspace
     }
 
+    /// Whether a change to `path` is kept from the host.
+    pub fn is_guarded(&self, path: &Path) -> bool {
+        self.mounts.writes_through(path) && self.guarded.role(path, false).is_some()
+    }
+
     /// What a command in the sandbox meets. Unless a rule of `filesystem.watch` decides, the rule
     /// is the path whose mount does, or `default`.
     pub fn decide<'a>(&'a self, operations: &[FileOperation], path: &'a Path) -> Decision<'a> {
@@ -62,13 +67,12 @@ impl FilePolicy {
         if let Some(reserved) = (self.reserved.iter()).find(|it| changes && path.starts_with(it)) {
             return Decision::deny(reserved.to_string_lossy(), "it is read-only");
         }
-        if changes && self.mounts.writes_through(path) && self.guarded.role(path, false).is_some() {
+        if changes && self.is_guarded(path) {
             let rule = self
                 .mounts
                 .guarded()
                 .find(|guarded| path.starts_with(guarded));
-            let reason =
-                "it could make the host run code, so a change is held until `egressd accept`";
+            let reason = "it is guarded, since it could make the host run code";
             return Decision::deny(rule.unwrap_or(path).to_string_lossy(), reason);
         }
         let (rule, mount) = self.mounts.covering(path).unzip();

@@ -71,6 +71,9 @@ impl Files for FileRules {
             let is_hidden = self.rules.is_hidden_by_rule(&path);
             let (operation, verb, list) = match access {
                 Access::Mention if !is_hidden => continue,
+                Access::Write if !is_hidden && self.rules.is_guarded(&path) => {
+                    (FileOperation::Write, "change", "expose")
+                }
                 Access::Write if !is_hidden => (FileOperation::Write, "change", "write"),
                 _ => (FileOperation::Read, "use", "expose"),
             };

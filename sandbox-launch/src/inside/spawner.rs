@@ -17,6 +17,8 @@ use crate::{Command, Error, Layer};
 /// Each request brings the gate of one new command.
 pub(super) fn serve(alone: &Alone, requests: &Channel, adapt: &dyn Fn(&mut Command)) -> ! {
     sys::block_signals(&(1..=libc::SIGRTMAX()).collect::<Vec<_>>());
+    // Each command is a session of its own, so how its host was started is nothing to it.
+    sys::heed_all_signals();
     let detached = detach(alone, requests);
     while let Ok(Some(((), mut fds))) = requests.receive() {
         let Some(gate) = fds.pop().map(Channel::from) else {

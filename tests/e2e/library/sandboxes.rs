@@ -15,7 +15,9 @@ fn secret() -> String {
 fn check(world: &World, name: &str, backend: &str, policy: &str) -> String {
     let (given, policy) = (secret(), world.policy(policy));
     world.write("leak", secret() + "\n");
-    let host = world.cmd(example(world, "library-host"));
+    // As a shell starts a background job. Its commands must still heed the signal.
+    let host = world.cmd("env").arg("--ignore-signal=INT");
+    let host = host.arg(example(world, "library-host"));
     let host = host.env("GIVEN", &given).env("NOT_GIVEN", "visible");
     host.args([name, backend])
         .arg(&world.state)

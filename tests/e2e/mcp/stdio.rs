@@ -181,7 +181,8 @@ fn resources_and_links_to_what_is_not_there_yet_obey_the_file_rules() {
                 .contains("hidden")
         );
         assert_denied(&answers[2]["result"], "/new: it is read-only");
-        assert_denied(&answers[3]["result"], "the host would run it");
+        assert_denied(&answers[3]["result"], "could make the host run code");
+        assert_denied(&answers[3]["result"], "filesystem.expose");
     });
 }
 

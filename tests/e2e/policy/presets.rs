@@ -190,7 +190,8 @@ fn an_agent_keeps_its_login_but_cannot_plant_a_hook() {
             ["--use", "claude-code"],
             "echo hook > ~/.claude/settings.json",
         );
-        plant.run().fails_with("Read-only");
+        plant.run().says("held ").ok();
+        assert_eq!(world.read("~/.claude/settings.json"), "{}");
     });
 }
 

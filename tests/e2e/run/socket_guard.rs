@@ -171,3 +171,11 @@ fn the_layer_is_in_force_unless_the_supervisor_cannot_make_the_calls() {
         }
     });
 }
+
+#[test]
+fn modes_and_times_can_be_set_in_the_sandboxs_own_folders() {
+    kit::sealed(|world| {
+        let script = "cd /tmp && touch -d @5 f && chmod 640 f && stat -c '%a %Y' f";
+        assert_eq!(world.sandboxed(OLDER, script).ok(), "640 5");
+    });
+}

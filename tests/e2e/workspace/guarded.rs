@@ -39,6 +39,14 @@ fn checkout_rebase_merge_and_stash_bring_their_old_versions_to_the_host() {
 }
 
 #[test]
+fn so_they_do_on_an_older_kernel() {
+    kit::sealed(|world| {
+        let place = Place::new(world, "--landlock-abi=2");
+        git_changes_them(place, |script| place.inside(script).run());
+    });
+}
+
+#[test]
 fn so_they_do_in_a_watched_workspace_and_with_nesting() {
     for policy in ["filesystem: {watch: true}", "sandbox: {nested: true}"] {
         kit::sealed(with_fuse(|world| {
@@ -298,7 +306,7 @@ fn held_work_that_a_later_run_destroys_comes_back() {
             ("echo second > new; mv new .mcp.json; rm -r .vscode", "held"),
         ] {
             place.inside(script).run().says(line).ok();
-            place.egressd("diff").says("first").ok();
+            place.egressd("diff --stat").says(".mcp.json").ok();
             place.egressd("undo").says("held again").ok();
             assert_eq!(place.inside(held).ok(), "first\nfirst", "{script}");
             assert_eq!(place.host("git status -s"), "", "{script}");
@@ -357,7 +365,7 @@ fn a_new_project_at_the_same_path_inherits_nothing() {
         let look = "cd p && egressd run -- ls -A";
         assert_eq!(place.host(look), ".envrc");
         assert_eq!(place.host(&format!("rm -r p && mkdir p && {look}")), "");
-        place.egressd("accept --repo p --overwrite").ok();
+        place.egressd("accept --repo p").ok();
         assert_eq!(place.host("cat p/.envrc"), "old");
     });
 }

@@ -132,7 +132,7 @@ impl Guard {
     /// Shows what is in the store, if it still applies to the host's file.
     fn show(&mut self, host: &Host, file: HeldFile) -> Result<()> {
         let (path, is_this_runs) = (file.path.clone(), self.is_own_change(&file));
-        if self.role(host, &path, true).is_none() {
+        if file.is_orphaned || self.role(host, &path, true).is_none() {
             return Ok(());
         }
         if !file.differs() {

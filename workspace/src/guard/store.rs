@@ -59,7 +59,7 @@ pub struct HeldFile {
     folder: PathBuf,
     /// It was made in a folder that another has since replaced.
     #[serde(skip)]
-    is_orphaned: bool,
+    pub(super) is_orphaned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -280,7 +280,7 @@ impl HeldFile {
     /// The host's file as it is now, and this change applied to that.
     pub(crate) fn rebased(&self) -> Result<Option<(Option<Blob>, Blob)>> {
         let (host, base) = (Blob::read(&self.path)?, self.base()?);
-        let Some(content) = self.content()?.filter(|_| !self.is_orphaned) else {
+        let Some(content) = self.content()? else {
             return Ok(None);
         };
         if host == base {

@@ -14,7 +14,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use egressd_sandbox_launch::{Dialer, SocketRules, connect_raw};
+use egressd_sandbox_launch::{Dialer, METADATA_CALLS, SocketRules, connect_raw};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, SocketType, sockopt};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd};
@@ -85,6 +85,8 @@ impl SocketGuard {
             }
             libc::SYS_socket | libc::SYS_socketpair => self.allow_datagram_socket(call),
             libc::SYS_connect => self.connect(call),
+            // In namespaces, the mounts decide on these.
+            number if METADATA_CALLS.contains(&number) => call.proceed(),
             _ => self.send(call),
         }
     }
