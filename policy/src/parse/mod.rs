@@ -4,6 +4,7 @@ mod depth;
 mod diagnostic;
 mod from_yaml;
 mod json;
+mod pasted;
 mod reader;
 mod source_map;
 mod tree;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{
     Invalid, Node, RawDiagnostic, Source, SourceMap, Span, SpannedText, Value, nearest, parse,
-    suggest,
+    pasted, suggest,
 };
 use crate::loader::LoadContext;
 
@@ -42,7 +42,9 @@ impl Reader {
         let report = |error: super::tree::SyntaxError| {
             self.error(&Node::empty(error.span), error.message, error.fix)
         };
-        parse(text).map_err(report).ok()
+        let parsed = parse(text);
+        let pasted = pasted::fence(text, parsed.is_err()).or_else(|| pasted::no_break_space(text));
+        pasted.map_or(parsed, Err).map_err(report).ok()
     }
 
     /// Reads the file at `path`, which `node` names.

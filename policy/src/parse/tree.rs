@@ -135,8 +135,6 @@ fn explain(text: &str, error: &serde_yaml::Error) -> SyntaxError {
         "put quotes around a value that starts with *, as in \"*.example.com\""
     } else if full.contains("more than one document") {
         "remove the `---` between the documents"
-    } else if line.trim_start().starts_with("```") {
-        "remove the ``` lines that came along from a Markdown page"
     } else if text[..line_end].contains('\u{A0}') {
         "this line or an earlier one has a no-break space; type an ordinary one"
     } else {

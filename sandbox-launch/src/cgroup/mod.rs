@@ -53,6 +53,20 @@ pub struct Cgroups {
     folders: Vec<PathBuf>,
 }
 
+fn remedy(controller: &str) -> &'static str {
+    match controller {
+        "io" => {
+            "It needs a workspace on a disk, and the io controller, which systemd does not give to \
+             users: as root, put `Delegate=cpu io memory pids` under [Service] in a drop-in for \
+             user@.service, then log in again. Or remove limits.io"
+        }
+        _ => {
+            "It needs a cgroup that this user may write: a systemd login session, a container with \
+             a writable /sys/fs/cgroup, or root"
+        }
+    }
+}
+
 impl Cgroups {
     /// Makes the cgroups. Each error is a limit that cannot hold; the others do.
     pub fn create(limits: &Limits) -> (Self, Vec<Error>) {
@@ -72,12 +86,9 @@ impl Cgroups {
         let delegated = systemd::check_delegated(&hierarchies);
         for limit in wanted {
             let held = delegated.clone().and_then(|()| {
-                cgroups.hold(&limit, &hierarchies, &name).map_err(|cause| {
-                    format!(
-                        "{cause}. It needs a cgroup that this user may write: a systemd login \
-                         session, a container with a writable /sys/fs/cgroup, or root"
-                    )
-                })
+                cgroups
+                    .hold(&limit, &hierarchies, &name)
+                    .map_err(|cause| format!("{cause}. {}", remedy(limit.controller(Version::Two))))
             });
             if let Err(cause) = held {
                 let name = limit.controller(Version::Two);

@@ -119,7 +119,8 @@ fn a_limit_that_cannot_hold_stops_the_run_unless_it_is_best_effort() {
         under(world, "limits: {io: 1MiB/s}", "touch ran")
             .run()
             .exits(125)
-            .says("io limit cannot hold");
+            .says("io limit cannot hold")
+            .says("Delegate=cpu io memory pids");
         assert!(!world.path("ran").exists());
         under(
             world,
