@@ -10,7 +10,7 @@ use egressd_sandbox_launch::Variables;
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Options of every command")]
 pub(crate) struct GlobalFlags {
-    /// The policy [default: ./egressd.yaml once trusted, else
+    /// The policy [default: the project's egressd.yaml once trusted, else
     /// $XDG_CONFIG_HOME/egressd/policy.yaml, else one that allows no host]
     #[arg(long, global = true, env = "EGRESSD_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -54,6 +54,7 @@ impl From<GlobalFlags> for Context {
             locations: Locations {
                 policy,
                 state,
+                repo: None,
                 environment: Variables::of_process(),
             },
             json,
@@ -66,6 +67,15 @@ impl Context {
     pub(crate) fn preferring(&self, policy: Option<PathBuf>) -> Self {
         let mut locations = self.locations.clone();
         locations.policy = policy.or(locations.policy);
+        Self { locations, ..*self }
+    }
+
+    /// The same, for the workspace that `--repo` names.
+    pub(crate) fn in_repo(&self, repo: Option<PathBuf>) -> Self {
+        let locations = Locations {
+            repo,
+            ..self.locations.clone()
+        };
         Self { locations, ..*self }
     }
 }
@@ -84,7 +94,7 @@ impl PolicyFlags {
             allow: self.allow.clone(),
             deny: self.deny.clone(),
             presets: self.presets.clone(),
-            workspace: None,
+            ..Additions::default()
         }
     }
 }

@@ -146,6 +146,27 @@ impl DlpSettings {
         }
     }
 
+    pub(crate) fn restrict_by(&mut self, own: &Self) {
+        let actions = {
+            use DlpAction::{Block, Off, Redact, Report};
+            [Off, Report, Redact, Block]
+        };
+        if own.keys_given.contains(&"output") {
+            self.output = crate::stricter(&actions, self.output, own.output);
+        }
+        self.responses = crate::stricter(&actions, self.responses, own.responses);
+        if own.keys_given.contains(&"requests") {
+            use RequestAction::{Auto, Block, Off, Redact, Report, Tokenize};
+            let actions = [Off, Report, Tokenize, Redact, Auto, Block];
+            self.requests = crate::stricter(&actions, self.requests, own.requests);
+        }
+        self.pii.extend_from_slice(&own.pii);
+        // A project cannot disarm a rule by having one of the same name.
+        let is_own = |id: &str| own.rules.iter().any(|rule| rule.id.text == id);
+        self.rules.retain(|rule| !is_own(&rule.id.text));
+        self.rules.extend_from_slice(&own.rules);
+    }
+
     /// Whether `target` is a model API that some preset knows, used or not.
     pub fn is_model_api(&self, target: &crate::Target) -> bool {
         crate::presets::is_model_api(target)

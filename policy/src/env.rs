@@ -25,6 +25,34 @@ pub struct EnvSettings {
     /// Variables to set.
     #[yaml(merge = add_values)]
     pub set: BTreeMap<String, String>,
+    /// All that the user's own policy lets pass, if it has an `only` list.
+    #[serde(skip)]
+    pub ceiling: Option<Vec<String>>,
+    /// The names that `--env` lets pass.
+    #[serde(skip)]
+    pub by_flag: Vec<String>,
+}
+
+impl EnvSettings {
+    /// `entry` is `NAME` or `NAME=VALUE`.
+    pub(crate) fn add_flag(&mut self, reader: &mut Reader, entry: &str) {
+        let Some((name, value)) = entry.split_once('=') else {
+            let name = reader.scalar(&Node::part_of(entry, entry), name_pattern);
+            self.by_flag.extend(name.clone());
+            return self.allow.extend(name);
+        };
+        reader.secret(&Node::part_of(entry, value));
+        let name = reader.scalar(&Node::part_of(entry, name), |name| {
+            let valid = is_name(name).then(|| name.to_owned());
+            valid.ok_or_else(|| Invalid::not(name, "a variable's name", "CI=1"))
+        });
+        self.set.extend(name.map(|name| (name, value.to_owned())));
+    }
+
+    pub(crate) fn restrict_by(&mut self, own: Self) {
+        self.deny.extend(own.deny);
+        self.ceiling = (own.only).map(|only| [only, own.allow, self.by_flag.clone()].concat());
+    }
 }
 
 fn add_values(set: &mut BTreeMap<String, String>, reader: &mut Reader, node: &Node) {

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::parse::{FromYaml, Invalid, Node, Reader};
+use crate::parse::{FromYaml, Invalid, Mapping, Node, Reader};
 use crate::schema::or_switch;
 use crate::trash::{Trash, TrashSettings};
 use crate::watch::WatchSettings;
@@ -51,6 +51,71 @@ pub struct FilesystemSettings {
     #[serde(skip_serializing_if = "WatchSettings::is_off")]
     #[schemars(transform = or_switch)]
     pub watch: WatchSettings,
+    /// Hides all in the home folder but dotfiles, the workspace, what is on PATH and what rules name.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub private_home: bool,
+    #[serde(skip)]
+    pub own: OwnPaths,
+}
+
+/// The rules that are the user's own word: those of flags, and of the policy beneath a project's.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OwnPaths {
+    /// Of `hide` and `read_only`. Only the user's own grants can open what lies beneath these.
+    pub limits: Vec<String>,
+    pub grants: Vec<String>,
+    /// The paths of `--write`.
+    pub by_flag: Vec<String>,
+    /// The user has a `read` list, so only what it covers can be opened.
+    pub has_read_list: bool,
+    pub has_private_home: bool,
+}
+
+impl FilesystemSettings {
+    pub(crate) fn add_flag(&mut self, key: &'static str, reader: &mut Reader, node: &Node) {
+        self.merge_key(key, reader, node);
+        let path = node.as_text().map(|path| path.trim().to_owned());
+        if ["hide", "read_only"].contains(&key) {
+            self.own.limits.extend(path.clone());
+        }
+        self.own
+            .by_flag
+            .extend(path.clone().filter(|_| key == "write"));
+        // A read-only path is shown, too.
+        if key != "hide" {
+            self.own.grants.extend(path);
+        }
+    }
+
+    pub(crate) fn restrict_by(&mut self, own: Self) {
+        self.own
+            .limits
+            .extend(own.hide.iter().chain(&own.read_only).cloned());
+        let grants = [
+            &own.write,
+            &own.read_only,
+            &own.expose,
+            &own.sockets,
+            &own.devices,
+        ];
+        self.own
+            .grants
+            .extend(grants.into_iter().chain(&own.read).flatten().cloned());
+        self.own.has_read_list = own.read.is_some();
+        self.own.has_private_home = own.private_home;
+        if let Some(paths) = own.read {
+            self.read.get_or_insert_default().extend(paths);
+        }
+        self.hide.extend(own.hide);
+        self.read_only.extend(own.read_only);
+        self.guarded.extend(own.guarded);
+        self.private_home |= own.private_home;
+        self.trash.restrict_by(own.trash);
+        self.watch.is_on |= own.watch.is_on;
+        self.watch.deny.extend(own.watch.deny);
+        self.watch.ask.extend(own.watch.ask);
+    }
 }
 
 fn add_paths(paths: &mut Vec<String>, reader: &mut Reader, node: &Node) {

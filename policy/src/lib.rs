@@ -49,14 +49,14 @@ pub use decision::{Action, Decision, Denial, Remedy, Topic};
 pub use dlp::{DlpAction, DlpRule, DlpSettings, Exemption, RequestAction};
 pub use env::EnvSettings;
 pub use expectations::Expectation;
-pub use filesystem::{FilesystemSettings, without_dots};
+pub use filesystem::{FilesystemSettings, OwnPaths, without_dots};
 pub use host::{DnsName, Host, HostError};
 pub use limits::LimitSettings;
 pub use loader::Loader;
 pub use mcp::{McpSettings, ToolArgument, fold_name};
 pub use network::{
-    ClearedAddr, HostSet, Inspection, Network, OwnAddresses, PendingPermit, Permit, ProxyDns,
-    ProxyUrl, UpstreamProxy, Verdict, WebFetch, WebSearch,
+    ClearedAddr, HostSet, Inspection, LOCALHOST, Network, OwnAddresses, PendingPermit, Permit,
+    ProxyDns, ProxyUrl, UpstreamProxy, Verdict, WebFetch, WebSearch,
 };
 pub use parse::units::check_duration;
 pub use parse::{Diagnostic, Diagnostics, Invalid, MAX_POLICY_BYTES, RawDiagnostic, SpannedText};
@@ -91,4 +91,10 @@ pub mod syntax {
             .decode_error
             .map_or_else(|| Ok(source.text.to_string()), Err)
     }
+}
+
+/// The one of two settings that stands later in `from_loosest`.
+fn stricter<T: Copy + PartialEq>(from_loosest: &[T], one: T, other: T) -> T {
+    let rank = |value: &T| from_loosest.iter().position(|listed| listed == value);
+    std::cmp::max_by_key(one, other, rank)
 }

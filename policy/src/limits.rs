@@ -45,6 +45,26 @@ pub struct LimitSettings {
     pub best_effort: bool,
 }
 
+impl LimitSettings {
+    pub(crate) fn restrict_by(&mut self, own: &Self) {
+        fn lower<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
+            one.into_iter().chain(other).min()
+        }
+        if own.needs_cgroup() {
+            self.best_effort = own.best_effort && (self.best_effort || !self.needs_cgroup());
+        }
+        self.memory = lower(self.memory, own.memory);
+        self.pids = lower(self.pids, own.pids);
+        self.cpu = lower(self.cpu, own.cpu);
+        self.io = lower(self.io, own.io);
+        self.timeout = lower(self.timeout, own.timeout);
+    }
+
+    fn needs_cgroup(&self) -> bool {
+        (self.memory.or(self.pids).or(self.cpu).or(self.io)).is_some()
+    }
+}
+
 fn memory(text: &str) -> Result<u64, Invalid> {
     let bytes = units::size(text).ok().filter(|&bytes| bytes >= MIN_MEMORY);
     bytes.ok_or_else(|| Invalid::not(text, "a size of 1MiB or more", "2GiB"))
@@ -74,6 +94,9 @@ fn as_percent<S: Serializer>(percent: &Option<u64>, out: S) -> Result<S::Ok, S::
     out.collect_str(&format_args!("{}%", percent.unwrap_or_default()))
 }
 
-fn as_duration<S: Serializer>(time: &Option<Duration>, out: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_duration<S: Serializer>(
+    time: &Option<Duration>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
     units::serialize_duration(&time.unwrap_or_default(), out)
 }

@@ -18,6 +18,9 @@ enum Layer {
     Presets,
     /// Entries for this key of `network`.
     Hosts(&'static str),
+    /// One path for this key of `filesystem`.
+    Path(&'static str),
+    Variable,
 }
 
 type FindRegistries = Box<dyn Fn(&str) -> Registries>;
@@ -36,6 +39,7 @@ pub(crate) struct LoadContext {
 #[derive(Default)]
 pub struct Loader {
     layers: Vec<(Source, Layer)>,
+    own_policy: Option<(Source, PathBuf)>,
     reader: Reader,
     check_dlp: Option<fn(&DlpSettings) -> Vec<RawDiagnostic>>,
     reviews: bool,
@@ -70,6 +74,23 @@ impl Loader {
     /// Adds a preset, as `--use` does. Commas separate several.
     pub fn preset(self, name: &str) -> Self {
         self.flag("--use", name, Layer::Presets)
+    }
+
+    /// Adds a path to `filesystem.write`, `read_only`, `hide` or `expose`, as the flag of that name does.
+    pub fn path(self, key: &'static str, path: &str) -> Self {
+        let flag = format!("--{}", key.replace('_', "-"));
+        self.flag(&flag, path, Layer::Path(key))
+    }
+
+    /// Lets `NAME` pass, or sets `NAME=VALUE`, as `--env` does.
+    pub fn variable(self, entry: &str) -> Self {
+        self.flag("--env", entry, Layer::Variable)
+    }
+
+    /// Names the user's own policy. It grants nothing, and no other part can lift its restrictions.
+    pub fn restricted_by(mut self, path: &Path, content: &[u8]) -> Self {
+        self.own_policy = Some((Source::file(path, content), path.into()));
+        self
     }
 
     /// Leaves out what presets say about a sandbox, and their credentials.
@@ -108,6 +129,12 @@ impl Loader {
         for (source, layer) in self.layers {
             add_layer(&mut policy, &mut reader, source, &layer);
         }
+        // Trust in a project's files does not depend on the user's own.
+        policy.provenance.files_hash = reader.sources.hash(|kind| kind == SourceKind::File);
+        if let Some((source, path)) = self.own_policy {
+            let own = read_own_policy(&mut reader, source, path);
+            policy.restrict_by(own);
+        }
         let Reader {
             mut sources,
             mut errors,
@@ -120,7 +147,6 @@ impl Loader {
             errors.extend(policy.dlp_sections().flat_map(check));
         }
         policy.provenance.hash = sources.hash(|_| true);
-        policy.provenance.files_hash = sources.hash(|kind| kind == SourceKind::File);
         sources.blank_secrets();
         if !errors.is_empty() {
             return Err(Diagnostics::new(errors, &sources));
@@ -151,13 +177,29 @@ fn add_layer(policy: &mut Policy, reader: &mut Reader, source: Source, layer: &L
         return add_file(policy, reader, path, source);
     }
     reader.read_source(source, |text, reader| {
-        for entry in text.split(',').map(|entry| Node::part_of(text, entry)) {
-            match layer {
-                Layer::Hosts(list) => policy.network_mut().merge_key(list, reader, &entry),
-                _ => presets::add(policy, reader, &entry),
+        let entries = text.split(',').map(|entry| Node::part_of(text, entry));
+        match layer {
+            Layer::Path(key) => {
+                let path = Node::part_of(text, text);
+                policy.filesystem.add_flag(key, reader, &path);
             }
+            Layer::Variable => policy.env.add_flag(reader, text),
+            Layer::Hosts(list) => {
+                entries.for_each(|entry| policy.network_mut().merge_key(list, reader, &entry));
+            }
+            _ => entries.for_each(|entry| presets::add(policy, reader, &entry)),
         }
     });
+}
+
+fn read_own_policy(reader: &mut Reader, source: Source, path: PathBuf) -> Policy {
+    // Its grants are not used, so no tool is asked for registries, and nothing is said of them.
+    reader.context.find_registries = Some(Box::new(|_| Registries::default()));
+    let (mut own, notices) = (Policy::default(), reader.notices.len());
+    add_file(&mut own, reader, &path, source);
+    reader.notices.truncate(notices);
+    reader.sources.included_files.push(path);
+    own
 }
 
 fn add_file(policy: &mut Policy, reader: &mut Reader, path: &Path, source: Source) {

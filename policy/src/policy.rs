@@ -61,11 +61,11 @@ pub struct Policy {
     #[serde(skip_serializing)]
     clients: Clients,
     /// What the sandbox can read and write.
-    filesystem: FilesystemSettings,
+    pub(crate) filesystem: FilesystemSettings,
     /// Which programs may run in the sandbox.
     commands: Commands,
     /// Which environment variables reach the sandbox.
-    env: EnvSettings,
+    pub(crate) env: EnvSettings,
     /// Resources of the whole process tree.
     limits: LimitSettings,
     /// What the host must offer, and whether sandboxes may be nested.
@@ -197,6 +197,22 @@ impl Policy {
     /// The effective policy, as a policy file.
     pub fn to_yaml(&self) -> Result<String, impl std::error::Error + use<>> {
         serde_yaml::to_string(self)
+    }
+
+    /// Takes on the restrictions of the user's `own` policy, and none of its grants.
+    pub(crate) fn restrict_by(&mut self, mut own: Self) {
+        let network = std::mem::take(own.network_mut());
+        self.network_mut().restrict_by(network);
+        Arc::make_mut(&mut self.dlp).restrict_by(&own.dlp);
+        self.mcp.restrict_by(own.mcp);
+        self.filesystem.restrict_by(own.filesystem);
+        self.commands.restrict_by(own.commands);
+        self.env.restrict_by(own.env);
+        self.limits.restrict_by(&own.limits);
+        self.sandbox.require.extend(own.sandbox.require);
+        if own.sandbox.nested == Some(false) {
+            self.sandbox.nested = Some(false);
+        }
     }
 
     /// The checks that need the whole policy.

@@ -7,9 +7,7 @@
 use std::sync::LazyLock;
 
 use crate::network::HostSet;
-use crate::parse::{
-    self, FromYaml, Invalid, Mapping, Node, Reader, Source, SourceKind, nearest, suggest,
-};
+use crate::parse::{self, FromYaml, Invalid, Mapping, Node, Reader, Source, SourceKind, nearest};
 use crate::policy::Policy;
 use crate::sandbox::AgentSandbox;
 use crate::target::Target;
@@ -28,10 +26,26 @@ macro_rules! presets {
 }
 
 const PRESETS: &[Preset] = presets! {
-    "aider", "anthropic", "apt", "azure-openai", "bedrock", "cargo", "claude-code", "codex",
-    "cohere", "copilot", "deepseek", "gemini", "gemini-cli", "github", "gitlab", "groq", "mistral",
-    "npm", "openai", "opencode", "openrouter", "pip", "strict", "together", "vertex", "worktrees", "xai",
+    "aider", "anthropic", "apt", "azure-openai", "bedrock", "bitbucket", "cargo", "claude-code",
+    "codex", "cohere", "copilot", "deepseek", "gemini", "gemini-cli", "github", "gitlab", "go",
+    "gradle", "groq", "huggingface", "maven", "mistral", "npm", "openai", "opencode", "openrouter",
+    "pip", "private-home", "ruby", "strict", "together", "uv", "vertex", "worktrees", "xai",
 };
+
+/// What people type for a preset whose name is spelled quite differently.
+const OTHER_NAMES: &[(&str, &[&str])] = &[
+    ("bedrock", &["aws"]),
+    ("cargo", &["rust", "crates"]),
+    ("gemini", &["google"]),
+    ("github", &["gh"]),
+    ("gitlab", &["glab"]),
+    ("huggingface", &["hf"]),
+    ("maven", &["mvn", "java"]),
+    ("npm", &["node", "yarn", "pnpm", "bun"]),
+    ("pip", &["python", "pypi", "poetry"]),
+    ("ruby", &["gem", "bundle", "bundler"]),
+    ("xai", &["grok"]),
+];
 
 /// What a preset says about a sandbox, and about secrets in its launcher's environment.
 const SANDBOX_KEYS: &[&str] = &[
@@ -78,8 +92,17 @@ pub(crate) fn names() -> Vec<&'static str> {
 fn find(text: &str) -> Result<&'static Preset, Invalid> {
     let typed = text.to_lowercase();
     (PRESETS.iter().find(|preset| preset.name == typed)).ok_or_else(|| {
-        let fix = match nearest(&typed, &names()) {
-            Some(_) => suggest(&typed, &names()),
+        let known_as = OTHER_NAMES
+            .iter()
+            .find(|(_, others)| others.contains(&&*typed));
+        let completed = || {
+            names()
+                .into_iter()
+                .find(|name| typed.len() > 2 && name.starts_with(&typed))
+        };
+        let meant = known_as.map(|&(name, _)| name).or_else(completed);
+        let fix = match meant.or_else(|| nearest(&typed, &names())) {
+            Some(name) => format!("did you mean `{name}`?"),
             None => "`egressd policy presets` lists them".to_owned(),
         };
         Invalid::new(format!("unknown preset {typed:?}"), fix)

@@ -64,6 +64,13 @@ impl Trash {
         self.is_on.unwrap_or(!is_ci).then_some(&self.settings)
     }
 
+    /// A trash that the user has asked for is kept as they asked.
+    pub(crate) fn restrict_by(&mut self, own: Self) {
+        if own.is_on == Some(true) {
+            *self = own;
+        }
+    }
+
     pub(crate) fn is_unset(&self) -> bool {
         self.is_on.is_none()
     }

@@ -56,4 +56,5 @@ pub use quota::{Ledger, Report, Spending, Totals};
 pub use setup::{Observed, Setup};
 pub use setup_error::SetupError;
 pub use tls::{Authority, ListenerTls, check_extra_ca};
+pub use tunnel::HUNG_UP;
 pub use webhook::{Webhook, WebhookError};

@@ -11,7 +11,7 @@ pub(crate) const BODY_PAUSE: Duration = Duration::from_secs(30);
 pub(crate) const DNS: Duration = Duration::from_secs(10);
 /// All attempts to connect to one host.
 pub(crate) const CONNECT: Duration = Duration::from_secs(10);
-/// A request with no byte moving either way. Model APIs may think for ten minutes in silence.
+/// A request with no byte moving, unless `network.idle_timeout` is set. Model APIs may think for ten minutes in silence.
 pub(crate) const HTTP_IDLE: Duration = Duration::from_mins(15);
 pub(crate) const TUNNEL_IDLE: Duration = Duration::from_mins(60);
 /// The same, once one side has closed its half.

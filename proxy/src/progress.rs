@@ -59,8 +59,9 @@ impl Progress {
     /// Resolves once no byte has moved for the idle limit.
     pub(crate) async fn stalled(&self) {
         let (mut seen, mut since) = (self.totals(), Instant::now());
-        while since.elapsed().as_secs() < self.idle_limit_seconds.load(Relaxed).into() {
-            tokio::time::sleep(CHECK_INTERVAL).await;
+        let limit = || Duration::from_secs(self.idle_limit_seconds.load(Relaxed).into());
+        while since.elapsed() < limit() {
+            tokio::time::sleep(CHECK_INTERVAL.min(limit())).await;
             if self.totals() != seen {
                 (seen, since) = (self.totals(), Instant::now());
             }

@@ -12,7 +12,7 @@ use ipnet::IpNet;
 
 use crate::held_credential::HeldCredential;
 use crate::host_grants::HostGrants;
-use crate::tls::{Authority, ListenerTls};
+use crate::tls::{Authority, ListenerTls, ReadRoots};
 
 /// An event as it is recorded, with advice for whoever runs the agent.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +38,7 @@ pub struct Setup {
     pub(crate) name: Arc<str>,
     pub(crate) command_id: Option<String>,
     pub(crate) authority: Option<Arc<Authority>>,
+    pub(crate) users_roots: Option<ReadRoots>,
     pub(crate) is_gateway: bool,
     pub(crate) placeholder_key: Option<[u8; 32]>,
     pub(crate) find_registries: Option<FindRegistries>,
@@ -86,6 +87,7 @@ impl Setup {
             name: Arc::default(),
             command_id: None,
             authority: None,
+            users_roots: None,
             is_gateway: false,
             placeholder_key: None,
             find_registries: None,
@@ -139,6 +141,12 @@ impl Setup {
     /// Signs for inspected hosts. Without one, TLS that would be inspected is refused.
     pub fn authority(mut self, authority: Arc<Authority>) -> Self {
         self.authority = Some(authority);
+        self
+    }
+
+    /// Origins may also be signed by the roots that `read` gives, in PEM. It is called at first need.
+    pub fn read_roots_with(mut self, read: impl Fn() -> Vec<u8> + Send + Sync + 'static) -> Self {
+        self.users_roots = Some(Arc::new(read));
         self
     }
 

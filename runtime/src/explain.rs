@@ -105,13 +105,8 @@ impl<'p> Explainer<'p> {
             bail!("`{operator}` joins several commands; ask about each by itself");
         }
         let rules = crate::engine::from_policy(self.policy)?;
-        let environment = environment::build(
-            layout.environment(),
-            self.policy.env(),
-            layout,
-            &rules,
-            |_| {},
-        );
+        let environment =
+            environment::build(layout.environment(), self.policy, layout, &rules, |_| {});
         let examiner = commands::examiner(self.policy, layout, &environment);
         let exec = match examiner.foresee(words.iter().map(Into::into).collect(), folder) {
             Ok(exec) => exec,
@@ -175,7 +170,7 @@ pub fn try_test(policy: &Policy, locations: &Locations, test: &Expectation) -> R
 /// The layout of a sandbox in the current folder.
 pub fn layout_here(policy: &Policy, locations: &Locations) -> Result<Layout> {
     let options = Options {
-        workspace: crate::locations::workspace(None)?,
+        workspace: locations.workspace()?,
         create_nothing: true,
         ..Options::default()
     };

@@ -18,6 +18,7 @@
 
 mod embed;
 mod error;
+mod project;
 
 #[doc(hidden)]
 pub mod admin;

@@ -14,7 +14,7 @@ use crate::notices;
 use crate::registries::Search;
 use crate::trust;
 
-/// The policy of the current folder, used only once it is trusted.
+/// A project's policy, used only once it is trusted.
 pub const PROJECT_POLICY: &str = "egressd.yaml";
 
 /// Where None, the usual place.
@@ -22,6 +22,8 @@ pub const PROJECT_POLICY: &str = "egressd.yaml";
 pub struct Locations {
     pub policy: Option<PathBuf>,
     pub state: Option<PathBuf>,
+    /// The workspace, if the user has named one. A project's policy is looked for there first.
+    pub repo: Option<PathBuf>,
     /// Where all else is looked up: the home folder, registries, roots and secrets.
     pub environment: Variables,
 }
@@ -32,6 +34,10 @@ pub struct Additions {
     pub allow: Vec<String>,
     pub deny: Vec<String>,
     pub presets: Vec<String>,
+    /// Keys of `filesystem`, each with a path.
+    pub paths: Vec<(&'static str, String)>,
+    /// `NAME` or `NAME=VALUE`.
+    pub variables: Vec<String>,
     /// A workspace other than the current folder. Presets take no host from files in either.
     pub workspace: Option<PathBuf>,
 }
@@ -62,21 +68,20 @@ impl Locations {
 
     /// The file that the policy comes from, if any.
     pub fn policy_file(&self) -> Option<PathBuf> {
-        // Anything that might be there counts: a broken link must not fall back to a default.
-        let may_exist = |path: &PathBuf| match path.symlink_metadata() {
-            Ok(_) => true,
-            Err(error) => error.kind() != std::io::ErrorKind::NotFound,
-        };
-        let personal = || {
-            Some(
-                self.xdg_folder("XDG_CONFIG_HOME", ".config")?
-                    .join("policy.yaml"),
-            )
-        };
-        self.policy
-            .clone()
-            .or_else(|| Some(PROJECT_POLICY.into()).filter(may_exist))
-            .or_else(|| personal().filter(|path| path.symlink_metadata().is_ok()))
+        (self.policy.clone())
+            .or_else(|| self.project_policy())
+            .or_else(|| self.own_policy())
+    }
+
+    /// The user's own policy, if there is one.
+    pub(crate) fn own_policy(&self) -> Option<PathBuf> {
+        let folder = self.xdg_folder("XDG_CONFIG_HOME", ".config")?;
+        Some(folder.join("policy.yaml")).filter(|path| path.symlink_metadata().is_ok())
+    }
+
+    /// Whether `file`, which is in force, was found in a project, and so needs the user's trust.
+    pub(crate) fn needs_trust(&self, file: &Path) -> bool {
+        self.policy.is_none() && file.ends_with(PROJECT_POLICY)
     }
 
     /// The policy in force. Its mistakes come as an [`egressd_policy::Diagnostics`].
@@ -93,8 +98,12 @@ impl Locations {
         let loader = self.with_imports(loader, flags.workspace.as_deref());
         let policy = match self.policy_file() {
             None => compile(loader, flags)?,
-            Some(file) if self.policy.is_none() && file == Path::new(PROJECT_POLICY) => {
+            Some(file) if self.needs_trust(&file) => {
                 let content = read_policy_file(&file)?;
+                let loader = match self.own_policy() {
+                    Some(own) => loader.restricted_by(&own, &read_policy_file(&own)?),
+                    None => loader,
+                };
                 let compile = || compile(loader.file(&file, content.clone()), flags);
                 trust::require(&self.state_dir()?, &file, &content, compile)?
             }
@@ -147,6 +156,8 @@ pub fn compile(loader: Loader, flags: &Additions) -> Result<Policy> {
         .deny
         .iter()
         .fold(loader, |loader, entry| loader.deny(entry));
+    let loader = (flags.paths.iter()).fold(loader, |loader, (key, path)| loader.path(key, path));
+    let loader = (flags.variables.iter()).fold(loader, |loader, entry| loader.variable(entry));
     Ok(loader.check_dlp_with(crate::engine::check).load()?)
 }
 

@@ -39,9 +39,16 @@ pub(crate) fn require(
     compile: impl FnOnce() -> Result<Policy>,
 ) -> Result<Policy> {
     let refusal = |why| {
+        let argument = match file.is_absolute() {
+            true => format!(
+                " {}",
+                crate::sandbox::summary::quoted(&file.to_string_lossy())
+            ),
+            false => String::new(),
+        };
         anyhow!(
-            "./{} {why}. Read it, then run `egressd policy trust`; or name a policy with --policy FILE",
-            file.display()
+            "{} {why}. Read it, then run `egressd policy trust{argument}`; or name a policy with --policy FILE",
+            Path::new(".").join(file).display()
         )
     };
     let approval =

@@ -89,6 +89,8 @@ pub struct Selection {
     pub deny: Vec<String>,
     /// If there is a list, what is neither on it nor allowed is withheld.
     pub only: Option<Vec<String>>,
+    /// If there is a list, what is not on it is withheld, whatever allows it.
+    pub ceiling: Option<Vec<String>>,
 }
 
 impl Selection {
@@ -122,14 +124,20 @@ impl Environment {
     /// whose names give nothing away.
     pub fn inherit(
         variables: impl IntoIterator<Item = (OsString, OsString)>,
-        Selection { allow, deny, only }: &Selection,
+        Selection {
+            allow,
+            deny,
+            only,
+            ceiling,
+        }: &Selection,
         holds_secret: impl Fn(&OsStr) -> bool,
     ) -> Self {
         let mut environment = Self::default();
         for (key, value) in variables {
             let name = key.to_string_lossy().into_owned();
             let upper = name.to_ascii_uppercase();
-            let is_denied = matches_any(deny, &name);
+            let is_denied = matches_any(deny, &name)
+                || ceiling.as_ref().is_some_and(|all| !matches_any(all, &name));
             let reason = if !is_denied && matches_any(allow, &name) {
                 None
             } else if is_secret_name(&name) || holds_secret(&value) {
@@ -150,7 +158,43 @@ impl Environment {
                 None => environment.set(key, value),
             }
         }
+        environment.close_up_git_settings();
         environment
+    }
+
+    /// Git does not start if half of a numbered setting is missing, so the other half goes too, and
+    /// the settings after it move up.
+    fn close_up_git_settings(&mut self) {
+        const HALVES: [&str; 2] = ["GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_"];
+        let is_half = |held: &Withheld| HALVES.iter().any(|half| held.name.starts_with(half));
+        let count = self
+            .get("GIT_CONFIG_COUNT")
+            .and_then(|count| count.to_str()?.parse::<usize>().ok());
+        let Some(count) = count.filter(|_| self.withheld.iter().any(is_half)) else {
+            return;
+        };
+        let mut kept = 0;
+        for number in 0..count.min(self.variables.len() + self.withheld.len()) {
+            let take = |half| {
+                self.variables
+                    .remove(OsStr::new(&format!("{half}{number}")))
+            };
+            if let [Some(key), Some(value)] = HALVES.map(take) {
+                self.set(format!("{}{kept}", HALVES[0]), key);
+                self.set(format!("{}{kept}", HALVES[1]), value);
+                kept += 1;
+            }
+        }
+        self.set("GIT_CONFIG_COUNT", kept.to_string());
+    }
+
+    /// Adds to the hosts that programs reach without the proxy.
+    pub fn bypass_proxy_for(&mut self, hosts: &[String]) {
+        for name in ["NO_PROXY", "no_proxy"] {
+            if let Some(list) = self.variables.get_mut(OsStr::new(name)) {
+                hosts.iter().for_each(|host| list.push(format!(",{host}")));
+            }
+        }
     }
 
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {

@@ -35,6 +35,8 @@ pub struct Plan {
     pub mounts: Mounts,
     /// Ports to listen on at the sandbox's 127.0.0.1; see [`Listeners`](crate::Listeners).
     pub host_ports: Vec<u16>,
+    /// Names that are taken out of /etc/hosts, so that they lead to the proxy.
+    pub proxied_names: Vec<String>,
     /// Whether the sandbox gets a terminal of its own.
     pub terminal: bool,
     /// Whether the sandbox takes any number of commands, and outlasts them; see

@@ -107,6 +107,7 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     let mut plan = Plan::default();
     plan.mounts = layout.mounts().clone();
     let locations = Locations {
+        repo: None,
         policy: None,
         state: None,
         environment: rules.environment,

@@ -27,8 +27,17 @@ const BY_FILE: &[(&str, &[&str])] = &[
         &["pyproject.toml", "requirements.txt", "setup.py", "Pipfile"],
     ),
     ("cargo", &["Cargo.toml"]),
+    ("go", &["go.mod"]),
+    ("uv", &["uv.lock"]),
+    ("maven", &["pom.xml"]),
+    ("gradle", &["build.gradle", "build.gradle.kts", "gradlew"]),
+    ("ruby", &["Gemfile"]),
 ];
-const BY_REMOTE: &[(&str, &str)] = &[("github", "github.com"), ("gitlab", "gitlab.com")];
+const BY_REMOTE: &[(&str, &str)] = &[
+    ("github", "github.com"),
+    ("gitlab", "gitlab.com"),
+    ("bitbucket", "bitbucket.org"),
+];
 const BY_PROGRAM: &[(&str, &str)] = &[
     ("claude-code", "claude"),
     ("codex", "codex"),
@@ -46,6 +55,7 @@ const BY_VARIABLE: &[(&str, &str)] = &[
     ("deepseek", "DEEPSEEK_API_KEY"),
     ("xai", "XAI_API_KEY"),
     ("openrouter", "OPENROUTER_API_KEY"),
+    ("huggingface", "HF_TOKEN"),
 ];
 const OTHER_TOOLS_FILES: &[&str] = &[".srt-settings.json", "agentvault.yaml"];
 
@@ -93,11 +103,7 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     }
     trust::grant(context, file, policy.as_bytes())?;
     let names: Vec<_> = presets.iter().map(|&(name, _)| name).collect();
-    let uses = if names.is_empty() {
-        "no preset".into()
-    } else {
-        names.join(", ")
-    };
+    let uses = names.join(", ");
     terminal::notice(format_args!("wrote and trusted {name}, which uses {uses}"));
     for other in OTHER_TOOLS_FILES
         .iter()
@@ -130,6 +136,10 @@ fn choose_presets(context: &Context) -> Vec<(&'static str, String)> {
         .chain(by_remote.map(|&(preset, host)| (preset, format!("a git remote is on {host}"))))
         .chain(by_program.map(|&(preset, program)| (preset, format!("{program} is installed"))))
         .chain(by_variable.map(|&(preset, name)| (preset, format!("{name} is set"))))
+        .chain([(
+            "private-home",
+            "hides your other projects and documents".into(),
+        )])
         .collect()
 }
 
@@ -182,9 +192,6 @@ fn render(presets: &[(&str, String)]) -> String {
     );
     for (name, reason) in presets {
         let _ = writeln!(policy, "  - {name:<28}# {reason}");
-    }
-    if presets.is_empty() {
-        policy.push_str("  # - github\n");
     }
     policy + REST
 }

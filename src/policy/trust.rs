@@ -14,7 +14,7 @@ use egressd_runtime::trust;
 
 #[derive(Args)]
 pub(crate) struct Flags {
-    /// The policy to trust [default: ./egressd.yaml]
+    /// The policy to trust [default: the project's egressd.yaml]
     file: Option<PathBuf>,
 }
 
@@ -22,6 +22,7 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     let file = flags
         .file
         .or_else(|| context.policy.clone())
+        .or_else(|| context.project_policy())
         .unwrap_or(PROJECT_POLICY.into());
     let content = locations::read_policy_file(&file)?;
     let policy = trust::grant(context, &file, &content)?;

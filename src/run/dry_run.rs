@@ -13,11 +13,11 @@ use crate::terminal::{print_json, print_line};
 use egressd_runtime::sandbox::{environment, files, nesting, secrets};
 
 pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
+    let context = &context.in_repo(flags.repo.clone());
     let policy = flags.load_policy(context)?;
-    let layout = files::layout(&policy, &flags.options()?, context)?;
+    let layout = files::layout(&policy, &flags.options(&policy, context)?, context)?;
     let rules = egressd_runtime::engine::from_policy(&policy)?;
-    let environment =
-        environment::build(&context.environment, policy.env(), &layout, &rules, |_| {});
+    let environment = environment::build(&context.environment, &policy, &layout, &rules, |_| {});
     let nested = secrets::search_env_files(&rules, &layout)?;
     let engine = secrets::add_known_values(&rules, &environment, layout.workspace(), nested);
 

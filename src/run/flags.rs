@@ -3,11 +3,13 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use egressd_policy::{DlpAction, Policy};
-use egressd_runtime::locations::{self, Additions};
+use egressd_runtime::locations::Additions;
+use egressd_sandbox_launch::PROXY_ADDRESS;
+use egressd_sandbox_launch::environment::matches_any;
 
 use crate::context::{Context, PolicyFlags};
 use egressd_runtime::learn::Learning;
@@ -19,10 +21,25 @@ use egressd_runtime::sandbox::summary::FailOn;
 pub(crate) struct Flags {
     #[command(flatten)]
     additions: PolicyFlags,
-    /// The workspace, which the command may write [default: the current folder, which is read-only
-    /// if it holds the home folder]
+    /// The workspace, which the command may write [default: the folder of the project's policy, else
+    /// the repository's top, else the current folder, which is read-only if it holds the home folder]
     #[arg(long, value_name = "DIR")]
-    repo: Option<PathBuf>,
+    pub(super) repo: Option<PathBuf>,
+    /// Let the command write this path too; a missing one that ends in / is created
+    #[arg(long, value_name = "PATH")]
+    write: Vec<String>,
+    /// Keep the command from changing this path
+    #[arg(long, value_name = "PATH")]
+    read_only: Vec<String>,
+    /// Make this path appear empty
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<String>,
+    /// Show a path that is hidden by default, or lift its guard
+    #[arg(long, value_name = "PATH")]
+    expose: Vec<String>,
+    /// Pass a variable that would be withheld, or set one
+    #[arg(long = "env", value_name = "NAME[=VALUE]")]
+    variables: Vec<String>,
     /// Make a port of the sandbox's localhost reachable on the host's: PORT or HOST_PORT:PORT
     #[arg(long, value_name = "PORT", value_delimiter = ',')]
     pub(crate) publish: Vec<Mapping>,
@@ -90,6 +107,7 @@ fn fail_on() -> impl TypedValueParser<Value = FailOn> {
 
 impl Flags {
     /// The policy with what the flags add to it, which for each host port is an allow entry.
+    /// `context` knows of `--repo`.
     pub(crate) fn load_policy(&self, context: &Context) -> Result<Policy> {
         if let Some(mapping) = self
             .publish
@@ -104,11 +122,28 @@ impl Flags {
         let mut flags = self.additions.to_additions();
         flags.workspace = self.repo.clone();
         flags.allow.extend(
-            self.host_ports()
+            self.host_port
                 .iter()
-                .map(|port| format!("127.0.0.1:{port}")),
+                .map(|port| format!("localhost:{port},127.0.0.1:{port}")),
         );
+        flags.variables = self.variables.clone();
+        let lists = [
+            ("write", &self.write),
+            ("read_only", &self.read_only),
+            ("hide", &self.hide),
+            ("expose", &self.expose),
+        ];
+        for (key, paths) in lists {
+            for path in paths {
+                flags.paths.push((key, as_rule(path, context)?));
+            }
+        }
         let mut policy = context.load_policy(&flags)?;
+        let settings = policy.env();
+        if let Some(name) = (settings.by_flag.iter()).find(|name| matches_any(&settings.deny, name))
+        {
+            bail!("--env {name}: the policy's env.deny withholds it, whatever allows it");
+        }
         if self.learn.is_some() {
             policy = policy.in_report_mode();
         }
@@ -138,24 +173,59 @@ impl Flags {
         self.learn.as_deref().map(prepare).transpose()
     }
 
-    pub(crate) fn options(&self) -> Result<Options> {
+    pub(crate) fn options(&self, policy: &Policy, context: &Context) -> Result<Options> {
+        let given = self
+            .variables
+            .iter()
+            .filter_map(|entry| entry.split_once('='));
         Ok(Options {
-            workspace: locations::workspace(self.repo.as_deref())?,
+            workspace: context.workspace()?,
+            given_variables: given
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
             workspace_is_explicit: self.repo.is_some(),
             backend: self.backend.options(),
             ssh_agent: self.ssh_agent,
             container: self.container.options(),
-            host_ports: self.host_ports(),
+            host_ports: self.host_ports(policy),
             read_only: self.summary.iter().cloned().collect(),
             create_nothing: self.dry_run,
             ..Options::default()
         })
     }
 
-    pub(super) fn host_ports(&self) -> Vec<u16> {
-        let mut ports = self.host_port.clone();
-        ports.sort_unstable();
-        ports.dedup();
+    /// Those of `--host-port`, and the other ports of localhost that rules name, unless the sandbox
+    /// needs them itself.
+    fn host_ports(&self, policy: &Policy) -> Vec<u16> {
+        let is_taken = |port: &u16| {
+            [53, PROXY_ADDRESS.port(), PROXY_ADDRESS.port() + 1].contains(port)
+                || self.publish.iter().any(|mapping| mapping.inside == *port)
+        };
+        let ports = policy.network().localhost_ports().into_iter();
         ports
+            .filter(|port| self.host_port.contains(port) || !is_taken(port))
+            .collect()
     }
+}
+
+/// A flag's path starts at the current folder, and a rule's at the workspace.
+fn as_rule(path: &str, context: &Context) -> Result<String> {
+    if path.is_empty() || path.starts_with(['/', '~', '$']) {
+        return Ok(path.into());
+    }
+    let here = std::env::current_dir().context("cannot find the current folder")?;
+    if here == context.workspace()? {
+        return Ok(path.into());
+    }
+    let here = here
+        .to_str()
+        .context("the current folder's name is not UTF-8")?;
+    let plain = |c: char| match "*?[{}$".contains(c) {
+        true => format!("[{c}]"),
+        false => c.into(),
+    };
+    Ok(format!(
+        "{}/{path}",
+        here.chars().map(plain).collect::<String>()
+    ))
 }

@@ -102,13 +102,14 @@ impl Run {
         launcher: Option<Launcher>,
         has_terminal: bool,
     ) -> Result<(Self, Sandbox)> {
+        let context = &context.in_repo(flags.repo.clone());
         let is_native = flags.container.image.is_none();
         let launcher = is_native
             .then(|| launcher.map_or_else(Launcher::spawn, Ok))
             .transpose()?;
         let policy = Arc::new(flags.load_policy(context)?);
         let learning = flags.learning(context)?;
-        let options = flags.options()?;
+        let options = flags.options(&policy, context)?;
         let hold = || limits::hold(policy.limits(), &options.workspace, context);
         let cgroups = is_native.then(hold).transpose()?.unwrap_or_default();
         let options = Options {
@@ -116,7 +117,7 @@ impl Run {
             published: publish::bind(&flags.publish)?,
             ..options
         };
-        let ui = (flags.ui.map(|port| ui::Ui::bind(port, &flags.host_ports()))).transpose()?;
+        let ui = (flags.ui.map(|port| ui::Ui::bind(port, &options.host_ports))).transpose()?;
         let summary_file = flags
             .summary
             .as_deref()
@@ -138,7 +139,10 @@ impl Run {
                 let what = what.clone();
                 move || what.get().cloned().unwrap_or_default()
             })?;
-        let (assembly, sandbox) = draft.finish(&host, &secrets, Label::default())?;
+        let (mut assembly, sandbox) = draft.finish(&host, &secrets, Label::default())?;
+        if let Some(opener) = assembly.take_port_opener() {
+            host.approvals.open_ports_with(opener);
+        }
         sandbox.layers().warnings().for_each(notice);
         let log = opening.finish()?;
         if let Some(ui) = ui {
@@ -172,7 +176,7 @@ impl Run {
         assembly.close(summary);
         self.runtime.shutdown_background();
         if let Some(program) = flags.command.first() {
-            summary.explain_failure(program.as_ref(), &assembly.layout);
+            summary.explain_failure(program.as_ref(), assembly);
         }
         summary.explain_inherited_proxy(&assembly.policy, &assembly.layout);
         assembly.journal.end(summary.exit());

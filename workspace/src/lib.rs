@@ -13,7 +13,7 @@ mod settler;
 mod workspace;
 
 pub use actor::Process;
-pub use calls::Mediator;
+pub use calls::{Mediator, Refusals, RefusedWrite};
 pub use guard::{Accepted, Held, HeldFile, HeldStore};
 pub use host::{Creation, New, Spot};
 pub use review::{Choice, Review, Undone, Unmatched};

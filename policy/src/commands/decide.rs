@@ -94,6 +94,7 @@ impl Program {
 #[derive(Clone, Debug)]
 pub struct CommandRules {
     section: Commands,
+    own: Option<Box<Self>>,
     workspace: PathBuf,
 }
 
@@ -105,6 +106,7 @@ impl Commands {
         let rules = lists.chain(&mut section.allow).flatten();
         (rules.flat_map(Rule::names_mut)).for_each(|name| name.anchor(workspace));
         CommandRules {
+            own: section.own.take().map(|own| Box::new(own.at(workspace))),
             section,
             workspace: workspace.to_owned(),
         }
@@ -118,7 +120,12 @@ impl CommandRules {
             .iter()
             .rev()
             .map(|program| self.decide_one(program));
-        (decisions.max_by_key(|decision| decision.action))
+        let own = self.own.iter().map(|own| {
+            let mut decision = own.decide(programs);
+            decision.reason = format!("in your own policy, {}", decision.reason).into();
+            decision
+        });
+        (own.chain(decisions).max_by_key(|decision| decision.action))
             .unwrap_or_else(|| Decision::deny("default", "it is no command"))
     }
 
@@ -134,7 +141,8 @@ impl CommandRules {
     }
 
     fn all_names(&self) -> impl Iterator<Item = &Name> {
-        let selectors = self.section.rules().flat_map(Rule::selectors);
+        let own = self.own.iter().flat_map(|own| own.section.rules());
+        let selectors = self.section.rules().chain(own).flat_map(Rule::selectors);
         selectors.flat_map(|selector| &selector.names)
     }
 

@@ -36,6 +36,9 @@ pub struct Commands {
     /// The entries of `permit` that lift nothing.
     #[serde(skip)]
     unused_permits: Vec<SpannedText>,
+    /// The user's own section, if it does not allow what is unlisted. A program must pass both.
+    #[serde(skip)]
+    own: Option<Box<Self>>,
 }
 
 impl Commands {
@@ -51,9 +54,23 @@ impl Commands {
         }
     }
 
+    pub(crate) fn restrict_by(&mut self, mut own: Self) {
+        own.finish();
+        // So that the project's `permit` does not lift them.
+        own.deny.iter_mut().for_each(|rule| rule.is_preset = false);
+        self.deny.extend_from_slice(&own.deny);
+        self.ask.extend_from_slice(&own.ask);
+        if own.unlisted() != Action::Allow {
+            self.own = Some(Box::new(own));
+        }
+    }
+
     /// Whether anything is refused or held beside the built-in entries.
     pub fn has_own_rules(&self) -> bool {
-        !self.deny.is_empty() || !self.ask.is_empty() || self.unlisted() != Action::Allow
+        self.own.is_some()
+            || !self.deny.is_empty()
+            || !self.ask.is_empty()
+            || self.unlisted() != Action::Allow
     }
 
     /// The names that are refused unless `permit` lifts them, and that it has not.

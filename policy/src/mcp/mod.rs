@@ -138,12 +138,26 @@ impl McpSettings {
     }
 
     pub(crate) fn put_within(&mut self, outer: &Self) {
-        self.outer = Some(Box::new(outer.clone()));
+        match &mut self.outer {
+            Some(nearer) => nearer.put_within(outer),
+            None => self.outer = Some(Box::new(outer.clone())),
+        }
+    }
+
+    pub(crate) fn restrict_by(&mut self, own: Self) {
+        self.is_given |= own.is_given;
+        self.on_change = (own.on_change.map(|own| own.max(self.on_change()))).or(self.on_change);
+        self.ask.extend_from_slice(&own.ask);
+        self.deny.extend_from_slice(&own.deny);
+        if own.unlisted() != Action::Allow {
+            self.outer = Some(own.into());
+        }
     }
 
     /// Puts a client's section on top of the global one: lists add up, single values override.
     pub(crate) fn build_on(&mut self, global: &Self) {
         self.is_given |= global.is_given;
+        self.outer.clone_from(&global.outer);
         self.default = self.default.or(global.default);
         self.on_change = self.on_change.or(global.on_change);
         self.ask.extend_from_slice(&global.ask);

@@ -145,6 +145,7 @@ impl Network {
         match ranges::special_purpose(ip).or(is_own.then_some("an address of this machine")) {
             Some(what)
                 if exact_rules.next().is_none()
+                    && !(permit.target.host.is_loopback() && self.is_host_port(address))
                     && self.private_ranges(&target).next().is_none() =>
             {
                 let remedy = format!("add {ip} to network.allow_private, or pass --allow {target}");

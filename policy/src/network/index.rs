@@ -76,6 +76,14 @@ impl<T> HostIndex<T> {
         &self.entries
     }
 
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = &IpNet> {
+        self.ranges.keys()
+    }
+
+    pub(crate) fn into_entries(self) -> Vec<T> {
+        self.entries
+    }
+
     /// The entries that fit `host`, each with its rank: the lower, the more specific.
     pub(crate) fn matches<'i>(&'i self, host: &Host) -> impl Iterator<Item = (usize, &'i T)> {
         let (name, address) = match host {

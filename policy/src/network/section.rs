@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use super::index::{HostIndex, HostSet};
+use super::localhost::HostPorts;
 use super::pattern::{HostPattern, Pattern};
 use super::rule::{List, Rule, list_schema};
 use super::upstream_proxy::{UpstreamProxy, read_upstream_proxy};
 use crate::host::{DnsName, Host};
-use crate::parse::{FromYaml, Invalid, Node, RawDiagnostic, Reader, Span};
+use crate::parse::{FromYaml, Invalid, Node, RawDiagnostic, Reader, Span, units};
 
 /// The compiled network rules.
 #[derive(Debug, Default, Serialize, FromYaml, JsonSchema)]
@@ -66,6 +68,16 @@ pub struct Network {
     #[yaml(read = read_upstream_proxy)]
     #[serde(skip_serializing_if = "Option::is_none")]
     upstream_proxy: Option<UpstreamProxy>,
+    /// How long a request may go without a byte moving. 15m by default.
+    #[yaml(parse = idle_timeout)]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "crate::limits::as_duration"
+    )]
+    #[schemars(with = "String")]
+    idle_timeout: Option<Duration>,
+    #[serde(skip)]
+    pub(super) host_ports: HostPorts,
     /// For a client, the global rules, which all clients share.
     #[serde(skip)]
     global: Option<Arc<Self>>,
@@ -144,6 +156,11 @@ impl Network {
             .find_map(|layer| layer.upstream_proxy.as_ref())
     }
 
+    /// `None` for the proxy's default.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        self.layers().find_map(|layer| layer.idle_timeout)
+    }
+
     /// Whether both give the same fixed addresses under `hosts`.
     pub fn has_same_static_names(&self, other: &Self) -> bool {
         (self.layers().map(|layer| &layer.hosts)).eq(other.layers().map(|layer| &layer.hosts))
@@ -174,6 +191,33 @@ impl Network {
         }
         self.extra_ca.splice(..0, global.extra_ca.iter().cloned());
         self.global = Some(global.clone());
+    }
+
+    pub(crate) fn restrict_by(&mut self, own: Self) {
+        let (given, settings) = (&own.keys_given, &own);
+        macro_rules! keep_stricter {
+            ($key:ident, $from_loosest:expr) => {
+                if given.contains(&stringify!($key)) {
+                    self.$key = crate::stricter(&$from_loosest, self.$key, settings.$key);
+                }
+            };
+        }
+        keep_stricter!(mode, [Mode::Report, Mode::Enforce]);
+        keep_stricter!(default, [Unlisted::Allow, Unlisted::Ask, Unlisted::Deny]);
+        keep_stricter!(
+            inspect,
+            [Inspect::None, Inspect::Needed, Inspect::Auto, Inspect::All]
+        );
+        keep_stricter!(
+            web_fetch,
+            [WebFetch::Allow, WebFetch::Listed, WebFetch::Deny]
+        );
+        keep_stricter!(web_search, [WebSearch::Allow, WebSearch::Deny]);
+        for (rules, more) in [(&mut self.deny, own.deny), (&mut self.ask, own.ask)] {
+            for rule in more.into_entries() {
+                rules.insert(rule.pattern.host.clone(), rule);
+            }
+        }
     }
 
     pub(crate) fn chosen_inspection(&self) -> Option<Inspect> {
@@ -227,6 +271,11 @@ impl Network {
         let message = format!("{what} need inspection, but {hosts} is not inspected");
         Some(span.diagnostic(message, fix))
     }
+}
+
+fn idle_timeout(text: &str) -> Result<Duration, Invalid> {
+    let time = Some(units::duration(text)?).filter(|time| time.as_secs() > 0);
+    time.ok_or_else(|| Invalid::not(text, "a time of a second or more", "1h"))
 }
 
 fn private_range(text: &str) -> Result<Pattern, Invalid> {

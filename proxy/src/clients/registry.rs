@@ -64,7 +64,7 @@ impl Registry {
     ) -> Result<Self, SetupError> {
         static NUMBER: AtomicU64 = AtomicU64::new(1);
         let (network, clients) = (setup.policy.network(), setup.policy.clients());
-        let roots = Roots::read(network.extra_ca())?;
+        let roots = Roots::with_users(network.extra_ca(), setup.users_roots.clone())?;
         let departed = earlier.map(|earlier| Roster::of(clients).departed(earlier.clients()));
         let departed = departed.unwrap_or_default();
         let entry = |client: &Client| {

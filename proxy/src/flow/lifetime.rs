@@ -18,9 +18,17 @@ impl Flow {
             }
         });
         self.reject(tokio::select! {
-            () = self.progress.stalled() => Rejection::new(Cause::ResponseTimeout, "it was idle for too long"),
+            () = self.progress.stalled() => self.idle(),
             denial = self.revoked() => denial,
         })
+    }
+
+    fn idle(&self) -> Rejection {
+        let idle = Rejection::new(Cause::ResponseTimeout, "it was idle for too long");
+        match self.request {
+            Some(_) => idle.remedy("raise network.idle_timeout"),
+            None => idle,
+        }
     }
 
     pub(crate) async fn revoked(&self) -> Rejection {

@@ -130,14 +130,18 @@ impl Flow {
             Cow::Owned(masked) => Some(masked.into()),
             Cow::Borrowed(_) => None,
         };
+        let idle = context
+            .network()
+            .idle_timeout()
+            .unwrap_or(limits::HTTP_IDLE);
         Arc::new(Self {
             context,
             route,
             started: Instant::now(),
             progress: Progress::new(if request.is_some() {
-                limits::HTTP_IDLE
+                idle
             } else {
-                limits::TUNNEL_IDLE
+                idle.max(limits::TUNNEL_IDLE)
             }),
             request: request.map(Box::new),
             masked_host,

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use egressd_policy::{Host, Target};
+use egressd_policy::{Host, LOCALHOST, Target, Verdict};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -48,7 +48,10 @@ pub(super) async fn serve_for(
         ),
         _ => (
             Via::Captured,
-            client.peer.instance.names.spelling_of(dialled.ip()),
+            match dialled.ip().is_loopback() {
+                true => localhost_spelling(&client.peer, dialled),
+                false => client.peer.instance.names.spelling_of(dialled.ip()),
+            },
         ),
     };
     let spelling = name.unwrap_or_else(|| dialled.ip().to_string().into());
@@ -74,6 +77,27 @@ pub(super) async fn serve_for(
         Ok(tunnel) => tunnel.carry(async { Some(client) }),
         Err(rejection) => explain(client, &rejection, dialled.port()).await,
     }
+}
+
+/// A host port is one place under three names. The connection takes one that a rule or a person has
+/// closed, and else the first that is not denied; `localhost` reaches a server in either family.
+fn localhost_spelling(peer: &Peer, dialled: SocketAddr) -> Option<Arc<str>> {
+    let registry = peer.instance.registry().ok()?;
+    let context = peer.identify(&registry, &peer.claim).ok()?;
+    if !context.network().is_host_port(dialled) {
+        return None;
+    }
+    let rank = |spelling: &&str| {
+        let target = Target::parse(spelling, Some(dialled.port())).ok()?;
+        Some(match context.decide(&target, None, false) {
+            Verdict::Deny(denial) if denial.rule == "default" => 0,
+            Verdict::Ask(held) if held.allow_entry().is_some() => 1,
+            Verdict::Allow(_) => 2,
+            Verdict::Ask(_) => 3,
+            Verdict::Deny(_) => 4,
+        })
+    };
+    LOCALHOST.into_iter().rev().max_by_key(rank).map(Arc::from)
 }
 
 /// The name is then resolved and dialled afresh, so it cannot be paired with another address.

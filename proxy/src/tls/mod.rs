@@ -15,7 +15,7 @@ use rustls::pki_types::pem::PemObject;
 pub use authority::Authority;
 pub use listener::ListenerTls;
 pub(crate) use listener::{CertificateCheck, ClientCertificate};
-pub(crate) use origin::{OriginTls, Roots};
+pub(crate) use origin::{OriginTls, ReadRoots, Roots};
 
 use crate::setup_error::SetupError;
 

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use egressd_policy::Host;
+use rustls::AlertDescription::{BadCertificate, HandshakeFailure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier, verify_server_name};
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
@@ -21,15 +23,26 @@ use crate::setup_error::SetupError;
 
 const SESSIONS_PER_CONTEXT: usize = 64;
 
-/// The system's roots and the policy's. The system's take milliseconds to read, so they wait
-/// until they are needed.
+/// Gives PEM text with the further roots that the user's tools trust.
+pub(crate) type ReadRoots = Arc<dyn Fn() -> Vec<u8> + Send + Sync>;
+
+/// The system's roots, the user's and the policy's. The first two take milliseconds to read, so they
+/// wait until they are needed.
 pub(crate) struct Roots {
     extra: Vec<CertificateDer<'static>>,
+    users: Option<ReadRoots>,
     verifier: OnceLock<Option<Arc<Verifier>>>,
 }
 
 impl Roots {
     pub(crate) fn read(extra_files: &[PathBuf]) -> Result<Arc<Self>, SetupError> {
+        Self::with_users(extra_files, None)
+    }
+
+    pub(crate) fn with_users(
+        extra_files: &[PathBuf],
+        users: Option<ReadRoots>,
+    ) -> Result<Arc<Self>, SetupError> {
         let mut extra = Vec::new();
         for file in extra_files {
             for certificate in read_pem::<CertificateDer>(file, "a certificate for extra_ca")? {
@@ -43,6 +56,7 @@ impl Roots {
         }
         Ok(Arc::new(Self {
             extra,
+            users,
             verifier: OnceLock::new(),
         }))
     }
@@ -52,14 +66,14 @@ impl Roots {
             LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
         let build = || {
             let mut store = RootCertStore::empty();
-            store.add_parsable_certificates(SYSTEM.iter().chain(&self.extra).cloned());
+            let users = self.users.as_ref().map(|read| read()).unwrap_or_default();
+            let mut listed = self.extra.clone();
+            listed.extend(CertificateDer::pem_slice_iter(&users).flatten());
+            store.add_parsable_certificates(SYSTEM.iter().chain(&listed).cloned());
             let chains = WebPkiServerVerifier::builder_with_provider(store.into(), provider())
                 .build()
                 .ok()?;
-            Some(Arc::new(Verifier {
-                chains,
-                listed: self.extra.clone(),
-            }))
+            Some(Arc::new(Verifier { chains, listed }))
         };
         self.verifier.get_or_init(build).clone()
     }
@@ -120,6 +134,12 @@ impl OriginTls {
                     "the origin's certificate is for another name",
                 ),
                 Some(Error::InvalidCertificate(why)) => untrusted(why),
+                // Before TLS 1.3 there is no alert of its own for a missing certificate.
+                Some(Error::AlertReceived(HandshakeFailure | BadCertificate)) => Rejection::new(
+                    Cause::Tls,
+                    format_args!("TLS with the origin failed: {error}"),
+                )
+                .remedy("if it wants a client certificate, add it to network.passthrough"),
                 _ => Rejection::new(
                     Cause::Tls,
                     format_args!("TLS with the origin failed: {error}"),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use egressd_policy::Host;
 use parking_lot::Mutex;
+use rustls::AlertDescription::{CloseNotify, UserCanceled};
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -20,6 +21,9 @@ use crate::rejection::{Cause, Rejection};
 use crate::relay::copy_both;
 use crate::upstream::Dialled;
 
+/// In the reason of a failure that is put down to the certificate only because the client left. A
+/// spare connection of a browser looks the same, and so does a program that dies of something else.
+pub const HUNG_UP: &str = "it hung up";
 /// Some clients check a certificate only after the handshake, and hang up at once if it fails.
 const PROMPT_HANG_UP: Duration = Duration::from_secs(1);
 
@@ -149,7 +153,10 @@ async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, ori
             && has_hung_up(&mut client)
             && !flow.context.state.get::<Trusted>().has(&name) =>
         {
-            flow.reject(rejected_us(flow, &"it hung up right after the handshake"));
+            flow.reject(rejected_us(
+                flow,
+                &format_args!("{HUNG_UP} right after the handshake"),
+            ));
         }
         // The origin has closed a connection that the client never used.
         _ if is_http => {}
@@ -226,7 +233,14 @@ async fn accept(
     let peer = client.peer.clone();
     match timeout(limits::HANDSHAKE, TlsAcceptor::from(config).accept(client)).await {
         Ok(Ok(stream)) => Ok(ClientStream::new(Transport::Other(Box::new(stream)), peer)),
-        Ok(Err(error)) => Err(rejected_us(flow, &error)),
+        Ok(Err(error)) => Err(
+            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+                None | Some(rustls::Error::AlertReceived(CloseNotify | UserCanceled)) => {
+                    rejected_us(flow, &format_args!("{HUNG_UP} during the handshake"))
+                }
+                Some(_) => rejected_us(flow, &error),
+            },
+        ),
         Err(_) => Err(Rejection::new(
             Cause::SlowRequest,
             "the client's TLS handshake timed out",

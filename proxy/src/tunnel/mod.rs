@@ -9,6 +9,8 @@ mod unread;
 
 pub(crate) use opening::{Preamble, read_host_header};
 
+pub use inspect::HUNG_UP;
+
 use std::sync::Arc;
 
 use crate::clients::ClientContext;

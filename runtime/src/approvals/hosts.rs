@@ -1,13 +1,16 @@
 //! `egressd approve allow HOST` and `deny HOST`.
 
-use anyhow::{Result, bail, ensure};
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::{Context as _, Result, bail, ensure};
 use egressd_approval::{Question, Reply, Scope, Topic};
 use egressd_audit::{Event, Kind, Verdict};
-use egressd_policy::{Policy, Target};
+use egressd_policy::{LOCALHOST, Loader, Policy, Target};
 use egressd_proxy::{Effect, HostRuling};
 
 use super::Approvals;
 use crate::notices::masked;
+use crate::sandbox::PortOpener;
 
 impl Approvals {
     /// Says how many waiting questions this has answered.
@@ -27,6 +30,9 @@ impl Approvals {
         let policy = self.current.lock().policy.clone();
         self.check_is_known(client)?;
         if reply.is_allowed {
+            if reply.scope != Scope::Once {
+                self.open_host_ports(&policy, entry)?;
+            }
             check_can_be_opened(&policy, entry, client)?;
         }
         let is_written = reply.scope == Scope::Always;
@@ -55,6 +61,35 @@ impl Approvals {
             "no question about {entry} is waiting"
         );
         Ok(answered)
+    }
+
+    /// Lets `approve allow localhost:PORT` open that port of the host's to a sandbox.
+    pub fn open_ports_with(&self, opener: PortOpener) {
+        let _ = self.port_opener.set(opener);
+    }
+
+    fn open_host_ports(&self, policy: &Policy, entry: &str) -> Result<()> {
+        let (network, Some(opener)) = (policy.network(), self.port_opener.get()) else {
+            return Ok(());
+        };
+        let asked = Loader::new().allow(entry).load()?;
+        for port in asked.network().localhost_ports() {
+            let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+            let is_denied = |host: &&str| {
+                Target::parse(host, Some(port))
+                    .is_ok_and(|target| network.decide_approved(&target, None).permit().is_err())
+            };
+            ensure!(
+                !LOCALHOST.iter().any(is_denied),
+                "no approval can open {entry}: a deny rule covers it"
+            );
+            if !network.is_host_port(address) {
+                (opener.open(port))
+                    .with_context(|| format!("cannot listen on port {port} inside the sandbox"))?;
+                network.open_host_port(port);
+            }
+        }
+        Ok(())
     }
 
     fn check_is_known(&self, client: Option<&str>) -> Result<()> {
@@ -108,7 +143,11 @@ fn check_can_be_opened(policy: &Policy, entry: &str, client: Option<&str>) -> Re
     });
     if let Err(denial) = cleared {
         let (reason, rule) = (denial.reason, denial.rule);
-        bail!("no approval can open {entry}: {reason} ({rule})");
+        let remedy = match target.host.is_loopback() {
+            true => format!("; start `run` with --host-port {}", target.port),
+            false => String::new(),
+        };
+        bail!("no approval can open {entry}: {reason} ({rule}){remedy}");
     }
     Ok(())
 }

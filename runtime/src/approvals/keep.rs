@@ -11,7 +11,7 @@ use egressd_approval::{Question, Topic};
 use egressd_policy::{MAX_POLICY_BYTES, Policy, Target};
 
 use super::replace::replace;
-use crate::locations::{Locations, PROJECT_POLICY};
+use crate::locations::Locations;
 use crate::policy_edit::{Item, add_items, scalar};
 use crate::trust;
 
@@ -133,7 +133,7 @@ impl PolicyFile {
         let was_trusted =
             trust::require(&state, path, before.as_bytes(), || compile(&before)).is_ok();
         ensure!(
-            was_trusted || self.locations.policy.is_some() || path != Path::new(PROJECT_POLICY),
+            was_trusted || !self.locations.needs_trust(path),
             "it has changed since it was trusted; read it, and run `egressd policy trust`"
         );
         let after = change(&before).context("its layout is too unusual; add the entry by hand")?;

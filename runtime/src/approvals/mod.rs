@@ -37,6 +37,8 @@ pub struct Approvals {
     recorder: Recorder,
     file: Arc<PolicyFile>,
     current: Arc<Mutex<Current>>,
+    /// Where this process has one sandbox, with a localhost of its own.
+    port_opener: Arc<std::sync::OnceLock<crate::sandbox::PortOpener>>,
 }
 
 struct Current {
@@ -72,6 +74,7 @@ impl Approvals {
         let approvals = Self {
             queue: ApprovalQueue::new(recorder.clone(), Settings::default()),
             host_grants: HostGrants::default(),
+            port_opener: Arc::default(),
             recorder,
             file: Arc::new(PolicyFile::in_force(locations)),
             current: Arc::new(Mutex::new(Current {

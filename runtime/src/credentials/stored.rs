@@ -29,6 +29,7 @@ pub(super) fn find(
     workspace: &Path,
 ) -> Option<String> {
     let locations = Locations {
+        repo: None,
         policy: None,
         state: None,
         environment: environment.clone(),

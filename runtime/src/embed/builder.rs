@@ -97,6 +97,7 @@ impl SandboxBuilder {
         let launcher = Launcher::spawn()?;
         let locations = Locations {
             policy: Some(std::path::absolute(&self.policy_file)?),
+            repo: None,
             state: Some(shared.state.clone()),
             environment: shared.environment.clone(),
         };

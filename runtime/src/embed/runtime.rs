@@ -43,6 +43,7 @@ impl Runtime {
     pub fn builder(state: impl Into<PathBuf>) -> RuntimeBuilder {
         RuntimeBuilder(Locations {
             policy: None,
+            repo: None,
             state: Some(state.into()),
             environment: Variables::of_process(),
         })

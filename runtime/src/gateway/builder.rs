@@ -25,6 +25,7 @@ impl Gateway {
         GatewayBuilder {
             locations: Locations {
                 policy: Some(policy_file.into()),
+                repo: None,
                 state: Some(state.into()),
                 environment: Variables::of_process(),
             },

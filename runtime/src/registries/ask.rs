@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{Search, target_of};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: u64 = 1 << 20;
 const REMEMBERED_FOR: Duration = Duration::from_secs(7 * 86_400);
 
@@ -29,6 +29,8 @@ const KEPT_VARIABLES: &[&str] = &[
     "VOLTA_HOME",
     "ASDF_DATA_DIR",
     "MISE_DATA_DIR",
+    "RBENV_ROOT",
+    "JAVA_HOME",
 ];
 
 pub(super) struct Question {
@@ -42,9 +44,12 @@ pub(super) struct Question {
 impl Search {
     /// The URLs that the tool names; none if it is missing or fails.
     pub(super) fn ask(&self, question: &Question) -> Vec<String> {
-        let Some(program) = self.program(question.program) else {
-            return Vec::new();
-        };
+        let program = self.program(question.program);
+        program.map_or(Vec::new(), |program| self.ask_at(&program, question))
+    }
+
+    /// The same, of a copy of the tool that lies outside the workspace.
+    pub(super) fn ask_at(&self, program: &Path, question: &Question) -> Vec<String> {
         let stamp = program
             .metadata()
             .map(|file| (file.ino(), file.mtime(), file.size()));
@@ -54,7 +59,7 @@ impl Search {
         if let Some(urls) = record.as_ref().and_then(|record| recall(record, &heading)) {
             return urls;
         }
-        let mut urls = (question.urls)(&self.run(&program, question).unwrap_or_default());
+        let mut urls = (question.urls)(&self.run(program, question).unwrap_or_default());
         urls.retain(|url| target_of(url).is_some());
         if let (Some(folder), Some(record), false) = (folder, record, urls.is_empty())
             && crate::locations::create_private_folder(&folder).is_ok()

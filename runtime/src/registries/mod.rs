@@ -6,8 +6,13 @@
 mod apt;
 mod ask;
 mod cargo;
+mod go;
+mod gradle;
+mod maven;
 mod npm;
 mod pip;
+mod ruby;
+mod uv;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -33,9 +38,13 @@ pub struct Search {
 }
 
 impl Search {
-    /// The current folder counts as a workspace too.
+    /// The current folder and its project count as workspaces too.
     pub fn new(workspace: Option<&Path>, locations: &Locations) -> Self {
-        let folders = [Path::new(".")].into_iter().chain(workspace);
+        let project = locations.workspace().ok();
+        let folders = [Path::new(".")]
+            .into_iter()
+            .chain(workspace)
+            .chain(project.as_deref());
         let real = folders.filter_map(|folder| folder.canonicalize().ok());
         Self {
             // A service starts in /, which is nobody's workspace.
@@ -51,6 +60,11 @@ impl Search {
             "npm" => npm::find(&mut self),
             "pip" => pip::find(&mut self),
             "cargo" => cargo::find(&mut self),
+            "go" => go::find(&mut self),
+            "uv" => uv::find(&mut self),
+            "maven" => maven::find(&mut self),
+            "gradle" => gradle::find(&mut self),
+            "ruby" => ruby::find(&mut self),
             _ => apt::find(&mut self),
         }
         if self.found.targets.is_empty() {
@@ -151,6 +165,11 @@ impl Search {
             .filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?.into())))
     }
 
+    /// The path in a variable, or else the usual one in the home folder.
+    fn named_or(&self, variable: &str, usual: &str) -> Option<PathBuf> {
+        (self.variable(variable).map(PathBuf::from)).or_else(|| self.in_home(usual))
+    }
+
     fn in_home(&self, path: &str) -> Option<PathBuf> {
         Some(self.environment.home()?.join(path))
     }
@@ -162,6 +181,22 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
     let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
     files.sort();
     files
+}
+
+/// The web addresses in a text, each up to a quote, a bracket, a comma or a space.
+fn urls_in(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| c.is_whitespace() || "\"'(),<>".contains(c));
+    words.filter(|word| word.starts_with("http://") || word.starts_with("https://"))
+}
+
+/// `text` without what lies between each `open` and its `close`.
+fn without_spans(text: &str, open: &str, close: &str) -> String {
+    let (mut kept, mut rest) = (String::new(), text);
+    while let Some((before, inside)) = rest.split_once(open) {
+        kept += before;
+        rest = inside.split_once(close).map_or("", |(_, after)| after);
+    }
+    kept + rest
 }
 
 /// The host and port of a URL, without its user and password. A local path has none.

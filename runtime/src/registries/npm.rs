@@ -80,7 +80,7 @@ fn settings(npmrc: &str) -> BTreeMap<String, String> {
 }
 
 /// Fills in `${NAME}`.
-fn expand(search: &Search, value: &str) -> String {
+pub(super) fn expand(search: &Search, value: &str) -> String {
     let mut parts = value.split("${");
     let mut expanded = parts.next().unwrap_or_default().to_owned();
     for (name, rest) in parts.filter_map(|part| part.split_once('}')) {

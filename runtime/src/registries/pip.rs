@@ -9,7 +9,7 @@ use super::{Search, target_of};
 const SETTINGS: [&str; 3] = ["index-url", "extra-index-url", "find-links"];
 
 /// Prints the default index, then the host that it sends downloads to.
-const DEFAULT: Question = Question {
+pub(super) const DEFAULT: Question = Question {
     program: "python3",
     prepare: |command, _| {
         let script = "from pip._internal.models.index import PyPI as p; \

@@ -72,8 +72,14 @@ impl Trust {
             let path = visible(Path::new(variables.get(variable)?), mounts)?;
             Some(path).filter(|path| Some(path) != system.as_ref())
         };
-        let [users, nodes] =
-            ["SSL_CERT_FILE", NODE_VARIABLE].map(|variable| read(chosen(variable).as_deref()));
+        let nodes = read(chosen(NODE_VARIABLE).as_deref());
+        let files: BTreeSet<_> = BUNDLE_VARIABLES
+            .iter()
+            .copied()
+            .filter_map(chosen)
+            .collect();
+        let users: Vec<_> = files.iter().map(|file| read(Some(file))).collect();
+        let users = users.join(&b'\n');
         let added = [Vec::new(), users, pem.clone().into()].join(&b'\n');
         let whole_bundle = || [read(system.as_deref()), added.clone()].concat();
 

@@ -36,6 +36,7 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
             layers.backend,
             mediation,
         );
+        let _ = assembly.refusals.set(mediator.refusals());
         mediator.serve(&mut dispatcher, tracer.clone());
     }
     let is_watched = assembly.policy.filesystem().watch.is_on;

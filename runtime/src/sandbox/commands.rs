@@ -129,6 +129,14 @@ impl Gate {
         {
             self.journal.needed_nesting(program);
         }
+        if let Some(file) = exec
+            .programs
+            .last()
+            .and_then(|program| program.paths.last())
+            && decision.action != Action::Deny
+        {
+            self.journal.note_program(file);
+        }
         let attempt = self.attempt(&call, &exec.argv, exec.file.as_ref());
         if decision.action != Action::Ask || self.was_just_refused(&attempt) {
             return self.conclude(call, &attempt, &decision);

@@ -8,17 +8,19 @@ use egressd_sandbox_launch::files::Layout;
 
 pub fn build(
     inherited: &Variables,
-    settings: &EnvSettings,
+    policy: &Policy,
     layout: &Layout,
     engine: &Engine,
     add: impl FnOnce(&mut Environment),
 ) -> Environment {
+    let settings = policy.env();
     let selection = selection(settings);
     let inherited = (inherited.iter()).map(|(name, value)| (name.clone(), value.clone()));
     let mut environment = Environment::inherit(inherited, &selection, |value| {
         !super::secrets::found_in(engine, value.as_encoded_bytes()).is_empty()
     });
     environment.use_proxy();
+    environment.bypass_proxy_for(&super::localhost::LoopbackNames::find(policy.network()).own);
     // So that a tool can tell its user why a host is out of reach.
     environment.set("EGRESSD_SANDBOX", "1");
     for (name, value) in layout.variables() {
@@ -37,6 +39,7 @@ fn selection(settings: &EnvSettings) -> Selection {
     selection.allow = settings.allow.clone();
     selection.deny = settings.deny.clone();
     selection.only = settings.only.clone();
+    selection.ceiling = settings.ceiling.clone();
     selection
 }
 

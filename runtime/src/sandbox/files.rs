@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::Options;
 use crate::locations::Locations;
+use crate::notices::notice;
 
 pub fn layout(policy: &Policy, options: &Options, locations: &Locations) -> Result<Layout> {
     let layout = Layout::resolve(&options.workspace, &rules(policy, options, locations)?)?;
@@ -19,6 +20,21 @@ pub fn layout(policy: &Policy, options: &Options, locations: &Locations) -> Resu
         );
     }
     super::watch::rules(policy, &layout)?;
+    for rule in layout.overruled() {
+        notice(format_args!(
+            "{rule:?} stays closed, as your own policy or a flag says; to open it, name it there too"
+        ));
+    }
+    let own = &policy.filesystem().own;
+    for rule in layout
+        .unmatched()
+        .iter()
+        .filter(|rule| own.by_flag.contains(rule))
+    {
+        notice(format_args!(
+            "--write {rule:?} names nothing; end it with / to have the folder made"
+        ));
+    }
     Ok(layout)
 }
 
@@ -45,6 +61,22 @@ fn rules(policy: &Policy, options: &Options, locations: &Locations) -> Result<Ru
     rules.sockets = written.sockets;
     rules.devices = written.devices;
     rules.watch = written.watch.is_on;
+    rules.private_home = written.private_home;
+    rules.own_limits = written.own.limits;
+    rules.own_grants = written.own.grants;
+    rules.has_own_private_home = written.own.has_private_home;
+    rules.has_own_read_list = written.own.has_read_list;
+    // Rules are written with the policy's folder in mind, and tools look in the current one.
+    let here = std::env::current_dir()
+        .ok()
+        .filter(|here| here.starts_with(&options.workspace));
+    let between = here.iter().flat_map(|here| {
+        here.ancestors()
+            .take_while(|folder| *folder != options.workspace)
+    });
+    let above = (locations.project_folder())
+        .filter(|folder| options.workspace.starts_with(folder) && *folder != options.workspace);
+    rules.also_from = between.map(Into::into).chain(above).collect();
     rules.workspace_is_explicit = options.workspace_is_explicit;
     rules.ssh_agent = options.ssh_agent;
     rules.always_read_only.extend(locations.policy_file());

@@ -46,6 +46,21 @@ pub struct Journal {
     label: Arc<Label>,
     tally: Arc<Mutex<Tally>>,
     commands: RunningCommands,
+    served: Arc<ServedHosts>,
+}
+
+/// The hosts and ports that have had a request, for which a client has accepted the run's
+/// certificate. Two may share a flag, which
+/// keeps a lock off each request's path and at worst costs a hint.
+struct ServedHosts([AtomicBool; 1024]);
+
+impl ServedHosts {
+    fn flag(&self, host: &str, port: u16) -> &AtomicBool {
+        let hash = host.bytes().fold(usize::from(port), |hash, byte| {
+            hash.wrapping_mul(31) ^ usize::from(byte)
+        });
+        &self.0[hash % self.0.len()]
+    }
 }
 
 impl Journal {
@@ -58,6 +73,7 @@ impl Journal {
             label: Arc::new(label),
             tally: Arc::default(),
             commands: RunningCommands::default(),
+            served: Arc::new(ServedHosts([const { AtomicBool::new(false) }; _])),
         }
     }
 
@@ -156,6 +172,12 @@ impl Journal {
             if event.port == SSH_PORT && event.verdict != Verdict::Deny {
                 journal.lock().used_ssh = true;
             }
+            if !event.target.is_empty() {
+                journal
+                    .served
+                    .flag(event.host, event.port)
+                    .store(true, Relaxed);
+            }
             if event.error().is_some() {
                 journal.lock().had_errors = true;
             }
@@ -166,7 +188,9 @@ impl Journal {
     }
 
     pub(crate) fn tally(&self) -> Tally {
-        std::mem::take(&mut self.lock())
+        let mut tally: Tally = std::mem::take(&mut self.lock());
+        tally.drop_guesses(|it| self.served.flag(&it.host, it.port).load(Relaxed));
+        tally
     }
 
     /// The words as one line for a shell, with no secret in it.
@@ -227,6 +251,10 @@ impl Journal {
             .reason("a secret in the command's output")
             .details(&details);
         self.record(&event, None);
+    }
+
+    pub(super) fn note_program(&self, file: &Path) {
+        self.lock().add_program(file);
     }
 
     pub(super) fn needed_nesting(&self, program: &'static str) {

@@ -8,6 +8,7 @@ mod attribution;
 pub mod authority;
 mod backend;
 mod calls;
+mod causes;
 pub mod changes;
 pub mod command_line;
 pub mod commands;
@@ -21,6 +22,7 @@ mod host;
 pub mod java_store;
 mod journal;
 pub mod limits;
+mod localhost;
 pub mod nesting;
 mod network;
 pub mod output;
@@ -28,11 +30,12 @@ pub mod publish;
 pub mod secrets;
 pub mod summary;
 mod tally;
+mod users_roots;
 pub mod watch;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result};
 use egressd_dlp::Engine;
@@ -43,6 +46,7 @@ use egressd_sandbox_launch::{
     Cgroups, Command, Error, Exit, Launcher, Mounts, Plan, Preparing, Running, Sandbox, Variables,
 };
 use egressd_supervisor::Dispatching;
+use egressd_workspace::Refusals;
 
 use crate::locations::Locations;
 use crate::{mcp, proxying};
@@ -51,6 +55,7 @@ pub use backend::BackendOptions;
 use changes::Tracking;
 pub use host::Host;
 pub use journal::{Journal, Label};
+pub use localhost::PortOpener;
 use network::Network;
 use publish::Published;
 pub use secrets::Secrets;
@@ -112,6 +117,8 @@ impl Draft {
         plan.mounts = layout.mounts().clone();
         plan.mounts.set_held_store(&state);
         plan.host_ports = options.host_ports.clone();
+        (plan.host_ports.iter()).for_each(|&port| policy.network().open_host_port(port));
+        plan.proxied_names = localhost::LoopbackNames::find(policy.network()).proxied;
         options.backend.apply(&mut plan);
         plan.nested = nesting::is_wanted(&policy, &layout);
         plan.terminal = options.has_terminal;
@@ -151,7 +158,7 @@ impl Draft {
         let inherited = self.options.environment.as_ref();
         let environment = environment::build(
             inherited.unwrap_or(self.layout.environment()),
-            policy.env(),
+            policy,
             &self.layout,
             rules,
             |environment| {
@@ -188,7 +195,12 @@ impl Draft {
         let held = credentials.iter().map(|(held, _)| held.clone());
         let mut setup = journal.follow(host.approvals.attach(setup.credentials(held.collect())));
         if let Some(RunAuthority { authority, .. }) = self.authority {
-            setup = setup.authority(authority);
+            let (variables, mounts) = (
+                self.layout.environment().clone(),
+                self.layout.mounts().clone(),
+            );
+            setup = (setup.authority(authority))
+                .read_roots_with(move || users_roots::read(&variables, &mounts));
         }
         let mcp = Arc::new(mcp::Guards {
             policy: policy.clone(),
@@ -234,6 +246,7 @@ impl Draft {
             mcp,
             network,
             dispatching: None,
+            refusals: OnceLock::new(),
             cgroups: self.cgroups,
             tracking,
         };
@@ -254,6 +267,8 @@ pub struct Assembly {
     pub mcp: Arc<mcp::Guards>,
     network: Network,
     dispatching: Option<Dispatching>,
+    /// Unset where the command's calls cannot be seen.
+    refusals: OnceLock<Refusals>,
     cgroups: Cgroups,
     tracking: Tracking,
 }
@@ -267,6 +282,10 @@ impl Assembly {
         let mut command = Command::new(argv, self.environment.to_vec(), layout.start_directory());
         command.timeout = policy.limits().timeout;
         command
+    }
+
+    pub fn take_port_opener(&mut self) -> Option<PortOpener> {
+        self.network.port_opener.take()
     }
 
     /// Notes how the command has ended.

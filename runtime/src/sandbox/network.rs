@@ -1,6 +1,7 @@
 //! The proxy instance of one sandbox, serving the sockets that were made inside it.
 
 use std::io;
+use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use egressd_supervisor::{Broker, Destination, Outlet, SocketGuard};
 use tokio::runtime::Handle;
 
 use super::Host;
+use super::localhost::{PortOpener, listen_inside};
 use super::publish::{Published, Relays};
 
 /// How long what the command sent just before its end has to get out, and to be recorded.
@@ -23,6 +25,8 @@ pub(super) struct Network {
     /// Where the sandbox needs one.
     pub(super) broker: Option<Arc<Broker>>,
     pub(super) socket_guard: Option<Arc<SocketGuard>>,
+    /// None where the sandbox has no localhost of its own.
+    pub(super) port_opener: Option<PortOpener>,
     runtime: Handle,
 }
 
@@ -34,13 +38,14 @@ impl Network {
             serving: None,
             broker: None,
             socket_guard: None,
+            port_opener: None,
             runtime: host.runtime.clone(),
         })
     }
 
     pub(super) fn serve(
         &mut self,
-        listeners: Listeners,
+        mut listeners: Listeners,
         layers: &Layers,
         host_ports: Vec<u16>,
         mut published: Vec<Published>,
@@ -49,6 +54,18 @@ impl Network {
         let instance = self.instance.as_ref().ok_or(io::ErrorKind::NotConnected)?;
         // There, any user could reach a listener.
         let is_on_host = matches!(layers.brokering, Some(Brokering::OnHost { .. }));
+        if !is_on_host && layers.has(Protection::Namespaces) {
+            // The kernel may have no IPv6.
+            let six =
+                |&port| listen_inside(&listeners.dialer, Ipv6Addr::LOCALHOST.into(), port).ok();
+            let sixes: Vec<_> = host_ports.iter().filter_map(six).collect();
+            listeners.host_ports.extend(sixes);
+            self.port_opener = Some(PortOpener {
+                dialer: listeners.dialer.clone(),
+                acceptor: Arc::new(instance.acceptor()),
+                runtime: self.runtime.clone(),
+            });
+        }
         let backlog = (!is_on_host).then(|| listeners.backlog()).transpose()?;
         if !is_on_host {
             instance.serve(listeners.proxy, ListenerKind::Proxy)?;
@@ -90,6 +107,7 @@ impl Network {
         let Some(instance) = self.instance.take() else {
             return;
         };
+        self.port_opener = None;
         let serving = self.serving.take();
         // Unlike `block_on`, this also returns if the runtime has been shut down.
         let (closing, closed) = std::sync::mpsc::channel::<()>();

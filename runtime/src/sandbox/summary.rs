@@ -12,11 +12,13 @@ use egressd_dlp::Engine;
 use egressd_policy::Policy;
 use egressd_sandbox_launch::files::{HOME_IS_READ_ONLY, Layout};
 use egressd_sandbox_launch::{Error, Exit, LimitHit};
+use egressd_workspace::Refusals;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde_json::json;
 
 use super::changes::Changed;
 use super::tally::{Connection, Counts, Refused, TERMINAL, Tally};
+use super::{Assembly, causes};
 use crate::notices::{inert, notice};
 use crate::units::counted;
 
@@ -134,12 +136,29 @@ impl Summary {
     }
 
     /// Names the sandbox's part in a failure whose own message does not point to it.
-    pub fn explain_failure(&mut self, program: &Path, layout: &Layout) {
+    pub fn explain_failure(&mut self, program: &Path, assembly: &Assembly) {
+        let layout = &assembly.layout;
+        let refused = assembly.refusals.get().map(Refusals::to_vec);
         if self.command == Some(Exit::Code(0)) {
-            return;
+            return self.tally.drop_guesses(|_| true);
         }
-        if self.command.is_some() && layout.spares_home() {
-            self.hints.push(HOME_IS_READ_ONLY.into());
+        if let Some(exit) = self.command {
+            let was_killed = exit.code() == 128 + rustix::process::Signal::SYS.as_raw() as u8;
+            let mut found = causes::program_lines(&self.tally.programs, was_killed);
+            match refused {
+                Some(refused) => found.extend(causes::write_lines(&refused, layout)),
+                None if layout.spares_home() => found.push(HOME_IS_READ_ONLY.into()),
+                None => {}
+            }
+            self.tally.drop_guesses(|_| !found.is_empty());
+            self.hints.extend(found);
+            // A harness would read this after every `grep` that finds nothing.
+            if !self.is_brief && matches!(exit, Exit::Code(_)) {
+                (self.hints).extend(causes::variables_line(
+                    &assembly.environment,
+                    assembly.policy.env(),
+                ));
+            }
         }
         let is_out_of_sight = |path: &Path| {
             path.canonicalize()

@@ -1,6 +1,7 @@
 //! Counts a run's refusals and findings, like with like.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use egressd_audit::{Event, Kind, Verdict};
 use egressd_policy::Network;
@@ -27,6 +28,8 @@ pub struct Tally {
     pub(crate) used_ssh: bool,
     /// A program that was started to build a sandbox, where that is not allowed.
     pub(crate) needed_nesting: Option<&'static str>,
+    /// The programs that were started most lately.
+    pub(super) programs: BTreeSet<PathBuf>,
     /// Whether an allowed connection failed, for any reason.
     pub(crate) had_errors: bool,
 }
@@ -68,6 +71,26 @@ pub struct Secret {
 }
 
 impl Tally {
+    pub(super) fn add_program(&mut self, program: &Path) {
+        if !self.programs.contains(program) {
+            if self.programs.len() >= MAX_DISTINCT {
+                self.programs.clear();
+            }
+            self.programs.insert(program.into());
+        }
+    }
+
+    /// Drops the failures that are put down to the certificate only because the client hung up, for
+    /// each host that `is_excused`.
+    pub(super) fn drop_guesses(&mut self, is_excused: impl Fn(&Connection) -> bool) {
+        let Counts { distinct, total } = &mut self.failed;
+        distinct.retain(|failure, count| {
+            let goes = failure.reason.contains(egressd_proxy::HUNG_UP) && is_excused(failure);
+            *total -= if goes { *count } else { 0 };
+            !goes
+        });
+    }
+
     pub(crate) fn add(&mut self, event: &Event, remedy: Option<&str>, allow: Option<&str>) {
         if event.kind == Kind::Dlp {
             let server = event.server().map(|name| format!("the MCP server {name}"));

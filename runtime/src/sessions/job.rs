@@ -181,7 +181,7 @@ impl Job {
             .queue
             .withdraw(&self.session.id);
         assembly.close(&mut summary);
-        summary.explain_failure(Path::new(&self.order.program), &assembly.layout);
+        summary.explain_failure(Path::new(&self.order.program), &assembly);
         assembly.journal.end(summary.exit());
         if let Some(why) = summary.failure_despite_success() {
             (self.command).write(1, format!("egressd: {why}\n").as_bytes());

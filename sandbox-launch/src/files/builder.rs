@@ -42,6 +42,7 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
             mounts: Mounts::default(),
             variables: Vec::new(),
             unmatched: Vec::new(),
+            overruled: Vec::new(),
             home: home.clone(),
             environment: rules.environment.clone(),
             spares_home: !rules.workspace_is_explicit
@@ -108,6 +109,9 @@ impl Builder<'_> {
                 self.grant(target, mount.clone())?;
             }
         }
+        if rules.private_home {
+            self.make_home_private(targets);
+        }
         for target in of(List::Expose).chain(of(List::Read)) {
             self.show(target, rules.read.is_some());
         }
@@ -123,6 +127,14 @@ impl Builder<'_> {
         }
         for path in self.built_in_paths(builtin::GUARDED) {
             self.guard(&path);
+        }
+        for folder in &rules.also_from {
+            for rule in builtin::GUARDED
+                .iter()
+                .filter(|rule| !rule.starts_with(['~', '$']))
+            {
+                self.guard(&self.resolve(&folder.join(rule)));
+            }
         }
         repository.guard(self);
         git::guard_gitlinks(self);

@@ -9,7 +9,9 @@ mod git;
 mod git_index;
 mod hidden_links;
 mod logins;
+mod own_rules;
 mod pattern;
+mod private_home;
 mod resolve;
 mod targets;
 mod walk;
@@ -65,6 +67,17 @@ pub struct Rules {
     pub watch: bool,
     /// The user named the workspace. Without that, one that holds the home folder is read-only.
     pub workspace_is_explicit: bool,
+    /// Folders where relative rules that restrict, the built-in ones too, hold as in the workspace.
+    pub also_from: Vec<PathBuf>,
+    /// Hides the home folder's entries, but for dotfiles, programs and what other rules name.
+    pub private_home: bool,
+    /// The rules of `hide` and `read_only` beneath which only `own_grants` open anything.
+    pub own_limits: Vec<String>,
+    pub own_grants: Vec<String>,
+    /// Outside the workspace, only what `own_grants` cover can be opened.
+    pub has_own_read_list: bool,
+    /// The same, for what `private_home` hides.
+    pub has_own_private_home: bool,
 }
 
 /// Rules that have been resolved against the files as they are now. Drop it after the sandbox.
@@ -76,6 +89,7 @@ pub struct Layout {
     mounts: Mounts,
     variables: Vec<(&'static str, OsString)>,
     unmatched: Vec<String>,
+    overruled: Vec<String>,
     reserved: Vec<PathBuf>,
     exposed: BTreeSet<PathBuf>,
     own_files: Vec<PathBuf>,
@@ -135,6 +149,11 @@ impl Layout {
     /// The granting rules that name nothing on this machine.
     pub fn unmatched(&self) -> &[String] {
         &self.unmatched
+    }
+
+    /// The granting rules that the user's own limits cancel.
+    pub fn overruled(&self) -> &[String] {
+        &self.overruled
     }
 
     /// The read-only paths that do not exist. No mount covers them, so the supervisor refuses them.

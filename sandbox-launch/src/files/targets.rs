@@ -1,8 +1,10 @@
 //! Finds the paths that written rules name.
 
 use std::fs;
+use std::path::PathBuf;
 
 use super::builder::Builder;
+use super::pattern::Surroundings;
 use super::resolve::Resolved;
 use super::walk::{self, Search};
 use super::{Rules, braces, builtin};
@@ -60,13 +62,21 @@ impl Builder<'_> {
         let mut spelled = Vec::new();
         for &(list, rule) in &written {
             let texts = braces::write_out(rule).map_err(|why| Error::rule(rule, why))?;
-            spelled.extend(texts.into_iter().map(|text| (list, rule, text)));
+            for text in texts {
+                let restricts = matches!(list, List::Hide | List::ReadOnly | List::Guarded);
+                let is_relative = !text.starts_with(['/', '~']);
+                let others = rules.also_from.iter().filter(|_| restricts && is_relative);
+                let starts = others.map(PathBuf::as_path).chain([self.around.workspace]);
+                spelled.extend(starts.map(|start| (list, rule, start, text.clone())));
+            }
         }
-        for (list, rule, text) in spelled {
-            let pattern = self
-                .around
-                .expand(&text)
-                .map_err(|why| Error::rule(rule, why))?;
+        for (list, rule, workspace, text) in spelled {
+            let pattern = Surroundings {
+                workspace,
+                ..self.around
+            }
+            .expand(&text)
+            .map_err(|why| Error::rule(rule, why))?;
             let restricts = matches!(list, List::Hide | List::ReadOnly | List::Guarded);
             let mut target = Target {
                 list,
@@ -127,6 +137,8 @@ impl Builder<'_> {
                 self.layout.unmatched.push(rule.to_owned());
             }
         }
+        let built_in: Vec<_> = written[given..].iter().map(|&(_, rule)| rule).collect();
+        self.overrule(&mut targets, rules, &built_in);
         Ok(targets)
     }
 }

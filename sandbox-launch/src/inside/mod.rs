@@ -126,7 +126,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             "the mounts alone guard the files, and the host's named pipes are within reach";
         Ok(Gap::of(Protection::Landlock, effect, cause))
     })?;
-    system_files::add(&mut plan.mounts);
+    system_files::add(&mut plan.mounts, &plan.proxied_names);
     // A trial costs a process. On a kernel that has Landlock, only a filter can withhold a listener.
     let can_listen =
         || (landlock_abi > 0 && seccomp::is_unfiltered()) || seccomp::try_listener(alone).is_ok();

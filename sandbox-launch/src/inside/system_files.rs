@@ -1,17 +1,21 @@
 //! The system's files that must read differently inside, for names and users to resolve.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
 use crate::error::During;
 use crate::{Error, Layer, Mount, Mounts};
 
-pub(super) fn add(mounts: &mut Mounts) {
+/// How many files ssh's configuration may be made of.
+const MAX_SSH_FILES: usize = 256;
+
+pub(super) fn add(mounts: &mut Mounts, proxied_names: &[String]) {
     mounts.add_private_folders();
     let host_name = rustix::system::uname()
         .nodename()
@@ -29,7 +33,7 @@ pub(super) fn add(mounts: &mut Mounts) {
         );
     }
     rewrite(mounts, "/etc/hosts", |text| {
-        loopback_hosts(text, &host_name)
+        loopback_hosts(text, &host_name, proxied_names)
     });
     rewrite(mounts, "/etc/nsswitch.conf", plain_name_service);
     rewrite(mounts, "/etc/passwd", |text| with_user(text, uid, gid));
@@ -48,7 +52,7 @@ fn rewrite(mounts: &mut Mounts, path: &str, change: impl FnOnce(&str) -> Option<
 }
 
 /// Other hosts must be looked up, so that a connection to them is judged by name.
-fn loopback_hosts(text: &str, host_name: &str) -> Option<String> {
+fn loopback_hosts(text: &str, host_name: &str, proxied_names: &[String]) -> Option<String> {
     let is_remote = |line: &str| {
         let address = line
             .split_whitespace()
@@ -59,7 +63,7 @@ fn loopback_hosts(text: &str, host_name: &str) -> Option<String> {
     let mut kept: String = text
         .lines()
         .filter(|line| !is_remote(line))
-        .flat_map(|line| [line, "\n"])
+        .map(|line| without_names(line, proxied_names) + "\n")
         .collect();
     for name in ["localhost", host_name] {
         let mut entries = kept.lines().filter_map(|line| line.split('#').next());
@@ -68,6 +72,21 @@ fn loopback_hosts(text: &str, host_name: &str) -> Option<String> {
         }
     }
     (kept != text).then_some(kept)
+}
+
+fn without_names(line: &str, names: &[String]) -> String {
+    let is_named = |word: &&str| names.iter().any(|name| name.eq_ignore_ascii_case(word));
+    let words = line.split('#').next().unwrap_or(line).split_whitespace();
+    if !words.clone().any(|word| is_named(&word)) {
+        return line.into();
+    }
+    let kept: Vec<_> = words.filter(|word| !is_named(word)).collect();
+    // An address alone is no entry.
+    if kept.len() > 1 {
+        kept.join(" ")
+    } else {
+        String::new()
+    }
 }
 
 /// The host's name daemons cannot be reached from inside.
@@ -100,22 +119,83 @@ fn with_user(text: &str, uid: u32, gid: u32) -> Option<String> {
 
 /// Root's files seem to belong to nobody inside, and ssh refuses to include such a file.
 fn own_ssh_configuration(mounts: &mut Mounts) {
-    for entry in fs::read_dir("/etc/ssh/ssh_config.d")
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
-        let path = entry.path();
-        if !mounts.conceals(&path)
-            && fs::canonicalize(&path).is_ok_and(|real| !mounts.conceals(&real))
-            && path
-                .parent()
-                .is_some_and(|folder| fs::canonicalize(folder).is_ok_and(|real| real == folder))
-            && let Ok(content) = fs::read(&path)
+    let main = fs::read("/etc/ssh/ssh_config").unwrap_or_default();
+    let mut pending = matching_files(Path::new("/etc/ssh/ssh_config.d/*"));
+    pending.extend(ssh_includes(&main));
+    let mut seen = BTreeSet::new();
+    while let Some(path) = pending.pop().filter(|_| seen.len() < MAX_SSH_FILES) {
+        let is_anothers = |real: &PathBuf| {
+            real.metadata().is_ok_and(|file| {
+                file.is_file() && file.uid() != rustix::process::geteuid().as_raw()
+            })
+        };
+        if let Some(real) = fs::canonicalize(&path).ok().filter(is_anothers)
+            && !mounts.conceals(&path)
+            && !mounts.conceals(&real)
+            && seen.insert(real.clone())
+            && let Ok(content) = fs::read(&real)
         {
-            mounts.set_if_absent(path, Mount::File(content));
+            pending.extend(ssh_includes(&content));
+            mounts.set_if_absent(real, Mount::File(content));
         }
     }
+}
+
+/// The files that the `Include` lines of a system-wide configuration name.
+fn ssh_includes(config: &[u8]) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for line in String::from_utf8_lossy(config).lines() {
+        let Some((keyword, patterns)) = line.trim().split_once([' ', '\t', '=']) else {
+            continue;
+        };
+        if keyword.eq_ignore_ascii_case("include") {
+            let parts = patterns
+                .trim_start_matches([' ', '\t', '='])
+                .split('"')
+                .enumerate();
+            let words = parts
+                .flat_map(|(at, part)| part.split(move |c: char| at % 2 == 0 && c.is_whitespace()));
+            for word in words
+                .filter(|word| !word.is_empty())
+                .take_while(|word| !word.starts_with('#'))
+            {
+                files.extend(matching_files(&Path::new("/etc/ssh").join(word)));
+            }
+        }
+    }
+    files
+}
+
+fn matching_files(pattern: &Path) -> Vec<PathBuf> {
+    let mut found = vec![PathBuf::new()];
+    for part in pattern {
+        let glob = part.to_str().filter(|part| part.contains(['*', '?', '[']));
+        let Some(glob) = glob.and_then(|glob| globset::Glob::new(glob).ok()) else {
+            found.iter_mut().for_each(|path| path.push(part));
+            continue;
+        };
+        let entries = found
+            .iter()
+            .flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());
+        let entries: Vec<_> = entries.collect();
+        let matcher = std::cell::LazyCell::new(|| glob.compile_matcher());
+        // Compiling a glob would cost each launch more than all else here, and most start with a star.
+        let ending = glob
+            .glob()
+            .strip_prefix('*')
+            .filter(|rest| !rest.contains(['*', '?', '[']));
+        let fits = |entry: &fs::DirEntry| match ending {
+            Some(ending) => entry.file_name().as_bytes().ends_with(ending.as_bytes()),
+            None => matcher.is_match(entry.file_name()),
+        };
+        found = entries
+            .into_iter()
+            .filter(fits)
+            .map(|entry| entry.path())
+            .take(MAX_SSH_FILES)
+            .collect();
+    }
+    found
 }
 
 pub(crate) fn read_socket_table(table: io::Result<File>) -> Result<Vec<u8>, Error> {
@@ -152,8 +232,8 @@ mod tests {
     fn only_loopback_names_stay_in_the_hosts_file() {
         let hosts = "127.0.0.1 localhost app.test\n10.1.2.3 db.internal box\n# box\n";
         let inside = "127.0.0.1 localhost app.test\n# box\n127.0.0.1 box\n";
-        assert_eq!(loopback_hosts(hosts, "box").as_deref(), Some(inside));
-        assert_eq!(loopback_hosts(inside, "box"), None);
+        assert_eq!(loopback_hosts(hosts, "box", &[]).as_deref(), Some(inside));
+        assert_eq!(loopback_hosts(inside, "box", &[]), None);
     }
 
     #[test]

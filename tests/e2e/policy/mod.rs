@@ -2,8 +2,12 @@
 
 mod ambiguity;
 mod checking;
+mod finding;
 mod importing;
+mod own;
 mod presets;
+mod registries;
+mod slips;
 mod trusting;
 
 use crate::kit::{Cmd, World};

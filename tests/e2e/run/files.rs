@@ -367,3 +367,20 @@ fn a_whole_home_can_be_hidden_and_thousands_of_files_masked() {
         assert_eq!(world.sh(&limited).ok(), "0\nknown");
     });
 }
+
+#[test]
+fn ssh_reads_what_roots_files_include() {
+    kit::sealed(|world| {
+        if !world.has_real_root() {
+            return kit::skip("only real root can own files that the user does not");
+        }
+        world.cmd_as(kit::User::Root, "sh").args(["-ec", "mount -t tmpfs -o mode=755 none /etc/ssh; cd /etc/ssh; mkdir ssh_config.d 'more files'
+            echo 'Include /etc/ssh/ssh_config.d/*.conf' > ssh_config
+            echo 'include \"more files/*\"' > ssh_config.d/a.conf
+            echo 'Include=/etc/ssh/link' > 'more files/b'
+            echo 'Port 2244' > real; ln -s real link"]).ok();
+        let script = "ssh -G example.com </dev/null | grep '^port '";
+        assert_eq!(world.sh(script).ok(), "port 2244");
+        assert_eq!(world.sandboxed([], script).ok(), "port 2244");
+    });
+}

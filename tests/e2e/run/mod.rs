@@ -1,16 +1,20 @@
 //! `egressd run` and `sandbox-launch`: each guard, beside the same action without it.
 
+mod causes;
 mod changes;
 mod env_files;
 mod environment;
 mod files;
+mod flags;
 mod git;
 mod home;
 mod limits;
+mod localhost;
 mod logins;
 mod nested;
 mod network;
 mod output;
+mod private_home;
 mod process;
 mod socket_guard;
 mod sockets;
@@ -19,6 +23,7 @@ mod submodules;
 mod summary;
 mod systemd;
 mod terminal;
+mod upstream;
 
 use crate::kit::{Cmd, World, random_text};
 

@@ -10,7 +10,7 @@ use rustix::io::{Errno, Result};
 
 use super::decode::{Operand, Request};
 use super::locate::{Located, Target};
-use super::{Answer, Mediator, caller};
+use super::{Answer, Mediator, RefusedWrite, caller};
 use crate::{Creation, New, host};
 
 pub(super) fn is_read_only(file: &OwnedFd) -> bool {
@@ -24,7 +24,8 @@ impl Mediator {
 
     /// A guarded file is not changed through the caller's mounts, so a nested sandbox's are checked here.
     pub(super) fn check_mounts(&self, located: &Located) -> Result<()> {
-        self.rules.may_change(&located.path)?;
+        (self.rules.may_change(&located.path))
+            .inspect_err(|_| self.note_if_closed(&located.path, RefusedWrite::Entry))?;
         let is_closed = || match located.found {
             Some(_) => host::open_place(located.spot()).is_ok_and(|place| is_read_only(&place)),
             None => is_read_only(&located.entry.folder),
@@ -43,7 +44,8 @@ impl Mediator {
     }
 
     fn check_unlinkable(&self, call: &Call, located: &Located) -> Result<()> {
-        self.rules.may_unlink(&located.path)?;
+        (self.rules.may_unlink(&located.path))
+            .inspect_err(|_| self.note_if_closed(&located.path, RefusedWrite::Entry))?;
         let mount = Stat::of(&located.entry.folder)?.mount;
         match located.found {
             Some(found) if located.stand_in.is_none() && found.mount != mount => Err(Errno::BUSY),
@@ -57,9 +59,13 @@ impl Mediator {
         else {
             return Ok(Answer::Pass);
         };
+        let what = match request {
+            Request::MakeFolder(..) => RefusedWrite::NewFolder,
+            _ => RefusedWrite::Entry,
+        };
         let Some(located) = self
             .locate(call, at)?
-            .filter(|it| self.mediates_name(&it.path))
+            .filter(|it| self.takes(&it.path, it.found.is_none().then_some(what)))
         else {
             return Ok(Answer::Pass);
         };
@@ -81,6 +87,7 @@ impl Mediator {
         let allowed = self
             .rules
             .may_supply(&located.path, kind, "".as_ref())
+            .inspect_err(|_| self.note_if_closed(&located.path, what))
             .and_then(|()| self.check_writable(call, &located));
         Ok(allowed
             .and_then(|()| self.workspace.make(located.spot(), &new, caller(call)))
@@ -90,7 +97,7 @@ impl Mediator {
     pub(super) fn remove(&self, call: &Call, at: Operand, is_folder: bool) -> Result<Answer> {
         let Some(located) = self
             .locate(call, at)?
-            .filter(|it| self.mediates_name(&it.path))
+            .filter(|it| self.takes(&it.path, it.found.map(|_| RefusedWrite::Entry)))
         else {
             return Ok(Answer::Pass);
         };
@@ -121,7 +128,8 @@ impl Mediator {
         let Some((from, to)) = self.locate(call, from)?.zip(self.locate(call, to)?) else {
             return Ok(Answer::Pass);
         };
-        let sides = [&from, &to].map(|side| self.mediates_name(&side.path));
+        let sides = [&from, &to]
+            .map(|side| self.takes(&side.path, from.found.map(|_| RefusedWrite::Entry)));
         if sides == [false; 2] {
             return Ok(Answer::Pass);
         }
@@ -153,7 +161,7 @@ impl Mediator {
     pub(super) fn link(&self, call: &Call, [from, to]: [Operand; 2], flags: i32) -> Result<Answer> {
         let to = self
             .locate(call, to)?
-            .filter(|it| self.mediates_name(&it.path));
+            .filter(|it| self.takes(&it.path, it.found.is_none().then_some(RefusedWrite::Entry)));
         let Some(to) = to.filter(|to| {
             flags & !(AT_EMPTY_PATH | AT_SYMLINK_FOLLOW) == 0 && !to.entry.has_trailing_slash
         }) else {
@@ -208,7 +216,7 @@ impl Mediator {
         if self.workspace.is_stand_in(&path) {
             return Ok(attribute.apply(call, &file).into());
         }
-        if !self.mediates_name(&path) || is_read_only(&file) {
+        if !self.takes(&path, Some(RefusedWrite::Content)) || is_read_only(&file) {
             return Ok(Answer::Pass);
         }
         let change = || {

@@ -10,6 +10,7 @@ mod locate;
 mod lookups;
 mod opening;
 mod own_rules;
+mod refusals;
 mod remounts;
 mod rules;
 
@@ -28,6 +29,7 @@ use rustix::io::{Errno, Result};
 use crate::{Process, Workspace};
 use decode::Request;
 use own_rules::OwnRules;
+pub use refusals::{Refusals, RefusedWrite};
 use rules::Rules;
 
 /// Answers that wait for their interrupted calls to be made again.
@@ -69,6 +71,7 @@ pub struct Mediator {
     /// The thread that was last given a reason, which an `rm -r` needs only once.
     last_told: Mutex<u32>,
     workers: Workers,
+    refusals: Refusals,
 }
 
 impl Mediator {
@@ -91,6 +94,7 @@ impl Mediator {
             refuser: Refuser::default(),
             last_told: Mutex::default(),
             workers: Workers::default(),
+            refusals: Refusals::default(),
         }
     }
 

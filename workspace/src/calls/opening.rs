@@ -11,7 +11,7 @@ use rustix::io::{Errno, Result};
 
 use super::decode::{Open, Wanted};
 use super::locate::Target;
-use super::{Answer, Mediator, caller, hand_over};
+use super::{Answer, Mediator, RefusedWrite, caller, hand_over};
 use crate::{Creation, Spot, host};
 
 /// How often a FIFO is tried that has no reader yet.
@@ -69,9 +69,19 @@ impl Mediator {
                 .look_at(call, call.find_entry(from, &path)?)?
                 .map(Target::Named),
         };
+        let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
+        let change = |found: Option<Stat>| match found {
+            Some(found) => {
+                (writes && !is_exclusive && found.is_file()).then_some(RefusedWrite::Content)
+            }
+            None => flags
+                .contains(OFlags::CREATE)
+                .then_some(RefusedWrite::Entry),
+        };
         let located = match target {
             Some(Target::Named(located))
-                if self.mediates_name(&located.path) && !located.entry.has_trailing_slash =>
+                if self.takes(&located.path, change(located.found))
+                    && !located.entry.has_trailing_slash =>
             {
                 located
             }
@@ -80,7 +90,6 @@ impl Mediator {
             }
             _ => return Ok(Answer::Pass),
         };
-        let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
         let refusal = match located.found.map(|found| found.kind) {
             None if !flags.contains(OFlags::CREATE) => Err(Errno::NOENT),
             Some(_) if is_exclusive && !self.workspace.seems_deleted(&located.path) => {

@@ -1,0 +1,2 @@
+# The module proxies that Go is set up to use
+hosts_from: go

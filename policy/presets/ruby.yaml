@@ -1,0 +1,2 @@
+# The gem sources that RubyGems and Bundler are set up to use
+hosts_from: ruby

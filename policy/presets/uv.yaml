@@ -1,0 +1,2 @@
+# The indexes that uv is set up to use
+hosts_from: uv
