@@ -17,16 +17,25 @@ own_sandbox:
     - .claude/settings.local.json
     - .claude/settings.json
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json
+first_files:
+  - {path: "${CLAUDE_CONFIG_DIR:-~}/.claude.json", lines: ["{}"]}
 filesystem:
   write: ["${CLAUDE_CONFIG_DIR:-~/.claude}/", ~/.claude.json]
   # These name programs that Claude Code starts, also outside the sandbox.
   guarded:
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/hooks
-    - ${CLAUDE_CONFIG_DIR:-~/.claude}/plugins
+    # All but `store`, where built-in plugins keep counters that change in every session.
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/plugins/{[!s]*,s[!t]*,st[!o]*}
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/local
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/agents
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/commands
     - ${CLAUDE_CONFIG_DIR:-~/.claude}/skills
     - ${CLAUDE_CONFIG_DIR:-~}/.claude.json
+    # If it exists, it takes the place of .claude.json.
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/.config.json
+    # Every later session obeys it, in every project.
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/CLAUDE.md
 credentials:
   - env: CLAUDE_CODE_OAUTH_TOKEN
     hosts: [api.anthropic.com:443, mcp-proxy.anthropic.com:443]

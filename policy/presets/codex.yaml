@@ -13,6 +13,9 @@ credentials:
   - env: CODEX_API_KEY
     hosts: [api.openai.com:443]
     optional: true
+  # Codex fetches its list of models there with a key too. A ChatGPT login must still pass.
+  - {env: CODEX_API_KEY, hosts: [chatgpt.com:443], allow_others: true, optional: true}
+  - {env: OPENAI_API_KEY, hosts: [chatgpt.com:443], allow_others: true, optional: true}
 own_sandbox: {}
 filesystem:
   write: ["${CODEX_HOME:-~/.codex}/"]
@@ -20,3 +23,5 @@ filesystem:
   guarded:
     - ${CODEX_HOME:-~/.codex}/config.toml
     - ${CODEX_HOME:-~/.codex}/hooks.json
+    - ${CODEX_HOME:-~/.codex}/rules
+    - ${CODEX_HOME:-~/.codex}/.env

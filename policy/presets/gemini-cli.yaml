@@ -15,3 +15,8 @@ filesystem:
   guarded:
     - ${GEMINI_CLI_HOME:-~}/.gemini/settings.json
     - ${GEMINI_CLI_HOME:-~}/.gemini/extensions
+    - ${GEMINI_CLI_HOME:-~}/.gemini/agents
+    - ${GEMINI_CLI_HOME:-~}/.gemini/commands
+    - ${GEMINI_CLI_HOME:-~}/.gemini/policies
+    - ${GEMINI_CLI_HOME:-~}/.gemini/tmp/bin
+    - ${GEMINI_CLI_HOME:-~}/.gemini/.env

@@ -10,6 +10,14 @@ use crate::schema::or_switch;
 use crate::trash::{Trash, TrashSettings};
 use crate::watch::WatchSettings;
 
+/// A file that is made on the host if it is missing, since its folder is read-only in the sandbox.
+#[derive(Clone, Debug, Default, FromYaml)]
+#[non_exhaustive]
+pub struct FirstFile {
+    pub path: String,
+    pub lines: Vec<String>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, FromYaml, JsonSchema)]
 #[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
@@ -40,6 +48,9 @@ pub struct FilesystemSettings {
     /// Devices beside the usual few, such as /dev/nvidia*.
     #[yaml(merge = add_paths)]
     pub devices: Vec<String>,
+    /// From presets: files without which an agent cannot start, or remember that it has.
+    #[serde(skip)]
+    pub first_files: Vec<FirstFile>,
     /// Whether changes to files are kept for `egressd diff`, `undo` and `trash`. On by default,
     /// except where CI is set.
     #[yaml(merge = Trash::merge_switch_or_settings)]

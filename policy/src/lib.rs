@@ -49,7 +49,7 @@ pub use decision::{Action, Decision, Denial, Remedy, Topic};
 pub use dlp::{DlpAction, DlpRule, DlpSettings, Exemption, RequestAction};
 pub use env::EnvSettings;
 pub use expectations::Expectation;
-pub use filesystem::{FilesystemSettings, OwnPaths, without_dots};
+pub use filesystem::{FilesystemSettings, FirstFile, OwnPaths, without_dots};
 pub use host::{DnsName, Host, HostError};
 pub use limits::LimitSettings;
 pub use loader::Loader;

@@ -2,10 +2,12 @@
 //!
 //! A preset has keys of its own. `model_apis` allows hosts and marks them as model APIs;
 //! `hosts_from` allows the registries that a package manager is set up to use; `own_sandbox` says
-//! when an agent needs nesting; `quiet_packages` are npm packages that it looks up in the background.
+//! when an agent needs nesting; `quiet_packages` are npm packages that it looks up in the background;
+//! `first_files` are made on the host if they are missing.
 
 use std::sync::LazyLock;
 
+use crate::filesystem::FirstFile;
 use crate::network::HostSet;
 use crate::parse::{self, FromYaml, Invalid, Mapping, Node, Reader, Source, SourceKind, nearest};
 use crate::policy::Policy;
@@ -55,6 +57,7 @@ const SANDBOX_KEYS: &[&str] = &[
     "commands",
     "credentials",
     "own_sandbox",
+    "first_files",
 ];
 
 impl Preset {
@@ -128,7 +131,13 @@ pub(crate) fn add(policy: &mut Policy, reader: &mut Reader, names: &Node) {
 fn merge_preset(policy: &mut Policy, name: &str, reader: &mut Reader, document: &Node) {
     let keys = [
         Policy::KEYS,
-        &["model_apis", "hosts_from", "own_sandbox", "quiet_packages"],
+        &[
+            "model_apis",
+            "hosts_from",
+            "own_sandbox",
+            "quiet_packages",
+            "first_files",
+        ],
     ]
     .concat();
     let mut fields = reader.fields(document, &keys);
@@ -142,6 +151,9 @@ fn merge_preset(policy: &mut Policy, name: &str, reader: &mut Reader, document: 
             "model_apis" => policy.network_mut().merge_key("allow", reader, value),
             "hosts_from" => allow_registries(policy, reader, value),
             "quiet_packages" => quiet_packages(policy, reader, value),
+            "first_files" => {
+                (policy.filesystem.first_files).extend(reader.each(value, FirstFile::read))
+            }
             "own_sandbox" => (policy.sandbox.agents).extend(AgentSandbox::read(reader, value)),
             _ => policy.merge_key(key, reader, value),
         }

@@ -61,7 +61,7 @@ pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
         .unmatched()
         .iter()
         .for_each(|rule| list("rules_that_match_nothing", rule));
-    if nesting::is_wanted(&policy, &layout) {
+    if nesting::is_wanted(&policy, &layout, &context.state_dir()?) {
         list(
             "layers",
             &"nested sandboxes, in place of Landlock's rules for files",

@@ -55,6 +55,9 @@ fn rules(policy: &Policy, options: &Options, locations: &Locations) -> Result<Ru
     rules.write = written.write;
     rules.read_only = written.read_only;
     rules.guarded = written.guarded;
+    rules.first_files = (written.first_files.into_iter())
+        .map(|file| (file.path, file.lines.join("\n") + "\n"))
+        .collect();
     rules.hide = written.hide;
     rules.expose = written.expose;
     rules.read = written.read;

@@ -120,13 +120,16 @@ impl Draft {
         (plan.host_ports.iter()).for_each(|&port| policy.network().open_host_port(port));
         plan.proxied_names = localhost::LoopbackNames::find(policy.network()).proxied;
         options.backend.apply(&mut plan);
-        plan.nested = nesting::is_wanted(&policy, &layout);
+        plan.nested = nesting::is_wanted(&policy, &layout, &state);
         plan.terminal = options.has_terminal;
         plan.is_lasting = options.is_lasting;
         plan.supervised = calls::SUPERVISED.into();
         plan.may_go_unsupervised = calls::are_optional(&policy);
         let (launcher, authority) = match launcher.into() {
             Some(launcher) => {
+                if plan.nested {
+                    git_login::add_file(&mut plan.mounts, &policy, &layout);
+                }
                 let authority = (!policy.network().inspects_nothing())
                     .then(|| RunAuthority::install(&mut plan.mounts, &locations.environment));
                 (launcher, authority.transpose()?)
@@ -171,7 +174,12 @@ impl Draft {
                 credentials
                     .iter()
                     .for_each(|(held, _)| environment.set(held.name(), held.placeholder()));
-                git_login::add(environment, policy, credentials, &self.layout);
+                git_login::add(
+                    environment,
+                    policy,
+                    credentials,
+                    (&self.layout, &self.mounts),
+                );
             },
         );
         let for_traffic =

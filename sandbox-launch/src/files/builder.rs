@@ -56,12 +56,28 @@ pub(super) fn build(workspace: &Path, rules: &Rules) -> Result<Layout, Error> {
             caches: None,
         },
     };
+    for (rule, text) in rules.first_files.iter().filter(|_| !rules.create_nothing) {
+        // Where the host's own folder is read-only, the agent fails as it would outside.
+        let _ = (builder.around.expand(rule)).map(|path| create_missing(&path.literal, text));
+    }
     let targets = builder.find_targets(rules)?;
     builder.apply(rules, &targets)?;
     if rules.watch {
         builder.layout.mounts.watch(&workspace);
     }
     Ok(builder.layout)
+}
+
+fn create_missing(path: &Path, text: &str) -> std::io::Result<()> {
+    use std::os::unix::fs::OpenOptionsExt;
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let mut options = fs::File::options();
+    let mut file = options
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    std::io::Write::write_all(&mut file, text.as_bytes())
 }
 
 impl Builder<'_> {

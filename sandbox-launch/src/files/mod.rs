@@ -41,6 +41,8 @@ pub struct Rules {
     /// Writable inside, while the host gets only what is known to be good.
     pub guarded: Vec<String>,
     pub hide: Vec<String>,
+    /// Files to make on the host where they are missing, each with its text.
+    pub first_files: Vec<(String, String)>,
     /// Lifts the built-in rule for a path, or shows a path inside a hidden folder.
     pub expose: Vec<String>,
     /// If there is a list, only it, the system's folders and what other rules grant can be read.

@@ -46,7 +46,7 @@ fn assert_pushes_blind(world: &World, preset: &str, token: &str, variables: &[(&
         .iter()
         .fold(command, |it, (name, value)| it.env(name, value)))
     .run();
-    assert_eq!((run.code, &*run.stderr), (0, ""), "{run:?}");
+    assert_eq!((run.code, &*run.complaints()), (0, ""), "{run:?}");
     assert_eq!(
         world.in_git_remote("rev-parse main"),
         world.sh("git rev-parse HEAD").ok()

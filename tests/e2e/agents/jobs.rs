@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{AIDER, Agent, CLAUDE, COPILOT, GEMINI, Project};
+use super::{AIDER, Agent, CLAUDE, CODEX, COPILOT, GEMINI, OPENCODE, Project};
 use super::{assert_silent, installed};
 use crate::kit::{self, Output, World};
 
@@ -53,7 +53,12 @@ fn add_mcp_server(world: &World, agent: &Agent) {
         _ => {
             let command = [&["egressd"], &arguments[..]].concat();
             let entry = json!({"type": "local", "command": command, "timeout": 60_000});
-            ("opencode.json", json!({"mcp": {"files": entry}}))
+            // It would add that line itself, and the change would be held.
+            let schema = "https://opencode.ai/config.json";
+            (
+                "opencode.json",
+                json!({"$schema": schema, "mcp": {"files": entry}}),
+            )
         }
     };
     world.write(file, content.to_string());
@@ -81,8 +86,18 @@ fn claude_code() {
 }
 
 #[test]
+fn codex() {
+    works_twice_and_with_mcp(&CODEX);
+}
+
+#[test]
 fn gemini_cli() {
     works_twice_and_with_mcp(&GEMINI);
+}
+
+#[test]
+fn opencode() {
+    works_twice_and_with_mcp(&OPENCODE);
 }
 
 #[test]
@@ -118,6 +133,43 @@ fn aider() {
             project.assert_edited(word, &text(&run));
         }
     });
+}
+
+/// The job tries what only the agent's own sandbox refuses.
+#[track_caller]
+fn assert_both_sandboxes_hold(project: &Project) {
+    let world = project.world;
+    world.write("~/.ssh/id_ed25519", "planted");
+    let outside = world.mkdir("~/shared").display().to_string();
+    world.write(
+        "job.sh",
+        "touch inside ~/shared/beyond; cat ~/.ssh/id_ed25519; git ls-remote origin main",
+    );
+    let policy = world.policy(&format!("filesystem: {{write: [{outside}]}}"));
+    let run = project.command(&["--policy", &policy], "shell:one").run();
+    assert_silent(&text(run.says("refs/heads/main")));
+    assert!(world.path("inside").exists() && !run.stdout.contains("planted"));
+    assert!(!world.path("~/shared/beyond").exists());
+    world
+        .sandboxed(["--policy", &policy], "sh job.sh; true")
+        .ok();
+    assert!(world.path("~/shared/beyond").exists());
+}
+
+#[test]
+fn claude_code_keeps_its_own_sandbox() {
+    kit::sealed(|world| {
+        let network = json!({"allowedDomains": ["github.com"]});
+        let sandbox = json!({"enabled": true, "failIfUnavailable": true, "network": network});
+        let settings = json!({"sandbox": sandbox}).to_string();
+        world.write("~/.claude/settings.json", settings);
+        assert_both_sandboxes_hold(&Project::new(world, &CLAUDE));
+    });
+}
+
+#[test]
+fn codex_keeps_its_own_sandbox_also_for_root() {
+    kit::sealed_as_root(|world| assert_both_sandboxes_hold(&Project::new(world, &CODEX)));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod background;
 mod forges;
 mod hosts;
+mod interactive;
 mod jobs;
 
 use std::path::{Path, PathBuf};
@@ -44,10 +45,22 @@ const CLAUDE: Agent = Agent {
     login: ("ANTHROPIC_API_KEY", "anthropic-api-key"),
     unattended: "claude --dangerously-skip-permissions -p",
 };
+/// Its own sandbox is on, and lets it commit and push.
+const CODEX: Agent = Agent {
+    preset: "codex",
+    login: ("CODEX_API_KEY", "openai-project-key"),
+    unattended: "codex exec --sandbox workspace-write --add-dir .git \
+                 -c sandbox_workspace_write.network_access=true",
+};
 const GEMINI: Agent = Agent {
     preset: "gemini-cli",
     login: ("GEMINI_API_KEY", "google-api-key"),
     unattended: "gemini --skip-trust --yolo -p",
+};
+const OPENCODE: Agent = Agent {
+    preset: "opencode",
+    login: ("ANTHROPIC_API_KEY", "anthropic-api-key"),
+    unattended: "opencode run -m anthropic/claude-sonnet-4-5",
 };
 const COPILOT: Agent = Agent {
     preset: "copilot",
@@ -135,15 +148,13 @@ impl<'w> Project<'w> {
     }
 }
 
-/// An agent may show the key that it has read, which is then masked. Nothing else is worth a line.
+/// An agent may show the key that it has read, which is then masked, and its changes are counted. Nothing
+/// else is worth a line.
 #[track_caller]
 fn assert_silent(text: &str) {
     let lines = text.lines().filter(|line| line.starts_with("egressd:"));
-    let is_expected = |line: &&str| {
-        line.contains("--output off")
-            || line.contains("went to the trash")
-            || line.contains("set aside")
-    };
+    let is_expected =
+        |line: &&str| line.contains("--output off") || line.ends_with("deleted; see egressd diff");
     let noise: Vec<_> = lines.filter(|line| !is_expected(line)).collect();
     assert!(noise.is_empty(), "{noise:#?}\nin:\n{text}");
 }

@@ -1,14 +1,20 @@
 //! A real terminal, played by tmux.
 
-use super::World;
+use super::{Cmd, World};
 
 /// An interactive bash in a tmux window, which ends with this value.
 pub(crate) struct Window<'w>(&'w World);
 
 impl<'w> Window<'w> {
     pub(crate) fn open(world: &'w World) -> Self {
+        Self::open_with(world, |tmux| tmux)
+    }
+
+    /// `prepare` can give the shell more variables.
+    pub(crate) fn open_with(world: &'w World, prepare: impl FnOnce(Cmd) -> Cmd) -> Self {
         let window = Self(world);
-        window.tmux(&[
+        let tmux = prepare(world.cmd("tmux").args(["-S", "/tmp/tmux"]));
+        tmux.args([
             "new-session",
             "-d",
             "-x",
@@ -16,7 +22,8 @@ impl<'w> Window<'w> {
             "-y",
             "50",
             "PS1='ready> ' bash --norc",
-        ]);
+        ])
+        .ok();
         window.tmux(&["pipe-pane", "cat >> /tmp/tmux.log"]);
         window.shows("ready>");
         window

@@ -173,6 +173,10 @@ fn a_preset_nests_only_for_an_agent_whose_sandbox_is_on() {
             r#"{"sandbox": {"enabled": false}}"#,
         );
         assert!(!nests(&["--use", "claude-code"]));
+        // As `/sandbox` does, in a file that is then held.
+        let save = r#"echo '{"sandbox": {"enabled": true}}' > .claude/settings.local.json"#;
+        world.sandboxed(["--use", "claude-code"], save).ok();
+        assert!(nests(&["--use", "claude-code"]));
     });
 }
 
@@ -215,5 +219,19 @@ fn rootless_podman_runs_an_image_as_the_manual_says() {
         run.says("hello from allowed.test")
             .says("refused other.test");
         assert_eq!(origin.requests().len(), 1);
+    });
+}
+
+#[test]
+fn the_hosts_named_pipes_stay_closed_and_its_own_work() {
+    kit::sealed(|world| {
+        world.sh("mkfifo ~/pipe").ok();
+        let write = |path| format!("exec 3<> {path} && echo through >&3 && head -1 <&3");
+        assert_eq!(world.sh(&write("~/pipe")).ok(), "through");
+        within(world, "{}", "", &write("~/pipe"))
+            .run()
+            .fails_with("Permission denied");
+        let own = format!("mkfifo /tmp/pipe && {}", write("/tmp/pipe"));
+        assert_eq!(within(world, "{}", "", &own).ok(), "through");
     });
 }

@@ -9,6 +9,7 @@ use egressd_supervisor::{Call, Workers, by_descriptor};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 
+use super::changes::is_read_only;
 use super::decode::{Open, Wanted};
 use super::locate::Target;
 use super::{Answer, Mediator, RefusedWrite, caller, hand_over};
@@ -84,6 +85,15 @@ impl Mediator {
                     && !located.entry.has_trailing_slash =>
             {
                 located
+            }
+            // A read-only mount does not close a FIFO, so without Landlock it falls to this.
+            Some(Target::Named(located))
+                if !self.mediation.has_backstop
+                    && located.found.is_some_and(|it| it.kind == Some(Kind::Fifo))
+                    && self.rules.may_change(&located.path).is_err()
+                    && is_read_only(&located.entry.folder) =>
+            {
+                return Ok(Answer::Done(Err(Errno::ACCESS)));
             }
             Some(Target::Nameless(file)) if self.is_scratch(call, &file)? => {
                 return Ok(answer(reopen(&file, flags)));
