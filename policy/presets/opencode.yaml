@@ -7,7 +7,7 @@ quiet_packages: ["@opencode-ai/plugin"]
 env:
   # It could not replace itself here.
   set: {OPENCODE_DISABLE_AUTOUPDATE: "1"}
-# That folder stays read-only, since opencode loads plugins from it.
+# No change to that folder may reach the host, since opencode loads plugins from it.
 first_files:
   - path: ${XDG_CONFIG_HOME:-~/.config}/opencode/.gitignore
     lines: [node_modules, package.json, package-lock.json, bun.lock, .gitignore]

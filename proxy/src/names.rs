@@ -2,23 +2,19 @@
 //! carries nothing out; the decision comes when the address is dialled.
 
 use std::collections::HashMap;
-use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use hickory_resolver::proto::op::{Message, MessageType, OpCode, ResponseCode};
 use hickory_resolver::proto::rr::{RData, Record, RecordType};
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UdpSocket};
 
-/// In the benchmarking range, which no real host uses and the guard never lets out.
-const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 10);
+/// Some clients refuse every special-purpose range. This block looks public to them but serves no
+/// public host, and no packet of a sandbox goes there.
+const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(28, 18, 0, 10);
 /// Past this many names, the oldest one's address is given out again.
 const MAX_NAMES: usize = 65_000;
-const TTL_SECONDS: u32 = 60;
-const MAX_QUERY_BYTES: usize = 4096;
-pub(crate) const MAX_TCP_CLIENTS: usize = 32;
+pub(crate) const TTL_SECONDS: u32 = 60;
 
 /// The synthetic addresses that one sandbox has been given.
 #[derive(Default)]
@@ -61,6 +57,10 @@ impl Names {
 
     /// Only A queries get a record; every other type gets an empty answer at once.
     pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
+        self.reply(query)?.to_vec().ok()
+    }
+
+    pub(crate) fn reply(&self, query: &[u8]) -> Option<Message> {
         let query = Message::from_vec(query).ok()?;
         if query.metadata.message_type != MessageType::Query {
             return None;
@@ -94,29 +94,7 @@ impl Names {
             }
             _ => answer.metadata.response_code = ResponseCode::NotImp,
         }
-        answer.to_vec().ok()
-    }
-}
-
-pub(crate) async fn answer_datagrams(names: &Names, socket: &UdpSocket) {
-    let mut query = vec![0; MAX_QUERY_BYTES];
-    loop {
-        if let Ok((length, client)) = socket.recv_from(&mut query).await
-            && let Some(answer) = names.answer(&query[..length])
-        {
-            let _ = socket.send_to(&answer, client).await;
-        }
-    }
-}
-
-pub(crate) async fn answer_stream(names: &Names, mut stream: TcpStream) -> io::Result<()> {
-    loop {
-        let mut query = vec![0; stream.read_u16().await?.into()];
-        stream.read_exact(&mut query).await?;
-        let answer = names.answer(&query).ok_or(io::ErrorKind::InvalidData)?;
-        stream
-            .write_all(&[&(answer.len() as u16).to_be_bytes(), &answer[..]].concat())
-            .await?;
+        Some(answer)
     }
 }
 

@@ -38,7 +38,7 @@ pub enum Brokering {
         /// The process from which all of the sandbox's descend.
         keeper: u32,
         /// The plan's rules, and the sandbox's own folders as writable ones.
-        mounts: Mounts,
+        mounts: Box<Mounts>,
     },
 }
 
@@ -52,6 +52,8 @@ pub struct Mediation {
     pub can_mount: bool,
     /// Whether Landlock refuses what the supervisor leaves to the kernel by mistake.
     pub has_backstop: bool,
+    /// Whether the plan's [`HomeLayer`](crate::HomeLayer) could be mounted.
+    pub has_home_layer: bool,
 }
 
 /// Which Unix sockets a command in namespaces may reach, where Landlock cannot see to that. The

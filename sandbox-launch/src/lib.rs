@@ -26,6 +26,7 @@ pub mod environment;
 mod error;
 pub mod files;
 mod handle;
+mod home_layer;
 mod inside;
 mod layers;
 mod listener;
@@ -46,6 +47,7 @@ pub use console::{
 pub use container::{Container, Started};
 pub use error::{Error, Layer};
 pub use handle::{Event, Launcher, Preparing, Running, Sandbox, Switch};
+pub use home_layer::HomeLayer;
 pub use inside::{become_launcher_if_asked, can_become_launcher};
 pub use layers::{Backend, Brokering, Gap, Layers, Mediation, Protection, SocketRules};
 pub use listener::{

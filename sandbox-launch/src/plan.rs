@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, Calls};
+use crate::{Backend, Calls, HomeLayer};
 
 /// Where the proxy listens inside every sandbox. The port is above the ephemeral range and far
 /// from those that development servers use.
@@ -124,6 +124,7 @@ pub struct Mounts {
     guarded: Vec<OsString>,
     /// The folder beneath which it keeps those.
     held_store: Option<OsString>,
+    home_layer: Option<HomeLayer>,
 }
 
 /// How a tool is sent to what the plan puts at `path`, where there are no mounts.
@@ -179,8 +180,18 @@ impl Mounts {
         self.held_store.as_deref().map(Path::new)
     }
 
+    pub fn home_layer(&self) -> Option<&HomeLayer> {
+        self.home_layer.as_ref()
+    }
+
+    pub fn set_home_layer(&mut self, layer: Option<HomeLayer>) {
+        self.home_layer = layer;
+    }
+
     /// With no supervisor to hold their changes, the guarded paths that exist become read-only.
     pub(crate) fn freeze_guarded(&mut self) {
+        // Nor could anything refuse the changes that the layer must not take.
+        self.home_layer = None;
         for path in std::mem::take(&mut self.guarded) {
             match Path::new(&path).symlink_metadata() {
                 Ok(found) if found.is_symlink() => self.pin(path),
@@ -205,7 +216,8 @@ impl Mounts {
                 let mut beneath = self.beneath(folder);
                 beneath.any(|(inner, mount)| *mount == Mount::Write && is_hosts(inner))
             }
-            _ => false,
+            Some(_) => false,
+            None => self.is_layered(path),
         }
     }
 

@@ -131,7 +131,7 @@ fn run(flags: Flags) -> anyhow::Result<u8> {
     let (layers, tracer) = (sandbox.layers(), Arc::new(Tracer::default()));
     workspace.start(layers.mediation, &listeners.dialer);
     if let Some(mediation) = layers.mediation {
-        Mediator::new(workspace.clone(), &layout, layers.backend, mediation)
+        Mediator::new(workspace.clone(), &layout, layers, mediation)
             .serve(&mut dispatcher, tracer.clone());
     }
     dispatcher.handle(Calls::Signals, move |call| tracer.handle(call));

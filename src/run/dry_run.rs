@@ -38,6 +38,9 @@ pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
         };
         list(heading, &path.display());
     }
+    if let Some(layer) = layout.mounts().home_layer() {
+        list("home_layer", &layer.home().display());
+    }
     layout
         .mounts()
         .readable()

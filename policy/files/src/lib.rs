@@ -82,6 +82,10 @@ impl FilePolicy {
             Some(Mount::Private) => (true, "the sandbox has its own, empty folder there"),
             Some(Mount::Cache { .. }) => (true, "the sandbox works on a copy of it"),
             None if is_unlisted => (false, "it is not under `filesystem.read`"),
+            None if changes && self.mounts.layer_takes(path) => (
+                false,
+                "the host's is read-only, and a sandbox's change stays in its private layer",
+            ),
             _ => (!changes, "it is read-only"),
         };
         let rule = rule.map_or("default".into(), Path::to_string_lossy);

@@ -67,10 +67,12 @@ impl Commands {
 
     /// Whether anything is refused or held beside the built-in entries.
     pub fn has_own_rules(&self) -> bool {
-        self.own.is_some()
-            || !self.deny.is_empty()
-            || !self.ask.is_empty()
-            || self.unlisted() != Action::Allow
+        !self.deny.is_empty() || !self.ask.is_empty() || !self.allows_unlisted()
+    }
+
+    /// Whether a program that no rule names may run.
+    pub fn allows_unlisted(&self) -> bool {
+        self.own.is_none() && self.unlisted() == Action::Allow
     }
 
     /// The names that are refused unless `permit` lifts them, and that it has not.

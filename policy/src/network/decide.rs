@@ -126,6 +126,13 @@ impl Network {
             && !(self.layers()).any(|layer| layer.passthrough.contains(target))
     }
 
+    /// The first port of each allow rule for `host` that names any.
+    pub fn listed_ports(&self, host: &Host) -> Vec<u16> {
+        let rules = self.matching(List::Allow, host);
+        let ports = rules.filter_map(|(_, rule)| rule.pattern.ports.as_ref());
+        ports.map(|ports| *ports.start()).collect()
+    }
+
     /// Whether the rule with this id is one under `quiet`.
     pub fn is_quiet_rule(id: &str) -> bool {
         id.starts_with(QUIET_PREFIX)

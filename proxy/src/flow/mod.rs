@@ -49,6 +49,8 @@ pub(crate) enum Via {
     Transparent,
     /// A request to a model API names it, and the provider would dial it.
     Provider,
+    /// A sandbox asks for its SRV or TXT records.
+    Lookup,
 }
 
 impl Via {
@@ -61,6 +63,7 @@ impl Via {
             Self::Captured => "captured",
             Self::Transparent => "transparent",
             Self::Provider => "provider",
+            Self::Lookup => "lookup",
         }
     }
 }

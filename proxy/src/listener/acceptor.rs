@@ -7,12 +7,10 @@ use std::sync::Arc;
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
-use super::{ListenerKind, captured};
+use super::{ListenerKind, captured, names};
 use crate::instance::{InstanceState, Stage};
 use crate::peer::ConnectionGuard;
-use crate::{limits, names};
 
 /// Any thread can use it, and nothing here blocks.
 pub struct Acceptor {
@@ -54,11 +52,7 @@ impl Acceptor {
         if let Some(((stream, _), place)) = self.adopt(stream).zip(place) {
             let instance = self.instance.clone();
             tokio::spawn(async move {
-                let _ = timeout(
-                    limits::HANDSHAKE,
-                    names::answer_stream(&instance.names, stream),
-                )
-                .await;
+                names::answer_stream(instance, stream).await;
                 drop(place);
             });
         }
@@ -66,7 +60,7 @@ impl Acceptor {
 
     /// The name server's reply to a datagram.
     pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
-        self.instance.names.answer(query)
+        names::answer_datagram(&self.instance, query)
     }
 
     fn adopt(&self, stream: std::net::TcpStream) -> Option<(TcpStream, SocketAddr)> {

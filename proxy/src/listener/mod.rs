@@ -6,6 +6,7 @@ mod certificate;
 pub(crate) mod greeting;
 mod http;
 mod names;
+mod records;
 mod service;
 pub(crate) mod socks5;
 

@@ -12,7 +12,7 @@ use hickory_resolver::config::ResolveHosts;
 use hickory_resolver::lookup::Lookup;
 use hickory_resolver::net::NetError;
 use hickory_resolver::proto::op::Query;
-use hickory_resolver::proto::rr::{Name, RecordType};
+use hickory_resolver::proto::rr::{Name, RData, RecordType};
 use hickory_resolver::{Hosts, TokioResolver};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -29,6 +29,7 @@ const WAIT_FOR_V4: Duration = Duration::from_secs(2);
 const MAX_TTL: Duration = Duration::from_mins(5);
 /// How long failures, answers for only one family, and entries of /etc/hosts are cached.
 const SHORT_TTL: Duration = Duration::from_secs(5);
+const SERVER_FAILED: &str = "the DNS server failed or could not be reached";
 
 type Addresses = Arc<[IpAddr]>;
 
@@ -88,6 +89,23 @@ impl Resolver {
         Box::pin(cell.get_or_init(look_up)).await.addresses.clone()
     }
 
+    /// The records of one type, which are not cached.
+    pub(crate) async fn records(
+        &self,
+        name: &str,
+        kind: RecordType,
+    ) -> Result<Vec<RData>, Rejection> {
+        let system = self.system();
+        match system.servers()?.lookup(full_name(name)?, kind).await {
+            Ok(found) => {
+                let data = found.answers().iter().map(|record| record.data.clone());
+                Ok(data.filter(|data| data.record_type() == kind).collect())
+            }
+            Err(error) if error.is_no_records_found() => Ok(Vec::new()),
+            Err(_) => Err(failed(SERVER_FAILED)),
+        }
+    }
+
     fn cell(&self, name: &DnsName) -> Arc<OnceCell<Answer>> {
         let now = Instant::now();
         let mut cache = self.cache.lock();
@@ -132,11 +150,12 @@ impl System {
         }
     }
 
+    fn servers(&self) -> Result<&TokioResolver, Rejection> {
+        (self.servers.as_ref()).map_err(|_| failed("/etc/resolv.conf names no usable DNS server"))
+    }
+
     async fn look_up(&self, name: &DnsName) -> Result<(Addresses, Duration), Rejection> {
-        let failed = |why: &str| Rejection::new(Cause::Dns, why);
-        let mut name = Name::from_labels(name.as_str().split('.').map(str::as_bytes))
-            .map_err(|_| failed("DNS cannot carry this name"))?;
-        name.set_fqdn(true);
+        let name = full_name(name.as_str())?;
         let listed = [RecordType::AAAA, RecordType::A].map(|kind| {
             self.hosts
                 .lookup_static_host(&Query::query(name.clone(), kind))
@@ -144,11 +163,7 @@ impl System {
         if let Some(addresses) = interleave(listed.each_ref().map(Option::as_ref)) {
             return Ok((addresses, SHORT_TTL));
         }
-        let servers = self
-            .servers
-            .as_ref()
-            .map_err(|_| failed("/etc/resolv.conf names no usable DNS server"))?;
-        let answers = both_families(servers, name).await;
+        let answers = both_families(self.servers()?, name).await;
         let found = answers.each_ref().map(|answer| answer.as_ref().ok());
         let is_final = |answer: &Result<Lookup, NetError>| {
             answer
@@ -163,7 +178,7 @@ impl System {
             [_, Err(NetError::Timeout)] => {
                 Rejection::new(Cause::DnsTimeout, "the DNS lookup timed out")
             }
-            _ => failed("the DNS server failed or could not be reached"),
+            _ => failed(SERVER_FAILED),
         })?;
         let lifetimes = found.into_iter().flatten().map(|lookup| {
             lookup
@@ -175,6 +190,17 @@ impl System {
             lifetimes.fold(if is_whole { MAX_TTL } else { SHORT_TTL }, Duration::min),
         ))
     }
+}
+
+fn failed(why: &str) -> Rejection {
+    Rejection::new(Cause::Dns, why)
+}
+
+fn full_name(name: &str) -> Result<Name, Rejection> {
+    let mut name = Name::from_labels(name.split('.').map(str::as_bytes))
+        .map_err(|_| failed("DNS cannot carry this name"))?;
+    name.set_fqdn(true);
+    Ok(name)
 }
 
 /// The IPv6 and the IPv4 answer. Once one has addresses, the other is not awaited for long.

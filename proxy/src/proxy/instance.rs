@@ -38,8 +38,9 @@ impl ProxyInstance {
         listener::open(self.0.clone(), listener, kind)
     }
 
-    /// Answers a sandbox's DNS queries with addresses from 198.18.0.0/15, which
-    /// [`ListenerKind::Captured`] maps back to their names. No query is passed on.
+    /// Answers a sandbox's DNS queries with addresses from 28.18.0.0/16, which
+    /// [`ListenerKind::Captured`] maps back to their names. Only SRV and TXT queries for allowed
+    /// hosts are passed on.
     pub fn serve_names(&self, datagrams: UdpSocket, streams: TcpListener) -> io::Result<()> {
         listener::open_name_server(&self.0, datagrams, streams)
     }

@@ -13,8 +13,10 @@ pub use inspect::HUNG_UP;
 
 use std::sync::Arc;
 
+use egressd_policy::Host;
+
 use crate::clients::ClientContext;
-use crate::flow::{Admitted, Depth, Route, depth};
+use crate::flow::{Admitted, Depth, Route, depth, refuse_host};
 use crate::net::Transport;
 use crate::peer::ClientStream;
 use crate::rejection::Rejection;
@@ -31,7 +33,17 @@ pub(crate) enum Tunnel {
 
 impl Tunnel {
     /// Decides and connects, so that the listener can tell its client how that went.
-    pub(crate) async fn open(route: Route, spelling: &str) -> Result<Self, Rejection> {
+    pub(crate) async fn open(mut route: Route, spelling: &str) -> Result<Self, Rejection> {
+        // A client that checks an address first then asks the proxy for that very address.
+        let looked_up = match route.target.host {
+            Host::Ip(address) => route.peer.instance.names.spelling_of(address),
+            Host::Name(_) => None,
+        };
+        if let Some(name) = &looked_up {
+            let refuse = |error| refuse_host(&route.peer, route.via, error);
+            route.target.host = Host::parse(name).map_err(refuse)?;
+        }
+        let spelling = looked_up.as_deref().unwrap_or(spelling);
         if let Some(context) = undecided::context_of(&route) {
             return Ok(Self::Undecided(route, context));
         }

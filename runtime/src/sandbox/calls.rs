@@ -30,12 +30,7 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
     let (layers, workspace) = (sandbox.layers(), assembly.tracking.workspace.clone());
     let tracer = Arc::new(Tracer::default());
     if let Some(mediation) = layers.mediation {
-        let mediator = Mediator::new(
-            workspace.clone(),
-            &assembly.layout,
-            layers.backend,
-            mediation,
-        );
+        let mediator = Mediator::new(workspace.clone(), &assembly.layout, layers, mediation);
         let _ = assembly.refusals.set(mediator.refusals());
         mediator.serve(&mut dispatcher, tracer.clone());
     }

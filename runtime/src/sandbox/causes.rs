@@ -84,11 +84,21 @@ fn remedy(path: &Path, what: RefusedWrite, layout: &Layout) -> String {
         return format!("; to allow it: --repo {}", shown(top));
     }
     let folder = path.parent().unwrap_or(path);
+    if let Some((private, Mount::Private)) = mounts.covering(path) {
+        return format!(
+            ": without namespaces the sandbox has no {} of its own, only $TMPDIR; to share the host's: --write {}",
+            shown(private),
+            shown(folder)
+        );
+    }
     match what {
         RefusedWrite::Content => format!("; to allow it: --write {}", shown(path)),
         RefusedWrite::NewFolder => format!("; to allow it: --write {}/", shown(path)),
         // All of the home folder is too much to suggest for one file.
-        _ if Some(folder) == home && !path.exists() => {
+        _ if Some(folder) == home && path.exists() => {
+            "; replace or remove it outside, or open your whole home folder with --write ~".into()
+        }
+        _ if Some(folder) == home => {
             format!(
                 "; to allow it, make the file and pass --write {}",
                 shown(path)

@@ -64,6 +64,8 @@ fn rules(policy: &Policy, options: &Options, locations: &Locations) -> Result<Ru
     rules.sockets = written.sockets;
     rules.devices = written.devices;
     rules.watch = written.watch.is_on;
+    // With it, a command could put a program of its own where an allowed one is installed.
+    rules.home_layer = policy.commands().allows_unlisted();
     rules.private_home = written.private_home;
     rules.own_limits = written.own.limits;
     rules.own_grants = written.own.grants;

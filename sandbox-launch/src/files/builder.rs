@@ -125,6 +125,9 @@ impl Builder<'_> {
                 self.grant(target, mount.clone())?;
             }
         }
+        if rules.read.is_none() {
+            self.show_programs_in_private_folders();
+        }
         if rules.private_home {
             self.make_home_private(targets);
         }

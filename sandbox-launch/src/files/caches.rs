@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 
 use super::Rules;
 use super::builder::Builder;
-use crate::{Error, Mount};
+use crate::{Error, HomeLayer, Mount};
 
 /// How many commands may run in one workspace at once, each with caches of its own.
 const MAX_SLOTS: usize = 256;
@@ -116,6 +116,24 @@ pub(super) fn add(builder: &mut Builder, rules: &Rules) -> Result<(), Error> {
             within,
         };
         builder.layout.mounts.set(&path, mount);
+    }
+    let is_plain =
+        |home: &&Path| builder.layout.mounts.covering(home).is_none() && home.parent().is_some();
+    if let Some((home, slot)) = home.filter(is_plain).zip(slot.as_mut())
+        && rules.home_layer
+        && rules.read.is_none()
+    {
+        let store = slot.store_for(home).map_err(unusable(&slot.folder))?;
+        builder.layout.mounts.set_home_layer(Some(HomeLayer {
+            home: home.into(),
+            store: store.into(),
+        }));
+        // What the user shows on purpose is the host's, as it changes.
+        for folder in builder.layout.exposed.iter().filter(|path| path.is_dir()) {
+            if builder.layout.mounts.is_layered(folder) {
+                builder.layout.mounts.set(folder, Mount::ReadOnly);
+            }
+        }
     }
     builder.layout.caches = slot;
     add_redirects(builder);

@@ -12,6 +12,7 @@ mod logins;
 mod own_rules;
 mod pattern;
 mod private_home;
+mod programs;
 mod resolve;
 mod targets;
 mod walk;
@@ -71,6 +72,8 @@ pub struct Rules {
     pub workspace_is_explicit: bool,
     /// Folders where relative rules that restrict, the built-in ones too, hold as in the workspace.
     pub also_from: Vec<PathBuf>,
+    /// Gives the home folder a [`HomeLayer`](crate::HomeLayer) in the `cache_store`.
+    pub home_layer: bool,
     /// Hides the home folder's entries, but for dotfiles, programs and what other rules name.
     pub private_home: bool,
     /// The rules of `hide` and `read_only` beneath which only `own_grants` open anything.

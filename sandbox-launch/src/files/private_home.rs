@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::builder::Builder;
 use super::builtin;
+use super::programs::links_in;
 use super::targets::{List, Target};
 use crate::Mount;
-
-/// Of each folder that is looked through for links.
-const MAX_ENTRIES: usize = 4096;
+use crate::home_layer::is_dot_path;
 
 impl Builder<'_> {
     /// To be called after the rules that hide and grant, and before those that show.
@@ -24,7 +23,7 @@ impl Builder<'_> {
         };
         let mut hidden = BTreeSet::new();
         for entry in fs::read_dir(home).into_iter().flatten().flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(b".") {
+            if is_dot_path(entry.file_name().as_ref()) {
                 continue;
             }
             let path = self.resolve(&entry.path());
@@ -42,82 +41,17 @@ impl Builder<'_> {
                 hidden.insert(path.real);
             }
         }
-        for needed in self.needed_by_tools(home) {
-            let path = self.resolve(&needed);
-            for step in path
-                .links
-                .iter()
-                .chain([&path.real])
-                .filter(|_| path.exists)
-            {
-                // What another rule hides stays hidden.
-                let covering = self.layout.mounts.covering(step);
-                if covering.is_some_and(|(at, mount)| *mount == Mount::Hide && hidden.contains(at))
-                {
-                    self.layout.mounts.set(step, Mount::ReadOnly);
-                }
-            }
-        }
-    }
-
-    /// The folders on PATH with their installations, and where dotfiles and programs are linked to.
-    fn needed_by_tools(&self, home: &Path) -> BTreeSet<PathBuf> {
-        let links_in = |folder: &Path| {
-            let entries = fs::read_dir(folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .take(MAX_ENTRIES);
-            let links =
-                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-            links.map(|entry| entry.path()).collect::<Vec<_>>()
-        };
-        let installation = |programs: &Path| {
-            let top = programs
-                .parent()
-                .filter(|top| programs.ends_with("bin") && *top != home)?;
-            let has_parts = ["lib", "libexec", "pkg"]
-                .iter()
-                .any(|part| top.join(part).is_dir());
-            (has_parts && !top.join(".git").exists()).then(|| top.to_owned())
-        };
-        let mut needed: BTreeSet<_> = links_in(&home.join(".config")).into_iter().collect();
-        let is_dotfile = |link: &PathBuf| {
-            link.file_name()
-                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-        };
+        let is_dotfile =
+            |link: &PathBuf| link.file_name().is_some_and(|it| is_dot_path(it.as_ref()));
+        let mut needed = self.programs(|folder| {
+            let real = self.resolve(folder).real;
+            (folder.starts_with(home) || real.starts_with(home)) && real != home
+        });
+        needed.extend(links_in(&home.join(".config")));
         needed.extend(links_in(home).into_iter().filter(is_dotfile));
-        for folder in self
-            .around
-            .variables
-            .paths("PATH")
-            .filter(|folder| folder.is_absolute())
-        {
-            let path = self.resolve(&folder);
-            let is_users = folder.starts_with(home) || path.real.starts_with(home);
-            let is_open = path
-                .links
-                .iter()
-                .chain([&path.real])
-                .any(|step| self.layout.mounts.writes_through(step));
-            if !is_users || is_open || path.real == home {
-                continue;
-            }
-            needed.extend(installation(&path.real));
-            for link in links_in(&path.real) {
-                needed.extend(self.resolve(&link).real.parent().and_then(installation));
-                needed.insert(link);
-            }
-            needed.insert(folder);
-        }
-        // A link that a command could have made is not the user's word.
-        let is_planted = |path: &PathBuf| {
-            self.resolve(path)
-                .links
-                .iter()
-                .any(|link| self.layout.mounts.writes_through(link))
-        };
-        needed.retain(|path| !is_planted(path));
-        needed
+        // What another rule hides stays hidden.
+        self.uncover(needed, |_, (at, mount)| {
+            *mount == Mount::Hide && hidden.contains(at)
+        });
     }
 }

@@ -77,6 +77,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     let wanted = Mediation {
         can_mount: false,
         has_backstop: landlock_abi > 0,
+        has_home_layer: false,
     };
     if let (Err(cause), Some(_)) = (&listener, plan.mounts.guarded().next()) {
         let gap = Gap::new("supervisor", "the command can change guarded files", cause);

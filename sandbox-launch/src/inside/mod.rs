@@ -13,6 +13,7 @@ mod commands;
 mod container;
 mod filter;
 mod fuse;
+mod home_layer;
 mod init;
 mod landlock;
 mod mediation;
@@ -145,6 +146,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     let wanted = Mediation {
         can_mount: true,
         has_backstop: landlock_abi > 0 && nesting.is_none(),
+        has_home_layer: false,
     };
     // The supervisor has every capability in the sandbox's user namespace.
     let mediation = mediation::choose(&mut plan, wanted, || {
@@ -153,6 +155,10 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     let gate = Channel::from(gate);
     let watched = plan.mounts.watched().map(|_| fuse::create(&gate));
     let view = mounts::View::build(plan.mounts, watched.transpose()?, nesting.is_some())?;
+    let mediation = mediation.map(|mediation| Mediation {
+        has_home_layer: view.mounts().home_layer().is_some(),
+        ..mediation
+    });
     let terminal = plan.terminal.then(terminal::open).transpose()?;
     if nesting.is_some() && view.proc_gap.is_none() && rustix::process::geteuid().is_root() {
         nested::open_process_folders()?;

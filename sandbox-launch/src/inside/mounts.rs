@@ -1,7 +1,7 @@
 //! Builds the sandbox's view of the files from the plan, and keeps it whole while the command runs.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
+use super::home_layer::{self, LayerMounts};
 use super::stage::Stage;
 use super::tree::{DEVICE, Place, READ_ONLY, Tree, WRITABLE};
 use crate::error::During;
@@ -26,6 +27,9 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 const PROC_REMEDY: &str = "a container must leave its own /proc unmasked, as Docker's \
     `--security-opt systempaths=unconfined` does";
 const STAGE: &str = "/proc/fs";
+
+/// By store.
+type Overlays = HashMap<OsString, Option<PathBuf>>;
 
 pub(super) struct View {
     mounts: Mounts,
@@ -74,7 +78,7 @@ impl View {
             })
             .map(|name| stage.lend_own_file_system(name));
         let tmp = tmp.transpose().during(Layer::Mounts, "making /tmp")?;
-        let view = Self {
+        let mut view = Self {
             held_store: mounts.held_store().and_then(|path| Place::open(path).ok()),
             mount_table: File::open("/proc/self/mountinfo").during(Layer::Mounts, "mountinfo")?,
             mounts,
@@ -86,6 +90,13 @@ impl View {
         // Copies of the host's files are taken while they are still writable and in sight.
         let mut originals = HashMap::new();
         let mut overlays = HashMap::new();
+        let layer = view.mounts.home_layer().and_then(|layer| {
+            let name = view.overlay(Some(&layer.home), &layer.store, &mut overlays)?;
+            LayerMounts::take(layer, &view.stage, &name, &view.mounts).ok()
+        });
+        if layer.is_none() {
+            view.mounts.set_home_layer(None);
+        }
         for (path, mount) in view.mounts.iter() {
             let tree = view
                 .original(path, mount, &mut overlays)
@@ -103,9 +114,11 @@ impl View {
         for path in view.to_pin().into_iter().rev() {
             view.pin(path).map_err(failed_at(path))?;
         }
+        (layer.map(LayerMounts::attach).transpose())
+            .during(Layer::Mounts, "covering the home folder")?;
         for (path, mount) in view.mounts.iter() {
             view.attach(path, mount, originals.remove(path))
-                .map_err(failed_at(path))?;
+                .map_err(|cause| failed_at(path)(home_layer::explain(&view.mounts, path, cause)))?;
         }
         // A held file is mounted later, and a nested sandbox that is already running must see it too.
         for (path, _) in view
@@ -200,30 +213,38 @@ impl View {
         )
     }
 
-    fn original<'a>(
+    /// Its name on the stage. `None` if there is no `base`, or overlayfs refuses.
+    fn overlay(&self, base: Option<&OsStr>, store: &OsStr, made: &mut Overlays) -> Option<PathBuf> {
+        let name = PathBuf::from(format!("overlay-{}", made.len()));
+        let add = || {
+            self.stage
+                .add_overlay(&name, base?, store)
+                .ok()
+                .map(|()| name)
+        };
+        made.entry(store.into()).or_insert_with(add).clone()
+    }
+
+    fn original(
         &self,
         path: &Path,
-        mount: &'a Mount,
-        overlays: &mut HashMap<&'a OsStr, Option<PathBuf>>,
+        mount: &Mount,
+        overlays: &mut Overlays,
     ) -> io::Result<Option<Tree>> {
         let flags = match mount {
             Mount::Write => WRITABLE,
             Mount::Device => DEVICE,
             Mount::Socket => READ_ONLY,
             Mount::ReadOnly if self.lies_on_stage(path).is_some() => READ_ONLY,
+            Mount::ReadOnly if path.parent().is_some_and(|it| self.mounts.is_layered(it)) => {
+                READ_ONLY
+            }
             Mount::Cache {
                 base,
                 store,
                 within,
             } => {
-                let name = PathBuf::from(format!("overlay-{}", overlays.len()));
-                let overlay = overlays.entry(store).or_insert_with(|| {
-                    self.stage
-                        .add_overlay(&name, base.as_ref()?, store)
-                        .ok()
-                        .map(|()| name)
-                });
-                let place = match overlay {
+                let place = match self.overlay(base.as_deref(), store, overlays) {
                     Some(name) => self.stage.open(&name.join(within))?,
                     None => {
                         let folder = Path::new(store).join("upper").join(within);

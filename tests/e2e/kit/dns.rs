@@ -1,4 +1,4 @@
-//! The namespace's name server: answers A and AAAA over UDP, and records every question.
+//! The namespace's name server: answers over UDP, and records every question.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, UdpSocket};
@@ -9,12 +9,16 @@ use super::DNS_ADDRESS;
 
 const HEADER: usize = 12;
 const TYPE_A: u16 = 1;
+const TYPE_TXT: u16 = 16;
 const TYPE_AAAA: u16 = 28;
+const TYPE_SRV: u16 = 33;
 const NO_SUCH_NAME: u8 = 3;
 
 #[derive(Default)]
 struct Zone {
     records: HashMap<String, Vec<IpAddr>>,
+    /// By name and type.
+    others: HashMap<(String, u16), Vec<u8>>,
     ttl_seconds: u32,
     asked: Vec<String>,
     silent: Option<String>,
@@ -43,6 +47,18 @@ impl Dns {
     pub(crate) fn set(&self, name: &str, addresses: impl IntoIterator<Item = IpAddr>) {
         let records = &mut self.0.lock().unwrap().records;
         records.insert(name.to_lowercase(), addresses.into_iter().collect());
+    }
+
+    pub(crate) fn set_txt(&self, name: &str, text: &str) {
+        let others = &mut self.0.lock().unwrap().others;
+        others.insert((name.into(), TYPE_TXT), counted(text));
+    }
+
+    pub(crate) fn set_srv(&self, name: &str, host: &str, port: u16) {
+        let mut data = [0, 0, port].map(u16::to_be_bytes).concat();
+        data.extend(host.split('.').chain([""]).flat_map(counted));
+        let others = &mut self.0.lock().unwrap().others;
+        others.insert((name.into(), TYPE_SRV), data);
     }
 
     /// Queries for the names below `parent` get no answer at all.
@@ -77,6 +93,7 @@ impl Zone {
             return None;
         }
         let known = self.records.get(&name);
+        let other = self.others.get(&(name.clone(), kind));
         self.asked.push(name);
         let found: Vec<Vec<u8>> = (known.into_iter().flatten())
             .filter_map(|address| match (address, kind) {
@@ -84,8 +101,13 @@ impl Zone {
                 (IpAddr::V6(v6), TYPE_AAAA) => Some(v6.octets().to_vec()),
                 _ => None,
             })
+            .chain(other.cloned())
             .collect();
-        let code = if known.is_some() { 0 } else { NO_SUCH_NAME };
+        let code = if known.is_some() || other.is_some() {
+            0
+        } else {
+            NO_SUCH_NAME
+        };
         let mut answer = query.get(..end)?.to_vec();
         // A recursive answer with one question, the records found, and no other section.
         let count = found.len() as u8;
@@ -99,6 +121,10 @@ impl Zone {
         }
         Some(answer)
     }
+}
+
+fn counted(text: &str) -> Vec<u8> {
+    [&[text.len() as u8], text.as_bytes()].concat()
 }
 
 /// The name and type asked for, and where the question ends.

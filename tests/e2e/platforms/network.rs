@@ -43,12 +43,9 @@ fn every_name_server_is_the_sandboxs_own() {
         ));
         let by_c_ares =
             "node -e 'dns.resolve4(\"data.example\", (e, a) => console.log(e ?? a[0]))'";
-        let script = format!("{ask}; {by_c_ares}; getent ahostsv4 data.example | head -c 11");
+        let script = format!("{ask}; {by_c_ares}; getent ahostsv4 data.example | head -c 10");
         let answers = contained(world, [], &script).ok();
-        assert_eq!(
-            answers,
-            "198 18 0 10\n198 18 0 10\n198.18.0.10\n198.18.0.10"
-        );
+        assert_eq!(answers, "28 18 0 10\n28 18 0 10\n28.18.0.10\n28.18.0.10");
         assert!(world.dns.queries().is_empty());
         world.sh("getent hosts data.example").run();
         assert!(world.dns.queries_for("data.example") > 0);

@@ -42,6 +42,25 @@ fn a_refused_write_is_named_with_a_flag_that_allows_it() {
 }
 
 #[test]
+fn without_namespaces_a_write_to_tmp_is_named_and_one_to_its_stand_in_is_not() {
+    kit::sealed(|world| {
+        for folder in ["/tmp", "/dev/shm"] {
+            let script = format!("touch {folder}/a");
+            let run = world.sandboxed_on(Host::Docker, [], &script).run();
+            run.exits(1)
+                .says("$TMPDIR")
+                .says(&format!("--write {folder}\n"));
+            world
+                .sandboxed_on(Host::Docker, ["--write", folder], &script)
+                .ok();
+        }
+        let own = "mkdir -p $XDG_CACHE_HOME && touch $TMPDIR/a $XDG_CACHE_HOME/a && exit 3";
+        let run = world.sandboxed_on(Host::Docker, [], own).run();
+        assert!(!run.exits(3).stderr.contains("refused a write"), "{run:?}");
+    });
+}
+
+#[test]
 fn nothing_is_blamed_that_had_no_part() {
     kit::sealed(|world| {
         for (folder, script) in [

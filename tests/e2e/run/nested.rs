@@ -225,12 +225,18 @@ fn rootless_podman_runs_an_image_as_the_manual_says() {
 #[test]
 fn the_hosts_named_pipes_stay_closed_and_its_own_work() {
     kit::sealed(|world| {
-        world.sh("mkfifo ~/pipe").ok();
+        world.mkdir("/srv/pipes");
         let write = |path| format!("exec 3<> {path} && echo through >&3 && head -1 <&3");
-        assert_eq!(world.sh(&write("~/pipe")).ok(), "through");
-        within(world, "{}", "", &write("~/pipe"))
-            .run()
-            .fails_with("Permission denied");
+        for (pipe, error) in [
+            ("/srv/pipes/a", "Permission denied"),
+            ("~/pipe", "Read-only"),
+        ] {
+            world.sh(&format!("mkfifo {pipe}")).ok();
+            assert_eq!(world.sh(&write(pipe)).ok(), "through");
+            within(world, "{}", "", &write(pipe))
+                .run()
+                .fails_with(error);
+        }
         let own = format!("mkfifo /tmp/pipe && {}", write("/tmp/pipe"));
         assert_eq!(within(world, "{}", "", &own).ok(), "through");
     });

@@ -43,7 +43,7 @@ fn a_denied_name_causes_no_query_and_no_connection() {
                 .says("refused other.example:80; to allow it: --allow other.example");
         }
         let lookup = world.sandboxed([], "getent hosts data.other.example").ok();
-        assert!(lookup.starts_with("198.18."), "{lookup}");
+        assert!(lookup.starts_with("28.18."), "{lookup}");
         assert_eq!((world.dns.queries(), origin.connections()), (vec![], 0));
 
         assert_eq!(

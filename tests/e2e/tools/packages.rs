@@ -1,4 +1,4 @@
-//! pip, npm and cargo install from a registry named in the user's own configuration.
+//! pip, uv, npm, pnpm and cargo install from a registry named in the user's own configuration.
 
 use std::collections::HashMap;
 use std::fs;
@@ -17,6 +17,7 @@ fn registry<const N: usize>(world: &World, files: [(&str, &'static str, Vec<u8>)
         .collect();
     let origin = world.origin(HOST).tls();
     origin.answer(move |request| match files.get(&request.target) {
+        Some(_) if request.method == "HEAD" => Reply::ok(""),
         Some((kind, body)) => Reply::ok(body.clone()).header("content-type", kind),
         None => Reply::ok("").status(404),
     })
@@ -34,7 +35,7 @@ fn archive(world: &World, files: &[(&str, &str)], pack: &str) -> (Vec<u8>, Strin
 }
 
 #[test]
-fn pip_installs_into_a_virtual_environment() {
+fn pip_installs_into_a_virtual_environment_and_uvx_runs_a_tool() {
     kit::sealed(|world| {
         let files = [
             ("greet.py", "WORDS = 'hello from pip'\n"),
@@ -70,11 +71,21 @@ fn pip_installs_into_a_virtual_environment() {
         assert_eq!(install.ok(), "hello from pip");
         // pip warns when it cannot write to its cache.
         assert!(!install.stderr.contains("WARNING"), "{install:?}");
+
+        let config = format!("index-url = 'https://{HOST}/simple'");
+        world.write("~/.config/uv/uv.toml", config);
+        let uvx = world.python().replace("bin/python", "bin/uvx");
+        let script = format!("{uvx} -q --from greet python -c 'import greet; print(greet.WORDS)'");
+        assert_eq!(
+            world.sandboxed(["--use", "uv"], &script).ok(),
+            "hello from pip"
+        );
+        assert!(!world.path("~/.local/share/uv").exists());
     });
 }
 
 #[test]
-fn npm_installs_a_scoped_package() {
+fn npm_and_pnpm_install_a_scoped_package() {
     kit::sealed(|world| {
         let files = [
             (
@@ -98,6 +109,11 @@ fn npm_installs_a_scoped_package() {
             world,
             [
                 (
+                    "/@acme%2Fgreet",
+                    "application/json",
+                    listing.to_string().into(),
+                ),
+                (
                     "/@acme%2fgreet",
                     "application/json",
                     listing.to_string().into(),
@@ -117,6 +133,17 @@ fn npm_installs_a_scoped_package() {
         let again = format!("rm -r node_modules package-lock.json && {script}");
         let contained = world.sandboxed_on(kit::Host::Docker, ["--allow", HOST], &again);
         assert_eq!(contained.ok(), "hello from npm");
+
+        let tools = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/node");
+        let pnpm = world.share(tools, "node").join("node_modules/.bin/pnpm");
+        let script = format!(
+            "rm -r node_modules && {} install >&2 && node -p 'require(\"@acme/greet\")'",
+            pnpm.display()
+        );
+        let install = world.sandboxed(["--use", "npm"], &script).run();
+        assert_eq!(install.ok(), "hello from npm");
+        assert!(!install.stderr.contains("certificate"), "{install:?}");
+        assert!(!world.path("~/.local/share/pnpm").exists());
     });
 }
 

@@ -24,8 +24,7 @@ impl Mediator {
 
     /// A guarded file is not changed through the caller's mounts, so a nested sandbox's are checked here.
     pub(super) fn check_mounts(&self, located: &Located) -> Result<()> {
-        (self.rules.may_change(&located.path))
-            .inspect_err(|_| self.note_if_closed(&located.path, RefusedWrite::Entry))?;
+        self.rules.may_change(&located.path)?;
         let is_closed = || match located.found {
             Some(_) => host::open_place(located.spot()).is_ok_and(|place| is_read_only(&place)),
             None => is_read_only(&located.entry.folder),
@@ -44,8 +43,7 @@ impl Mediator {
     }
 
     fn check_unlinkable(&self, call: &Call, located: &Located) -> Result<()> {
-        (self.rules.may_unlink(&located.path))
-            .inspect_err(|_| self.note_if_closed(&located.path, RefusedWrite::Entry))?;
+        self.rules.may_unlink(&located.path)?;
         let mount = Stat::of(&located.entry.folder)?.mount;
         match located.found {
             Some(found) if located.stand_in.is_none() && found.mount != mount => Err(Errno::BUSY),
@@ -87,7 +85,6 @@ impl Mediator {
         let allowed = self
             .rules
             .may_supply(&located.path, kind, "".as_ref())
-            .inspect_err(|_| self.note_if_closed(&located.path, what))
             .and_then(|()| self.check_writable(call, &located));
         Ok(allowed
             .and_then(|()| self.workspace.make(located.spot(), &new, caller(call)))

@@ -20,7 +20,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use egressd_sandbox_launch::files::Layout;
-use egressd_sandbox_launch::{Backend, Calls, Mediation, Mounts};
+use egressd_sandbox_launch::{Backend, Brokering, Calls, Layers, Mediation, Mounts};
 use egressd_supervisor::{Call, Dispatcher, Refuser, Tracer, Workers, without_capabilities};
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
@@ -72,29 +72,38 @@ pub struct Mediator {
     last_told: Mutex<u32>,
     workers: Workers,
     refusals: Refusals,
+    /// Without namespaces: the rules with the folders that stand in for private ones.
+    on_host: Option<Box<Mounts>>,
 }
 
 impl Mediator {
     pub fn new(
         workspace: Arc<Workspace>,
         layout: &Layout,
-        backend: Backend,
+        layers: &Layers,
         mediation: Mediation,
     ) -> Self {
-        let mounts = workspace.files.lock().host.mounts.clone();
+        let mut mounts = workspace.files.lock().host.mounts.clone();
+        if !mediation.has_home_layer {
+            mounts.set_home_layer(None);
+        }
         Self {
             workspace,
             mounts,
-            rules: Rules::new(layout),
+            rules: Rules::new(layout, mediation.has_home_layer),
             own_rules: OwnRules::default(),
             mediation,
-            mediates_private_folders: mediation.has_backstop && backend != Backend::Landlock,
+            mediates_private_folders: mediation.has_backstop && layers.backend != Backend::Landlock,
             undelivered: Mutex::default(),
             devices: OnceLock::new(),
             refuser: Refuser::default(),
             last_told: Mutex::default(),
             workers: Workers::default(),
             refusals: Refusals::default(),
+            on_host: match &layers.brokering {
+                Some(Brokering::OnHost { mounts, .. }) => Some(mounts.clone()),
+                _ => None,
+            },
         }
     }
 
@@ -206,7 +215,9 @@ impl Mediator {
 
     fn mediates(&self, path: &Path) -> bool {
         self.mounts.is_mediated(path)
-            && (self.mediates_private_folders || self.mounts.writes_through(path))
+            && (self.mediates_private_folders
+                || self.mounts.writes_through(path)
+                || self.mounts.is_layered(path))
     }
 
     /// Whether a call on the name `path` is this handler's: a rule may cover just that one file.

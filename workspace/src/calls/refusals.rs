@@ -35,27 +35,25 @@ impl Mediator {
         self.refusals.clone()
     }
 
-    /// For a change that has been refused, or is left to the kernel.
-    pub(super) fn note_if_closed(&self, path: &Path, what: RefusedWrite) {
-        let is_kernels = || {
-            ["/dev", "/proc", "/sys"]
-                .iter()
-                .any(|top| path.starts_with(top))
+    fn is_closed(&self, path: &Path) -> bool {
+        let is_kernels = ["/dev", "/proc", "/sys"]
+            .iter()
+            .any(|top| path.starts_with(top) && !path.starts_with("/dev/shm"));
+        let is_open = || match &self.on_host {
+            Some(rules) if !self.mounts.writes_through(path) => rules.writes_through(path),
+            _ => self.rules.may_change(path).is_ok(),
         };
-        if path.is_absolute() && self.rules.may_change(path).is_err() && !is_kernels() {
+        path.is_absolute() && !is_kernels && !is_open()
+    }
+
+    /// [`Self::mediates_name`], for a call that would make this `change` if it is let.
+    pub(super) fn takes(&self, path: &Path, change: Option<RefusedWrite>) -> bool {
+        if let Some(what) = change.filter(|_| self.is_closed(path)) {
             let mut paths = self.refusals.0.lock();
             if paths.len() < MAX_PATHS {
                 paths.entry(path.into()).or_insert(what);
             }
         }
-    }
-
-    /// [`Self::mediates_name`], for a call that would make this `change` if it is let.
-    pub(super) fn takes(&self, path: &Path, change: Option<RefusedWrite>) -> bool {
-        let is_mediated = self.mediates_name(path);
-        if let Some(what) = change.filter(|_| !is_mediated) {
-            self.note_if_closed(path, what);
-        }
-        is_mediated
+        self.mediates_name(path)
     }
 }

@@ -14,6 +14,8 @@ use super::changes::is_read_only;
 
 /// Stands for any place that is none of the host's writable ones.
 const ELSEWHERE: &str = "/proc/elsewhere";
+const TMPFS: u32 = 0x0102_1994;
+const OVERLAYFS: u32 = 0x794C_7630;
 
 /// A line of a mount table.
 struct Mounted {
@@ -77,7 +79,9 @@ impl Mediator {
         if is_at(&path) || found.links == 0 {
             return Ok(path);
         }
-        let elsewhere = if is_hosts {
+        // A nested sandbox's own home folder is not the layer.
+        let is_beside_layer = self.mounts.is_layered(&path) && !is_on_an_overlay(file);
+        let elsewhere = if is_hosts || is_beside_layer {
             ELSEWHERE.into()
         } else {
             path.clone()
@@ -134,9 +138,11 @@ impl Mediator {
 
 /// False for the file systems that a sandbox can make for itself.
 fn is_on_a_disk(file: &OwnedFd) -> bool {
-    const TMPFS: u32 = 0x0102_1994;
-    const OVERLAYFS: u32 = 0x794C_7630;
     rustix::fs::fstatfs(file).is_ok_and(|found| {
         found.f_blocks > 0 && ![TMPFS, OVERLAYFS].contains(&(found.f_type as u32))
     })
+}
+
+fn is_on_an_overlay(file: &OwnedFd) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|found| found.f_type as u32 == OVERLAYFS)
 }

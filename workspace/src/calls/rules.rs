@@ -18,8 +18,11 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    pub(super) fn new(layout: &Layout) -> Self {
-        let mounts = layout.mounts();
+    pub(super) fn new(layout: &Layout, has_home_layer: bool) -> Self {
+        let mut mounts = layout.mounts().clone();
+        if !has_home_layer {
+            mounts.set_home_layer(None);
+        }
         let ruled = mounts.iter().map(|(path, _)| path).chain(mounts.pinned());
         Self {
             fixed: ruled
@@ -28,7 +31,7 @@ impl Rules {
                 .collect(),
             reserved: layout.reserved().into(),
             own_files: layout.own_files().into(),
-            mounts: mounts.clone(),
+            mounts,
         }
     }
 
@@ -37,7 +40,7 @@ impl Rules {
         let is_open = matches!(
             self.mounts.covering(path),
             Some((_, Mount::Write | Mount::Private | Mount::Cache { .. }))
-        );
+        ) || self.mounts.layer_takes(path);
         let is_reserved = self
             .reserved
             .iter()

@@ -78,6 +78,7 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
     let wanted = Mediation {
         can_mount: false,
         has_backstop: landlock_abi > 0,
+        has_home_layer: false,
     };
     let mediation = mediation::choose(&mut plan, wanted, || has_broker && closed_memory.is_none());
     if landlock_abi > 0 {
@@ -109,7 +110,7 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
             socket_rules: None,
             brokering: has_broker.then(|| Brokering::OnHost {
                 keeper,
-                mounts: mounts.clone(),
+                mounts: mounts.clone().into(),
             }),
         };
         let own_proxy = (!has_broker).then(|| network.proxy_port());
