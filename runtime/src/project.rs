@@ -66,7 +66,10 @@ impl Locations {
 
     /// A repository that holds the home folder keeps dotfiles, and is no project.
     pub fn repository_top<'p>(&self, folder: &'p Path) -> Option<&'p Path> {
-        let is_top = |top: &&Path| top.join(".git/HEAD").exists() || top.join(".git").is_file();
+        let is_top = |top: &&Path| {
+            let git = top.join(".git");
+            (git.metadata()).is_ok_and(|found| found.is_file() || git.join("HEAD").exists())
+        };
         let top = folder.ancestors().find(is_top)?;
         let home = self
             .environment

@@ -58,12 +58,8 @@ impl<'w> Window<'w> {
 
     #[track_caller]
     pub(crate) fn shows(&self, text: &str) {
-        let start = std::time::Instant::now();
-        super::wait_until(text, || {
-            self.screen().contains(text) || start.elapsed() > super::PATIENCE / 2
-        });
         assert!(
-            self.screen().contains(text),
+            super::holds_within(super::PATIENCE, || self.screen().contains(text)),
             "no {text:?} in:\n{}",
             self.screen()
         );

@@ -196,6 +196,22 @@ fn an_agent_keeps_its_login_but_cannot_plant_a_hook() {
 }
 
 #[test]
+fn what_claude_code_obeys_in_its_folder_is_held_and_its_counters_are_not() {
+    kit::sealed(|world| {
+        let files = "CLAUDE.md agents/a commands/a skills/a/b plugins/cache/a plugins/synced/a \
+                     plugins/installed_plugins.json plugins/store/a";
+        let plant = format!(
+            "cd ~/.claude; for file in {files}; do mkdir -p $(dirname $file); echo x > $file; done"
+        );
+        let found = || world.sh("cd ~/.claude; find . -type f -size +0").ok();
+        world.sandboxed(["--use", "claude-code"], &plant).ok();
+        assert_eq!(found(), "./plugins/store/a");
+        world.sandboxed(["--write", "~/.claude"], &plant).ok();
+        assert!(found().contains("plugins/cache/a"));
+    });
+}
+
+#[test]
 fn a_sandbox_starts_with_every_preset_at_once() {
     kit::sealed(|world| {
         let presets = world
