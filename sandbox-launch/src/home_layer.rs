@@ -1,5 +1,5 @@
 //! A private, lasting layer over the home folder, for what any tool keeps there. It lies beneath all
-//! rules, and Landlock grants nothing in it: the supervisor makes each change that it takes.
+//! rules, and Landlock grants only sockets in it: the supervisor makes each other change.
 
 use std::ffi::OsString;
 use std::path::Path;

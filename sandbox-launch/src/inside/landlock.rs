@@ -101,7 +101,8 @@ fn apply(mounts: &Mounts, abi: ABI, is_mediated: bool) -> Result<(), Box<dyn std
         .into_iter()
         .flatten()
         .map(|path| (path, read));
-    for (path, rights) in granted.chain(own).chain(listed) {
+    let layer = (mounts.home_layer()).map(|layer| (layer.home(), AccessFs::MakeSock.into()));
+    for (path, rights) in granted.chain(own).chain(listed).chain(layer) {
         let mut rights = rights & handled;
         if rights.is_empty() {
             continue;

@@ -36,6 +36,9 @@ pub(super) fn rules(mounts: &Mounts) -> SocketRules {
     let private = mounts.iter().filter(|(_, mount)| **mount == Mount::Private);
     let devices = private.filter_map(|(path, _)| Some(path.metadata().ok()?.dev()));
     let mut places = Mounts::default();
+    if let Some(layer) = mounts.home_layer() {
+        places.set(layer.home(), Mount::Write);
+    }
     for (path, mount) in mounts.iter() {
         let plain = match mount {
             Mount::Socket => Mount::Socket,

@@ -56,11 +56,45 @@ fn a_change_that_is_meant_for_the_host_is_refused_and_not_swallowed() {
 }
 
 #[test]
+fn where_overlayfs_is_refused_the_home_folder_is_read_only_and_says_so() {
+    kit::sealed(|world| {
+        world.write("~/.toolrc", "host");
+        world.mkdir("~/disk");
+        let mount = world.cmd_as(kit::User::Root, "mount");
+        mount.args(["-t", "tmpfs", "none", "/srv/home/disk"]).ok();
+        let run = world.sandboxed([], "cat ~/.toolrc; mkdir ~/.new").run();
+        run.fails_with("Read-only").says("--write /srv/home/.new/");
+        assert_eq!(run.stdout, "host");
+    });
+}
+
+#[test]
 fn a_nested_sandbox_writes_a_home_folder_of_its_own() {
     kit::sealed(|world| {
         let script =
             "bwrap --ro-bind / / --tmpfs ~ sh -c 'cd; mkdir a .b && echo own > a/c && cat a/c'";
         assert_eq!(world.sandboxed(["--nested"], script).ok(), "own");
+    });
+}
+
+#[test]
+fn a_tools_own_socket_works_there_and_the_hosts_do_not() {
+    kit::sealed(|world| {
+        let _hosts = ["~/.tool", "~/other"].map(|folder| {
+            let path = world.mkdir(folder).join("host");
+            let listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
+            world.give_to_user(path);
+            listener
+        });
+        let script = "cd; python3 -c 'import socket
+new = lambda: socket.socket(socket.AF_UNIX)
+own = new(); own.bind(\".tool/own\"); own.listen()
+print(*(new().connect_ex(path) == 0 for path in [\".tool/own\", \".tool/host\", \"other/host\"]))'; rm .tool/own";
+        assert_eq!(world.sh(script).ok(), "True True True");
+        for flags in [&[][..], &["--nested"]] {
+            let run = world.sandboxed(flags.iter().copied(), script);
+            assert_eq!(run.ok(), "True False False", "{flags:?}");
+        }
     });
 }
 
