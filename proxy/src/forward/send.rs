@@ -222,13 +222,8 @@ pub(super) async fn handshake(
 }
 
 fn failed(error: &hyper::Error) -> Rejection {
-    // TLS 1.3 says so only after the handshake, and HTTP/2 keeps no more of the alert than its name.
-    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |&error| {
-        error.source()
-    });
-    if causes.any(|cause| cause.to_string().contains("CertificateRequired")) {
-        let reason = "the origin wants a client certificate, which cannot pass through inspection";
-        return Rejection::new(Cause::Tls, reason).remedy("add the host to network.passthrough");
+    if let Some(rejection) = crate::tls::missing_client_certificate(error) {
+        return rejection;
     }
     let cause = if error.is_parse() {
         Cause::BadResponse

@@ -15,7 +15,7 @@ use rustls::pki_types::pem::PemObject;
 pub use authority::Authority;
 pub use listener::ListenerTls;
 pub(crate) use listener::{CertificateCheck, ClientCertificate};
-pub(crate) use origin::{OriginTls, ReadRoots, Roots};
+pub(crate) use origin::{OriginTls, ReadRoots, Roots, missing_client_certificate};
 
 use crate::setup_error::SetupError;
 

@@ -215,3 +215,13 @@ impl ServerCertVerifier for Verifier {
         self.chains.supported_verify_schemes()
     }
 }
+
+/// TLS 1.3 says so only after the handshake, and HTTP/2 keeps no more of the alert than its name.
+pub(crate) fn missing_client_certificate(
+    error: &(dyn std::error::Error + 'static),
+) -> Option<Rejection> {
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    let reason = "the origin wants a client certificate, which cannot pass through inspection";
+    (causes.any(|cause| cause.to_string().contains("CertificateRequired")))
+        .then(|| Rejection::new(Cause::Tls, reason).remedy("add the host to network.passthrough"))
+}

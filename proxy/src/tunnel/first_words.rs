@@ -7,6 +7,7 @@ use crate::flow::Admitted;
 use crate::net::{Stream, Transport, read_ahead};
 use crate::peer::ClientStream;
 use crate::rejection::Rejection;
+use crate::tls::missing_client_certificate;
 
 /// What the client opens with. If the origin speaks first, it is not HTTP.
 pub(super) async fn first_words(
@@ -18,7 +19,7 @@ pub(super) async fn first_words(
         tokio::select! {
             biased;
             _ = read_ahead(&mut client.inner, &mut client.ahead) => {}
-            () = speaks(origin) => return Ok(Preamble::Other),
+            spoken = speaks(origin) => return spoken.map(|()| Preamble::Other),
         }
     }
     Preamble::read(client, admitted.permit.target().port).await
@@ -26,7 +27,7 @@ pub(super) async fn first_words(
 
 /// Resolves when the origin sends or closes, leaving its bytes unread. An HTTP/2 server's
 /// SETTINGS do not count, since it sends them without waiting.
-async fn speaks(origin: &mut Transport) {
+async fn speaks(origin: &mut Transport) -> Result<(), Rejection> {
     let is_settings = |bytes: &[u8]| matches!(bytes, [0, _, _, 4, 0, 0, 0, 0, 0, ..]);
     let is_http2 = match origin {
         Transport::Tcp(socket) => {
@@ -43,12 +44,16 @@ async fn speaks(origin: &mut Transport) {
                 reader: Some(BufReader::with_capacity(PEEKED_BYTES, inner)),
                 to: stream,
             };
-            peeking.first_bytes().await.is_some_and(is_settings)
+            match peeking.first_bytes().await {
+                Some(Err(error)) => return missing_client_certificate(&error).map_or(Ok(()), Err),
+                bytes => bytes.and_then(Result::ok).is_some_and(is_settings),
+            }
         }
     };
     if is_http2 {
         std::future::pending().await
     }
+    Ok(())
 }
 
 /// Puts a stream back with what was peeked from it, even if the wait is cancelled.
@@ -58,8 +63,8 @@ struct Restore<'s> {
 }
 
 impl Restore<'_> {
-    async fn first_bytes(&mut self) -> Option<&[u8]> {
-        self.reader.as_mut()?.fill_buf().await.ok()
+    async fn first_bytes(&mut self) -> Option<std::io::Result<&[u8]>> {
+        Some(self.reader.as_mut()?.fill_buf().await)
     }
 }
 

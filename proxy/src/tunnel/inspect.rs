@@ -148,6 +148,11 @@ async fn end_tls(admitted: Admitted, hello: Hello, mut client: ClientStream, ori
             flow.context.state.get::<Trusted>().note(&name);
             forward::serve_tunnel(admitted.flow, client, true, is_http2, Some(origin)).await;
         }
+        // The origin has failed after all, before the client's request came.
+        Err(failure) if failure.cause == Cause::Tls && client.ahead.is_empty() => {
+            flow.reject(failure);
+            forward::serve_tunnel(admitted.flow, client, true, false, None).await;
+        }
         _ if client.ahead.is_empty()
             && accepted.elapsed() < PROMPT_HANG_UP
             && has_hung_up(&mut client)

@@ -60,6 +60,10 @@ fn an_origin_that_wants_a_client_certificate_gets_a_remedy_that_works() {
         failed
             .says("client certificate")
             .says("network.passthrough");
+        // The origin's alert can also come before the request.
+        let slow = "(sleep 1; printf 'GET / HTTP/1.0\r\n\r\n') | openssl s_client -quiet mutual.example:8443";
+        let failed = under(world, "network: {allow: mutual.example:8443}", slow).run();
+        failed.says("wants a client certificate");
         under(
             world,
             "network: {allow: mutual.example:8443, passthrough: mutual.example}",
