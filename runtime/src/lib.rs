@@ -16,6 +16,11 @@
 //!
 //! Only what this page shows is stable. The hidden modules are there for the `egressd` command.
 
+#![allow(
+    rustdoc::private_intra_doc_links,
+    reason = "hidden modules are documented for contributors"
+)]
+
 mod embed;
 mod error;
 mod project;

@@ -31,6 +31,10 @@ const NODE_ROOTS: &str = "ca.pem";
 pub(crate) struct Flags {
     /// The gateway, as http://[NAME:TOKEN@]HOST:PORT [default: the one that runs with this state
     /// folder, else 127.0.0.1:3128]
+    #[allow(
+        rustdoc::broken_intra_doc_links,
+        reason = "the brackets are for --help"
+    )]
     #[arg(
         long,
         value_name = "URL",

@@ -55,7 +55,7 @@ impl From<Result<()>> for Answer {
 
 type Signature = (libc::c_long, [u64; 5]);
 
-/// The handler for [`Calls::Files`](egressd_sandbox_launch::Calls::Files).
+/// The handler for [`Calls::Files`].
 pub struct Mediator {
     workspace: Arc<Workspace>,
     mounts: Mounts,
