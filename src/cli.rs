@@ -25,6 +25,8 @@ pub(crate) struct Cli {
 pub(crate) enum Verb {
     /// Run a command in a sandbox whose only way out is the proxy
     Run(crate::run::Flags),
+    #[command(flatten)]
+    Named(crate::named::Command),
     /// Run the proxy, as a sidecar or a shared gateway
     Serve(Box<crate::serve::Flags>),
     /// Run an MCP server in the sandbox, and judge what passes between it and its client
@@ -64,26 +66,31 @@ pub(crate) enum Verb {
     Manual(crate::manual::Command),
 }
 
-/// Tells the verb even from a command line that does not parse: `run` and `mcp` have their own exit codes.
-pub(crate) fn verb_is_run(words: &[std::ffi::OsString]) -> bool {
+/// Tells the verb even from a command line that does not parse.
+fn verb_is(words: &[std::ffi::OsString], verbs: &[&str]) -> bool {
     let mut arguments = words.iter().skip(1);
     while let Some(argument) = arguments.next() {
         if argument == "--policy" || argument == "--state" {
             arguments.next();
         } else if !argument.as_encoded_bytes().starts_with(b"-") {
-            return argument == "run" || argument == "mcp";
+            return verbs.iter().any(|verb| argument == verb);
         }
     }
     false
 }
 
+/// These leave the low exit statuses to their commands.
+pub(crate) fn runs_a_command(words: &[std::ffi::OsString]) -> bool {
+    verb_is(words, &["run", "mcp", "exec"])
+}
+
 /// A guess, made before parsing. A wrong one costs only time.
 pub(crate) fn starts_a_launcher(words: &[std::ffi::OsString]) -> bool {
     let needs_none = |word: &std::ffi::OsString| {
-        let flags = ["-h", "--help", "--dry-run", "--container"];
+        let flags = ["-h", "--help", "--dry-run", "--container", "--detach"];
         (flags.iter()).any(|flag| word.as_encoded_bytes().starts_with(flag.as_bytes()))
     };
-    verb_is_run(words)
+    verb_is(words, &["run", "mcp"])
         && !words
             .iter()
             .take_while(|word| *word != "--")

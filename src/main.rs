@@ -11,6 +11,7 @@ mod doctor;
 mod env;
 mod manual;
 mod mcp;
+mod named;
 mod policy;
 mod redact;
 mod run;
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
             return ExitCode::from(EXIT_RUN_FAILED);
         }
     };
-    let failure = if cli::verb_is_run(&words) {
+    let failure = if cli::runs_a_command(&words) {
         EXIT_RUN_FAILED
     } else {
         EXIT_BAD_INPUT
@@ -63,6 +64,7 @@ fn main() -> ExitCode {
     let context = context::Context::from(global);
     let outcome = match verb {
         Verb::Run(flags) => run::main(&flags, &context, head_start),
+        Verb::Named(command) => named::main(command, &context),
         Verb::Serve(flags) => serve::main(&flags, &context),
         Verb::Mcp(flags) => mcp::main(&flags, &context, head_start),
         Verb::Redact(flags) => redact::main(flags, &context),

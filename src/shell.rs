@@ -28,7 +28,7 @@ struct Call<'a> {
     arguments: &'a [OsString],
 }
 
-/// The command line of the `run` that `words` stand for, if they were meant for a shell. Inside a
+/// The command line of the `run` or `exec` that `words` stand for, if they were meant for a shell. Inside a
 /// sandbox, this process becomes the real shell instead.
 pub(crate) fn as_run(words: &[OsString]) -> Result<Option<Vec<OsString>>> {
     let Some(call) = Call::of(words) else {
@@ -39,11 +39,14 @@ pub(crate) fn as_run(words: &[OsString]) -> Result<Option<Vec<OsString>>> {
         let cause = Command::new(&shell).args(call.arguments).exec();
         return Err(cause).with_context(|| format!("cannot run {}", shell.display()));
     }
-    let mut line = vec!["egressd".into(), "run".into(), "--as-shell".into()];
+    let name = setting("EGRESSD_NAME");
+    let verb = if name.is_some() { "exec" } else { "run" };
+    let mut line = vec!["egressd".into(), verb.into(), "--as-shell".into()];
     line.extend_from_slice(call.own);
     if let Some(workspace) = setting("EGRESSD_WORKSPACE") {
         line.extend(["--repo".into(), workspace]);
     }
+    line.extend(name);
     line.extend(["--".into(), shell.into()]);
     line.extend_from_slice(call.arguments);
     Ok(Some(line))

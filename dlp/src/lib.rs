@@ -47,6 +47,6 @@ pub use detect::pii::Pii;
 pub use engine::{Builder, Engine, PendingValues};
 pub use finding::{Decoding, Finding};
 pub use fingerprint::{BadFingerprint, Fingerprint};
-pub use redactor::{Mask, Redactor};
+pub use redactor::{Labeller, Mask, Redactor};
 pub use rules::Rule;
 pub use scanner::{Piece, Scanner};

@@ -1,5 +1,7 @@
 //! Masks: what is written in a secret's place, and a scanner that writes them.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
 use crate::binary::Sniffer;
 use crate::{Decoding, Engine, Finding, Piece, Scanner};
 
@@ -38,6 +40,12 @@ impl Mask {
     }
 }
 
+/// Writes something else in place of [`Mask::Label`]; see [`Redactor::labelled_by`].
+pub trait Labeller: std::fmt::Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
+    /// Appends the label for the two halves of a [`Piece::Secret`], continuations too.
+    fn write(&mut self, finding: &Finding, source: &[u8], out: &mut Vec<u8>);
+}
+
 /// Copies a stream with every secret masked.
 ///
 /// Each method appends to `out` and returns the new findings, each secret once.
@@ -60,6 +68,7 @@ impl Redactor {
                 start,
                 json: start,
                 sniffer: None,
+                labeller: None,
                 has_masked: false,
             },
         }
@@ -70,6 +79,13 @@ impl Redactor {
     #[must_use]
     pub fn keeping_length_in_binary(mut self) -> Self {
         self.writer.sniffer = Some(Sniffer::default());
+        self
+    }
+
+    /// Has `labeller` write the labels, except in UTF-16.
+    #[must_use]
+    pub fn labelled_by(mut self, labeller: impl Labeller + 'static) -> Self {
+        self.writer.labeller = Some(Box::new(labeller));
         self
     }
 
@@ -129,6 +145,7 @@ struct Writer {
     start: Json,
     json: Json,
     sniffer: Option<Sniffer>,
+    labeller: Option<Box<dyn Labeller>>,
     has_masked: bool,
 }
 
@@ -152,14 +169,16 @@ impl Writer {
                 let number = self.json == Json::Value
                     && source.len() > 1
                     && source.iter().all(u8::is_ascii_digit);
-                if number && !finding.is_continuation() {
-                    // A mask is no JSON value, so a secret that was a number becomes a string.
-                    out.push(b'"');
-                    mask.write(finding, &source[2..], out);
-                    out.push(b'"');
-                } else {
-                    mask.write(finding, source, out);
+                // A mask is no JSON value, so a secret that was a number becomes a string.
+                let quote = (number && !finding.is_continuation()).then_some(b'"');
+                out.extend(quote);
+                match &mut self.labeller {
+                    Some(labeller) if mask == Mask::Label && !source.contains(&0) => {
+                        labeller.write(finding, source, out);
+                    }
+                    _ => mask.write(finding, &source[2 * quote.iter().len()..], out),
                 }
+                out.extend(quote);
                 self.json = self.json.after(source);
                 findings.extend((!finding.is_continuation()).then(|| finding.clone()));
             }

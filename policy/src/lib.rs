@@ -32,6 +32,7 @@ mod policy;
 mod presets;
 mod provenance;
 mod quotas;
+mod roles;
 mod rule_id;
 mod sandbox;
 mod schema;
@@ -63,6 +64,7 @@ pub use parse::{Diagnostic, Diagnostics, Invalid, MAX_POLICY_BYTES, RawDiagnosti
 pub use policy::Policy;
 pub use presets::{Preset, Registries};
 pub use quotas::{Quotas, Rate};
+pub use roles::Roles;
 pub use sandbox::{AgentSandbox, SandboxSettings};
 pub use schema::json_schema;
 pub use target::{Target, TargetError};

@@ -30,6 +30,7 @@ type FindRegistries = Box<dyn Fn(&str) -> Registries>;
 pub(crate) struct LoadContext {
     pub(crate) is_gateway: bool,
     pub(crate) find_registries: Option<FindRegistries>,
+    pub(crate) role: Option<String>,
     convert: Option<Convert>,
     /// The files being read, outermost first.
     chain: Vec<PathBuf>,
@@ -90,6 +91,12 @@ impl Loader {
     /// Names the user's own policy. It grants nothing, and no other part can lift its restrictions.
     pub fn restricted_by(mut self, path: &Path, content: &[u8]) -> Self {
         self.own_policy = Some((Source::file(path, content), path.into()));
+        self
+    }
+
+    /// Adds the rules of this one of the policy's `roles`.
+    pub fn role(mut self, name: &str) -> Self {
+        self.reader.context.role = Some(name.into());
         self
     }
 
@@ -253,13 +260,13 @@ fn add_converted(
     }
 }
 
-/// Presets come first, then extended files, then the rest, wherever the keys stand.
+/// Presets come first, then extended files, then the rest, and last roles, wherever the keys stand.
 fn add_yaml(policy: &mut Policy, reader: &mut Reader, text: &str) {
     let Some(document) = reader.parse_yaml(text) else {
         return;
     };
     let mut sections = reader.fields(&document, Policy::KEYS);
-    sections.sort_by_key(|&(key, _)| (key != "use", key != "extends"));
+    sections.sort_by_key(|&(key, _)| (key != "use", key != "extends", key == "roles"));
     for (key, value) in sections {
         policy.merge_key(key, reader, value);
     }

@@ -20,6 +20,7 @@ use crate::mcp::McpSettings;
 use crate::network::Network;
 use crate::parse::{FromYaml, Node, RawDiagnostic, Reader};
 use crate::provenance::Provenance;
+use crate::roles::Roles;
 use crate::sandbox::SandboxSettings;
 
 /// The sections that only a sandbox can enforce.
@@ -60,6 +61,10 @@ pub struct Policy {
     #[yaml(merge = Clients::add)]
     #[serde(skip_serializing)]
     clients: Clients,
+    /// Further rules, of which each session of a gateway may have one set.
+    #[yaml(merge_self = crate::roles::add)]
+    #[serde(skip_serializing)]
+    pub(crate) roles: Roles,
     /// What the sandbox can read and write.
     pub(crate) filesystem: FilesystemSettings,
     /// Which programs may run in the sandbox.
@@ -116,6 +121,10 @@ impl Policy {
 
     pub fn clients(&self) -> &Clients {
         &self.clients
+    }
+
+    pub fn roles(&self) -> &Roles {
+        &self.roles
     }
 
     /// This policy, and then that of each client.
@@ -234,6 +243,9 @@ impl Policy {
         let mut clients = std::mem::take(&mut self.clients);
         clients.finish(self, errors);
         self.clients = clients;
+        let mut roles = std::mem::take(&mut self.roles);
+        roles.finish(self, errors);
+        self.roles = roles;
     }
 
     /// Makes a client's sections into its whole policy.

@@ -19,7 +19,9 @@ pub fn json_schema() -> Value {
     schema["description"] = "What an agent may reach, read and run.".into();
     let sections = &mut schema["properties"];
     for &key in crate::clients::POLICY_KEYS {
-        sections["clients"]["additionalProperties"]["properties"][key] = sections[key].clone();
+        for owner in ["clients", "roles"] {
+            sections[owner]["additionalProperties"]["properties"][key] = sections[key].clone();
+        }
     }
     schema
 }

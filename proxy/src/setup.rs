@@ -36,7 +36,7 @@ pub struct Setup {
     pub(crate) by_client: HashMap<String, Secrets>,
     pub(crate) observers: Vec<Observer>,
     pub(crate) name: Arc<str>,
-    pub(crate) command_id: Option<String>,
+    pub(crate) command_id: Box<dyn Fn() -> Option<String> + Send + Sync>,
     pub(crate) authority: Option<Arc<Authority>>,
     pub(crate) users_roots: Option<ReadRoots>,
     pub(crate) is_gateway: bool,
@@ -85,7 +85,7 @@ impl Setup {
             by_client: HashMap::new(),
             observers: Vec::new(),
             name: Arc::default(),
-            command_id: None,
+            command_id: Box::new(|| None),
             authority: None,
             users_roots: None,
             is_gateway: false,
@@ -108,8 +108,12 @@ impl Setup {
     }
 
     /// Labels an instance that is one of many sandboxes: sets its events' `client` and `command_id`.
-    pub fn label(mut self, client: &str, command_id: Option<&str>) -> Self {
-        (self.name, self.command_id) = (client.into(), command_id.map(Into::into));
+    pub fn label(
+        mut self,
+        client: &str,
+        command_id: impl Fn() -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        (self.name, self.command_id) = (client.into(), Box::new(command_id));
         self
     }
 

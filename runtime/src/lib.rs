@@ -50,6 +50,8 @@ pub mod locations;
 #[doc(hidden)]
 pub mod mcp;
 #[doc(hidden)]
+pub mod named;
+#[doc(hidden)]
 pub mod notices;
 #[doc(hidden)]
 pub mod policy_edit;

@@ -297,6 +297,15 @@ impl Sandbox {
         Ok((self.running, Spawner::new(self.gate, control, self.cgroups)))
     }
 
+    /// For a sandbox that [takes guests](Plan::takes_guests), once, before [`start`](Self::start).
+    pub fn open_to_guests(&self) -> Result<Spawner, Error> {
+        let Switch(control) = self.switch()?;
+        let cgroups: std::io::Result<_> = self.cgroups.iter().map(File::try_clone).collect();
+        let cgroups = cgroups.during(Layer::Limits, "copying cgroup.procs")?;
+        let requests = crate::spawner::open(&self.gate, &())?;
+        Ok(Spawner::new(requests, control, cgroups))
+    }
+
     /// Executes the command with these as its standard input, output and error.
     pub fn start(self, command: &Command, stdio: [BorrowedFd<'_>; 3]) -> Result<Running, Error> {
         drop(self.listener);

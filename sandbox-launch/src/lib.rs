@@ -43,6 +43,7 @@ mod wire;
 pub use cgroup::{Cgroups, LimitHit, Limits};
 pub use console::{
     Alert, Attached, Console, Filter, Stream, TtyGuard, Typed, Unfiltered, copy_filtered,
+    is_same_file, write_all,
 };
 pub use container::{Container, Started};
 pub use error::{Error, Layer};
@@ -61,5 +62,6 @@ pub use spawner::{Prepared, Process, Signaller, Spawner, Streams};
 pub use sys::sockets::{connect_raw, send_raw};
 pub use sys::status::{stat_bytes, statx_bytes};
 pub use sys::trace;
-pub use sys::{bind_to_loopback, restrict_thread};
+pub use sys::{bind_to_loopback, has_writer, restrict_thread};
 pub use variables::Variables;
+pub use wire::Channel;

@@ -42,6 +42,11 @@ pub struct Plan {
     /// Whether the sandbox takes any number of commands, and outlasts them; see
     /// [`Sandbox::keep`](crate::Sandbox::keep). Each can then have a terminal of its own.
     pub is_lasting: bool,
+    /// Whether more commands can start beside the one that it ends with; see
+    /// [`Sandbox::open_to_guests`](crate::Sandbox::open_to_guests).
+    pub takes_guests: bool,
+    /// A name in the root folder, and where a link of that name leads. It takes namespaces.
+    pub root_link: Option<(OsString, OsString)>,
     /// Uses no more of Landlock than this ABI version, as an older kernel would; 0 is none.
     pub max_landlock_abi: Option<u32>,
     /// The calls that wait for the supervisor's answer; see

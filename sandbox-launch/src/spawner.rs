@@ -13,12 +13,12 @@ use crate::error::During;
 use crate::handle::MAX_START_WAIT;
 use crate::poll::{self, readable};
 use crate::wire::{Adoption, Channel, Order};
-use crate::{Command, Error, Exit, Layer};
+use crate::{Command, Error, Exit, Layer, Usage};
 
 /// For a new process to report, which another command may have stopped.
 const MAX_FORK_WAIT: Duration = Duration::from_secs(30);
 
-/// Starts commands, from any thread. Dropping it ends the sandbox.
+/// Starts commands, from any thread. Dropping it ends a lasting sandbox.
 pub struct Spawner {
     requests: Channel,
     control: Arc<Channel>,
@@ -89,7 +89,7 @@ impl Spawner {
 }
 
 /// Sends `message` with one end of a new channel, and returns the other.
-fn open(over: &Channel, message: &impl serde::Serialize) -> Result<Channel, Error> {
+pub(crate) fn open(over: &Channel, message: &impl serde::Serialize) -> Result<Channel, Error> {
     let (ours, theirs) = Channel::pair().during(Layer::Launcher, "making a socket pair")?;
     match over.send(message, &[theirs.as_fd()]) {
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Err(Error::Ended),
@@ -146,6 +146,12 @@ impl Prepared<'_> {
         self.process.signaller.clone()
     }
 
+    /// Sends standard error where standard output goes, so that the two keep their order.
+    pub fn merge_output(&mut self) -> io::Result<()> {
+        self.stdio[2] = self.stdio[1].try_clone()?;
+        Ok(())
+    }
+
     pub fn start(self) -> Result<Process, Error> {
         let (gate, stdio) = (&self.process.gate, self.stdio.iter().map(OwnedFd::as_fd));
         let fds: Vec<_> = stdio.chain(self.cgroups.iter().map(File::as_fd)).collect();
@@ -164,11 +170,12 @@ pub struct Process {
 
 impl Process {
     /// Waits for the command itself, and not for what it has started.
-    pub fn wait(self) -> Result<Exit, Error> {
+    pub fn wait(self) -> Result<(Exit, Usage), Error> {
         let status = self.status.receive();
         let status = status.during(Layer::Launcher, "waiting for the command")?;
         self.check_exec(Duration::ZERO)?;
-        Ok(status.map_or(Exit::Signal(libc::SIGKILL as u8), |(exit, _)| exit))
+        let killed = (Exit::Signal(libc::SIGKILL as u8), Usage::default());
+        Ok(status.map_or(killed, |(status, _)| status))
     }
 
     /// A successful exec closes the gate.

@@ -10,6 +10,8 @@ pub(crate) mod trials;
 use std::io;
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::ptr;
 
 use rustix::mount::MountAttrFlags;
@@ -241,6 +243,35 @@ pub(crate) fn usage_of_children() -> crate::Usage {
         libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut used);
         used
     };
+    usage(&used)
+}
+
+/// A child that has ended or stopped, if there is one, with what it and its own have used.
+pub(crate) fn reap() -> Option<(Pid, ExitStatus, crate::Usage)> {
+    let (mut status, options) = (0, libc::WNOHANG | libc::WUNTRACED);
+    // SAFETY: all zeroes is a valid `rusage`, and the call writes only to it and the status.
+    let (pid, used) = unsafe {
+        let mut used = std::mem::zeroed();
+        let pid = libc::wait4(-1, &raw mut status, options, &raw mut used);
+        (pid, used)
+    };
+    let pid = Pid::from_raw(pid.max(0))?;
+    Some((pid, ExitStatus::from_raw(status), usage(&used)))
+}
+
+/// Whether anyone has open for writing the file that `file` reads. `None` if that cannot be told.
+pub fn has_writer(file: BorrowedFd<'_>) -> Option<bool> {
+    const F_SETSIG: i32 = 10;
+    // SAFETY: these commands take a number, and touch no memory.
+    let set = |what, value: i32| check(unsafe { libc::fcntl(file.as_raw_fd(), what, value) });
+    // A writer that comes meanwhile is announced by a signal, and this one is ignored by default.
+    match set(F_SETSIG, libc::SIGURG).and_then(|_| set(libc::F_SETLEASE, libc::F_RDLCK)) {
+        Ok(_) => set(libc::F_SETLEASE, libc::F_UNLCK).ok().map(|_| false),
+        Err(cause) => (cause.kind() == io::ErrorKind::WouldBlock).then_some(true),
+    }
+}
+
+fn usage(used: &libc::rusage) -> crate::Usage {
     let time = |time: libc::timeval| {
         std::time::Duration::from_micros((time.tv_sec * 1_000_000 + time.tv_usec).unsigned_abs())
     };

@@ -69,7 +69,8 @@ pub(crate) enum Errand {
     Withdraw(OsString),
 }
 
-pub(crate) struct Channel(UnixStream);
+/// Carries values, each with any descriptors, over a Unix socket.
+pub struct Channel(UnixStream);
 
 impl Channel {
     pub(crate) fn pair() -> io::Result<(Self, OwnedFd)> {
@@ -77,7 +78,7 @@ impl Channel {
         Ok((Self(ours), theirs.into()))
     }
 
-    pub(crate) fn send(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+    pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
         let length = frame.len() - 4;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
@@ -102,7 +103,7 @@ impl Channel {
     }
 
     /// The next message, or `None` when the other end has gone.
-    pub(crate) fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
         let mut header = [0; 4];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -135,7 +136,7 @@ impl Channel {
     }
 
     /// Tells the other end that nothing more will come.
-    pub(crate) fn hang_up(&self) {
+    pub fn hang_up(&self) {
         let _ = self.0.shutdown(std::net::Shutdown::Both);
     }
 }

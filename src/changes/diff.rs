@@ -1,12 +1,11 @@
 //! `egressd diff`.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use egressd_history::{Kind, LineCounts, Version, write_patch};
+use egressd_history::LineCounts;
 use egressd_runtime::units::counted;
 use serde_json::json;
 
@@ -26,60 +25,9 @@ pub(crate) struct Flags {
     stat: bool,
 }
 
-/// One file's changes, each with what it had before and after.
-struct File<'a> {
-    path: &'a Path,
-    versions: Vec<[Option<Version>; 2]>,
-    /// Why the host does not have them.
-    held: Option<&'static str>,
-}
-
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let review = review(&flags.place, &flags.period, context)?;
-    let is_file =
-        |version: &Option<Version>| version.as_ref().is_some_and(|it| it.kind != Kind::Folder);
-    let shown = review
-        .paths()
-        .filter(|(_, timeline)| timeline.noise.is_some() || !timeline.is_gits_own());
-    let mut files = Vec::from_iter(shown.map(|(path, timeline)| {
-        let versions = timeline
-            .net()
-            .into_iter()
-            .map(|edit| [edit.before, edit.after]);
-        let versions = versions.filter(|sides| sides.iter().any(is_file)).collect();
-        File {
-            path,
-            versions,
-            held: None,
-        }
-    }));
-    files.retain(|file| !file.versions.is_empty());
-    let others = review
-        .held_by_others
-        .iter()
-        .filter(|_| flags.period.run.is_none() && flags.period.since.is_none());
-    for file in review.held.iter().chain(others) {
-        let held = match file.is_outdated() {
-            true => "held, and you have changed the file since",
-            false => "held",
-        };
-        files.push(File {
-            path: &file.path,
-            versions: vec![file.versions()?],
-            held: Some(held),
-        });
-    }
-    // Where the host has the file too, its own change is listed already.
-    for file in &review.held_before {
-        if files.iter().all(|listed| listed.path != file.path) {
-            let [_, content] = file.versions()?;
-            files.push(File {
-                path: &file.path,
-                versions: vec![[content, Version::at(&file.path)?]],
-                held: None,
-            });
-        }
-    }
+    let files = review.files(flags.period.run.is_none() && flags.period.since.is_none())?;
     if files.is_empty() {
         notice("there is no change to show");
         super::refs::tell(&review);
@@ -88,27 +36,11 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
 
     let (names, mut out) = (Names::new(), BufWriter::new(io::stdout().lock()));
     let (is_terminal, mut total) = (io::stdout().is_terminal(), LineCounts::default());
-    for File {
-        path,
-        versions,
-        held,
-    } in &files
-    {
-        let (name, mut patch) = (
-            path.strip_prefix(&review.workspace).unwrap_or(path),
-            Vec::new(),
-        );
-        let mut counts = Some(LineCounts::default());
-        for [before, after] in versions {
-            let more = write_patch(&mut patch, name, before.as_ref(), after.as_ref())?;
-            counts = counts.zip(more).map(|(counts, more)| counts + more);
-        }
+    for file in &files {
+        let (path, held, what) = (file.path, file.held, file.word());
+        let name = path.strip_prefix(&review.workspace).unwrap_or(path);
+        let (patch, counts) = file.patch(name)?;
         total = total + counts.unwrap_or_default();
-        let what = match (versions.first(), versions.last()) {
-            (_, Some([_, after])) if !is_file(after) => "deleted",
-            (Some([before, _]), _) if !is_file(before) => "created",
-            _ => "changed",
-        };
         if context.json {
             let (added, removed) = (counts.map(|it| it.added), counts.map(|it| it.removed));
             let patch = (!flags.stat).then(|| String::from_utf8_lossy(&patch));

@@ -98,7 +98,7 @@ fn new_id() -> Result<String> {
 }
 
 /// What a later command needs in order to find the same state.
-fn state_flag(context: &Context) -> String {
+pub(crate) fn state_flag(context: &Context) -> String {
     let flag = |state: &PathBuf| {
         format!(
             " --state {}",

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use egressd_history::{Kind, Step, Verdict};
 use egressd_runtime::units::counted;
+use egressd_workspace::UndoRow;
 use serde_json::json;
 
 use super::{Period, Place, new_id, review, state_flag};
@@ -32,23 +32,6 @@ pub(crate) struct Flags {
     dry_run: bool,
 }
 
-/// What becomes of a path, and a remark if it needs one.
-fn describe(step: &Step) -> (&'static str, Option<String>) {
-    match &step.verdict {
-        Verdict::Back(None) | Verdict::BackToEdit(None) => ("removed", None),
-        Verdict::Back(_) => ("restored", None),
-        Verdict::BackToEdit(_) => (
-            "restored",
-            Some("back to your last edit, which may hold earlier changes of the run".into()),
-        ),
-        Verdict::Conflict => (
-            "conflict",
-            Some("conflict: it has been changed since, so it is left alone".into()),
-        ),
-        Verdict::Failed(cause) => ("failed", Some(format!("not taken back: {cause}"))),
-    }
-}
-
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let review = review(&flags.place, &flags.period, context)?;
     ensure!(
@@ -59,29 +42,16 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let undone = review
         .undo((!flags.dry_run).then_some(&id))
         .context("cannot finish the undo")?;
-    let is_worth_a_line = |step: &&Step| {
-        let mut sides = step.found.iter().chain(step.goal().flatten());
-        step.goal().is_none() || sides.any(|side| side.kind != Kind::Folder)
-    };
-    let steps = undone
-        .steps
-        .0
-        .iter()
-        .filter(is_worth_a_line)
-        .map(|step| (&step.path, describe(step)));
-    let discarded = undone
-        .discarded
-        .iter()
-        .map(|path| (path, ("discarded", None)));
-    let rows: Vec<_> = steps
-        .chain(discarded)
-        .chain(undone.held_again.iter().map(|path| (path, ("held", None))))
-        .collect();
-
+    let rows = undone.rows();
     let (names, mut out) = (Names::new(), BufWriter::new(io::stdout().lock()));
-    for (path, (outcome, reason)) in &rows {
+    for UndoRow {
+        path,
+        outcome,
+        remark,
+    } in &rows
+    {
         if context.json {
-            let mut object = json!({"run": review.run, "undo": (!flags.dry_run).then_some(&id), "outcome": outcome, "reason": reason});
+            let mut object = json!({"run": review.run, "undo": (!flags.dry_run).then_some(&id), "outcome": outcome, "reason": remark});
             set_path(
                 &mut object,
                 "path",
@@ -95,7 +65,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     out.flush()?;
     let mut remarks = rows
         .iter()
-        .filter_map(|(path, (_, remark))| Some((path, remark.as_ref()?)));
+        .filter_map(|row| Some((row.path, row.remark.as_ref()?)));
     for (path, remark) in remarks.by_ref().take(MAX_REMARKS) {
         notice(format_args!("{}: {remark}", names.path(path)));
     }
@@ -103,11 +73,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         notice(format_args!("and {more} more; --json names each"));
     }
 
-    let count = |word| {
-        rows.iter()
-            .filter(|(_, (outcome, _))| *outcome == word)
-            .count() as u64
-    };
+    let count = |word| rows.iter().filter(|row| row.outcome == word).count() as u64;
     let of_run = review
         .run
         .as_ref()

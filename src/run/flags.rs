@@ -74,6 +74,12 @@ pub(crate) struct Flags {
     /// Serve a live page of this run on localhost, where what waits can be approved too
     #[arg(long, value_name = "PORT", num_args = 0..=1, require_equals = true, default_missing_value = "0")]
     pub(super) ui: Option<u16>,
+    /// A name by which `exec`, `port` and `stop` reach this run
+    #[arg(long, value_parser = egressd_runtime::named::parse_name)]
+    pub(super) name: Option<String>,
+    /// Run it in the background on a terminal of its own, which `attach` shows
+    #[arg(long, requires = "name")]
+    pub(super) detach: bool,
     /// Print the effective policy, and run nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
@@ -155,6 +161,9 @@ impl Flags {
                 "the policy has `clients`, which only `egressd serve` can tell apart; give `run` a policy without them"
             );
         }
+        if policy.roles().names().next().is_some() {
+            bail!("the policy has `roles`, which only `egressd serve --sessions` can give out");
+        }
         Ok(match self.output {
             None => policy,
             Some(OutputMode::Block) => policy.with_output(DlpAction::Block),
@@ -190,6 +199,7 @@ impl Flags {
             host_ports: self.host_ports(policy),
             read_only: self.summary.iter().cloned().collect(),
             create_nothing: self.dry_run,
+            takes_guests: self.name.is_some(),
             ..Options::default()
         })
     }
@@ -199,6 +209,7 @@ impl Flags {
     fn host_ports(&self, policy: &Policy) -> Vec<u16> {
         let is_taken = |port: &u16| {
             [53, PROXY_ADDRESS.port(), PROXY_ADDRESS.port() + 1].contains(port)
+                || self.ui == Some(*port)
                 || self.publish.iter().any(|mapping| mapping.inside == *port)
         };
         let ports = policy.network().localhost_ports().into_iter();

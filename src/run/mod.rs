@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::terminal::notice;
 use egressd_runtime::approvals::Socket;
 use egressd_runtime::learn::Learning;
+use egressd_runtime::named::{Named, Server};
 use egressd_runtime::sandbox::summary::{Summary, SummaryFile};
 use egressd_runtime::sandbox::{
     Assembly, Draft, Host, Label, Options, Secrets, limits, output, publish,
@@ -58,20 +59,33 @@ pub(crate) fn main(
     if flags.dry_run {
         return dry_run::print(flags, context).map(|()| ExitCode::SUCCESS);
     }
+    if let Some(name) = flags.name.as_ref().filter(|_| flags.detach) {
+        return crate::named::detach::main(name, context);
+    }
     run(flags, context, head_start).map(ExitCode::from)
 }
 
 fn run(flags: &Flags, context: &Context, head_start: Option<HeadStart>) -> Result<u8> {
     let (console, launcher) = HeadStart::into_parts(head_start)?;
+    let claim = |name: &String| Named::new(&context.state_dir()?, name).claim();
+    let claim = flags.name.as_ref().map(claim).transpose()?;
     let (mut run, sandbox) = Run::prepare(flags, context, launcher, console.has_terminal())?;
     run.host.approvals.ask_on_terminal();
     let (assembly, summary) = (&run.assembly, &mut run.summary);
     egressd_runtime::mcp::tell_what_is_unseen(&assembly.policy);
+    let id = run.log.run().to_string();
+    let server = (flags.name.as_ref())
+        .map(|name| Server::prepare(name, id, &flags.command, assembly, &sandbox));
+    let server = server.transpose()?;
     let command = assembly.command(&sandbox, flags.command.clone());
     let mut attached = console.start(sandbox, &command, |stream| output::filter(assembly, stream));
     match &mut attached {
         Ok(attached) => {
+            if let Some((server, claim)) = server.as_ref().zip(claim.as_ref()) {
+                server.serve(claim);
+            }
             assembly.settle(attached.wait(), attached.running(), summary);
+            server.inspect(|server| server.close());
             if let Err(cause) = attached.drain() {
                 summary.fail(format_args!("cannot write the command's output: {cause}"));
             }

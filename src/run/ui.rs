@@ -51,7 +51,7 @@ impl Ui {
         )
         .merge(admin::approval_routes(host.approvals.clone(), engine));
         let _context = host.runtime.enter();
-        admin::start(listener, token, routes)?;
+        admin::start(listener, token, None, routes)?;
         host.approvals.offer(Channel::Admin);
         notice(format_args!("the live page is at {link}"));
         Ok(())

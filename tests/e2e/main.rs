@@ -24,6 +24,7 @@ mod inspection;
 mod library;
 mod manual;
 mod mcp;
+mod named;
 mod payloads;
 mod platforms;
 mod policy;

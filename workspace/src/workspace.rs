@@ -30,6 +30,16 @@ pub struct Outcome {
     pub held: Vec<Held>,
 }
 
+/// Is told of changes to the files' content, on the thread of the call that makes them.
+pub trait Observer: Send + Sync {
+    /// What the sandbox sees at `path` is about to be written, replaced or deleted.
+    fn losing(&self, path: &Path);
+    /// `path` is about to get other content.
+    fn writing(&self, path: &Path);
+    /// A program is about to start, which may read what has been written.
+    fn starting(&self);
+}
+
 pub(crate) struct Files {
     pub(crate) host: Host,
     pub(crate) guard: Guard,
@@ -43,6 +53,7 @@ pub struct Workspace {
     is_unmediated: AtomicBool,
     processes: OnceLock<OwnedFd>,
     settler: Settler,
+    observer: OnceLock<Arc<dyn Observer>>,
 }
 
 impl Workspace {
@@ -63,6 +74,7 @@ impl Workspace {
             is_unmediated: AtomicBool::new(false),
             processes: OnceLock::new(),
             settler: Settler::default(),
+            observer: OnceLock::new(),
         }
     }
 
@@ -118,6 +130,31 @@ impl Workspace {
         Process { proc, thread }
     }
 
+    /// It takes one at most.
+    pub fn observe(&self, observer: Arc<dyn Observer>) {
+        let _ = self.observer.set(observer);
+    }
+
+    /// To be called before each exec.
+    pub fn before_exec(&self) {
+        self.observer.get().inspect(|observer| observer.starting());
+    }
+
+    fn announce_write(&self, path: &Path) {
+        if let Some(observer) = self.observer.get() {
+            observer.losing(path);
+            observer.writing(path);
+        }
+    }
+
+    /// Opens the file that is at `path` for writing, unseen by the [`Observer`].
+    pub fn rewrite(&self, path: &Path) -> Result<OwnedFd> {
+        let (creation, by) = (Creation { mode: 0, umask: 0 }, self.process(0));
+        host::at(path, |spot| {
+            self.open_unseen(spot, OFlags::WRONLY, creation, by)
+        })
+    }
+
     fn with<T>(&self, work: impl FnOnce(&mut Files) -> T) -> T {
         let mut files = self.files.lock();
         let outcome = work(&mut files);
@@ -153,6 +190,17 @@ impl Workspace {
 
     /// Opens a regular file to change it, or creates one.
     pub fn open(
+        &self,
+        spot: Spot,
+        flags: OFlags,
+        creation: Creation,
+        by: Process,
+    ) -> Result<OwnedFd> {
+        self.announce_write(spot.path);
+        self.open_unseen(spot, flags, creation, by)
+    }
+
+    fn open_unseen(
         &self,
         spot: Spot,
         flags: OFlags,
@@ -235,6 +283,9 @@ impl Workspace {
     }
 
     pub fn remove(&self, spot: Spot, is_folder: bool, by: Process) -> Result<()> {
+        self.observer
+            .get()
+            .inspect(|observer| observer.losing(spot.path));
         self.with(|Files { host, guard }| {
             guard.make_way(host, spot.path);
             let found = spot.look()?.ok_or(Errno::NOENT)?;
@@ -248,6 +299,7 @@ impl Workspace {
     }
 
     pub fn rename(&self, from: Spot, to: Spot, flags: RenameFlags, by: Process) -> Result<()> {
+        self.announce_write(to.path);
         self.with(|Files { host, guard }| {
             guard.make_way(host, from.path);
             guard.make_way(host, to.path);

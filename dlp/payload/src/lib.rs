@@ -48,7 +48,7 @@ pub use inspector::BodyScanner;
 pub use json::{Token, Tokenizer};
 pub use judge::{Judge, Placement, Ruling, Setting};
 pub use provider::{Reach, RequestReader, UploadReader};
-pub use reply::placeholder::{Originals, TAG_LENGTH, placeholder};
+pub use reply::placeholder::{Originals, TAG_LENGTH, placeholder, placeholders};
 pub use reply::{Response, ResponsePlan, chain, decoder, restore_websocket};
 pub use spool::DiskBudget;
 pub use stop::{Cause, Stop, Unreadable};

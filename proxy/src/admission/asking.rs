@@ -35,7 +35,7 @@ fn question(flow: &Flow, held: &PendingPermit) -> Question {
     let shown = flow.context.redacted(&named);
     let question = Question::new(Topic::Network, &shown, held.rule())
         .client(&flow.context.name)
-        .command_id(flow.context.setup().command_id.as_deref());
+        .command_id((flow.context.setup().command_id)().as_deref());
     match shown == subject {
         true => question.allow_entry(held.allow_entry()),
         false => question.exactly(subject.as_bytes()),

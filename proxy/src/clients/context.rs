@@ -137,8 +137,10 @@ impl ClientContext {
 
     /// Writes an event, using its reserved slot if it has one.
     pub(crate) fn record(&self, slot: Option<Slot>, event: Event, advice: Option<&Rejection>) {
-        let id = self.setup().command_id.as_deref();
-        let labelled = id.map(|id| [&[("command_id", id.into())], event.details].concat());
+        let id = (self.setup().command_id)();
+        let labelled = id
+            .as_deref()
+            .map(|id| [&[("command_id", id.into())], event.details].concat());
         let details = labelled.as_deref().unwrap_or(event.details);
         let event = &event.client(&self.name).details(details);
         match slot {

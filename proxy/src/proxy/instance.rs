@@ -85,6 +85,11 @@ impl ProxyInstance {
         self.0.allowances.ledger()
     }
 
+    /// How many listeners and connections are open. A connection has recorded its end when it goes.
+    pub fn open_sockets(&self) -> usize {
+        self.0.stage.receiver_count()
+    }
+
     /// Stops accepting, and resolves once the open connections have ended by themselves.
     pub async fn drain(&self) {
         self.0

@@ -36,7 +36,7 @@ pub(super) enum Peer {
 }
 
 /// What the gate knows of a request's connection.
-pub(super) struct Line {
+pub(crate) struct Line {
     pub(super) peer: Peer,
     permits: Arc<Semaphore>,
     permit: OnceLock<OwnedSemaphorePermit>,
@@ -126,7 +126,7 @@ async fn serve(stream: Box<dyn Stream>, line: Arc<Line>, routes: Router) {
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_LIMIT)
         .max_buf_size(MAX_HEAD_BYTES)
-        .keep_alive(false)
         .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades()
         .await;
 }

@@ -43,6 +43,9 @@ pub(super) fn publish(features: OpenApiRouter) -> Result<Router> {
     components.add_security_scheme("key", SecurityScheme::ApiKey(key));
     let bearer = Http::new(HttpAuthScheme::Bearer);
     components.add_security_scheme("bearer", SecurityScheme::Http(bearer));
+    // To the router, a star says that the parameter may hold slashes.
+    let paths = std::mem::take(&mut api.paths.paths).into_iter();
+    api.paths.paths = (paths.map(|(path, item)| (path.replace("{*", "{"), item))).collect();
     for (path, item) in &mut api.paths.paths {
         let is_open = path == METRICS || PROBES.contains(&path.as_str());
         let methods = [

@@ -33,6 +33,14 @@ impl ApiError {
         Self(status, Problem { error })
     }
 
+    pub(crate) fn status(&self) -> StatusCode {
+        self.0
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.1.error
+    }
+
     pub(crate) fn bad_request(why: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, why)
     }

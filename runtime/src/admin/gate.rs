@@ -33,6 +33,17 @@ const RESPONSE_HEADERS: [(&str, &str); 7] = [
     ("x-frame-options", "DENY"),
 ];
 
+/// Tokens that open only some of the routes.
+pub trait ScopedTokens: Send + Sync {
+    /// Who holds `token`, if it opens `path`.
+    fn holder(&self, path: &str, token: &[u8]) -> Option<String>;
+}
+
+pub(super) struct Keys {
+    pub(super) token: Token,
+    pub(super) scoped: Option<Arc<dyn ScopedTokens>>,
+}
+
 /// Who is calling, as the audit log names them. As an extractor it works on every route that needs the
 /// token.
 #[derive(Clone)]
@@ -53,13 +64,13 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 }
 
 pub(super) async fn pass(
-    State(token): State<Arc<Token>>,
+    State(keys): State<Arc<Keys>>,
     Extension(line): Extension<Arc<Line>>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let is_probe = PROBES.contains(&request.uri().path());
-    let mut response = match admit(&token, &line, &mut request) {
+    let mut response = match admit(&keys, &line, &mut request) {
         Ok(()) => next.run(request).await,
         Err(refusal) => refusal.into_response(),
     };
@@ -70,10 +81,18 @@ pub(super) async fn pass(
         let value = HeaderValue::from_static(value);
         response.headers_mut().insert(name, value);
     }
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        let close = HeaderValue::from_static("close");
+        response.headers_mut().insert(header::CONNECTION, close);
+    }
     response
 }
 
-fn admit(token: &Token, line: &Line, request: &mut Request) -> Result<(), ApiError> {
+fn admit(
+    Keys { token, scoped }: &Keys,
+    line: &Line,
+    request: &mut Request,
+) -> Result<(), ApiError> {
     let (path, headers) = (request.uri().path(), request.headers());
     // The page's files hold no data, so any website may link to them.
     if path == "/" || path.starts_with("/page/") {
@@ -111,7 +130,9 @@ fn admit(token: &Token, line: &Line, request: &mut Request) -> Result<(), ApiErr
         Peer::Unix { uid, is_confined } if has_token || !(is_confined || may_be_rebound) => {
             format!("uid {uid}, on the admin socket")
         }
-        _ => return Err(needs_token()),
+        _ => offered_tokens(headers)
+            .find_map(|offered| scoped.as_ref()?.holder(path, offered))
+            .ok_or_else(needs_token)?,
     };
     // Commands that wait for approval may hold every permit, and only an answer frees those.
     if !line.take_permit() && !request.uri().path().starts_with("/api/v1/approvals") {

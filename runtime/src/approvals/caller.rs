@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 /// Identifies the caller. The checks are a second line of defence, against a sandbox that has another state
 /// folder and runs on a kernel whose Landlock does not guard sockets.
-pub(super) fn identify(stream: &UnixStream) -> Result<String> {
+pub(crate) fn identify(stream: &UnixStream) -> Result<String> {
     let peer = rustix::net::sockopt::socket_peercred(stream)?;
     ensure!(
         peer.uid == rustix::process::geteuid() || peer.uid.is_root(),

@@ -28,6 +28,10 @@ pub fn running_gateways(state: &Path) -> Result<Vec<GatewayInfo>> {
         .collect())
 }
 
+pub fn socket_of(state: &Path, run: &str) -> PathBuf {
+    socket::folder(state).join(format!("{run}.sock"))
+}
+
 pub fn find_processes(state: &Path) -> Result<Vec<Process>> {
     let folder = socket::folder(state);
     let entries = match std::fs::read_dir(&folder) {

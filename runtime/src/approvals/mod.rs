@@ -19,14 +19,15 @@ use anyhow::{Result, ensure};
 use egressd_approval::{ApprovalQueue, Notice, Settings};
 use egressd_audit::Recorder;
 use egressd_policy::{Channel, Policy, Roster};
-use egressd_proxy::{HostGrants, Setup};
+use egressd_proxy::{Effect, HostGrants, HostRuling, Setup};
 use parking_lot::Mutex;
 
 use crate::locations::Locations;
 use announce::Announcer;
-pub(crate) use caller::namespace_depth;
+pub(crate) use caller::{identify, namespace_depth};
 use keep::PolicyFile;
 pub use socket::Socket;
+pub(crate) use socket::{bind, through};
 pub use wire::GatewayInfo;
 
 /// Cheap to clone.
@@ -37,7 +38,7 @@ pub struct Approvals {
     recorder: Recorder,
     file: Arc<PolicyFile>,
     current: Arc<Mutex<Current>>,
-    /// Where this process has one sandbox, with a localhost of its own.
+    /// Where this process has one sandbox.
     port_opener: Arc<std::sync::OnceLock<crate::sandbox::PortOpener>>,
 }
 
@@ -141,6 +142,13 @@ impl Approvals {
     /// Lets hosts be opened to a session, until it is [dismissed](Self::dismiss_session).
     pub(crate) fn enrol_session(&self, id: &str) {
         self.current.lock().sessions.insert(id.to_owned());
+    }
+
+    /// For as long as the session lasts. Deny rules and the address guard still hold.
+    pub(crate) fn open_to_session(&self, id: &str, entry: &str) -> Result<()> {
+        let ruling = HostRuling::new(entry, Some(id), Effect::Open)?;
+        self.host_grants.add(ruling);
+        Ok(())
     }
 
     pub(crate) fn dismiss_session(&self, id: &str) {

@@ -28,7 +28,7 @@ pub(super) fn folder(state: &Path) -> PathBuf {
 }
 
 /// A socket's path has at most 107 bytes, so it is spelled through a descriptor of its folder.
-pub(super) fn through<T>(
+pub(crate) fn through<T>(
     socket: &Path,
     act: impl FnOnce(PathBuf) -> io::Result<T>,
 ) -> io::Result<T> {
@@ -67,7 +67,7 @@ impl Approvals {
         run: String,
         what: impl Fn() -> String + Send + 'static,
     ) -> Result<Socket> {
-        let path = Arc::new(Mutex::new(Some(folder(state).join(format!("{run}.sock")))));
+        let path = Arc::new(Mutex::new(Some(super::client::socket_of(state, &run))));
         let (approvals, socket) = (self.clone(), Socket(path.clone()));
         self.offer(Channel::Approve);
         std::thread::Builder::new()
@@ -135,7 +135,7 @@ impl Approvals {
     }
 }
 
-fn bind(path: &Path) -> Result<UnixListener> {
+pub(crate) fn bind(path: &Path) -> Result<UnixListener> {
     create_private_folder(&path.with_file_name(""))?;
     Ok(through(path, UnixListener::bind)?)
 }

@@ -130,8 +130,8 @@ impl SandboxBuilder {
             ..Additions::default()
         })?;
         ensure!(
-            !policy.clients().is_present(),
-            "the policy has `clients`, which only a gateway can tell apart"
+            !policy.clients().is_present() && policy.roles().names().next().is_none(),
+            "the policy has `clients` or `roles`, which only a gateway can tell apart"
         );
         ensure!(
             *policy.audit() == shared.audit,

@@ -6,7 +6,6 @@ use std::sync::mpsc;
 
 use anyhow::Result;
 use egressd_sandbox_launch::{self as launch, Exit, Process, Signaller, Stream};
-use rustix::termios::Winsize;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
@@ -14,6 +13,7 @@ use super::sandbox::Live;
 use super::{Command, Output, new_id, start_thread};
 use crate::Error;
 use crate::sandbox::output::filter_for;
+use crate::sandbox::starter::resize;
 
 type Outcome = Result<Exit, launch::Error>;
 
@@ -45,7 +45,7 @@ impl Child {
 
         let signaller = prepared.signaller();
         let masked = |source, stream| {
-            let filter = filter_for(assembly, journal.clone(), stream);
+            let filter = filter_for(&assembly.policy, journal.clone(), stream, None);
             Output::start(source, filter, signaller.clone())
         };
         let terminal = wanted.terminal.map(|_| streams.input.try_clone());
@@ -71,7 +71,7 @@ impl Child {
         let ending = journal.clone();
         let waiter = start_thread("command", move || {
             let Ok(started) = handed.recv() else { return };
-            let outcome = started.and_then(Process::wait);
+            let outcome = started.and_then(Process::wait).map(|(exit, _)| exit);
             drop(attribution);
             ending
                 .end((outcome.as_ref()).map_or_else(launch::Error::exit_code, |exit| exit.code()));
@@ -113,12 +113,6 @@ impl Child {
     /// Changes the size of its terminal. It is an error if it has none.
     pub fn resize(&self, rows: u16, columns: u16) -> io::Result<()> {
         let terminal = self.terminal.as_ref().ok_or(rustix::io::Errno::NOTTY)?;
-        let size = Winsize {
-            ws_row: rows,
-            ws_col: columns,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        };
-        Ok(rustix::termios::tcsetwinsize(terminal, size)?)
+        resize(terminal, (rows, columns))
     }
 }

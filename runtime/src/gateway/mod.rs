@@ -147,7 +147,7 @@ impl Gateway {
             recorder: self.log.recorder(),
             health: &services.health,
             approvals: &services.approvals,
-            sessions: services.sessions.as_deref(),
+            sessions: services.sessions.as_ref(),
         };
         tokio::select! {
             () = self.source.keep_reloading(&self.reloads, &mut self.grants, running) => {}
@@ -229,9 +229,9 @@ impl Services {
             .merge(admin::live_routes(state, run, approvals.queue.clone()))
             .merge(admin::approval_routes(approvals.clone(), engine))
             .merge(sessions.as_ref().map(sessions::routes).unwrap_or_default());
-        let admin = options
-            .admin
-            .map(|listener| admin::start(listener, token, routes));
+        let admin = options.admin.map(|listener| {
+            admin::start(listener, token, sessions.clone().map(|it| it as _), routes)
+        });
         Ok(Self {
             address,
             instance,

@@ -62,7 +62,7 @@ pub(super) struct Running<'r> {
     pub(super) recorder: &'r Recorder,
     pub(super) health: &'r Health,
     pub(super) approvals: &'r Approvals,
-    pub(super) sessions: Option<&'r Sessions>,
+    pub(super) sessions: Option<&'r Arc<Sessions>>,
 }
 
 /// Where the policy comes from.
@@ -145,6 +145,10 @@ impl Source {
         let setup =
             (self.flags).setup(&policy, self.is_exposed, &mut for_clients, &self.locations)?;
         let sessions = (self.sessions).load(&self.locations, &self.additions, &mut for_sessions)?;
+        anyhow::ensure!(
+            sessions.is_some() || policy.roles().names().next().is_none(),
+            "the policy has `roles`, which are for sessions; pass --sessions, or remove them"
+        );
         for section in policy.sandbox_sections().filter(|_| sessions.is_none()) {
             notices::notice(format_args!(
                 "the policy's `{section}` is for `egressd run`; a gateway cannot enforce it"

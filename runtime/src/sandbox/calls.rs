@@ -39,6 +39,7 @@ pub(super) fn serve(assembly: &Assembly, sandbox: &mut Sandbox) -> Result<Option
         if is_watched {
             workspace.find_processes(&call);
         }
+        workspace.before_exec();
         judge(call);
     });
     dispatcher.handle(Calls::Signals, move |call| tracer.handle(call));

@@ -9,7 +9,7 @@ use egressd_audit::{Event, Kind, Verdict};
 use egressd_history::{Event as Happening, Noise, Origin, Recorder, Settings, Store};
 use egressd_policy::{Policy, TrashFull, TrashSettings};
 use egressd_sandbox_launch::files::Layout;
-use egressd_sandbox_launch::{Dialer, Layers, Mounts};
+use egressd_sandbox_launch::{Dialer, Layers, Mounts, Variables};
 use egressd_workspace::{Held, HeldStore, Outcome, Workspace};
 use serde_json::json;
 
@@ -25,7 +25,15 @@ const FULL_REMEDY: &str =
 
 /// `None` if it is off.
 pub fn settings<'p>(policy: &'p Policy, layout: &Layout) -> Option<&'p TrashSettings> {
-    let is_ci = layout.environment().get("CI").is_some_and(|value| {
+    in_force(policy, layout.environment())
+}
+
+pub(crate) fn is_recorded(policy: &Policy, environment: &Variables) -> bool {
+    in_force(policy, environment).is_some()
+}
+
+fn in_force<'p>(policy: &'p Policy, environment: &Variables) -> Option<&'p TrashSettings> {
+    let is_ci = environment.get("CI").is_some_and(|value| {
         !["", "0", "false", "no", "off"]
             .iter()
             .any(|word| value.eq_ignore_ascii_case(word))

@@ -1,5 +1,7 @@
 //! The one place where the command's environment is put together.
 
+use std::ffi::OsString;
+
 use egressd_dlp::Engine;
 use egressd_policy::{EnvSettings, Policy};
 use egressd_sandbox_launch::Variables;
@@ -32,6 +34,35 @@ pub fn build(
         environment.set(name, value);
     }
     environment
+}
+
+/// The variables that the command has otherwise than egressd itself.
+pub(crate) fn set_by_sandbox(assembly: &super::Assembly) -> Vec<OsString> {
+    let inherited = assembly.layout.environment();
+    let is_inherited =
+        |name: &OsString, value: &OsString| inherited.iter().any(|it| it == (name, value));
+    let all = assembly.environment.to_vec().into_iter();
+    (all.filter_map(|(name, value)| (!is_inherited(&name, &value)).then_some(name))).collect()
+}
+
+/// Those of a later command's `variables` that would have passed at the start, and are not `own`.
+pub(crate) fn passing(
+    policy: &Policy,
+    engine: &Engine,
+    variables: Vec<(OsString, OsString)>,
+    own: &[OsString],
+) -> Vec<(OsString, OsString)> {
+    let mut passed = Environment::inherit(variables, &selection(policy.env()), |value| {
+        !super::secrets::found_in(engine, value.as_encoded_bytes()).is_empty()
+    })
+    .to_vec();
+    passed.retain(|(name, _)| {
+        // Git's settings are numbered, and the sandbox has added to them.
+        let is_free =
+            |name: &str| objection(policy, name).is_none() && !name.starts_with("GIT_CONFIG_");
+        !own.contains(name) && name.to_str().is_some_and(is_free)
+    });
+    passed
 }
 
 fn selection(settings: &EnvSettings) -> Selection {

@@ -94,6 +94,7 @@ fn rules(policy: &Policy, options: &Options, locations: &Locations) -> Result<Ru
     rules.cache_store = (options.container.image.is_none())
         .then(|| state.join("caches").join(store_name(&options.workspace)));
     rules.always_hidden.push(state);
+    rules.always_hidden.extend_from_slice(&options.hidden);
     rules.always_hidden.extend(
         policy
             .credentials()

@@ -13,6 +13,7 @@ use egressd_policy::DlpAction;
 use egressd_proxy::Setup;
 use egressd_sandbox_launch::{Layers, Stream};
 use egressd_supervisor::Call;
+use parking_lot::RwLock;
 
 use super::Host;
 use super::attribution::{Attribution, RunningCommands};
@@ -31,6 +32,8 @@ pub struct Label {
     pub client: String,
     /// Their detail `command_id`.
     pub(crate) command_id: Option<String>,
+    /// Whether an event that no process can be named for goes to the newest running command.
+    pub(crate) guesses_command: bool,
     /// Each is handed every event, the proxy's too, and must not block.
     pub(crate) observers: Vec<Observer>,
 }
@@ -40,7 +43,7 @@ pub struct Label {
 pub struct Journal {
     recorder: Recorder,
     queue: ApprovalQueue,
-    engine: Engine,
+    engine: Arc<RwLock<Engine>>,
     /// Until the command's own exec has been recorded.
     is_launching: Arc<AtomicBool>,
     label: Arc<Label>,
@@ -68,7 +71,7 @@ impl Journal {
         Self {
             recorder: host.recorder.clone(),
             queue: host.approvals.queue.clone(),
-            engine,
+            engine: Arc::new(RwLock::new(engine)),
             is_launching: Arc::new(true.into()),
             label: Arc::new(label),
             tally: Arc::default(),
@@ -79,12 +82,45 @@ impl Journal {
 
     /// For one of a lasting sandbox's commands.
     pub(crate) fn for_command(&self, id: &str) -> Self {
-        let mut label = Label::clone(&self.label);
-        label.command_id = Some(id.into());
+        self.labelled(Some(id.into()))
+    }
+
+    fn labelled(&self, command_id: Option<String>) -> Self {
+        let label = Label {
+            command_id,
+            guesses_command: false,
+            ..Label::clone(&self.label)
+        };
         Self {
             label: Arc::new(label),
             ..self.clone()
         }
+    }
+
+    /// The same, with a tally of its own.
+    pub(super) fn apart(self) -> Self {
+        Self {
+            tally: Arc::default(),
+            ..self
+        }
+    }
+
+    fn command_id(&self) -> Option<String> {
+        match self.label.guesses_command {
+            true => self.commands.newest(),
+            false => self.label.command_id.clone(),
+        }
+    }
+
+    /// For what the sandbox writes: it knows the sandbox's own secrets.
+    pub(crate) fn output_engine(&self) -> Engine {
+        self.engine.read().clone()
+    }
+
+    /// Has the engine learn of more secrets.
+    pub(crate) fn teach(&self, add: impl FnOnce(Engine) -> Engine) {
+        let mut engine = self.engine.write();
+        *engine = add(engine.clone());
     }
 
     /// Counts the processes of `session` as those of this journal's command.
@@ -94,8 +130,10 @@ impl Journal {
 
     /// The journal of the command that made `call`, if that is known.
     pub(super) fn for_caller(&self, call: &Call) -> Self {
-        let id = self.commands.behind(call);
-        id.map_or_else(|| self.clone(), |id| self.for_command(&id))
+        match self.commands.behind(call) {
+            None if !self.label.guesses_command => self.clone(),
+            id => self.labelled(id),
+        }
     }
 
     /// Labels an event, records it, tells the observers, and counts it for the summary if it is a
@@ -113,9 +151,11 @@ impl Journal {
         }
     }
 
-    pub(super) fn write(&self, event: &Event) {
-        let id = self.label.command_id.as_deref();
-        let labelled = id.map(|id| [&[("command_id", id.into())], event.details].concat());
+    pub(crate) fn write(&self, event: &Event) {
+        let id = self.command_id();
+        let labelled = id
+            .as_deref()
+            .map(|id| [&[("command_id", id.into())], event.details].concat());
         let details = labelled.as_deref().unwrap_or(event.details);
         let event = event.client(&self.label.client).details(details);
         self.recorder.record(&event);
@@ -143,8 +183,8 @@ impl Journal {
     /// The launch does not wait for the search for env files: the command has read nothing yet.
     fn engine(&self) -> Engine {
         match self.is_launching.load(Relaxed) {
-            true => self.engine.without_waiting(),
-            false => self.engine.clone(),
+            true => self.engine.read().without_waiting(),
+            false => self.output_engine(),
         }
     }
 
@@ -157,15 +197,15 @@ impl Journal {
         self.queue.ask_then(
             question
                 .client(&self.label.client)
-                .command_id(self.label.command_id.as_deref()),
+                .command_id(self.command_id().as_deref()),
             resume,
         );
     }
 
     /// Has the proxy, which records its events itself, label them and show them to this journal.
     pub(super) fn follow(&self, setup: Setup) -> Setup {
-        let journal = self.clone();
-        let setup = setup.label(&self.label.client, self.label.command_id.as_deref());
+        let (journal, labeller) = (self.clone(), self.clone());
+        let setup = setup.label(&self.label.client, move || labeller.command_id());
         setup.observe(move |observed| {
             let event = observed.event;
             journal.notify(event);

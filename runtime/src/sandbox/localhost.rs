@@ -9,6 +9,7 @@ use std::time::Duration;
 use egressd_policy::{Host, Network};
 use egressd_proxy::Acceptor;
 use egressd_sandbox_launch::Dialer;
+use egressd_supervisor::Broker;
 use tokio::runtime::Handle;
 
 /// Of /etc/hosts, which may be a blocklist of any length. Later names go through the proxy.
@@ -84,20 +85,28 @@ pub(super) fn listen_inside(
 }
 
 /// Opens further ports of the host's localhost to a sandbox that is running.
-pub struct PortOpener {
-    pub(super) dialer: Arc<Dialer>,
-    pub(super) acceptor: Arc<Acceptor>,
-    pub(super) runtime: Handle,
+pub enum PortOpener {
+    /// With a listener on the sandbox's own localhost.
+    Listening(Arc<Dialer>, Arc<Acceptor>, Handle),
+    /// The sandbox shares the host's.
+    Brokered(Arc<Broker>),
 }
 
 impl PortOpener {
     pub(crate) fn open(&self, port: u16) -> io::Result<()> {
-        let _context = self.runtime.enter();
-        let four = listen_inside(&self.dialer, Ipv4Addr::LOCALHOST.into(), port)?;
+        let (dialer, acceptor, runtime) = match self {
+            Self::Listening(dialer, acceptor, runtime) => (dialer, acceptor, runtime),
+            Self::Brokered(broker) => {
+                broker.open_host_port(port);
+                return Ok(());
+            }
+        };
+        let _context = runtime.enter();
+        let four = listen_inside(dialer, Ipv4Addr::LOCALHOST.into(), port)?;
         // The kernel may have no IPv6.
-        let six = listen_inside(&self.dialer, Ipv6Addr::LOCALHOST.into(), port).ok();
+        let six = listen_inside(dialer, Ipv6Addr::LOCALHOST.into(), port).ok();
         for listener in [four].into_iter().chain(six) {
-            let (address, acceptor) = (listener.local_addr()?, self.acceptor.clone());
+            let (address, acceptor) = (listener.local_addr()?, acceptor.clone());
             let listener = tokio::net::TcpListener::from_std(listener)?;
             tokio::spawn(async move {
                 loop {

@@ -1,6 +1,6 @@
 //! Puts one sandbox together from a policy: its files, environment, credentials, CA, proxy instance
-//! and journal. `run`, `mcp` and a [`crate::Sandbox`] have one each;
-//! a gateway's sessions have one for each command.
+//! and journal. `run`, `mcp` and a [`crate::Sandbox`] have one each,
+//! and so has each session of a gateway.
 //!
 //! The launcher works on a [`Draft`] while this process makes the [`Host`] and the [`Secrets`].
 
@@ -26,8 +26,10 @@ mod localhost;
 pub mod nesting;
 mod network;
 pub mod output;
+mod placeholders;
 pub mod publish;
 pub mod secrets;
+pub mod starter;
 pub mod summary;
 mod tally;
 mod users_roots;
@@ -49,15 +51,16 @@ use egressd_supervisor::Dispatching;
 use egressd_workspace::Refusals;
 
 use crate::locations::Locations;
-use crate::{mcp, proxying};
+use crate::mcp;
 use authority::RunAuthority;
 pub use backend::BackendOptions;
 use changes::Tracking;
 pub use host::Host;
 pub use journal::{Journal, Label};
 pub use localhost::PortOpener;
-use network::Network;
-use publish::Published;
+use network::{Network, SetupParts};
+pub(crate) use placeholders::Placeholders;
+use publish::{Published, Publisher};
 pub use secrets::Secrets;
 use summary::Summary;
 
@@ -68,12 +71,18 @@ pub struct Options {
     pub workspace: PathBuf,
     /// `--repo` named it, so it is writable even if it holds the home folder.
     pub workspace_is_explicit: bool,
-    /// Variables that a session's client gives the command. Secrets among them are masked.
+    /// Variables that the command is given on purpose. Secrets among them are masked.
     pub given_variables: Vec<(String, String)>,
     /// What the command's environment is made from, if not the one of the [`Locations`].
     pub environment: Option<Variables>,
     /// It takes any number of commands, and outlasts them.
     pub is_lasting: bool,
+    /// More commands can start beside the one that it ends with.
+    pub takes_guests: bool,
+    /// A name in the root folder that is to lead to the workspace.
+    pub root_link: Option<OsString>,
+    /// Files with the credentials of others.
+    pub hidden: Vec<PathBuf>,
     pub backend: BackendOptions,
     pub container: container::ContainerOptions,
     pub has_terminal: bool,
@@ -123,6 +132,8 @@ impl Draft {
         plan.nested = nesting::is_wanted(&policy, &layout, &state);
         plan.terminal = options.has_terminal;
         plan.is_lasting = options.is_lasting;
+        plan.takes_guests = options.takes_guests;
+        plan.root_link = (options.root_link.clone()).zip(Some(options.workspace.clone().into()));
         plan.supervised = calls::SUPERVISED.into();
         plan.may_go_unsupervised = calls::are_optional(&policy);
         let (launcher, authority) = match launcher.into() {
@@ -194,22 +205,6 @@ impl Draft {
             host,
             &journal,
         );
-        let setup = proxying::setup(
-            policy.clone(),
-            for_traffic,
-            Some(workspace.clone()),
-            &host.locations,
-        )?;
-        let held = credentials.iter().map(|(held, _)| held.clone());
-        let mut setup = journal.follow(host.approvals.attach(setup.credentials(held.collect())));
-        if let Some(RunAuthority { authority, .. }) = self.authority {
-            let (variables, mounts) = (
-                self.layout.environment().clone(),
-                self.layout.mounts().clone(),
-            );
-            setup = (setup.authority(authority))
-                .read_roots_with(move || users_roots::read(&variables, &mounts));
-        }
         let mcp = Arc::new(mcp::Guards {
             policy: policy.clone(),
             engine: engine.clone(),
@@ -219,9 +214,17 @@ impl Draft {
             workspace: workspace.clone(),
             state: host.locations.state_dir()?,
         });
-        setup = setup.mcp_files(Arc::new(mcp.files.clone()));
-        setup = setup.service(mcp::inner::serve(mcp.clone()));
-        let mut network = Network::new(host, setup)?;
+        let parts = SetupParts {
+            host: host.clone(),
+            engine: for_traffic,
+            workspace: workspace.clone(),
+            authority: self.authority.map(|it| {
+                let (variables, mounts) = (self.layout.environment(), self.layout.mounts());
+                (it.authority, Arc::new((variables.clone(), mounts.clone())))
+            }),
+            mcp: mcp.clone(),
+        };
+        let mut network = Network::new(parts, policy, secrets)?;
 
         if let Some(rules) = watch::rules(policy, &self.layout)? {
             watch::serve(
@@ -294,6 +297,31 @@ impl Assembly {
 
     pub fn take_port_opener(&mut self) -> Option<PortOpener> {
         self.network.port_opener.take()
+    }
+
+    /// `None` once it is closed.
+    pub fn publisher(&self) -> Option<Publisher> {
+        self.network.publisher()
+    }
+
+    /// Has the proxy go by another policy, with the same credentials' placeholders.
+    pub(crate) fn reload_network(&self, policy: &Arc<Policy>, secrets: &Secrets) -> Result<()> {
+        self.journal
+            .teach(|engine| secrets::for_output(&engine, &secrets.credentials));
+        self.network.reload(policy, secrets)
+    }
+
+    /// The proxy's listeners and connections.
+    pub(crate) fn open_sockets(&self) -> usize {
+        self.network.open_sockets()
+    }
+
+    pub(crate) fn cgroups(&self) -> &Cgroups {
+        &self.cgroups
+    }
+
+    pub(crate) fn workspace(&self) -> &Arc<egressd_workspace::Workspace> {
+        &self.tracking.workspace
     }
 
     /// Notes how the command has ended.

@@ -3,24 +3,32 @@
 //! The first scan waits for the search for env files, so a stream with no output makes none.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use egressd_dlp::{Engine, Mask, Piece, Redactor, Scanner};
-use egressd_policy::DlpAction;
+use egressd_policy::{DlpAction, Policy};
 use egressd_sandbox_launch::{Filter, Stream, Unfiltered};
 
-use super::{Assembly, Journal};
+use super::{Assembly, Journal, Placeholders};
 
 pub fn filter(assembly: &Assembly, stream: Stream) -> Box<dyn Filter> {
-    filter_for(assembly, assembly.journal.clone(), stream)
+    filter_for(&assembly.policy, assembly.journal.clone(), stream, None)
 }
 
-/// The same, with its findings in the journal of one command.
-pub(crate) fn filter_for(assembly: &Assembly, journal: Journal, stream: Stream) -> Box<dyn Filter> {
-    let engine = &assembly.engine;
-    match assembly.policy.dlp().output {
+/// The same, with its findings in the journal of one command, and perhaps with masks that can be
+/// restored.
+pub(crate) fn filter_for(
+    policy: &Policy,
+    journal: Journal,
+    stream: Stream,
+    placeholders: Option<&Arc<Placeholders>>,
+) -> Box<dyn Filter> {
+    let engine = journal.output_engine();
+    match policy.dlp().output {
         DlpAction::Off => Box::new(Unfiltered),
         DlpAction::Redact => Box::new(Redacting {
-            engine: engine.clone(),
+            engine,
+            placeholders: placeholders.cloned(),
             redactor: None,
             stream,
             journal,
@@ -37,6 +45,7 @@ pub(crate) fn filter_for(assembly: &Assembly, journal: Journal, stream: Stream) 
 
 struct Redacting {
     engine: Engine,
+    placeholders: Option<Arc<Placeholders>>,
     redactor: Option<Redactor>,
     stream: Stream,
     journal: Journal,
@@ -58,7 +67,10 @@ impl Redacting {
 impl Filter for Redacting {
     fn push(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> ControlFlow<()> {
         let redactor = self.redactor.get_or_insert_with(|| {
-            let redactor = self.engine.redactor(Mask::Label);
+            let mut redactor = self.engine.redactor(Mask::Label);
+            if let Some(placeholders) = &self.placeholders {
+                redactor = redactor.labelled_by(placeholders.labeller());
+            }
             match self.stream {
                 Stream::Terminal => redactor,
                 _ => redactor.keeping_length_in_binary(),

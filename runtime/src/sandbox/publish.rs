@@ -9,17 +9,23 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use egressd_sandbox_launch::Dialer;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 
 /// Over all published ports. Further connections wait.
 const MAX_CONNECTIONS: u32 = 1024;
+const MAX_PORTS: usize = 200;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Mapping {
-    host: u16,
+    /// With 0, a free one is taken.
+    pub host: u16,
     pub inside: u16,
 }
 
@@ -45,12 +51,6 @@ pub struct Published {
     inside: u16,
 }
 
-impl Published {
-    pub(super) fn changes_port(&self) -> bool {
-        !(self.listener.local_addr()).is_ok_and(|address| address.port() == self.inside)
-    }
-}
-
 pub fn bind(mappings: &[Mapping]) -> Result<Vec<Published>> {
     let bind = |&Mapping { host, inside }| {
         let listener =
@@ -64,27 +64,69 @@ pub fn bind(mappings: &[Mapping]) -> Result<Vec<Published>> {
     mappings.iter().map(bind).collect()
 }
 
-/// The connections that are being carried.
-pub struct Relays(Arc<Semaphore>);
+/// A sandbox's published ports. Cheap to clone.
+#[derive(Clone)]
+pub struct Publisher {
+    dialer: Arc<Dialer>,
+    has_own_network: bool,
+    room: Arc<Semaphore>,
+    /// `None` once the sandbox has ended.
+    accepting: Arc<Mutex<Option<JoinSet<()>>>>,
+    runtime: Handle,
+}
 
-impl Relays {
-    pub fn start(published: Vec<Published>, dialer: &Arc<Dialer>) -> io::Result<Self> {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
-        for Published { listener, inside } in published {
-            listener.set_nonblocking(true)?;
-            tokio::spawn(accept(
-                TcpListener::from_std(listener)?,
-                inside,
-                dialer.clone(),
-                room.clone(),
-            ));
+impl Publisher {
+    pub(super) fn new(dialer: Arc<Dialer>, has_own_network: bool) -> Self {
+        Self {
+            dialer,
+            has_own_network,
+            room: Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)),
+            accepting: Arc::new(Mutex::new(Some(JoinSet::new()))),
+            runtime: Handle::current(),
         }
-        Ok(Self(room))
+    }
+
+    /// Gives the host's port.
+    pub fn publish(&self, mapping: Mapping) -> Result<u16> {
+        if !self.has_own_network && [0, mapping.inside].contains(&mapping.host) {
+            return Ok(mapping.inside);
+        }
+        let published = bind(&[mapping])?.remove(0);
+        let port = published.listener.local_addr()?.port();
+        self.serve(published)?;
+        Ok(port)
+    }
+
+    pub(super) fn serve(&self, Published { listener, inside }: Published) -> io::Result<()> {
+        // The command's servers are on the host's loopback already, and need their ports.
+        if !self.has_own_network && listener.local_addr()?.port() == inside {
+            return Ok(());
+        }
+        let (_context, mut accepting) = (self.runtime.enter(), self.accepting.lock());
+        let accepting = accepting.as_mut().ok_or(io::ErrorKind::NotConnected)?;
+        if accepting.len() >= MAX_PORTS {
+            return Err(io::Error::other(format!(
+                "{MAX_PORTS} ports are published already"
+            )));
+        }
+        listener.set_nonblocking(true)?;
+        let listener = TcpListener::from_std(listener)?;
+        accepting.spawn(accept(
+            listener,
+            inside,
+            self.dialer.clone(),
+            self.room.clone(),
+        ));
+        Ok(())
+    }
+
+    pub(super) fn stop_accepting(&self) {
+        *self.accepting.lock() = None;
     }
 
     /// Resolves when no connection is left.
-    pub async fn drain(&self) {
-        let _ = self.0.acquire_many(MAX_CONNECTIONS).await;
+    pub(super) async fn drain(&self) {
+        let _ = self.room.acquire_many(MAX_CONNECTIONS).await;
     }
 }
 
@@ -105,7 +147,7 @@ async fn accept(listener: TcpListener, port: u16, dialer: Arc<Dialer>, room: Arc
     }
 }
 
-async fn carry(mut visitor: TcpStream, port: u16, dialer: &Dialer) -> io::Result<()> {
+async fn carry(mut visitor: TcpStream, port: u16, dialer: &Arc<Dialer>) -> io::Result<()> {
     // A server that was told "localhost" may have taken either address.
     let mut server = match connect(dialer, Ipv4Addr::LOCALHOST.into(), port).await {
         Ok(server) => server,
@@ -122,8 +164,9 @@ async fn carry(mut visitor: TcpStream, port: u16, dialer: &Dialer) -> io::Result
     clippy::disallowed_methods,
     reason = "this socket leads into the sandbox, not out of it"
 )]
-async fn connect(dialer: &Dialer, address: IpAddr, port: u16) -> io::Result<TcpStream> {
-    let socket = tokio::task::block_in_place(|| dialer.socket(address.is_ipv6()))?;
+async fn connect(dialer: &Arc<Dialer>, address: IpAddr, port: u16) -> io::Result<TcpStream> {
+    let dialer = dialer.clone();
+    let socket = tokio::task::spawn_blocking(move || dialer.socket(address.is_ipv6())).await??;
     let connecting = TcpSocket::from_std_stream(socket).connect(SocketAddr::new(address, port));
     tokio::time::timeout(CONNECT_TIMEOUT, connecting).await?
 }

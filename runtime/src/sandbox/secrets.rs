@@ -20,6 +20,7 @@ use crate::credentials::{Fetcher, Placeholders};
 const HOME_SEARCH_DEPTH: usize = 2;
 
 /// A policy's DLP rules and credentials, which any number of its sandboxes can share.
+#[derive(Clone)]
 pub struct Secrets {
     pub rules: Engine,
     /// Each with its real value.
@@ -113,7 +114,7 @@ pub(crate) fn found_in<'v>(engine: &Engine, value: &'v [u8]) -> Vec<&'v [u8]> {
 }
 
 /// Adds the secrets among variables that the command is given on purpose, and so may send.
-pub(super) fn add_given(engine: Engine, rules: &Engine, variables: &[(String, String)]) -> Engine {
+pub(crate) fn add_given(engine: Engine, rules: &Engine, variables: &[(String, String)]) -> Engine {
     if variables.is_empty() {
         return engine;
     }

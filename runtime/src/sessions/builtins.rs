@@ -3,6 +3,7 @@
 use egressd_policy::Policy;
 
 use super::session::{Session, Variables, check_variables, is_variable_name};
+use super::store::Store;
 
 pub(super) enum Failure {
     Usage(String),
@@ -15,7 +16,7 @@ pub(super) fn is_builtin(program: &str) -> bool {
 
 /// Gives what it prints.
 pub(super) fn run(
-    session: &Session,
+    (session, store): (&Session, &Store),
     policy: &Policy,
     program: &str,
     arguments: &[String],
@@ -49,6 +50,8 @@ pub(super) fn run(
         }
     }
     check_variables(policy, &changes).map_err(Failure::Denied)?;
-    session.change(folder, changes).map_err(Failure::Usage)?;
+    session
+        .change(folder, changes, store)
+        .map_err(Failure::Usage)?;
     Ok(String::new())
 }

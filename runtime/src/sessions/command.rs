@@ -1,17 +1,21 @@
 //! One command of a session, as the thread that runs it and the calls that watch it share it.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use egressd_sandbox_launch::{Switch, Usage};
+use egressd_sandbox_launch::{Signaller, Usage};
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use tokio::sync::watch;
 
 use super::events::{SessionEvent, Tallied};
 use super::output::Output;
+use crate::sandbox::Placeholders;
 
 /// Between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(2);
+pub(super) const GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Command {
     pub(super) id: String,
@@ -20,6 +24,8 @@ pub(super) struct Command {
     pub(super) began: Instant,
     pub(super) progress: watch::Sender<Progress>,
     events: Mutex<Tallied>,
+    /// Its events are kept only for an answer.
+    is_followed: AtomicBool,
     control: Mutex<Control>,
     runtime: tokio::runtime::Handle,
 }
@@ -55,7 +61,10 @@ pub(super) enum Trouble {
 
 #[derive(Default)]
 struct Control {
-    switch: Option<Switch>,
+    signaller: Option<Signaller>,
+    terminal: Option<OwnedFd>,
+    /// With the last keys, in which a placeholder may have begun.
+    placeholders: Option<(Arc<Placeholders>, Vec<u8>)>,
     stopped_because: Option<&'static str>,
 }
 
@@ -67,6 +76,7 @@ impl Command {
             began: Instant::now(),
             progress: watch::Sender::default(),
             events: Mutex::default(),
+            is_followed: AtomicBool::new(true),
             control: Mutex::default(),
             runtime: tokio::runtime::Handle::current(),
         })
@@ -84,7 +94,9 @@ impl Command {
     }
 
     pub(super) fn note(&self, event: Arc<SessionEvent>) {
-        self.events.lock().add(event);
+        if self.is_followed.load(SeqCst) {
+            self.events.lock().add(event);
+        }
     }
 
     /// The last command or output that was refused.
@@ -97,31 +109,66 @@ impl Command {
         std::mem::take(&mut self.events.lock())
     }
 
-    /// Hands over the way to end the command, or takes it back. Says why, if it is to stop.
-    pub(super) fn arm(&self, switch: Option<Switch>) -> Option<&'static str> {
+    /// Hands over the way to end the command, which is killed at once if it has been told to stop.
+    pub(super) fn arm(
+        &self,
+        signaller: Signaller,
+        terminal: Option<OwnedFd>,
+        placeholders: &Arc<Placeholders>,
+    ) {
         let mut control = self.control.lock();
-        control.switch = switch;
-        control.stopped_because
+        if control.stopped_because.is_some() {
+            signaller.signal(Signal::KILL.as_raw());
+        }
+        (control.signaller, control.terminal) = (Some(signaller), terminal);
+        control.placeholders = Some((placeholders.clone(), Vec::new()));
+    }
+
+    /// Says why it was stopped, if it was.
+    pub(super) fn disarm(&self) -> Option<&'static str> {
+        std::mem::take(&mut *self.control.lock()).stopped_because
+    }
+
+    /// Once it has started.
+    pub(super) fn take_terminal(&self) -> Option<OwnedFd> {
+        self.control.lock().terminal.take()
+    }
+
+    pub(super) fn note_keys(&self, keys: &[u8]) {
+        const MAX_PLACEHOLDER_BYTES: usize = 128;
+        if let Some((placeholders, last)) = &mut self.control.lock().placeholders {
+            last.extend(keys);
+            placeholders.expect(last);
+            last.drain(..last.len().saturating_sub(MAX_PLACEHOLDER_BYTES));
+        }
+    }
+
+    /// To its process group.
+    pub(super) fn signal(&self, signal: Signal) {
+        let signaller = self.control.lock().signaller.clone();
+        signaller.inspect(|it| it.signal(signal.as_raw()));
     }
 
     /// Asks it to end, and kills it if it has not after a moment.
     pub(super) fn stop(self: &Arc<Self>, why: &'static str) {
-        let mut control = self.control.lock();
-        if control.stopped_because.is_none() {
-            control.stopped_because = Some(why);
-            control.switch.iter().for_each(Switch::terminate);
-            let command = Arc::downgrade(self);
-            self.runtime.spawn(async move {
-                tokio::time::sleep(GRACE).await;
-                command.upgrade().inspect(|command| command.kill(why));
-            });
-        }
+        self.stop_with(Signal::TERM, why);
+    }
+
+    pub(super) fn stop_with(self: &Arc<Self>, signal: Signal, why: &'static str) {
+        self.control.lock().stopped_because.get_or_insert(why);
+        self.signal(signal);
+        let command = Arc::downgrade(self);
+        self.runtime.spawn(async move {
+            tokio::time::sleep(GRACE).await;
+            command
+                .upgrade()
+                .inspect(|command| command.signal(Signal::KILL));
+        });
     }
 
     pub(super) fn kill(&self, why: &'static str) {
-        let mut control = self.control.lock();
-        control.stopped_because.get_or_insert(why);
-        control.switch.iter().for_each(Switch::kill);
+        self.control.lock().stopped_because.get_or_insert(why);
+        self.signal(Signal::KILL);
     }
 
     /// Resolves when it has ended, or with `or_started` when it has started.
@@ -131,14 +178,12 @@ impl Command {
     }
 }
 
-/// A client's hold on its command, which is stopped if the client leaves before its end.
-pub(super) struct KillOnDrop(pub(super) Arc<Command>);
+/// A client's interest in its command, which goes on without it.
+pub(super) struct Following(pub(super) Arc<Command>);
 
-impl Drop for KillOnDrop {
+impl Drop for Following {
     fn drop(&mut self) {
-        if self.0.progress.borrow().ending.is_none() {
-            self.0.stop("its client left");
-        }
+        self.0.is_followed.store(false, SeqCst);
         drop(self.0.take_events());
     }
 }

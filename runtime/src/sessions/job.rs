@@ -1,33 +1,38 @@
 //! Runs one command of a session, on a thread of its own.
 
 use std::ffi::OsString;
-use std::io;
-use std::os::fd::AsFd;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use egressd_audit::{Event, Kind, Verdict};
-use egressd_sandbox_launch::{self as launch, Exit, Running, Sandbox};
-use tokio::sync::OwnedMutexGuard;
+use egressd_policy::Policy;
+use egressd_sandbox_launch::{self as launch, Exit, Stream};
+use tokio::sync::mpsc;
 
 use super::builtins::{self, Failure};
-use super::command::{Command, Ending, Trouble};
-use super::pump::pump;
+use super::command::{Command, Ending, Following, Trouble};
+use super::sandbox::SessionSandbox;
 use super::session::{Session, Variables, check_variables};
-use super::settings::hold_limits;
-use super::{Generation, Sessions};
-use crate::sandbox::summary::EXIT_RUN_FAILED;
-use crate::sandbox::summary::Summary;
-use crate::sandbox::{Assembly, Draft, Label};
+use super::{Sessions, new_id, token_hash};
+use crate::admin::ApiError;
+use crate::sandbox::starter::{Size, Wiring};
+use crate::sandbox::summary::{EXIT_RUN_FAILED, Summary};
+use crate::sandbox::{Assembly, secrets};
 
+/// For the proxy to record the connections of a command that has ended.
+const LAST_CONNECTIONS: Duration = Duration::from_millis(200);
+/// Beyond so many, the same variables are looked at again.
+const MAX_GIVEN: usize = 10_000;
 /// Where neither the request nor the policy gives one.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const EXIT_USAGE: u8 = 2;
 const EXIT_DENIED: u8 = 126;
 const EXIT_NOT_FOUND: u8 = 127;
-const EXIT_TERMINATED: u8 = 143;
 
 /// What a client asks to have run.
 pub(super) struct Order {
@@ -39,15 +44,16 @@ pub(super) struct Order {
     pub(super) input: Vec<u8>,
     pub(super) timeout: Option<Duration>,
     pub(super) is_streamed: bool,
+    /// With a terminal: its size, and where all that it shows goes.
+    pub(super) terminal: Option<(Size, mpsc::Sender<Vec<u8>>)>,
 }
 
 pub(super) struct Job {
-    pub(super) sessions: Arc<Sessions>,
-    pub(super) session: Arc<Session>,
-    pub(super) command: Arc<Command>,
-    pub(super) order: Order,
-    pub(super) generation: Arc<Generation>,
-    pub(super) _turn: OwnedMutexGuard<()>,
+    sessions: Arc<Sessions>,
+    session: Arc<Session>,
+    command: Arc<Command>,
+    order: Order,
+    policy: Arc<Policy>,
 }
 
 /// However its thread ends, or fails to begin, the client gets an answer.
@@ -60,167 +66,202 @@ impl Drop for Job {
 }
 
 impl Job {
-    pub(super) fn spawn(self) {
-        self.sessions.metrics.running.inc();
-        let _ = std::thread::Builder::new()
-            .name("command".into())
-            .spawn(move || self.run());
+    /// Sets it going, beside the session's other commands.
+    pub(super) fn start(
+        sessions: &Arc<Sessions>,
+        id: &str,
+        order: Order,
+    ) -> Result<Following, ApiError> {
+        let session = sessions.find(id)?;
+        sessions.check_is_open()?;
+        let (command, generation) = (Command::new(new_id("cmd")?), sessions.generation());
+        session.begin(&command)?;
+        sessions.metrics.running.inc();
+        let profile = generation.profile(&session.terms);
+        let job = Self {
+            policy: profile.map_or_else(|_| generation.policy.clone(), |it| it.policy),
+            sessions: sessions.clone(),
+            command: command.clone(),
+            session,
+            order,
+        };
+        let thread = std::thread::Builder::new().name("command".into());
+        let _ = thread.spawn(move || job.run());
+        Ok(Following(command))
     }
 
     fn run(&self) {
-        if builtins::is_builtin(&self.order.program) {
+        if builtins::is_builtin(&self.order.program) && self.order.terminal.is_none() {
             return self.answer(self.run_builtin());
         }
         let mut variables = self.session.variables();
         variables.extend(self.order.variables.clone());
-        if let Err(why) = check_variables(&self.generation.policy, &variables) {
+        if let Err(why) = check_variables(&self.policy, &variables) {
             return self.answer(self.denied(&why));
         }
         // First, so that a workspace which has been swapped is named as such.
-        let sandbox = self.assemble(&variables);
+        let sandbox = self.sessions.sandbox_of(&self.session);
         let folder = self
             .session
             .workspace
             .folder(&self.session.folder(), &self.order.folder);
-        let outcome = sandbox.and_then(|(assembly, sandbox)| match folder {
-            Ok(folder) => self.execute(assembly, sandbox, folder, variables),
-            Err(why) => {
-                self.answer(self.not_run(EXIT_USAGE, Trouble::NoFolder, &why));
-                Ok(())
-            }
+        let ending = sandbox.and_then(|sandbox| match folder {
+            Ok(folder) => self.execute(&sandbox, folder, variables),
+            Err(why) => Ok(self.not_run(EXIT_USAGE, Trouble::NoFolder, &why)),
         });
-        if let Err(error) = outcome {
-            self.answer(self.not_run(EXIT_RUN_FAILED, Trouble::NoSandbox, &format!("{error:#}")));
-        }
+        self.answer(ending.unwrap_or_else(|error| {
+            self.not_run(EXIT_RUN_FAILED, Trouble::NoSandbox, &format!("{error:#}"))
+        }));
     }
 
-    fn assemble(&self, variables: &Variables) -> Result<(Assembly, Sandbox)> {
-        let (sessions, policy) = (&self.sessions, &self.generation.policy);
-        let mut options = sessions.options(self.session.workspace.path.clone());
-        options.given_variables = (variables.iter())
-            .filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
-            .collect();
-        let launcher = sessions.spare.take()?;
-        let (cgroups, _) = hold_limits(policy, &options.workspace)?;
-        let draft = Draft::begin(
-            launcher,
-            policy.clone(),
-            options,
-            cgroups,
-            &sessions.host.locations,
-        )?;
-        let session = self.session.clone();
-        let label = Label {
-            client: session.id.clone(),
-            command_id: Some(self.command.id.clone()),
-            observers: vec![Arc::new(move |event| session.publish(event))],
-        };
-        let (assembly, sandbox) = draft.finish(&sessions.host, &self.generation.secrets, label)?;
-        static WARNED: Once = Once::new();
-        WARNED.call_once(|| {
-            sandbox
-                .layers()
-                .warnings()
-                .for_each(|line| tracing::warn!("{line}"))
-        });
-        Ok((assembly, sandbox))
-    }
-
-    /// Answers before the sandbox is taken down, which the client need not wait for.
     fn execute(
         &self,
-        mut assembly: Assembly,
-        sandbox: Sandbox,
+        sandbox: &SessionSandbox,
         folder: PathBuf,
         variables: Variables,
-    ) -> Result<()> {
-        let (input, output, error) = (io::pipe()?, io::pipe()?, io::pipe()?);
-        rustix::io::ioctl_fionbio(&input.1, true)?;
-        if let Some(why) = self.command.arm(Some(sandbox.switch()?)) {
-            self.answer(self.not_run(EXIT_TERMINATED, Trouble::Killed, why));
-            return Ok(());
+    ) -> Result<Ending> {
+        let order = &self.order;
+        self.note_input(sandbox, &variables);
+        let command = self.launch_command(sandbox, folder, variables);
+        let look = |it: &Assembly| (it.open_sockets(), it.cgroups().hit_counts());
+        let (sockets, hits) = sandbox.with(look).ok_or(launch::Error::Ended)?;
+        let wiring =
+            (order.terminal.as_ref()).map_or(Wiring::Pipes, |(size, _)| Wiring::Terminal(*size));
+        let mut started = sandbox.starter.start(&self.command.id, &command, wiring)?;
+        let terminal = started.input.take_if(|_| order.terminal.is_some());
+        self.command
+            .arm(started.signaller.clone(), terminal, &sandbox.placeholders);
+        if started.process.is_ok() {
+            (self.command.progress).send_modify(|progress| progress.has_started = true);
         }
-        let command = self.launch_command(&assembly, &sandbox, folder, variables);
-        let started = sandbox.start(
-            &command,
-            [input.0.as_fd(), output.1.as_fd(), error.1.as_fd()],
-        );
-        drop((input.0, output.1, error.1));
-        let mut summary = Summary::default();
-        match &started {
-            Ok(running) => {
-                self.command
-                    .progress
-                    .send_modify(|progress| progress.has_started = true);
-                self.sessions.spare.refill();
-                let outcome = pump(
-                    &self.command,
-                    &self.order,
-                    &assembly,
-                    running,
-                    input.1,
-                    [output.0, error.0],
-                );
-                let outcome = outcome.unwrap_or_else(|cause| {
-                    running.kill();
-                    while let Ok(launch::Event::Stopped) = running.next_event() {}
-                    let detail = format!("cannot read the command's output: {cause}");
-                    Err(launch::Error::Layer {
-                        layer: launch::Layer::Launcher,
-                        detail,
-                    })
-                });
-                assembly.settle(outcome, running, &mut summary);
+        if let Some(input) = started.input.take() {
+            feed(input, &order.input);
+        }
+        let keep = |stream, bytes: &[u8]| {
+            self.command
+                .write(usize::from(stream == Stream::Error), bytes);
+            if let Some((_, screen)) = order.terminal.as_ref().filter(|_| !bytes.is_empty()) {
+                let _ = screen.blocking_send(bytes.into());
             }
-            Err(error) => summary.not_run(error),
+            Ok(())
+        };
+        let outcome = started.copy_output(Some(&sandbox.placeholders), order.is_streamed, keep);
+        let (stopped_because, usage) =
+            (self.command.disarm(), outcome.as_ref().ok().map(|it| it.1));
+        // Its questions go with it, unless they may be another command's.
+        let was_cut_off = stopped_because.is_some() || matches!(outcome, Ok((Exit::TimedOut, _)));
+        if was_cut_off && self.session.running().len() == 1 {
+            self.sessions
+                .host
+                .approvals
+                .queue
+                .withdraw(&self.session.id);
         }
-        let stopped_because = self.command.arm(None);
-        self.sessions
-            .host
-            .approvals
-            .queue
-            .withdraw(&self.session.id);
-        assembly.close(&mut summary);
-        summary.explain_failure(Path::new(&self.order.program), &assembly);
-        assembly.journal.end(summary.exit());
-        if let Some(why) = summary.failure_despite_success() {
-            (self.command).write(1, format!("egressd: {why}\n").as_bytes());
+        Self::let_connections_end(sandbox, sockets);
+        for path in sandbox.placeholders.finish() {
+            let path = started
+                .journal
+                .redacted(&self.session.workspace.show(&path));
+            self.tell(&format!(
+                "{path:?} keeps a placeholder, whose secret is unknown or would not be masked there; an undo brings back the earlier text"
+            ));
         }
+
+        let mut summary = Summary::default();
+        let now = sandbox.with(look).map_or(hits, |(_, now)| now);
+        let hit = now.iter().zip(hits).filter(|(now, then)| now.1 > then.1);
+        summary.ended(
+            outcome.map(|(exit, _)| exit),
+            hit.map(|(now, _)| now.0).collect(),
+        );
+        summary.judge(started.journal.tally());
+        if summary.command().is_none() {
+            sandbox.with(|it| summary.explain_failure(Path::new(&order.program), it));
+        }
+        drop(started.attribution.take());
+        started.journal.end(summary.exit());
+        summary
+            .failure_despite_success()
+            .inspect(|why| self.tell(why));
         let trouble = self.trouble(&summary, stopped_because, command.timeout);
-        self.answer(Ending {
+        Ok(Ending {
             exit: summary.exit(),
-            usage: started.as_ref().ok().and_then(Running::usage),
-            trouble: trouble.map(|(trouble, why)| (trouble, assembly.journal.redacted(&why))),
+            usage,
+            trouble: trouble.map(|(trouble, why)| (trouble, started.journal.redacted(&why))),
             ..Ending::default()
-        });
-        Ok(())
+        })
     }
 
-    fn argv(&self) -> impl Iterator<Item = &String> {
-        std::iter::once(&self.order.program).chain(&self.order.arguments)
+    fn tell(&self, news: &str) {
+        (self.command).write(1, format!("egressd: {news}\n").as_bytes());
+    }
+
+    /// Secrets among the variables are masked from now on, and placeholders will be restored.
+    fn note_input(&self, sandbox: &SessionSandbox, variables: &Variables) {
+        let set =
+            || (variables.iter()).filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        let mut given = sandbox.given.lock();
+        if given.len() > MAX_GIVEN {
+            given.clear();
+        }
+        let is_new = |(name, value): &(String, String)| {
+            given.insert(token_hash(format!("{name}={value}").as_bytes()))
+        };
+        let (new, rules) = (
+            Vec::from_iter(set().filter(is_new)),
+            &sandbox.profile.secrets.rules,
+        );
+        (sandbox.starter.journal).teach(|engine| secrets::add_given(engine, rules, &new));
+        let words = self
+            .order
+            .arguments
+            .iter()
+            .chain(variables.values().flatten());
+        for text in words.map(String::as_bytes).chain([&*self.order.input]) {
+            sandbox.placeholders.expect(text);
+        }
+    }
+
+    /// A refusal can reach the command before the log, and belongs in the answer.
+    fn let_connections_end(sandbox: &SessionSandbox, earlier: usize) {
+        let deadline = Instant::now() + LAST_CONNECTIONS;
+        while sandbox.with(Assembly::open_sockets) > Some(earlier) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(250));
+        }
     }
 
     fn launch_command(
         &self,
-        assembly: &Assembly,
-        sandbox: &Sandbox,
+        sandbox: &SessionSandbox,
         folder: PathBuf,
         mut variables: Variables,
     ) -> launch::Command {
-        let mut command = assembly.command(sandbox, self.argv().map(OsString::from).collect());
+        let order = &self.order;
+        let argv = std::iter::once(&order.program).chain(&order.arguments);
         variables.insert("PWD".into(), Some(folder.to_string_lossy().into()));
-        command.env.retain(|(name, _)| {
+        if order.terminal.is_some() {
+            variables
+                .entry("TERM".into())
+                .or_insert(Some("xterm-256color".into()));
+        }
+        let mut env = sandbox.starter.environment.clone();
+        env.retain(|(name, _)| {
             name.to_str()
                 .is_none_or(|name| !variables.contains_key(name))
         });
         let given = variables
             .into_iter()
             .filter_map(|(name, value)| Some((name.into(), value?.into())));
-        command.env.extend(given);
-        command.name = self.order.name.clone().map(Into::into);
-        command.directory = folder.into();
-        let timeouts = command.timeout.into_iter().chain(self.order.timeout);
-        command.timeout = timeouts.min().or(Some(DEFAULT_TIMEOUT));
+        env.extend(given);
+        let mut command = launch::Command::new(argv.map(OsString::from).collect(), env, folder);
+        command.name = order.name.clone().map(Into::into);
+        let timeouts = self
+            .policy
+            .limits()
+            .timeout
+            .into_iter()
+            .chain(order.timeout);
+        command.timeout = (timeouts.min()).or(order.terminal.is_none().then_some(DEFAULT_TIMEOUT));
         command
     }
 
@@ -245,7 +286,7 @@ impl Job {
             });
         }
         if summary.command() == Some(Exit::TimedOut) {
-            let whose = match self.generation.policy.limits().timeout == timeout {
+            let whose = match self.policy.limits().timeout == timeout {
                 true => "limits.timeout",
                 false => "its timeout",
             };
@@ -271,7 +312,12 @@ impl Job {
         let Order {
             program, arguments, ..
         } = &self.order;
-        match builtins::run(&self.session, &self.generation.policy, program, arguments) {
+        match builtins::run(
+            (&self.session, &self.sessions.store),
+            &self.policy,
+            program,
+            arguments,
+        ) {
             Ok(printed) => {
                 self.command.write(0, printed.as_bytes());
                 self.record_without_sandbox(0, "");
@@ -302,8 +348,7 @@ impl Job {
     fn not_run(&self, exit: u8, trouble: Trouble, why: &str) -> Ending {
         let why = self.sessions.redacted(why);
         self.record_without_sandbox(exit, &why);
-        self.command
-            .write(1, format!("egressd: {why}\n").as_bytes());
+        self.tell(&why);
         Ending {
             exit,
             trouble: Some((trouble, why)),
@@ -339,10 +384,21 @@ impl Job {
         metrics.running.dec();
         metrics.commands.with_label_values(&[result]).inc();
         metrics.seconds.observe(ending.took.as_secs_f64());
-        self.command.arm(None);
-        self.session.finish_command();
+        self.session.finish_command(&self.command);
         self.command
             .progress
             .send_modify(|progress| progress.ending = Some(ending));
     }
+}
+
+/// Closes `input` after it.
+fn feed(input: OwnedFd, bytes: &[u8]) {
+    if bytes.is_empty() {
+        return;
+    }
+    let (mut input, bytes) = (File::from(input), bytes.to_vec());
+    let write = move || -> io::Result<()> { input.write_all(&bytes) };
+    let _ = std::thread::Builder::new()
+        .name("input".into())
+        .spawn(write);
 }

@@ -1,24 +1,24 @@
-//! `serve --sessions`: a remote harness's commands, each in a sandbox of its own.
+//! `serve --sessions`: lasting sandboxes in which a remote harness runs commands.
 //!
-//! A [`Session`] is a workspace, a folder in it, some variables and its latest output. No process
-//! of it runs between commands. [`api`] speaks agentsh's HTTP API.
+//! A [`Session`] is a workspace, a folder in it, some variables, its latest output and a sandbox,
+//! which starts when it is first needed. [`api`] speaks agentsh's HTTP API.
 
 mod api;
 mod builtins;
 mod command;
 mod events;
+mod files;
 mod job;
 mod metrics;
 mod output;
-mod pump;
+mod sandbox;
 mod search;
 mod session;
 mod settings;
-mod spare;
+mod store;
 mod workspace;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -32,16 +32,17 @@ use egressd_policy::Policy;
 use egressd_sandbox_launch::files::Layout;
 use parking_lot::Mutex;
 use prometheus::Registry;
+use sha2::{Digest, Sha256};
 
-use crate::admin::ApiError;
+use crate::admin::{ApiError, ScopedTokens};
 use crate::notices::notice;
-use crate::sandbox::{Host, Options, files};
+use crate::sandbox::{Host, Options};
 pub use api::routes;
 use metrics::Metrics;
 use session::Session;
 pub(crate) use settings::Generation;
 pub use settings::{SessionOptions, parse_duration};
-use spare::Spare;
+use store::{Store, Terms};
 use workspace::Workspace;
 
 /// How often timeouts are looked at.
@@ -55,7 +56,7 @@ pub struct Sessions {
     generation: Mutex<Arc<Generation>>,
     all: Mutex<BTreeMap<String, Arc<Session>>>,
     is_closing: AtomicBool,
-    spare: Spare,
+    store: Store,
     metrics: Metrics,
 }
 
@@ -68,12 +69,12 @@ impl Sessions {
     ) -> Result<Arc<Self>> {
         host.approvals.expect_sandboxes_in(&flags.roots);
         let sessions = Arc::new(Self {
+            store: Store::new(&host.locations.state_dir()?),
             host,
             flags: flags.clone(),
             generation: Mutex::new(Arc::new(generation)),
             all: Mutex::default(),
             is_closing: AtomicBool::new(false),
-            spare: Spare::default(),
             metrics: Metrics::new(registry)?,
         });
         let weak = Arc::downgrade(&sessions);
@@ -84,6 +85,7 @@ impl Sessions {
                 .and_then(|all| all.find(&waiting.question.client).ok());
             session.inspect(|session| session.note_approval(notice));
         });
+        sessions.reopen();
         tokio::spawn(sessions.clone().keep_time());
         let roots = &flags.roots;
         notice(format_args!(
@@ -92,31 +94,44 @@ impl Sessions {
         Ok(sessions)
     }
 
-    /// For the commands that start from now on.
-    pub(crate) fn reload(&self, generation: Generation) {
+    /// Brings back the sessions that were open when the gateway last stopped.
+    fn reopen(&self) {
+        for session in self.store.load(&self.flags.roots, &self.host.locations) {
+            // One whose terms no longer hold comes back too, and says so at each command.
+            let session = self.enter(&mut self.all.lock(), session);
+            self.note_lost_sandbox(&session, "the gateway has restarted");
+        }
+    }
+
+    pub(crate) fn reload(self: &Arc<Self>, generation: Generation) {
         *self.generation.lock() = Arc::new(generation);
+        let sessions = self.clone();
+        tokio::task::spawn_blocking(move || {
+            for session in sessions.list() {
+                sessions.check_sandbox(&session, &mut session.sandboxes.lock());
+            }
+        });
     }
 
     /// Takes no more sessions or commands, and resolves when none is running.
     pub(crate) async fn drain(&self) {
         self.is_closing.store(true, SeqCst);
         for session in self.list() {
-            drop(session.turn.lock().await);
+            session.idle().await;
         }
     }
 
-    /// Ends every session, and resolves when no process of theirs is left.
+    /// Resolves when no process of any session is left. The sessions stay in the store.
     pub(crate) async fn close(self: &Arc<Self>) {
+        const WHY: &str = "the gateway is stopping";
         self.is_closing.store(true, SeqCst);
         let all = self.list();
-        for command in all.iter().filter_map(|session| session.running()) {
-            command.kill("the gateway is stopping");
+        for command in all.iter().flat_map(|session| session.running()) {
+            command.kill(WHY);
         }
-        let ends = all
-            .iter()
-            .map(|session| self.end(session, "destroyed", "the gateway is stopping"));
+        let ends = all.iter().map(|session| session.halt(WHY));
         futures_util::future::join_all(ends).await;
-        self.spare.discard();
+        all.iter().for_each(|session| session.end_feed());
         if !all.is_empty() {
             tokio::time::sleep(LAST_ANSWERS).await;
         }
@@ -126,21 +141,30 @@ impl Sessions {
         self.generation.lock().clone()
     }
 
-    fn options(&self, workspace: PathBuf) -> Options {
+    fn options(&self, workspace: &Workspace, terms: &Terms) -> Options {
+        let roots = self.flags.roots.iter().chain(&terms.foreign_home);
         Options {
-            workspace,
-            shared_roots: self.flags.roots.clone(),
+            workspace: workspace.path.clone(),
+            shared_roots: roots.cloned().collect(),
+            hidden: self.generation().credential_files.clone(),
+            root_link: workspace.link_name().map(Into::into),
+            is_lasting: true,
             ..Options::default()
         }
     }
 
     /// The file rules that a command would have there. Nothing is made.
-    fn foresee_layout(&self, policy: &Policy, workspace: &Workspace) -> Result<Layout> {
+    fn foresee_layout(
+        &self,
+        policy: &Policy,
+        workspace: &Workspace,
+        terms: &Terms,
+    ) -> Result<Layout> {
         let options = Options {
             create_nothing: true,
-            ..self.options(workspace.path.clone())
+            ..self.options(workspace, terms)
         };
-        files::layout(policy, &options, &self.host.locations)
+        crate::sandbox::files::layout(policy, &options, &self.host.locations)
     }
 
     /// Oldest first.
@@ -163,11 +187,12 @@ impl Sessions {
         health.map_err(|why| unavailable(why.to_string()))
     }
 
-    fn create(&self, id: String, workspace: Workspace) -> Result<Arc<Session>, ApiError> {
+    fn create(&self, session: Session) -> Result<Arc<Session>, ApiError> {
+        let id = &session.id;
         let mut all = self.all.lock();
         self.check_is_open()?;
         // Approvals and events go by this name.
-        if all.contains_key(&id) || self.generation().clients.contains(&id) {
+        if all.contains_key(id) || self.generation().clients.contains(id) {
             let why = "a session, or a client of the policy, has this id already";
             return Err(ApiError::new(StatusCode::CONFLICT, why));
         }
@@ -178,26 +203,37 @@ impl Sessions {
             );
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
-        let session = Arc::new(Session::new(id.clone(), workspace, &self.host.locations));
-        self.host.approvals.enrol_session(&id);
-        all.insert(id, session.clone());
-        self.metrics.open.inc();
+        self.store.save(&session).map_err(ApiError::internal)?;
+        let session = self.enter(&mut all, session);
         drop(all);
         let path = self.redacted(&session.workspace.path.to_string_lossy());
-        self.note(
-            &session,
-            "created",
-            "",
-            &[("workspace", path.as_str().into())],
-        );
+        let hosts = self.redacted(&session.terms.allow.join(","));
+        let details = [
+            ("workspace", path.as_str().into()),
+            ("role", session.terms.role.as_deref().into()),
+            ("allow", Some(&*hosts).filter(|it| !it.is_empty()).into()),
+        ];
+        self.note(&session, "created", "", &details);
         Ok(session)
     }
 
-    /// Kills its command, waits for that, and forgets it. False if another call has done so.
-    async fn end(&self, session: &Session, how: &str, why: &'static str) -> bool {
-        let is_first = session.close(why);
-        let _turn = session.turn.lock().await;
+    fn enter(&self, all: &mut BTreeMap<String, Arc<Session>>, session: Session) -> Arc<Session> {
+        let (session, approvals) = (Arc::new(session), &self.host.approvals);
+        approvals.enrol_session(&session.id);
+        for entry in &session.terms.allow {
+            // No sandbox starts unless the role grants them all, and so unless they are valid.
+            let _ = approvals.open_to_session(&session.id, entry);
+        }
+        all.insert(session.id.clone(), session.clone());
+        self.metrics.open.inc();
+        session
+    }
+
+    /// Kills its processes, waits for that, and forgets it. False if another call has done so.
+    async fn end(&self, session: &Arc<Session>, how: &str, why: &'static str) -> bool {
+        let is_first = session.halt(why).await;
         if is_first {
+            self.store.remove(&session.id);
             self.host.approvals.dismiss_session(&session.id);
             self.note(session, how, why, &[]);
             session.end_feed();
@@ -211,11 +247,7 @@ impl Sessions {
     async fn keep_time(self: Arc<Self>) {
         loop {
             tokio::time::sleep(TICK).await;
-            let all = self.list();
-            if all.is_empty() {
-                self.spare.discard();
-            }
-            for session in all {
+            for session in self.list() {
                 if let Some(why) = session.overstays(&self.flags) {
                     let sessions = self.clone();
                     tokio::spawn(async move { sessions.end(&session, "expired", why).await });
@@ -240,6 +272,21 @@ impl Sessions {
     fn redacted(&self, text: &str) -> String {
         self.generation().engine.redact(text).into_owned()
     }
+}
+
+/// A session's own token opens the routes beneath it.
+impl ScopedTokens for Sessions {
+    fn holder(&self, path: &str, token: &[u8]) -> Option<String> {
+        let id = path.strip_prefix("/api/v1/sessions/")?.split('/').next()?;
+        let session = self.find(id).ok()?;
+        // Only hashes are compared, so timing tells nothing of the token.
+        (*session.terms.token_sha256.as_ref()? == token_hash(token))
+            .then(|| format!("the token of the session {id}"))
+    }
+}
+
+fn token_hash(token: &[u8]) -> String {
+    hex::encode(Sha256::digest(token))
 }
 
 fn no_session() -> ApiError {

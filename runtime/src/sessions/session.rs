@@ -3,22 +3,26 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use axum::http::StatusCode;
 use egressd_approval::Notice;
 use egressd_audit::{Event, Kind, Verdict};
 use egressd_policy::Policy;
 use parking_lot::Mutex;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
-use super::command::Command;
+use super::command::{Command, GRACE};
 use super::events::SessionEvent;
+use super::sandbox::Sandboxes;
+use super::store::{Record, Store, Terms};
 use super::{SessionOptions, Workspace, now};
+use crate::admin::ApiError;
 use crate::locations::Locations;
 use crate::sandbox::environment::objection;
 
-/// Each takes one of the admin side's calls, which other sessions need too.
-const MAX_WAITING_COMMANDS: usize = 32;
+/// Each can take one of the admin side's calls, which other sessions need too.
+pub(super) const MAX_RUNNING_COMMANDS: usize = 32;
 /// Of the commands that have ended, whose output can be paged.
 const MAX_PAST_COMMANDS: usize = 64;
 const MAX_PAST_BYTES: usize = 16 << 20;
@@ -34,12 +38,11 @@ pub(super) struct Session {
     pub(super) workspace: Workspace,
     /// In microseconds since the Unix epoch.
     pub(super) created_at: i64,
-    /// Held from before a command starts until its sandbox has gone. Others wait in order.
-    pub(super) turn: Arc<tokio::sync::Mutex<()>>,
-    /// A place for each command that waits for its turn.
-    pub(super) queue: tokio::sync::Semaphore,
+    pub(super) terms: Terms,
+    /// Locked while a sandbox starts or ends, and so never by a task.
+    pub(super) sandboxes: Mutex<Sandboxes>,
+    is_idle: watch::Sender<bool>,
     inherited: egressd_sandbox_launch::Variables,
-    born: Instant,
     state: Mutex<State>,
 }
 
@@ -47,7 +50,10 @@ struct State {
     folder: PathBuf,
     variables: Variables,
     used: Instant,
-    running: Option<Arc<Command>>,
+    /// The oldest first.
+    running: Vec<Arc<Command>>,
+    /// When its processes were last ended for it, and why.
+    lost: Option<(i64, &'static str)>,
     past: VecDeque<Arc<Command>>,
     /// None once the session has ended.
     feed: Option<broadcast::Sender<Arc<SessionEvent>>>,
@@ -56,26 +62,42 @@ struct State {
 }
 
 impl Session {
-    pub(super) fn new(id: String, workspace: Workspace, locations: &Locations) -> Self {
+    pub(super) fn new(record: Record, locations: &Locations) -> Self {
         let state = State {
-            folder: workspace.path.clone(),
-            variables: Variables::new(),
+            folder: record.folder,
+            variables: record.variables,
             used: Instant::now(),
-            running: None,
+            running: Vec::new(),
+            lost: None,
             past: VecDeque::new(),
             feed: Some(broadcast::Sender::new(FEED_EVENTS)),
             published: 0,
             is_closed: false,
         };
         Self {
-            id,
-            workspace,
-            created_at: now(),
-            turn: Arc::default(),
-            queue: tokio::sync::Semaphore::new(MAX_WAITING_COMMANDS),
+            id: record.id,
+            workspace: record.workspace,
+            created_at: record.created_at,
+            terms: record.terms,
+            sandboxes: Mutex::default(),
+            is_idle: watch::Sender::new(true),
             inherited: locations.environment.clone(),
-            born: Instant::now(),
             state: Mutex::new(state),
+        }
+    }
+
+    pub(super) fn record(&self) -> Record {
+        self.record_of(&self.state.lock())
+    }
+
+    fn record_of(&self, state: &State) -> Record {
+        Record {
+            id: self.id.clone(),
+            workspace: self.workspace.clone(),
+            created_at: self.created_at,
+            folder: state.folder.clone(),
+            variables: state.variables.clone(),
+            terms: self.terms.clone(),
         }
     }
 
@@ -89,7 +111,12 @@ impl Session {
     }
 
     /// Makes all of the change, or none.
-    pub(super) fn change(&self, folder: Option<PathBuf>, changes: Variables) -> Result<(), String> {
+    pub(super) fn change(
+        &self,
+        folder: Option<PathBuf>,
+        changes: Variables,
+        store: &Store,
+    ) -> Result<(), String> {
         let mut state = self.state.lock();
         let mut variables = state.variables.clone();
         variables.extend(changes);
@@ -102,15 +129,25 @@ impl Session {
                 "a session's variables may take {MAX_VARIABLE_BYTES} bytes in all"
             ));
         }
-        state.variables = variables;
-        state.used = Instant::now();
-        if let Some(folder) = folder {
-            state.folder = folder;
+        let record = Record {
+            folder: folder.unwrap_or_else(|| state.folder.clone()),
+            variables,
+            ..self.record_of(&state)
+        };
+        if !state.is_closed {
+            store.write(&record).map_err(|why| format!("{why:#}"))?;
         }
+        (state.folder, state.variables) = (record.folder, record.variables);
+        state.used = Instant::now();
         Ok(())
     }
 
-    pub(super) fn running(&self) -> Option<Arc<Command>> {
+    pub(super) fn touch(&self) {
+        self.state.lock().used = Instant::now();
+    }
+
+    /// The oldest first.
+    pub(super) fn running(&self) -> Vec<Arc<Command>> {
         self.state.lock().running.clone()
     }
 
@@ -124,19 +161,27 @@ impl Session {
             .cloned()
     }
 
-    /// False if the session has been closed.
-    pub(super) fn begin(&self, command: &Arc<Command>) -> bool {
+    pub(super) fn begin(&self, command: &Arc<Command>) -> Result<(), ApiError> {
         let mut state = self.state.lock();
-        if !state.is_closed {
-            state.running = Some(command.clone());
+        if state.is_closed {
+            return Err(super::no_session());
         }
-        !state.is_closed
+        if state.running.len() >= MAX_RUNNING_COMMANDS {
+            let why =
+                format!("{MAX_RUNNING_COMMANDS} commands of this session are running already");
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, why));
+        }
+        state.running.push(command.clone());
+        self.is_idle.send_replace(false);
+        Ok(())
     }
 
-    pub(super) fn finish_command(&self) {
+    pub(super) fn finish_command(&self, command: &Arc<Command>) {
         let state = &mut *self.state.lock();
         state.used = Instant::now();
-        state.past.extend(state.running.take());
+        state.running.retain(|other| other.id != command.id);
+        self.is_idle.send_replace(state.running.is_empty());
+        state.past.push_back(command.clone());
         let bytes = |past: &VecDeque<Arc<Command>>| {
             past.iter()
                 .map(|command| command.kept_bytes())
@@ -147,17 +192,39 @@ impl Session {
         }
     }
 
-    /// Lets no further command begin, and stops the one that runs. False if it was closed already.
-    pub(super) fn close(&self, why: &'static str) -> bool {
+    /// Resolves when no command is running.
+    pub(super) async fn idle(&self) {
+        let _ = self.is_idle.subscribe().wait_for(|is_idle| *is_idle).await;
+    }
+
+    /// Lets no further command begin, and resolves when no process is left. False if another call
+    /// came first.
+    pub(super) async fn halt(self: &Arc<Self>, why: &'static str) -> bool {
         let was_closed = std::mem::replace(&mut self.state.lock().is_closed, true);
-        self.running().inspect(|command| command.stop(why));
+        self.running().iter().for_each(|command| command.stop(why));
+        let _ = tokio::time::timeout(GRACE * 2, self.idle()).await;
+        let session = self.clone();
+        let _ = tokio::task::spawn_blocking(move || session.sandboxes.lock().end_all()).await;
+        self.idle().await;
         !was_closed
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
+    }
+
+    pub(super) fn lose_processes(&self, why: &'static str) {
+        self.state.lock().lost = Some((now(), why));
+    }
+
+    pub(super) fn lost_processes(&self) -> Option<(i64, &'static str)> {
+        self.state.lock().lost
     }
 
     pub(super) fn state(&self) -> &'static str {
         match &*self.state.lock() {
             state if state.is_closed => "stopping",
-            state if state.running.is_some() => "busy",
+            state if !state.running.is_empty() => "busy",
             _ => "ready",
         }
     }
@@ -168,10 +235,10 @@ impl Session {
         if state.is_closed {
             return None;
         }
-        if self.born.elapsed() > flags.session_timeout {
+        if Duration::from_micros((now() - self.created_at).max(0) as u64) > flags.session_timeout {
             return Some("the session ran into --session-timeout");
         }
-        (state.running.is_none() && state.used.elapsed() > flags.session_idle)
+        (state.running.is_empty() && state.used.elapsed() > flags.session_idle)
             .then_some("the session ran into --session-idle")
     }
 
@@ -191,12 +258,16 @@ impl Session {
     pub(super) fn publish(&self, event: &Event) {
         let mut state = self.state.lock();
         state.published += 1;
-        let id = format!("{}-{}", self.created_at, state.published);
-        let event = Arc::new(SessionEvent::new(id, now(), event));
+        let time = now();
+        let event = Arc::new(SessionEvent::new(
+            format!("{time}-{}", state.published),
+            time,
+            event,
+        ));
         if let Some(command) = state
             .running
-            .as_ref()
-            .filter(|command| command.id == event.command_id)
+            .iter()
+            .find(|command| command.id == event.command_id)
         {
             command.note(event.clone());
         }

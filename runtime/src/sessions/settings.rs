@@ -1,14 +1,18 @@
 //! A gateway's options for sessions, and the policy that their commands run under.
 
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use egressd_dlp::Engine;
-use egressd_policy::Policy;
-use egressd_sandbox_launch::Cgroups;
+use egressd_policy::{Loader, Policy, Target};
+use egressd_sandbox_launch::{Cgroups, Variables};
+use serde_json::json;
 
+use super::store::Terms;
 use super::workspace::VIRTUAL_ROOT;
 use crate::credentials::Fetcher;
 use crate::locations::{Additions, Locations};
@@ -48,12 +52,90 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
 
 /// One reading of the policy, as `run` would make it.
 pub struct Generation {
+    /// Without any role.
     pub(super) policy: Arc<Policy>,
-    pub(super) secrets: Secrets,
+    profiles: HashMap<Option<String>, Profile>,
     /// For text that no sandbox has seen.
     pub(super) engine: Engine,
     /// The names of the gateway's clients.
     pub(super) clients: Vec<String>,
+    /// Those of every role and client, which no session may read.
+    pub(super) credential_files: Vec<PathBuf>,
+    /// The gateway's, less the variables of all those credentials.
+    pub(super) environment: Variables,
+}
+
+/// The policy with one role.
+#[derive(Clone)]
+pub(super) struct Profile {
+    pub(super) policy: Arc<Policy>,
+    pub(super) secrets: Secrets,
+    /// All that a sandbox is built from. The rest can change while it runs.
+    pub(super) shape: Arc<serde_json::Value>,
+}
+
+impl Profile {
+    fn new(policy: Policy, fetcher: &mut Fetcher, hidden: &[PathBuf]) -> Result<Self> {
+        let secrets = Secrets {
+            rules: crate::engine::from_policy(&policy)?,
+            credentials: fetcher.fetch(policy.credentials())?,
+        };
+        let held = secrets
+            .credentials
+            .iter()
+            .map(|(held, _)| [held.name(), held.placeholder()]);
+        let (network, mut shape) = (policy.network(), serde_json::to_value(&policy)?);
+        let files = network
+            .extra_ca()
+            .iter()
+            .chain(hidden)
+            .map(|it| it.to_string_lossy());
+        shape["network"] = json!([
+            network.inspects_nothing(),
+            Vec::from_iter(files),
+            Vec::from_iter(held)
+        ]);
+        Ok(Self {
+            policy: Arc::new(policy.without_clients()),
+            shape: Arc::new(shape),
+            secrets,
+        })
+    }
+}
+
+impl Generation {
+    /// An error if the policy does not grant all of `terms`.
+    pub(super) fn profile(&self, terms: &Terms) -> Result<Profile, String> {
+        let role = terms.role.as_deref().unwrap_or_default();
+        let profile = self.profiles.get(&terms.role).cloned();
+        let mut profile = profile.ok_or_else(|| format!("the policy has no role {role:?}"))?;
+        let is_granted = |entry: &str, port| {
+            let target = Target::parse(entry, Some(port));
+            target.is_ok_and(|target| self.policy.roles().may_allow(role, &target))
+        };
+        let mut hosts = terms.allow.iter();
+        // A name with no port stands for both.
+        if let Some(entry) = hosts.find(|entry| !(is_granted(entry, 443) && is_granted(entry, 80)))
+        {
+            return Err(format!(
+                "{entry:?} is not one host under the `may_allow` of the session's role"
+            ));
+        }
+        if let Some(names) = &terms.credentials {
+            let listed = profile.policy.credentials();
+            if let Some(name) = names
+                .iter()
+                .find(|name| listed.iter().all(|it| it.env != **name))
+            {
+                return Err(format!(
+                    "neither the policy nor the role has the credential {name:?}"
+                ));
+            }
+            (profile.secrets.credentials)
+                .retain(|(held, _)| names.iter().any(|name| name == held.name()));
+        }
+        Ok(profile)
+    }
 }
 
 impl SessionOptions {
@@ -78,28 +160,54 @@ impl SessionOptions {
             .and_then(|home| home.canonicalize().ok());
         let holds_home = |root: &&PathBuf| home.as_ref().is_some_and(|home| home.starts_with(root));
         let workspace = self.roots.iter().find(holds_home).cloned();
-        let policy = locations.load_policy(&Additions {
+        let additions = Additions {
             workspace: workspace.or_else(|| Some(VIRTUAL_ROOT.into())),
             ..additions.clone()
-        })?;
+        };
+        let policy = locations.load_policy(&additions)?;
         for root in &self.roots {
             hold_limits(&policy, root)?.1.iter().for_each(notice);
         }
         let clients = policy.clients().all().iter();
-        let secrets = Secrets {
-            rules: crate::engine::from_policy(&policy)?,
-            credentials: fetcher.fetch(policy.credentials())?,
-        };
+        let clients = clients.map(|client| client.name().to_string()).collect();
+        let mut policies = Vec::new();
+        for role in policy.roles().names() {
+            let with_role = locations.load_policy_with(Loader::new().role(role), &additions)?;
+            policies.push((Some(role.to_owned()), with_role));
+        }
+        policies.push((None, policy));
+        let all = policies
+            .iter()
+            .flat_map(|(_, it)| it.with_those_of_clients());
+        let credentials = Vec::from_iter(all.flat_map(Policy::credentials));
+        let files = BTreeSet::from_iter(credentials.iter().filter_map(|it| it.file.clone()));
+        let names = BTreeSet::from_iter(credentials.iter().map(|it| OsStr::new(&it.env)));
+        let inherited = locations.environment.iter();
+        let environment = inherited
+            .filter(|(name, _)| !names.contains(name.as_os_str()))
+            .collect();
+        let (credential_files, mut profiles) = (Vec::from_iter(files), HashMap::new());
+        for (role, policy) in policies {
+            profiles.insert(role, Profile::new(policy, fetcher, &credential_files)?);
+        }
+        let held = profiles
+            .values()
+            .flat_map(|it| it.secrets.credentials.clone());
+        let Profile {
+            policy, secrets, ..
+        } = &profiles[&None];
         Ok(Some(Generation {
-            clients: clients.map(|client| client.name().to_string()).collect(),
-            engine: secrets::for_output(&secrets.rules, &secrets.credentials),
-            secrets,
-            policy: Arc::new(policy.without_clients()),
+            engine: secrets::for_output(&secrets.rules, &Vec::from_iter(held)),
+            policy: policy.clone(),
+            profiles,
+            clients,
+            credential_files,
+            environment,
         }))
     }
 }
 
-/// The cgroups of one command, and the limits that `best_effort` lets it go without.
+/// The cgroups of one session, and the limits that `best_effort` lets it go without.
 pub(super) fn hold_limits(
     policy: &Policy,
     workspace: &Path,

@@ -1,15 +1,19 @@
 //! A session's folder, and the paths in it as its client writes them.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use axum::http::StatusCode;
+use egressd_history::open_folder;
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
 
 use crate::admin::ApiError;
 
-/// What the API calls the workspace. Commands see its real path.
+/// What the API calls the workspace. In the sandbox, a link of that name leads there.
 pub(super) const VIRTUAL_ROOT: &str = "/workspace";
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Workspace {
     /// Under a root, with no symbolic link in it.
     pub(super) path: PathBuf,
@@ -43,6 +47,30 @@ impl Workspace {
             },
             path,
         })
+    }
+
+    /// Makes the folders that are missing of `asked`, if it is under a root.
+    pub(super) fn make(asked: &str, roots: &[PathBuf]) {
+        let asked = roots
+            .first()
+            .map_or_else(|| asked.into(), |root| root.join(asked));
+        let asked = egressd_policy::without_dots(&asked);
+        let make = |root: &PathBuf| {
+            let mut folder = open_folder(root).ok()?;
+            // No link is followed, since a session may have put it there.
+            for name in asked.strip_prefix(root).ok()? {
+                let _ = rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(0o777));
+                let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                folder = rustix::fs::openat(&folder, name, flags, Mode::empty()).ok()?;
+            }
+            Some(())
+        };
+        roots.iter().find_map(make);
+    }
+
+    /// In the sandbox's root folder.
+    pub(super) fn link_name(&self) -> Option<&OsStr> {
+        self.shown.file_name().filter(|_| self.shown != self.path)
     }
 
     /// The real path for one that is real, virtual, or relative to `from`.

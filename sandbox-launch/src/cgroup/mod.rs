@@ -111,23 +111,29 @@ impl Cgroups {
         Self::hits_in(&self.folders)
     }
 
+    /// How often each limit has done so.
+    pub fn hit_counts(&self) -> [(LimitHit, u64); 3] {
+        Self::counts_in(&self.folders)
+    }
+
     pub(crate) fn hits_in(folders: &[PathBuf]) -> Vec<LimitHit> {
+        let counts = Self::counts_in(folders).into_iter();
+        (counts.filter_map(|(limit, count)| (count > 0).then_some(limit))).collect()
+    }
+
+    fn counts_in(folders: &[PathBuf]) -> [(LimitHit, u64); 3] {
         let counters = [
             (LimitHit::Memory, "memory.events", "oom_kill "),
             (LimitHit::Memory, "memory.oom_control", "oom_kill "),
             (LimitHit::Pids, "pids.events", "max "),
         ];
-        let counted = |folder: &PathBuf, file: &str, key: &str| {
-            let text = fs::read_to_string(folder.join(file)).unwrap_or_default();
-            text.lines()
-                .any(|line| line.strip_prefix(key).is_some_and(|count| count != "0"))
-        };
-        let hit = |(_, file, key): &(_, &str, &str)| folders.iter().any(|f| counted(f, file, key));
-        counters
-            .iter()
-            .filter(|counter| hit(counter))
-            .map(|(limit, ..)| *limit)
-            .collect()
+        counters.map(|(limit, file, key)| {
+            let count = |folder: &PathBuf| {
+                let text = fs::read_to_string(folder.join(file)).ok()?;
+                (text.lines()).find_map(|line| line.strip_prefix(key)?.parse::<u64>().ok())
+            };
+            (limit, folders.iter().filter_map(count).sum())
+        })
     }
 
     /// The files that a process writes to in order to join.

@@ -21,7 +21,7 @@ use crate::poll::{self, readable};
 use crate::sys::{self, Signals};
 use crate::{Command, Error, Event, Exit, Layer, Running, Sandbox};
 pub use alert::Alert;
-pub use pump::{Filter, Stream, Unfiltered, copy_filtered};
+pub use pump::{Filter, Stream, Unfiltered, copy_filtered, write_all};
 use pump::{Link, Pump};
 use terminal::Terminal;
 pub use tty_guard::{TtyGuard, Typed};
@@ -272,7 +272,7 @@ fn pipe() -> Result<(OwnedFd, OwnedFd), Error> {
     rustix::pipe::pipe_with(PipeFlags::CLOEXEC).during(Layer::Launcher, "making a pipe")
 }
 
-fn is_same_file(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
+pub fn is_same_file(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
     let identity = |fd| rustix::fs::fstat(fd).map(|found| (found.st_dev, found.st_ino));
     matches!((identity(one), identity(other)), (Ok(one), Ok(other)) if one == other)
 }

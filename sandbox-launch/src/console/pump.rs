@@ -134,19 +134,26 @@ pub fn copy_filtered(
     }
 }
 
-fn write(stream: Stream, sink: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+fn write(stream: Stream, sink: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<()> {
     let _turn = (stream == Stream::Terminal && !bytes.is_empty()).then(|| {
         let (turn, mut position) = (super::tty_guard::wait_for_turn(), Position::lock());
         position.follow(bytes);
         (turn, position)
     });
+    match write_all(sink, bytes) {
+        // The terminal has hung up. Reading must go on, or the command could not end.
+        Err(_) if stream == Stream::Terminal => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Waits for room, even if another program has made `sink` non-blocking.
+pub fn write_all(sink: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match rustix::io::write(sink, bytes) {
             Ok(written) => bytes = &bytes[written..],
             Err(Errno::INTR) => {}
             Err(Errno::AGAIN) => drop(poll::ready([writable(sink)], None)?),
-            // The terminal has hung up. Reading must go on, or the command could not end.
-            Err(_) if stream == Stream::Terminal => break,
             Err(error) => return Err(error.into()),
         }
     }

@@ -29,6 +29,8 @@ pub(super) struct Confinement<'a> {
     pub(super) adapt: &'a dyn Fn(&mut Command),
     /// Given if the sandbox is to take any number of commands.
     pub(super) lasting: Option<&'a Alone>,
+    /// Given if it is to take more commands beside this one.
+    pub(super) guests: Option<&'a Alone>,
 }
 
 /// Confines this process, says so over `gate` with `fds`, and executes the command that comes back.
@@ -66,6 +68,16 @@ pub(super) fn run(
     };
     if is_ready && let Some(alone) = confinement.lasting {
         spawner::serve(alone, gate, confinement.adapt)
+    }
+    if is_ready
+        && let Some(alone) = confinement.guests
+        && let Ok(Some(((), mut fds))) = gate.receive()
+        && let Some(requests) = fds.pop()
+        && let Ok(None) = alone.fork_sibling()
+    {
+        // Out of the reach of the command's terminal.
+        let _ = rustix::process::setsid();
+        spawner::serve(alone, &requests.into(), confinement.adapt)
     }
     if is_ready && let Ok(Some((mut command, fds))) = gate.receive() {
         (confinement.adapt)(&mut command);

@@ -10,7 +10,7 @@ use super::init::GRACE;
 use super::terminal;
 use crate::error::During;
 use crate::wire::{Adoption, Channel};
-use crate::{Error, Exit, Layer, sys};
+use crate::{Error, Exit, Layer, Usage, sys};
 
 /// That run at one time. Each holds a descriptor of this process.
 const MAX_COMMANDS: usize = 512;
@@ -72,7 +72,7 @@ impl Commands {
     }
 
     /// For every child that has been reaped, be it a command or not.
-    pub(super) fn report(&mut self, pid: Pid, mut exit: Exit) {
+    pub(super) fn report(&mut self, pid: Pid, mut exit: Exit, usage: Usage) {
         let Some(index) = self.0.iter().position(|entry| entry.pid == pid) else {
             return;
         };
@@ -81,7 +81,7 @@ impl Commands {
             entry.signal(libc::SIGKILL);
             exit = Exit::TimedOut;
         }
-        let _ = entry.status.send(&exit, &[]);
+        let _ = entry.status.send(&(exit, usage), &[]);
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -112,7 +112,7 @@ impl Commands {
 impl Drop for Commands {
     fn drop(&mut self) {
         for entry in self.0.iter().filter(|entry| entry.timed_out) {
-            let _ = entry.status.send(&Exit::TimedOut, &[]);
+            let _ = entry.status.send(&(Exit::TimedOut, Usage::default()), &[]);
         }
     }
 }

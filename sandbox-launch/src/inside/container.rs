@@ -113,6 +113,7 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
             may_go_unsupervised: plan.may_go_unsupervised,
             adapt: &add_image_variables,
             lasting: plan.is_lasting.then_some(alone),
+            guests: plan.takes_guests.then_some(alone),
         };
         let layers = Layers {
             backend: Backend::Container,

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
@@ -178,13 +179,11 @@ fn watch(
 
 /// Collects every child that has ended, and says how the command did if it is among them.
 fn reap(command: Pid, commands: &mut Commands, control: &Channel) -> Option<Exit> {
-    let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
-    while let Ok(Some((pid, status))) = rustix::process::wait(options) {
-        let code = status.exit_status().map(|code| Exit::Code(code as u8));
-        let signal = status.terminating_signal();
-        let exit = code.or(signal.map(|signal| Exit::Signal(signal as u8)));
+    while let Some((pid, status, usage)) = sys::reap() {
+        let code = status.code().map(|code| Exit::Code(code as u8));
+        let exit = code.or(status.signal().map(|signal| Exit::Signal(signal as u8)));
         if pid != command {
-            exit.inspect(|&exit| commands.report(pid, exit));
+            exit.inspect(|&exit| commands.report(pid, exit, usage));
             continue;
         }
         if exit.is_some() {

@@ -24,6 +24,7 @@ pub(crate) mod netlink;
 pub(crate) mod network;
 mod nftables;
 mod on_host;
+mod root;
 mod seccomp;
 mod socket_guard;
 mod spawner;
@@ -32,6 +33,7 @@ pub(crate) mod system_files;
 mod terminal;
 mod tree;
 
+use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -46,6 +48,7 @@ use crate::{
 };
 use filter::{Action, Rule};
 use network::Network;
+use root::RootLink;
 
 /// The `argv[0]` by which the re-executed program knows its part.
 pub(crate) const LAUNCHER_NAME: &str = "egressd-launcher";
@@ -152,6 +155,12 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
     let mediation = mediation::choose(&mut plan, wanted, || {
         mediation::is_memory_open(2) && can_listen()
     });
+    let add_link =
+        |(name, to): &(OsString, OsString)| RootLink::add(name, to.as_ref(), &plan.mounts);
+    let root_link = plan.root_link.as_ref().map(add_link).transpose();
+    let root_link = root_link
+        .during(Layer::Mounts, "making the root folder")?
+        .flatten();
     let gate = Channel::from(gate);
     let watched = plan.mounts.watched().map(|_| fuse::create(&gate));
     let view = mounts::View::build(plan.mounts, watched.transpose()?, nesting.is_some())?;
@@ -200,8 +209,9 @@ fn launch(alone: &Alone, control: &Channel) -> Result<Exit, Error> {
                 .collect(),
             supervised: &plan.supervised,
             may_go_unsupervised: plan.may_go_unsupervised,
-            adapt: &|_| {},
+            adapt: &|command| root_link.iter().for_each(|link| link.adapt(command)),
             lasting: plan.is_lasting.then_some(alone),
+            guests: plan.takes_guests.then_some(alone),
         };
         gaps.extend(view.proc_gap.clone());
         let layers = Layers {

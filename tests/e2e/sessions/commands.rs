@@ -152,9 +152,6 @@ fn what_cannot_be_honoured_is_refused() {
         for (key, value) in [
             ("policy", json!("strict")),
             ("profile", json!("wide")),
-            ("home", json!("/home/other")),
-            ("project_root", json!("/srv")),
-            ("detect_project_root", json!(true)),
             ("id", json!("../a")),
             ("mounts", json!([])),
         ] {
@@ -220,7 +217,7 @@ fn a_denied_command_is_403_with_a_whole_answer() {
 }
 
 #[test]
-fn a_session_runs_one_command_at_a_time_and_sessions_run_side_by_side() {
+fn commands_and_sessions_run_side_by_side() {
     kit::sealed(|world| {
         let api = Api::start(world, []);
         api.open("a");
@@ -228,14 +225,13 @@ fn a_session_runs_one_command_at_a_time_and_sessions_run_side_by_side() {
         let (first, _) = api.begin(
             "a",
             "exec",
-            "touch started; until [ -e go ]; do sleep 0.02; done; echo first > order",
+            "touch started; until [ -e go ]; do sleep 0.02; done",
         );
-        let second = api.curl("/sessions/a/exec", sh("cat order"));
+        assert_eq!(api.ok("a", sh("ls")), "started");
         assert_eq!(api.ok("b", sh("echo meanwhile")), "meanwhile");
         assert_eq!(api.get("/sessions/a")["state"], "busy");
         world.write("~/work/a/go", "");
         assert_eq!(answer(first)["result"]["exit_code"], 0);
-        assert_eq!(answer(second)["result"]["stdout"], "first\n");
 
         let start = |number: usize| {
             api.expect(

@@ -18,8 +18,8 @@ fn a_command_can_be_killed_politely_or_not() {
         let api = Api::start(world, []);
         api.open("a");
         for (prelude, exit) in [("", 143), ("trap '' TERM; ", 137)] {
-            let (client, id) = api.begin("a", "exec", &format!("{prelude}{LINGERS}"));
-            assert_eq!(lingering(world), 1);
+            let (client, id) = api.begin("a", "exec", &format!("{prelude}sleep 7002 & until pgrep -fx 'sleep 7002'; do :; done; touch started; wait"));
+            assert_eq!(processes(world, "sleep 7002"), 1);
             api.expect(404, "POST /sessions/a/kill/cmd-other", Value::Null);
             let kill = format!("POST /sessions/a/kill/{id}");
             assert_eq!(api.expect(200, &kill, Value::Null), json!({"ok": true}));
@@ -28,7 +28,7 @@ fn a_command_can_be_killed_politely_or_not() {
                 (&result["exit_code"], &result["error"]["code"]),
                 (&json!(exit), &json!("E_COMMAND_KILLED"))
             );
-            assert_eq!(lingering(world), 0);
+            kit::wait_until("its group has gone", || processes(world, "sleep 7002") == 0);
             api.expect(404, &kill, Value::Null);
         }
     });
@@ -53,24 +53,15 @@ fn a_timeout_ends_a_command_and_the_policys_caps_the_requests() {
 }
 
 #[test]
-fn a_client_that_leaves_or_deletes_leaves_no_process() {
+fn a_session_that_is_deleted_leaves_no_process() {
     kit::sealed_as_both(|world| {
         let api = Api::start(world, []);
         api.open("a");
-        for route in ["exec", "exec/stream"] {
-            let (client, _) = api.begin("a", route, LINGERS);
-            assert_eq!(lingering(world), 1);
-            drop(client);
-            assert_eq!(api.ok("a", sh("echo next")), "next");
-            assert_eq!(lingering(world), 0);
-        }
         let (client, _) = api.begin("a", "exec", LINGERS);
-        let queued = api.curl("/sessions/a/exec", sh("touch queued"));
+        assert_eq!(lingering(world), 1);
         api.expect(204, "DELETE /sessions/a", Value::Null);
         assert_eq!(lingering(world), 0);
         has(&answer(client)["result"]["error"]["message"], "deleted");
-        assert_eq!(answer(queued)["error"], "session not found");
-        assert!(!world.path("~/work/a/queued").exists());
         kit::wait_until("no launcher is left", || {
             processes(world, "egressd-launcher") == 0
         });
@@ -103,7 +94,6 @@ fn a_gateway_that_stops_or_dies_leaves_no_process() {
         world.egressd(["audit", "verify"]).ok();
 
         let api = Api::start(world, []);
-        api.open("a");
         let _client = api.begin("a", "exec", LINGERS);
         api.gateway.process.signal(Signal::KILL);
         kit::wait_until("nothing is left", || {

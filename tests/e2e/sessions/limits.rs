@@ -1,10 +1,10 @@
-//! The policy's `limits` hold for each command of a session, on either backend.
+//! The policy's `limits` hold for a session as a whole, on either backend.
 
 use super::{Api, has, sh};
 use crate::kit::{self, World};
 
 const HOG: &str = "python3 -IS -c 'print(len(b\"x\" * 100_000_000))'";
-const CROWD: &str = "for i in $(seq 20); do sleep 30 & done";
+const CROWD: &str = "for i in 1 2 3 4 5 6 7 8 9 10; do sleep 30 & echo $! >> crowd; done";
 
 fn hold_on(world: &World, start: impl Fn(Vec<&str>) -> kit::Cmd) {
     let policy = world.policy("limits: {memory: 48MiB, pids: 8}");
@@ -16,6 +16,8 @@ fn hold_on(world: &World, start: impl Fn(Vec<&str>) -> kit::Cmd) {
     free.open("a");
     assert_eq!(free.ok("a", sh(HOG)), "100000000");
     free.ok("a", sh(CROWD));
+    free.expect(204, "DELETE /sessions/a", serde_json::Value::Null);
+    world.write("~/work/a/crowd", "");
     drop(free);
 
     let api = Api::start_with(world, start(vec!["serve", "--policy", &policy]));
@@ -25,13 +27,22 @@ fn hold_on(world: &World, start: impl Fn(Vec<&str>) -> kit::Cmd) {
         assert_eq!(error["code"], "E_RESOURCE_LIMIT", "{script}");
         has(&error["message"], limit);
     }
+    // The crowd is still there.
+    assert_eq!(
+        api.exec("a", sh(CROWD))["result"]["error"]["code"],
+        "E_RESOURCE_LIMIT"
+    );
+    api.ok("a", sh("while read pid; do kill $pid; done < crowd; true"));
+    kit::wait_until("there is room", || {
+        api.exec("a", sh("sleep 0 & sleep 0 & wait"))["result"]["exit_code"] == 0
+    });
     // What an earlier command ran into is not held against the next.
     let next = &api.exec("a", sh("sleep 0 & sleep 0 & wait; exit 3"))["result"];
     assert!(next["exit_code"] == 3 && next["error"].is_null(), "{next}");
 }
 
 #[test]
-fn memory_and_processes_are_limited_for_each_command() {
+fn memory_and_processes_are_limited_for_the_session() {
     kit::sealed_as_root(|world| hold_on(world, |arguments| world.egressd(arguments)));
 }
 

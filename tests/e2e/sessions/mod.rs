@@ -4,10 +4,15 @@ mod commands;
 mod confinement;
 mod description;
 mod events;
+mod files;
+mod harness;
+mod lasting;
 mod lifetime;
 mod limits;
 mod output;
+mod placeholders;
 mod shell;
+mod terms;
 
 use std::io::{Read, Write};
 

@@ -5,6 +5,13 @@ use serde_json::{Value, json};
 use super::{Api, github_token, server_events, sh, text};
 use crate::kit;
 
+/// A placeholder, without the 16 digits that differ from session to session.
+fn untagged(placeholder: &str) -> String {
+    let (label, tag) = placeholder.trim().rsplit_once(':').unwrap();
+    assert_eq!(tag.len(), 17, "{placeholder}");
+    format!("{label}]")
+}
+
 fn joined(events: &[(String, Value)], stream: &str) -> String {
     let pieces = events.iter().filter(|(name, _)| name == stream);
     pieces.map(|(_, data)| text(&data["data"])).collect()
@@ -33,7 +40,7 @@ fn a_secret_is_masked_wherever_the_output_is_cut() {
             joined(&events, "stdout"),
             joined(&events, "stderr"),
         ] {
-            assert_eq!(seen.trim(), "[REDACTED:github-pat-classic]");
+            assert_eq!(untagged(&seen), "[REDACTED:github-pat-classic]");
         }
         api.ok(
             "a",
@@ -171,7 +178,7 @@ fn a_secret_that_a_request_passes_is_masked_but_may_be_sent() {
         let secret = kit::random_text(12) + "7q";
         let mut request = sh("curl -so /dev/null -d $DB_PASSWORD example.com; echo $DB_PASSWORD");
         request["env"] = json!({"DB_PASSWORD": secret});
-        assert_eq!(api.ok("a", request), "[REDACTED:known-value]");
+        assert_eq!(untagged(&api.ok("a", request)), "[REDACTED:known-value]");
         assert!(origin.only_request().contains(&secret));
         world.audit_event(|event| event["kind"] == "end");
         assert!(

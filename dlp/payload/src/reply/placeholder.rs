@@ -38,6 +38,14 @@ pub fn placeholder(rule: &str, tag: &[u8; TAG_LENGTH]) -> Vec<u8> {
     format!("{OPENING}{rule}:{:016x}]", u64::from_be_bytes(*tag)).into_bytes()
 }
 
+/// Each placeholder in `text`, with its tag.
+pub fn placeholders(text: &[u8]) -> impl Iterator<Item = (Range<usize>, [u8; TAG_LENGTH])> {
+    memchr::memmem::find_iter(text, OPENING).filter_map(|start| {
+        let (length, tag) = parse(&text[start..]).ok()?;
+        Some((start..start + length, tag))
+    })
+}
+
 fn is_rule_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')
 }

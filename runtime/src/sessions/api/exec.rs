@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -21,11 +20,11 @@ use super::{
     All, NO_NUL_PATTERN, refuse_nul, server_event, text_schema, variables, variables_schema,
 };
 use crate::admin::{ApiError, Caller, JsonBody, Problem};
-use crate::sessions::command::{Command, KillOnDrop, Progress, Trouble};
+use crate::sessions::Sessions;
+use crate::sessions::command::{Following, Progress, Trouble};
 use crate::sessions::job::{Job, Order};
 use crate::sessions::output::PIECE_BYTES;
 use crate::sessions::settings::parse_duration;
-use crate::sessions::{Sessions, new_id, no_session};
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
 
@@ -80,7 +79,7 @@ impl ExecRequest {
         self
     }
 
-    fn into_order(self, is_streamed: bool) -> Result<Order, ApiError> {
+    pub(super) fn into_order(self, is_streamed: bool) -> Result<Order, ApiError> {
         if self.command.is_empty() {
             return Err(ApiError::bad_request("`command` is required"));
         }
@@ -103,44 +102,19 @@ impl ExecRequest {
             input: self.stdin.unwrap_or_default().into(),
             timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
             is_streamed,
+            terminal: None,
         })
     }
 }
 
-/// Waits for the session's earlier commands, and sets this one going.
-async fn start(sessions: Arc<Sessions>, id: &str, order: Order) -> Result<KillOnDrop, ApiError> {
-    let session = sessions.find(id)?;
-    let place = session.queue.try_acquire().map_err(|_| {
-        let why = "too many commands of this session are waiting already";
-        ApiError::new(StatusCode::TOO_MANY_REQUESTS, why)
-    })?;
-    let turn = session.turn.clone().lock_owned().await;
-    drop(place);
-    sessions.check_is_open()?;
-    let command = Command::new(new_id("cmd")?);
-    if !session.begin(&command) {
-        return Err(no_session());
-    }
-    let job = Job {
-        generation: sessions.generation(),
-        sessions,
-        session,
-        command: command.clone(),
-        order,
-        _turn: turn,
-    };
-    job.spawn();
-    Ok(KillOnDrop(command))
-}
-
-/// Runs a command in a new sandbox, after the session's earlier ones. It is killed if the client leaves.
+/// Runs a command in the session's sandbox, beside any others. It goes on if the client leaves.
 #[utoipa::path(post, path = "/api/v1/sessions/{id}/exec", tag = "sessions",
     params(("id" = String, Path)), request_body = ExecRequest,
     responses(
         (status = 200, description = "It has ended, with any status", body = ExecResponse),
         (status = 403, description = "The policy denied it: status 126 and E_POLICY_DENIED", body = Refusal),
         (status = 404, description = "There is no such session", body = Problem),
-        (status = 429, description = "Too many of the session's commands are waiting", body = Problem),
+        (status = 429, description = "Too many of the session's commands are running", body = Problem),
         (status = 409, description = "It asks for `stream_output`", body = Problem),
     ))]
 pub(super) async fn exec(
@@ -148,7 +122,7 @@ pub(super) async fn exec(
     Path(id): Path<String>,
     JsonBody(request): JsonBody<ExecRequest>,
 ) -> Result<Response, ApiError> {
-    let KillOnDrop(command) = &start(all.clone(), &id, request.clone().into_order(false)?).await?;
+    let Following(command) = &Job::start(&all, &id, request.clone().into_order(false)?)?;
     command.wait(false).await;
     Ok(ExecResponse::new(id, request.masked(&all), command).into_response())
 }
@@ -160,15 +134,15 @@ pub(super) async fn exec(
         (status = 200, description = "Each event's data is JSON", content_type = "text/event-stream"),
         (status = 403, description = "The policy denied it before it started", body = Refusal),
         (status = 404, description = "There is no such session", body = Problem),
-        (status = 429, description = "Too many of the session's commands are waiting", body = Problem),
+        (status = 429, description = "Too many of the session's commands are running", body = Problem),
     ))]
 pub(super) async fn exec_streamed(
     State(all): All,
     Path(id): Path<String>,
     JsonBody(request): JsonBody<ExecRequest>,
 ) -> Result<Response, ApiError> {
-    let kill_on_drop = start(all.clone(), &id, request.clone().into_order(true)?).await?;
-    let KillOnDrop(command) = &kill_on_drop;
+    let following = Job::start(&all, &id, request.clone().into_order(true)?)?;
+    let Following(command) = &following;
     command.wait(true).await;
     let is_refused = {
         let progress = command.progress.borrow();
@@ -184,7 +158,7 @@ pub(super) async fn exec_streamed(
     let first = server_event(Some("start"), &json!({"command_id": command.id}));
     let follower = Follower {
         progress: command.progress.subscribe(),
-        kill_on_drop,
+        following,
         sent: [0; 2],
         is_done: false,
     };
@@ -201,7 +175,7 @@ pub(super) async fn exec_streamed(
 
 /// Reads what is kept of the output, at the client's own pace.
 struct Follower {
-    kill_on_drop: KillOnDrop,
+    following: Following,
     progress: watch::Receiver<Progress>,
     sent: [usize; 2],
     is_done: bool,
@@ -209,7 +183,7 @@ struct Follower {
 
 impl Follower {
     async fn next(&mut self) -> Option<Vec<Event>> {
-        let KillOnDrop(command) = &self.kill_on_drop;
+        let Following(command) = &self.following;
         while !self.is_done {
             let (pieces, has_ended) = {
                 let progress = self.progress.borrow_and_update();
@@ -246,7 +220,7 @@ pub(super) struct Killing {
     ok: bool,
 }
 
-/// Sends the command SIGTERM, and two seconds later kills all that is left in its sandbox.
+/// Sends the command's process group SIGTERM, and two seconds later SIGKILL.
 #[utoipa::path(post, path = "/api/v1/sessions/{id}/kill/{command_id}", tag = "sessions",
     params(("id" = String, Path), ("command_id" = String, Path)),
     responses(
@@ -259,7 +233,10 @@ pub(super) async fn kill_command(
     caller: Caller,
 ) -> Result<Json<Killing>, ApiError> {
     let session = all.find(&id)?;
-    let command = session.running().filter(|command| command.id == command_id);
+    let command = session
+        .running()
+        .into_iter()
+        .find(|command| command.id == command_id);
     let command =
         command.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "command not running"))?;
     let by = caller.to_string();

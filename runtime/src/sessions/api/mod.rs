@@ -1,10 +1,14 @@
 //! agentsh's HTTP API. A body that does not fit its schema gets 400, and an unknown key is such.
 
 mod answer;
+mod changes;
 mod events;
 mod exec;
+mod files;
 mod pages;
 mod policy_test;
+mod ports;
+mod pty;
 mod sessions;
 
 use std::collections::BTreeMap;
@@ -39,6 +43,20 @@ pub fn routes(all: &Arc<Sessions>) -> OpenApiRouter {
         .routes(routes!(events::session_history))
         .routes(routes!(events::search_events))
         .routes(routes!(policy_test::test_policy))
+        .routes(routes!(files::list_files))
+        .routes(routes!(
+            files::get_file,
+            files::put_file,
+            files::delete_file
+        ))
+        .routes(routes!(changes::session_diff))
+        .routes(routes!(changes::session_undo))
+        .routes(routes!(ports::publish_port))
+        // OpenAPI cannot describe a WebSocket.
+        .route(
+            "/api/v1/sessions/{id}/pty",
+            axum::routing::get(pty::upgrade),
+        )
         .with_state(all.clone())
 }
 

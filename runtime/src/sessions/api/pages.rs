@@ -46,6 +46,9 @@ pub(super) struct OutputPage {
     data: String,
     /// Whether more is kept after this page.
     has_more: bool,
+    /// Once the command has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exit_code: Option<u8>,
 }
 
 /// A page of the masked output of a running or recent command.
@@ -84,5 +87,6 @@ pub(super) async fn command_output(
         truncated: output.is_truncated(),
         data,
         has_more: end < output.kept(),
+        exit_code: progress.ending.as_ref().map(|ending| ending.exit),
     }))
 }

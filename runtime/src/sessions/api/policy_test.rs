@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use axum::Json;
 use axum::extract::State;
-use egressd_policy::{Action, Decision, FileOperation};
+use egressd_policy::{Action, Decision, FileOperation, Target};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -92,14 +92,22 @@ pub(super) async fn test_policy(
     let id = question.session_id.filter(|id| !id.is_empty());
     let session = id.map(|id| all.find(&id)).transpose()?;
     aside(move || {
-        let (policy, asked) = (&all.generation().policy, &question.path);
+        let terms = session
+            .as_ref()
+            .map(|it| it.terms.clone())
+            .unwrap_or_default();
+        let (profile, asked) = (all.generation().profile(&terms), &question.path);
         let (workspace, folder) = match &session {
             Some(session) => (session.workspace.clone(), session.folder()),
             None => Workspace::find(".", &all.flags.roots, false)
                 .map(|root| (root.clone(), root.path))?,
         };
-        let layout = || all.foresee_layout(policy, &workspace);
         let judge = || {
+            let policy = &profile
+                .as_ref()
+                .map_err(|why| anyhow::anyhow!("{why}"))?
+                .policy;
+            let layout = || all.foresee_layout(policy, &workspace, &terms);
             let explainer = Explainer::new(policy, None)?;
             anyhow::Ok(match operation {
                 Operation::File(operation) => {
@@ -111,7 +119,30 @@ pub(super) async fn test_policy(
                 }
                 Operation::Connect => {
                     let (target, path) = parse_target(asked.trim())?;
-                    explainer.network(&target, "GET", path)
+                    let is_its_own = |entry: &String| {
+                        let port = Some(target.port).filter(|port| [80, 443].contains(port));
+                        Target::parse(entry, port).is_ok_and(|own| own == target)
+                    };
+                    match explainer.network(&target, "GET", path) {
+                        decision
+                            if decision.is_allowed() || !terms.allow.iter().any(is_its_own) =>
+                        {
+                            decision
+                        }
+                        _ if policy
+                            .network()
+                            .decide_approved(&target, None)
+                            .permit()
+                            .is_ok() =>
+                        {
+                            Decision::new(
+                                Action::Allow,
+                                "session",
+                                "the session was opened with this host",
+                            )
+                        }
+                        decision => decision,
+                    }
                 }
                 Operation::Run => explainer.command(&layout()?, &folder, asked)?.0,
             })

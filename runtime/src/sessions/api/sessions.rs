@@ -1,6 +1,7 @@
 //! Making, reading, changing and deleting sessions.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -8,16 +9,18 @@ use axum::http::StatusCode;
 use egressd_history::Store;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa::openapi::schema::{Array, ArrayBuilder, Object, ObjectBuilder, SchemaType, Type};
+use utoipa::openapi::schema::{Array, ArrayBuilder, SchemaType, Type};
 
 use super::{All, NAME_PATTERN, aside, refuse_nul, text_schema, variables, variables_schema};
-use crate::admin::{ApiError, JsonBody, Problem};
+use crate::admin::{ApiError, JsonBody, Problem, Token};
 use crate::sessions::session::{Session, check_variables};
+use crate::sessions::store::{Record, Terms};
 use crate::sessions::workspace::Workspace;
-use crate::sessions::{new_id, no_session};
+use crate::sessions::{Sessions, new_id, no_session, now, token_hash};
 use crate::units::exact_moment;
 
 const MAX_ID_BYTES: usize = 128;
+const MAX_HOSTS: usize = 1000;
 const POLICY_NAME: &str = "default";
 
 #[derive(Deserialize, ToSchema)]
@@ -37,22 +40,24 @@ pub(super) struct NewSession {
     /// Not supported.
     #[schema(max_length = 0)]
     profile: Option<String>,
-    /// Not supported.
-    #[schema(max_length = 0)]
+    /// Makes the workspace if it is missing.
+    create: Option<bool>,
+    /// One of the policy's `roles`.
+    role: Option<String>,
+    /// Further hosts, each of which the role's `may_allow` covers.
+    #[schema(max_items = 1000)]
+    allow: Option<Vec<String>>,
+    /// Only these of the policy's and the role's credentials, by their variables.
+    credentials: Option<Vec<String>>,
+    /// Whether to make a token that opens this session's routes and no others.
+    token: Option<bool>,
+    /// The caller's home folder. Unless it is the gateway's, it is hidden.
     home: Option<String>,
-    /// Not supported.
-    #[schema(max_length = 0)]
+    /// The workspace is the project, so this can only be that or a folder above it.
     project_root: Option<String>,
-    #[schema(schema_with = never_true, required = false)]
+    /// Either way, the project is the workspace.
+    #[expect(dead_code, reason = "agentsh's client sends it")]
     detect_project_root: Option<bool>,
-}
-
-fn never_true() -> Object {
-    ObjectBuilder::new()
-        .description(Some("Not supported."))
-        .schema_type(SchemaType::from_iter([Type::Boolean, Type::Null]))
-        .enum_values(Some([Some(false), None]))
-        .build()
 }
 
 impl NewSession {
@@ -70,19 +75,15 @@ impl NewSession {
             ),
             (
                 is_given(&self.policy) && self.policy.as_deref() != Some(POLICY_NAME),
-                "`policy` can only be \"default\": every session has the gateway's policy",
+                "`policy` can only be \"default\": choose among the gateway's `roles` with `role`",
             ),
             (
                 is_given(&self.profile),
                 "`profile` is not supported: the policy's `filesystem` says what is writable",
             ),
             (
-                is_given(&self.home),
-                "`home` is not supported: `~` in the policy is the gateway's home",
-            ),
-            (
-                is_given(&self.project_root) || self.detect_project_root == Some(true),
-                "`project_root` and `detect_project_root` are not supported: the workspace is the project",
+                self.allow.as_ref().is_some_and(|it| it.len() > MAX_HOSTS),
+                "`allow` takes 1,000 hosts at most",
             ),
         ];
         match mistakes.into_iter().find(|(applies, _)| *applies) {
@@ -116,21 +117,39 @@ pub(super) struct SessionView {
     state: &'static str,
     #[schema(format = DateTime)]
     created_at: String,
-    /// The real path, which is also the one that commands see.
+    /// The real path.
     workspace: String,
     workspace_mount: String,
     project_root: String,
     policy: &'static str,
     cwd: String,
     virtual_root: String,
-    /// The command that is running.
+    /// The newest of `commands`.
     #[serde(skip_serializing_if = "Option::is_none")]
     command_id: Option<String>,
+    /// Those that are running, the oldest first.
+    commands: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    role: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    processes_ended: Option<ProcessesEnded>,
+    /// Only in the answer that opens the session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token: Option<String>,
+}
+
+/// The last time that the session lost its processes and its /tmp. The workspace stays.
+#[derive(Serialize, ToSchema)]
+struct ProcessesEnded {
+    #[schema(format = DateTime)]
+    at: String,
+    reason: &'static str,
 }
 
 fn view(session: &Session) -> SessionView {
     let workspace = &session.workspace;
     let path = workspace.path.to_string_lossy().into_owned();
+    let commands = Vec::from_iter(session.running().iter().map(|command| command.id.clone()));
     SessionView {
         id: session.id.clone(),
         state: session.state(),
@@ -141,7 +160,14 @@ fn view(session: &Session) -> SessionView {
         policy: POLICY_NAME,
         cwd: workspace.show(&session.folder()),
         virtual_root: workspace.show(&workspace.path),
-        command_id: session.running().map(|command| command.id.clone()),
+        command_id: commands.last().cloned(),
+        commands,
+        role: session.terms.role.clone(),
+        processes_ended: session.lost_processes().map(|(at, reason)| ProcessesEnded {
+            at: exact_moment(at),
+            reason,
+        }),
+        token: None,
     }
 }
 
@@ -149,7 +175,7 @@ fn view(session: &Session) -> SessionView {
 #[utoipa::path(post, path = "/api/v1/sessions", tag = "sessions", request_body = NewSession,
     responses(
         (status = 201, description = "It is ready", body = SessionView),
-        (status = 403, description = "The workspace is under no root, or the policy forbids it", body = Problem),
+        (status = 403, description = "The workspace is under no root, or the policy does not grant what is asked", body = Problem),
         (status = 404, description = "The workspace does not exist", body = Problem),
         (status = 409, description = "The id is taken", body = Problem),
         (status = 429, description = "There are too many sessions", body = Problem),
@@ -159,25 +185,65 @@ pub(super) async fn create_session(
     JsonBody(new): JsonBody<NewSession>,
 ) -> Result<(StatusCode, Json<SessionView>), ApiError> {
     new.check()?;
-    let id = new
-        .id
-        .filter(|id| !id.is_empty())
-        .map_or_else(|| new_id("session"), Ok)?;
     aside(move || {
+        let forbidden = |why: String| ApiError::new(StatusCode::FORBIDDEN, all.redacted(&why));
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let token = (new.token == Some(true)).then(Token::fresh).transpose();
+        let token = token.map_err(ApiError::internal)?;
+        let terms = Terms {
+            role: given(new.role),
+            allow: new.allow.unwrap_or_default(),
+            credentials: new.credentials,
+            foreign_home: given(new.home).and_then(|home| foreign(&home, &all)),
+            token_sha256: token.as_ref().map(|it| token_hash(it.reveal().as_bytes())),
+        };
+        let profile = all.generation().profile(&terms).map_err(forbidden)?;
+        if new.create == Some(true) {
+            Workspace::make(&new.workspace, &all.flags.roots);
+        }
         let workspace = Workspace::find(
             &new.workspace,
             &all.flags.roots,
             new.real_paths == Some(true),
         )?;
-        all.foresee_layout(&all.generation().policy, &workspace)
-            .map_err(|why| {
-                ApiError::new(StatusCode::FORBIDDEN, all.redacted(&format!("{why:#}")))
-            })?;
-        let session = all.create(id, workspace)?;
-        all.spare.refill();
-        Ok((StatusCode::CREATED, Json(view(&session))))
+        let holds_it = |root: String| {
+            std::fs::canonicalize(root).is_ok_and(|it| workspace.path.starts_with(it))
+        };
+        if !given(new.project_root).is_none_or(holds_it) {
+            return Err(forbidden(
+                "`project_root` must be the workspace, or hold it".into(),
+            ));
+        }
+        all.foresee_layout(&profile.policy, &workspace, &terms)
+            .map_err(|why| forbidden(format!("{why:#}")))?;
+        let record = Record {
+            id: given(new.id).map_or_else(|| new_id("session"), Ok)?,
+            created_at: now(),
+            folder: workspace.path.clone(),
+            variables: Default::default(),
+            workspace,
+            terms,
+        };
+        let session = all.create(Session::new(record, &all.host.locations))?;
+        let token = token.map(|token| token.reveal().into());
+        Ok((
+            StatusCode::CREATED,
+            Json(SessionView {
+                token,
+                ..view(&session)
+            }),
+        ))
     })
     .await
+}
+
+/// The file rules know the secrets in the gateway's home folder, and in no other.
+fn foreign(home: &str, all: &Sessions) -> Option<PathBuf> {
+    let home = std::fs::canonicalize(home).ok()?;
+    let own = all.host.locations.environment.home();
+    let own = own.and_then(|own| own.canonicalize().ok());
+    let is_foreign = home.parent().is_some() && own.is_none_or(|own| !own.starts_with(&home));
+    (is_foreign && home.is_dir() && home.to_str().is_some()).then_some(home)
 }
 
 /// The open sessions, oldest first.
@@ -216,7 +282,8 @@ pub(super) async fn patch_session(
 ) -> Result<Json<SessionView>, ApiError> {
     let changes = variables(change.env, change.unset)?;
     let session = all.find(&id)?;
-    check_variables(&all.generation().policy, &changes)
+    (all.generation().profile(&session.terms))
+        .and_then(|profile| check_variables(&profile.policy, &changes))
         .map_err(|why| ApiError::new(StatusCode::FORBIDDEN, why))?;
     aside(move || {
         let conflict = |why| ApiError::new(StatusCode::CONFLICT, why);
@@ -231,7 +298,7 @@ pub(super) async fn patch_session(
                 .join(","),
         );
         session
-            .change(folder.transpose().map_err(conflict)?, changes)
+            .change(folder.transpose().map_err(conflict)?, changes, &all.store)
             .map_err(conflict)?;
         let view = view(&session);
         let cwd = all.redacted(&view.cwd);
@@ -249,7 +316,7 @@ pub(super) async fn patch_session(
     .await
 }
 
-/// Ends a session and its command, and purges its trash. The workspace stays.
+/// Ends a session and its processes, and purges its trash. The workspace stays.
 #[utoipa::path(delete, path = "/api/v1/sessions/{id}", tag = "sessions", params(("id" = String, Path)),
     responses(
         (status = 204, description = "No process of it is left"),

@@ -129,7 +129,7 @@ impl Broker {
     fn destination_of(&self, dialled: SocketAddr) -> Option<Destination> {
         let (address, port) = (loopback_for(dialled.ip()).to_canonical(), dialled.port());
         let dialled = SocketAddr::new(address, port);
-        let is_host_port = address == Ipv4Addr::LOCALHOST && self.host_ports.contains(&port);
+        let is_host_port = address == Ipv4Addr::LOCALHOST && lock(&self.host_ports).contains(&port);
         if dialled == PROXY_ADDRESS.into() {
             Some(Destination::Proxy)
         } else if port == DNS_PORT && !matches!(self.brokering, Brokering::Capture) {

@@ -49,7 +49,7 @@ pub struct Broker {
     brokering: Brokering,
     /// Anyone on the host can connect to it, but only the broker's own connections are taken.
     entry: Mutex<TcpListener>,
-    host_ports: Vec<u16>,
+    host_ports: Mutex<Vec<u16>>,
     dialer: Arc<Dialer>,
     outlet: Box<dyn Outlet>,
     sockets: Mutex<Sockets>,
@@ -71,7 +71,7 @@ impl Broker {
         Ok(Arc::new(Self {
             brokering,
             entry: Mutex::new(entry),
-            host_ports,
+            host_ports: Mutex::new(host_ports),
             dialer,
             outlet: Box::new(outlet),
             sockets: Mutex::default(),
@@ -79,6 +79,10 @@ impl Broker {
             stand_ins: Mutex::default(),
             workers: Workers::default(),
         }))
+    }
+
+    pub fn open_host_port(&self, port: u16) {
+        lock(&self.host_ports).push(port);
     }
 
     /// Gives back a call that, in a network namespace, needs no broker.

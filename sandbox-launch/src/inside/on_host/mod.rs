@@ -127,6 +127,7 @@ fn keep(alone: &Alone, control: &Channel, folder: &OwnFolder) -> Result<Exit, Er
             may_go_unsupervised: plan.may_go_unsupervised,
             adapt: &|command| stand_ins.adapt(command, own_proxy),
             lasting: plan.is_lasting.then_some(alone),
+            guests: plan.takes_guests.then_some(alone),
         };
         let mut fds: Vec<_> = terminal.iter().flatten().map(OwnedFd::as_fd).collect();
         fds.extend(network.listeners());
