@@ -348,16 +348,9 @@ impl Sandbox {
 pub struct Switch(Channel);
 
 impl Switch {
-    /// Sends SIGTERM to the command's process group.
+    /// Sends every process SIGTERM. The sandbox then lasts until they have all ended.
     pub fn terminate(&self) {
-        let (number, whole_group) = (libc::SIGTERM, true);
-        let _ = self.0.send(
-            &Order::Signal {
-                number,
-                whole_group,
-            },
-            &[],
-        );
+        let _ = self.0.send(&Order::TerminateAll, &[]);
     }
 
     /// Kills every process in the sandbox.

@@ -62,6 +62,6 @@ pub use spawner::{Prepared, Process, Signaller, Spawner, Streams};
 pub use sys::sockets::{connect_raw, send_raw};
 pub use sys::status::{stat_bytes, statx_bytes};
 pub use sys::trace;
-pub use sys::{bind_to_loopback, has_writer, restrict_thread};
+pub use sys::{bind_to_loopback, close_on_exec, has_writer, restrict_thread};
 pub use variables::Variables;
 pub use wire::Channel;

@@ -1,6 +1,6 @@
 //! The plain data that goes to the launcher, and what comes back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::{Path, PathBuf};
@@ -124,6 +124,8 @@ pub struct Mounts {
     watched: Option<OsString>,
     /// Hidden paths without which no run is safe.
     vital: Vec<OsString>,
+    /// Hidden paths at which nothing was, a moment before the launch.
+    absent: BTreeSet<OsString>,
     redirects: Vec<Redirect>,
     /// Writable paths whose changes the supervisor may hold back from the host.
     guarded: Vec<OsString>,
@@ -160,7 +162,20 @@ impl Mounts {
     }
 
     pub(crate) fn mark_vital(&mut self, path: &Path) {
+        self.absent.remove(path.as_os_str());
         self.vital.push(path.into());
+    }
+
+    pub(crate) fn mark_absent(&mut self, path: &Path) {
+        self.absent.insert(path.into());
+    }
+
+    /// The rules that have something to stand on. The others hide what appears during the run.
+    pub(crate) fn present(&self) -> impl Iterator<Item = (&Path, &Mount)> {
+        let is_absent = |path: &Path| {
+            self.absent.contains(path.as_os_str()) && self.beneath(path).next().is_none()
+        };
+        (self.iter()).filter(move |(path, mount)| **mount != Mount::Hide || !is_absent(path))
     }
 
     pub(crate) fn vital(&self) -> impl Iterator<Item = &Path> {
@@ -353,6 +368,8 @@ pub struct Command {
     pub directory: OsString,
     /// After this long the command gets SIGTERM, and two seconds later everything is killed.
     pub timeout: Option<Duration>,
+    /// If not the one that the sandbox began with.
+    pub umask: Option<u32>,
 }
 
 impl Command {
@@ -363,6 +380,7 @@ impl Command {
             env,
             directory: directory.into(),
             timeout: None,
+            umask: None,
         }
     }
 }

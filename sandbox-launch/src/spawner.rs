@@ -45,6 +45,11 @@ impl Spawner {
         }
     }
 
+    /// No more commands can start, and the process that starts them ends.
+    pub fn close(&self) {
+        self.requests.hang_up();
+    }
+
     /// Makes the process that will become `command`, with a terminal or with three pipes. At the
     /// command's timeout, only its own process group is ended.
     pub fn prepare<'a>(
@@ -144,6 +149,11 @@ impl Prepared<'_> {
 
     pub fn signaller(&self) -> Signaller {
         self.process.signaller.clone()
+    }
+
+    /// In place of the pipe. The caller has made sure that it is no way out of the sandbox.
+    pub fn read_from(&mut self, input: OwnedFd) {
+        self.stdio[0] = input;
     }
 
     /// Sends standard error where standard output goes, so that the two keep their order.

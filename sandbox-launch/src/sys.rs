@@ -86,7 +86,7 @@ pub(crate) fn exit(code: u8) -> ! {
 }
 
 /// Keeps an inherited descriptor from the next program.
-pub(crate) fn close_on_exec(fd: i32) -> io::Result<()> {
+pub fn close_on_exec(fd: i32) -> io::Result<()> {
     // SAFETY: this touches no memory, and closes nothing while this program runs.
     check(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) }).map(drop)
 }

@@ -30,6 +30,7 @@ pub(crate) enum Order {
         whole_group: bool,
     },
     EndAfter(Duration),
+    TerminateAll,
     KillAll,
     /// Comes with the channel for the answer, and later for the command's exit status.
     Adopt(Adoption),

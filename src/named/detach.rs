@@ -16,6 +16,8 @@ use crate::terminal::{inert, notice, print_error_lines};
 
 /// A credential's command may wait for a password manager.
 const MAX_START: Duration = Duration::from_secs(120);
+/// A command that ends so soon has its status reported.
+const FALSE_START: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 pub(crate) struct HoldFlags {
@@ -40,7 +42,7 @@ pub(crate) fn main(name: &str, context: &Context) -> Result<ExitCode> {
     let mut arguments = Vec::from_iter(std::env::args_os().skip(1));
     let flag = arguments.iter().position(|word| word == "--detach");
     arguments.remove(flag.context("--detach takes no value")?);
-    let Some(last) = start(&named, &arguments, context)? else {
+    let Some(last) = start(&named, &arguments, FALSE_START, context)? else {
         let state = crate::changes::state_flag(context);
         notice(format_args!(
             "{name} is running; to see it: egressd attach {name}{state}"
@@ -56,12 +58,19 @@ pub(super) fn tell(last: &Last) -> ExitCode {
     ExitCode::from(last.exit)
 }
 
-/// `arguments` are those of the run. If that has ended already, this says how.
+/// `arguments` are those of the run. If that ends within `trial` of its start, this says how.
 pub(super) fn start(
     named: &Named,
     arguments: &[OsString],
+    trial: Duration,
     context: &Context,
 ) -> Result<Option<Last>> {
+    // The run would keep its caller's pipes open, and its locks held.
+    for entry in std::fs::read_dir("/proc/self/fd")?.flatten() {
+        if let Ok(fd @ 3..) = entry.file_name().to_string_lossy().parse() {
+            let _ = egressd_sandbox_launch::close_on_exec(fd);
+        }
+    }
     let (rows, columns) = keyboard::size();
     let mut holder = Command::new("/proc/self/exe")
         .arg0("egressd")
@@ -88,7 +97,7 @@ pub(super) fn start(
             named.name
         );
     }
-    if !has_ended {
+    if !has_ended && !wait_until(trial, || !matches!(holder.try_wait(), Ok(None))) {
         return Ok(None);
     }
     let said = holder.wait_with_output()?.stderr;

@@ -3,21 +3,21 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use egressd_runtime::named::{Ended, Exec, Named, Request, channel, parse_name};
+use egressd_runtime::named::{AsShell, Ended, Exec, Named, Request, channel, parse_name};
 use egressd_runtime::sandbox::starter::Wiring;
 use egressd_sandbox_launch::is_same_file;
-use rustix::stdio::{stderr, stdout};
+use rustix::stdio::{stderr, stdin, stdout};
 
 use super::keyboard::{self, Raw};
 use super::{detach, find, wait_until};
 use crate::context::Context;
-use crate::terminal::notice;
+use crate::terminal::{inert, notice};
 
 /// For another command that is starting the same run.
 const RIVAL_START: Duration = Duration::from_secs(10);
@@ -56,20 +56,29 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     let is_terminal = matches!(wiring, Wiring::Terminal(_));
     let passes =
         |(name, _): &(OsString, _)| flags.as_shell || name == "TERM" || name == "COLORTERM";
+    let real = |path: &Path| path.canonicalize().unwrap_or(path.into()).into();
     let exec = Exec {
         folder: std::env::current_dir().unwrap_or_default().into(),
-        // In another project, a harness's command would change the wrong files.
-        needs_folder: flags.as_shell && flags.repo.is_none(),
+        shell: flags.as_shell.then(|| AsShell {
+            workspace: flags.repo.as_deref().map(real),
+            policy: context.policy.as_deref().map(real),
+        }),
+        umask: egressd_supervisor::Call::own_umask().ok(),
         variables: std::env::vars_os().filter(passes).collect(),
         argv: flags.command.clone(),
         wiring,
     };
     let raw = is_terminal.then(Raw::enter).transpose()?;
-    let ((), mut fds, stream) = named.ask(&Request::Exec(exec), &[stdout(), stderr()])?;
+    // The command never gets the real terminal. Any other input it reads itself, and no more of it.
+    let is_typed = rustix::termios::isatty(stdin());
+    let streams = &[stdout(), stderr(), stdin()][..if is_typed { 2 } else { 3 }];
+    let ((), mut fds, stream) = named.ask(&Request::Exec(exec), streams)?;
     let input = fds.pop().context("the run gave no input")?;
     let terminal = is_terminal.then(|| input.try_clone()).transpose()?;
-    std::thread::Builder::new()
-        .spawn(move || io::copy(&mut io::stdin(), &mut File::from(input)))?;
+    if is_typed {
+        let copy = move || io::copy(&mut io::stdin(), &mut File::from(input));
+        std::thread::Builder::new().spawn(copy)?;
+    }
     let (signals, status) = (channel(&stream)?, channel(&stream)?);
     let pass_on = |signal: rustix::process::Signal| _ = signals.send(&signal.as_raw(), &[]);
     let ended = keyboard::attend(terminal, pass_on, move || status.receive::<Ended>())?;
@@ -77,11 +86,11 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     let gone = || {
         (
             EXIT_KILLED,
-            Some(format!("the run {} has ended", named.name)),
+            vec![format!("the run {} has ended", named.name)],
         )
     };
-    let (exit, why) = ended.ok().flatten().map_or_else(gone, |(ended, _)| ended);
-    why.inspect(|why| notice(why));
+    let (exit, said) = ended.ok().flatten().map_or_else(gone, |(ended, _)| ended);
+    said.iter().for_each(|line| notice(inert(line)));
     Ok(ExitCode::from(exit))
 }
 
@@ -99,7 +108,7 @@ fn start_run(named: &Named, flags: &Flags, context: &Context) -> Result<Option<E
     arguments.push("--".into());
     arguments.extend(flags.command.first().cloned());
     arguments.extend(["-c", "while read line; do :; done"].map(OsString::from));
-    match detach::start(named, &arguments, context) {
+    match detach::start(named, &arguments, Duration::ZERO, context) {
         Ok(last) => Ok(last.as_ref().map(detach::tell)),
         Err(_) if named.is_detached() && wait_until(RIVAL_START, || named.is_running()) => Ok(None),
         Err(error) => Err(error),

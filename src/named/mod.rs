@@ -62,7 +62,7 @@ pub(crate) struct StopFlags {
     /// The run's name
     #[arg(value_parser = parse_name)]
     name: String,
-    /// How long its command has between SIGTERM and SIGKILL
+    /// How long its processes have between SIGTERM and SIGKILL
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = |text: &str| parse_duration(text).ok_or("write it like 500ms or 10s"))]
     grace: Duration,
 }

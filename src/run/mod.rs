@@ -73,7 +73,7 @@ fn run(flags: &Flags, context: &Context, head_start: Option<HeadStart>) -> Resul
     run.host.approvals.ask_on_terminal();
     let (assembly, summary) = (&run.assembly, &mut run.summary);
     egressd_runtime::mcp::tell_what_is_unseen(&assembly.policy);
-    let id = run.log.run().to_string();
+    let id = (run.log.run().to_string(), run.host.locations.policy_file());
     let server = (flags.name.as_ref())
         .map(|name| Server::prepare(name, id, &flags.command, assembly, &sandbox));
     let server = server.transpose()?;

@@ -36,6 +36,8 @@ pub trait Observer: Send + Sync {
     fn losing(&self, path: &Path);
     /// `path` is about to get other content.
     fn writing(&self, path: &Path);
+    /// The file or folder at `from` is about to be renamed.
+    fn moving(&self, from: &Path, to: &Path);
     /// A program is about to start, which may read what has been written.
     fn starting(&self);
 }
@@ -300,6 +302,9 @@ impl Workspace {
 
     pub fn rename(&self, from: Spot, to: Spot, flags: RenameFlags, by: Process) -> Result<()> {
         self.announce_write(to.path);
+        self.observer
+            .get()
+            .inspect(|observer| observer.moving(from.path, to.path));
         self.with(|Files { host, guard }| {
             guard.make_way(host, from.path);
             guard.make_way(host, to.path);

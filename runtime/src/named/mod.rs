@@ -46,7 +46,8 @@ pub fn parse_name(text: &str) -> Result<String, &'static str> {
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Describe,
-    /// Comes with the caller's standard output and error. The answer brings the command's input.
+    /// Comes with the caller's standard output and error, and its input unless that is a terminal.
+    /// The answer brings the pipe or the terminal to copy that to.
     /// After it the caller sends the numbers of signals, and gets an [`Ended`].
     Exec(Exec),
     Publish(Mapping),
@@ -60,15 +61,23 @@ pub struct Exec {
     pub argv: Vec<OsString>,
     /// The caller's.
     pub folder: OsString,
-    /// Whether a folder outside the workspace is an error, and not a reason to start at its top.
-    pub needs_folder: bool,
     /// They pass as they would at the start of a run.
     pub variables: Vec<(OsString, OsString)>,
     pub wiring: Wiring,
+    pub umask: Option<u32>,
+    pub shell: Option<AsShell>,
 }
 
-/// The exit status, and why the command did not run or was ended.
-pub type Ended = (u8, Option<String>);
+/// A harness's command. It inherits no variable from the run, and must not land in another project.
+#[derive(Serialize, Deserialize)]
+pub struct AsShell {
+    /// With no link in them. The run must have the same.
+    pub workspace: Option<OsString>,
+    pub policy: Option<OsString>,
+}
+
+/// The exit status, and what egressd has to say.
+pub type Ended = (u8, Vec<String>);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Description {

@@ -4,12 +4,16 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use egressd_sandbox_launch::{Channel, Command, Sandbox, Stream, Switch, write_all};
+use egressd_sandbox_launch::files::Layout;
+use egressd_sandbox_launch::{Channel, Command, Exit, Sandbox, Stream, Switch, write_all};
+use egressd_workspace::Refusals;
 use parking_lot::RwLock;
+use rustix::fs::FileType;
+use rustix::net::{SocketType, sockopt};
 use rustix::process::Signal;
 
 use super::{Claim, Description, Ended, Exec, Request, receive};
@@ -20,10 +24,16 @@ use crate::sandbox::{Assembly, environment};
 
 /// For the commands that were killed with the sandbox to be recorded.
 const LAST_COMMANDS: Duration = Duration::from_secs(2);
+/// A refusal can reach the command before the tally.
+const LAST_REFUSAL: Duration = Duration::from_millis(5);
 
 pub struct Server {
     description: Description,
     starter: Starter,
+    policy_file: Option<PathBuf>,
+    /// It must be dropped with the run, and this lasts as long as the process.
+    layout: Weak<Layout>,
+    refusals: Refusals,
     publisher: Option<Publisher>,
     switch: Switch,
     /// Those that the sandbox sets.
@@ -36,12 +46,17 @@ impl Server {
     /// Before the sandbox's own command starts.
     pub fn prepare(
         name: &str,
-        run: String,
+        (run, policy_file): (String, Option<PathBuf>),
         argv: &[OsString],
         assembly: &Assembly,
         sandbox: &Sandbox,
     ) -> Result<Arc<Self>> {
-        let spawner = sandbox.open_to_guests()?;
+        let mut starter = Starter::new(
+            assembly,
+            sandbox.open_to_guests()?,
+            sandbox.layers().clone(),
+        );
+        starter.follows_refusals = true;
         Ok(Arc::new(Self {
             description: Description {
                 name: name.into(),
@@ -52,7 +67,10 @@ impl Server {
                 command: assembly.journal.command_line(argv),
                 workspace: assembly.layout.workspace().to_string_lossy().into(),
             },
-            starter: Starter::new(assembly, spawner, sandbox.layers().clone()),
+            starter,
+            policy_file: policy_file.and_then(|it| it.canonicalize().ok()),
+            layout: Arc::downgrade(&assembly.layout),
+            refusals: assembly.refusals(),
             publisher: assembly.publisher(),
             switch: sandbox.switch()?,
             own_variables: environment::set_by_sandbox(assembly),
@@ -89,6 +107,7 @@ impl Server {
                 answer(&channel, publisher.and_then(|it| it.publish(mapping)));
             }
             Request::Stop { kills } => {
+                self.starter.spawner.close();
                 match kills {
                     true => self.switch.kill(),
                     false => self.switch.terminate(),
@@ -103,12 +122,16 @@ impl Server {
         }
     }
 
-    fn exec(&self, exec: Exec, fds: Vec<OwnedFd>, channel: &Channel) -> Result<()> {
+    fn exec(&self, exec: Exec, mut fds: Vec<OwnedFd>, channel: &Channel) -> Result<()> {
         let _running = self.running.read();
+        let own_input = fds.drain(fds.len().min(2)..).next();
+        own_input.iter().try_for_each(check_input)?;
         let [out, error] = <[_; 2]>::try_from(fds).ok().context("no streams came")?;
         let id = format!("cmd-{}", hex::encode(crate::keys::random::<8>()?));
-        let wiring = exec.wiring;
-        let mut started = self.starter.start(&id, &self.command(exec)?, wiring)?;
+        let (wiring, is_shell) = (exec.wiring, exec.shell.is_some());
+        let mut started = self
+            .starter
+            .start(&id, &self.command(exec)?, wiring, own_input)?;
         let (input, signaller) = (started.input.take(), started.signaller.clone());
         let _ = channel.send(
             &Ok::<_, String>(()),
@@ -141,14 +164,26 @@ impl Server {
             };
             let mut summary = Summary::default();
             let outcome = started.copy_output(None, true, write);
+            if is_shell && !matches!(outcome, Ok((Exit::Code(0), _))) {
+                std::thread::sleep(LAST_REFUSAL);
+            }
             summary.ended(outcome.map(|(exit, _)| exit), Vec::new());
             summary.judge(started.journal.tally());
             started.journal.end(summary.exit());
-            let why = summary.failure().or(summary.failure_despite_success());
-            let ended: Ended = (
-                summary.exit(),
-                why.map(|why| started.journal.redacted(&why)),
-            );
+            // Beside an agent, most of what is refused is the agent's.
+            let said = match self.layout.upgrade().filter(|_| is_shell) {
+                Some(layout) => {
+                    summary.explain_writes(&self.refusals.take(), &layout);
+                    summary.lines(&started.journal.output_engine())
+                }
+                None => (summary
+                    .failure()
+                    .or(summary.failure_despite_success())
+                    .iter())
+                .map(|why| started.journal.redacted(why))
+                .collect(),
+            };
+            let ended: Ended = (summary.exit(), said);
             let _ = channel.send(&ended, &[]);
             channel.hang_up();
         });
@@ -160,19 +195,43 @@ impl Server {
             workspace, policy, ..
         } = &self.starter;
         let folder = Some(PathBuf::from(exec.folder)).filter(|it| it.starts_with(workspace));
-        ensure!(
-            folder.is_some() || !exec.needs_folder,
-            "this folder is not in {workspace:?}, the workspace of the run {}",
-            self.description.name
-        );
+        if let Some(shell) = &exec.shell {
+            let name = &self.description.name;
+            ensure!(
+                (shell.workspace.as_ref()).map_or(folder.is_some(), |asked| asked == workspace),
+                "the run {name} has another workspace, {workspace:?}; choose another EGRESSD_NAME"
+            );
+            ensure!(
+                shell.policy.is_none()
+                    || shell.policy.as_deref() == self.policy_file.as_deref().map(AsRef::as_ref),
+                "the run {name} has another policy; to start it anew: egressd stop {name}"
+            );
+        }
         let folder = folder.unwrap_or_else(|| workspace.clone());
         let engine = self.starter.journal.output_engine();
         let mut given = environment::passing(policy, &engine, exec.variables, &self.own_variables);
         given.retain(|(name, _)| name != "PWD");
         given.push(("PWD".into(), folder.clone().into()));
         let mut variables = self.starter.environment.clone();
+        variables.retain(|(name, _)| {
+            exec.shell.is_none()
+                || self.own_variables.contains(name)
+                || !environment::is_free(policy, name)
+        });
         variables.retain(|(name, _)| given.iter().all(|(other, _)| other != name));
         variables.extend(given);
-        Ok(Command::new(exec.argv, variables, folder))
+        let mut command = Command::new(exec.argv, variables, folder);
+        command.umask = exec.umask;
+        Ok(command)
     }
+}
+
+fn check_input(input: &OwnedFd) -> Result<()> {
+    ensure!(
+        !FileType::from_raw_mode(rustix::fs::fstat(input)?.st_mode).is_dir()
+            && !rustix::termios::isatty(input)
+            && sockopt::socket_type(input) != Ok(SocketType::DGRAM),
+        "standard input is a folder or a datagram socket, which would lead out of the sandbox"
+    );
+    Ok(())
 }

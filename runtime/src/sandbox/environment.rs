@@ -1,6 +1,6 @@
 //! The one place where the command's environment is put together.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use egressd_dlp::Engine;
 use egressd_policy::{EnvSettings, Policy};
@@ -56,13 +56,15 @@ pub(crate) fn passing(
         !super::secrets::found_in(engine, value.as_encoded_bytes()).is_empty()
     })
     .to_vec();
-    passed.retain(|(name, _)| {
-        // Git's settings are numbered, and the sandbox has added to them.
-        let is_free =
-            |name: &str| objection(policy, name).is_none() && !name.starts_with("GIT_CONFIG_");
-        !own.contains(name) && name.to_str().is_some_and(is_free)
-    });
+    passed.retain(|(name, _)| !own.contains(name) && is_free(policy, name));
     passed
+}
+
+/// Whether a later command may have a value of its own for it.
+pub(crate) fn is_free(policy: &Policy, name: &OsStr) -> bool {
+    // Git's settings are numbered, and the sandbox has added to them.
+    (name.to_str())
+        .is_some_and(|name| objection(policy, name).is_none() && !name.starts_with("GIT_CONFIG_"))
 }
 
 fn selection(settings: &EnvSettings) -> Selection {

@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use egressd_approval::{Answer, ApprovalQueue, Question};
 use egressd_audit::{Event, Kind, Recorder, Unavailable, Verdict};
@@ -48,6 +48,8 @@ pub struct Journal {
     is_launching: Arc<AtomicBool>,
     label: Arc<Label>,
     tally: Arc<Mutex<Tally>>,
+    /// Further tallies, which count what is refused while their commands run.
+    followers: Arc<Mutex<Vec<Weak<Mutex<Tally>>>>>,
     commands: RunningCommands,
     served: Arc<ServedHosts>,
 }
@@ -75,6 +77,7 @@ impl Journal {
             is_launching: Arc::new(true.into()),
             label: Arc::new(label),
             tally: Arc::default(),
+            followers: Arc::default(),
             commands: RunningCommands::default(),
             served: Arc::new(ServedHosts([const { AtomicBool::new(false) }; _])),
         }
@@ -102,6 +105,21 @@ impl Journal {
         Self {
             tally: Arc::default(),
             ..self
+        }
+    }
+
+    /// For a journal that is [apart](Self::apart): counts what the whole sandbox is refused too.
+    pub(crate) fn follow_refusals(&self) {
+        let mut followers = lock(&self.followers);
+        followers.retain(|it| it.strong_count() > 0);
+        followers.push(Arc::downgrade(&self.tally));
+    }
+
+    fn count(&self, event: &Event, remedy: Option<&str>, allow_entry: Option<&str>) {
+        self.lock().add(event, remedy, allow_entry);
+        if event.kind != Kind::Dlp || !event.host.is_empty() {
+            let followers = Vec::from_iter(lock(&self.followers).iter().filter_map(Weak::upgrade));
+            (followers.iter()).for_each(|it| lock(it).add(event, remedy, allow_entry));
         }
     }
 
@@ -147,7 +165,7 @@ impl Journal {
             None => self.write(event),
         }
         if event.verdict == Verdict::Deny || event.kind == Kind::Dlp {
-            self.lock().add(event, remedy, None);
+            self.count(event, remedy, None);
         }
     }
 
@@ -222,7 +240,7 @@ impl Journal {
                 journal.lock().had_errors = true;
             }
             if event.verdict != Verdict::Allow && !event.is_closing() || observed.remedy.is_some() {
-                (journal.lock()).add(event, observed.remedy, observed.allow_entry);
+                journal.count(event, observed.remedy, observed.allow_entry);
             }
         })
     }
@@ -312,6 +330,10 @@ impl Journal {
     }
 
     fn lock(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tally)
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -249,7 +249,7 @@ impl Draft {
             .context("cannot serve the sandbox's network")?;
         let mut assembly = Assembly {
             policy: self.policy,
-            layout: self.layout,
+            layout: Arc::new(self.layout),
             environment,
             engine,
             env_files,
@@ -269,7 +269,7 @@ impl Draft {
 /// All that stands around a [`Sandbox`]. It must outlive it.
 pub struct Assembly {
     pub policy: Arc<Policy>,
-    pub layout: Layout,
+    pub layout: Arc<Layout>,
     pub environment: Environment,
     /// For what the command writes: it knows this sandbox's own secrets.
     pub engine: Engine,
@@ -314,6 +314,10 @@ impl Assembly {
     /// The proxy's listeners and connections.
     pub(crate) fn open_sockets(&self) -> usize {
         self.network.open_sockets()
+    }
+
+    pub(crate) fn refusals(&self) -> Refusals {
+        self.refusals.get().cloned().unwrap_or_default()
     }
 
     pub(crate) fn cgroups(&self) -> &Cgroups {

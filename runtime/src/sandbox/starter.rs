@@ -43,7 +43,9 @@ pub enum Wiring {
 }
 
 pub struct Starter {
-    spawner: Spawner,
+    pub(crate) spawner: Spawner,
+    /// Whether each command's tally has what the sandbox is refused meanwhile.
+    pub(crate) follows_refusals: bool,
     pub(crate) journal: Journal,
     pub(crate) policy: Arc<Policy>,
     layers: Layers,
@@ -69,6 +71,7 @@ impl Starter {
     pub fn new(assembly: &Assembly, spawner: Spawner, layers: Layers) -> Self {
         Self {
             spawner,
+            follows_refusals: false,
             journal: assembly.journal.clone(),
             policy: assembly.policy.clone(),
             layers,
@@ -77,15 +80,19 @@ impl Starter {
         }
     }
 
-    /// Unless this fails, the start is recorded, and the caller must record the end.
+    /// `input` takes the place of a pipe. Unless this fails, the start is recorded, and the caller must record the end.
     pub(crate) fn start(
         &self,
         id: &str,
         command: &Command,
         wiring: Wiring,
+        input: Option<OwnedFd>,
     ) -> Result<Started, Error> {
         let has_terminal = matches!(wiring, Wiring::Terminal(_));
         let (mut prepared, streams) = self.spawner.prepare(command, has_terminal)?;
+        if let Some(input) = input {
+            prepared.read_from(input);
+        }
         let (stream, error) = match wiring {
             Wiring::Pipes => (Stream::Output, streams.error),
             Wiring::OnePipe => {
@@ -97,6 +104,9 @@ impl Starter {
         };
         let error = error.map(|source| (Stream::Error, source));
         let journal = self.journal.for_command(id).apart();
+        if self.follows_refusals {
+            journal.follow_refusals();
+        }
         let attribution = journal.attribute(prepared.session());
         journal.start(
             &command.argv,

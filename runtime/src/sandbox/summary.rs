@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use egressd_audit::Verdict;
@@ -12,7 +12,7 @@ use egressd_dlp::Engine;
 use egressd_policy::Policy;
 use egressd_sandbox_launch::files::{HOME_IS_READ_ONLY, Layout};
 use egressd_sandbox_launch::{Error, Exit, LimitHit};
-use egressd_workspace::Refusals;
+use egressd_workspace::{Refusals, RefusedWrite};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde_json::json;
 
@@ -202,6 +202,20 @@ impl Summary {
 
     /// Says nothing when there is nothing to say.
     pub fn tell(&self, engine: &Engine) {
+        self.lines(engine)
+            .iter()
+            .for_each(|line| notice(inert(line)));
+    }
+
+    /// Adds the writes that have been refused, if the command has failed.
+    pub(crate) fn explain_writes(&mut self, refused: &[(PathBuf, RefusedWrite)], layout: &Layout) {
+        match self.exit {
+            0 => self.tally.drop_guesses(|_| true),
+            _ => self.hints.extend(causes::write_lines(refused, layout)),
+        }
+    }
+
+    pub(crate) fn lines(&self, engine: &Engine) -> Vec<String> {
         let tally = &self.tally;
         let mut lines = ranked_lines(&tally.denied, "refused", connection_line);
         lines.extend(ranked_lines(
@@ -230,9 +244,10 @@ impl Summary {
             lines.push(format!("WARNING: {UNREAD_ENV_FILES}"));
         }
         lines.extend(self.failure_despite_success());
-        for line in lines {
-            notice(inert(&engine.redact(&line)));
-        }
+        lines
+            .iter()
+            .map(|line| engine.redact(line).into())
+            .collect()
     }
 
     /// Why a command that succeeded gives status 123.

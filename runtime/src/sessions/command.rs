@@ -12,7 +12,6 @@ use tokio::sync::watch;
 
 use super::events::{SessionEvent, Tallied};
 use super::output::Output;
-use crate::sandbox::Placeholders;
 
 /// Between SIGTERM and SIGKILL.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
@@ -63,8 +62,6 @@ pub(super) enum Trouble {
 struct Control {
     signaller: Option<Signaller>,
     terminal: Option<OwnedFd>,
-    /// With the last keys, in which a placeholder may have begun.
-    placeholders: Option<(Arc<Placeholders>, Vec<u8>)>,
     stopped_because: Option<&'static str>,
 }
 
@@ -110,18 +107,12 @@ impl Command {
     }
 
     /// Hands over the way to end the command, which is killed at once if it has been told to stop.
-    pub(super) fn arm(
-        &self,
-        signaller: Signaller,
-        terminal: Option<OwnedFd>,
-        placeholders: &Arc<Placeholders>,
-    ) {
+    pub(super) fn arm(&self, signaller: Signaller, terminal: Option<OwnedFd>) {
         let mut control = self.control.lock();
         if control.stopped_because.is_some() {
             signaller.signal(Signal::KILL.as_raw());
         }
         (control.signaller, control.terminal) = (Some(signaller), terminal);
-        control.placeholders = Some((placeholders.clone(), Vec::new()));
     }
 
     /// Says why it was stopped, if it was.
@@ -132,15 +123,6 @@ impl Command {
     /// Once it has started.
     pub(super) fn take_terminal(&self) -> Option<OwnedFd> {
         self.control.lock().terminal.take()
-    }
-
-    pub(super) fn note_keys(&self, keys: &[u8]) {
-        const MAX_PLACEHOLDER_BYTES: usize = 128;
-        if let Some((placeholders, last)) = &mut self.control.lock().placeholders {
-            last.extend(keys);
-            placeholders.expect(last);
-            last.drain(..last.len().saturating_sub(MAX_PLACEHOLDER_BYTES));
-        }
     }
 
     /// To its process group.

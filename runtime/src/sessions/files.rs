@@ -96,6 +96,7 @@ pub(super) struct Files {
 pub(super) struct Upload {
     pub(super) files: Files,
     pub(super) file: File,
+    /// It gets this name last, where the file system lets a file have none.
     draft: PathBuf,
     path: PathBuf,
 }
@@ -280,7 +281,7 @@ impl Files {
             found => found,
         }?;
         let old = Stat::find(&self.as_seen(&path))?;
-        if old.is_some_and(|old| old.is_folder()) {
+        if old.is_some_and(|old| old.is_folder()) || asked.ends_with('/') {
             return Err(Errno::ISDIR.into());
         }
         self.check(
@@ -290,11 +291,16 @@ impl Files {
         let kept = old.filter(Stat::is_file).map(|old| old.mode & 0o777);
         let (mode, umask) = (mode.or(kept).unwrap_or(0o666 & !UMASK), 0);
         let draft = path.with_file_name(new_id(".egressd-upload").map_err(Failure)?);
-        let (files, flags) = (
-            &self.sandbox.files,
-            OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
-        );
-        let open = |spot: Spot| files.open(spot, flags, Creation { mode, umask }, files.process(0));
+        let (files, creation) = (&self.sandbox.files, Creation { mode, umask });
+        let open = |spot: Spot| {
+            let open =
+                |spot, how| files.open(spot, OFlags::WRONLY | how, creation, files.process(0));
+            let (name, path) = (".".as_ref(), draft.parent().unwrap_or(&draft));
+            match open(Spot { name, path, ..spot }, OFlags::TMPFILE) {
+                Err(Errno::OPNOTSUPP) => open(spot, OFlags::CREATE | OFlags::EXCL),
+                outcome => outcome,
+            }
+        };
         let file: OwnedFd = self.change(|| at(&draft, open))?;
         Ok(Upload {
             files: self,
@@ -328,14 +334,22 @@ impl Files {
 
 impl Upload {
     pub(super) fn finish(self) -> Result<()> {
-        let (files, size) = (&self.files.sandbox.files, Stat::of(&self.file)?.size);
+        let (files, found) = (&self.files.sandbox.files, Stat::of(&self.file)?);
+        if found.links == 0 {
+            let nameless = (self.file.as_fd(), Path::new(""));
+            (self.files)
+                .change(|| at(&self.draft, |to| files.link(nameless, to, files.process(0))))?;
+        }
         let rename = |from: Spot| {
             at(&self.path, |to| {
                 files.rename(from, to, RenameFlags::empty(), files.process(0))
             })
         };
         self.files.change(|| at(&self.draft, rename))?;
-        (self.files).record_done(FileOperation::Write, &self.path, Some(size));
+        (self.files).record_done(FileOperation::Write, &self.path, Some(found.size));
+        let sandbox = self.files.sandbox.clone();
+        drop(self);
+        sandbox.placeholders.mend_closed();
         Ok(())
     }
 }

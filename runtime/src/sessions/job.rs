@@ -121,16 +121,17 @@ impl Job {
         variables: Variables,
     ) -> Result<Ending> {
         let order = &self.order;
-        self.note_input(sandbox, &variables);
+        Self::note_variables(sandbox, &variables);
         let command = self.launch_command(sandbox, folder, variables);
         let look = |it: &Assembly| (it.open_sockets(), it.cgroups().hit_counts());
         let (sockets, hits) = sandbox.with(look).ok_or(launch::Error::Ended)?;
         let wiring =
             (order.terminal.as_ref()).map_or(Wiring::Pipes, |(size, _)| Wiring::Terminal(*size));
-        let mut started = sandbox.starter.start(&self.command.id, &command, wiring)?;
+        let mut started = sandbox
+            .starter
+            .start(&self.command.id, &command, wiring, None)?;
         let terminal = started.input.take_if(|_| order.terminal.is_some());
-        self.command
-            .arm(started.signaller.clone(), terminal, &sandbox.placeholders);
+        self.command.arm(started.signaller.clone(), terminal);
         if started.process.is_ok() {
             (self.command.progress).send_modify(|progress| progress.has_started = true);
         }
@@ -158,13 +159,11 @@ impl Job {
                 .withdraw(&self.session.id);
         }
         Self::let_connections_end(sandbox, sockets);
-        for path in sandbox.placeholders.finish() {
+        for (path, news) in sandbox.placeholders.finish() {
             let path = started
                 .journal
                 .redacted(&self.session.workspace.show(&path));
-            self.tell(&format!(
-                "{path:?} keeps a placeholder, whose secret is unknown or would not be masked there; an undo brings back the earlier text"
-            ));
+            self.tell(&format!("{path:?} {news}"));
         }
 
         let mut summary = Summary::default();
@@ -196,8 +195,8 @@ impl Job {
         (self.command).write(1, format!("egressd: {news}\n").as_bytes());
     }
 
-    /// Secrets among the variables are masked from now on, and placeholders will be restored.
-    fn note_input(&self, sandbox: &SessionSandbox, variables: &Variables) {
+    /// Secrets among the variables are masked from now on.
+    fn note_variables(sandbox: &SessionSandbox, variables: &Variables) {
         let set =
             || (variables.iter()).filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
         let mut given = sandbox.given.lock();
@@ -212,14 +211,6 @@ impl Job {
             &sandbox.profile.secrets.rules,
         );
         (sandbox.starter.journal).teach(|engine| secrets::add_given(engine, rules, &new));
-        let words = self
-            .order
-            .arguments
-            .iter()
-            .chain(variables.values().flatten());
-        for text in words.map(String::as_bytes).chain([&*self.order.input]) {
-            sandbox.placeholders.expect(text);
-        }
     }
 
     /// A refusal can reach the command before the log, and belongs in the answer.

@@ -143,7 +143,7 @@ impl SessionSandbox {
         let key = crate::keys::placeholder_key(&host.locations.state_dir()?)?;
         let this = Self {
             starter: Starter::new(&assembly, spawner, layers),
-            placeholders: Placeholders::start(&assembly, &key)?,
+            placeholders: Placeholders::start(&assembly, &key, session.lost_processes().is_some())?,
             files: assembly.workspace().clone(),
             rules: FilePolicy::new(&assembly.layout, policy.filesystem())?,
             given: Mutex::default(),

@@ -1,7 +1,8 @@
 //! Puts the rules together, from the most open to the most closed, so that where two name the same
 //! path the stricter one stays.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -101,6 +102,9 @@ impl Builder<'_> {
         stores.extend(self.logins(targets));
         for path in &stores {
             self.hide(path);
+            if !path.exists {
+                self.layout.mounts.mark_absent(&path.real);
+            }
         }
         // Unlike the other variables, this one holds a list.
         for file in rules.environment.paths("KUBECONFIG") {
@@ -238,7 +242,17 @@ impl Builder<'_> {
         });
         let rules = rules.iter().map(|&rule| rule.to_owned()).chain(elsewhere);
         let paths = rules.filter_map(|rule| self.around.expand(&rule).ok());
-        let paths = paths.map(|pattern| self.resolve(&pattern.literal));
+        // Most lie in a few folders, many of which are missing.
+        let mut folders: HashMap<OsString, Resolved> = HashMap::new();
+        let paths = paths.map(|pattern| {
+            let path = &pattern.literal;
+            match (path.parent(), path.file_name().and_then(OsStr::to_str)) {
+                (Some(folder), Some(name)) => (folders.entry(folder.into()))
+                    .or_insert_with(|| self.resolve(folder))
+                    .join(name),
+                _ => self.resolve(path),
+            }
+        });
         // Tools are often told that a file of theirs is /dev/null.
         paths
             .filter(|path| !self.is_exposed(path) && !path.real.starts_with("/dev"))

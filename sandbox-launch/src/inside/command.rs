@@ -180,6 +180,9 @@ pub(super) fn execute(command: &Command, fds: Vec<OwnedFd>) -> Result<Infallible
     let directory = Path::new(&command.directory);
     std::env::set_current_dir(directory)
         .during(Layer::Mounts, format_args!("entering {directory:?}"))?;
+    if let Some(mask) = command.umask {
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(mask));
+    }
     sys::unblock_all_signals();
     let cause = std::process::Command::new(program)
         .arg0(command.name.as_ref().unwrap_or(program))

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink};
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions};
 
 use super::commands::Commands;
 use super::container::Guards;
@@ -54,10 +54,10 @@ impl<'v> Scope<'v> {
         }
     }
 
-    fn repair(self) -> Result<(), Error> {
+    fn repair(self, is_thorough: bool) -> Result<(), Error> {
         match self {
             Self::Container(guards) => guards.hold(),
-            _ => self.view().map_or(Ok(()), View::repair),
+            _ => self.view().map_or(Ok(()), |view| view.repair(is_thorough)),
         }
     }
 
@@ -101,7 +101,9 @@ fn watch(
     let id = command.as_raw_nonzero().get();
     let mut dialer = Some(dialer);
     let mut deadline: Option<Instant> = None;
-    let mut timed_out = false;
+    let (mut timed_out, mut is_new) = (false, true);
+    // Once all have been told to end, the command's status waits for the others.
+    let (mut is_draining, mut status) = (false, None);
     let mut next_repair = Instant::now() + REPAIR_INTERVAL;
     loop {
         let deadlines = deadline.into_iter().chain(commands.next_deadline());
@@ -117,9 +119,15 @@ fn watch(
             Some(wake.saturating_duration_since(Instant::now())),
         )
         .during(Layer::Launcher, "waiting")?;
-        if mounts_changed || Instant::now() >= next_repair {
+        if mounts_changed && !std::mem::take(&mut is_new) {
+            next_repair = Instant::now();
+        } else if mounts_changed {
+            // The first news is of the launch's own mounts.
+            scope.repair(false)?;
+        }
+        if Instant::now() >= next_repair {
             let start = Instant::now();
-            scope.repair()?;
+            scope.repair(true)?;
             // With thousands of rules a round takes a while; it gets a fiftieth of a core at most.
             let pause = if scope.view().is_some_and(View::is_large) {
                 start.elapsed() * 50
@@ -130,8 +138,11 @@ fn watch(
         }
         if child_changed {
             children.take();
-            if let Some(exit) = reap(command, commands, control) {
-                return Ok(if timed_out { Exit::TimedOut } else { exit });
+            while let Some(exit) = reap(command, commands, control) {
+                status.get_or_insert(if timed_out { Exit::TimedOut } else { exit });
+            }
+            if let Some(exit) = status.filter(|_| !is_draining || !has_children()) {
+                return Ok(exit);
             }
         }
         if ordered {
@@ -157,8 +168,12 @@ fn watch(
                 Ok(Some((Order::SignalCommand { serial, number }, _))) => {
                     commands.signal(serial, number);
                 }
+                Ok(Some((Order::TerminateAll, _))) => {
+                    is_draining = true;
+                    scope.signal_all(libc::SIGTERM);
+                }
                 Ok(Some((Order::KillAll, _)) | None) | Err(_) => {
-                    return Ok(Exit::Signal(libc::SIGKILL as u8));
+                    return Ok(status.unwrap_or(Exit::Signal(libc::SIGKILL as u8)));
                 }
             }
         }
@@ -175,6 +190,11 @@ fn watch(
             (timed_out, deadline) = (true, Some(Instant::now() + GRACE));
         }
     }
+}
+
+fn has_children() -> bool {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    rustix::process::waitid(WaitId::All, peek).is_ok()
 }
 
 /// Collects every child that has ended, and says how the command did if it is among them.

@@ -116,7 +116,7 @@ impl View {
         }
         (layer.map(LayerMounts::attach).transpose())
             .during(Layer::Mounts, "covering the home folder")?;
-        for (path, mount) in view.mounts.iter() {
+        for (path, mount) in view.mounts.present() {
             view.attach(path, mount, originals.remove(path))
                 .map_err(|cause| failed_at(path)(home_layer::explain(&view.mounts, path, cause)))?;
         }
@@ -163,9 +163,14 @@ impl View {
     }
 
     /// Puts back each restriction that came off because the host replaced the file under it, and
-    /// hides what has appeared at a hidden path.
-    pub(super) fn repair(&self) -> Result<(), Error> {
-        for (path, mount) in self.mounts.iter() {
+    /// hides what has appeared at a hidden path. Those that were absent at launch are most of the
+    /// work, and take `is_thorough`.
+    pub(super) fn repair(&self, is_thorough: bool) -> Result<(), Error> {
+        let rules: Vec<_> = match is_thorough {
+            true => self.mounts.iter().collect(),
+            false => self.mounts.present().collect(),
+        };
+        for (path, mount) in rules {
             let restricts = matches!(
                 mount,
                 Mount::Hide | Mount::ReadOnly | Mount::File(_) | Mount::Amended { .. }

@@ -227,3 +227,37 @@ fn as_a_shell_it_can_keep_one_sandbox() {
             .says("workspace");
     });
 }
+
+#[test]
+fn a_kept_sandbox_behaves_as_each_commands_own_would() {
+    kit::sealed(|world| {
+        let _run = Detached(world);
+        let host = |script: &str| world.sh(script).env("EGRESSD_NAME", "n").run();
+        // The run keeps neither its first caller's lock, nor its variables.
+        host("FIRST=1 flock ~/lock egressd -c true && flock -n ~/lock true").ok();
+        assert_eq!(
+            host("umask 077; egressd -c 'echo $FIRST; umask'")
+                .ok()
+                .trim(),
+            "0077"
+        );
+        assert_eq!(
+            host("seq 3 | while read n; do egressd -c \"echo $n\"; done").ok(),
+            "1\n2\n3"
+        );
+        host("egressd -c 'touch ~/outside'").fails_with("--write");
+        host("egressd -c 'curl -s https://example.com'").fails_with("--allow example.com");
+        assert_eq!(host("egressd -c false").stderr, "");
+        host("mkdir ~/b; EGRESSD_WORKSPACE=~/b egressd -c true")
+            .exits(125)
+            .says("another workspace");
+        host("touch ~/p; EGRESSD_POLICY=~/p egressd -c true")
+            .exits(125)
+            .says("another policy");
+
+        host(r#"egressd -c '(trap "sleep 0.2; touch saved; exit" TERM; touch ready; sleep 600 & wait) &'"#).ok();
+        kit::wait_until("it is ready", || world.path("ready").exists());
+        world.egressd(["stop", "n", "--grace", "10m"]).ok();
+        assert!(world.path("saved").exists());
+    });
+}

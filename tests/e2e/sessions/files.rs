@@ -62,10 +62,18 @@ fn an_upload_that_breaks_off_changes_nothing() {
         api.open("a");
         let (mut stream, token) = (world.connect(api.gateway.admin).unwrap(), &api.token);
         write!(stream, "PUT /api/v1/sessions/a/files/f HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {token}\r\nContent-Length: 99\r\n\r\nshort").unwrap();
-        let names = || world.sh("ls -A ~/work/a").ok();
-        kit::wait_until("it has begun", || names() != "f");
+        let is_open = || {
+            let files =
+                std::fs::read_dir(format!("/proc/{}/fd", api.gateway.process.pid())).unwrap();
+            let mut targets = files.filter_map(|it| it.ok()?.path().read_link().ok());
+            targets.any(|it| it.to_string_lossy().contains("/work/a/#"))
+        };
+        kit::wait_until("it has begun", is_open);
+        // So a kill would leave nothing either.
+        assert_eq!(world.sh("ls -A ~/work/a").ok(), "f");
         drop(stream);
-        kit::wait_until("its draft has gone", || names() == "f");
+        kit::wait_until("it has ended", || !is_open());
+        assert_eq!(world.sh("ls -A ~/work/a").ok(), "f");
         assert_eq!(world.read("~/work/a/f"), "old");
     });
 }

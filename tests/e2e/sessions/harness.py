@@ -85,6 +85,12 @@ def use_the_terminal():
         read_until(shell, b"30 90")
         shell.send(json.dumps({"type": "signal", "name": "SIGTERM"}))
         assert last_message(shell)["exit_code"] == 143
+    with terminal(command="bash", args=["--norc"]) as shell:
+        shell.send(b"sh -c 'echo sleep$((1+1)); exec sleep 600'\r")
+        read_until(shell, b"sleep2")
+        shell.send(json.dumps({"type": "signal", "name": "SIGINT"}))
+        shell.send(b"exit\r")
+        assert last_message(shell)["exit_code"] == 130
     with terminal(command="no-such-program") as missing:
         assert last_message(missing)["type"] == "error"
 

@@ -28,7 +28,7 @@ fn a_session_gets_what_its_role_grants_and_no_more() {
         let serve = world.egressd(["serve", "--policy", &policy]);
         let api = Api::start_with(world, serve.env("BUILD", &real));
         let reach = format!(
-            "for h in {}; do curl -sfo /dev/null -H \"X-Api-Key: $BUILD\" https://$h && echo $h; done; echo ${{BUILD:+build}} ${{DEPLOY:+deploy}}; cat {}",
+            "for h in {}; do key=; [ $h = api.example ] && key=$BUILD; curl -sfo /dev/null -H \"X-Api-Key: $key\" https://$h && echo $h; done; echo ${{BUILD:+build}} ${{DEPLOY:+deploy}}; cat {}",
             hosts.join(" "),
             key.display()
         );

@@ -88,7 +88,7 @@ impl Exclusions {
 }
 
 /// By the last name of an absolute `path`, and no policy.
-pub(crate) fn is_build_output(path: &Path) -> bool {
+pub fn is_build_output(path: &Path) -> bool {
     let is_among = |found: Option<&OsStr>, list: &[&str]| {
         found.is_some_and(|found| list.iter().any(|&listed| found == listed))
     };

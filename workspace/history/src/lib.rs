@@ -28,6 +28,7 @@ mod writer;
 
 pub use changes::{Changes, Counts, Edit, Timeline};
 pub use editor::Editor;
+pub use exclusions::is_build_output;
 pub use format::{Cause, Entry, Kind, Noise, Origin, spelling};
 pub use keeper::{Event, Report};
 pub use patch::{LineCounts, write_patch};

@@ -28,6 +28,11 @@ impl Refusals {
     pub fn to_vec(&self) -> Vec<(PathBuf, RefusedWrite)> {
         self.0.lock().clone().into_iter().collect()
     }
+
+    /// Gives them, and starts afresh.
+    pub fn take(&self) -> Vec<(PathBuf, RefusedWrite)> {
+        std::mem::take(&mut *self.0.lock()).into_iter().collect()
+    }
 }
 
 impl Mediator {

@@ -140,10 +140,7 @@ async fn relay(
             }
             message = socket.recv(), if typed.len() < MAX_MESSAGE_BYTES => {
                 match message?.ok()? {
-                    Message::Binary(keys) => {
-                        command.note_keys(&keys);
-                        typed.extend(keys);
-                    }
+                    Message::Binary(keys) => typed.extend(keys),
                     Message::Text(text) => control(&text, command, keyboard.as_ref()),
                     Message::Close(_) => return None,
                     _ => {}
@@ -159,14 +156,22 @@ async fn relay(
 fn control(text: &str, command: &Command, terminal: Option<&pipe::Sender>) {
     match serde_json::from_str(text) {
         Ok(Control::Resize { rows, cols }) => _ = terminal.map(|it| resize(it, (rows, cols))),
-        Ok(Control::Signal { name }) => match &*name.trim().to_ascii_uppercase() {
-            "SIGINT" => command.signal(Signal::INT),
-            "SIGTERM" => command.signal(Signal::TERM),
-            "SIGHUP" => command.signal(Signal::HUP),
-            "SIGQUIT" => command.signal(Signal::QUIT),
-            "SIGKILL" => command.signal(Signal::KILL),
-            _ => {}
-        },
+        Ok(Control::Signal { name }) => {
+            let signal = match &*name.trim().to_ascii_uppercase() {
+                "SIGINT" => Signal::INT,
+                "SIGTERM" => Signal::TERM,
+                "SIGHUP" => Signal::HUP,
+                "SIGQUIT" => Signal::QUIT,
+                "SIGKILL" => Signal::KILL,
+                _ => return,
+            };
+            // As the keys for these do, they go to the job that a shell has in the foreground.
+            let job = terminal.filter(|_| [Signal::INT, Signal::QUIT].contains(&signal));
+            match job.and_then(|it| rustix::termios::tcgetpgrp(it).ok()) {
+                Some(job) => _ = rustix::process::kill_process_group(job, signal),
+                None => command.signal(signal),
+            }
+        }
         Err(_) => {}
     }
 }

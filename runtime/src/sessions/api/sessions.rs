@@ -198,7 +198,8 @@ pub(super) async fn create_session(
             token_sha256: token.as_ref().map(|it| token_hash(it.reveal().as_bytes())),
         };
         let profile = all.generation().profile(&terms).map_err(forbidden)?;
-        if new.create == Some(true) {
+        let id = given(new.id).map_or_else(|| new_id("session"), Ok)?;
+        if new.create == Some(true) && all.find(&id).is_err() {
             Workspace::make(&new.workspace, &all.flags.roots);
         }
         let workspace = Workspace::find(
@@ -217,7 +218,7 @@ pub(super) async fn create_session(
         all.foresee_layout(&profile.policy, &workspace, &terms)
             .map_err(|why| forbidden(format!("{why:#}")))?;
         let record = Record {
-            id: given(new.id).map_or_else(|| new_id("session"), Ok)?,
+            id,
             created_at: now(),
             folder: workspace.path.clone(),
             variables: Default::default(),
