@@ -49,7 +49,10 @@ def responses(prompt: str) -> tuple[str, dict[str, str]]:
 def realtime(prompt: str) -> tuple[str, dict[str, str]]:
     import openai
 
-    texts = {"response.output_text.delta": "", "response.function_call_arguments.delta": ""}
+    texts = {
+        "response.output_text.delta": "",
+        "response.function_call_arguments.delta": "",
+    }
     with openai.OpenAI().realtime.connect(model="mock") as connection:
         connection.response.create(response={"instructions": prompt})
         while (event := connection.recv()).type != "response.done":
@@ -69,13 +72,21 @@ def converse(prompt: str) -> tuple[str, dict[str, str]]:
     reply = bedrock().converse_stream(
         modelId="mock", messages=[{"role": "user", "content": [{"text": prompt}]}]
     )
-    deltas = [e["contentBlockDelta"]["delta"] for e in reply["stream"] if "contentBlockDelta" in e]
-    arguments = "".join(delta["toolUse"]["input"] for delta in deltas if "toolUse" in delta)
+    deltas = [
+        e["contentBlockDelta"]["delta"]
+        for e in reply["stream"]
+        if "contentBlockDelta" in e
+    ]
+    arguments = "".join(
+        delta["toolUse"]["input"] for delta in deltas if "toolUse" in delta
+    )
     return "".join(delta.get("text", "") for delta in deltas), json.loads(arguments)
 
 
 def join_deltas(deltas: list[dict], arguments_key: str) -> tuple[str, dict[str, str]]:
-    text, arguments = ("".join(d.get(key, "") for d in deltas) for key in ("text", arguments_key))
+    text, arguments = (
+        "".join(d.get(key, "") for d in deltas) for key in ("text", arguments_key)
+    )
     return text, json.loads(arguments)
 
 
@@ -91,12 +102,18 @@ def interactions(prompt: str) -> tuple[str, dict[str, str]]:
 
     with genai.Client() as client:
         events = client.interactions.create(model="mock", input=prompt, stream=True)
-        deltas = [event.delta.model_dump() for event in events if event.event_type == "step.delta"]
+        deltas = [
+            event.delta.model_dump()
+            for event in events
+            if event.event_type == "step.delta"
+        ]
     return join_deltas(deltas, "arguments")
 
 
 def join_candidates(events: list[dict]) -> tuple[str, dict[str, str]]:
-    contents = [event["candidates"][0].get("content", {"parts": []}) for event in events]
+    contents = [
+        event["candidates"][0].get("content", {"parts": []}) for event in events
+    ]
     parts = [part for content in contents for part in content["parts"]]
     calls = [part["functionCall"] for part in parts if "functionCall" in part]
     file = "".join(call["partialArgs"][0]["stringValue"] for call in calls)
@@ -108,7 +125,9 @@ def vertex(prompt: str) -> tuple[str, dict[str, str]]:
 
     with genai.Client(vertexai=True, api_key="mock") as client:
         events = client.models.generate_content_stream(model="mock", contents=prompt)
-        return join_candidates([e.model_dump(by_alias=True, exclude_none=True) for e in events])
+        return join_candidates(
+            [e.model_dump(by_alias=True, exclude_none=True) for e in events]
+        )
 
 
 def live(prompt: str) -> tuple[str, dict[str, str]]:
@@ -128,20 +147,26 @@ def live(prompt: str) -> tuple[str, dict[str, str]]:
 
 def post(url: str, body: dict):
     headers = {"content-type": "application/json"}
-    return urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
+    return urllib.request.urlopen(
+        urllib.request.Request(url, json.dumps(body).encode(), headers)
+    )
 
 
 def code_assist(prompt: str) -> tuple[str, dict[str, str]]:
     """It has no SDK."""
     url = "https://cloudcode-pa.googleapis.com/v1internal:streamGenerateContent?alt=sse"
     lines = post(url, {"request": {"contents": [{"parts": [{"text": prompt}]}]}})
-    return join_candidates([json.loads(line[5:])["response"] for line in lines if line.strip()])
+    return join_candidates(
+        [json.loads(line[5:])["response"] for line in lines if line.strip()]
+    )
 
 
 def array(prompt: str) -> tuple[str, dict[str, str]]:
     """The SDK always asks for server-sent events."""
     url = "https://generativelanguage.googleapis.com/v1beta/models/mock:streamGenerateContent"
-    return join_candidates(json.load(post(url, {"contents": [{"parts": [{"text": prompt}]}]})))
+    return join_candidates(
+        json.load(post(url, {"contents": [{"parts": [{"text": prompt}]}]}))
+    )
 
 
 ask = globals()[sys.argv[1]]

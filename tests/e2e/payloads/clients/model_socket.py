@@ -30,7 +30,10 @@ def codex_item(request: dict) -> dict:
         patch = f"*** Begin Patch\n*** Add File: config.txt\n{added}*** End Patch"
         call, code = "write", f"text(await tools.apply_patch({json.dumps(patch)}))"
     else:
-        call, code = "read", 'text((await tools.exec_command({cmd: "cat config.txt"})).output)'
+        call, code = (
+            "read",
+            'text((await tools.exec_command({cmd: "cat config.txt"})).output)',
+        )
     return {"type": "custom_tool_call", "call_id": call, "name": "exec", "input": code}
 
 
@@ -46,10 +49,17 @@ def codex(request: dict):
 
 def realtime(request: dict):
     prompt = request["response"]["instructions"]
-    texts = {"output_text": prompt, "function_call_arguments": json.dumps({"file": prompt})}
+    texts = {
+        "output_text": prompt,
+        "function_call_arguments": json.dumps({"file": prompt}),
+    }
     for index, (kind, text) in enumerate(texts.items()):
         for piece in pieces(text):
-            yield {"type": f"response.{kind}.delta", "output_index": index, "delta": piece}
+            yield {
+                "type": f"response.{kind}.delta",
+                "output_index": index,
+                "delta": piece,
+            }
     yield {"type": "response.done", "response": {}}
 
 
