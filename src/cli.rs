@@ -24,7 +24,7 @@ pub(crate) struct Cli {
 #[command(defer = true)]
 pub(crate) enum Verb {
     /// Run a command in a sandbox whose only way out is the proxy
-    Run(crate::run::Flags),
+    Run(crate::run::AllFlags),
     #[command(flatten)]
     Named(crate::named::Command),
     /// Run the proxy, as a sidecar or a shared gateway

@@ -63,7 +63,7 @@ fn main() -> ExitCode {
     };
     let context = context::Context::from(global);
     let outcome = match verb {
-        Verb::Run(flags) => run::main(&flags, &context, head_start),
+        Verb::Run(flags) => run::main(flags, &context, head_start),
         Verb::Named(command) => named::main(command, &context),
         Verb::Serve(flags) => serve::main(&flags, &context),
         Verb::Mcp(flags) => mcp::main(&flags, &context, head_start),

@@ -31,7 +31,7 @@ pub(crate) fn main(
     head_start: Option<HeadStart>,
 ) -> Result<ExitCode> {
     if flags.run.dry_run {
-        return run::main(&flags.run, context, head_start);
+        return run::print_dry_run(&flags.run, context).map(|()| ExitCode::SUCCESS);
     }
     if egressd_sandbox_launch::is_in_a_sandbox() {
         return run_inside(flags, context).map(ExitCode::from);

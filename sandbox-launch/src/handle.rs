@@ -291,6 +291,7 @@ impl Sandbox {
     /// [`Running`] says of its command then holds for the sandbox as a whole, and so does `timeout`.
     pub fn keep(self, timeout: Option<Duration>) -> Result<(Running, Spawner), Error> {
         let Switch(control) = self.switch()?;
+        self.running.order(&Order::Last);
         if let Some(timeout) = timeout {
             self.running.order(&Order::EndAfter(timeout));
         }

@@ -30,6 +30,8 @@ pub(crate) enum Order {
         whole_group: bool,
     },
     EndAfter(Duration),
+    /// The command is only a spawner.
+    Last,
     TerminateAll,
     KillAll,
     /// Comes with the channel for the answer, and later for the command's exit status.

@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::terminal::{print_json, print_line};
 use egressd_runtime::sandbox::{environment, files, nesting, secrets};
 
-pub(super) fn print(flags: &Flags, context: &Context) -> Result<()> {
+pub(crate) fn print(flags: &Flags, context: &Context) -> Result<()> {
     let context = &context.in_repo(flags.repo.clone());
     let policy = flags.load_policy(context)?;
     let layout = files::layout(&policy, &flags.options(&policy, context)?, context)?;

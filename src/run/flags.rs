@@ -17,6 +17,19 @@ use egressd_runtime::sandbox::Options;
 use egressd_runtime::sandbox::publish::Mapping;
 use egressd_runtime::sandbox::summary::FailOn;
 
+// With those that `mcp` does not share. A doc comment would become the verb's description.
+#[derive(Args)]
+pub(crate) struct AllFlags {
+    /// A name by which `exec`, `port` and `stop` reach this run
+    #[arg(long, value_parser = egressd_runtime::named::parse_name)]
+    pub(super) name: Option<String>,
+    /// Run it in the background on a terminal of its own, which `attach` shows
+    #[arg(long, requires = "name")]
+    pub(super) detach: bool,
+    #[command(flatten)]
+    pub(super) shared: Flags,
+}
+
 #[derive(Args, Default)]
 pub(crate) struct Flags {
     #[command(flatten)]
@@ -74,12 +87,8 @@ pub(crate) struct Flags {
     /// Serve a live page of this run on localhost, where what waits can be approved too
     #[arg(long, value_name = "PORT", num_args = 0..=1, require_equals = true, default_missing_value = "0")]
     pub(super) ui: Option<u16>,
-    /// A name by which `exec`, `port` and `stop` reach this run
-    #[arg(long, value_parser = egressd_runtime::named::parse_name)]
-    pub(super) name: Option<String>,
-    /// Run it in the background on a terminal of its own, which `attach` shows
-    #[arg(long, requires = "name")]
-    pub(super) detach: bool,
+    #[arg(skip)]
+    pub(super) takes_guests: bool,
     /// Print the effective policy, and run nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
@@ -199,7 +208,7 @@ impl Flags {
             host_ports: self.host_ports(policy),
             read_only: self.summary.iter().cloned().collect(),
             create_nothing: self.dry_run,
-            takes_guests: self.name.is_some(),
+            takes_guests: self.takes_guests,
             ..Options::default()
         })
     }

@@ -14,6 +14,7 @@ use tokio::runtime::Runtime;
 
 use crate::context::Context;
 use crate::terminal::notice;
+pub(crate) use dry_run::print as print_dry_run;
 use egressd_runtime::approvals::Socket;
 use egressd_runtime::learn::Learning;
 use egressd_runtime::named::{Named, Server};
@@ -21,7 +22,7 @@ use egressd_runtime::sandbox::summary::{Summary, SummaryFile};
 use egressd_runtime::sandbox::{
     Assembly, Draft, Host, Label, Options, Secrets, limits, output, publish,
 };
-pub(crate) use flags::Flags;
+pub(crate) use flags::{AllFlags, Flags};
 
 /// A launcher that loads while the command line is being parsed.
 pub(crate) struct HeadStart {
@@ -52,30 +53,34 @@ impl HeadStart {
 }
 
 pub(crate) fn main(
-    flags: &Flags,
+    all: AllFlags,
     context: &Context,
     head_start: Option<HeadStart>,
 ) -> Result<ExitCode> {
-    if flags.dry_run {
-        return dry_run::print(flags, context).map(|()| ExitCode::SUCCESS);
+    let (name, mut flags) = (all.name.as_deref(), all.shared);
+    flags.takes_guests = name.is_some();
+    match name {
+        _ if flags.dry_run => print_dry_run(&flags, context).map(|()| ExitCode::SUCCESS),
+        Some(name) if all.detach => crate::named::detach::main(name, context),
+        _ => run(&flags, name, context, head_start).map(ExitCode::from),
     }
-    if let Some(name) = flags.name.as_ref().filter(|_| flags.detach) {
-        return crate::named::detach::main(name, context);
-    }
-    run(flags, context, head_start).map(ExitCode::from)
 }
 
-fn run(flags: &Flags, context: &Context, head_start: Option<HeadStart>) -> Result<u8> {
+fn run(
+    flags: &Flags,
+    name: Option<&str>,
+    context: &Context,
+    head_start: Option<HeadStart>,
+) -> Result<u8> {
     let (console, launcher) = HeadStart::into_parts(head_start)?;
-    let claim = |name: &String| Named::new(&context.state_dir()?, name).claim();
-    let claim = flags.name.as_ref().map(claim).transpose()?;
+    let claim = |name| Named::new(&context.state_dir()?, name).claim();
+    let claim = name.map(claim).transpose()?;
     let (mut run, sandbox) = Run::prepare(flags, context, launcher, console.has_terminal())?;
     run.host.approvals.ask_on_terminal();
     let (assembly, summary) = (&run.assembly, &mut run.summary);
     egressd_runtime::mcp::tell_what_is_unseen(&assembly.policy);
     let id = (run.log.run().to_string(), run.host.locations.policy_file());
-    let server = (flags.name.as_ref())
-        .map(|name| Server::prepare(name, id, &flags.command, assembly, &sandbox));
+    let server = name.map(|name| Server::prepare(name, id, &flags.command, assembly, &sandbox));
     let server = server.transpose()?;
     let command = assembly.command(&sandbox, flags.command.clone());
     let mut attached = console.start(sandbox, &command, |stream| output::filter(assembly, stream));

@@ -104,6 +104,8 @@ fn watch(
     let (mut timed_out, mut is_new) = (false, true);
     // Once all have been told to end, the command's status waits for the others.
     let (mut is_draining, mut status) = (false, None);
+    // While nothing runs in a lasting sandbox, repairs wait for the next command.
+    let (mut is_lasting, mut is_stale) = (false, false);
     let mut next_repair = Instant::now() + REPAIR_INTERVAL;
     loop {
         let deadlines = deadline.into_iter().chain(commands.next_deadline());
@@ -127,7 +129,10 @@ fn watch(
         }
         if Instant::now() >= next_repair {
             let start = Instant::now();
-            scope.repair(true)?;
+            is_stale = is_lasting && is_only_child(command);
+            if !is_stale {
+                scope.repair(true)?;
+            }
             // With thousands of rules a round takes a while; it gets a fiftieth of a core at most.
             let pause = if scope.view().is_some_and(View::is_large) {
                 start.elapsed() * 50
@@ -160,7 +165,11 @@ fn watch(
                     }
                 }
                 Ok(Some((Order::EndAfter(time), _))) => deadline = Instant::now().checked_add(time),
+                Ok(Some((Order::Last, _))) => is_lasting = true,
                 Ok(Some((Order::Adopt(adoption), mut fds))) => {
+                    if std::mem::take(&mut is_stale) {
+                        scope.repair(true)?;
+                    }
                     if let Some(status) = fds.pop() {
                         commands.adopt(&adoption, status.into());
                     }
@@ -190,6 +199,11 @@ fn watch(
             (timed_out, deadline) = (true, Some(Instant::now() + GRACE));
         }
     }
+}
+
+fn is_only_child(pid: Pid) -> bool {
+    let children = std::fs::read_to_string("/proc/thread-self/children");
+    children.is_ok_and(|list| list.trim().parse() == Ok(pid.as_raw_nonzero().get()))
 }
 
 fn has_children() -> bool {

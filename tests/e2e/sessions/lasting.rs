@@ -167,3 +167,17 @@ fn what_agentshs_client_sends_is_taken_and_another_home_is_hidden() {
         );
     });
 }
+
+#[test]
+fn a_key_that_appears_while_a_session_is_idle_is_hidden_from_its_next_command() {
+    kit::sealed(|world| {
+        let policy = world.policy("filesystem: {hide: [key]}");
+        let api = Api::start(world, ["--policy", &policy]);
+        api.open("a");
+        api.ok("a", sh("true"));
+        world
+            .sh("cd ~/work/a; echo secret > key; echo open > other; sleep 0.5")
+            .ok();
+        assert_eq!(api.ok("a", sh("cat key other")), "open");
+    });
+}
