@@ -102,7 +102,8 @@ fn a_mount_opens_no_socket_of_the_hosts_and_its_own_sockets_work() {
         dial("", "/tmp/own").ok();
         dial("--unshare-net", "/tmp/own").ok();
         dial("", "~/open.sock").ok();
-        dial("", "~/closed.sock").fails_with("Permission denied");
+        // Where the command may have sockets of its own, the host's look like ones that have ended.
+        dial("", "~/closed.sock").fails_with("Connection refused");
         let swap = "--ro-bind /srv/home/closed.sock /srv/home/open.sock";
         dial(swap, "~/open.sock").fails_with("Permission denied");
     });
