@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 
 use crate::decision::Action;
+use crate::network::RefChange;
 use crate::parse::{FromYaml, Node, Reader};
 
 /// One entry of `tests`.
@@ -19,6 +20,10 @@ pub struct Expectation {
     pub expect: Action,
     /// The HTTP method of the request.
     pub method: Option<String>,
+    /// The full name of a git ref that is pushed to the repository at `target`.
+    pub r#ref: Option<String>,
+    /// What the push does to that ref. `update` by default.
+    pub change: Option<RefChange>,
     /// The gateway's client that makes the request.
     pub client: Option<String>,
     /// The id of the rule that must decide.
@@ -34,6 +39,11 @@ pub(crate) fn read_test(reader: &mut Reader, node: &Node) -> Option<Expectation>
     if has("command") && ["target", "method", "client"].into_iter().any(has) {
         let message = "a test of a command has no `target`, `method` or `client`";
         reader.error(node, message, "make it two tests");
+    } else if has("ref") && (has("command") || has("method")) {
+        let message = "a test of a push has no `command` or `method`";
+        reader.error(node, message, "make it two tests");
+    } else if has("change") && !has("ref") {
+        reader.error(node, "`change` needs `ref`", "add `ref: refs/heads/main`");
     } else if !has("command") && test.target.is_empty() && has("expect") {
         let fix = "add `target`, or `command`";
         reader.error(node, "this entry has no `target`", fix);

@@ -57,7 +57,8 @@ pub use loader::Loader;
 pub use mcp::{McpSettings, ToolArgument, fold_name};
 pub use network::{
     ClearedAddr, HostSet, Inspection, LOCALHOST, Network, OwnAddresses, PendingPermit, Permit,
-    ProxyDns, ProxyUrl, UpstreamProxy, Verdict, WebFetch, WebSearch,
+    ProxyDns, ProxyUrl, PushRules, RefChange, RefUpdate, UpstreamProxy, Verdict, WebFetch,
+    WebSearch,
 };
 pub use parse::units::check_duration;
 pub use parse::{Diagnostic, Diagnostics, Invalid, MAX_POLICY_BYTES, RawDiagnostic, SpannedText};

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use futures_util::FutureExt;
 
+use crate::git::commands::Commands;
 use crate::listener::{greeting, socks5};
 use crate::tunnel::{self, hello};
 
@@ -29,6 +30,16 @@ pub fn proxy_header(input: &[u8]) -> Option<(Option<SocketAddr>, usize)> {
         .now_or_never()?
         .ok()?;
     Some((source, input.len() - rest.len()))
+}
+
+/// The names of the refs that a push changes, read in pieces of `size` bytes. None if it is refused.
+pub fn pushed_refs(input: &[u8], size: usize) -> Option<Vec<Vec<u8>>> {
+    let mut commands = Commands::default();
+    for piece in input.chunks(size) {
+        commands.push(piece).ok()?;
+    }
+    let names = commands.updates.iter().map(|update| update.name().to_vec());
+    commands.may_end().then(|| names.collect())
 }
 
 #[derive(Debug, PartialEq, Eq)]

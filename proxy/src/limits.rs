@@ -46,8 +46,11 @@ pub(crate) const HELD_READ_AHEAD: (usize, Duration) = (32 << 20, Duration::from_
 pub(crate) const HEAVY_STEPS_A_CORE: usize = 8;
 /// All the packs and zips that wait on disk to be scanned.
 pub(crate) const SPOOLED_BYTES: u64 = 4 << 30;
-/// How much of the start of a push is kept, to name its refs in a refusal. It holds about 10,000 refs.
+/// How much of the start of a push is kept, to decide on its refs or to name them in a refusal.
+/// It holds about 10,000 refs.
 pub(crate) const GIT_COMMAND_BYTES: usize = 1 << 20;
+/// The refs that one question names, which leaves room for the repository in what a person is shown.
+pub(crate) const GIT_QUESTION_BYTES: usize = 1000;
 /// How long the rest of a refused push is read and dropped, so that git can be told why.
 pub(crate) const GIT_DRAIN: Duration = Duration::from_mins(10);
 /// The secrets in one request that get an event each. All are counted in the metrics.

@@ -8,7 +8,8 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use egressd_approval::Topic;
 use egressd_file_policy::FilePolicy;
 use egressd_policy::{
-    Action, Decision, Expectation, FileOperation, OwnAddresses, Policy, Target, Verdict,
+    Action, Decision, Expectation, FileOperation, OwnAddresses, Policy, RefChange, RefUpdate,
+    Target, Verdict,
 };
 use egressd_sandbox_launch::files::{Layout, real_path};
 use egressd_supervisor::Unjudged;
@@ -66,6 +67,36 @@ impl<'p> Explainer<'p> {
         let fixed = network.static_addresses(&target.host).unwrap_or_default();
         let cleared = network.clear_all(&permit, fixed, &OwnAddresses::default());
         (cleared.err()).unwrap_or_else(|| Decision::new(action, permit.rule().to_string(), reason))
+    }
+
+    /// A push that changes the ref `name` in the repository at `path`.
+    pub fn push(
+        &self,
+        target: &Target,
+        path: Option<&str>,
+        name: &str,
+        change: Option<RefChange>,
+    ) -> Result<Owned> {
+        let update = RefUpdate::new(name.as_bytes(), change.unwrap_or(RefChange::Update))
+            .with_context(|| {
+                format!("{name:?} is not a ref's full name, such as refs/heads/main")
+            })?;
+        let repository = path.unwrap_or_default().trim_end_matches('/');
+        let path = format!("{repository}/git-receive-pack");
+        let request = self.network(target, "POST", Some(&path));
+        let rules = self.policy.network().push_rules(target, "POST", &path);
+        let Some(decision) = rules.and_then(|rules| rules.decide(&update)) else {
+            return Ok(request);
+        };
+        let subject = RefUpdate::subject(target, &path, [&update]);
+        let decision = self.unless_granted(decision, Topic::Network, &subject);
+        let is_request_stricter =
+            request.action > decision.action || request.action == Action::Deny;
+        Ok(if is_request_stricter {
+            request
+        } else {
+            decision
+        })
     }
 
     /// Also gives the path with its links resolved.
@@ -159,6 +190,9 @@ pub fn try_test(policy: &Policy, locations: &Locations, test: &Expectation) -> R
         return Ok(explainer.command(&layout, layout.workspace(), line)?.0);
     }
     let (target, path) = parse_target(&test.target)?;
+    if let Some(name) = &test.r#ref {
+        return explainer.push(&target, path, name, test.change);
+    }
     let method = test.method.as_deref();
     Ok(explainer.network(
         &target,
@@ -185,6 +219,7 @@ pub fn parse_target(text: &str) -> Result<(Target, Option<&str>)> {
         "https" | "wss" => (Some(443), true),
         "http" | "ws" => (Some(80), true),
         "ssh" => (Some(22), false),
+        "git" => (Some(9418), false),
         "postgres" | "postgresql" => (Some(5432), false),
         _ => (None, false),
     };

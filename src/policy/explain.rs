@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use egressd_policy::FileOperation;
+use egressd_policy::{FileOperation, RefChange};
 use egressd_runtime::explain::{Explainer, layout_here, parse_target};
 use serde_json::json;
 
@@ -41,8 +41,24 @@ pub(crate) struct Flags {
     /// The method of the request, where TARGET is a URL
     #[arg(long, default_value = "GET")]
     method: String,
+    /// Ask whether this git ref, such as refs/heads/main, may be pushed to the repository at TARGET
+    #[arg(
+        long = "ref",
+        value_name = "REF",
+        requires = "target",
+        conflicts_with = "method"
+    )]
+    git_ref: Option<String>,
+    /// What the push does to the ref: create, update or delete [default: update]
+    #[arg(long, requires = "git_ref", value_parser = ref_change)]
+    change: Option<RefChange>,
     #[command(flatten)]
     additions: PolicyFlags,
+}
+
+fn ref_change(text: &str) -> Result<RefChange, &'static str> {
+    let found = RefChange::ALL.into_iter().find(|it| it.as_str() == text);
+    found.ok_or("write create, update or delete")
 }
 
 pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
@@ -83,11 +99,11 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
             .static_addresses(&target.host)
             .is_none();
         let document = json!({"host": target.host.to_string(), "port": target.port});
-        (
-            explainer.network(&target, &flags.method, path),
-            target.to_string(),
-            document,
-        )
+        let decision = match &flags.git_ref {
+            Some(name) => explainer.push(&target, path, name, flags.change)?,
+            None => explainer.network(&target, &flags.method, path),
+        };
+        (decision, target.to_string(), document)
     };
     if context.json {
         document["verdict"] = json!(decision.action);

@@ -8,6 +8,7 @@ mod mcp;
 mod payloads;
 mod policies;
 mod providers;
+mod pushes;
 mod secrets;
 
 use crate::Target;
@@ -21,6 +22,7 @@ pub const ALL: &[Target] = &[
     payloads::BODIES,
     payloads::STREAMS,
     providers::PROVIDERS,
+    pushes::PUSHES,
     policies::POLICIES,
     policies::IMPORTERS,
     policies::GITLEAKS,

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use super::path::Interpretations;
+use super::refs::unreadable_route;
 use super::rule::{List, QUIET_PREFIX, Rule};
 use super::section::{Inspect, Mode, Network, Unlisted};
 use super::verdict::{AllowReason, ApprovalScope, Inspection, PendingPermit, Permit, Verdict};
@@ -56,10 +57,15 @@ impl Network {
         if let Some(rule) = denied.best {
             return Verdict::Deny(deny_rule(rule));
         }
+        let ref_rule = self.ref_rules(target).first().copied();
+        if let Some(denial) = ref_rule.and_then(|rule| unreadable_route(target, rule)) {
+            return Verdict::Deny(denial);
+        }
         let asked = find(List::Ask, &fits_request);
         let is_per_request = denied.some_conditional || asked.some_conditional;
-        let permit = |rule: &Arc<str>, reason, is_per_request| {
-            self.permit(target, rule.clone(), reason, is_per_request)
+        let permit = |rule: &Arc<str>, reason, is_per_request| Permit {
+            has_ref_rules: ref_rule.is_some(),
+            ..self.permit(target, rule.clone(), reason, is_per_request)
         };
         let hold = |rule: &Arc<str>, scope| {
             let is_per_request = is_per_request || scope == ApprovalScope::Request;
@@ -165,8 +171,17 @@ impl Network {
         matches!(self.inspect, Inspect::Auto | Inspect::All)
     }
 
-    /// The rules of `list` that fit `host`, each with its rank. A client's own come first.
+    /// As [`listed`](Self::listed), less the rules that decide only the refs of a push.
     pub(super) fn matching<'n>(
+        &'n self,
+        list: List,
+        host: &Host,
+    ) -> impl Iterator<Item = (usize, &'n Rule)> {
+        (self.listed(list, host)).filter(|(_, rule)| !rule.is_only_about_pushes())
+    }
+
+    /// The rules of `list` that fit `host`, each with its rank. A client's own come first.
+    pub(super) fn listed<'n>(
         &'n self,
         list: List,
         host: &Host,
@@ -211,6 +226,7 @@ impl Network {
             rule,
             reason,
             inspection,
+            has_ref_rules: false,
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::host::Host;
 impl Network {
     /// Why a tool may not have all of a permitted host and of the names below it, if it may not.
     pub fn domain_refusal(&self, permit: &Permit) -> Option<String> {
-        if permit.inspection() == Inspection::Required {
+        if permit.inspection == Inspection::Required {
             return Some("its rules judge each request".into());
         }
         let Host::Name(name) = &permit.target().host else {
@@ -46,6 +46,6 @@ impl Network {
     fn restriction_within(&self, hosts: &HostPattern) -> Option<&Rule> {
         let lists = self.layers().flat_map(|layer| [&layer.deny, &layer.ask]);
         let mut rules = lists.flat_map(|list| list.entries());
-        rules.find(|rule| rule.pattern.host.overlaps(hosts))
+        rules.find(|rule| rule.pattern.host.overlaps(hosts) && !rule.is_only_about_pushes())
     }
 }

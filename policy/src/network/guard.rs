@@ -111,9 +111,9 @@ impl Network {
             .matching(List::Allow, &target.host)
             .map(|(_, rule)| rule)
             .filter(|rule| {
-                // Reached by a name, the address would escape its own rule's methods and paths.
-                let conditions_hold =
-                    rule.request_conditions().is_none() || permit.target == target;
+                // Reached by a name, the address would escape its own rule's methods, paths and refs.
+                let conditions_hold = rule.request_conditions().is_none() && rule.refs().is_none()
+                    || permit.target == target;
                 rule.pattern.is_one_address() && rule.covers(&target) && conditions_hold
             });
         let entry = || Some(target.to_string());

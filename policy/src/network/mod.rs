@@ -2,6 +2,7 @@
 
 mod decide;
 mod domains;
+mod forges;
 mod guard;
 mod index;
 mod list_file;
@@ -9,6 +10,7 @@ mod localhost;
 mod path;
 mod pattern;
 mod ranges;
+mod refs;
 mod review;
 mod rule;
 mod section;
@@ -20,6 +22,7 @@ pub(crate) use index::HostIndex;
 pub use index::HostSet;
 pub use localhost::LOCALHOST;
 pub(crate) use pattern::{HostPattern, Pattern};
+pub use refs::{PushRules, RefChange, RefUpdate};
 pub use section::{Network, WebFetch, WebSearch};
 pub use upstream_proxy::{ProxyDns, ProxyUrl, UpstreamProxy};
 pub use verdict::{Inspection, PendingPermit, Permit, Verdict};

@@ -48,6 +48,25 @@ impl Interpretations {
         interpretations.dedup();
         Self(interpretations)
     }
+
+    /// For the path of a push, adds the other spellings of its repository, since servers take a name with
+    /// and without `.git`.
+    pub(super) fn with_repository_spellings(&self) -> Self {
+        const SERVICE: &str = "/git-receive-pack";
+        let mut spellings = self.0.clone();
+        for reading in &self.0 {
+            let reading = reading.to_lowercase();
+            let mut repository = reading.trim_end_matches(SERVICE);
+            while let Some(shorter) = repository.strip_suffix(".git") {
+                repository = shorter.trim_end_matches('/');
+            }
+            for ending in ["", ".git", "/.git"] {
+                spellings
+                    .extend(["", SERVICE].map(|service| [repository, ending, service].concat()));
+            }
+        }
+        Self(spellings)
+    }
 }
 
 type Decoder = fn(&str) -> Cow<'_, str>;

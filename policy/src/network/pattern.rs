@@ -74,10 +74,23 @@ impl HostPattern {
         if let Some((address, length)) = text.split_once('/') {
             return parse_range(address, length).map(Self::Range);
         }
-        Ok(match parse_host(text)? {
-            Host::Name(name) => Self::Exact(name),
-            Host::Ip(address) => Self::Range(address.into()),
-        })
+        Ok(Self::exactly(&parse_host(text)?))
+    }
+
+    pub(super) fn exactly(host: &Host) -> Self {
+        match host {
+            Host::Name(name) => Self::Exact(name.clone()),
+            Host::Ip(address) => Self::Range((*address).into()),
+        }
+    }
+
+    /// The host that fits, if only one does.
+    pub(super) fn only_host(&self) -> Option<Host> {
+        match self {
+            Self::Exact(name) => Some(Host::Name(name.clone())),
+            Self::Range(range) if is_one_address(range) => Some(range.addr().into()),
+            _ => None,
+        }
     }
 
     /// Whether some host fits both patterns. Two patterns are nested or apart.

@@ -58,6 +58,7 @@ impl Network {
             .chain(asking)
             .chain(denying)
             .filter_map(warning)
+            .chain(self.review_ref_rules())
             .collect()
     }
 
@@ -88,7 +89,12 @@ impl Network {
             );
             return Some((message, "ask beats allow; give the ask rule an `except`"));
         }
-        rule.request_conditions()?;
+        if let Some(message) = self.closed_by_ref_rule(rule) {
+            return Some((message, "remove it, and use the repository's https:// URL"));
+        }
+        // With refs, they still say where those may be pushed.
+        rule.request_conditions()
+            .filter(|_| rule.refs().is_none())?;
         let wider = self
             .layers()
             .find_map(|layer| enclosing(&layer.allow, rule))?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -78,6 +78,9 @@ pub struct Network {
     idle_timeout: Option<Duration>,
     #[serde(skip)]
     pub(super) host_ports: HostPorts,
+    /// Whether a rule of this layer has refs, so that other policies pay nothing for them.
+    #[serde(skip)]
+    pub(super) has_ref_rules: OnceLock<bool>,
     /// For a client, the global rules, which all clients share.
     #[serde(skip)]
     global: Option<Arc<Self>>,
@@ -213,6 +216,7 @@ impl Network {
             [WebFetch::Allow, WebFetch::Listed, WebFetch::Deny]
         );
         keep_stricter!(web_search, [WebSearch::Allow, WebSearch::Deny]);
+        self.has_ref_rules.take();
         for (rules, more) in [(&mut self.deny, own.deny), (&mut self.ask, own.ask)] {
             for rule in more.into_entries() {
                 rules.insert(rule.pattern.host.clone(), rule);
@@ -239,7 +243,12 @@ impl Network {
             .into_iter()
             .flat_map(HostIndex::entries)
         {
-            if let Some(span) = rule.request_conditions() {
+            if rule.refs().is_some() {
+                // They hold on every port of the host, but for its exceptions.
+                let mut hosts = rule.pattern.clone();
+                hosts.ports.take_if(|_| rule.exceptions().is_empty());
+                errors.extend(self.must_inspect(&hosts, "rules on refs", &rule.span));
+            } else if let Some(span) = rule.request_conditions() {
                 errors.extend(self.must_inspect(&rule.pattern, "methods and paths", span));
             }
         }

@@ -78,7 +78,9 @@ pub struct Permit {
     pub(super) target: Target,
     pub(super) rule: Arc<str>,
     pub(super) reason: AllowReason,
+    /// What the rules other than those on refs call for.
     pub(super) inspection: Inspection,
+    pub(super) has_ref_rules: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,6 +141,14 @@ impl Permit {
     }
 
     pub fn inspection(&self) -> Inspection {
-        self.inspection
+        match self.has_ref_rules {
+            true => Inspection::Required,
+            false => self.inspection,
+        }
+    }
+
+    /// Whether a push to this host must also pass [`push_rules`](super::Network::push_rules).
+    pub fn has_ref_rules(&self) -> bool {
+        self.has_ref_rules
     }
 }

@@ -11,6 +11,7 @@ mod gitleaks;
 mod guard;
 mod hosts;
 mod mcp;
+mod refs;
 mod requests;
 mod sandbox;
 mod saving;

@@ -189,6 +189,18 @@ impl ProxyBody {
         self.streaming.is_none()
     }
 
+    /// Reads one more piece from the client, which is still sent in its turn. None at the end.
+    pub(crate) async fn read_ahead(&mut self) -> Result<Option<Bytes>, Rejection> {
+        let Some(streaming) = &mut self.streaming else {
+            return Ok(None);
+        };
+        let frame = std::future::poll_fn(|cx| streaming.poll_source(cx)).await;
+        let frame = frame.transpose()?;
+        let data = frame.as_ref().and_then(Frame::data_ref).cloned();
+        streaming.early.extend(frame);
+        Ok(data)
+    }
+
     /// Fails if a client that was kept waiting has left. Its close shows only behind all that it sent.
     pub(crate) async fn read_ahead_for_close(&mut self) -> Result<(), Rejection> {
         let Some(streaming) = &mut self.streaming else {

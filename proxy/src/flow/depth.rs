@@ -51,7 +51,12 @@ pub(crate) fn may_relay_unread(
     is_web: bool,
 ) -> Result<(), Rejection> {
     let target = permit.target();
-    let (reason, remedy) = if permit.inspection() == Inspection::Required {
+    let (reason, remedy) = if permit.has_ref_rules() {
+        (
+            "its host has a rule on git refs",
+            format!("list {target} under that rule's `except`, if it takes no pushes"),
+        )
+    } else if permit.inspection() == Inspection::Required {
         (
             "its rules judge each HTTP request",
             format!("allow {target} without methods or paths"),

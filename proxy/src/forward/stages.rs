@@ -1,7 +1,7 @@
 //! The stages that a request passes once `admission` has allowed it, and those of its response.
 //!
 //! ```text
-//! request:   framing -> placeholders out -> head (DLP) -> range -> body (MCP, DLP)
+//! request:   framing -> placeholders out -> head (DLP) -> git refs -> range -> body (MCP, DLP)
 //!            -> readers (logins, provider) -> credentials in
 //! response:  framing -> head (DLP) -> body (MCP, DLP and placeholders, git) -> range
 //! ```
@@ -97,6 +97,9 @@ impl Exchange<'_> {
                 Box::pin(self.inspector.record_secrets_in_refused(head, body)).await;
             }
             return Err(denial);
+        }
+        if self.admitted.permit.has_ref_rules() {
+            Box::pin(git::check_refs(&self.admitted.flow, head, &mut body)).await?;
         }
         if self.admitted.flow.route.peer.was_held() {
             Box::pin(body.read_ahead_for_close()).await?;

@@ -1,12 +1,15 @@
-//! git's smart HTTP protocol: asking for packs that can be scanned, and refusing a push as a git server
-//! would.
+//! git's smart HTTP protocol: asking for packs that can be scanned, deciding on the refs of a push, and
+//! refusing one as a git server would.
 
 mod advertisement;
+pub(crate) mod commands;
 mod packet;
 mod push;
+mod refs;
 
 pub(crate) use advertisement::ask_for_full_packs;
 pub(crate) use push::watch_push;
+pub(crate) use refs::check_refs;
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;

@@ -15,6 +15,9 @@ pub(super) fn split(bytes: &[u8]) -> (Packet<'_>, &[u8]) {
     let Some((digits, rest)) = bytes.split_at_checked(4) else {
         return (Packet::Incomplete, bytes);
     };
+    if !digits.iter().all(u8::is_ascii_hexdigit) {
+        return (Packet::Invalid, bytes);
+    }
     match str::from_utf8(digits).map(|digits| usize::from_str_radix(digits, 16)) {
         Ok(Ok(0)) => (Packet::Flush, rest),
         Ok(Ok(length @ 4..)) => match rest.split_at_checked(length - 4) {

@@ -7,7 +7,8 @@ use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
-use super::packet::{self, Packet};
+use super::commands::Commands;
+use super::packet;
 use crate::body::{ProxyBody, Tap, Tapped};
 use crate::rejection::{Cause, Rejection, mark_as_ours};
 use crate::{fields, limits};
@@ -46,7 +47,10 @@ impl Refusal {
         let report = async {
             let (opening, mut rest) = self.back.await.ok()?;
             let opening = decoded(opening, &self.content_encoding)?;
-            let report = Commands::parse(&opening).report(&rejection)?;
+            let mut commands = Commands::default();
+            // The refs before a malformed command still get their report.
+            let _ = commands.push(&opening);
+            let report = commands.report(&rejection)?;
             // git reads no answer until it has sent its whole pack.
             while let Some(Ok(_)) = rest.frame().await {}
             Some(report)
@@ -78,45 +82,18 @@ fn decoded(opening: Vec<u8>, content_encoding: &[u8]) -> Option<Vec<u8>> {
     Some(out)
 }
 
-/// What a client says before its pack.
-#[derive(Default)]
-struct Commands<'a> {
-    refs: Vec<&'a [u8]>,
-    capabilities: Vec<&'a [u8]>,
-}
-
-impl<'a> Commands<'a> {
-    fn parse(mut bytes: &'a [u8]) -> Self {
-        let words = |text: &'a [u8]| text.trim_ascii().split(|&byte| byte == b' ').collect();
-        let is_id = |id: &[u8]| id.len() >= 40 && id.iter().all(u8::is_ascii_hexdigit);
-        let mut commands = Self::default();
-        while let (Packet::Data(line), rest) = packet::split(bytes) {
-            let mut halves = line.splitn(2, |&byte| byte == 0).map(words);
-            // A signed push has its commands among the lines of a certificate.
-            let command: Vec<_> = halves.next().unwrap_or_default();
-            if let [old, new, name] = command[..]
-                && is_id(old)
-                && is_id(new)
-            {
-                commands.refs.push(name);
-            }
-            commands.capabilities.extend(halves.flatten());
-            bytes = rest;
-        }
-        commands
-    }
-
+impl Commands {
     /// None for a client that asked for no report: it would take any 200 for success.
     fn report(&self, rejection: &Rejection) -> Option<Vec<u8>> {
-        let has = |name: &str| self.capabilities.contains(&name.as_bytes());
-        if self.refs.is_empty() || !has("report-status") && !has("report-status-v2") {
+        let has = |name: &str| self.capabilities.iter().any(|it| it == name.as_bytes());
+        if self.updates.is_empty() || !has("report-status") && !has("report-status-v2") {
             return None;
         }
         let reason = format!(" egressd: {}\n", rejection.reason.replace('\n', " "));
         let mut report = Vec::new();
         packet::write(&[b"unpack ok\n"], &mut report);
-        for name in &self.refs {
-            packet::write(&[b"ng ", name, reason.as_bytes()], &mut report);
+        for update in &self.updates {
+            packet::write(&[b"ng ", update.name(), reason.as_bytes()], &mut report);
         }
         report.extend(packet::FLUSH);
         if !has("side-band-64k") {

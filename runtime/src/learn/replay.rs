@@ -116,6 +116,10 @@ fn replay(event: &Event<'_>, judge: &mut Judge<'_>) -> Option<Change> {
                 Now::Unknown("the requests inside the tunnel"),
                 permit.rule().to_string(),
             ),
+            _ if permit.has_ref_rules() && event.target.ends_with("/git-receive-pack") => (
+                Now::Unknown("the refs that it pushes"),
+                permit.rule().to_string(),
+            ),
             _ => (Now::Allow, permit.rule().to_string()),
         },
     };

@@ -97,7 +97,7 @@ fn git_signs_and_pushes_over_ssh_through_the_agent() {
 }
 
 /// A real sshd that lets the user's key in, and whose own key is in the user's known_hosts.
-fn start_sshd(world: &World) -> Process {
+pub(super) fn start_sshd(world: &World) -> Process {
     let (address, folder) = (world.host(HOST), world.mkdir("/srv/sshd"));
     let keys = "ssh-keygen -qt ed25519 -N '' -f host_key && cp ~/.ssh/id_ed25519.pub authorized";
     world.sh(keys).cwd(&folder).ok();

@@ -7,6 +7,7 @@ mod browser;
 mod database;
 mod editor;
 mod git;
+mod git_refs;
 mod packages;
 mod runtimes;
 
