@@ -78,6 +78,7 @@ pub(crate) struct Inbox {
     pieces: VecDeque<Bytes>,
     /// How many bytes have come in all.
     pub(crate) received: usize,
+    pub(crate) taken: usize,
     pub(crate) finished: bool,
 }
 
@@ -97,7 +98,7 @@ impl Inbox {
     }
 
     pub(crate) fn take(&mut self, most: usize) -> Option<Bytes> {
-        take_front(&mut self.pieces, most)
+        take_front(&mut self.pieces, most).inspect(|piece| self.taken += piece.len())
     }
 
     /// What to say when the input has run out and nothing more can be made of it.

@@ -5,16 +5,16 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use crate::filter::{Fused, Inbox, Stage, take_front};
-use crate::read::{Context, Place, Reader, Tally, body_reader};
-use crate::{BodyScanner, Cause, Filter, Head, Judge, Step, Stop, limits};
+use crate::read::{Context, Place, Reader, Sniff, Tally, body_reader};
+use crate::{BodyScanner, Cause, Filter, Head, Judge, Length, Reservation, Step, Stop, limits};
 
 /// A small piece may keep a large buffer alive, so past this many, pieces are copied together.
 const MAX_PIECES: usize = 64;
 
 pub(crate) struct Gate {
     reader: Box<dyn Reader>,
-
     held: VecDeque<Bytes>,
+    memory: Reservation,
     /// How many of the first pieces in `held` are copies.
     gathered: usize,
     fed: u64,
@@ -30,6 +30,7 @@ impl Gate {
         Self {
             reader,
             held: VecDeque::new(),
+            memory: Reservation::default(),
             gathered: 0,
             fed: 0,
             cleared: 0,
@@ -44,6 +45,7 @@ impl Gate {
             if let Some(bytes) = self.release(cx.tally) {
                 return Ok(Step::Data(bytes));
             }
+            self.memory.resize((self.fed - self.released) as usize)?;
             let next = match inbox.peek(limits::STEP) {
                 _ if self.ended => return Ok(Step::Done),
                 Some(next) => next,
@@ -58,6 +60,8 @@ impl Gate {
                 Some(next) => self.read(next, cx)?,
                 None => {
                     self.reader.end(cx)?;
+                    // The body may wait long for its response, and needs no decoder for that.
+                    self.reader = Box::new(Sniff::new(Place::body(Length::Fixed)));
                     (self.cleared, self.ended) = (self.fed, true);
                 }
             }

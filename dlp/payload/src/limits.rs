@@ -6,9 +6,11 @@ const MIB: usize = 1024 * KIB;
 /// Encodings and archives inside one another.
 pub const DEPTH: u8 = 10;
 /// What a body may unpack to before any of its own size counts.
-pub const EXPANSION_FLOOR: u64 = 128 * MIB as u64;
+pub const EXPANSION_FLOOR: u64 = 512 * MIB as u64;
 /// What each byte of a body adds to that. One layer of deflate reaches 1,032 at most.
 pub(crate) const EXPANSION_RATIO: u64 = 1100;
+/// How many zeros count as one byte. Disk images and sparse files are mostly zeros.
+pub(crate) const ZEROS_A_BYTE: usize = 16;
 /// The most unused expansion that a body can save up, which bounds the time of one step.
 pub(crate) const EXPANSION_SAVED: u64 = 1024 * MIB as u64;
 /// Where codings are stacked, what the outer ones may decode to before any input counts.
@@ -17,8 +19,11 @@ pub(crate) const STACKED_FLOOR: usize = MIB;
 pub(crate) const STACKED_RATIO: usize = 16;
 /// The names of the files and parts around a secret, which are scanned each time they are shown.
 pub(crate) const NAMES: usize = KIB;
-/// The base-2 logarithm of the largest zstd window.
-pub(crate) const ZSTD_WINDOW_LOG: u32 = 25;
+/// The base-2 logarithm of the largest zstd window: that of `zstd --long`, and the most that zstd
+/// itself decodes unless it is told otherwise.
+pub(crate) const ZSTD_WINDOW_LOG: u32 = 27;
+/// What one snappy block with no framing may decode to.
+pub(crate) const SNAPPY_BLOCK: u64 = 128 * MIB as u64;
 /// The memory of an xz decoder, in KiB. `xz -9` has a dictionary of 64 MiB.
 pub(crate) const XZ_MEMORY_KIB: u32 = 66 * 1024;
 /// A Parquet page as it is stored.

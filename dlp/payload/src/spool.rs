@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::{Cause, limits};
+use crate::{Cause, Reservation, Resource, limits};
 
 /// Where unlinked temporary files go, and how large they may be together. Clones share the budget.
 #[derive(Debug, Clone)]
@@ -46,6 +46,9 @@ pub(crate) struct Spool {
     file: Option<File>,
     on_disk: u64,
     newest: Vec<u8>,
+    memory: Reservation,
+    disk: Reservation,
+    descriptor: Reservation,
 }
 
 impl Spool {
@@ -55,6 +58,9 @@ impl Spool {
             file: None,
             on_disk: 0,
             newest: Vec::new(),
+            memory: Reservation::default(),
+            disk: Reservation::of(Resource::Disk),
+            descriptor: Reservation::of(Resource::Descriptors),
         }
     }
 
@@ -64,11 +70,14 @@ impl Spool {
 
     pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<(), Cause> {
         self.newest.extend_from_slice(bytes);
+        self.memory.resize(self.newest.capacity())?;
         if self.newest.len() <= limits::SPOOL_MEMORY {
             return Ok(());
         }
         let (Budget { folder, free, fits }, length, at) =
             (&*self.budget.0, self.newest.len() as u64, self.on_disk);
+        self.descriptor.resize(1)?;
+        self.disk.resize((at + length) as usize)?;
         free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| {
             free.checked_sub(length)
         })

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Resource;
+
 /// The end of a body that must not be forwarded.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Stop {
@@ -25,7 +27,9 @@ pub struct Unreadable {
 #[non_exhaustive]
 pub enum Cause {
     /// A Content-Encoding or grpc-encoding that is not known.
-    #[error("an encoding other than gzip, deflate, br and zstd cannot be scanned")]
+    #[error(
+        "an encoding other than gzip, deflate, br, zstd, snappy, lz4, xz and bzip2 cannot be scanned"
+    )]
     UnknownEncoding,
     /// A format that is recognised, but not decoded.
     #[error("{0} cannot be scanned")]
@@ -38,12 +42,21 @@ pub enum Cause {
     /// Data that breaks the rules of its format.
     #[error("malformed {0}")]
     Malformed(&'static str),
+    /// A WebSocket frame that breaks the protocol.
+    #[error("malformed WebSocket {0}")]
+    WebSocket(&'static str),
     /// One of [`limits`](crate::limits), or the disk budget.
     #[error("past the limit on {0}")]
     Limit(&'static str),
     /// A temporary file could not be used.
     #[error("a temporary file failed: {0}")]
     Disk(std::io::ErrorKind),
+    /// The [`Meter`](crate::Meter) has no more of this. The same body may pass later.
+    #[error("there is no room to read it")]
+    NoRoom(Resource),
+    /// The [`Meter`](crate::Meter) has ended the work.
+    #[error("reading it was given up")]
+    Abandoned,
 }
 
 impl Cause {
@@ -55,7 +68,12 @@ impl Cause {
     pub(crate) fn is_exhaustion(self) -> bool {
         matches!(
             self,
-            Self::EXPANSION | Self::REBUILDING | Self::TEMPORARY_FILES | Self::Disk(_)
+            Self::EXPANSION
+                | Self::REBUILDING
+                | Self::TEMPORARY_FILES
+                | Self::Disk(_)
+                | Self::NoRoom(_)
+                | Self::Abandoned
         )
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::codec::{Coding, Decoder};
 use crate::read::{Context, Place, Sniff, Tally, body_reader};
-use crate::{BodyScanner, Head, Judge, Length, Stop, limits};
+use crate::{BodyScanner, Head, Judge, Length, Reservation, Stop, limits, meter};
 
 impl BodyScanner {
     /// Whether [`whole_request`](Self::whole_request) may decompress, and so belongs on a blocking thread.
@@ -28,7 +28,9 @@ impl BodyScanner {
         if head.codings().next().is_none() {
             return check_decoded(head, body, cx);
         }
-        let Some((decoded, coding)) = decode(head, body) else {
+        let mut memory = Reservation::default();
+        let Some((decoded, coding)) = decode(head, body, &mut memory) else {
+            drop(memory);
             body_reader(head, Place::body(Length::Free), cx)?.read_all(body, cx)?;
             return Ok(None);
         };
@@ -47,27 +49,23 @@ fn check_decoded(
     body: &[u8],
     cx: &mut Context<'_>,
 ) -> Result<Option<Vec<u8>>, Stop> {
-    Sniff::body(head, Place::body(Length::Free)).check(body, cx)?;
+    Sniff::body(head, Place::body(Length::Free)).check_in_slices(body, cx)?;
     Ok(cx.tally.apply(body))
 }
 
 /// The decoded body and its coding. `None` for all but the simple case, in which
-/// it can be rewritten: one known coding, well formed, nothing after it, and not too large.
-fn decode(head: &Head<'_>, body: &[u8]) -> Option<(Vec<u8>, Coding)> {
+/// it can be rewritten: one coding that can be written, well formed, nothing after it, and not too large.
+fn decode(head: &Head<'_>, body: &[u8], memory: &mut Reservation) -> Option<(Vec<u8>, Coding)> {
     let mut names = head.codings();
     let (Some(name), None) = (names.next(), names.next()) else {
         return None;
     };
-    let mut decoder = Decoder::new(Coding::named(name).ok()?);
+    let mut decoder = Decoder::new(Coding::named(name).ok().filter(|it| it.can_encode())?);
     let (mut out, mut at, mut filled) = (Vec::new(), 0, 0);
     while at < body.len() || !decoder.has_ended() {
         if filled == out.len() {
-            out.resize(
-                (filled * 2)
-                    .max(body.len() * 4)
-                    .clamp(1, limits::REWRITTEN + 1),
-                0,
-            );
+            out.resize(filled + (filled + body.len() * 4).clamp(1, meter::SLICE), 0);
+            memory.resize(out.len()).ok()?;
         }
         let (read, wrote) = decoder.run(&body[at..], &mut out[filled..]).ok()?;
         (at, filled) = (at + read, filled + wrote);

@@ -27,7 +27,7 @@ pub(super) const STREAMS: Target = Target {
     seeds: streams,
 };
 
-const HEADS: [(&str, &str); 9] = [
+const HEADS: [(&str, &str); 10] = [
     ("", ""),
     ("application/json", ""),
     ("multipart/form-data; boundary=b", ""),
@@ -37,6 +37,7 @@ const HEADS: [(&str, &str); 9] = [
     ("", "aws-chunked"),
     ("application/x-www-form-urlencoded", ""),
     ("text/event-stream", ""),
+    ("application/x-protobuf", "snappy"),
 ];
 
 static BODY_SCANNER: LazyLock<BodyScanner> = LazyLock::new(|| {
@@ -197,6 +198,7 @@ fn bodies() -> Vec<Vec<u8>> {
         (3, framed(1, &made_by("gzip <a"))),
         (4, made_by(pack)),
         (5, made_by("gzip <a")),
+        (9, [b"\x32\xa4\x0a\x28", token.as_bytes(), b"\x01\x02\x0e\x01\0"].concat()),
         (6, format!("28;chunk-signature=0\r\n{token}\r\n0\r\nx-amz-checksum-crc32:AAAAAA==\r\n\r\n").into()),
         (7, format!("a=b+c&token={token}%0A").into()),
     ]

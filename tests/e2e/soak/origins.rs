@@ -30,7 +30,7 @@ pub(super) struct Origins {
 impl Origins {
     pub(super) fn start(world: &World) -> Self {
         let bomb = world
-            .sh("head -c 1G /dev/zero | zstd -q1 | zstd -q")
+            .sh("yes '                ' | head -c 1G | zstd -q1 | zstd -q")
             .run()
             .stdout_bytes;
         let echo = |request: &Received| Reply::ok(request.body.clone());

@@ -61,6 +61,10 @@ impl Blocks {
         }
     }
 
+    pub(super) fn memory(&self) -> usize {
+        (self.input.capacity() + self.output.capacity()).max(2 * self.lz4_block)
+    }
+
     pub(super) fn run(&mut self, input: &[u8], out: &mut [u8]) -> (usize, usize, Outcome) {
         let mut read = 0;
         while self.served == self.output.len() && !matches!(self.next, Next::Nothing) {

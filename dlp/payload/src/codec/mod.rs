@@ -1,6 +1,7 @@
 //! Kinds of compression: decoding them a piece at a time, and encoding a rewritten body again.
 
 mod blocks;
+mod snappy;
 
 use std::io::{ErrorKind, Write};
 
@@ -11,9 +12,17 @@ use lzma_rust2::XzStream;
 use zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer};
 
 use self::blocks::Blocks;
-use crate::{Cause, limits};
+use self::snappy::SnappyBlock;
+use crate::{Cause, Reservation, limits, meter};
 
 const DEFLATE_WINDOW_BITS: u8 = 15;
+/// A deflate window, or another decoder's tables, with the buffer and the scanner of its output.
+const BASE_MEMORY: usize = 96 * 1024;
+/// What libbzip2's manual gives for its largest blocks.
+const BZIP2_MEMORY: usize = 3700 * 1024;
+/// A window up to this size is charged whole from the start, so that it is known how many bodies can be
+/// read to their ends. A larger one is charged as it fills: tools declare it for the smallest input.
+const CHARGED_AHEAD: usize = 32 * 1024 * 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Coding {
@@ -24,7 +33,8 @@ pub(crate) enum Coding {
     Deflate,
     Brotli,
     Zstd,
-    // These occur in files, and are no content codings.
+    /// One block with no framing. If framing follows after all, it turns into [`Self::Snappy`].
+    SnappyBlock,
     Xz,
     Bzip2,
     Lz4,
@@ -38,6 +48,11 @@ impl Coding {
             b"deflate" => Self::Deflate,
             b"br" => Self::Brotli,
             b"zstd" => Self::Zstd,
+            b"snappy" => Self::SnappyBlock,
+            b"x-snappy-framed" => Self::Snappy,
+            b"lz4" => Self::Lz4,
+            b"xz" => Self::Xz,
+            b"bzip2" | b"bz2" => Self::Bzip2,
             _ => return Err(Cause::UnknownEncoding),
         })
     }
@@ -60,7 +75,7 @@ impl Coding {
             Self::Xz => "xz data",
             Self::Bzip2 => "bzip2 data",
             Self::Lz4 => "lz4 data",
-            Self::Snappy => "snappy data",
+            Self::Snappy | Self::SnappyBlock => "snappy data",
         })
     }
 
@@ -81,7 +96,14 @@ impl Coding {
     pub(crate) fn works_in_blocks(self) -> bool {
         matches!(
             self,
-            Self::Zstd | Self::Xz | Self::Bzip2 | Self::Lz4 | Self::Snappy
+            Self::Zstd | Self::Xz | Self::Bzip2 | Self::Lz4 | Self::Snappy | Self::SnappyBlock
+        )
+    }
+
+    pub(crate) fn can_encode(self) -> bool {
+        !matches!(
+            self,
+            Self::Xz | Self::Bzip2 | Self::Lz4 | Self::Snappy | Self::SnappyBlock
         )
     }
 
@@ -94,7 +116,7 @@ impl Coding {
             Self::Gzip => written(Box::new(GzEncoder::new(&mut out, level))),
             Self::Zlib | Self::Deflate => written(Box::new(ZlibEncoder::new(&mut out, level))),
             Self::RawDeflate => written(Box::new(DeflateEncoder::new(&mut out, level))),
-            Self::Xz | Self::Bzip2 | Self::Lz4 | Self::Snappy => {
+            Self::Xz | Self::Bzip2 | Self::Lz4 | Self::Snappy | Self::SnappyBlock => {
                 return Err(Cause::UnknownEncoding);
             }
             Self::Brotli => return Ok(stored_brotli(data)),
@@ -126,6 +148,8 @@ enum Outcome {
     Ended,
     Malformed,
     WindowTooLarge,
+    /// What was taken for a snappy block is the first chunk of a framed stream.
+    Framed,
 }
 
 enum Machine {
@@ -135,6 +159,7 @@ enum Machine {
     Xz(Box<XzStream>),
     Bzip2(bzip2::Decompress),
     Blocks(Blocks),
+    SnappyBlock(SnappyBlock),
 }
 
 pub(crate) struct Decoder {
@@ -146,6 +171,8 @@ pub(crate) struct Decoder {
     /// Kept for the next call, so that what was decoded before the damage is still read.
     failure: Option<Cause>,
     last_read: usize,
+    written: usize,
+    memory: Reservation,
 }
 
 impl Decoder {
@@ -157,6 +184,8 @@ impl Decoder {
             ended: false,
             failure: None,
             last_read: 0,
+            written: 0,
+            memory: Reservation::default(),
         }
     }
 
@@ -212,15 +241,27 @@ impl Decoder {
             }
             _ => return Ok((0, 0)),
         };
-        let (read, wrote, outcome) = machine.run(input, out);
-        (self.ended, self.last_read) = (outcome == Outcome::Ended, read);
+        let room = out.len().min(meter::SLICE);
+        let (read, wrote, outcome) = machine.run(input, &mut out[..room]);
+        self.written = self.written.saturating_add(wrote);
+        let filled = self.written.saturating_mul(2).max(CHARGED_AHEAD);
+        (self
+            .memory
+            .resize(BASE_MEMORY + machine.memory().min(filled)))
+        .and_then(|()| meter::worked(read + wrote))
+        .inspect_err(|&cause| self.failure = Some(cause))?;
+        if outcome == Outcome::Framed {
+            self.coding = Coding::Snappy;
+        }
+        (self.ended, self.last_read) = (matches!(outcome, Outcome::Ended | Outcome::Framed), read);
         self.failure = match outcome {
-            Outcome::GoesOn | Outcome::Ended => None,
+            Outcome::GoesOn | Outcome::Ended | Outcome::Framed => None,
             Outcome::Malformed => Some(self.coding.malformed()),
-            Outcome::WindowTooLarge if self.coding == Coding::Xz => {
-                Some(Cause::Limit("the xz dictionary"))
-            }
-            Outcome::WindowTooLarge => Some(Cause::Limit("the zstd window")),
+            Outcome::WindowTooLarge => Some(Cause::Limit(match self.coding {
+                Coding::Xz => "the xz dictionary",
+                Coding::SnappyBlock => "a snappy block",
+                _ => "the zstd window",
+            })),
         };
         self.failure
             .filter(|_| wrote == 0)
@@ -253,7 +294,21 @@ impl Machine {
             Coding::Bzip2 => Self::Bzip2(bzip2::Decompress::new(false)),
             Coding::Lz4 => Self::Blocks(Blocks::lz4()),
             Coding::Snappy => Self::Blocks(Blocks::snappy()),
+            Coding::SnappyBlock => Self::SnappyBlock(SnappyBlock::default()),
         })
+    }
+
+    /// The bytes of its window and buffers, once they are full.
+    fn memory(&self) -> usize {
+        match self {
+            Self::Flate(_) => 0,
+            Self::Brotli(state) => usize::try_from(state.ringbuffer_size).unwrap_or_default(),
+            Self::Zstd(context) => context.sizeof(),
+            Self::Xz(xz) => xz.memory_usage().unwrap_or_default() as usize * 1024,
+            Self::Bzip2(_) => BZIP2_MEMORY,
+            Self::Blocks(blocks) => blocks.memory(),
+            Self::SnappyBlock(block) => block.memory(),
+        }
     }
 
     fn run(&mut self, input: &[u8], out: &mut [u8]) -> (usize, usize, Outcome) {
@@ -317,6 +372,7 @@ impl Machine {
                 (read as usize, wrote as usize, outcome)
             }
             Self::Blocks(blocks) => blocks.run(input, out),
+            Self::SnappyBlock(block) => block.run(input, out),
         }
     }
 }

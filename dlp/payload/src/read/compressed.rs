@@ -2,10 +2,11 @@
 
 use super::lag::Lag;
 use super::{Context, Place, Reader, Sniff, Text};
-use crate::Stop;
 use crate::codec::{Coding, Decoder};
+use crate::{Stop, limits};
 
 const BUFFER: usize = 32 * 1024;
+static ZEROS: [u8; BUFFER] = [0; BUFFER];
 /// The cost of each decoder call beside its output, in bytes charged against the expansion limit.
 const CALL_COST: usize = 256;
 
@@ -48,7 +49,11 @@ impl<R: Reader + ?Sized> Unpack<R> {
             }
             taken += read;
             self.wrote += wrote as u64;
-            cx.tally.spend(wrote + CALL_COST)?;
+            let cost = match self.buffer[..wrote] == ZEROS[..wrote] {
+                true => wrote / limits::ZEROS_A_BYTE,
+                false => wrote,
+            };
+            cx.tally.spend(cost + CALL_COST)?;
             if wrote > 0 {
                 self.inner.feed(&self.buffer[..wrote], cx)?;
             }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use egressd_dlp::{Engine, Finding, Fingerprint, Mask};
 
 use super::Place;
-use crate::{BodyScanner, Cause, Judge, Placement, Ruling, Setting, Stop, limits};
+use crate::{BodyScanner, Cause, Judge, Placement, Ruling, Setting, Stop, limits, meter};
 
 /// How many passed secrets are remembered, so as not to ask about each copy.
 const MAX_PASSED: usize = 256;
@@ -69,7 +69,7 @@ impl Tally {
             .checked_sub(bytes as u64 + PIECE_COST)
             .ok_or(Cause::REBUILDING)?;
         self.allow(bytes as u64 * limits::REBUILT_EXPANSION);
-        Ok(())
+        Ok(meter::worked(bytes + PIECE_COST as usize)?)
     }
 
     /// Returns `body` with the edits made, if there are any.
@@ -141,6 +141,7 @@ impl<'a> Context<'a> {
     /// Succeeds if `stop` reports unreadable data, and either `place` or the judge tolerates that.
     pub(crate) fn tolerate(&mut self, stop: Stop, place: &Place) -> Result<(), Stop> {
         match stop {
+            Stop::Unreadable(what) if what.cause == Cause::Abandoned => Err(what.into()),
             Stop::Unreadable(what) if place.is_lenient && !what.cause.is_exhaustion() => Ok(()),
             Stop::Unreadable(mut what) if !self.tally.refused => {
                 what.location = place.location(self.engine());

@@ -29,6 +29,7 @@ pub(crate) use body::body_reader;
 use compressed::Compressed;
 pub(crate) use context::{Context, Tally};
 pub(crate) use place::Place;
+pub(crate) use protobuf::varint;
 pub(crate) use sniff::Sniff;
 use text::Text;
 pub(crate) use text::scan;

@@ -9,9 +9,11 @@ use egressd_dlp::Finding;
 
 use super::carve::{self, Carver};
 use super::{Context, Place, Reader, Sniff};
-use crate::{Setting, Stop, limits};
+use crate::{Reservation, Setting, Stop, limits};
 
 const MAX_NESTING: u8 = 24;
+/// Three bytes of snappy stand for 64 at most.
+const SNAPPY_RATIO: usize = 22;
 const ARCHIVES: [&[u8]; 3] = [b"\x1f\x8b\x08", b"PK\x03\x04", b"\x28\xb5\x2f\xfd"];
 
 pub(super) fn may_hold_archive(bytes: &[u8]) -> bool {
@@ -21,6 +23,7 @@ pub(super) fn may_hold_archive(bytes: &[u8]) -> bool {
 pub(super) struct Protobuf {
     place: Place,
     message: Vec<u8>,
+    memory: Reservation,
     /// Takes over from a message that is too large to hold.
     stream: Option<Sniff>,
 }
@@ -30,6 +33,7 @@ impl Protobuf {
         Self {
             place,
             message: Vec::new(),
+            memory: Reservation::default(),
             stream: None,
         }
     }
@@ -68,6 +72,21 @@ impl Protobuf {
             .try_for_each(|found| self.judge(found, &blanked, cx))
     }
 
+    /// Loki's clients send a snappy block as protobuf, with no Content-Encoding.
+    fn read_snappy(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
+        let is_possible = |length: &usize| *length <= SNAPPY_RATIO * self.message.len();
+        let length = snap::raw::decompress_len(&self.message).ok();
+        let Some(length) = length.filter(is_possible) else {
+            return Ok(());
+        };
+        cx.tally.spend(length)?;
+        self.memory.resize(self.message.len() + length)?;
+        match snap::raw::Decoder::new().decompress_vec(&self.message) {
+            Ok(decoded) => Self::new(self.place.packed().deeper()?).read_all(&decoded, cx),
+            Err(_) => Ok(()),
+        }
+    }
+
     fn judge(&self, finding: &Finding, blanked: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
         let range = finding.range().start as usize..finding.range().end as usize;
         let source = &self.message[range.clone()];
@@ -99,8 +118,9 @@ impl Reader for Protobuf {
         }
         self.message.extend_from_slice(bytes);
         if self.message.len() <= limits::MESSAGE {
-            return Ok(());
+            return Ok(self.memory.resize(self.message.len())?);
         }
+        self.memory.resize(0)?;
         self.stream
             .insert(Sniff::new(self.place.binary()))
             .feed(&std::mem::take(&mut self.message), cx)
@@ -110,7 +130,10 @@ impl Reader for Protobuf {
         match &mut self.stream {
             Some(stream) => stream.end(cx),
             None if is_message(&self.message, 0..self.message.len()) => self.read_fields(cx),
-            None => Sniff::new(self.place.clone()).read_all(&self.message, cx),
+            None => {
+                self.read_snappy(cx)?;
+                Sniff::new(self.place.clone()).read_all(&self.message, cx)
+            }
         }
     }
 
@@ -177,7 +200,7 @@ fn field(bytes: &[u8], mut at: usize) -> Option<Range<usize>> {
 }
 
 /// Seven bits a byte, the lowest first. git's deltas use the same form.
-pub(super) fn varint(bytes: &[u8], at: &mut usize) -> Option<u64> {
+pub(crate) fn varint(bytes: &[u8], at: &mut usize) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.get(*at)?;

@@ -12,7 +12,7 @@ use super::tar::Tar;
 use super::zip::Zip;
 use super::{Compressed, Context, Place, Reader, Text, carve, framing};
 use crate::codec::Coding;
-use crate::{Cause, Head, Stop};
+use crate::{Cause, Head, Stop, limits, meter};
 
 pub(crate) struct Sniff {
     place: Place,
@@ -74,6 +74,22 @@ impl Sniff {
             return Ok(());
         }
         self.read_all(input, cx)
+    }
+
+    /// As [`check`](Self::check), with pauses if the input is so large that it would keep others waiting.
+    pub(crate) fn check_in_slices(
+        mut self,
+        input: &[u8],
+        cx: &mut Context<'_>,
+    ) -> Result<(), Stop> {
+        if input.len() <= limits::MESSAGE {
+            return self.check(input, cx);
+        }
+        for slice in input.chunks(meter::SLICE) {
+            self.feed(slice, cx)?;
+            meter::worked(slice.len())?;
+        }
+        self.end(cx)
     }
 
     fn format(&self, head: &[u8], is_whole: bool) -> Option<Format> {

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::event::{Channel, Event, Field};
 use super::framing::{Envelope, Form, Frame, Framing};
 use crate::filter::{Inbox, Stage, take_front};
-use crate::{Cause, Filter, Step, Stop, limits};
+use crate::{Cause, Filter, Reservation, Step, Stop, limits};
 
 /// What a held event counts as, beside its bytes.
 const EVENT_OVERHEAD: usize = 256;
@@ -155,6 +155,9 @@ pub(super) struct EventStream<F, R: Rewriter> {
     texts: Vec<OpenText<R::Text>>,
     held: HeldEvents,
     out: VecDeque<Bytes>,
+    /// How much of the input had been taken when the last frame ended.
+    framed: usize,
+    memory: Reservation,
 }
 
 impl<F: Framing, R: Rewriter> EventStream<F, R> {
@@ -167,6 +170,8 @@ impl<F: Framing, R: Rewriter> EventStream<F, R> {
             texts,
             held,
             out,
+            framed: 0,
+            memory: Reservation::default(),
         }
         .boxed()
     }
@@ -288,8 +293,10 @@ impl<F: Framing, R: Rewriter> Stage for EventStream<F, R> {
                 self.out
                     .extend(Some(event).filter(|event| !event.is_empty()));
             } else if let Some(frame) = self.framing.next(inbox)? {
+                self.framed = inbox.taken;
                 self.take_frame(frame)?;
             } else if !inbox.finished {
+                (self.memory).resize(self.held.bytes + inbox.taken - self.framed)?;
                 return Ok(Step::NeedInput);
             } else if !self.texts.is_empty() {
                 self.close(|_| true)?;

@@ -37,22 +37,22 @@ impl Header {
             if holds {
                 Ok(())
             } else {
-                Err(Cause::Malformed(fault))
+                Err(Cause::WebSocket(fault))
             }
         };
-        require(first & 0x70 == 0, "WebSocket frame: it uses an extension")?;
+        require(first & 0x70 == 0, "frame: it uses an extension")?;
         require(
             matches!(opcode, CONTINUATION..=BINARY | CLOSE..=PONG),
-            "WebSocket frame: unknown opcode",
+            "frame: unknown opcode",
         )?;
         require(
             is_masked == (sender == Sender::Client),
-            "WebSocket frame: clients mask, and servers do not",
+            "frame: clients mask, and servers do not",
         )?;
         let is_short = is_final && usize::from(short) <= MAX_CONTROL;
         require(
             opcode < CLOSE || is_short,
-            "WebSocket frame: a long or fragmented control frame",
+            "frame: a long or fragmented control frame",
         )?;
 
         let key_at = match short {
@@ -69,7 +69,7 @@ impl Header {
                 .iter()
                 .fold(0, |length, &byte| length << 8 | u64::from(byte)),
         };
-        require(length >> 63 == 0, "WebSocket frame: impossible length")?;
+        require(length >> 63 == 0, "frame: impossible length")?;
         Ok(Some((
             Self {
                 is_final,
@@ -187,9 +187,7 @@ impl Frames {
             };
             if !header.is_control() {
                 if (header.opcode == CONTINUATION) != self.in_message {
-                    return Err(Cause::Malformed(
-                        "WebSocket message: fragments out of order",
-                    ));
+                    return Err(Cause::WebSocket("message: fragments out of order"));
                 }
                 self.in_message = !header.is_final;
             }

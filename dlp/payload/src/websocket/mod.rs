@@ -16,7 +16,7 @@ pub use self::payloads::Payloads;
 use crate::filter::{Inbox, Stage, take_front};
 use crate::gate::{Gate, ScanContext};
 use crate::read::{Place, Sniff, scan};
-use crate::{Length, Step, Stop, limits};
+use crate::{Length, Reservation, Step, Stop, limits};
 
 /// The side whose frames these are. A client masks its frames, and a server must not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +41,8 @@ pub(crate) struct WebSocket {
     frames: Frames,
     /// The payload so far of a frame that is read whole.
     whole: Vec<u8>,
+    /// For that payload, and then for its frame until that is given out.
+    memory: Reservation,
     message: Option<Message>,
     /// A whole frame whose check is heavy, and is due at the next pull.
     due: Option<(Header, Vec<u8>)>,
@@ -55,6 +57,7 @@ impl WebSocket {
             scan_context,
             frames,
             whole,
+            memory: Reservation::default(),
             message: None,
             due: None,
             out,
@@ -147,6 +150,7 @@ impl Stage for WebSocket {
             if let Some(bytes) = take_front(&mut self.out, limits::STEP) {
                 return Ok(Step::Data(bytes));
             }
+            self.memory.resize(self.whole.len())?;
             match self.drain_message()? {
                 Step::Heavy => return Ok(Step::Heavy),
                 Step::Data(_) | Step::Done => continue,
@@ -165,6 +169,7 @@ impl Stage for WebSocket {
                 continue;
             }
             piece.append_to(&mut self.whole);
+            self.memory.resize(self.whole.len())?;
             if piece.ends_frame() {
                 let is_flat = Sniff::new(self.place(header.opcode)).is_flat(&self.whole);
                 self.due = Some((header, std::mem::take(&mut self.whole)));

@@ -165,7 +165,7 @@ fn what_cannot_be_decoded_is_refused() {
         Cause::Unsupported("a rar archive")
     );
     assert_eq!(
-        refusal(&encoded("zstd"), &through("cat | zstd --long=27", "hello")),
+        refusal(&encoded("zstd"), &through("cat | zstd --long=28", "hello")),
         Cause::Limit("the zstd window")
     );
     // The first part of a file that is uploaded in parts.
@@ -209,5 +209,48 @@ fn a_member_after_padding_is_read() {
     for head in [encoded("gzip"), Head::default()] {
         assert_clean(&head, &padded(&prose(50)));
         assert_caught(&head, &padded(&text()));
+    }
+}
+
+#[test]
+fn snappy_is_read_with_or_without_framing_and_a_label() {
+    let raw = |text: &[u8]| snap::raw::Encoder::new().compress_vec(text).unwrap();
+    let framed = |text: &[u8]| {
+        let mut encoder = snap::write::FrameEncoder::new(Vec::new());
+        std::io::Write::write_all(&mut encoder, text).unwrap();
+        encoder.into_inner().unwrap()
+    };
+    let protobuf = Head::default().content_type(b"application/x-protobuf");
+    // A length of 895 begins as the framed format does.
+    for length in [895, 100_000] {
+        // The token's prefix is copied from the line before, and the padding from itself.
+        let text = |value: &str| {
+            let mut text = format!("GH=ghp_\n{}GH={value}\n", prose(length / 100));
+            text.extend("abc ".chars().cycle().take(length - text.len()));
+            text.into_bytes()
+        };
+        assert!(!contains(&raw(&text(&token())), token().as_bytes()));
+        for (head, encode) in [
+            (encoded("snappy"), &raw as &dyn Fn(&[u8]) -> Vec<u8>),
+            (encoded("snappy"), &framed),
+            (encoded("x-snappy-framed"), &framed),
+            (protobuf, &raw),
+        ] {
+            assert_clean(&head, &encode(&text("none")));
+            assert_caught(&head, &encode(&text(&token())));
+        }
+    }
+    let block = raw(prose(9).as_bytes());
+    for damaged in [&block[..block.len() - 1], b"\x08\0a\x01\x02", b"\x01\x04ab"] {
+        let cause = refusal(&encoded("snappy"), damaged);
+        assert_eq!(cause, Cause::Malformed("snappy data"));
+    }
+}
+
+#[test]
+fn the_compressions_of_files_are_read_as_content_codings_too() {
+    for tool in ["xz", "bzip2", "lz4"] {
+        assert_clean(&encoded(tool), &through(tool, prose(9)));
+        assert_caught(&encoded(tool), &through(tool, text()));
     }
 }

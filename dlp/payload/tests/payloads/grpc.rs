@@ -73,7 +73,7 @@ fn compressed_messages_and_archives_in_fields_are_read() {
         &framed(0, &string(3, &Folder::new(true).sh("tar cz app"))),
     );
     assert_eq!(
-        refusal(&head().grpc_encoding(b"snappy"), &framed(1, b"x")),
+        refusal(&head().grpc_encoding(b"lzma"), &framed(1, b"x")),
         Cause::UnknownEncoding
     );
 }

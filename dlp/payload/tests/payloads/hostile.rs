@@ -10,8 +10,8 @@ use crate::kit::*;
 #[test]
 fn a_bomb_is_refused() {
     let bomb = Folder::new(false).sh(&format!(
-        "head -c {} /dev/zero | zstd -1 | gzip",
-        2 * limits::EXPANSION_FLOOR
+        "yes '                               ' | head -c {} | zstd -1 | gzip",
+        limits::EXPANSION_FLOOR * 5 / 4
     ));
     let end = whole(&Head::default(), &Always::pass(), &bomb);
     assert!(matches!(end, Err(Stop::Unreadable(why)) if why.cause() == Cause::Limit("expansion")));

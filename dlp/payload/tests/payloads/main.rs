@@ -12,6 +12,7 @@ mod git;
 mod grpc;
 mod hostile;
 mod kit;
+mod metered;
 mod plain;
 mod providers;
 mod responses;

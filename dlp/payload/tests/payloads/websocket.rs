@@ -159,7 +159,7 @@ fn a_breach_of_the_protocol_is_refused() {
     ] {
         let (_, end) = run(from_client(&Always::pass()), &stream, 7);
         assert!(
-            matches!(end, Err(Stop::Unreadable(why)) if matches!(why.cause(), Cause::Malformed(_)))
+            matches!(end, Err(Stop::Unreadable(why)) if matches!(why.cause(), Cause::WebSocket(_)))
         );
     }
 }

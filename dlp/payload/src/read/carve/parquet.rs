@@ -8,7 +8,7 @@ use super::opening::Opening;
 use crate::codec::{Coding, Decoder};
 use crate::read::protobuf::varint;
 use crate::read::{Context, Place, Sniff};
-use crate::{Stop, limits};
+use crate::{Cause, Reservation, Stop, limits};
 
 /// A header has a struct for its kind of page, and that one a struct of statistics.
 const MAX_NESTING: u8 = 3;
@@ -45,6 +45,7 @@ pub(super) fn page(bytes: &[u8], place: &Place) -> Opening {
     let page = Page {
         header,
         data: Vec::new(),
+        memory: Reservation::default(),
         place: place.clone(),
     };
     Opening::Data(at, Box::new(page), place)
@@ -88,6 +89,7 @@ fn fields(
 struct Page {
     header: Header,
     data: Vec<u8>,
+    memory: Reservation,
     place: Place,
 }
 
@@ -95,6 +97,7 @@ impl Packed for Page {
     fn take(&mut self, bytes: &[u8], _: &mut Context<'_>) -> Result<Option<usize>, Stop> {
         let length = bytes.len().min(self.header.packed - self.data.len());
         self.data.extend_from_slice(&bytes[..length]);
+        self.memory.resize(self.data.len())?;
         Ok((self.data.len() == self.header.packed).then_some(length))
     }
 
@@ -102,9 +105,10 @@ impl Packed for Page {
         let data = self.data.get(self.header.levels..).unwrap_or_default();
         let size = self.header.unpacked - self.header.levels;
         cx.tally.spend(size)?;
-        let mut values = decode(data, size).unwrap_or_else(|| data.to_vec());
+        self.memory.resize(self.data.len() + size)?;
+        let mut values = decode(data, size)?.unwrap_or_else(|| data.to_vec());
         blank_lengths(&mut values);
-        Sniff::new(self.place.clone()).check(&values, cx)
+        Sniff::new(self.place.clone()).check_in_slices(&values, cx)
     }
 
     fn cleared(&self) -> u64 {
@@ -112,23 +116,25 @@ impl Packed for Page {
     }
 }
 
-fn decode(data: &[u8], size: usize) -> Option<Vec<u8>> {
+/// None if it is in no known compression.
+fn decode(data: &[u8], size: usize) -> Result<Option<Vec<u8>>, Cause> {
     let mut out = vec![0; size];
     let stream = |coding, out: &mut [u8]| {
         let (mut decoder, mut read, mut wrote) = (Decoder::new(coding), 0, 0);
-        while let Ok(step) = decoder.run(&data[read..], &mut out[wrote..])
-            && step != (0, 0)
-        {
-            (read, wrote) = (read + step.0, wrote + step.1);
+        loop {
+            match decoder.run(&data[read..], &mut out[wrote..]) {
+                Err(cause) if cause.is_exhaustion() => return Err(cause),
+                Ok((0, 0)) | Err(_) => return Ok(wrote == size),
+                Ok(step) => (read, wrote) = (read + step.0, wrote + step.1),
+            }
         }
-        wrote == size
     };
     let is_decoded = snap::raw::Decoder::new().decompress(data, &mut out) == Ok(size)
-        || stream(Coding::Zstd, &mut out)
-        || stream(Coding::Gzip, &mut out)
+        || stream(Coding::Zstd, &mut out)?
+        || stream(Coding::Gzip, &mut out)?
         || lz4_flex::block::decompress_into(data, &mut out).is_ok_and(|wrote| wrote == size)
-        || stream(Coding::Brotli, &mut out);
-    is_decoded.then_some(out)
+        || stream(Coding::Brotli, &mut out)?;
+    Ok(is_decoded.then_some(out))
 }
 
 /// Strings follow each other, each after four bytes of length whose first may read as a letter.

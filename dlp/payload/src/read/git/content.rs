@@ -3,39 +3,40 @@
 use std::borrow::Cow;
 
 use crate::spool::Spool;
-use crate::{Cause, DiskBudget, Stop, limits};
+use crate::{Cause, DiskBudget, Reservation, Stop, limits, meter};
 
 pub(super) enum Content {
-    Memory(Vec<u8>),
-    Disk(Spool),
+    Memory(Vec<u8>, Reservation),
+    Disk(Box<Spool>),
 }
 
 impl Default for Content {
     fn default() -> Self {
-        Self::Memory(Vec::new())
+        Self::Memory(Vec::new(), Reservation::default())
     }
 }
 
 impl Content {
     pub(super) fn len(&self) -> u64 {
         match self {
-            Self::Memory(bytes) => bytes.len() as u64,
+            Self::Memory(bytes, _) => bytes.len() as u64,
             Self::Disk(spool) => spool.len(),
         }
     }
 
     pub(super) fn append(&mut self, more: &[u8], disk: &DiskBudget) -> Result<(), Cause> {
         match self {
-            Self::Memory(bytes) if bytes.len() + more.len() <= limits::GIT_OBJECT => {
+            Self::Memory(bytes, memory) if bytes.len() + more.len() <= limits::GIT_OBJECT => {
+                memory.resize(bytes.len() + more.len())?;
                 bytes.extend_from_slice(more);
                 Ok(())
             }
-            Self::Memory(bytes) => {
+            Self::Memory(bytes, _) => {
                 let mut spool = Spool::new(disk);
                 for piece in bytes.chunks(limits::STEP).chain([more]) {
                     spool.append(piece)?;
                 }
-                *self = Self::Disk(spool);
+                *self = Self::Disk(Box::new(spool));
                 Ok(())
             }
             Self::Disk(spool) => spool.append(more),
@@ -53,10 +54,11 @@ impl Content {
         if end > self.len() {
             return Err(super::MALFORMED.into());
         }
-        (from..end).step_by(limits::STEP).try_for_each(|at| {
-            let length = (end - at).min(limits::STEP as u64) as usize;
+        (from..end).step_by(meter::SLICE).try_for_each(|at| {
+            let length = (end - at).min(meter::SLICE as u64) as usize;
+            meter::worked(length)?;
             sink(&match self {
-                Self::Memory(bytes) => Cow::Borrowed(&bytes[at as usize..][..length]),
+                Self::Memory(bytes, _) => Cow::Borrowed(&bytes[at as usize..][..length]),
                 Self::Disk(spool) => Cow::Owned(spool.read(at, length)?),
             })
         })

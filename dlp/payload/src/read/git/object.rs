@@ -90,10 +90,11 @@ impl ObjectReader {
             content: content.clone(),
         });
         let name = store.add(offset, kind, id, object);
+        store.charge()?;
         let mut reader = Sniff::new(output.place.named(&name));
         match &*content {
-            Content::Memory(bytes) => reader.check(bytes, cx),
-            Content::Disk(_) => {
+            Content::Memory(bytes, _) if bytes.len() <= limits::STEP => reader.check(bytes, cx),
+            _ => {
                 content.copy(0, content.len(), |bytes| reader.feed(bytes, cx))?;
                 reader.end(cx)
             }

@@ -11,9 +11,10 @@ use super::content::Content;
 use super::delta::Patch;
 use super::{LONGEST_ENTRY_HEADER, MALFORMED};
 use crate::codec::{Coding, Decoder};
+use crate::meter::MEMORY_STEP;
 use crate::read::Context;
 use crate::spool::Spool;
-use crate::{DiskBudget, Stop, limits};
+use crate::{Cause, DiskBudget, Reservation, Stop, limits};
 
 /// The bytes of objects that are kept unpacked. git writes a delta soon after its base.
 const MAX_CACHED: usize = 2 * limits::GIT_OBJECT;
@@ -35,9 +36,14 @@ impl Object {
     /// The object's cost in the cache. An object on disk costs so much that the cache holds three of them.
     fn cost(&self) -> usize {
         match &*self.content {
-            Content::Memory(bytes) => bytes.len() + OVERHEAD,
+            Content::Memory(bytes, _) => bytes.len() + OVERHEAD,
             Content::Disk(_) => MAX_CACHED / 3,
         }
+    }
+
+    /// What a reservation rounds off, which adds up over many small objects.
+    fn unreserved(&self) -> usize {
+        self.content.len() as usize % MEMORY_STEP + OVERHEAD
     }
 }
 
@@ -71,6 +77,9 @@ pub(super) struct Store {
     cached: usize,
     paths: HashMap<ObjectId, Vec<u8>>,
     path_bytes: usize,
+    /// The part of `cached` for which no content has a reservation of its own.
+    cached_small: usize,
+    memory: Reservation,
 }
 
 impl Store {
@@ -85,7 +94,15 @@ impl Store {
             cached: 0,
             paths,
             path_bytes: 0,
+            cached_small: 0,
+            memory: Reservation::default(),
         }
+    }
+
+    /// Brings the reservation for the tables up to date.
+    pub(super) fn charge(&mut self) -> Result<(), Cause> {
+        let offsets = self.offsets.capacity() * size_of::<(ObjectId, u64)>();
+        (self.memory).resize(offsets + self.path_bytes + self.cached_small)
     }
 
     /// Takes note of the object at `offset`, and returns the best name there is for it.
@@ -106,7 +123,7 @@ impl Store {
         let path = self.paths.remove(&id);
         self.path_bytes -= path.as_ref().map_or(0, |path| path.len() + OVERHEAD);
         if let ("tree", Some(object)) = (kind, &object)
-            && let Content::Memory(tree) = &*object.content
+            && let Content::Memory(tree, _) = &*object.content
         {
             let folder = path.as_deref().filter(|path| path.len() <= limits::NAMES);
             self.learn_paths(folder, tree);
@@ -136,14 +153,21 @@ impl Store {
 
     fn keep(&mut self, offset: u64, object: Object) {
         self.cached += object.cost();
+        self.cached_small += object.unreserved();
         self.cache_order.push_back(offset);
-        if let Some(earlier) = self.cache.insert(offset, object) {
-            self.cached -= earlier.cost();
-        }
+        self.evict(offset);
+        self.cache.insert(offset, object);
         while self.cached > MAX_CACHED
             && let Some(oldest) = self.cache_order.pop_front()
         {
-            self.cached -= self.cache.remove(&oldest).map_or(0, |object| object.cost());
+            self.evict(oldest);
+        }
+    }
+
+    fn evict(&mut self, offset: u64) {
+        if let Some(object) = self.cache.remove(&offset) {
+            self.cached -= object.cost();
+            self.cached_small -= object.unreserved();
         }
     }
 
