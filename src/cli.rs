@@ -35,6 +35,8 @@ pub(crate) enum Verb {
     Redact(crate::redact::Flags),
     /// Find secrets in files, folders or standard input
     Scan(crate::scan::Flags),
+    /// Let a finding pass that is no secret, by adding its fingerprint to the policy
+    Exempt(crate::exempt::Flags),
     /// Print the certificate that the clients of `serve` must trust for HTTPS to be inspected
     Ca(crate::ca::Command),
     /// Print the variables with which a client uses a gateway and trusts its CA, for `eval`

@@ -9,6 +9,7 @@ mod cli;
 mod context;
 mod doctor;
 mod env;
+mod exempt;
 mod manual;
 mod mcp;
 mod named;
@@ -69,6 +70,7 @@ fn main() -> ExitCode {
         Verb::Mcp(flags) => mcp::main(&flags, &context, head_start),
         Verb::Redact(flags) => redact::main(flags, &context),
         Verb::Scan(flags) => scan::main(flags, &context),
+        Verb::Exempt(flags) => exempt::main(&flags, &context),
         Verb::Doctor(flags) => doctor::main(flags, &context),
         Verb::Manual(command) => manual::main(&command),
         Verb::Ca(flags) => ca::main(&flags, &context),

@@ -49,6 +49,7 @@ mod webhook;
 pub use clients::Restriction;
 pub use held_credential::HeldCredential;
 pub use host_grants::{Effect, HostGrants, HostRuling};
+pub use inspection::DlpLookup;
 pub use listener::{Acceptor, CERTIFICATE_PATH, ListenerKind, SERVICE_TARGET};
 pub use names::Names;
 pub use proxy::{NotReady, Proxy, ProxyInstance};

@@ -12,6 +12,7 @@ use ipnet::IpNet;
 
 use crate::held_credential::HeldCredential;
 use crate::host_grants::HostGrants;
+use crate::inspection::DlpLookup;
 use crate::tls::{Authority, ListenerTls, ReadRoots};
 
 /// An event as it is recorded, with advice for whoever runs the agent.
@@ -42,6 +43,7 @@ pub struct Setup {
     pub(crate) is_gateway: bool,
     pub(crate) placeholder_key: Option<[u8; 32]>,
     pub(crate) find_registries: Option<FindRegistries>,
+    pub(crate) dlp_lookup: Option<Arc<dyn DlpLookup>>,
     pub(crate) read_variable: ReadVariable,
     pub(crate) listener_tls: Option<ListenerTls>,
     pub(crate) balancers: Vec<IpNet>,
@@ -91,6 +93,7 @@ impl Setup {
             is_gateway: false,
             placeholder_key: None,
             find_registries: None,
+            dlp_lookup: None,
             read_variable: Box::new(|_| None),
             listener_tls: None,
             balancers: Vec::new(),
@@ -179,6 +182,12 @@ impl Setup {
         find: impl Fn(&str) -> Vec<Target> + Send + Sync + 'static,
     ) -> Self {
         self.find_registries = Some(Arc::new(find));
+        self
+    }
+
+    /// What is asked about a finding before its request is refused.
+    pub fn dlp_lookup(mut self, lookup: Arc<dyn DlpLookup>) -> Self {
+        self.dlp_lookup = Some(lookup);
         self
     }
 

@@ -21,6 +21,7 @@
     reason = "hidden modules are documented for contributors"
 )]
 
+mod dlp_lookup;
 mod embed;
 mod error;
 mod project;
@@ -37,6 +38,8 @@ pub mod credentials;
 pub mod engine;
 #[doc(hidden)]
 pub mod events;
+#[doc(hidden)]
+pub mod exempt;
 #[doc(hidden)]
 pub mod explain;
 #[doc(hidden)]

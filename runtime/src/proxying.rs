@@ -22,6 +22,10 @@ pub fn setup(
     let state = locations.state_dir()?;
     let setup = Setup::new(policy, engine).placeholder_key(keys::placeholder_key(&state)?);
     let setup = setup.mcp_pins(Arc::new(crate::mcp::PinFolder::new(&state)));
+    let setup = setup.dlp_lookup(Arc::new(crate::dlp_lookup::Lookup {
+        locations: locations.clone(),
+        workspace: workspace.clone(),
+    }));
     let (locations, environment) = (locations.clone(), locations.environment.clone());
     let setup = setup.read_variables_with(move |name| environment.text(name).map(Into::into));
     Ok(setup.find_registries_with(move |tool| {

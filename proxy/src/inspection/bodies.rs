@@ -145,7 +145,7 @@ impl Inspector<'_> {
         let check = move || {
             judge.reads_on = true;
             let checked = (context.body_scanner).whole_request(&labels.head(), &body, &mut judge);
-            judge.denial.map_or(Ok(()), Err)?;
+            judge.conclude()?;
             Ok(checked?.map_or(body, Bytes::from))
         };
         if !is_heavy {

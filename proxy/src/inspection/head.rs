@@ -119,9 +119,9 @@ impl Inspector<'_> {
             let place = header.map_or("URL".to_owned(), |(name, _)| {
                 format!("header {}", self.flow.context.redacted(name.as_str()))
             });
-            let _ = judge.fixed(&finding, &place);
+            judge.note_fixed(&finding, &place);
         }
-        judge.denial.map_or(Ok(()), Err)
+        judge.conclude()
     }
 
     /// An origin may echo a credential back. Other secrets in headers are cookies and the like.
@@ -141,9 +141,9 @@ pub(super) fn check_request_trailers(
 ) -> Result<(), Rejection> {
     let mut judge = SecretJudge::of_request(flow);
     for (_, finding) in scan_headers(flow, &[], trailers) {
-        let _ = judge.fixed(&finding, "trailer");
+        judge.note_fixed(&finding, "trailer");
     }
-    judge.denial.map_or(Ok(()), Err)
+    judge.conclude()
 }
 
 pub(super) fn scrub(flow: &Arc<Flow>, headers: &mut HeaderMap) -> Result<(), Rejection> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use egressd_audit::{Event, Kind, Verdict};
 use egressd_dlp::{Finding, Fingerprint, Mask};
 use egressd_payload::{Judge, Placement, Ruling, Setting, Unreadable};
+use egressd_policy::Exemption;
 
 use super::vault::Vault;
 use super::{belonging, request_action};
@@ -31,9 +32,9 @@ pub(super) struct SecretJudge {
     pub(super) is_signed: bool,
     /// The whole message is in memory, so the scan continues past a blocked secret to record the others.
     pub(super) reads_on: bool,
-    /// The denial for the first blocked secret.
-    pub(super) denial: Option<Rejection>,
     recorded: Vec<Fingerprint>,
+    /// The denials that the flow has not been told of yet.
+    denials: Vec<Rejection>,
 }
 
 impl SecretJudge {
@@ -43,8 +44,8 @@ impl SecretJudge {
             response_action: None,
             is_signed: false,
             reads_on: false,
-            denial: None,
             recorded: Vec::new(),
+            denials: Vec::new(),
         }
     }
 
@@ -63,51 +64,93 @@ impl SecretJudge {
             // An agent that prints its environment must not lose its conversation for that.
             (Some(_), None) if request_action(&self.flow) == Action::Tokenize => Action::Tokenize,
             (Some(_), None) => Action::Block,
-            (None, _) if self.is_exempt(finding) => Action::Pass,
+            // The DLP engine itself applies the exemptions that name no host.
+            (None, _)
+                if (self.flow.context.policy.dlp().exempt.iter())
+                    .any(|it| it.hosts.is_some() && self.exempts(it, finding)) =>
+            {
+                Action::Pass
+            }
             (None, action) => action.unwrap_or_else(|| request_action(&self.flow)),
         }
     }
 
-    /// Checks the exemptions that name hosts. The DLP engine applies the others itself.
-    fn is_exempt(&self, finding: &Finding) -> bool {
+    fn exempts(&self, exemption: &Exemption, finding: &Finding) -> bool {
         let is_its_rule = |id: &str| {
             id == finding.rule().id() || finding.format().is_some_and(|format| format.id() == id)
         };
-        self.flow
-            .context
-            .policy
-            .dlp()
-            .exempt
-            .iter()
-            .any(|exemption| {
-                exemption
-                    .hosts
-                    .as_ref()
-                    .is_some_and(|hosts| hosts.contains(self.flow.target()))
-                    && exemption
-                        .rule
-                        .as_ref()
-                        .is_none_or(|rule| is_its_rule(rule.as_str()))
-                    && exemption
-                        .fingerprint
-                        .as_ref()
-                        .is_none_or(|text| text.as_str().parse() == Ok(finding.fingerprint()))
-            })
+        (exemption.hosts.as_ref()).is_none_or(|hosts| hosts.contains(self.flow.target()))
+            && (exemption.rule.as_ref()).is_none_or(|rule| is_its_rule(rule.as_str()))
+            && (exemption.fingerprint.as_ref())
+                .is_none_or(|text| text.as_str().parse() == Ok(finding.fingerprint()))
+    }
+
+    /// Whether the user has exempted it since the policy was read.
+    fn is_newly_exempt(&self, finding: &Finding) -> bool {
+        let lookup = self.flow.context.setup().dlp_lookup.as_ref();
+        let lookup = lookup.filter(|_| CredentialMatch::of(finding).is_none());
+        lookup.is_some_and(|lookup| {
+            (lookup.new_exemptions(finding.fingerprint()).iter())
+                .any(|it| self.exempts(it, finding))
+        })
     }
 
     /// Rules on a secret in a place that cannot be rewritten.
     pub(super) fn fixed(&mut self, finding: &Finding, place: &str) -> Result<(), Rejection> {
-        match self.action(finding) {
-            action @ (Action::Pass | Action::Report) => {
-                self.record(finding, action, place);
-                Ok(())
-            }
-            _ => Err(self.block(finding, place)),
-        }
+        self.note_fixed(finding, place);
+        self.conclude()
     }
 
-    /// Ends the flow, whose own event then reports its first secret. Later secrets get an event each.
+    /// The same for one of several secrets, which [`Self::conclude`] then refuses together. True if it is
+    /// blocked.
+    pub(super) fn note_fixed(&mut self, finding: &Finding, place: &str) -> bool {
+        match self.action(finding) {
+            action @ (Action::Pass | Action::Report) => self.record(finding, action, place),
+            _ if self.is_newly_exempt(finding) => {}
+            _ => {
+                self.note_blocked(finding, place);
+                return true;
+            }
+        }
+        false
+    }
+
     pub(super) fn block(&mut self, finding: &Finding, place: &str) -> Rejection {
+        let denial = self.note_blocked(finding, place);
+        self.conclude().err().unwrap_or(denial)
+    }
+
+    /// Ends the flow if a secret was blocked. Its own event reports the first, and the others get one each.
+    pub(super) fn conclude(&mut self) -> Result<(), Rejection> {
+        let denials = std::mem::take(&mut self.denials);
+        let mut outcome = Ok(());
+        for denial in &denials {
+            let denial = match denial.kind {
+                Kind::Dlp => denial.clone().remedy(self.remedy(&denials)),
+                _ => denial.clone(),
+            };
+            let first = self.flow.reject(denial.clone());
+            if first.fingerprint != denial.fingerprint {
+                self.flow.record_further_denial(&denial);
+            }
+            outcome = Err(first);
+        }
+        outcome
+    }
+
+    /// The one command that lifts all of `denials` that an exemption can.
+    fn remedy(&self, denials: &[Rejection]) -> String {
+        let lookup = self.flow.context.setup().dlp_lookup.as_ref();
+        let command = lookup.and_then(|lookup| lookup.exempt_command());
+        let command = (denials.iter().filter(|denial| denial.kind == Kind::Dlp))
+            .filter_map(|denial| denial.fingerprint.as_deref())
+            .fold(command.unwrap_or("egressd exempt".into()), |text, next| {
+                text + " " + next
+            });
+        format!("run `{command}` outside the sandbox, if that is no secret or belongs there")
+    }
+
+    fn note_blocked(&mut self, finding: &Finding, place: &str) -> Rejection {
         let (id, fingerprint) = (finding.rule().id(), finding.fingerprint());
         self.count(finding, "block");
         let message = if self.response_action.is_some() {
@@ -131,17 +174,19 @@ impl SecretJudge {
                     || format!("a secret ({id})"),
                     |name| format!("the value of {name}"),
                 );
-                Rejection::denied(format!("dlp:{id}"), format_args!("{message} {place} holds {what}"))
-                    .remedy(format_args!("add {{fingerprint: \"{fingerprint}\"}} to dlp.exempt, if it is no secret or belongs there"))
-                    .with(|details| details.kind = Kind::Dlp)
+                Rejection::denied(
+                    format!("dlp:{id}"),
+                    format_args!("{message} {place} holds {what}"),
+                )
+                .with(|details| details.kind = Kind::Dlp)
             }
         };
         let denial = denial.with(|details| details.fingerprint = Some(fingerprint.to_string()));
-        let first = self.flow.reject(denial.clone());
-        if first.fingerprint != denial.fingerprint && self.is_new(finding) {
-            self.flow.record_further_denial(&denial);
+        let is_listed = (self.denials.iter()).any(|it| it.fingerprint == denial.fingerprint);
+        if !is_listed && self.denials.len() < limits::RECORDED_FINDINGS {
+            self.denials.push(denial.clone());
         }
-        self.denial.insert(first).clone()
+        denial
     }
 
     /// Whether a secret is still to get its event.
@@ -243,12 +288,15 @@ impl Judge for SecretJudge {
             self.record(finding, action, &place);
         }
         ruling.unwrap_or_else(|| {
-            self.block(finding, &place);
-            if self.reads_on {
-                Ruling::Pass
-            } else {
-                Ruling::Block
+            if self.is_newly_exempt(finding) {
+                return Ruling::Pass;
             }
+            if self.reads_on {
+                self.note_blocked(finding, &place);
+                return Ruling::Pass;
+            }
+            self.block(finding, &place);
+            Ruling::Block
         })
     }
 

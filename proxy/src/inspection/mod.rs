@@ -5,6 +5,7 @@ mod bodies;
 mod head;
 mod judge;
 mod labels;
+mod lookup;
 mod ranges;
 mod responses;
 mod stream;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use egressd_policy::{DlpAction, RequestAction};
 
+pub use lookup::DlpLookup;
 pub(crate) use ranges::RangePlan;
 pub(crate) use stream::copy_scanned;
 

@@ -47,7 +47,7 @@ pub(crate) async fn copy_scanned(
         if matches!(length, Some(1..READ_BYTES)) && !scanner.holds_long_word() {
             scanner.release(&mut sink);
         }
-        if let Some(denial) = judge.denial.take() {
+        if let Err(denial) = judge.conclude() {
             return Err(io::Error::other(denial));
         }
         (flow.carry(Direction::Up, cleared.len())).map_err(io::Error::other)?;
@@ -60,5 +60,5 @@ pub(crate) async fn copy_scanned(
 }
 
 fn is_refused(finding: &Finding, judge: &mut SecretJudge, flow: &Flow) -> bool {
-    !belonging::fits_stream(finding, flow) && judge.fixed(finding, "stream").is_err()
+    !belonging::fits_stream(finding, flow) && judge.note_fixed(finding, "stream")
 }

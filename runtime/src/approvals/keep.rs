@@ -15,14 +15,14 @@ use crate::locations::Locations;
 use crate::policy_edit::{Item, add_items, scalar};
 use crate::trust;
 
-pub(super) struct PolicyFile {
+pub(crate) struct PolicyFile {
     path: Option<PathBuf>,
     pub(super) locations: Locations,
     pub(super) sandbox_roots: OnceLock<Vec<PathBuf>>,
 }
 
 impl PolicyFile {
-    pub(super) fn in_force(locations: &Locations) -> Self {
+    pub(crate) fn in_force(locations: &Locations) -> Self {
         Self {
             path: locations.policy_file(),
             locations: locations.clone(),
@@ -97,17 +97,21 @@ impl PolicyFile {
     }
 
     fn add(&self, keys: &[&str], values: impl IntoIterator<Item = String>) -> Result<()> {
-        let path = self
-            .path
-            .as_deref()
-            .context("no policy file is in force; `egressd policy init` writes one")?;
         let today = jiff::Timestamp::now().strftime("%F");
         let item = |value| Item {
             value,
             comment: format!("answered for always on {today}"),
         };
         let items: Vec<_> = values.into_iter().map(item).collect();
-        self.rewrite(path, |text| add_items(text, keys, &items))
+        self.add_items(keys, &items)
+    }
+
+    pub(crate) fn add_items(&self, keys: &[&str], items: &[Item]) -> Result<()> {
+        let path = self
+            .path
+            .as_deref()
+            .context("no policy file is in force; `egressd policy init` writes one")?;
+        self.rewrite(path, |text| add_items(text, keys, items))
             .with_context(|| format!("cannot add to {}", path.display()))
     }
 

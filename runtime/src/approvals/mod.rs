@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use crate::locations::Locations;
 use announce::Announcer;
 pub(crate) use caller::{identify, namespace_depth};
-use keep::PolicyFile;
+pub(crate) use keep::PolicyFile;
 pub use socket::Socket;
 pub(crate) use socket::{bind, through};
 pub use wire::GatewayInfo;

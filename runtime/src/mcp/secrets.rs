@@ -94,7 +94,7 @@ impl Examiner {
         let (id, fingerprint) = (finding.rule().id(), fingerprint.to_string());
         let reason = format!("it holds a secret ({id})");
         let remedy = (verdict == Verdict::Deny).then(|| {
-            format!("add {{fingerprint: \"{fingerprint}\"}} to dlp.exempt, if it is no secret or belongs there")
+            format!("run `egressd exempt {fingerprint}` outside the sandbox and restart this server, if it is no secret or belongs there")
         });
         let details = [
             ("fingerprint", fingerprint.as_str().into()),

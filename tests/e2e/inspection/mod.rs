@@ -3,6 +3,7 @@
 
 mod credentials;
 mod defaults;
+mod exempting;
 mod protocols;
 mod ranges;
 mod refusals;

@@ -215,43 +215,6 @@ fn ordinary_traffic_that_looks_secret_passes_untouched() {
 }
 
 #[test]
-fn a_refusal_prints_the_exemption_that_lifts_it() {
-    kit::sealed(|world| {
-        world.https("example.com");
-        world.https("other.example.com");
-        let token = secret("stripe-key");
-        let refusal = curl(
-            &inspecting(world, ""),
-            ["-d", &token, "https://example.com/"],
-        )
-        .ok();
-        let fingerprint = refusal
-            .split("{fingerprint: ")
-            .nth(1)
-            .unwrap()
-            .split('}')
-            .next()
-            .unwrap();
-        let gateway = inspecting(
-            world,
-            &format!("dlp: {{exempt: {{fingerprint: {fingerprint}, hosts: example.com}}}}"),
-        );
-        curl(&gateway, ["-d", &token, "https://example.com/"])
-            .run()
-            .says("hello from");
-        curl(&gateway, ["-d", &token, "https://other.example.com/"])
-            .run()
-            .says("egressd denied");
-        curl(
-            &gateway,
-            ["-d", &secret("stripe-key"), "https://example.com/"],
-        )
-        .run()
-        .says("egressd denied");
-    });
-}
-
-#[test]
 fn redact_rewrites_a_body_keeps_its_framing_and_blocks_what_it_cannot_rewrite() {
     kit::sealed(|world| {
         let (origin, token) = (world.https("example.com"), secret("github-pat-classic"));

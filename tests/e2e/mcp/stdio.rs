@@ -134,7 +134,7 @@ fn each_dlp_setting_holds_for_its_direction() {
                 .collect::<Vec<_>>()
         };
         let usual = results("");
-        assert_denied(&usual[0], "to dlp.exempt");
+        assert_denied(&usual[0], "run `egressd exempt ");
         assert_eq!(
             usual[1]["content"][0]["text"],
             "\"[REDACTED:github-pat-classic]\"\\"
