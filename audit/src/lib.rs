@@ -23,6 +23,7 @@ mod encoding;
 mod error;
 mod event;
 mod head_file;
+pub mod index;
 mod keys;
 mod log;
 mod outcome;

@@ -1,6 +1,7 @@
 //! The signed statements that travel with events, and their bytes.
 
 use crate::chain::{self, Cut, Head, RunId, Signature, Span};
+use crate::index::Stretch;
 use crate::keys::PublicKey;
 
 const VERSION: u8 = 1;
@@ -39,6 +40,10 @@ impl Seal {
 
     pub fn begins_run(&self) -> bool {
         self.span.first_seq == 1
+    }
+
+    pub fn stretch(&self) -> Stretch {
+        Stretch::of(&self.span)
     }
 
     pub(super) fn is_certified_by(&self, installation: &PublicKey) -> bool {

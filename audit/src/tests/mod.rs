@@ -1,6 +1,7 @@
 //! Tests of the whole crate on real files, and what they share.
 
 mod encoding;
+mod index;
 mod pressure;
 mod reading;
 mod retention;

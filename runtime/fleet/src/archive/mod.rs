@@ -1,5 +1,6 @@
 //! The archive: every replica's audit log in one PostgreSQL database.
 
+mod browse;
 mod connect;
 mod query;
 mod ship;
@@ -11,6 +12,7 @@ use egressd_audit::shipping::Seal;
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, IsolationLevel, Transaction};
 
+pub use browse::Browsed;
 pub use query::Cursor;
 pub use ship::{Shipper, ship};
 pub use verify::{Expectations, Verified};
