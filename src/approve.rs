@@ -2,9 +2,10 @@
 
 use std::io;
 use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail, ensure};
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{Args, Subcommand};
 use egressd_approval::Scope;
 use egressd_policy::Loader;
 use jiff::Timestamp;
@@ -13,8 +14,10 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::terminal::{notice, print_json, print_line};
+use egressd_runtime::approvals::FLEET_RUN;
 use egressd_runtime::approvals::client::{Process, exchange, find_processes};
 use egressd_runtime::approvals::wire::{Listed, Request, Ruling, Status};
+use egressd_runtime::units::{parse_lifetime, rfc3339};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -31,8 +34,10 @@ pub(crate) struct Flags {
     /// A question's id, or a host as --allow takes it
     #[arg(value_name = "ID|HOST")]
     subject: String,
-    /// How long the answer holds [default: once for a question, run for a host]
-    #[arg(long = "for", value_name = "HOW_LONG")]
+    /// How long the answer holds: once, for what is waiting now; run, until the run, session or gateway
+    /// ends; a time, like 30m; or always, which writes it into the policy [default: once for a
+    /// question, run for a host]
+    #[arg(long = "for", value_name = "HOW_LONG", value_parser = parse_how_long)]
     scope: Option<HowLong>,
     /// The run that a host is for, where several are in progress; the start of its id will do
     #[arg(long, value_name = "ID")]
@@ -45,14 +50,20 @@ pub(crate) struct Flags {
     note: Option<String>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum HowLong {
-    /// For what is waiting now
-    Once,
-    /// Until the run, session or gateway ends
-    Run,
-    /// The same, and write it into the policy
-    Always,
+/// A scope, and the time after which an answer for the run ends.
+type HowLong = (Scope, Option<Duration>);
+
+fn parse_how_long(text: &str) -> Result<HowLong, String> {
+    let named = [Scope::Once, Scope::Run, Scope::Always]
+        .into_iter()
+        .find(|it| it.as_str() == text);
+    match named {
+        Some(scope) => Ok((scope, None)),
+        None => match parse_lifetime(text) {
+            Ok(time) => Ok((Scope::Run, Some(time))),
+            Err(why) => Err(format!("write once, run or always, or {why}")),
+        },
+    }
 }
 
 pub(crate) fn main(command: Command, context: &Context) -> Result<ExitCode> {
@@ -134,17 +145,15 @@ fn answer(
 ) -> Result<()> {
     let subject = flags.subject.trim();
     let is_id = subject.len() == 8 && subject.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let scope = match flags.scope {
-        Some(HowLong::Always) => Scope::Always,
-        Some(HowLong::Run) => Scope::Run,
-        None if !is_id => Scope::Run,
-        Some(HowLong::Once) | None => Scope::Once,
-    };
+    let usual = if is_id { Scope::Once } else { Scope::Run };
+    let (scope, time) = flags.scope.unwrap_or((usual, None));
+    let until = time.map(|time| SystemTime::now() + time);
     let note = flags.note.clone().unwrap_or_default();
     let ruling = Ruling {
         is_allowed,
         scope,
         note,
+        until,
     };
     processes.retain(|process| {
         flags
@@ -193,13 +202,17 @@ fn answer(
     let run = &process.status.run;
     if as_json {
         return Ok(print_json(
-            &json!({"run": run, "verdict": verdict, "scope": scope, "target": target, "answered": answered}),
+            &json!({"run": run, "verdict": verdict, "scope": scope, "until": until.map(rfc3339), "target": target, "answered": answered}),
         )?);
     }
-    let how_long = match scope {
-        Scope::Once => "once".to_owned(),
-        Scope::Run => format!("for run {run}"),
-        Scope::Always => "for always, and written into the policy".to_owned(),
+    let how_long = match (scope, until) {
+        (Scope::Once, _) => "once".to_owned(),
+        (Scope::Run, Some(end)) => format!("until {}", rfc3339(end)),
+        (Scope::Run, None) if process.status.is_shared => {
+            format!("for {} hours, on every replica", FLEET_RUN.as_secs() / 3600)
+        }
+        (Scope::Run, None) => format!("for run {run}"),
+        (Scope::Always, _) => "for always, and written into the policy".to_owned(),
     };
     Ok(print_line(format_args!("{done} {how_long}: {target}"))?)
 }

@@ -47,6 +47,9 @@ pub(crate) enum Verb {
     /// Answer what an `ask` rule holds, or open a host to a run in progress
     #[command(subcommand)]
     Approve(crate::approve::Command),
+    /// Make, list, remove or stop the clients of a gateway
+    #[command(subcommand)]
+    Client(crate::client::Command),
     /// Read or verify the audit log
     #[command(subcommand)]
     Audit(crate::audit::Command),

@@ -6,6 +6,7 @@ mod audit;
 mod ca;
 mod changes;
 mod cli;
+mod client;
 mod context;
 mod doctor;
 mod env;
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
         Verb::Env(flags) => env::main(&flags, &context),
         Verb::Admin(command) => admin::main(&command, &context),
         Verb::Approve(command) => approve::main(command, &context),
+        Verb::Client(command) => client::main(command, &context),
         Verb::Audit(command) => audit::main(command, &context),
         Verb::Trash(command) => trash::main(&command, &context),
         Verb::Diff(flags) => changes::diff::main(&flags, &context),

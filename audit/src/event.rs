@@ -262,6 +262,8 @@ details! {
     program: Text &'a str,
     /// What would lift a denial.
     remedy: Text &'a str,
+    /// Of a client or session that was made at run time.
+    role: Text &'a str,
     /// The MCP server.
     server: Text &'a str,
     /// The name in a tunnel's TLS greeting, if it is not the host's.

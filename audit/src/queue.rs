@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
 
 use crate::chain::RunId;
 use crate::encoding;
-use crate::event::{Event, Verdict};
+use crate::event::{Event, MAX_DETAILS, Value, Verdict};
 use crate::log::OnFull;
 
 /// In one batch, identical denials beyond this many are added to the count of the last.
@@ -139,6 +139,8 @@ pub(crate) struct Shared {
     oldest: AtomicU64,
     pub(crate) run: RunId,
     pub(crate) on_full: OnFull,
+    /// The detail `replica` of every event.
+    pub(crate) replica: OnceLock<String>,
     pub(crate) failing: AtomicBool,
     /// Whether writing fails because the run has used its share of the log.
     pub(crate) is_too_large: AtomicBool,
@@ -158,6 +160,7 @@ impl Shared {
             epoch: Instant::now(),
             oldest: NEVER.into(),
             on_full,
+            replica: OnceLock::new(),
             failing: false.into(),
             is_too_large: false.into(),
             closed: false.into(),
@@ -172,6 +175,21 @@ impl Shared {
     }
 
     pub(crate) fn push(&self, event: &Event<'_>, has_slot: bool) {
+        let mut details = [("", Value::Absent); MAX_DETAILS];
+        let event = &self.replica.get().map_or(*event, |replica| {
+            let own = event
+                .details
+                .iter()
+                .filter(|(_, value)| *value != Value::Absent);
+            let all = [("replica", replica.as_str().into())]
+                .into_iter()
+                .chain(own.copied());
+            details
+                .iter_mut()
+                .zip(all)
+                .for_each(|(place, detail)| *place = detail);
+            event.details(&details)
+        });
         let mut queue = self.lock();
         if queue.closing || (!has_slot && queue.batch.bytes.len() >= MAX_QUEUE_BYTES) {
             if !queue.closing {

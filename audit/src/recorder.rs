@@ -103,6 +103,11 @@ impl Recorder {
         self.admits(MAX_PAUSE)
     }
 
+    /// Gives every later event the detail `replica`. Only the first name counts.
+    pub fn name_replica(&self, name: &str) {
+        let _ = self.0.replica.set(name.to_owned());
+    }
+
     /// The run that its events are recorded under.
     pub fn run(&self) -> RunId {
         self.0.run

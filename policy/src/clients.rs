@@ -51,6 +51,8 @@ pub struct Client {
 #[non_exhaustive]
 pub struct ClientEvidence {
     token: Option<TokenHash>,
+    /// The token itself, if it has the shape of a JWT, whose signature has to be checked.
+    jwt: Option<Jwt>,
     /// Whether the token may be no more than a user's name.
     is_login_name: bool,
     /// The names in a certificate that has been verified.
@@ -60,6 +62,9 @@ pub struct ClientEvidence {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct TokenHash([u8; 32]);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Jwt(Arc<[u8]>);
 
 /// Why a caller could not be identified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -80,7 +85,8 @@ pub struct Clients {
     by_name: HashMap<Arc<str>, usize>,
     by_token: HashMap<TokenHash, usize>,
     by_certificate: HashMap<String, usize>,
-    by_source: HostIndex<usize>,
+    /// With the length of each range's prefix.
+    by_source: HostIndex<(usize, u8)>,
     sources: HashMap<String, usize>,
 }
 
@@ -108,6 +114,15 @@ impl ClientEvidence {
     /// Only the token's hash is kept and compared, so timing can tell nothing of a token.
     pub fn set_token(&mut self, token: &[u8]) {
         self.token = Some(TokenHash(Sha256::digest(token).into()));
+        self.jwt = (token.starts_with(b"ey") && token.contains(&b'.')).then(|| Jwt(token.into()));
+    }
+
+    pub fn token_hash(&self) -> Option<[u8; 32]> {
+        Some(self.token?.0)
+    }
+
+    pub fn expose_jwt(&self) -> Option<&[u8]> {
+        Some(&self.jwt.as_ref()?.0)
     }
 
     /// A SOCKS login with no password, which Java sends unasked. It is taken for a token only
@@ -138,8 +153,15 @@ impl std::fmt::Debug for TokenHash {
     }
 }
 
+impl std::fmt::Debug for Jwt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Jwt")
+    }
+}
+
 impl Clients {
-    /// Whether the policy has a `clients` section. An empty one admits nobody.
+    /// Whether callers must be identified: the policy has `clients` or `roles`. An empty `clients`
+    /// admits nobody.
     pub fn is_present(&self) -> bool {
         self.is_present
     }
@@ -166,15 +188,26 @@ impl Clients {
         if let Some(token) = claim.token_among(self) {
             return Ok(&self.all[*self.by_token.get(&token).ok_or(IdentifyError::WrongToken)?]);
         }
-        let certified = claim
-            .certificate_names
-            .iter()
-            .find_map(|name| self.by_certificate.get(name));
-        let by_source = || Some(self.by_source.matches(&claim.source?.into()).next()?.1);
-        let position = certified
-            .or_else(by_source)
-            .or_else(|| self.by_name.get(DEFAULT));
-        Ok(&self.all[*position.ok_or(IdentifyError::Unknown)?])
+        let position = self.find_without_token(claim).map(|(position, _)| position);
+        let position = position.or_else(|| self.by_name.get(DEFAULT).copied());
+        Ok(&self.all[position.ok_or(IdentifyError::Unknown)?])
+    }
+
+    /// How exactly one of these clients fits the caller, as the length of a source's prefix. A token or
+    /// a certificate is more exact than any source.
+    pub fn exactness(&self, claim: &ClientEvidence) -> Option<u8> {
+        let by_token = claim.token_among(self).map(|_| u8::MAX);
+        by_token.or_else(|| Some(self.find_without_token(claim)?.1))
+    }
+
+    fn find_without_token(&self, claim: &ClientEvidence) -> Option<(usize, u8)> {
+        let mut names = claim.certificate_names.iter();
+        let certified = names.find_map(|name| Some((*self.by_certificate.get(name)?, u8::MAX)));
+        certified.or_else(|| Some(*self.by_source.matches(&claim.source?.into()).next()?.1))
+    }
+
+    pub(crate) fn require_identity(&mut self) {
+        self.is_present = true;
     }
 
     pub(crate) fn add(&mut self, reader: &mut Reader, node: &Node) {
@@ -226,9 +259,9 @@ impl Clients {
             owners.push((text, Some(*entry.or_insert(position))));
         }
         for text in &raw.source {
-            let owner = reader.compile(text, source_range).map(|range| {
+            let owner = reader.compile(text, source_range).map(|(range, length)| {
                 *self.sources.entry(range.to_string()).or_insert_with(|| {
-                    self.by_source.insert(range.host, position);
+                    self.by_source.insert(range.host, (position, length));
                     position
                 })
             });
@@ -275,11 +308,12 @@ fn token_hash(text: &str) -> Result<TokenHash, Invalid> {
     Err(Invalid::new(message, fix))
 }
 
-fn source_range(text: &str) -> Result<Pattern, Invalid> {
+/// Also gives the length of its prefix.
+fn source_range(text: &str) -> Result<(Pattern, u8), Invalid> {
     let range = Pattern::parse(text)?;
-    if !matches!(range.host, HostPattern::Range(_)) || range.ports.is_some() {
+    let (&HostPattern::Range(addresses), None) = (&range.host, &range.ports) else {
         let fix = "write it like 10.1.2.0/24";
         return Err(Invalid::new("a source is an address or a range", fix));
-    }
-    Ok(range)
+    };
+    Ok((range, addresses.prefix_len()))
 }

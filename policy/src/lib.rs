@@ -65,7 +65,8 @@ pub use parse::{Diagnostic, Diagnostics, Invalid, MAX_POLICY_BYTES, RawDiagnosti
 pub use policy::Policy;
 pub use presets::{Preset, Registries};
 pub use quotas::{Quotas, Rate};
-pub use roles::Roles;
+pub use roles::{NotPermitted, Role, Roles};
+pub use rule_id::check_client_name;
 pub use sandbox::{AgentSandbox, SandboxSettings};
 pub use schema::json_schema;
 pub use target::{Target, TargetError};

@@ -159,10 +159,9 @@ impl Loader {
             return Err(Diagnostics::new(errors, &sources));
         }
         if self.reviews {
-            for client in policy.clients().all() {
-                warnings.extend(client.policy().network().review());
+            for policy in policy.with_those_of_clients() {
+                warnings.extend(policy.network().review());
             }
-            warnings.extend(policy.network().review());
             warnings.extend(policy.commands().review());
             warnings.retain(|warning| sources[&warning.span].kind != SourceKind::Preset);
             policy.provenance.warnings = Diagnostics::as_warnings(warnings, &sources);

@@ -61,7 +61,7 @@ pub struct Policy {
     #[yaml(merge = Clients::add)]
     #[serde(skip_serializing)]
     clients: Clients,
-    /// Further rules, of which each session of a gateway may have one set.
+    /// The rules of the clients and sessions that are made while a gateway runs.
     #[yaml(merge_self = crate::roles::add)]
     #[serde(skip_serializing)]
     pub(crate) roles: Roles,
@@ -127,10 +127,11 @@ impl Policy {
         &self.roles
     }
 
-    /// This policy, and then that of each client.
+    /// This policy, and then that of each client and of each role.
     pub fn with_those_of_clients(&self) -> impl Iterator<Item = &Self> {
-        let clients = self.clients().all().iter();
-        std::iter::once(self).chain(clients.map(|client| &**client.policy()))
+        let clients = self.clients().all().iter().map(|client| client.policy());
+        let roles = self.roles.iter().map(|(_, role)| role.policy());
+        std::iter::once(self).chain(clients.chain(roles).map(Arc::as_ref))
     }
 
     pub fn filesystem(&self) -> &FilesystemSettings {
@@ -245,6 +246,9 @@ impl Policy {
         self.clients = clients;
         let mut roles = std::mem::take(&mut self.roles);
         roles.finish(self, errors);
+        if !roles.is_empty() {
+            self.clients.require_identity();
+        }
         self.roles = roles;
     }
 
@@ -263,11 +267,7 @@ impl Policy {
 
     /// The global `dlp` section, and those of the clients that have their own.
     pub(crate) fn dlp_sections(&self) -> impl Iterator<Item = &DlpSettings> {
-        let of_clients = self
-            .clients
-            .all()
-            .iter()
-            .map(|client| client.policy().dlp());
+        let of_clients = self.with_those_of_clients().map(Self::dlp);
         std::iter::once(self.dlp()).chain(of_clients.filter(|dlp| !std::ptr::eq(*dlp, self.dlp())))
     }
 

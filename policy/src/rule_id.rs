@@ -50,6 +50,18 @@ pub(crate) fn identifier(text: &str) -> Result<String, Invalid> {
     Err(Invalid::not(text, kind, "no-tenants"))
 }
 
+/// For a client that is made at run time. Its name is also part of a URL.
+pub fn check_client_name(text: &str) -> Result<(), &'static str> {
+    let is_name = identifier(text).is_ok() && text.starts_with(|c: char| c.is_ascii_alphanumeric());
+    match text {
+        "default" => Err("`default` stands for every caller that is no other client"),
+        _ if is_name => Ok(()),
+        _ => Err(
+            "a name has up to 128 letters, digits and - _ . : /, and starts with a letter or digit",
+        ),
+    }
+}
+
 /// An id for a rule of the policy's own.
 pub fn rule_id(text: &str) -> Result<String, Invalid> {
     let message = match text.split_once(':') {

@@ -3,12 +3,13 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use egressd_policy::{Denial, Diagnostics, Loader, Policy, Remedy, Target, Verdict};
 use parking_lot::{Mutex, RwLock};
 
 use crate::limits;
+use crate::stops::{Stops, is_denied_by_rule};
 
 /// The latest ruling that covers a host applies, and survives a reload. Cheap to clone.
 #[derive(Clone, Default)]
@@ -18,7 +19,8 @@ pub struct HostGrants(Arc<Shared>);
 struct Shared {
     /// Oldest first.
     rulings: RwLock<Vec<HostRuling>>,
-    /// Until some host is closed, a request that the policy allows can skip the rulings.
+    stops: RwLock<Stops>,
+    /// Until something is closed or stopped, a request that the policy allows can skip the rulings.
     has_closed_any: AtomicBool,
     /// The instances whose open connections a ruling can cut.
     instances: Mutex<Vec<Weak<dyn Governed>>>,
@@ -48,12 +50,15 @@ pub struct HostRuling {
     effect: Effect,
     made_at: Instant,
     is_written: bool,
+    until: Option<SystemTime>,
 }
 
 /// What the rulings say of one target.
 pub(crate) enum Standing {
     Undecided,
-    Open,
+    Open {
+        until: Option<SystemTime>,
+    },
     Closed {
         denial: Denial,
         since: Instant,
@@ -75,6 +80,7 @@ impl HostRuling {
             effect,
             made_at: Instant::now(),
             is_written: false,
+            until: None,
         })
     }
 
@@ -82,6 +88,12 @@ impl HostRuling {
     /// [`HostGrants::defer_written`].
     pub fn written(mut self, is_written: bool) -> Self {
         self.is_written = is_written;
+        self
+    }
+
+    /// Sets when the ruling ends by itself, and with it the connections that only it allows.
+    pub fn until(mut self, until: Option<SystemTime>) -> Self {
+        self.until = until;
         self
     }
 
@@ -93,13 +105,15 @@ impl HostRuling {
         if self.client.as_deref().is_some_and(|only| only != client) {
             return None;
         }
-        match self.hosts.network().decide(target) {
-            Verdict::Allow(_) => {}
-            Verdict::Deny(denial) if matches!(denial.remedy, Some(Remedy::NarrowDenyRule(_))) => {}
-            _ => return None,
+        let is_covered = match self.closes() {
+            true => is_denied_by_rule(&self.hosts, target),
+            false => matches!(self.hosts.network().decide(target), Verdict::Allow(_)),
+        };
+        if !is_covered || self.has_lapsed() {
+            return None;
         }
         Some(match self.effect {
-            Effect::Open => Standing::Open,
+            Effect::Open => Standing::Open { until: self.until },
             Effect::Close | Effect::Deny => {
                 let denial = Denial::deny("approval", "a person closed this host")
                     .lifted_by(|| Remedy::other("open it again with `egressd approve allow`"));
@@ -111,6 +125,10 @@ impl HostRuling {
             }
             Effect::Defer => Standing::Undecided,
         })
+    }
+
+    fn has_lapsed(&self) -> bool {
+        self.until.is_some_and(|end| end <= SystemTime::now())
     }
 
     fn closes(&self) -> bool {
@@ -127,6 +145,7 @@ impl HostGrants {
         let mut rulings = self.0.rulings.write();
         rulings.retain(|old| {
             (&old.entry, &old.client, old.closes()) != (&ruling.entry, &ruling.client, closes)
+                && !old.has_lapsed()
         });
         if rulings.len() >= limits::HOST_GRANTS {
             let oldest = rulings.iter().position(|old| !old.closes());
@@ -135,11 +154,24 @@ impl HostGrants {
         rulings.push(ruling);
         drop(rulings);
         if closes {
-            self.0.has_closed_any.store(true, SeqCst);
-            let instances = self.0.instances.lock().clone();
-            for instance in instances.iter().filter_map(Weak::upgrade) {
-                instance.recheck_connections();
-            }
+            self.cut_what_is_closed();
+        }
+    }
+
+    /// Replaces the stops, and cuts the connections that they cover. No ruling outweighs a stop.
+    pub fn set_stops(&self, stops: Stops) {
+        let closes = !stops.is_empty();
+        *self.0.stops.write() = stops;
+        if closes {
+            self.cut_what_is_closed();
+        }
+    }
+
+    fn cut_what_is_closed(&self) {
+        self.0.has_closed_any.store(true, SeqCst);
+        let instances = self.0.instances.lock().clone();
+        for instance in instances.iter().filter_map(Weak::upgrade) {
+            instance.recheck_connections();
         }
     }
 
@@ -170,6 +202,13 @@ impl HostGrants {
     }
 
     pub(crate) fn standing(&self, client: &str, target: &Target) -> Standing {
+        if let Some(denial) = self.0.stops.read().denial(client, target) {
+            return Standing::Closed {
+                denial,
+                since: Instant::now(),
+                may_ask: false,
+            };
+        }
         let rulings = self.0.rulings.read();
         let mut latest_first = rulings.iter().rev();
         let standing = latest_first.find_map(|ruling| ruling.standing(client, target));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::clients::Registry;
+use crate::clients::{Directory, Registry};
 use crate::host_grants::Governed;
 use crate::names::Names;
 use crate::quota::Allowances;
@@ -18,7 +18,7 @@ pub(crate) struct InstanceState {
     /// Each listener and connection holds a receiver, so the sender can tell when all are gone.
     pub(crate) stage: watch::Sender<Stage>,
     pub(crate) names: Names,
-
+    pub(crate) directory: Directory,
     /// Kept here, so that a reload refills no quota.
     pub(crate) allowances: Allowances,
 }

@@ -12,6 +12,7 @@
 
 mod admission;
 mod body;
+mod client_metrics;
 mod clients;
 mod credentials;
 mod fields;
@@ -41,12 +42,13 @@ mod relay;
 mod setup;
 mod setup_error;
 mod shared;
+mod stops;
 mod tls;
 mod tunnel;
 mod upstream;
 mod webhook;
 
-pub use clients::Restriction;
+pub use clients::{Directory, Enrolment, Lookup, Proof, Restriction, Unverified};
 pub use held_credential::HeldCredential;
 pub use host_grants::{Effect, HostGrants, HostRuling};
 pub use inspection::DlpLookup;
@@ -56,6 +58,7 @@ pub use proxy::{NotReady, Proxy, ProxyInstance};
 pub use quota::{Ledger, Report, Spending, Totals};
 pub use setup::{Observed, Setup};
 pub use setup_error::SetupError;
+pub use stops::Stops;
 pub use tls::{Authority, ListenerTls, check_extra_ca};
 pub use tunnel::HUNG_UP;
 pub use webhook::{Webhook, WebhookError};

@@ -8,9 +8,12 @@ use prometheus::{
     TextEncoder,
 };
 
+use crate::client_metrics::{ClientMetrics, count_verdict};
+
 pub(crate) struct Metrics {
     registry: Registry,
     decisions: [IntCounter; 3],
+    pub(crate) clients: ClientMetrics,
     pub(crate) bytes_up: IntCounter,
     pub(crate) bytes_down: IntCounter,
     pub(crate) open_connections: IntGauge,
@@ -58,6 +61,7 @@ impl Metrics {
                 "verdict",
                 ["allow", "deny", "report"],
             ),
+            clients: ClientMetrics::new(|name, help, labels| new.family(name, help, labels)),
             bytes_up,
             bytes_down,
             open_connections: new.gauge("open_connections", "Client connections now open"),
@@ -106,12 +110,7 @@ impl Metrics {
     }
 
     pub(crate) fn count_decision(&self, verdict: Verdict) {
-        let [allow, deny, report] = &self.decisions;
-        match verdict {
-            Verdict::Deny => deny.inc(),
-            Verdict::Report => report.inc(),
-            _ => allow.inc(),
-        }
+        count_verdict(&self.decisions, verdict);
     }
 
     pub(crate) fn render(&self, audit: &Stats, pipes_in_use: usize) -> String {

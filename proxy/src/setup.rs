@@ -35,6 +35,8 @@ pub struct Setup {
     pub(crate) policy: Arc<Policy>,
     pub(crate) global: Secrets,
     pub(crate) by_client: HashMap<String, Secrets>,
+    pub(crate) by_role: HashMap<String, Secrets>,
+    pub(crate) candidate: Option<Policy>,
     pub(crate) observers: Vec<Observer>,
     pub(crate) name: Arc<str>,
     pub(crate) command_id: Box<dyn Fn() -> Option<String> + Send + Sync>,
@@ -85,6 +87,8 @@ impl Setup {
             policy,
             global: Secrets::new(engine, Vec::new()),
             by_client: HashMap::new(),
+            by_role: HashMap::new(),
+            candidate: None,
             observers: Vec::new(),
             name: Arc::default(),
             command_id: Box::new(|| None),
@@ -142,6 +146,23 @@ impl Setup {
     ) -> Self {
         self.by_client
             .insert(name.to_owned(), Secrets::new(engine, credentials));
+        self
+    }
+
+    /// The same for a role, whose clients all share them.
+    pub fn role(
+        mut self,
+        name: &str,
+        engine: Engine,
+        credentials: Vec<Arc<HeldCredential>>,
+    ) -> Self {
+        (self.by_role).insert(name.to_owned(), Secrets::new(engine, credentials));
+        self
+    }
+
+    /// Records each decision on the network that `candidate` would make otherwise.
+    pub fn shadow(mut self, candidate: Option<Policy>) -> Self {
+        self.candidate = candidate;
         self
     }
 

@@ -33,6 +33,8 @@ pub mod approvals;
 #[doc(hidden)]
 pub mod client_options;
 #[doc(hidden)]
+pub mod control;
+#[doc(hidden)]
 pub mod credentials;
 #[doc(hidden)]
 pub mod engine;

@@ -1,5 +1,7 @@
 //! Times, sizes and counts, as people type and read them.
 
+use std::time::{Duration, SystemTime};
+
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{Span, SpanRelativeTo, Timestamp};
@@ -25,6 +27,17 @@ pub fn parse_time(text: &str) -> Result<i64, String> {
     Ok(ago().ok_or(fix)?.as_microsecond())
 }
 
+/// Reads how long something is to last: from a second to ten years.
+pub fn parse_lifetime(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_hours(10 * 366 * 24);
+    egressd_policy::check_duration(text).map_err(|why| why.to_string())?;
+    let span = text.parse::<Span>().ok();
+    let time = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
+    (time.and_then(|time| Duration::try_from(time).ok()))
+        .filter(|time| (Duration::from_secs(1)..=LONGEST).contains(time))
+        .ok_or_else(|| "give a length of time such as 90s, 15m, 2h or 7d".into())
+}
+
 fn timestamp(micros: i64) -> Timestamp {
     Timestamp::from_microsecond(micros).unwrap_or(Timestamp::MAX)
 }
@@ -37,6 +50,11 @@ pub fn exact_moment(micros: i64) -> String {
 /// RFC 3339 in UTC, to the second.
 pub fn moment(micros: i64) -> String {
     format!("{:.0}", timestamp(micros))
+}
+
+/// The same for a reading of the clock.
+pub fn rfc3339(time: SystemTime) -> String {
+    format!("{:.0}", Timestamp::try_from(time).unwrap_or(Timestamp::MAX))
 }
 
 pub fn size(bytes: u64) -> String {

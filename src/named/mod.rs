@@ -125,6 +125,7 @@ fn open_ports(flags: &PortFlags, context: &Context) -> Result<()> {
                 entry: format!("{host}:{port}"),
                 client: None,
                 ruling: wire::Ruling {
+                    until: None,
                     is_allowed: true,
                     scope: Scope::Run,
                     note: String::new(),

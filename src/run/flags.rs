@@ -165,13 +165,13 @@ impl Flags {
         if self.nested {
             policy = policy.with_nesting();
         }
+        if !policy.roles().is_empty() {
+            bail!("the policy has `roles`, which only `egressd serve` can give out");
+        }
         if policy.clients().is_present() {
             bail!(
                 "the policy has `clients`, which only `egressd serve` can tell apart; give `run` a policy without them"
             );
-        }
-        if policy.roles().names().next().is_some() {
-            bail!("the policy has `roles`, which only `egressd serve --sessions` can give out");
         }
         Ok(match self.output {
             None => policy,

@@ -44,12 +44,8 @@ impl Ui {
         let (listener, token) = (Listener::Tcp(self.listener), Token::fresh()?);
         listener.hide_from(&host.proxy)?;
         let link = token.link(self.address);
-        let routes = admin::live_routes(
-            host.locations.state_dir()?,
-            run,
-            host.approvals.queue.clone(),
-        )
-        .merge(admin::approval_routes(host.approvals.clone(), engine));
+        let routes = admin::live_routes(host.locations.state_dir()?, run, host.approvals.clone())
+            .merge(admin::approval_routes(host.approvals.clone(), engine));
         let _context = host.runtime.enter();
         admin::start(listener, token, None, routes)?;
         host.approvals.offer(Channel::Admin);

@@ -34,6 +34,10 @@ pub(crate) struct Flags {
     pub(super) admin: admin::Address,
     #[command(flatten)]
     additions: PolicyFlags,
+    /// A candidate policy. It decides nothing, but each connection or request that its network rules
+    /// would decide otherwise is recorded
+    #[arg(long, value_name = "FILE")]
+    shadow: Option<PathBuf>,
     #[command(flatten)]
     setup: ProxyFlags,
     #[command(flatten)]
@@ -72,7 +76,7 @@ struct ProxyFlags {
     /// Balancers, whose connections start with a PROXY header
     #[arg(long, value_name = "RANGE", value_delimiter = ',', value_parser = parse_range)]
     proxy_protocol_from: Vec<IpNet>,
-    /// Listen beyond loopback although the policy has no `clients`
+    /// Listen beyond loopback although the policy has no `clients` or `roles`
     #[arg(long)]
     allow_anyone: bool,
 }
@@ -125,6 +129,17 @@ struct FleetFlags {
     /// How many replicas share the quotas, until Redis has told [default: 1]
     #[arg(long, value_name = "N")]
     replicas: Option<NonZeroU16>,
+    /// This replica's name in events and metrics [default: the machine's]
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    replica_name: Option<String>,
+}
+
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    let is_plain =
+        (1..=255).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic());
+    is_plain
+        .then(|| text.into())
+        .ok_or("write it like a host name")
 }
 
 impl Flags {
@@ -142,6 +157,7 @@ impl Flags {
         );
         Ok(Options {
             additions: self.additions.to_additions(),
+            shadow: self.shadow.clone(),
             proxy: ProxyOptions {
                 authority: proxy.authority.files(),
                 tls: tls.map(|(certificate, key)| KeyFiles { certificate, key }),
@@ -160,6 +176,7 @@ impl Flags {
                 archive: self.fleet.postgres.endpoint()?,
                 redis,
                 replicas: self.fleet.replicas,
+                name: self.fleet.replica_name.clone(),
             },
             admin_token: std::env::var_os(admin::token::VARIABLE),
             ..Options::default()

@@ -1,6 +1,7 @@
-//! What a large policy of clients costs, and what the shared stores do.
+//! What many clients cost, in the policy or made at run time, and what the shared stores do.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::Path;
 use std::process::Command;
@@ -24,17 +25,27 @@ pub(super) const WORKLOADS: &[Workload] = &[
         run: clients,
     },
     Workload {
+        name: "run-time-clients",
+        run: run_time_clients,
+    },
+    Workload {
         name: "stores",
         run: stores,
     },
 ];
 
 const CLIENTS: usize = 10_000;
+const RUN_TIME_CLIENTS: usize = 100_000;
+const QUOTAS: &str = "quotas: {requests: 1000000/s, connections: 5000, upload: 100GiB/h}";
 const POSTGRES: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 5432);
 const REDIS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 6379);
 
 fn token(number: usize) -> String {
     format!("benchmark-client-{number:05}")
+}
+
+fn tokens(clients: usize) -> Vec<String> {
+    (0..clients).map(token).collect()
 }
 
 /// Each client has a token, a rule and quotas of its own. No quota is reached.
@@ -44,7 +55,7 @@ fn policy(clients: usize) -> String {
         let hash: String = hash.iter().map(|byte| format!("{byte:02x}")).collect();
         format!(
             "  agent{number}:\n    token_sha256: '{hash}'\n    network: {{allow: [team{number}.example.com]}}\n    \
-             quotas: {{requests: 1000000/s, connections: 5000, upload: 100GiB/h}}\n"
+             {QUOTAS}\n"
         )
     };
     let clients: String = (0..clients).map(client).collect();
@@ -61,18 +72,18 @@ enum Load {
 
 impl Load {
     /// Asks as fast as answers come for `time` and at least `count` times, and gives the count.
-    fn apply(self, route: &Route, clients: usize, time: Duration, count: usize) -> Result<u64> {
+    fn apply(self, route: &Route, tokens: &[String], time: Duration, count: usize) -> Result<u64> {
         let line = match self {
             Self::KeptAlive => format!("GET http://{HOST}/small"),
             Self::Tunnels => format!("CONNECT {HOST}:80"),
         };
-        let head = |number| {
-            let token = token(number);
+        let head = |token| {
             format!(
                 "{line} HTTP/1.1\r\nHost: {HOST}\r\nProxy-Authorization: Bearer {token}\r\n\r\n"
             )
         };
-        let heads: Arc<[String]> = (0..clients).map(head).collect();
+        let (heads, clients): (Arc<[String]>, _) =
+            (tokens.iter().map(head).collect(), tokens.len());
         block_on(async {
             let (end, mut workers) = (Instant::now() + time, JoinSet::new());
             for worker in 0..CONNECTIONS {
@@ -102,11 +113,11 @@ impl Load {
     }
 
     /// The proxy's CPU µs for each request, and how many it has served.
-    fn cost(self, proxy: &Running, clients: usize) -> Result<(f64, u64)> {
+    fn cost(self, proxy: &Running, tokens: &[String]) -> Result<(f64, u64)> {
         // A client's state is made at its first visit, which a running gateway has long had.
-        let mut done = self.apply(&proxy.route, clients, WARM_UP, CLIENTS)?;
+        let mut done = self.apply(&proxy.route, tokens, WARM_UP, tokens.len().max(CLIENTS))?;
         let seconds = proxy.cpu_per_unit(|| {
-            let measured = self.apply(&proxy.route, clients, SAMPLE, 0)?;
+            let measured = self.apply(&proxy.route, tokens, SAMPLE, 0)?;
             done += measured;
             Ok(measured as f64)
         })?;
@@ -125,8 +136,77 @@ fn clients(bench: &Bench) -> Result<()> {
     bench.compare_several(rows, &["egressd", "one client"], |&contender| {
         let clients = if contender == "egressd" { CLIENTS } else { 1 };
         let proxy = proxies::start_egressd(bench, &policy(clients), "")?;
-        let (plain, _) = Load::KeptAlive.cost(&proxy, clients)?;
-        let (tunnel, _) = Load::Tunnels.cost(&proxy, clients)?;
+        let (plain, _) = Load::KeptAlive.cost(&proxy, &tokens(clients))?;
+        let (tunnel, _) = Load::Tunnels.cost(&proxy, &tokens(clients))?;
+        Ok([plain, tunnel, proxy.server.resident_kib()? / 1024.0])
+    })
+}
+
+/// Makes clients through the API, many at once, and gives their tokens.
+fn add_clients(proxy: &Running, count: usize) -> Result<Vec<String>> {
+    let key = &proxy.admin_token()?;
+    let add = |number| -> Result<String> {
+        let body = serde_json::json!({"name": format!("vm{number}"), "role": "agent", "allow": [format!("vm{number}.example.com")]});
+        let (body, mut admin) = (body.to_string(), client::connect_blocking(proxies::ADMIN)?);
+        let head = format!(
+            "X-API-Key: {}\r\nContent-Length: {}",
+            key.trim(),
+            body.len()
+        );
+        admin.write_all(
+            format!("POST /api/v1/clients HTTP/1.0\r\n{head}\r\n\r\n{body}").as_bytes(),
+        )?;
+        let mut response = String::new();
+        admin.read_to_string(&mut response)?;
+        let body = response.split_once("\r\n\r\n").map_or("", |(_, body)| body);
+        let made: serde_json::Value = serde_json::from_str(body)?;
+        Ok(made["token"]
+            .as_str()
+            .with_context(|| made.to_string())?
+            .into())
+    };
+    std::thread::scope(|threads| {
+        let share = |first| {
+            threads.spawn(move || {
+                (first..count)
+                    .step_by(CONNECTIONS)
+                    .map(add)
+                    .collect::<Vec<_>>()
+            })
+        };
+        let shares = Vec::from_iter((0..CONNECTIONS).map(share));
+        shares
+            .into_iter()
+            .flat_map(|share| share.join().unwrap_or_default())
+            .collect()
+    })
+}
+
+/// Each gateway starts on a store that was filled once, and knows its clients when it is ready.
+fn run_time_clients(bench: &Bench) -> Result<()> {
+    let _origin = nginx::start(bench)?;
+    let policy = format!(
+        "network: {{allow: [{HOST}], passthrough: [{HOST}]}}\nroles:\n  agent:\n    may_allow: ['*.example.com']\n    {QUOTAS}"
+    );
+    let fill = |name, count| -> Result<_> {
+        let state = bench.folder(name)?;
+        let proxy = proxies::start_egressd_on(bench, &policy, "", Some(&state))?;
+        Ok((add_clients(&proxy, count)?, state))
+    };
+    let (many, one) = (fill("many", RUN_TIME_CLIENTS)?, fill("one", 1)?);
+    let rows = [
+        ("Plain request, among 100,000 run-time clients", "CPU µs"),
+        (
+            "New tunnel, each of the next of 100,000 run-time clients",
+            "CPU µs",
+        ),
+        ("Memory after that, with 100,000 run-time clients", "MiB"),
+    ];
+    bench.compare_several(rows, &["egressd", "one client"], |&contender| {
+        let (tokens, state) = if contender == "egressd" { &many } else { &one };
+        let proxy = proxies::start_egressd_on(bench, &policy, "", Some(state))?;
+        let (plain, _) = Load::KeptAlive.cost(&proxy, tokens)?;
+        let (tunnel, _) = Load::Tunnels.cost(&proxy, tokens)?;
         Ok([plain, tunnel, proxy.server.resident_kib()? / 1024.0])
     })
 }
@@ -191,8 +271,8 @@ fn stores(bench: &Bench) -> Result<()> {
     bench.compare_several(rows, &["egressd", "neither"], |&contender| {
         let flags = if contender == "egressd" { &flags } else { "" };
         let proxy = proxies::start_egressd(bench, &policy(CLIENTS), flags)?;
-        let (plain, requests) = Load::KeptAlive.cost(&proxy, CLIENTS)?;
-        let (tunnel, tunnels) = Load::Tunnels.cost(&proxy, CLIENTS)?;
+        let (plain, requests) = Load::KeptAlive.cost(&proxy, &tokens(CLIENTS))?;
+        let (tunnel, tunnels) = Load::Tunnels.cost(&proxy, &tokens(CLIENTS))?;
         if !flags.is_empty() {
             archived += requests + tunnels;
             postgres.bytes_for_each(archived)?;

@@ -23,6 +23,7 @@ pub(super) async fn ask(flow: &Flow, held: PendingPermit) -> Result<Permit, Reje
         return Err(denial.into());
     }
     let answer = queue.ask(question(flow, &held)).await;
+    flow.note(|outcome| outcome.lapses_at = answer.until);
     match answer.is_allowed {
         true => Ok(held.approved()),
         false => Err(held.refused(&answer.reason).into()),

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use egressd_policy::{PendingPermit, Permit, Verdict as Decided};
 
+use crate::clients::{ClientContext, UNKNOWN_CLIENT, Unverified};
 use crate::flow::{Admitted, Flow, RequestLine, Route};
 use crate::inspection;
 use crate::instance::Stage;
-use crate::rejection::Rejection;
+use crate::rejection::{Cause, Rejection};
 
 impl Route {
     /// Decides, before any DNS query. `spelling` is the host as the client wrote it.
@@ -21,18 +22,36 @@ impl Route {
     ) -> Result<Admitted, Rejection> {
         let registry = self.peer.instance.registry()?;
         let slot = self.peer.instance.shared.recorder.reserve().await?;
-        let identified = self.peer.identify(&registry, &self.claim);
-        let context = identified
-            .as_ref()
-            .map_or(&registry.anyone, |context| context)
-            .clone();
+        let identified = match self.peer.identify(&registry, &self.claim) {
+            // Boxed, so that the rare wait does not enlarge every connection's future.
+            Err(stranger) if registry.has_roles() => Box::pin(self.look_up(stranger)).await,
+            identified => identified,
+        };
+        let (context, stranger) = match identified {
+            Ok(context) => (context, None),
+            Err(stranger) => (registry.anyone.clone(), Some(stranger)),
+        };
         let flow = Flow::new(context, self, spelling, request, slot);
-        let decided = match identified {
-            Ok(_) => flow.decide(spelling).await,
-            Err(stranger) => Err(stranger),
+        let decided = match stranger {
+            None => flow.decide(spelling).await,
+            Some(stranger) => Err(stranger),
         };
         let permit = decided.map_err(|denial| flow.reject(denial))?;
         Ok(Admitted { flow, permit })
+    }
+
+    /// The caller may have been added a moment ago at another replica, or have an issuer's token.
+    async fn look_up(&self, stranger: Rejection) -> Result<Arc<ClientContext>, Rejection> {
+        let instance = &self.peer.instance;
+        let Some(lookup) = instance.directory.lookup() else {
+            return Err(stranger);
+        };
+        let (cause, reason) = match lookup(self.claim.clone()).await {
+            Ok(()) => return self.peer.identify(&*instance.registry()?, &self.claim),
+            Err(Unverified::Refused(reason)) => (stranger.cause, reason),
+            Err(Unverified::Unavailable(reason)) => (Cause::Overloaded, reason),
+        };
+        Err(Rejection::denied(UNKNOWN_CLIENT, reason).with(|details| details.cause = cause))
     }
 }
 
@@ -48,6 +67,9 @@ impl Flow {
                 .decide(self.target(), self.request_text(), self.route.is_approved);
         if self.has_secret_in_host() && !matches!(verdict, Decided::Deny(_)) {
             inspection::host_name(self, spelling)?;
+        }
+        if matches!(&verdict, Decided::Allow(permit) if permit.reason() == Permit::APPROVED) {
+            self.note_grant();
         }
         let permit = match verdict {
             // Boxed, so that the rare wait does not enlarge every connection's future.

@@ -1,31 +1,34 @@
-//! One client under one generation of the policy: its rules, its credentials and its record.
+//! One client under one generation of the policy: its rules and its credentials.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use egressd_audit::{Event, Slot};
 use egressd_dlp::Engine;
 use egressd_payload::BodyScanner;
-use egressd_policy::{Client, Network, Policy, RequestAction, Target, Verdict};
+use egressd_policy::{Client, Network, Policy, RequestAction, Role, Target, Verdict};
 
+use super::Enrolment;
 use super::egress::{Egress, Parent};
 use super::registry::Common;
 use super::state::StageState;
+use crate::client_metrics::ClientCounters;
 use crate::held_credential::HeldCredential;
 use crate::host_grants::Standing;
 use crate::quota::Allowance;
-use crate::rejection::Rejection;
-use crate::setup::{Observed, Setup};
+use crate::setup::{Secrets, Setup};
 use crate::shared::Shared;
 
 pub(crate) struct ClientContext {
     pub(crate) common: Arc<Common>,
     /// The client's name. If the policy has no clients, this is the instance's label, which may be empty.
     pub(crate) name: Arc<str>,
+    pub(crate) role: Option<Box<str>>,
+    /// What it was given beyond its role's rules.
+    pub(crate) extra_hosts: Box<[Target]>,
     pub(crate) policy: Arc<Policy>,
     pub(crate) engine: Engine,
     pub(crate) body_scanner: BodyScanner,
-
+    pub(crate) counters: Option<ClientCounters>,
     pub(crate) allowance: Option<Arc<Allowance>>,
     pub(crate) egress: Arc<Egress>,
     /// It lasts for as long as the client is registered, through any reload.
@@ -34,26 +37,82 @@ pub(crate) struct ClientContext {
 }
 
 impl ClientContext {
+    /// For a client of the policy or, with none, for any caller.
     pub(super) fn new(
         common: Arc<Common>,
         client: Option<&Client>,
         egress: Arc<Egress>,
         state: Arc<StageState>,
     ) -> Self {
-        let setup = &common.setup;
-        let name = client.map_or(&setup.name, Client::name).clone();
-        let secrets = setup.by_client.get(&*name).unwrap_or(&setup.global).clone();
-        Self {
-            policy: client.map_or(&setup.policy, Client::policy).clone(),
-            body_scanner: BodyScanner::new(secrets.engine.clone(), common.shared.disk.clone()),
-            engine: secrets.engine,
+        let (setup, metrics) = (&common.setup, &common.shared.metrics.clients);
+        let name = client.map_or(&setup.name, Client::name);
+        let secrets = setup.by_client.get(&**name).unwrap_or(&setup.global);
+        let policy = client.map_or(&setup.policy, Client::policy);
+        let mut context = Self::with_rules(&common, name, policy, secrets, egress, state);
+        if let Some(client) = client {
+            context.allowance = common.allowances.of(client);
+            context.counters = Some(metrics.of_client(name));
+        } else if let Some((role_name, role)) = setup.policy.roles().chosen() {
+            context.allowance = common.allowances.of_account(name, role.quotas());
+            context.counters = Some(metrics.of_role(role_name));
+            context.role = Some(role_name.into());
+        }
+        context
+    }
 
-            allowance: client.and_then(|client| common.allowances.of(client)),
+    /// For a client that was made at run time.
+    pub(super) fn with_role(
+        common: &Arc<Common>,
+        enrolment: &Enrolment,
+        role: &Role,
+        egress: Arc<Egress>,
+        state: Arc<StageState>,
+    ) -> Self {
+        let setup = &common.setup;
+        let secrets = setup.by_role.get(&enrolment.role).unwrap_or(&setup.global);
+        let hosts = enrolment.allow.iter();
+        Self {
+            allowance: common
+                .allowances
+                .of_account(&enrolment.account(), role.quotas()),
+            counters: Some(common.shared.metrics.clients.of_role(&enrolment.role)),
+            role: Some(enrolment.role.as_str().into()),
+            extra_hosts: hosts
+                .flat_map(|it| role.permit_host(it))
+                .flatten()
+                .collect(),
+            ..Self::with_rules(
+                common,
+                &enrolment.name,
+                role.policy(),
+                secrets,
+                egress,
+                state,
+            )
+        }
+    }
+
+    fn with_rules(
+        common: &Arc<Common>,
+        name: &Arc<str>,
+        policy: &Arc<Policy>,
+        secrets: &Secrets,
+        egress: Arc<Egress>,
+        state: Arc<StageState>,
+    ) -> Self {
+        Self {
+            common: common.clone(),
+            name: name.clone(),
+            role: None,
+            extra_hosts: Box::default(),
+            policy: policy.clone(),
+            engine: secrets.engine.clone(),
+            body_scanner: BodyScanner::new(secrets.engine.clone(), common.shared.disk.clone()),
+            counters: None,
+            allowance: None,
             egress,
             state,
-            credentials: secrets.credentials,
-            name,
-            common,
+            credentials: secrets.credentials.clone(),
         }
     }
 
@@ -91,7 +150,7 @@ impl ClientContext {
                 Verdict::Ask(_),
             ) if !may_ask => Verdict::Deny(denial),
             (standing, Verdict::Ask(_) | Verdict::Deny(_))
-                if is_approved || matches!(standing, Standing::Open) =>
+                if is_approved || matches!(standing, Standing::Open { .. }) =>
             {
                 network.decide_approved(target, request)
             }
@@ -101,11 +160,16 @@ impl ClientContext {
 
     /// Whether a person has opened or closed `target`. Without `needs_opening`, only a closed host matters.
     pub(crate) fn standing(&self, target: &Target, needs_opening: bool) -> Standing {
-        match &self.setup().approvals {
+        let ruled = match &self.setup().approvals {
             Some((_, host_grants)) if needs_opening || host_grants.has_closed_any() => {
                 host_grants.standing(&self.name, target)
             }
             _ => Standing::Undecided,
+        };
+        match ruled {
+            Standing::Closed { .. } => ruled,
+            _ if self.extra_hosts.contains(target) => Standing::Open { until: None },
+            _ => ruled,
         }
     }
 
@@ -133,29 +197,6 @@ impl ClientContext {
             .parent
             .as_ref()
             .filter(|parent| parent.carries(target))
-    }
-
-    /// Writes an event, using its reserved slot if it has one.
-    pub(crate) fn record(&self, slot: Option<Slot>, event: Event, advice: Option<&Rejection>) {
-        let id = (self.setup().command_id)();
-        let labelled = id
-            .as_deref()
-            .map(|id| [&[("command_id", id.into())], event.details].concat());
-        let details = labelled.as_deref().unwrap_or(event.details);
-        let event = &event.client(&self.name).details(details);
-        match slot {
-            Some(slot) => slot.record(event),
-            None => self.shared().recorder.record(event),
-        }
-        let decision = Observed {
-            event,
-            remedy: advice.and_then(|rejection| rejection.remedy.as_deref()),
-            allow_entry: advice.and_then(|rejection| rejection.allow_entry.as_deref()),
-        };
-        self.setup()
-            .observers
-            .iter()
-            .for_each(|observer| observer(&decision));
     }
 
     /// Masks the secrets in text from the client, so that it can be logged.

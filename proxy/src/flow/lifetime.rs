@@ -1,9 +1,13 @@
 //! How long an admitted flow may go on: until it is idle, or a new policy or a person forbids it.
 
+use std::sync::Arc;
+use std::time::SystemTime;
+
 use egressd_policy::Verdict as Decided;
+use futures_util::future::OptionFuture;
 
 use super::{Flow, depth, may_relay_unread};
-use crate::clients::{ClientContext, Registry, UNKNOWN_CLIENT};
+use crate::clients::{ClientContext, Pass, Registry, UNKNOWN_CLIENT};
 use crate::host_grants::Standing;
 use crate::limits;
 use crate::rejection::{Cause, Rejection};
@@ -35,16 +39,56 @@ impl Flow {
         let mut registries = self.route.peer.instance.registry.subscribe();
         loop {
             let current = registries.borrow_and_update().clone();
-            if let Err(rejection) = current
-                .ok_or_else(Rejection::closing)
-                .and_then(|new| self.recheck(&new))
-            {
-                return rejection;
-            }
-            if registries.changed().await.is_err() {
-                return Rejection::closing();
+            let checked = current.ok_or_else(Rejection::closing);
+            let pass =
+                match checked.and_then(|new| self.recheck(&new).and_then(|()| self.pass(&new))) {
+                    Ok(pass) => pass,
+                    Err(rejection) => return rejection,
+                };
+            let lapses_at = self.outcome.lock().lapses_at;
+            // Boxed, so that only the flows that need it pay for its size.
+            let own_end =
+                (pass.is_some() || lapses_at.is_some()).then(|| Box::pin(own_end(pass, lapses_at)));
+            tokio::select! {
+                changed = registries.changed() => if changed.is_err() {
+                    return Rejection::closing();
+                },
+                Some(()) = OptionFuture::from(own_end) => {}
             }
         }
+    }
+
+    /// The proof that a run-time client's flow rests on. Fails once that has ended.
+    fn pass(&self, registry: &Registry) -> Result<Option<Arc<Pass>>, Rejection> {
+        if self.context.role.is_none() || !self.context.setup().is_gateway {
+            return Ok(None);
+        }
+        let pass = registry
+            .pass(&self.route.claim)
+            .filter(|it| it.is_of(&self.context));
+        let ended =
+            || Rejection::denied(UNKNOWN_CLIENT, "its client was removed, or its time is up");
+        pass.map(Some).ok_or_else(ended)
+    }
+
+    /// Notes until when a person has opened the flow's host, if it is open only for a time.
+    pub(crate) fn note_grant(&self) {
+        let until = match self.context.standing(self.target(), true) {
+            Standing::Open { until } => until,
+            _ => None,
+        };
+        self.note(|outcome| outcome.lapses_at = until);
+    }
+
+    /// Takes back a timed approval whose time is up, and says whether there was one.
+    fn has_lapsed(&self) -> bool {
+        let lapses_at = self.outcome.lock().lapses_at;
+        let has_lapsed = lapses_at.is_some_and(|end| end <= SystemTime::now());
+        if has_lapsed {
+            self.note(|outcome| outcome.is_approved = false);
+            self.note_grant();
+        }
+        has_lapsed
     }
 
     /// Fails if a person has closed the host since the flow began. An earlier closure does not count,
@@ -63,11 +107,13 @@ impl Flow {
 
     pub(crate) fn recheck(&self, registry: &Registry) -> Result<(), Rejection> {
         self.check_not_closed()?;
-        let is_same_policy = registry.common.number == self.context.common.number;
+        self.pass(registry)?;
+        let is_same_policy =
+            !self.has_lapsed() && registry.common.number == self.context.common.number;
         if is_same_policy && !registry.is_restricted() {
             return Ok(());
         }
-        let context = self.route.peer.identify(registry, &self.route.claim)?;
+        let context = &self.route.peer.identify(registry, &self.route.claim)?;
         if is_same_policy {
             return Ok(());
         }
@@ -113,5 +159,15 @@ impl Flow {
             }
         }
         Ok(())
+    }
+}
+
+/// Resolves when the client's proof ends, or a timed approval does.
+async fn own_end(pass: Option<Arc<Pass>>, lapses_at: Option<SystemTime>) {
+    let left = lapses_at.map(|end| end.duration_since(SystemTime::now()).unwrap_or_default());
+    tokio::select! {
+        Some(()) = OptionFuture::from(pass.as_deref().map(Pass::ended)) => {}
+        Some(()) = OptionFuture::from(left.map(tokio::time::sleep)) => {}
+        else => {}
     }
 }

@@ -4,10 +4,12 @@
 mod depth;
 mod lifetime;
 mod record;
+mod shadow;
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use egressd_audit::{Slot, Verdict};
 use egressd_policy::{ClientEvidence, Permit, Target};
@@ -19,7 +21,7 @@ use tokio::time::Instant;
 pub(crate) use depth::{Depth, depth, is_web_port, may_relay_unread};
 pub(crate) use record::refuse_host;
 
-use crate::clients::ClientContext;
+use crate::clients::{Caller, ClientContext};
 use crate::limits;
 use crate::peer::Peer;
 use crate::progress::{Direction, Progress};
@@ -72,7 +74,7 @@ impl Via {
 pub(crate) type RequestLine = (Method, PathAndQuery);
 
 pub(crate) struct Flow {
-    pub(crate) context: Arc<ClientContext>,
+    pub(crate) context: Caller,
     pub(crate) route: Route,
     pub(crate) started: Instant,
     pub(crate) progress: Progress,
@@ -100,6 +102,8 @@ pub(crate) struct Outcome {
     quota_permit: Option<QuotaPermit>,
     /// Set once a person has approved this very flow.
     pub(crate) is_approved: bool,
+    /// When the timed grant or answer that allows the flow ends.
+    pub(crate) lapses_at: Option<SystemTime>,
     /// Set once the flow has no more to record.
     is_settled: bool,
     allowed_by: Option<(Arc<str>, &'static str, Verdict)>,
@@ -138,7 +142,7 @@ impl Flow {
             .idle_timeout()
             .unwrap_or(limits::HTTP_IDLE);
         Arc::new(Self {
-            context,
+            context: Caller::new(context, route.claim.source),
             route,
             started: Instant::now(),
             progress: Progress::new(if request.is_some() {
@@ -211,6 +215,9 @@ impl Flow {
             metrics.bytes_up.inc_by(bytes as u64);
         } else {
             metrics.bytes_down.inc_by(bytes as u64);
+        }
+        if let Some(counters) = &self.context.counters {
+            counters.count_bytes(direction, bytes);
         }
         self.progress.add(direction, bytes);
         Ok(())

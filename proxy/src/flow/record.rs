@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use egressd_audit::{Event, Kind, Verdict};
 
 use super::{Flow, Outcome, Via};
+use crate::clients::{Caller, UNKNOWN_CLIENT};
 use crate::peer::Peer;
 use crate::rejection::Rejection;
 
@@ -65,6 +66,13 @@ impl Flow {
         let metrics = &self.context.shared().metrics;
         if outcome.slot.is_some() || denial.is_some() {
             metrics.count_decision(verdict);
+            (self.context.counters.iter()).for_each(|own| own.count_decision(verdict));
+        }
+        if let Some(candidate) = &self.context.setup().candidate
+            && outcome.slot.is_some()
+            && rule != UNKNOWN_CLIENT
+        {
+            self.compare_with(candidate, outcome.address);
         }
         if let Some(failure) = failure {
             metrics
@@ -139,7 +147,8 @@ pub(crate) fn refuse_host(peer: &Peer, via: Via, why: impl std::fmt::Display) ->
         let event = Event::new(Kind::Network, Verdict::Deny)
             .rule("proxy:invalid-host")
             .reason(&rejection.reason);
-        registry.anyone.record(None, event.details(&details), None);
+        let caller = Caller::new(registry.anyone.clone(), peer.claim.source);
+        caller.record(None, event.details(&details), None);
     }
     rejection
 }

@@ -1,5 +1,7 @@
 //! Chooses the filters for what comes back: a response's body, or a WebSocket's messages.
 
+use std::sync::Arc;
+
 use egressd_payload::{Filter, Length, ResponsePlan, Sender};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{StatusCode, response};
@@ -28,7 +30,7 @@ impl Inspector<'_> {
             && !body.is_end_stream()
             && let Ok(decoder) = fields::decoder(&head.headers)
         {
-            let restore = RestoreUntyped::new(context.clone(), vault.for_reply(self.flow));
+            let restore = RestoreUntyped::new(Arc::clone(context), vault.for_reply(self.flow));
             return body.rewritten(&mut head.headers, decoder, restore);
         }
         body

@@ -79,9 +79,11 @@ fn guard(flow: &Arc<Flow>, path: &str) -> Result<Guard, Rejection> {
     let missing = || Rejection::new(Cause::Overloaded, "this proxy is not set up to judge MCP");
     let setup = context.setup();
     // A gateway's clients may be shown different tools. Sessions come and go, and share theirs.
-    let client = match context.setup().policy.clients().all() {
-        [] => "",
-        _ => &context.name,
+    // So do the clients of one role.
+    let client = match &context.role {
+        _ if !setup.policy.clients().is_present() => String::new(),
+        Some(role) => format!("role={role}"),
+        None => context.name.to_string(),
     };
     let server = Server {
         name: flow.shown_host().into_owned(),

@@ -104,11 +104,11 @@ impl Peer {
         })
     }
 
-    pub(crate) fn identify<'r>(
+    pub(crate) fn identify(
         &self,
-        registry: &'r Registry,
+        registry: &Registry,
         claim: &ClientEvidence,
-    ) -> Result<&'r Arc<ClientContext>, Rejection> {
+    ) -> Result<Arc<ClientContext>, Rejection> {
         registry.identify(claim, self.certificate.as_deref(), self.knows_of_proxy)
     }
 

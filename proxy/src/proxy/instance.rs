@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::clients::{Registry, Restriction};
+use crate::clients::{Directory, Registry, Restriction};
 use crate::instance::{InstanceState, Stage};
 use crate::listener::{self, Acceptor, ListenerKind};
 use crate::names::Names;
@@ -22,8 +22,10 @@ pub struct ProxyInstance(Arc<InstanceState>);
 
 impl ProxyInstance {
     pub(crate) fn new(shared: Arc<Shared>, setup: Setup) -> Result<Self, SetupError> {
+        let allowances = Allowances::new(&shared.metrics);
         let instance = Self(Arc::new(InstanceState {
-            allowances: Allowances::new(&shared.metrics),
+            directory: Directory::new(allowances.clone()),
+            allowances,
             shared,
             registry: watch::Sender::new(None),
             stage: watch::Sender::new(Stage::Serving),
@@ -55,10 +57,11 @@ impl ProxyInstance {
     /// Open connections stay, unless the new policy forbids them. On an error the old policy stays.
     pub fn reload(&self, setup: Setup) -> Result<(), SetupError> {
         let (shared, allowances) = (self.0.shared.clone(), self.0.allowances.clone());
-        let registry = Registry::new(shared, allowances, setup, self.0.registry().ok().as_deref())?;
+        let (directory, earlier) = (self.directory(), self.0.registry().ok());
+        let registry = Registry::new(shared, allowances, directory, setup, earlier.as_deref())?;
         let setup = &registry.common.setup;
         self.0.allowances.follow(&setup.policy);
-
+        registry.renew_members();
         if let Some((_, host_grants)) = &setup.approvals {
             host_grants.govern(self.0.clone());
         }
@@ -78,6 +81,11 @@ impl ProxyInstance {
                 .is_some()
         });
         departed
+    }
+
+    /// Where clients are added and removed while the instance runs.
+    pub fn directory(&self) -> Directory {
+        self.0.directory.clone()
     }
 
     /// For sharing this instance's quotas with other replicas.
@@ -110,5 +118,6 @@ impl Drop for ProxyInstance {
     fn drop(&mut self) {
         self.0.stage.send_replace(Stage::Closed);
         self.0.registry.send_replace(None);
+        self.0.directory.look_up_with(None);
     }
 }

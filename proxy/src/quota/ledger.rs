@@ -69,32 +69,42 @@ impl Allowances {
     }
 
     pub(crate) fn of(&self, client: &Client) -> Option<Arc<Allowance>> {
-        let quotas = Some(client.quotas()).filter(|quotas| *quotas != Quotas::default())?;
-        let new = || {
-            Arc::new(Allowance::new(
-                client.name().clone(),
-                quotas,
-                self.exchange.clone(),
-            ))
-        };
-        Some(
-            self.by_client
-                .lock()
-                .entry(client.name().clone())
-                .or_insert_with(new)
-                .clone(),
-        )
+        self.of_account(client.name(), client.quotas())
     }
 
-    /// Follows a new policy: its clients keep what they have spent, under their new quotas.
+    /// What has been spent under this name is kept, under these quotas.
+    pub(crate) fn of_account(&self, name: &Arc<str>, quotas: Quotas) -> Option<Arc<Allowance>> {
+        let quotas = Some(quotas).filter(|quotas| *quotas != Quotas::default())?;
+        let new = || Arc::new(Allowance::new(name.clone(), quotas, self.exchange.clone()));
+        let allowance = self
+            .by_client
+            .lock()
+            .entry(name.clone())
+            .or_insert_with(new)
+            .clone();
+        allowance.balance.lock().quotas = quotas;
+        Some(allowance)
+    }
+
+    pub(crate) fn close_if_unused(&self, name: &str) {
+        let mut all = self.by_client.lock();
+        if all.get(name).is_some_and(|it| Arc::strong_count(it) == 1) {
+            all.remove(name);
+        }
+    }
+
+    /// Follows a new policy: its clients keep what they have spent, under their new quotas. Accounts
+    /// that the last policy did not list are not its to close.
     pub(crate) fn follow(&self, policy: &Arc<Policy>) {
         let mut roster = self.roster.lock();
-        roster.policy = Some(policy.clone());
+        let last = roster.policy.replace(policy.clone());
         self.by_client.lock().retain(|name, allowance| {
             let client = policy.clients().named(name);
-            client
-                .inspect(|client| allowance.balance.lock().quotas = client.quotas())
-                .is_some()
+            client.inspect(|client| allowance.balance.lock().quotas = client.quotas());
+            client.is_some()
+                || last
+                    .as_ref()
+                    .is_none_or(|it| it.clients().named(name).is_none())
         });
     }
 

@@ -1,7 +1,7 @@
 //! The answers that outlast their question.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use crate::Topic;
 use crate::question::{Question, Reply, Scope};
@@ -16,6 +16,13 @@ struct Kept {
     is_allowed: bool,
     /// When it was written into the policy, if it was.
     written_at: Option<Instant>,
+    until: Option<SystemTime>,
+}
+
+impl Kept {
+    fn holds(&self) -> bool {
+        self.until.is_none_or(|end| SystemTime::now() < end)
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -43,16 +50,21 @@ fn key(question: &Question) -> Key {
 }
 
 impl Memory {
-    /// Whether the action was allowed, if it was answered for the run.
-    pub(crate) fn recall(&self, question: &Question) -> Option<bool> {
-        self.0.get(&key(question)).map(|kept| kept.is_allowed)
+    /// Whether the action was allowed and until when, if it was answered for the run.
+    pub(crate) fn recall(&self, question: &Question) -> Option<(bool, Option<SystemTime>)> {
+        let kept = self.0.get(&key(question)).filter(|kept| kept.holds())?;
+        Some((kept.is_allowed, kept.until))
     }
 
     pub(crate) fn keep(&mut self, question: &Question, reply: &Reply) {
+        if self.0.len() >= MAX_REMEMBERED {
+            self.0.retain(|_, kept| kept.holds());
+        }
         if self.0.len() < MAX_REMEMBERED {
             let kept = Kept {
                 is_allowed: reply.is_allowed,
                 written_at: (reply.scope == Scope::Always).then(Instant::now),
+                until: reply.until,
             };
             self.0.insert(key(question), kept);
         }

@@ -155,7 +155,7 @@ impl Scope {
 }
 
 /// What a person says.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Reply {
     pub is_allowed: bool,
@@ -164,6 +164,8 @@ pub struct Reply {
     pub by: String,
     /// The person's own words, with no secret in them.
     pub note: String,
+    /// When an answer for the run ends by itself.
+    pub until: Option<SystemTime>,
 }
 
 impl Reply {
@@ -181,11 +183,17 @@ impl Reply {
             scope,
             by: by.to_owned(),
             note: String::new(),
+            until: None,
         }
     }
 
     pub fn note(mut self, note: &str) -> Self {
         note.clone_into(&mut self.note);
+        self
+    }
+
+    pub fn until(mut self, until: Option<SystemTime>) -> Self {
+        self.until = until;
         self
     }
 }
@@ -197,6 +205,8 @@ pub enum ReplyError {
     Unknown,
     #[error("the answer cannot be written into the policy: {0}")]
     NotKept(String),
+    #[error("the question cannot be answered here: {0}")]
+    Elsewhere(String),
 }
 
 /// What the held action is told.
@@ -207,6 +217,8 @@ pub struct Answer {
     pub is_allowed: bool,
     /// Safe to show to the agent, since it names nobody.
     pub reason: String,
+    /// When it ends, if it was given for a time.
+    pub until: Option<SystemTime>,
 }
 
 impl Answer {
@@ -214,6 +226,11 @@ impl Answer {
         Self {
             is_allowed,
             reason: reason.to_string(),
+            until: None,
         }
+    }
+
+    pub(crate) fn until(self, until: Option<SystemTime>) -> Self {
+        Self { until, ..self }
     }
 }

@@ -22,12 +22,15 @@ pub(crate) fn answered(
     reply: Option<&Reply>,
 ) {
     let note = reply.map(|reply| reply.note.as_str());
+    let until = reply.and_then(|reply| jiff::Timestamp::try_from(reply.until?).ok());
+    let until = until.map(|time| format!("{time:.0}"));
     let details = [
         ("id", id.into()),
         ("topic", question.topic.as_str().into()),
         command_id(question),
         ("by", reply.map(|reply| reply.by.as_str()).into()),
         ("scope", reply.map(|reply| reply.scope.as_str()).into()),
+        ("until", until.as_deref().into()),
         ("note", note.filter(|note| !note.is_empty()).into()),
     ];
     let verdict = if answer.is_allowed {

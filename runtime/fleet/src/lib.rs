@@ -1,5 +1,5 @@
-//! What the replicas of a gateway share: an archive of their audit logs in PostgreSQL, and their
-//! clients' quotas in Redis or Valkey. No request fails because either is down.
+//! What the replicas of a gateway share: an archive of their audit logs and the records of their clients
+//! in PostgreSQL, and their clients' quotas in Redis or Valkey. Traffic goes on while either is down.
 //!
 //! docs/fleet.md describes both.
 
@@ -7,6 +7,7 @@ pub mod archive;
 mod endpoint;
 mod error;
 mod quotas;
+pub mod records;
 mod worker;
 
 pub use endpoint::Endpoint;

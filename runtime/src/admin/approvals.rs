@@ -16,12 +16,16 @@ use utoipa_axum::routes;
 
 use super::{ApiError, Caller, JsonBody, Problem};
 use crate::approvals::Approvals;
+use crate::units::parse_lifetime;
+
+const MAX_NAME_BYTES: usize = 256;
 
 /// `engine` finds the secrets in a person's note.
 pub fn routes(approvals: Approvals, engine: Engine) -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(list_approvals))
         .routes(routes!(answer_approval))
+        .routes(routes!(rule_on_host))
         .with_state((approvals, engine))
 }
 
@@ -86,15 +90,59 @@ struct ApprovalAnswer {
     /// A note for the audit log.
     #[serde(default)]
     reason: String,
-    #[serde(default)]
-    scope: ApprovalScope,
+    /// By default `once` for a question, and `run` for a host or with a `ttl`.
+    scope: Option<ApprovalScope>,
+    /// How long an answer for the run holds at most, like `30m`.
+    #[schema(example = "30m")]
+    ttl: Option<String>,
+    /// The person on whose behalf the caller answers, for the audit log.
+    by: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct HostAnswer {
+    /// As `--allow` takes it.
+    #[schema(example = "docs.example.com")]
+    host: String,
+    /// The client or session that it is for. By default, all.
+    client: Option<String>,
+    #[serde(flatten)]
+    answer: ApprovalAnswer,
+}
+
+impl ApprovalAnswer {
+    fn reply(&self, usual: Scope, caller: &Caller, engine: &Engine) -> Result<Reply, ApiError> {
+        let ttl = self.ttl.as_deref().map(parse_lifetime).transpose();
+        let ttl =
+            ttl.map_err(|why| ApiError::bad_request(format_args!("the ttl is wrong: {why}")))?;
+        let scope = match (self.scope, ttl) {
+            (Some(ApprovalScope::Run), _) | (None, Some(_)) => Scope::Run,
+            (Some(_), Some(_)) => {
+                return Err(ApiError::bad_request("a ttl is for the scope `run`"));
+            }
+            (Some(ApprovalScope::Once), None) => Scope::Once,
+            (Some(ApprovalScope::Always), None) => Scope::Always,
+            (None, None) => usual,
+        };
+        let by = match self.by.as_deref() {
+            Some(name) if name.len() > MAX_NAME_BYTES => {
+                return Err(ApiError::bad_request(format_args!(
+                    "`by` has at most {MAX_NAME_BYTES} bytes"
+                )));
+            }
+            Some(name) => format!("{caller}, for {}", engine.redact(name)),
+            None => caller.to_string(),
+        };
+        let is_allowed = matches!(&*self.decision.to_lowercase(), "approve" | "allow");
+        let reply = Reply::new(is_allowed, scope, &by).note(&engine.redact(&self.reason));
+        Ok(reply.until(ttl.map(|time| SystemTime::now() + time)))
+    }
 }
 
 /// How long the answer holds: for what waits now, until the run ends, or written into the policy.
-#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum ApprovalScope {
-    #[default]
     Once,
     Run,
     Always,
@@ -111,7 +159,6 @@ struct ApprovalTaken {
 async fn list_approvals(State((approvals, _)): State<(Approvals, Engine)>) -> Json<Vec<Approval>> {
     Json(
         approvals
-            .queue
             .waiting()
             .into_iter()
             .map(Approval::from)
@@ -133,24 +180,40 @@ async fn answer_approval(
     caller: Caller,
     JsonBody(answer): JsonBody<ApprovalAnswer>,
 ) -> Result<Json<ApprovalTaken>, ApiError> {
-    approvals
-        .accepts(Channel::Admin)
-        .map_err(|why| ApiError::new(StatusCode::FORBIDDEN, why))?;
-    let is_allowed = matches!(&*answer.decision.to_lowercase(), "approve" | "allow");
-    let scope = match answer.scope {
-        ApprovalScope::Once => Scope::Once,
-        ApprovalScope::Run => Scope::Run,
-        ApprovalScope::Always => Scope::Always,
-    };
+    check_channel(&approvals)?;
     let answered = tokio::task::spawn_blocking(move || {
-        let reply = Reply::new(is_allowed, scope, &caller.to_string());
-        approvals
-            .queue
-            .answer(&id, &reply.note(&engine.redact(&answer.reason)))
+        Ok::<_, ApiError>(approvals.answer(&id, &answer.reply(Scope::Once, &caller, &engine)?))
     });
-    match answered.await.map_err(ApiError::internal)? {
+    match answered.await.map_err(ApiError::internal)?? {
         Ok(_) => Ok(Json(ApprovalTaken { ok: true })),
         Err(why @ ReplyError::Unknown) => Err(ApiError::new(StatusCode::NOT_FOUND, why)),
         Err(why) => Err(ApiError::new(StatusCode::CONFLICT, why)),
     }
+}
+
+/// Opens or closes a host, and answers the questions about it.
+#[utoipa::path(post, path = "/api/v1/grants", tag = "approvals", request_body = HostAnswer,
+    responses((status = 200, description = "It is in force", body = ApprovalTaken)))]
+async fn rule_on_host(
+    State((approvals, engine)): State<(Approvals, Engine)>,
+    caller: Caller,
+    JsonBody(HostAnswer {
+        host,
+        client,
+        answer,
+    }): JsonBody<HostAnswer>,
+) -> Result<Json<ApprovalTaken>, ApiError> {
+    check_channel(&approvals)?;
+    let ruled = tokio::task::spawn_blocking(move || {
+        let reply = answer.reply(Scope::Run, &caller, &engine)?;
+        let ruled = approvals.rule_on_host(&host, client.as_deref(), &reply);
+        ruled.map_err(|error| ApiError::bad_request(format_args!("{error:#}")))
+    });
+    ruled.await.map_err(ApiError::internal)??;
+    Ok(Json(ApprovalTaken { ok: true }))
+}
+
+fn check_channel(approvals: &Approvals) -> Result<(), ApiError> {
+    let accepted = approvals.accepts(Channel::Admin);
+    accepted.map_err(|why| ApiError::new(StatusCode::FORBIDDEN, why))
 }

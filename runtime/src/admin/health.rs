@@ -13,8 +13,11 @@ use prometheus::{IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::control::Control;
+
 pub(crate) struct Health {
     proxy: Proxy,
+    control: Arc<Control>,
     is_draining: AtomicBool,
     /// The metrics of the gateway around the proxy.
     registry: Registry,
@@ -23,7 +26,11 @@ pub(crate) struct Health {
 }
 
 impl Health {
-    pub(crate) fn new(proxy: Proxy, registry: Registry) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        proxy: Proxy,
+        control: Arc<Control>,
+        registry: Registry,
+    ) -> Result<Arc<Self>> {
         let reloads = IntCounterVec::new(
             Opts::new("egressd_reloads_total", "Reloads of the policy"),
             &["result"],
@@ -39,6 +46,7 @@ impl Health {
         registry.register(Box::new(policy_is_stale.clone()))?;
         Ok(Arc::new(Self {
             proxy,
+            control,
             is_draining: AtomicBool::new(false),
             registry,
             reloads,
@@ -92,6 +100,10 @@ async fn readyz(State(gateway): State<Arc<Health>>) -> (StatusCode, String) {
         _ if gateway.is_draining.load(Relaxed) => {
             (StatusCode::SERVICE_UNAVAILABLE, "draining\n".into())
         }
+        _ if !gateway.control.is_ready() => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the store of clients has not been read yet\n".into(),
+        ),
         Ok(()) => (StatusCode::OK, "ready\n".into()),
         Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
     }

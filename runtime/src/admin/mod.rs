@@ -4,6 +4,7 @@
 //! for a [`Caller`] who may use it.
 
 mod approvals;
+mod clients;
 mod connections;
 mod description;
 mod error;
@@ -23,6 +24,7 @@ use tokio::task::JoinHandle;
 use utoipa_axum::router::OpenApiRouter;
 
 pub use approvals::routes as approval_routes;
+pub(crate) use clients::routes as client_routes;
 pub(crate) use connections::Line;
 pub(crate) use error::{ApiError, JsonBody, Problem};
 pub(crate) use gate::Caller;

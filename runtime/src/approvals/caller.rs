@@ -32,7 +32,7 @@ pub(crate) fn namespace_depth(process: &str) -> io::Result<Option<usize>> {
 }
 
 /// The user with this id, as the audit log names whoever answered.
-pub(super) fn user_named(uid: u32) -> String {
+pub fn user_named(uid: u32) -> String {
     let users = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
     let name = users.lines().find_map(|line| {
         let mut fields = line.split(':');

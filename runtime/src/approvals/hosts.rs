@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use egressd_approval::{Question, Reply, Scope, Topic};
+use egressd_approval::{Question, Reply, Scope, Topic, Waiting};
 use egressd_audit::{Event, Kind, Verdict};
 use egressd_policy::{LOCALHOST, Loader, Policy, Target};
 use egressd_proxy::{Effect, HostRuling};
@@ -11,56 +11,76 @@ use egressd_proxy::{Effect, HostRuling};
 use super::Approvals;
 use crate::notices::masked;
 use crate::sandbox::PortOpener;
+use crate::units::rfc3339;
 
 impl Approvals {
-    /// Says how many waiting questions this has answered.
-    pub(super) fn rule_on_host(
+    /// Says how many waiting questions this has answered. It may block for a fleet's store.
+    pub(crate) fn rule_on_host(
         &self,
         entry: &str,
         client: Option<&str>,
         reply: &Reply,
     ) -> Result<usize> {
-        let effect = match (reply.is_allowed, reply.scope) {
-            (true, _) => Effect::Open,
-            (false, Scope::Always) => Effect::Deny,
-            (false, _) => Effect::Close,
+        let (policy, is_session) = {
+            let current = self.current.lock();
+            current.check_is_known(client)?;
+            let is_session = client.is_some_and(|name| current.sessions.contains(name));
+            (current.policy.clone(), is_session)
         };
-        let ruling = || HostRuling::new(entry, client, effect);
-        let meant = ruling()?;
-        let policy = self.current.lock().policy.clone();
-        self.check_is_known(client)?;
+        let reply = &if is_session {
+            reply.clone()
+        } else {
+            self.for_the_fleet(reply)
+        };
+        let meant = ruling(entry, client, reply)?;
         if reply.is_allowed {
             if reply.scope != Scope::Once {
                 self.open_host_ports(&policy, entry)?;
             }
             check_can_be_opened(&policy, entry, client)?;
         }
-        let is_written = reply.scope == Scope::Always;
-        if is_written {
+        if reply.scope == Scope::Always {
             self.file
                 .keep_host(&policy, entry, client, reply.is_allowed)?;
         }
+        let mut answered = self.apply_ruling(entry, client, reply)?;
         if reply.scope != Scope::Once {
-            // The lock is held, so that the client cannot be removed between the check and the ruling.
-            let current = self.current.lock();
-            current.check_is_known(client)?;
-            self.host_grants.add(ruling()?.written(is_written));
-            drop(current);
-            self.record_host(entry, client, reply);
-        }
-        let answered = self.queue.answer_hosts(reply, |asker, subject| {
-            // Opening a host approves no request that an ask rule holds, but closing one refuses all.
-            let host = match reply.is_allowed {
-                true => subject,
-                false => host_in(subject),
+            let reason = match reply.is_allowed {
+                true => "a person opened this host",
+                false => "a person closed this host",
             };
-            Target::parse(host, Some(443)).is_ok_and(|target| meant.covers(asker, &target))
-        });
+            self.record_reply(Topic::Network, &masked(entry), client, reply, reason);
+        }
+        if !is_session {
+            answered += self.share_ruling(entry, client, reply, |question| {
+                question.topic == Topic::Network
+                    && answers(&meant, reply, &question.client, &question.target)
+            });
+        }
         ensure!(
             answered > 0 || reply.scope != Scope::Once,
             "no question about {entry} is waiting"
         );
         Ok(answered)
+    }
+
+    /// Brings a ruling into force in this process, and says how many of its questions that answers.
+    pub(super) fn apply_ruling(
+        &self,
+        entry: &str,
+        client: Option<&str>,
+        reply: &Reply,
+    ) -> Result<usize> {
+        if reply.scope != Scope::Once {
+            // The lock is held, so that the client cannot be removed between the check and the ruling.
+            let current = self.current.lock();
+            current.check_is_known(client)?;
+            self.host_grants.add(ruling(entry, client, reply)?);
+        }
+        let meant = ruling(entry, client, reply)?;
+        Ok((self.queue).answer_hosts(reply, |asker, subject| {
+            answers(&meant, reply, asker, subject)
+        }))
     }
 
     /// Lets `approve allow localhost:PORT` open that port of the host's to a sandbox.
@@ -92,30 +112,65 @@ impl Approvals {
         Ok(())
     }
 
-    fn check_is_known(&self, client: Option<&str>) -> Result<()> {
-        self.current.lock().check_is_known(client)
+    /// The replica that asked records the answer too, if it is still there.
+    pub(super) fn record_for_another(&self, Waiting { question, .. }: &Waiting, reply: &Reply) {
+        let reason = "a person answered another replica's question";
+        self.record_reply(
+            question.topic,
+            &question.target,
+            Some(&question.client),
+            reply,
+            reason,
+        );
     }
 
-    fn record_host(&self, entry: &str, client: Option<&str>, reply: &Reply) {
-        let (verdict, reason) = match reply.is_allowed {
-            true => (Verdict::Allow, "a person opened this host"),
-            false => (Verdict::Deny, "a person closed this host"),
+    fn record_reply(
+        &self,
+        topic: Topic,
+        target: &str,
+        client: Option<&str>,
+        reply: &Reply,
+        reason: &str,
+    ) {
+        let verdict = if reply.is_allowed {
+            Verdict::Allow
+        } else {
+            Verdict::Deny
         };
         let note = Some(reply.note.as_str()).filter(|note| !note.is_empty());
+        let until = reply.until.map(rfc3339);
         let details = [
-            ("topic", Topic::Network.as_str().into()),
+            ("topic", topic.as_str().into()),
             ("by", reply.by.as_str().into()),
             ("scope", reply.scope.as_str().into()),
+            ("until", until.as_deref().into()),
             ("note", note.into()),
         ];
-        let (event, entry) = (Event::new(Kind::Approval, verdict), masked(entry));
-        let event = event
-            .client(client.unwrap_or_default())
-            .target(&entry)
-            .rule("approval");
+        let event = Event::new(Kind::Approval, verdict).client(client.unwrap_or_default());
+        let event = event.target(target).rule("approval");
         self.recorder
             .record(&event.reason(reason).details(&details));
     }
+}
+
+fn ruling(entry: &str, client: Option<&str>, reply: &Reply) -> Result<HostRuling> {
+    let effect = match (reply.is_allowed, reply.scope) {
+        (true, _) => Effect::Open,
+        (false, Scope::Always) => Effect::Deny,
+        (false, _) => Effect::Close,
+    };
+    let ruling = HostRuling::new(entry, client, effect)?.until(reply.until);
+    Ok(ruling.written(reply.scope == Scope::Always))
+}
+
+/// Opening a host approves no request that an ask rule holds, but closing one refuses all.
+fn answers(ruling: &HostRuling, reply: &Reply, asker: &str, subject: &str) -> bool {
+    let host = if reply.is_allowed {
+        subject
+    } else {
+        host_in(subject)
+    };
+    Target::parse(host, Some(443)).is_ok_and(|target| ruling.covers(asker, &target))
 }
 
 /// Called when a question is allowed for always, so that an earlier `deny HOST` does not override that.

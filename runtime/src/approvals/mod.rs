@@ -7,6 +7,7 @@ mod hosts;
 mod keep;
 mod prompt;
 mod replace;
+mod sharing;
 mod socket;
 pub mod wire;
 
@@ -19,13 +20,15 @@ use anyhow::{Result, ensure};
 use egressd_approval::{ApprovalQueue, Notice, Settings};
 use egressd_audit::Recorder;
 use egressd_policy::{Channel, Policy, Roster};
-use egressd_proxy::{Effect, HostGrants, HostRuling, Setup};
+use egressd_proxy::{Directory, Effect, HostGrants, HostRuling, Setup, Stops};
 use parking_lot::Mutex;
 
 use crate::locations::Locations;
 use announce::Announcer;
+pub use caller::user_named;
 pub(crate) use caller::{identify, namespace_depth};
 pub(crate) use keep::PolicyFile;
+pub use sharing::FLEET_RUN;
 pub use socket::Socket;
 pub(crate) use socket::{bind, through};
 pub use wire::GatewayInfo;
@@ -38,6 +41,8 @@ pub struct Approvals {
     recorder: Recorder,
     file: Arc<PolicyFile>,
     current: Arc<Mutex<Current>>,
+    /// Where this process is one of a fleet's replicas.
+    sharing: Arc<std::sync::OnceLock<sharing::Sharing>>,
     /// Where this process has one sandbox.
     port_opener: Arc<std::sync::OnceLock<crate::sandbox::PortOpener>>,
 }
@@ -49,6 +54,8 @@ struct Current {
     available: Vec<Channel>,
     gateway: Option<GatewayInfo>,
     sessions: HashSet<String>,
+    /// The clients that were made at run time.
+    directory: Option<Directory>,
     /// Clients of `policy` that its files no longer list.
     revoked: HashSet<Arc<str>>,
 }
@@ -57,8 +64,9 @@ impl Current {
     fn check_is_known(&self, client: Option<&str>) -> Result<()> {
         let Some(name) = client else { return Ok(()) };
         let is_client = self.policy.clients().named(name).is_some() && !self.revoked.contains(name);
+        let is_made = self.directory.as_ref().is_some_and(|it| it.has(name));
         ensure!(
-            is_client || self.sessions.contains(name),
+            is_client || is_made || self.sessions.contains(name),
             "there is no client or session named {name:?}"
         );
         Ok(())
@@ -75,6 +83,7 @@ impl Approvals {
         let approvals = Self {
             queue: ApprovalQueue::new(recorder.clone(), Settings::default()),
             host_grants: HostGrants::default(),
+            sharing: Arc::default(),
             port_opener: Arc::default(),
             recorder,
             file: Arc::new(PolicyFile::in_force(locations)),
@@ -84,6 +93,7 @@ impl Approvals {
                 available: Vec::new(),
                 gateway: None,
                 sessions: HashSet::new(),
+                directory: None,
                 revoked: HashSet::new(),
             })),
         };
@@ -97,7 +107,21 @@ impl Approvals {
         let (file, current) = (approvals.file.clone(), approvals.current.clone());
         let host_grants = approvals.host_grants.clone();
         approvals.queue.keep_with(move |question, reply| {
-            let policy = current.lock().policy.clone();
+            let (policy, is_session) = {
+                let current = current.lock();
+                (
+                    current.policy.clone(),
+                    current.sessions.contains(&question.client),
+                )
+            };
+            // An entry that named no client would be for all.
+            let clients = policy.clients();
+            if clients.is_present() && !is_session && clients.named(&question.client).is_none() {
+                return Err(
+                    "its client is not in the policy; answer for the run, or change its role"
+                        .into(),
+                );
+            }
             let kept = file.keep_answer(&policy, question, reply.is_allowed);
             kept.map_err(|error| format!("{error:#}"))?;
             if let Some(ruling) = hosts::lift_closure(question).filter(|_| reply.is_allowed) {
@@ -136,7 +160,10 @@ impl Approvals {
     /// Ends the grants, answers and questions of these clients. It replaces the last such list.
     pub(crate) fn revoke(&self, clients: &HashSet<Arc<str>>) {
         self.current.lock().revoked.clone_from(clients);
-        clients.iter().for_each(|client| self.dismiss(client));
+        for client in clients {
+            self.dismiss_here(client);
+            self.dismiss_everywhere(client);
+        }
     }
 
     /// Lets hosts be opened to a session, until it is [dismissed](Self::dismiss_session).
@@ -153,7 +180,7 @@ impl Approvals {
 
     pub(crate) fn dismiss_session(&self, id: &str) {
         self.current.lock().sessions.remove(id);
-        self.dismiss(id);
+        self.dismiss_here(id);
     }
 
     /// Notes the folders in which this process may start a sandbox at any moment.
@@ -161,7 +188,16 @@ impl Approvals {
         let _ = self.file.sandbox_roots.set(roots.to_vec());
     }
 
-    fn dismiss(&self, client: &str) {
+    pub(crate) fn know_clients_of(&self, directory: Directory) {
+        self.current.lock().directory = Some(directory);
+    }
+
+    pub(crate) fn set_stops(&self, stops: Stops) {
+        self.host_grants.set_stops(stops);
+    }
+
+    /// Ends a client's grants, answers and questions in this process.
+    pub(crate) fn dismiss_here(&self, client: &str) {
         self.host_grants.forget(client);
         self.queue.dismiss(client);
     }

@@ -107,12 +107,13 @@ impl Approvals {
             let outcome = identify(&stream).and_then(|by| match wire::receive(&stream)? {
                 Request::List => Ok(json!(Status {
                     gateway: self.gateway(),
+                    is_shared: self.is_shared(),
                     run: run.to_owned(),
                     what: what(),
-                    waiting: self.queue.waiting().iter().map(Listed::from).collect(),
+                    waiting: self.waiting().iter().map(Listed::from).collect(),
                 })),
                 Request::Answer { id, ruling } => {
-                    let waiting = self.queue.answer(&id, &self.reply(&ruling, &by)?)?;
+                    let waiting = self.answer(&id, &self.reply(&ruling, &by)?)?;
                     Ok(json!(Listed::from(&waiting)))
                 }
                 Request::Host {
@@ -131,7 +132,8 @@ impl Approvals {
 
     fn reply(&self, ruling: &Ruling, by: &str) -> Result<Reply> {
         self.accepts(Channel::Approve).map_err(|why| anyhow!(why))?;
-        Ok(Reply::new(ruling.is_allowed, ruling.scope, by).note(&masked(&ruling.note)))
+        let reply = Reply::new(ruling.is_allowed, ruling.scope, by).until(ruling.until);
+        Ok(reply.note(&masked(&ruling.note)))
     }
 }
 

@@ -3,12 +3,13 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use egressd_approval::{Scope, Topic, Waiting};
-use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::units::rfc3339;
 
 /// Large enough to list a full queue of questions.
 const MAX_LINE_BYTES: u64 = 32 << 20;
@@ -35,6 +36,8 @@ pub struct Ruling {
     pub is_allowed: bool,
     pub scope: Scope,
     pub note: String,
+    /// When an answer for the run ends by itself.
+    pub until: Option<SystemTime>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +47,9 @@ pub struct Status {
     pub what: String,
     pub waiting: Vec<Listed>,
     pub gateway: Option<GatewayInfo>,
+    /// Whether it shares its questions and answers with other replicas.
+    #[serde(default)]
+    pub is_shared: bool,
 }
 
 /// What a client of a running `serve` needs to know.
@@ -71,7 +77,6 @@ pub struct Listed {
 impl From<&Waiting> for Listed {
     fn from(waiting: &Waiting) -> Self {
         let question = waiting.question.clone();
-        let moment = |time| format!("{:.0}", Timestamp::try_from(time).unwrap_or_default());
         Self {
             id: waiting.id.clone(),
             topic: question.topic,
@@ -80,8 +85,8 @@ impl From<&Waiting> for Listed {
             client: Some(question.client).filter(|client| !client.is_empty()),
             covers: question.covers,
             count: waiting.count,
-            asked_at: moment(waiting.asked_at),
-            expires_at: moment(waiting.expires_at),
+            asked_at: rfc3339(waiting.asked_at),
+            expires_at: rfc3339(waiting.expires_at),
         }
     }
 }

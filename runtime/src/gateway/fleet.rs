@@ -17,9 +17,13 @@ pub struct FleetOptions {
     pub redis: Option<Endpoint>,
     /// How many replicas share the quotas, until Redis reports the real number.
     pub replicas: Option<NonZeroU16>,
+    /// This replica's name in events and metrics. By default, the machine's.
+    pub name: Option<String>,
 }
 
 pub(super) struct Fleet {
+    pub(super) name: String,
+    pub(super) postgres: Option<Endpoint>,
     shipper: Option<Shipper>,
     redis: Option<Endpoint>,
     replicas: NonZeroU16,
@@ -36,7 +40,9 @@ impl Fleet {
             archive,
             redis,
             replicas,
+            name,
         } = fleet;
+        let name = name.unwrap_or_else(replica_name);
         let registry = Registry::new();
         redis.as_ref().map(Sharer::check).transpose()?;
         let spool = match (&archive, Spool::mark_in(state)) {
@@ -55,9 +61,12 @@ impl Fleet {
             (None, None) => None,
         };
         let log = Log::open(state, options)?;
-        let start = |(spool, archive)| Shipper::start(spool, archive, replica_name(), &registry);
-        let shipper = spool.zip(archive).map(start).transpose()?;
+        log.recorder().name_replica(&name);
+        let start = |(spool, archive)| Shipper::start(spool, archive, name.clone(), &registry);
+        let shipper = spool.zip(archive.clone()).map(start).transpose()?;
         let fleet = Self {
+            name,
+            postgres: archive,
             shipper,
             redis,
             replicas: replicas.unwrap_or(NonZeroU16::MIN),

@@ -8,6 +8,7 @@ mod setup;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ pub use self::setup::{KeyFiles, ProxyOptions};
 use crate::Error;
 use crate::admin::{self, Health, Token};
 use crate::approvals::{Approvals, GatewayInfo, Socket};
+use crate::control::{self, Control};
 use crate::locations::{Additions, Locations};
 use crate::recording;
 use crate::sandbox::Host;
@@ -46,6 +48,8 @@ pub struct Options {
     /// With none, the token is kept in the state folder.
     pub admin_token: Option<OsString>,
     pub additions: Additions,
+    /// A policy that is compared with the one in force, and decides nothing.
+    pub shadow: Option<PathBuf>,
     pub proxy: ProxyOptions,
     pub sessions: SessionOptions,
     pub fleet: FleetOptions,
@@ -66,6 +70,7 @@ struct Services {
     instance: ProxyInstance,
     health: Arc<Health>,
     approvals: Approvals,
+    control: Arc<Control>,
     sessions: Option<Arc<Sessions>>,
     admin: Option<JoinHandle<()>>,
     _approval_socket: Socket,
@@ -147,6 +152,7 @@ impl Gateway {
             recorder: self.log.recorder(),
             health: &services.health,
             approvals: &services.approvals,
+            control: &services.control,
             sessions: services.sessions.as_ref(),
         };
         tokio::select! {
@@ -171,6 +177,7 @@ impl Gateway {
         }
         services.approvals.queue.close();
         let _ = timeout(CLOSE_LIMIT, services.instance.close()).await;
+        services.control.close().await;
         services.admin.inspect(|admin| admin.abort());
         (end_log(self.log, self.fleet, 0).await).map_err(Error::classify)
     }
@@ -207,6 +214,16 @@ impl Services {
             approvals.offer(Channel::Admin);
         }
         let instance = proxy.instance(approvals.attach(loaded.setup))?;
+        let parts = control::Parts {
+            state: &state,
+            postgres: fleet.postgres.clone(),
+            replica: fleet.name.clone(),
+            directory: instance.directory(),
+            approvals: approvals.clone(),
+            recorder: recorder.clone(),
+            metrics: &fleet.registry,
+        };
+        let control = Control::start(parts, &loaded.policy).await?;
         fleet.share_quotas(&instance).await?;
         for (kind, listener) in options.listeners {
             proxy.protect(listener.local_addr()?);
@@ -222,11 +239,12 @@ impl Services {
         let start =
             |generation| Sessions::start(host, &options.sessions, generation, &fleet.registry);
         let sessions = loaded.sessions.map(start).transpose()?;
-        let health = Health::new(proxy, fleet.registry.clone())?;
+        let health = Health::new(proxy, control.clone(), fleet.registry.clone())?;
         let engine = crate::engine::from_policy(&loaded.policy)?;
         let routes = health
             .routes()
-            .merge(admin::live_routes(state, run, approvals.queue.clone()))
+            .merge(admin::live_routes(state, run, approvals.clone()))
+            .merge(admin::client_routes(control.clone()))
             .merge(admin::approval_routes(approvals.clone(), engine))
             .merge(sessions.as_ref().map(sessions::routes).unwrap_or_default());
         let admin = options.admin.map(|listener| {
@@ -237,6 +255,7 @@ impl Services {
             instance,
             health,
             approvals,
+            control,
             sessions,
             admin: admin.transpose()?,
             _approval_socket: approval_socket,

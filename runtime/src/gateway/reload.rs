@@ -17,6 +17,7 @@ use super::revocation::{Grants, Revoker};
 use super::{Options, setup};
 use crate::admin::Health;
 use crate::approvals::{Approvals, GatewayInfo};
+use crate::control::Control;
 use crate::credentials::{Fetcher, Holdings, Placeholders};
 use crate::locations::{Additions, Locations};
 use crate::notices;
@@ -62,6 +63,7 @@ pub(super) struct Running<'r> {
     pub(super) recorder: &'r Recorder,
     pub(super) health: &'r Health,
     pub(super) approvals: &'r Approvals,
+    pub(super) control: &'r Control,
     pub(super) sessions: Option<&'r Arc<Sessions>>,
 }
 
@@ -74,6 +76,7 @@ pub(super) struct Source {
     sessions: sessions::SessionOptions,
     is_exposed: bool,
     file: Option<PathBuf>,
+    shadow: Option<PathBuf>,
     /// The policy and the files it names, each as it was when last read.
     watched: Vec<(PathBuf, Stamp)>,
     audit: Option<AuditSettings>,
@@ -95,7 +98,11 @@ fn stamp(path: &PathBuf) -> Stamp {
 impl Source {
     pub(super) fn new(locations: &Locations, options: &Options, is_exposed: bool) -> Self {
         let file = locations.policy_file();
-        let watched = file.iter().map(|path| (path.clone(), None)).collect();
+        let watched = file
+            .iter()
+            .chain(&options.shadow)
+            .map(|path| (path.clone(), None))
+            .collect();
         Self {
             locations: locations.clone(),
             additions: options.additions.clone(),
@@ -103,6 +110,7 @@ impl Source {
             sessions: options.sessions.clone(),
             is_exposed,
             file,
+            shadow: options.shadow.clone(),
             watched,
             audit: None,
         }
@@ -123,6 +131,7 @@ impl Source {
         let policy = self
             .locations
             .load_policy_with(Loader::new().for_gateway(), &self.additions)?;
+        let candidate = self.load_candidate()?;
         let in_force = self.audit.get_or_insert_with(|| policy.audit().clone());
         ensure!(
             in_force == policy.audit(),
@@ -131,6 +140,7 @@ impl Source {
         for path in policy
             .included_files()
             .iter()
+            .chain(candidate.iter().flat_map(Policy::included_files))
             .chain(&self.flags.files(&policy))
         {
             if !self.watched.iter().any(|(watched, _)| watched == path) {
@@ -145,10 +155,6 @@ impl Source {
         let setup =
             (self.flags).setup(&policy, self.is_exposed, &mut for_clients, &self.locations)?;
         let sessions = (self.sessions).load(&self.locations, &self.additions, &mut for_sessions)?;
-        anyhow::ensure!(
-            sessions.is_some() || policy.roles().names().next().is_none(),
-            "the policy has `roles`, which are for sessions; pass --sessions, or remove them"
-        );
         for section in policy.sandbox_sections().filter(|_| sessions.is_none()) {
             notices::notice(format_args!(
                 "the policy's `{section}` is for `egressd run`; a gateway cannot enforce it"
@@ -160,12 +166,38 @@ impl Source {
             .unzip();
         Ok(Loaded {
             policy,
-            setup,
+            setup: setup.shadow(candidate),
             sessions,
             credentials,
             failures: failures.into_iter().flatten().collect(),
             read_at,
         })
+    }
+
+    /// A fault in the candidate stops the start. Later it must not hold up the real policy.
+    fn load_candidate(&self) -> Result<Option<Policy>> {
+        let Some(file) = &self.shadow else {
+            return Ok(None);
+        };
+        let locations = Locations {
+            policy: Some(file.clone()),
+            ..self.locations.clone()
+        };
+        match locations.load_policy_with(Loader::new().for_gateway(), &self.additions) {
+            Ok(candidate) => {
+                let hash = candidate.hash();
+                tracing::info!(
+                    "comparing network rules, and no others, with the candidate policy {hash}"
+                );
+                Ok(Some(candidate))
+            }
+            Err(error) if self.audit.is_none() => Err(error),
+            Err(error) => {
+                notices::report_error(&error);
+                tracing::error!("the candidate policy cannot be used, so nothing is compared");
+                Ok(None)
+            }
+        }
     }
 
     pub(super) async fn keep_reloading(
@@ -265,6 +297,7 @@ impl Running<'_> {
         let (proxy, pem) = (self.address, loaded.setup.certificates_pem());
         self.instance.reload(self.approvals.attach(loaded.setup))?;
         bring_into_force();
+        self.control.follow_policy(&loaded.policy);
         self.approvals.describe_gateway(GatewayInfo { proxy, pem });
         if let Some((sessions, generation)) = self.sessions.zip(loaded.sessions) {
             sessions.reload(generation);

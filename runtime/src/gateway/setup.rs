@@ -83,7 +83,7 @@ impl ProxyOptions {
         let clients = policy.clients();
         ensure!(
             !is_exposed || self.allow_anyone || clients.is_present(),
-            "whoever can reach this address could use the proxy; add `clients` to the policy, or pass --allow-anyone"
+            "whoever can reach this address could use the proxy; add `clients` or `roles` to the policy, or pass --allow-anyone"
         );
         ensure!(
             !clients.any_has_certificate() || self.client_ca.is_some(),
@@ -115,16 +115,27 @@ impl ProxyOptions {
             )),
             authority => setup = setup.authority(Arc::new(authority?)),
         }
-        for client in clients.all() {
-            let own = client.policy();
+        let mut own_secrets = |own: &Policy| -> Result<Option<_>> {
             let has_own_rules = !std::ptr::eq(own.dlp(), policy.dlp());
-            if has_own_rules || own.credentials().len() > policy.credentials().len() {
-                let rules = if has_own_rules {
-                    engine::from_policy(own)?
-                } else {
-                    rules.clone()
-                };
-                setup = setup.client(client.name(), rules, fetch(own)?);
+            if !has_own_rules && own.credentials().len() == policy.credentials().len() {
+                return Ok(None);
+            }
+            let own_rules = has_own_rules
+                .then(|| engine::from_policy(own))
+                .transpose()?;
+            Ok(Some((
+                own_rules.unwrap_or_else(|| rules.clone()),
+                fetch(own)?,
+            )))
+        };
+        for client in clients.all() {
+            if let Some((rules, credentials)) = own_secrets(client.policy())? {
+                setup = setup.client(client.name(), rules, credentials);
+            }
+        }
+        for (name, role) in policy.roles().iter() {
+            if let Some((rules, credentials)) = own_secrets(role.policy())? {
+                setup = setup.role(name, rules, credentials);
             }
         }
         if let Some(KeyFiles { certificate, key }) = &self.tls {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use egressd_dlp::Engine;
-use egressd_policy::{Loader, Policy, Target};
+use egressd_policy::{Loader, Policy};
 use egressd_sandbox_launch::{Cgroups, Variables};
 use serde_json::json;
 
@@ -109,14 +109,9 @@ impl Generation {
         let role = terms.role.as_deref().unwrap_or_default();
         let profile = self.profiles.get(&terms.role).cloned();
         let mut profile = profile.ok_or_else(|| format!("the policy has no role {role:?}"))?;
-        let is_granted = |entry: &str, port| {
-            let target = Target::parse(entry, Some(port));
-            target.is_ok_and(|target| self.policy.roles().may_allow(role, &target))
-        };
-        let mut hosts = terms.allow.iter();
-        // A name with no port stands for both.
-        if let Some(entry) = hosts.find(|entry| !(is_granted(entry, 443) && is_granted(entry, 80)))
-        {
+        let role = self.policy.roles().named(role);
+        let is_granted = |entry: &str| role.is_some_and(|role| role.permit_host(entry).is_ok());
+        if let Some(entry) = terms.allow.iter().find(|entry| !is_granted(entry)) {
             return Err(format!(
                 "{entry:?} is not one host under the `may_allow` of the session's role"
             ));

@@ -6,6 +6,7 @@ mod kubernetes;
 mod monitoring;
 mod quotas;
 mod servers;
+mod sharing;
 mod tampering;
 mod upheaval;
 

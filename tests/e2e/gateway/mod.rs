@@ -4,6 +4,7 @@ mod grants;
 mod identity;
 mod quotas;
 mod revocation;
+mod roles;
 mod routes;
 mod trust;
 

@@ -23,12 +23,14 @@
 //! | `dns`, `ca` | the name server and the certificate authority |
 //! | `origin`, `reply`, `raw` | HTTP, TLS, TCP and UDP servers that record what arrives |
 //! | `window` | a terminal |
+//! | `clients` | a gateway's client and its admin API, over raw sockets |
 //! | `git` | a real git server |
 //! | `egressd` | `run`, `serve` and the audit log |
 
 #![allow(dead_code, unused_imports, reason = "a toolbox for tests to pick from")]
 
 mod ca;
+mod clients;
 mod command;
 mod dns;
 mod egressd;
@@ -47,6 +49,7 @@ mod world;
 use std::time::{Duration, Instant};
 
 pub(crate) use ca::Ca;
+pub(crate) use clients::ADMIN_TOKEN;
 pub(crate) use command::Cmd;
 pub(crate) use egressd::Gateway;
 pub(crate) use git::http_backend;

@@ -156,29 +156,42 @@ impl ApprovalQueue {
     /// With [`Scope::Always`] this writes a file. A lasting answer also settles each other
     /// question that it covers.
     pub fn answer(&self, id: &str, reply: &Reply) -> Result<Waiting, ReplyError> {
-        let (waiting, keeper) = {
-            let state = self.0.state.lock();
-            let held = state.held.iter().find(|held| held.waiting.id == id);
-            let held = held.ok_or(ReplyError::Unknown)?;
-            (held.waiting.clone(), state.keeper.clone())
-        };
-        if reply.scope == Scope::Always {
-            let keep = keeper.ok_or_else(|| ReplyError::NotKept("there is no file".into()))?;
-            keep(&waiting.question, reply).map_err(ReplyError::NotKept)?;
+        let waiting = self.waiting().into_iter().find(|waiting| waiting.id == id);
+        let waiting = waiting.ok_or(ReplyError::Unknown)?;
+        self.write_down(&waiting.question, reply)?;
+        match self.take_answer(&[id], Some(&waiting.question), reply) {
+            0 if reply.scope == Scope::Once => Err(ReplyError::Unknown),
+            _ => Ok(waiting),
         }
+    }
+
+    /// Writes an answer for [`Scope::Always`] into the policy.
+    pub fn write_down(&self, question: &Question, reply: &Reply) -> Result<(), ReplyError> {
+        if reply.scope != Scope::Always {
+            return Ok(());
+        }
+        let keeper = self.0.state.lock().keeper.clone();
+        let keep = keeper.ok_or_else(|| ReplyError::NotKept("there is no file".into()))?;
+        keep(question, reply).map_err(ReplyError::NotKept)
+    }
+
+    /// Settles the questions with these ids. A lasting reply is remembered for them and for `question`,
+    /// which may have been asked elsewhere, and settles all that it covers. Says how many were settled.
+    pub fn take_answer(&self, ids: &[&str], question: Option<&Question>, reply: &Reply) -> usize {
         let mut state = self.0.state.lock();
+        let State { held, memory, .. } = &mut *state;
+        let is_named = |held: &PendingQuestion| ids.contains(&held.waiting.id.as_str());
+        let named = held.iter().filter(|held| is_named(held));
         let mut covered = Memory::default();
-        if reply.scope != Scope::Once {
-            state.memory.keep(&waiting.question, reply);
-            covered.keep(&waiting.question, reply);
+        for question in named.map(|held| &held.waiting.question).chain(question) {
+            if reply.scope != Scope::Once {
+                memory.keep(question, reply);
+                covered.keep(question, reply);
+            }
         }
-        let settled = self.settle(state, &Answer::of(reply), Some(reply), |held| {
-            held.waiting.id == id || covered.recall(&held.waiting.question).is_some()
-        });
-        if settled == 0 && reply.scope == Scope::Once {
-            return Err(ReplyError::Unknown);
-        }
-        Ok(waiting)
+        self.settle(state, &Answer::of(reply), Some(reply), |held| {
+            is_named(held) || covered.recall(&held.waiting.question).is_some()
+        })
     }
 
     /// Answers with `reply` each question about a host for which `is_meant(client, target)` is true. A
@@ -295,8 +308,10 @@ impl ApprovalQueue {
 impl State {
     fn standing_answer(&self, question: &Question) -> Option<Answer> {
         match self.memory.recall(question) {
-            Some(true) => Some(Answer::new(true, "a person approved it for this run")),
-            Some(false) => Some(Answer::new(false, "a person refused approval for this run")),
+            Some((true, until)) => {
+                Some(Answer::new(true, "a person approved it for this run").until(until))
+            }
+            Some((false, _)) => Some(Answer::new(false, "a person refused approval for this run")),
             None => self
                 .settings
                 .grants(question)
@@ -308,7 +323,7 @@ impl State {
 impl Answer {
     fn of(reply: &Reply) -> Self {
         match reply.is_allowed {
-            true => Self::new(true, "a person approved it"),
+            true => Self::new(true, "a person approved it").until(reply.until),
             false => Self::new(false, "a person refused approval"),
         }
     }

@@ -31,6 +31,12 @@ pub(super) async fn connect(endpoint: &Endpoint) -> Result<Client, Error> {
     Ok(client)
 }
 
+impl Endpoint {
+    pub(crate) async fn postgres(&self) -> Result<Client, Error> {
+        connect(self).await
+    }
+}
+
 pub(super) fn timed_out() -> Error {
     Error::Postgres("no answer in time".into())
 }

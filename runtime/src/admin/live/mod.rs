@@ -17,7 +17,6 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Query, State};
-use egressd_approval::ApprovalQueue;
 use egressd_audit::RunId;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -32,6 +31,7 @@ use self::follower::Follower;
 use self::integrity::{Checker, Integrity};
 use super::ApiError;
 use super::approvals::Approval;
+use crate::approvals::Approvals;
 
 const APPROVALS_SHOWN: usize = 20;
 
@@ -39,16 +39,16 @@ const APPROVALS_SHOWN: usize = 20;
 #[derive(Clone)]
 struct Live {
     run: RunId,
-    queue: ApprovalQueue,
+    approvals: Approvals,
     follower: Arc<Mutex<Follower>>,
     checker: Arc<Mutex<Checker>>,
 }
 
 /// The live page of `run`, whose log is in the folder `state`.
-pub fn routes(state: PathBuf, run: RunId, queue: ApprovalQueue) -> OpenApiRouter {
+pub fn routes(state: PathBuf, run: RunId, approvals: Approvals) -> OpenApiRouter {
     let live = Live {
         run,
-        queue,
+        approvals,
         follower: Arc::new(Mutex::new(Follower::new(state.clone(), run))),
         checker: Arc::new(Mutex::new(Checker::new(state))),
     };
@@ -84,7 +84,7 @@ async fn live_snapshot(
     let mut follower = live.follower.lock_owned().await;
     let take = move || {
         let caught_up = follower.catch_up();
-        let (now, waiting) = (Timestamp::now().as_millisecond(), live.queue.waiting());
+        let (now, waiting) = (Timestamp::now().as_millisecond(), live.approvals.waiting());
         Json(Snapshot {
             now,
             run: live.run.to_string(),
