@@ -1,5 +1,5 @@
-# A namespace whose pods have no way out but the gateway. The cluster's network plugin must
-# enforce NetworkPolicy.
+# A namespace whose pods have no way out but the gateway, for DNS too. The cluster's network plugin
+# must enforce NetworkPolicy.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -25,18 +25,12 @@ spec:
             matchLabels: {app.kubernetes.io/name: egressd}
       ports:
         - {protocol: TCP, port: 3128}
-    # Only for finding the gateway, but data can leave in queries. To close that, put the
-    # Service's cluster IP in place of its name below, and remove this rule.
-    - to:
-        - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: kube-system}
-          podSelector:
-            matchLabels: {k8s-app: kube-dns}
-      ports:
-        - {protocol: UDP, port: 53}
-        - {protocol: TCP, port: 53}
+        - {protocol: TCP, port: 3129}
+        - {protocol: TCP, port: 3153}
+        - {protocol: UDP, port: 3153}
 ---
-# What `egressd env` prints in the init container below.
+# What `egressd env` prints in the init container below. Ports 80 and 443 work without the proxy
+# variables too.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -74,7 +68,7 @@ data:
     -Dhttps.proxyHost=egressd.egressd.svc -Dhttps.proxyPort=3128
     -Djavax.net.ssl.trustStore=/egressd/egressd-cacerts
 ---
-# An agent. Set its image and replicas, or copy `trust` and `envFrom` into your own pods.
+# An agent. Set its image and replicas, or copy the DNS settings, `trust` and `envFrom` into your own pods.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -89,6 +83,10 @@ spec:
       labels: {app.kubernetes.io/name: agent}
     spec:
       automountServiceAccountToken: false
+      # The Service in gateway.yaml. The cluster's own name server would pass queries on.
+      dnsPolicy: None
+      dnsConfig:
+        nameservers: [10.96.0.128]
       securityContext:
         seccompProfile: {type: RuntimeDefault}
       initContainers:

@@ -4,6 +4,9 @@
 #
 #   egressd ca --create ca
 #   kubectl -n egressd create secret tls egressd-ca --cert ca/ca.pem --key ca/ca.key
+#
+# Pods name their name server by address, so the Service has a fixed one. Replace 10.96.0.128, here and
+# in agents.yaml, with a free address of your cluster's service range.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -72,6 +75,10 @@ spec:
             - --policy=/etc/egressd/policy.yaml
             - --state=/var/lib/egressd/state
             - --listen=0.0.0.0:3128
+            - --listen-transparent=0.0.0.0:3129
+            - --listen-dns=0.0.0.0:3153
+            # Every name leads to the Service, since an agent's pod may not have firewall rules.
+            - --dns-answer=10.96.0.128
             - --admin=0.0.0.0:9128
             - --ca-cert=/run/egressd-ca/tls.crt
             - --ca-key=/run/egressd-ca/tls.key
@@ -86,6 +93,9 @@ spec:
                 secretKeyRef: {name: egressd-admin, key: token, optional: true}
           ports:
             - {name: proxy, containerPort: 3128}
+            - {name: transparent, containerPort: 3129}
+            - {name: dns, containerPort: 3153, protocol: UDP}
+            - {name: dns-tcp, containerPort: 3153}
             - {name: admin, containerPort: 9128}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
@@ -129,9 +139,14 @@ metadata:
   name: egressd
   namespace: egressd
 spec:
+  clusterIP: 10.96.0.128
   selector: {app.kubernetes.io/name: egressd}
   ports:
     - {name: proxy, port: 3128, targetPort: proxy}
+    - {name: http, port: 80, targetPort: transparent}
+    - {name: https, port: 443, targetPort: transparent}
+    - {name: dns, port: 53, targetPort: dns, protocol: UDP}
+    - {name: dns-tcp, port: 53, targetPort: dns-tcp}
 ---
 apiVersion: v1
 kind: Service
@@ -171,6 +186,9 @@ spec:
             matchLabels: {egressd/agents: "true"}
       ports:
         - {protocol: TCP, port: 3128}
+        - {protocol: TCP, port: 3129}
+        - {protocol: TCP, port: 3153}
+        - {protocol: UDP, port: 3153}
     - from:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: monitoring}

@@ -63,6 +63,10 @@ spec:
     spec:
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 60
+      # egressd answers the agent's every query, so a name must be asked as it is written, before any
+      # search domain is tried.
+      dnsConfig:
+        options: [{name: ndots, value: "1"}]
       securityContext:
         fsGroup: 10128
         fsGroupChangePolicy: OnRootMismatch
@@ -85,6 +89,7 @@ spec:
             - --policy=/etc/egressd/policy.yaml
             - --state=/var/lib/egressd/state
             - --listen-transparent=127.0.0.1:3129
+            - --listen-dns=127.0.0.1:3153
             - --admin=0.0.0.0:9128
             - --threads=1
           ports:

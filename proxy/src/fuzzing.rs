@@ -26,10 +26,10 @@ pub fn socks5(input: &[u8]) -> Option<((String, u16), usize)> {
 /// The source that a PROXY header names, and how many bytes were read.
 pub fn proxy_header(input: &[u8]) -> Option<(Option<SocketAddr>, usize)> {
     let mut rest = input;
-    let source = greeting::read_proxy_header(&mut rest)
+    let ends = greeting::read_proxy_header(&mut rest)
         .now_or_never()?
         .ok()?;
-    Some((source, input.len() - rest.len()))
+    Some((ends.map(|ends| ends.source), input.len() - rest.len()))
 }
 
 /// The names of the refs that a push changes, read in pieces of `size` bytes. None if it is refused.

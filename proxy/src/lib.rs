@@ -53,7 +53,7 @@ pub use held_credential::HeldCredential;
 pub use host_grants::{Effect, HostGrants, HostRuling};
 pub use inspection::DlpLookup;
 pub use listener::{Acceptor, CERTIFICATE_PATH, ListenerKind, SERVICE_TARGET};
-pub use names::Names;
+pub use names::{MAX_NAMES_OF_CALLER, NameKey, NameRequest, Names};
 pub use proxy::{NotReady, Proxy, ProxyInstance};
 pub use quota::{Ledger, Report, Spending, Totals};
 pub use setup::{Observed, Setup};

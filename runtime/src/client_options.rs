@@ -15,11 +15,13 @@ const JAVA_PROXY_OPTIONS: [&str; 2] = ["-Dhttp.proxy", "-Dhttps.proxy"];
 
 /// Java prints its options at each start, so the token is not among them. Nor has it an option
 /// for one, or for a proxy inside TLS.
-pub fn for_java(inherited: &Variables, proxy: &ProxyUrl, folder: &str) -> String {
+pub fn for_java(inherited: &Variables, proxy: Option<&ProxyUrl>, folder: &str) -> String {
     let mut options = without(inherited.text(JAVA_OPTIONS).unwrap_or_default(), JAVA_STORE);
-    let (host, port) = (proxy.target.host.as_text(), proxy.target.port);
-    for start in JAVA_PROXY_OPTIONS.iter().filter(|_| !proxy.is_tls) {
-        options.extend([format!("{start}Host={host}"), format!("{start}Port={port}")]);
+    if let Some(proxy) = proxy.filter(|proxy| !proxy.is_tls) {
+        let (host, port) = (proxy.target.host.as_text(), proxy.target.port);
+        for start in JAVA_PROXY_OPTIONS {
+            options.extend([format!("{start}Host={host}"), format!("{start}Port={port}")]);
+        }
     }
     options.push(quoted(format!(
         "-Djavax.net.ssl.trustStore={folder}/{JAVA_STORE}"

@@ -41,6 +41,10 @@ impl ProxyUrl {
         })
     }
 
+    pub fn has_login(&self) -> bool {
+        !self.login.is_empty()
+    }
+
     pub fn reveal(&self) -> String {
         let scheme = if self.is_tls { "https" } else { "http" };
         format!("{scheme}://{}{}", self.login, self.target)

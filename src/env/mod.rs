@@ -1,5 +1,6 @@
 //! `egressd env`: the variables with which a client uses a gateway and trusts its CA.
 
+mod install;
 mod roots;
 
 use std::collections::BTreeMap;
@@ -9,8 +10,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use egressd_sandbox_launch::PROXY_ADDRESS;
 use egressd_sandbox_launch::environment::Environment;
+use egressd_sandbox_launch::{PROXY_ADDRESS, Variables};
 use sha2::{Digest, Sha256};
 
 use crate::ca;
@@ -26,6 +27,8 @@ use egressd_runtime::sandbox::authority::{BUNDLE_VARIABLES, NODE_VARIABLE, NPM_V
 use egressd_runtime::sandbox::java_store;
 
 const NODE_ROOTS: &str = "ca.pem";
+/// A gateway answers for this host itself.
+const REDIRECTED_GATEWAY: &str = "egressd.invalid:80";
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -48,24 +51,38 @@ pub(crate) struct Flags {
     /// Where to write the files that the variables name [default: under $XDG_DATA_HOME/egressd]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
+    /// Make every user and service of this machine trust the gateway, as root. Without --proxy,
+    /// the CA comes from http://egressd.invalid, and no proxy is set
+    #[allow(rustdoc::bare_urls, reason = "it is for --help")]
+    #[arg(long)]
+    install: bool,
 }
 
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let (proxy, pem) = find_gateway(flags, context)?;
+    anyhow::ensure!(
+        !flags.install || !proxy.as_ref().is_some_and(ProxyUrl::has_login),
+        "--install would let every user read the token; leave it out, and know this machine by `source`"
+    );
     let own = proxy_url::certificates(&pem);
     anyhow::ensure!(
         !own.is_empty(),
         "the gateway's CA has no certificate in PEM"
     );
+    if flags.install {
+        // First, so that the bundle does not inherit an earlier gateway's CA from the system's.
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+        install::add_to_system(&own)?;
+    }
     let (bundle, node_roots) = (roots::bundle(&own), roots::for_node(&own));
     let folder = match &flags.dir {
         Some(folder) => std::path::absolute(folder)?,
+        None if flags.install => install::FOLDER.into(),
         None => {
-            // Named by its content, so that no other shell's files change.
-            let hash = Sha256::new_with_prefix(&bundle).chain_update(&node_roots);
             let data = context.xdg_folder("XDG_DATA_HOME", ".local/share");
             let data = data.context("there is no home folder to write to; pass --dir DIR")?;
-            data.join("trust").join(hex::encode(&hash.finalize()[..8]))
+            // Named by its content, so that no other shell's files change.
+            data.join("trust").join(short_hash(&[&bundle, &node_roots]))
         }
     };
     let name = folder.to_str().filter(|name| !name.contains(['"', '\\']));
@@ -80,21 +97,39 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         let path = folder.join(file);
         publish(&path, content).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let variables = variables(context, &proxy, name);
+    let variables = if flags.install {
+        // The options of whoever runs this are not for everyone.
+        let options = [JAVA_OPTIONS, NODE_OPTIONS].into_iter();
+        let options = options.filter_map(|name| Some((name, install::machines_own(name)?)));
+        let variables = variables(&options.collect(), proxy.as_ref(), name);
+        install::set_for_everyone(&variables)?;
+        variables
+    } else {
+        variables(&context.environment, proxy.as_ref(), name)
+    };
     if context.json {
         terminal::print_json(&variables)?;
     } else {
-        let line = |(name, value): (&String, &String)| {
-            format!("export {name}='{}'\n", value.replace('\'', r"'\''"))
-        };
-        let lines: String = variables.iter().map(line).collect();
-        std::io::stdout().write_all(lines.as_bytes())?;
+        std::io::stdout().write_all(exports(&variables).as_bytes())?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// The gateway's address, and its certificates.
-fn find_gateway(flags: &Flags, context: &Context) -> Result<(ProxyUrl, String)> {
+fn short_hash(parts: &[&String]) -> String {
+    let hash = parts.iter().fold(Sha256::new(), Sha256::chain_update);
+    hex::encode(&hash.finalize()[..8])
+}
+
+/// As lines for a POSIX shell.
+fn exports(variables: &BTreeMap<String, String>) -> String {
+    let line = |(name, value): (&String, &String)| {
+        format!("export {name}='{}'\n", value.replace('\'', r"'\''"))
+    };
+    variables.iter().map(line).collect()
+}
+
+/// The gateway's address, unless traffic is redirected to it, and its certificates.
+fn find_gateway(flags: &Flags, context: &Context) -> Result<(Option<ProxyUrl>, String)> {
     let given = flags.ca_cert.as_ref().map(|file| {
         std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
     });
@@ -102,7 +137,14 @@ fn find_gateway(flags: &Flags, context: &Context) -> Result<(ProxyUrl, String)> 
     if let Some(url) = &flags.proxy {
         let proxy = ProxyUrl::parse(url)?;
         let pem = given.map_or_else(|| proxy.fetch_certificates(), Ok)?;
-        return Ok((proxy, pem));
+        return Ok((Some(proxy), pem));
+    }
+    if flags.install {
+        let fetch = || ProxyUrl::parse(REDIRECTED_GATEWAY)?.fetch_certificates();
+        let pem = given.map_or_else(fetch, Ok);
+        let why =
+            "this machine's traffic is not redirected to a gateway; name one with --proxy URL";
+        return Ok((None, pem.context(why)?));
     }
     let mut running = egressd_runtime::approvals::client::running_gateways(&context.state_dir()?)?;
     anyhow::ensure!(
@@ -112,21 +154,39 @@ fn find_gateway(flags: &Flags, context: &Context) -> Result<(ProxyUrl, String)> 
     if let Some(gateway) = running.pop() {
         let proxy = ProxyUrl::parse(&gateway.proxy.to_string())?;
         let pem = given.or(gateway.pem).context("the gateway has no CA")?;
-        return Ok((proxy, pem));
+        return Ok((Some(proxy), pem));
     }
     let proxy = ProxyUrl::parse(serve::DEFAULT_ADDRESS)?;
     let pem = match given.map_or_else(|| proxy.fetch_certificates(), Ok) {
         Err(error) if proxy_url::is_absent(&error) => ca::of_future_gateway(context)?,
         pem => pem?,
     };
-    Ok((proxy, pem))
+    Ok((Some(proxy), pem))
 }
 
-fn variables(context: &Context, proxy: &ProxyUrl, folder: &str) -> BTreeMap<String, String> {
+fn variables(
+    inherited: &Variables,
+    proxy: Option<&ProxyUrl>,
+    folder: &str,
+) -> BTreeMap<String, String> {
+    let mut variables = BTreeMap::new();
+    let mut set = |name: &str, value| variables.insert(name.to_owned(), value);
+    for name in BUNDLE_VARIABLES.iter().chain([&NPM_VARIABLE]) {
+        set(name, format!("{folder}/{BUNDLE}"));
+    }
+    set(NODE_VARIABLE, format!("{folder}/{NODE_ROOTS}"));
+    set(
+        JAVA_OPTIONS,
+        client_options::for_java(inherited, proxy, folder),
+    );
+    let Some(proxy) = proxy else {
+        return variables;
+    };
+    set("NODE_USE_ENV_PROXY", "1".into());
+    set(NODE_OPTIONS, client_options::for_node(inherited, folder));
     // The same proxy variables as a sandbox gets, with the gateway's address.
     let mut sandbox = Environment::default();
     sandbox.use_proxy();
-    let mut variables = BTreeMap::new();
     for (name, value) in sandbox.to_vec() {
         let value = value.to_string_lossy().into_owned();
         let is_address = value == format!("http://{PROXY_ADDRESS}");
@@ -135,23 +195,8 @@ fn variables(context: &Context, proxy: &ProxyUrl, folder: &str) -> BTreeMap<Stri
             false if name.eq_ignore_ascii_case("NO_PROXY") => with_own_exceptions(&value),
             false => value,
         };
-        variables.insert(name.to_string_lossy().into_owned(), value);
+        set(&name.to_string_lossy(), value);
     }
-    let bundles = BUNDLE_VARIABLES.iter().chain([&NPM_VARIABLE]);
-    let others = [
-        (NODE_VARIABLE, format!("{folder}/{NODE_ROOTS}")),
-        ("NODE_USE_ENV_PROXY", "1".into()),
-        (
-            NODE_OPTIONS,
-            client_options::for_node(&context.environment, folder),
-        ),
-        (
-            JAVA_OPTIONS,
-            client_options::for_java(&context.environment, proxy, folder),
-        ),
-    ];
-    let bundles = bundles.map(|&name| (name, format!("{folder}/{BUNDLE}")));
-    variables.extend((bundles.chain(others)).map(|(name, value)| (name.to_owned(), value)));
     variables
 }
 

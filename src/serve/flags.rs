@@ -1,6 +1,6 @@
 //! The command line of `serve`.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -29,6 +29,12 @@ pub(crate) struct Flags {
     /// Where to take connections that a firewall redirects
     #[arg(long, value_name = "ADDR", value_parser = admin::parse_tcp_address)]
     pub(super) listen_transparent: Option<SocketAddr>,
+    /// Where to answer the DNS queries of VMs and pods, over UDP and TCP; none is passed on
+    #[arg(long, value_name = "ADDR", value_parser = admin::parse_tcp_address)]
+    pub(super) listen_dns: Option<SocketAddr>,
+    /// Give every name this address, whose ports 80 and 443 lead to --listen-transparent
+    #[arg(long, value_name = "ADDR")]
+    pub(super) dns_answer: Option<Ipv4Addr>,
     /// Where to serve the probes, metrics, API and live page: an address, or unix:PATH
     #[arg(long, value_name = "ADDR", default_value = admin::DEFAULT_ADDRESS, value_parser = admin::Address::parse)]
     pub(super) admin: admin::Address,

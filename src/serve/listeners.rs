@@ -1,34 +1,31 @@
 //! The gateway's sockets: bound here, or handed over by systemd.
 
-use std::net::{SocketAddr, TcpListener};
+use std::io;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::OwnedFd;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use egressd_proxy::ListenerKind;
+use egressd_runtime::admin;
 use listenfd::ListenFd;
 
 use super::Flags;
-use egressd_runtime::admin;
 
 /// The kernel caps this at net.core.somaxconn.
 const BACKLOG: i32 = 8192;
+const DNS: &str = "dns";
+const DNS_DATAGRAMS: &str = "dns-udp";
+const ADMIN: &str = "admin";
+const ADMIN_UNIX: &str = "admin-unix";
 
 pub(super) struct Listeners {
     pub(super) proxy_listeners: Vec<(&'static str, ListenerKind, TcpListener)>,
+    pub(super) name_server: Option<(UdpSocket, TcpListener)>,
     pub(super) admin: admin::Listener,
 }
 
 impl Listeners {
-    pub(super) fn open(flags: &Flags) -> Result<Self> {
-        let mut inherited = Inherited::from_systemd()?;
-        let mut open = |name: &str, flag: &str, address: Option<SocketAddr>| match (
-            inherited.take(name),
-            address,
-        ) {
-            (None, Some(address)) => bind(address).map(Some).with_context(|| {
-                format!("cannot listen on {address} (choose another with {flag})")
-            }),
-            (listener, _) => Ok(listener),
-        };
+    pub(super) fn open(flags: &Flags, mut inherited: Sockets) -> Result<Self> {
         let mut proxy_listeners = Vec::new();
         for (name, flag, kind, address) in [
             ("proxy", "--listen", ListenerKind::Proxy, Some(flags.listen)),
@@ -40,10 +37,23 @@ impl Listeners {
                 flags.listen_transparent,
             ),
         ] {
-            proxy_listeners
-                .extend(open(name, flag, address)?.map(|listener| (name, kind, listener)));
+            let listener = inherited.take_or_bind(name, flag, address, bind)?;
+            proxy_listeners.extend(listener.map(|listener| (name, kind, listener)));
         }
-        let admin = match inherited.admin {
+        let streams = inherited.take_or_bind(DNS, "--listen-dns", flags.listen_dns, bind)?;
+        let address = streams.as_ref().map(TcpListener::local_addr).transpose()?;
+        let datagrams =
+            inherited.take_or_bind(DNS_DATAGRAMS, "--listen-dns", address, UdpSocket::bind)?;
+        ensure!(
+            datagrams.is_some() == streams.is_some(),
+            "the socket named dns needs ListenStream= too"
+        );
+        ensure!(
+            streams.is_some() || flags.dns_answer.is_none(),
+            "--dns-answer needs --listen-dns"
+        );
+        let tcp = inherited.take(ADMIN).map(admin::Listener::Tcp);
+        let admin = match tcp.or_else(|| inherited.take(ADMIN_UNIX).map(admin::Listener::Unix)) {
             Some(listener) => listener,
             None => admin::Listener::bind(&flags.admin).with_context(|| {
                 format!(
@@ -52,7 +62,7 @@ impl Listeners {
                 )
             })?,
         };
-        if !inherited.proxy_listeners.is_empty() {
+        if !inherited.0.is_empty() {
             bail!("systemd passed more sockets than are used; name each with FileDescriptorName=");
         }
         let has_tls = proxy_listeners
@@ -64,6 +74,7 @@ impl Listeners {
         );
         Ok(Self {
             proxy_listeners,
+            name_server: datagrams.zip(streams),
             admin,
         })
     }
@@ -73,58 +84,66 @@ impl Listeners {
         for (name, _, listener) in &self.proxy_listeners {
             text += &format!("{name} listening on {}, ", listener.local_addr()?);
         }
+        if let Some((_, streams)) = &self.name_server {
+            text += &format!("{DNS} listening on {}, ", streams.local_addr()?);
+        }
         Ok(format!("{text}admin on {}", self.admin.address()?))
     }
 }
 
-/// Sockets by their FileDescriptorName. One with any other name is the proxy's.
-struct Inherited {
-    proxy_listeners: Vec<(String, TcpListener)>,
-    admin: Option<admin::Listener>,
-}
+/// Open sockets, each with the name of its use.
+#[derive(Default)]
+pub(super) struct Sockets(pub(super) Vec<(String, OwnedFd)>);
 
-impl Inherited {
-    fn from_systemd() -> Result<Self> {
+impl Sockets {
+    /// By their FileDescriptorName. One with any other name is the proxy's.
+    pub(super) fn from_systemd() -> Result<Self> {
         let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
         let (mut names, mut passed, mut sockets) =
             (names.split(':'), ListenFd::from_env(), Vec::new());
-        let mut admin = None;
         for index in 0..passed.len() {
             let name = names
                 .next()
-                .filter(|name| matches!(*name, "admin" | "tls" | "transparent"))
+                .filter(|name| matches!(*name, ADMIN | DNS | "tls" | "transparent"))
                 .unwrap_or("proxy");
-            if name == "admin" && admin.is_none() {
-                admin = match passed.take_unix_listener(index) {
-                    Ok(socket) => socket.map(admin::Listener::Unix),
-                    Err(_) => passed
-                        .take_tcp_listener(index)
-                        .context("systemd passed an admin socket that is neither TCP nor Unix")?
-                        .map(admin::Listener::Tcp),
-                };
-                continue;
-            }
-            let socket = passed
-                .take_tcp_listener(index)
-                .context("systemd passed a socket that is not TCP")?;
+            let taken = match (passed.take_tcp_listener(index), name) {
+                (Ok(socket), _) => Ok((name, socket.map(OwnedFd::from))),
+                (_, ADMIN) => (passed.take_unix_listener(index))
+                    .map(|socket| (ADMIN_UNIX, socket.map(OwnedFd::from)))
+                    .context("systemd passed an admin socket that is neither TCP nor Unix"),
+                (_, DNS) => (passed.take_udp_socket(index))
+                    .map(|socket| (DNS_DATAGRAMS, socket.map(OwnedFd::from)))
+                    .context("systemd passed a dns socket that is neither TCP nor UDP"),
+                (Err(error), _) => Err(error).context("systemd passed a socket that is not TCP"),
+            };
+            let (name, socket) = taken?;
             sockets.extend(socket.map(|socket| (name.to_owned(), socket)));
         }
-        Ok(Self {
-            proxy_listeners: sockets,
-            admin,
-        })
+        Ok(Self(sockets))
     }
 
-    fn take(&mut self, wanted: &str) -> Option<TcpListener> {
-        let position = self
-            .proxy_listeners
-            .iter()
-            .position(|(name, _)| name == wanted)?;
-        Some(self.proxy_listeners.remove(position).1)
+    fn take<S: From<OwnedFd>>(&mut self, wanted: &str) -> Option<S> {
+        let position = self.0.iter().position(|(name, _)| name == wanted)?;
+        Some(self.0.remove(position).1.into())
+    }
+
+    fn take_or_bind<S: From<OwnedFd>>(
+        &mut self,
+        name: &str,
+        flag: &str,
+        address: Option<SocketAddr>,
+        bind: impl Fn(SocketAddr) -> io::Result<S>,
+    ) -> Result<Option<S>> {
+        match (self.take(name), address) {
+            (None, Some(address)) => bind(address).map(Some).with_context(|| {
+                format!("cannot listen on {address} (choose another with {flag})")
+            }),
+            (socket, _) => Ok(socket),
+        }
     }
 }
 
-fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let listener = TcpListener::bind(address)?;
     rustix::net::listen(&listener, BACKLOG)?;
     Ok(listener)

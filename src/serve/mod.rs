@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use egressd_runtime::gateway::Options;
+use egressd_runtime::gateway::{NameServer, Options};
 use egressd_runtime::{Gateway, proxying};
 use sd_notify::NotifyState;
 use tokio::runtime::{Builder, Runtime};
@@ -19,7 +19,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 pub(crate) use self::flags::{DEFAULT_ADDRESS, Flags};
-use self::listeners::Listeners;
+use self::listeners::{Listeners, Sockets};
 use crate::audit::Echo;
 use crate::context::Context;
 use crate::terminal;
@@ -35,16 +35,23 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     proxying::raise_descriptor_limit();
     keep_freed_memory();
 
-    let listeners = Listeners::open(flags)?;
+    let listeners = Listeners::open(flags, Sockets::from_systemd()?)?;
     let addresses = listeners.describe()?;
+    let options = flags.options()?;
     let options = Options {
+        name_server: (listeners.name_server).map(|(datagrams, streams)| NameServer {
+            datagrams,
+            streams,
+            answer: flags.dns_answer,
+            redis: options.fleet.redis.clone(),
+        }),
         listeners: listeners
             .proxy_listeners
             .into_iter()
             .map(|(_, kind, listener)| (kind, listener))
             .collect(),
         admin: Some(listeners.admin),
-        ..flags.options()?
+        ..options
     };
     let runtime = runtime(flags.threads)?;
     let served = runtime.block_on(serve(flags, context, options, &addresses));

@@ -25,6 +25,16 @@ impl Network {
             .then(|| "anyone can get a name below it".into())
     }
 
+    /// The names that allow and ask rules spell out in full.
+    pub fn listed_names(&self) -> impl Iterator<Item = &str> {
+        let lists = self.layers().flat_map(|layer| [&layer.allow, &layer.ask]);
+        let rules = lists.flat_map(|list| list.entries());
+        rules.filter_map(|rule| match &rule.pattern.host {
+            HostPattern::Exact(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
     /// Whether no host at all would be refused or asked about.
     pub fn allows_every_host(&self) -> bool {
         let any = HostPattern::Any;

@@ -1,7 +1,7 @@
 //! Accepts the connections of a sandbox that has no listening socket: they are made for it, and handed over
 //! one by one.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
@@ -49,10 +49,10 @@ impl Acceptor {
     pub fn admit_lookups(&self, stream: std::net::TcpStream) {
         let _context = self.runtime.enter();
         let place = self.room_for_lookups.clone().try_acquire_owned().ok();
-        if let Some(((stream, _), place)) = self.adopt(stream).zip(place) {
+        if let Some(((stream, source), place)) = self.adopt(stream).zip(place) {
             let instance = self.instance.clone();
             tokio::spawn(async move {
-                names::answer_stream(instance, stream).await;
+                names::answer_stream(instance, stream, source).await;
                 drop(place);
             });
         }
@@ -60,7 +60,7 @@ impl Acceptor {
 
     /// The name server's reply to a datagram.
     pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
-        names::answer_datagram(&self.instance, query)
+        names::answer_datagram(&self.instance, Ipv4Addr::LOCALHOST.into(), query)
     }
 
     fn adopt(&self, stream: std::net::TcpStream) -> Option<(TcpStream, SocketAddr)> {

@@ -10,24 +10,30 @@ use egressd_policy::{Host, LOCALHOST, Target, Verdict};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{ListenerKind, certificate};
+use super::{ListenerKind, certificate, greeting};
 use crate::flow::{Route, Via, is_web_port, refuse_host};
 use crate::limits;
 use crate::net::Transport;
 use crate::peer::{ClientStream, ConnectionGuard, Peer};
 use crate::rejection::Rejection;
-use crate::tunnel::{self, Preamble, Tunnel};
+use crate::tunnel::{self, Preamble, Synthetic, Tunnel};
 
 /// How long a client has to show what it speaks, where its protocol may wait for the server.
 const PROTOCOL_WAIT: Duration = Duration::from_millis(250);
 
 pub(super) async fn serve(
-    socket: TcpStream,
+    mut socket: TcpStream,
     source: SocketAddr,
     kind: ListenerKind,
     guard: ConnectionGuard,
 ) {
-    if let Ok(dialled) = original_destination(&socket) {
+    let header = greeting::balanced(guard.instance(), &mut socket, source);
+    let ends = match timeout(limits::HANDSHAKE, header).await {
+        Ok(Ok(Some(ends))) => Ok((ends.source, ends.destination)),
+        Ok(Ok(None)) => original_destination(&socket).map(|dialled| (source, dialled)),
+        _ => return,
+    };
+    if let Ok((source, dialled)) = ends {
         serve_for(socket, source, dialled, kind, guard).await;
     }
 }
@@ -35,17 +41,28 @@ pub(super) async fn serve(
 pub(super) async fn serve_for(
     socket: TcpStream,
     source: SocketAddr,
-    dialled: SocketAddr,
+    mut dialled: SocketAddr,
     kind: ListenerKind,
     guard: ConnectionGuard,
 ) {
+    let is_direct = socket.local_addr().is_ok_and(|own| own == dialled);
     let peer = Peer::new(guard, socket.as_raw_fd(), source, None, false);
     let mut client = ClientStream::new(Transport::Tcp(socket), peer);
+    let book = client.peer.instance.names.address_book();
+    // A Kubernetes Service maps both web ports to this one, and leaves no trace of which was dialled.
+    if is_direct && book.is_some_and(|it| it.fixed_address.is_some()) {
+        let opening = timeout(limits::HANDSHAKE, Preamble::read(&mut client, 443)).await;
+        match opening {
+            Ok(Ok(Preamble::Tls(_))) => dialled.set_port(443),
+            Ok(Ok(Preamble::Http1)) => dialled.set_port(80),
+            _ => return client.reset(),
+        }
+    }
     let (via, name) = match kind {
-        ListenerKind::Transparent => (
-            Via::Transparent,
-            name_in_opening(&mut client, dialled.port()).await,
-        ),
+        ListenerKind::Transparent => match Box::pin(redirected_name(&mut client, dialled)).await {
+            Ok(name) => (Via::Transparent, name),
+            Err(rejection) => return explain(client, &rejection, dialled.port()).await,
+        },
         _ => (
             Via::Captured,
             match dialled.ip().is_loopback() {
@@ -98,6 +115,27 @@ fn localhost_spelling(peer: &Peer, dialled: SocketAddr) -> Option<Arc<str>> {
         })
     };
     LOCALHOST.into_iter().rev().max_by_key(rank).map(Arc::from)
+}
+
+/// The name that another machine has dialled, where one can be told.
+async fn redirected_name(
+    client: &mut ClientStream,
+    dialled: SocketAddr,
+) -> Result<Option<Arc<str>>, Rejection> {
+    let (peer, port) = (client.peer.clone(), dialled.port());
+    let Some(synthetic) = Synthetic::of(&peer, dialled.ip()) else {
+        return Ok(name_in_opening(client, port).await);
+    };
+    // Elsewhere than on a web port, the client may be waiting for the server to speak.
+    let at_hand = || synthetic.at_hand(&peer.claim, port);
+    if let Some(name) = (!is_web_port(port)).then(at_hand).flatten() {
+        return Ok(Some(name));
+    }
+    let stated = name_in_opening(client, port).await;
+    match (stated.filter(|name| synthetic.stands_for(name))).or_else(at_hand) {
+        Some(name) => Ok(Some(name)),
+        None => synthetic.stored(Via::Transparent).await.map(Some),
+    }
 }
 
 /// The name is then resolved and dialled afresh, so it cannot be paired with another address.

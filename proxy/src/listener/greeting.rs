@@ -9,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 
 use super::ListenerKind;
+use crate::instance::InstanceState;
 use crate::net::{Transport, read_ahead};
 use crate::peer::{ClientStream, ConnectionGuard, Peer};
 
@@ -25,14 +26,8 @@ pub(super) async fn greet(
 ) -> io::Result<ClientStream> {
     let registry = guard.instance().registry().map_err(io::Error::other)?;
     let setup = &registry.common.setup;
-    if setup
-        .balancers
-        .iter()
-        .any(|range| range.contains(&source.ip().to_canonical()))
-    {
-        source = Box::pin(read_proxy_header(&mut socket))
-            .await?
-            .unwrap_or(source);
+    if let Some(ends) = balanced(guard.instance(), &mut socket, source).await? {
+        source = ends.source;
     }
     let descriptor = socket.as_raw_fd();
     let (transport, certificate) = if kind == ListenerKind::Tls {
@@ -50,10 +45,39 @@ pub(super) async fn greet(
     Ok(client)
 }
 
-/// Reads exactly the header. It names no source if the balancer is checking health.
+/// The ends of a connection, as the balancer saw them.
+pub(crate) struct Ends {
+    pub(crate) source: SocketAddr,
+    pub(super) destination: SocketAddr,
+}
+
+/// Reads the PROXY header, if `source` is a balancer. The caller limits the wait.
+pub(super) async fn balanced(
+    instance: &InstanceState,
+    socket: &mut TcpStream,
+    source: SocketAddr,
+) -> io::Result<Option<Ends>> {
+    let registry = instance.registry().map_err(io::Error::other)?;
+    let mut balancers = registry.common.setup.balancers.iter();
+    match balancers.any(|range| range.contains(&source.ip().to_canonical())) {
+        true => Box::pin(read_proxy_header(socket)).await,
+        false => Ok(None),
+    }
+}
+
+/// Reads exactly the header. It names no ends if the balancer is checking health.
 pub(crate) async fn read_proxy_header(
     socket: &mut (impl AsyncRead + Unpin),
-) -> io::Result<Option<SocketAddr>> {
+) -> io::Result<Option<Ends>> {
+    // Each version and family has a type of its own, with the same fields.
+    macro_rules! ends {
+        ($header:expr) => {
+            Some(Ends {
+                source: ($header.source_address, $header.source_port).into(),
+                destination: ($header.destination_address, $header.destination_port).into(),
+            })
+        };
+    }
     let invalid = || io::Error::from(ErrorKind::InvalidData);
     let mut header = vec![0; v2::PROTOCOL_PREFIX.len()];
     socket.read_exact(&mut header).await?;
@@ -73,10 +97,10 @@ pub(crate) async fn read_proxy_header(
         let header = v2::Header::try_from(header.as_slice()).map_err(|_| invalid())?;
         return Ok(match (header.command, header.addresses) {
             (v2::Command::Proxy, v2::Addresses::IPv4(ends)) => {
-                Some((ends.source_address, ends.source_port).into())
+                ends!(ends)
             }
             (v2::Command::Proxy, v2::Addresses::IPv6(ends)) => {
-                Some((ends.source_address, ends.source_port).into())
+                ends!(ends)
             }
             _ => None,
         });
@@ -93,8 +117,8 @@ pub(crate) async fn read_proxy_header(
             .map_err(|_| invalid())?
             .addresses
         {
-            v1::Addresses::Tcp4(ends) => Some((ends.source_address, ends.source_port).into()),
-            v1::Addresses::Tcp6(ends) => Some((ends.source_address, ends.source_port).into()),
+            v1::Addresses::Tcp4(ends) => ends!(ends),
+            v1::Addresses::Tcp6(ends) => ends!(ends),
             v1::Addresses::Unknown => None,
         },
     )

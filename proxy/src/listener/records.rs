@@ -1,4 +1,4 @@
-//! A sandbox's SRV and TXT lookups. One is passed on only for a host that may be dialled, so it tells
+//! SRV and TXT lookups. One is passed on only for a host that may be dialled, so it tells
 //! that host's name servers no more than dialling it would.
 
 use std::sync::Arc;

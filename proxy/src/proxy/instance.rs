@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::net::{TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
 use crate::clients::{Directory, Registry, Restriction};
 use crate::instance::{InstanceState, Stage};
 use crate::listener::{self, Acceptor, ListenerKind};
-use crate::names::Names;
+use crate::names::{AddressBook, NameRequest, Names};
 use crate::quota::{Allowances, Ledger};
 use crate::setup::Setup;
 use crate::setup_error::SetupError;
@@ -45,6 +45,20 @@ impl ProxyInstance {
     /// hosts are passed on.
     pub fn serve_names(&self, datagrams: UdpSocket, streams: TcpListener) -> io::Result<()> {
         listener::open_name_server(&self.0, datagrams, streams)
+    }
+
+    /// Answers other machines' DNS queries with addresses from 28.0.0.0/8, which
+    /// [`ListenerKind::Transparent`] maps back to their names, or else with `fixed_address`. Returns the
+    /// requests for a store, through which other replicas and later processes know the answers too.
+    pub fn serve_names_to_machines(
+        &self,
+        datagrams: UdpSocket,
+        streams: TcpListener,
+        fixed_address: Option<Ipv4Addr>,
+    ) -> io::Result<mpsc::Receiver<NameRequest>> {
+        let (book, requests) = AddressBook::new(fixed_address);
+        self.0.names.use_address_book(book);
+        self.serve_names(datagrams, streams).map(|()| requests)
     }
 
     /// Returns an acceptor for connections that arrive on no listener. They are served on the current tokio

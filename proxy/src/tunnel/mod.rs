@@ -4,10 +4,12 @@ mod first_words;
 pub(crate) mod hello;
 mod inspect;
 pub(crate) mod opening;
+mod synthetic;
 mod undecided;
 mod unread;
 
 pub(crate) use opening::{Preamble, read_host_header};
+pub(crate) use synthetic::Synthetic;
 
 pub use inspect::HUNG_UP;
 
@@ -34,9 +36,8 @@ pub(crate) enum Tunnel {
 impl Tunnel {
     /// Decides and connects, so that the listener can tell its client how that went.
     pub(crate) async fn open(mut route: Route, spelling: &str) -> Result<Self, Rejection> {
-        // A client that checks an address first then asks the proxy for that very address.
         let looked_up = match route.target.host {
-            Host::Ip(address) => route.peer.instance.names.spelling_of(address),
+            Host::Ip(address) => Box::pin(synthetic::name_behind(&route, address)).await?,
             Host::Name(_) => None,
         };
         if let Some(name) = &looked_up {

@@ -20,6 +20,8 @@ pub enum Error {
     Postgres(String),
     #[error("Redis: {0}")]
     Redis(String),
+    #[error("names.db in the state folder: {0}")]
+    Names(rusqlite::Error),
     #[error("no replica has shipped to this database")]
     NoArchive,
     #[error("the archive has format {0}, which is newer than this egressd; upgrade egressd")]

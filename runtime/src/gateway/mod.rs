@@ -2,6 +2,7 @@
 
 mod builder;
 mod fleet;
+mod names;
 mod reload;
 mod revocation;
 mod setup;
@@ -24,6 +25,7 @@ use tokio::time::timeout;
 pub use self::builder::GatewayBuilder;
 use self::fleet::Fleet;
 pub use self::fleet::{FleetOptions, replica_name};
+pub use self::names::NameServer;
 use self::reload::{Loaded, Running, Source};
 use self::revocation::Grants;
 pub use self::setup::{KeyFiles, ProxyOptions};
@@ -44,6 +46,7 @@ const EXIT_NOT_STARTED: u8 = 2;
 #[derive(Default)]
 pub struct Options {
     pub listeners: Vec<(ListenerKind, TcpListener)>,
+    pub name_server: Option<NameServer>,
     pub admin: Option<admin::Listener>,
     /// With none, the token is kept in the state folder.
     pub admin_token: Option<OsString>,
@@ -74,6 +77,7 @@ struct Services {
     sessions: Option<Arc<Sessions>>,
     admin: Option<JoinHandle<()>>,
     _approval_socket: Socket,
+    _names: Option<egressd_fleet::NameKeeper>,
 }
 
 /// Asks a gateway to read its policy again, though no file has changed.
@@ -229,6 +233,8 @@ impl Services {
             proxy.protect(listener.local_addr()?);
             instance.serve(listener, kind)?;
         }
+        let start = |server: NameServer| server.start(&proxy, &instance, &state);
+        let names = options.name_server.map(start).transpose()?;
         let host = Host {
             locations: locations.clone(),
             recorder,
@@ -259,6 +265,7 @@ impl Services {
             sessions,
             admin: admin.transpose()?,
             _approval_socket: approval_socket,
+            _names: names,
         })
     }
 }

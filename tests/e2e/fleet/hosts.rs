@@ -76,7 +76,8 @@ fn the_rules_for_inside_a_vm_leave_only_the_proxy_a_way_out() {
         }
         let proxy = (world.sh(&format!(
             "exec {inside} setpriv --reuid={id} --regid={id} --clear-groups egressd serve \
-             --state /tmp/state --allow {ALLOWED} --listen-transparent 127.0.0.1:3129"
+             --state /tmp/state --allow {ALLOWED} --listen-transparent 127.0.0.1:3129 \
+             --listen-dns 127.0.0.1:3153"
         )))
         .spawn();
         proxy.wait_for_stderr("listening");
@@ -86,6 +87,9 @@ fn the_rules_for_inside_a_vm_leave_only_the_proxy_a_way_out() {
             .ok();
         std::fs::write(kit::SYSTEM_BUNDLE, format!("{}{ca}\n", world.ca.pem())).unwrap();
         agent(&curl(world, ALLOWED)).says("hello from");
+        agent(&format!("curl -sS https://{ALLOWED}/")).says("hello from");
+        agent("curl -sS http://secret.unlisted.test/").says("egressd denied");
+        assert_eq!(world.dns.queries_for("secret.unlisted.test"), 0);
         agent(&format!("curl -sS -x 127.0.0.1:3128 https://{ALLOWED}/")).says("hello from");
         assert_ne!(agent(&curl(world, OTHER)).code, 0);
         agent(&send_datagram).fails_with("not permitted");

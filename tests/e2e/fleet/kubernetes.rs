@@ -154,6 +154,63 @@ fn an_agent_that_has_trusted_one_replica_is_served_and_scanned_by_the_next() {
 }
 
 #[test]
+fn a_pod_with_no_proxy_setting_gets_the_web_ports_and_sends_no_query_out() {
+    kit::sealed_as_root(|world| {
+        let (_origins, python) = (
+            [world.https("example.com"), world.http("example.com")],
+            world.python(),
+        );
+        let [gateway, agents] =
+            ["gateway.yaml", "agents.yaml"].map(|file| objects(world, &python, file));
+        world.egressd(["ca", "--create", "ca"]).ok();
+        let _replica = start_gateway(world, &gateway, "containers");
+        // As kube-proxy does, with a relay that hides the dialled port.
+        let is_it = |it: &&Value| it["kind"] == "Service" && it["metadata"]["name"] == "egressd";
+        let service = &gateway.iter().find(is_it).unwrap()["spec"];
+        let address = world.host(service["clusterIP"].as_str().unwrap());
+        let admitted = &agents[1]["spec"]["egress"][0]["ports"].as_array().unwrap();
+        let ports = &named(&pod(&gateway)["containers"], &"egressd".into())["ports"];
+        let relay = |port: &Value| {
+            let protocol = port["protocol"].as_str().unwrap_or("TCP");
+            let target = &named(ports, &port["targetPort"])["containerPort"];
+            assert!(admitted.contains(&serde_json::json!({"protocol": protocol, "port": target})));
+            let kind = if protocol == "TCP" {
+                "LISTEN"
+            } else {
+                "RECVFROM"
+            };
+            let from = format!("{protocol}4-{kind}:{},bind={address},fork", port["port"]);
+            let to = format!("{protocol}4:127.0.0.1:{target}");
+            let relay = world.cmd("socat").args(["-d", "-d", &from, &to]).spawn();
+            relay.wait_for_stderr(" on ");
+            relay
+        };
+        let ports = service["ports"].as_array().unwrap().iter();
+        // In a cluster the proxy port is another machine's.
+        let _relays: Vec<_> = ports
+            .filter(|it| it["name"] != "proxy")
+            .map(relay)
+            .collect();
+
+        assert_eq!(pod(&agents)["dnsPolicy"], "None");
+        let server = pod(&agents)["dnsConfig"]["nameservers"][0]
+            .as_str()
+            .unwrap();
+        world.write("resolv.conf", format!("nameserver {server}\n"));
+        let curl = |url: &str| {
+            let script =
+                "mount --bind resolv.conf /etc/resolv.conf && curl -sS --cacert ca/ca.pem $0";
+            (world.cmd("unshare").args(["-m", "sh", "-c", script, url])).run()
+        };
+        for url in ["http://example.com/", "https://example.com/"] {
+            assert_eq!(curl(url).ok(), "hello from example.com");
+        }
+        curl("http://secret.unlisted.test/").says("egressd denied secret.unlisted.test:80");
+        assert_eq!(world.dns.queries_for("secret.unlisted.test"), 0);
+    });
+}
+
+#[test]
 fn an_agent_beside_a_sidecar_is_served_and_scanned() {
     kit::sealed(|world| {
         let origin = world.https("example.com");

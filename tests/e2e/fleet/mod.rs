@@ -3,12 +3,14 @@
 mod archive;
 mod hosts;
 mod kubernetes;
+mod machines;
 mod monitoring;
 mod quotas;
 mod servers;
 mod sharing;
 mod tampering;
 mod upheaval;
+mod vms;
 
 use serde_json::Value;
 

@@ -9,6 +9,7 @@ use prometheus::{IntCounter, IntGauge, Registry};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
+pub(crate) use self::store::connect;
 use self::store::{CLIENT_LIFE, REPLICA_LIFE, Settings, Store};
 use crate::worker::{Health, Worker, register};
 use crate::{Endpoint, Error};

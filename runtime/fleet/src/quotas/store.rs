@@ -121,6 +121,18 @@ impl Settings {
     }
 }
 
+/// A connection on which `script` is loaded, and the name that the server has given it.
+pub(crate) async fn connect(
+    endpoint: &Endpoint,
+    script: &str,
+) -> Result<(MultiplexedConnection, String), Error> {
+    let connected = timeout(ANSWER_LIMIT, Settings::read(endpoint)?.connect()).await;
+    let mut connection = connected.map_err(|_| Error::Redis("no answer in time".into()))??;
+    let mut load = redis::cmd("SCRIPT");
+    let name = (load.arg("LOAD").arg(script).query_async(&mut connection)).await?;
+    Ok((connection, name))
+}
+
 pub(super) struct Store {
     connection: MultiplexedConnection,
     /// The name under which the server has the script.
@@ -137,12 +149,9 @@ pub(super) struct Census {
 
 impl Store {
     pub(super) async fn open(endpoint: &Endpoint, replica: &str) -> Result<Self, Error> {
-        let connected = timeout(ANSWER_LIMIT, Settings::read(endpoint)?.connect()).await;
-        let mut connection = connected.map_err(|_| Error::Redis("no answer in time".into()))??;
-        let mut load = redis::cmd("SCRIPT");
-        load.arg("LOAD").arg(include_str!("exchange.lua"));
+        let (connection, script) = connect(endpoint, include_str!("exchange.lua")).await?;
         Ok(Self {
-            script: load.query_async(&mut connection).await?,
+            script,
             connection,
             replica: replica.into(),
         })

@@ -1,13 +1,18 @@
-//! A sandbox's name server. It gives every name a synthetic address and asks nobody, so a query
+//! The name server of a sandbox or a gateway. It gives every name a synthetic address and asks nobody, so a query
 //! carries nothing out; the decision comes when the address is dialled.
+
+mod address_book;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hickory_resolver::proto::op::{Message, MessageType, OpCode, ResponseCode};
 use hickory_resolver::proto::rr::{RData, Record, RecordType};
 use parking_lot::Mutex;
+
+pub(crate) use address_book::{AddressBook, addresses_for};
+pub use address_book::{MAX_NAMES_OF_CALLER, NameKey, NameRequest};
 
 /// Some clients refuse every special-purpose range. This block looks public to them but serves no
 /// public host, and no packet of a sandbox goes there.
@@ -16,9 +21,13 @@ const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(28, 18, 0, 10);
 const MAX_NAMES: usize = 65_000;
 pub(crate) const TTL_SECONDS: u32 = 60;
 
-/// The synthetic addresses that one sandbox has been given.
+/// The synthetic addresses that one sandbox, or the callers of one gateway, have been given.
 #[derive(Default)]
-pub struct Names(Mutex<Table>);
+pub struct Names {
+    table: Mutex<Table>,
+    /// A gateway has this in place of the table.
+    book: OnceLock<AddressBook>,
+}
 
 #[derive(Default)]
 struct Table {
@@ -29,8 +38,16 @@ struct Table {
 }
 
 impl Names {
-    fn address_of(&self, spelling: &str) -> Ipv4Addr {
-        let table = &mut *self.0.lock();
+    pub(crate) fn address_book(&self) -> Option<&AddressBook> {
+        self.book.get()
+    }
+
+    pub(crate) fn use_address_book(&self, book: AddressBook) {
+        let _ = self.book.set(book);
+    }
+
+    pub(crate) fn address_of(&self, spelling: &str) -> Ipv4Addr {
+        let table = &mut *self.table.lock();
         let position = table.positions.get(spelling).copied().unwrap_or_else(|| {
             let (position, spelling) = (table.next, Arc::<str>::from(spelling));
             table.next = (position + 1) % MAX_NAMES;
@@ -52,15 +69,20 @@ impl Names {
             return None;
         };
         let position = address.to_bits().checked_sub(FIRST_ADDRESS.to_bits())?;
-        self.0.lock().spellings.get(position as usize).cloned()
+        self.table.lock().spellings.get(position as usize).cloned()
     }
 
     /// Only A queries get a record; every other type gets an empty answer at once.
     pub fn answer(&self, query: &[u8]) -> Option<Vec<u8>> {
-        self.reply(query)?.to_vec().ok()
+        Self::reply(query, |name| self.address_of(name))?
+            .to_vec()
+            .ok()
     }
 
-    pub(crate) fn reply(&self, query: &[u8]) -> Option<Message> {
+    pub(crate) fn reply(
+        query: &[u8],
+        address_of: impl FnOnce(&str) -> Ipv4Addr,
+    ) -> Option<Message> {
         let query = Message::from_vec(query).ok()?;
         if query.metadata.message_type != MessageType::Query {
             return None;
@@ -80,7 +102,7 @@ impl Names {
                         let address = if is_local {
                             Ipv4Addr::LOCALHOST
                         } else {
-                            self.address_of(&labels.join("."))
+                            address_of(&labels.join("."))
                         };
                         answer.add_answer(Record::from_rdata(
                             question.name.clone(),
@@ -116,6 +138,6 @@ mod tests {
             .last();
         assert_eq!(last, Some(first));
         assert_ne!(names.address_of("first.example"), first);
-        assert_eq!(names.0.lock().positions.len(), MAX_NAMES);
+        assert_eq!(names.table.lock().positions.len(), MAX_NAMES);
     }
 }
