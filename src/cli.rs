@@ -33,10 +33,12 @@ pub(crate) enum Verb {
     Mcp(Box<crate::mcp::Flags>),
     /// Copy standard input to standard output, with secrets masked
     Redact(crate::redact::Flags),
-    /// Find secrets in files, folders or standard input
+    /// Find secrets in files, archives, git history or standard input
     Scan(crate::scan::Flags),
     /// Let a finding pass that is no secret, by adding its fingerprint to the policy
     Exempt(crate::exempt::Flags),
+    /// Accept the findings that a repository's history already holds, for that repository alone
+    Baseline(crate::scan::baseline::Flags),
     /// Print the certificate that the clients of `serve` must trust for HTTPS to be inspected
     Ca(crate::ca::Command),
     /// Print the variables with which a client uses a gateway and trusts its CA, for `eval`

@@ -31,6 +31,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         Ok(Entry {
             fingerprint,
             hosts: flags.host.clone(),
+            repositories: None,
             comment: comment.clone(),
         })
     };

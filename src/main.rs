@@ -71,6 +71,7 @@ fn main() -> ExitCode {
         Verb::Mcp(flags) => mcp::main(&flags, &context, head_start),
         Verb::Redact(flags) => redact::main(flags, &context),
         Verb::Scan(flags) => scan::main(flags, &context),
+        Verb::Baseline(flags) => scan::baseline::main(&flags, &context),
         Verb::Exempt(flags) => exempt::main(&flags, &context),
         Verb::Doctor(flags) => doctor::main(flags, &context),
         Verb::Manual(command) => manual::main(&command),

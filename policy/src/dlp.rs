@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::network::HostSet;
 use crate::parse::{FromYaml, Invalid, Node, Reader, Span, SpannedText};
+use crate::repository::Repository;
 use crate::rule_id::{read_reference, rule_id};
 
 #[derive(Clone, Debug, Serialize, FromYaml, JsonSchema)]
@@ -77,6 +78,20 @@ pub struct Exemption {
     /// With hosts, the exemption holds only for traffic with them, and never for output.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hosts: Option<HostSet>,
+    /// Makes it a part of a baseline: it holds only in a git push to one of these, such as
+    /// github.com/acme/app, and for `egressd scan`.
+    #[yaml(parse = Repository::parse)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repositories: Option<Vec<Repository>>,
+}
+
+impl Exemption {
+    /// Whether it holds for a request with this path, or for a tunnel.
+    pub fn holds_at(&self, target: &crate::Target, path: Option<&str>) -> bool {
+        let is_pushed_to = |it: &Repository| path.is_some_and(|path| it.is_pushed_to_by(target, path));
+        (self.hosts.as_ref()).is_none_or(|hosts| hosts.contains(target))
+            && (self.repositories.as_ref()).is_none_or(|all| all.iter().any(is_pushed_to))
+    }
 }
 
 /// A rule of the policy's own.
@@ -190,7 +205,15 @@ fn read_id(reader: &mut Reader, node: &Node) -> Option<SpannedText> {
 
 fn read_exemption(reader: &mut Reader, node: &Node) -> Option<Exemption> {
     let errors_before = reader.errors.len();
-    let exemption = Exemption::read(reader, node)?;
+    let mut exemption = Exemption::read(reader, node)?;
+    if let Some(repositories) = &exemption.repositories {
+        if node.get("fingerprint").is_none() || exemption.rule.is_some() {
+            let message = "an entry with `repositories` has a `fingerprint` and no `rule`";
+            reader.error(node, message, "`egressd baseline` writes such entries");
+        }
+        let hosts = || HostSet::of(repositories.iter().map(|it| &it.host));
+        exemption.hosts.get_or_insert_with(hosts);
+    }
     let names_a_finding = exemption.fingerprint.is_some() || exemption.rule.is_some();
     if !names_a_finding && reader.errors.len() == errors_before {
         let fix = "add `fingerprint` or `rule`";

@@ -32,6 +32,7 @@ mod policy;
 mod presets;
 mod provenance;
 mod quotas;
+mod repository;
 mod roles;
 mod rule_id;
 mod sandbox;
@@ -65,6 +66,7 @@ pub use parse::{Diagnostic, Diagnostics, Invalid, MAX_POLICY_BYTES, RawDiagnosti
 pub use policy::Policy;
 pub use presets::{Preset, Registries};
 pub use quotas::{Quotas, Rate};
+pub use repository::Repository;
 pub use roles::{NotPermitted, Role, Roles};
 pub use rule_id::check_client_name;
 pub use sandbox::{AgentSandbox, SandboxSettings};

@@ -26,6 +26,8 @@ pub struct Entry {
     pub fingerprint: Fingerprint,
     /// Where it may go. With none, it is no longer a finding at all.
     pub hosts: Vec<String>,
+    /// For an entry of a baseline, the repositories to which it may be pushed.
+    pub repositories: Option<Vec<String>>,
     /// One line that tells a reader of the policy what it is.
     pub comment: String,
 }
@@ -72,15 +74,19 @@ fn names(exemption: &Exemption, fingerprint: Fingerprint) -> bool {
 }
 
 fn item(entry: &Entry) -> Item {
-    let hosts: Vec<_> = entry.hosts.iter().map(|host| scalar(host)).collect();
-    let hosts = match hosts.is_empty() {
-        true => String::new(),
-        false => format!(", hosts: [{}]", hosts.join(", ")),
+    let list = |key, items: &[String]| {
+        let items: Vec<_> = items.iter().map(|item| scalar(item)).collect();
+        format!(", {key}: [{}]", items.join(", "))
+    };
+    let places = match &entry.repositories {
+        Some(repositories) => list("repositories", repositories),
+        None if entry.hosts.is_empty() => String::new(),
+        None => list("hosts", &entry.hosts),
     };
     // A comment may quote a file's name, which must not start a line of its own.
     let is_unsafe = |c: char| !c.is_alphanumeric() && !matches!(c, ' '..='~');
     Item {
-        value: format!("{{fingerprint: \"{}\"{hosts}}}", entry.fingerprint),
+        value: format!("{{fingerprint: \"{}\"{places}}}", entry.fingerprint),
         comment: entry.comment.replace(is_unsafe, "?"),
     }
 }

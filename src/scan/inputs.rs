@@ -8,12 +8,15 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, Mode, OFlags};
 use walkdir::WalkDir;
 
+use super::git::Object;
+
 pub(super) enum Input {
     Stdin,
     /// Named on the command line, so read whatever it is: a link, a pipe or a device.
     Named(PathBuf),
     /// A regular file in a folder.
     Found(PathBuf),
+    Git(Object),
 }
 
 impl Input {
@@ -21,13 +24,20 @@ impl Input {
         match self {
             Self::Stdin => Path::new("-"),
             Self::Named(path) | Self::Found(path) => path,
+            Self::Git(object) => &object.path,
         }
+    }
+
+    /// A folder's `.git` stays packed, so that a scan of the files does not become one of their history.
+    pub(super) fn may_unpack(&self) -> bool {
+        !matches!(self, Self::Found(path) if path.iter().any(|name| name == ".git"))
     }
 
     pub(super) fn open(&self) -> io::Result<File> {
         match self {
             Self::Stdin => Ok(io::stdin().as_fd().try_clone_to_owned()?.into()),
             Self::Named(path) => File::open(path),
+            Self::Git(_) => Err(io::ErrorKind::Unsupported.into()),
             // It may have become a link or a pipe since it was listed.
             Self::Found(path) => {
                 let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;

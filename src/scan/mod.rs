@@ -1,27 +1,29 @@
-//! `egressd scan`: finds secrets in files, folders and standard input.
+//! `egressd scan`: finds secrets in files, folders, standard input and git repositories.
 
+pub(crate) mod baseline;
+mod content;
+mod git;
 mod inputs;
 mod report;
+mod sarif;
+mod search;
 
-use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use anyhow::Result;
 use clap::Args;
-use egressd_dlp::{Engine, Piece, Scanner};
-
-use crate::context::Context;
+use egressd_policy::Policy;
 use egressd_runtime::engine;
 use egressd_runtime::locations::Additions;
-use inputs::Input;
-pub(crate) use report::Description;
-use report::{Located, Report};
 
-const READ_SIZE: usize = 64 * 1024;
+use self::inputs::Input;
+pub(crate) use self::report::Description;
+use self::report::{Format, Report};
+use self::search::Search;
+use crate::context::Context;
+use crate::terminal;
 
 #[derive(Args)]
 #[command(
@@ -29,88 +31,68 @@ const READ_SIZE: usize = 64 * 1024;
 )]
 pub(crate) struct Flags {
     /// Files and folders; `-` is standard input [default: standard input if it is a pipe or a
-    /// file, else the current folder]
+    /// file, else the current folder]. With --staged or --history, the paths to keep to
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Scan what the next commit would add
+    #[arg(long, conflicts_with = "history")]
+    staged: bool,
+    /// Scan what commits have added: those of every ref, or a range such as --history=main..HEAD
+    #[arg(long, value_name = "RANGE", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    history: Option<String>,
+    /// Print one SARIF 2.1.0 document
+    #[arg(long, conflicts_with = "json")]
+    sarif: bool,
+    /// Leave archives and compressed files unopened
+    #[arg(long)]
+    raw: bool,
+    /// Exit with 2 also if an archive cannot be opened, or the history is shallow
+    #[arg(long)]
+    strict: bool,
     /// How many files to scan at once [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }
 
 pub(crate) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
-    let engine = engine::from_policy(&context.load_policy(&Additions::default())?)?;
-    let report = Report::new(context.json);
-    let inputs = inputs::list(flags.paths, |path, error| report.unreadable(path, error));
-    report.expect(inputs.len());
-    let threads = flags
-        .threads
-        .or(thread::available_parallelism().ok())
-        .map_or(1, usize::from);
-    let next = AtomicUsize::new(0);
-    let work = || scan_in_turn(&engine, &inputs, &next, &report);
-    thread::scope(|scope| {
-        // If the system refuses a thread, the others do its share.
-        for _ in 1..threads.min(inputs.len()) {
-            let _ = thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
-    });
-    report.conclude()
+    let policy = load_policy(&flags, context)?;
+    let format = match (flags.sarif, context.json) {
+        (true, _) => Format::Sarif,
+        (false, true) => Format::Json,
+        (false, false) => Format::Text,
+    };
+    let report = Report::new(format, baseline::fingerprints(&policy, &[]));
+    let inputs = match &flags.history {
+        Some(range) => history(range, &flags.paths, &report)?,
+        None if flags.staged => (git::staged(&flags.paths)?.into_iter().map(Input::Git)).collect(),
+        None => inputs::list(flags.paths, |path, error| report.unreadable(path, error)),
+    };
+    let search = Search {
+        engine: &engine::from_policy(&policy)?,
+        inputs: &inputs,
+        report: &report,
+        unpacks: !flags.raw,
+    };
+    search.run(flags.threads);
+    report.conclude(flags.strict)
 }
 
-/// Takes inputs until none is left, or nobody reads the report any more.
-fn scan_in_turn(engine: &Engine, inputs: &[Input], next: &AtomicUsize, report: &Report) {
-    let (mut scanner, mut chunk) = (engine.scanner(), vec![0; READ_SIZE]);
-    while report.is_open() {
-        let number = next.fetch_add(1, Ordering::Relaxed);
-        let Some(input) = inputs.get(number) else {
-            break;
-        };
-        if let Err(error) = scan_one(&mut scanner, &mut chunk, input, number, report) {
-            report.unreadable(input.path(), &error);
-        }
-        report.finished(number);
+/// A hook also runs where nobody has trusted the project's policy, as in a sandbox or a fresh clone. There
+/// the policy grants nothing, and says only what counts as a secret.
+fn load_policy(flags: &Flags, context: &Context) -> Result<Policy> {
+    let load = |context: &Context| context.load_policy(&Additions::default());
+    match load(context) {
+        Err(_) if flags.staged => load(&context.preferring(context.policy_file())),
+        loaded => loaded,
     }
 }
 
-fn scan_one(
-    scanner: &mut Scanner,
-    chunk: &mut [u8],
-    input: &Input,
-    number: usize,
-    report: &Report,
-) -> io::Result<()> {
-    let mut file = input.open()?;
-    let (mut line, mut column) = (1, 1);
-    let mut note = |piece: Piece<'_>| {
-        let (Piece::Clean(bytes) | Piece::Secret(_, bytes)) = piece;
-        if let Piece::Secret(finding, _) = piece {
-            let path = input.path().to_string_lossy();
-            report.found(
-                number,
-                &Located {
-                    path,
-                    line,
-                    column,
-                    finding: Description::of(finding),
-                },
-            );
-        }
-        line += memchr::memchr_iter(b'\n', bytes).count();
-        column = memchr::memrchr(b'\n', bytes)
-            .map_or(column + bytes.len(), |newline| bytes.len() - newline);
-    };
-    let outcome = loop {
-        match file.read(chunk) {
-            Ok(read) if read == 0 || !report.is_open() => break Ok(()),
-            Ok(read) => {
-                scanner.push(&chunk[..read], &mut note);
-                report.read(read);
-            }
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => break Err(error),
-        }
-    };
-    scanner.finish(&mut note);
-    outcome
+fn history(range: &str, paths: &[PathBuf], report: &Report) -> Result<Vec<Input>> {
+    let revisions: Vec<_> = range.split_whitespace().collect();
+    let objects = git::history(&revisions, paths)?;
+    if git::is_shallow()? {
+        terminal::notice("this clone is shallow; `git fetch --unshallow` gets the rest of the history");
+        report.note_gap("the clone is shallow".into());
+    }
+    Ok(objects.into_iter().map(Input::Git).collect())
 }

@@ -1,28 +1,41 @@
 //! What a scan prints. Findings come in the order of the inputs, however many threads find them.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
-use egressd_dlp::{Decoding, Finding};
+use egressd_dlp::{Decoding, Finding, Fingerprint};
 use egressd_runtime::units::counted;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 
+use super::content::{Event, Found};
+use super::inputs::Input;
+use super::sarif;
 use crate::{EXIT_BAD_INPUT, EXIT_NEGATIVE, terminal};
+
+/// As many digits as people read of a commit's id.
+const SHORT_ID: usize = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    Text,
+    Json,
+    Sarif,
+}
 
 /// A finding as JSON. It never holds the secret.
 #[derive(Serialize)]
 pub(crate) struct Description<'a> {
-    rule: &'a str,
-    fingerprint: String,
-    offset: u64,
-    length: u64,
+    pub(super) rule: &'a str,
+    pub(super) fingerprint: String,
+    pub(super) offset: u64,
+    pub(super) length: u64,
     decodings: Vec<&'static str>,
 }
 
@@ -44,6 +57,10 @@ pub(super) struct Located<'a> {
     pub(super) line: usize,
     /// In bytes, from 1.
     pub(super) column: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) inside: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) commit: Option<&'a str>,
     #[serde(flatten)]
     pub(super) finding: Description<'a>,
 }
@@ -54,18 +71,30 @@ impl fmt::Display for Located<'_> {
             path,
             line,
             column,
+            inside,
+            commit,
             finding,
         } = self;
+        if let Some(commit) = commit {
+            write!(f, "{commit:.SHORT_ID$}:")?;
+        }
         write!(f, "{path}:{line}:{column}: {}", finding.rule)?;
         if !finding.decodings.is_empty() {
             write!(f, " ({})", finding.decodings.join(", "))?;
+        }
+        match inside {
+            Some("") => write!(f, " (packed)")?,
+            Some(names) => write!(f, " (in {names})")?,
+            None => {}
         }
         write!(f, " {}", finding.fingerprint)
     }
 }
 
 pub(super) struct Report {
-    json: bool,
+    format: Format,
+    /// These are counted, and not shown.
+    baseline: HashSet<Fingerprint>,
     state: Mutex<State>,
     turn_passed: Condvar,
     /// Drawn on standard error, when that is a terminal.
@@ -78,7 +107,13 @@ struct State {
     bytes: u64,
     findings: u64,
     unreadable: usize,
-    first_fingerprint: Option<String>,
+    baselined: u64,
+    /// Archives that were not opened, and history that is missing.
+    gaps: u64,
+    /// Each secret once, with where it was first found.
+    secrets: Vec<(Fingerprint, String)>,
+    seen: HashSet<Fingerprint>,
+    sarif: sarif::Log,
     /// The first input that is not finished. Only it may print.
     turn: usize,
     finished_early: BTreeSet<usize>,
@@ -86,11 +121,12 @@ struct State {
 }
 
 impl Report {
-    pub(super) fn new(json: bool) -> Self {
+    pub(super) fn new(format: Format, baseline: HashSet<Fingerprint>) -> Self {
         let style = ProgressStyle::with_template("[{bar:24}] {pos}/{len} files, {msg} MB");
         let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
         Self {
-            json,
+            format,
+            baseline,
             state: Mutex::default(),
             turn_passed: Condvar::new(),
             progress: ProgressBar::no_length().with_style(style),
@@ -106,7 +142,30 @@ impl Report {
         self.state.lock().write_error.is_none()
     }
 
-    pub(super) fn read(&self, bytes: usize) {
+    /// Takes what the input of this `number` gave. False once nobody reads the report any more.
+    pub(super) fn take(&self, number: usize, input: &Input, event: Event) -> bool {
+        match event {
+            Event::Read(bytes) => self.read(bytes),
+            Event::Found(found) if self.baseline.contains(&found.finding.fingerprint()) => {
+                self.state.lock().baselined += 1;
+            }
+            Event::Found(found) => self.found(number, input, &found),
+            Event::Unopened(what) => {
+                let text = format!("cannot unpack all of {}: {what}", input.path().display());
+                (self.progress).suspend(|| terminal::notice(terminal::inert(&text)));
+                self.note_gap(text);
+            }
+        }
+        self.is_open()
+    }
+
+    pub(super) fn note_gap(&self, text: String) {
+        let state = &mut *self.state.lock();
+        state.gaps += 1;
+        state.sarif.notify("warning", &text);
+    }
+
+    fn read(&self, bytes: usize) {
         let state = &mut *self.state.lock();
         state.bytes += bytes as u64;
         self.progress
@@ -114,26 +173,42 @@ impl Report {
     }
 
     /// Waits until the inputs before `number` are finished, so that findings need no buffer.
-    pub(super) fn found(&self, number: usize, found: &Located<'_>) {
+    fn found(&self, number: usize, input: &Input, found: &Found) {
+        let located = Located {
+            path: input.path().to_string_lossy(),
+            line: found.position.line,
+            column: found.position.column,
+            inside: found.inside.as_deref(),
+            commit: match input {
+                Input::Git(object) => object.commit.as_deref(),
+                _ => None,
+            },
+            finding: Description::of(&found.finding),
+        };
         let mut state = self.state.lock();
         self.turn_passed
             .wait_while(&mut state, |state| state.turn < number);
         state.findings += 1;
-        state
-            .first_fingerprint
-            .get_or_insert_with(|| found.finding.fingerprint.clone());
-        let written = self.progress.suspend(|| match self.json {
-            true => terminal::print_json(found),
-            false => terminal::print_line(found),
-        });
+        if state.seen.insert(found.finding.fingerprint()) {
+            let place = format!("{} in {}", located.finding.rule, located.path);
+            state.secrets.push((found.finding.fingerprint(), place));
+        }
+        let written = match self.format {
+            Format::Text => self.progress.suspend(|| terminal::print_line(&located)),
+            Format::Json => self.progress.suspend(|| terminal::print_json(&located)),
+            Format::Sarif => {
+                return (state.sarif).add(input.path(), &located, found.position.character);
+            }
+        };
         state.write_error = state.write_error.take().or(written.err());
     }
 
     pub(super) fn unreadable(&self, path: &Path, error: &io::Error) {
-        self.state.lock().unreadable += 1;
-        let path = path.to_string_lossy();
-        let path = terminal::inert(&path);
-        (self.progress).suspend(|| terminal::notice(format_args!("cannot read {path}: {error}")));
+        let text = format!("cannot read {}: {error}", path.display());
+        let state = &mut *self.state.lock();
+        state.unreadable += 1;
+        state.sarif.notify("error", &text);
+        (self.progress).suspend(|| terminal::notice(terminal::inert(&text)));
     }
 
     pub(super) fn finished(&self, number: usize) {
@@ -146,33 +221,52 @@ impl Report {
         self.turn_passed.notify_all();
     }
 
-    pub(super) fn conclude(&self) -> Result<ExitCode> {
-        let mut state = self.state.lock();
+    fn end(self) -> Result<State> {
         self.progress.finish_and_clear();
-        if let Some(error) = state.write_error.take() {
-            return Err(error).context("cannot write to standard output");
+        let mut state = self.state.into_inner();
+        match state.write_error.take() {
+            Some(error) => Err(error).context("cannot write to standard output"),
+            None => Ok(state),
         }
-        let (findings, files) = (
+    }
+
+    /// Each secret with its rule and file, and whether every input was read.
+    pub(super) fn into_secrets(self) -> Result<(Vec<(Fingerprint, String)>, bool)> {
+        let state = self.end()?;
+        Ok((state.secrets, state.unreadable == 0))
+    }
+
+    pub(super) fn conclude(self, is_strict: bool) -> Result<ExitCode> {
+        let format = self.format;
+        let state = self.end()?;
+        let has_failed = state.unreadable > 0 || is_strict && state.gaps > 0;
+        if format == Format::Sarif {
+            terminal::print_json(&state.sarif.finish(!has_failed))
+                .context("cannot write to standard output")?;
+        }
+        let mut summary = format!(
+            "{} in {} ({:.1} MB)",
             counted(state.findings, "finding"),
             counted(state.files as u64, "file"),
-        );
-        let gap = match state.unreadable {
-            0 => String::new(),
-            count => format!("; {} could not be read", counted(count as u64, "path")),
-        };
-        terminal::notice(format_args!(
-            "{findings} in {files} ({:.1} MB){gap}",
             state.bytes as f64 / 1e6
-        ));
-        if let Some(fingerprint) = &state.first_fingerprint {
+        );
+        for (count, noun, fate) in [
+            (state.unreadable as u64, "path", "could not be read"),
+            (state.gaps, "part", "could not be opened"),
+            (state.baselined, "finding", "in the baseline"),
+        ] {
+            summary.extend((count > 0).then(|| format!("; {} {fate}", counted(count, noun))));
+        }
+        terminal::notice(summary);
+        if let Some((fingerprint, _)) = state.secrets.first() {
             terminal::notice(format_args!(
-                "to let a test key pass, add its fingerprint to the policy: dlp: {{exempt: [{{fingerprint: \"{fingerprint}\"}}]}}"
+                "to let a test key pass, run `egressd exempt {fingerprint}`; `egressd baseline` accepts all that is committed"
             ));
         }
-        Ok(ExitCode::from(match (state.unreadable, state.findings) {
-            (1.., _) => EXIT_BAD_INPUT,
-            (0, 1..) => EXIT_NEGATIVE,
-            (0, 0) => 0,
+        Ok(ExitCode::from(match (has_failed, state.findings) {
+            (true, _) => EXIT_BAD_INPUT,
+            (false, 1..) => EXIT_NEGATIVE,
+            (false, 0) => 0,
         }))
     }
 }

@@ -31,6 +31,7 @@ mod policy;
 mod proxy;
 mod recipes;
 mod run;
+mod scan;
 mod sealing;
 mod sessions;
 mod soak;

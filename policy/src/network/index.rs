@@ -128,6 +128,15 @@ impl<T: Serialize> Serialize for HostIndex<T> {
 pub struct HostSet(HostIndex<Pattern>);
 
 impl HostSet {
+    /// These hosts, on every port.
+    pub(crate) fn of<'h>(hosts: impl IntoIterator<Item = &'h Host>) -> Self {
+        let mut set = Self::default();
+        for host in hosts.into_iter().map(HostPattern::exactly) {
+            set.0.insert(host.clone(), Pattern { host, ports: None });
+        }
+        set
+    }
+
     pub fn contains(&self, target: &Target) -> bool {
         self.matches(target).next().is_some()
     }

@@ -79,7 +79,8 @@ impl SecretJudge {
         let is_its_rule = |id: &str| {
             id == finding.rule().id() || finding.format().is_some_and(|format| format.id() == id)
         };
-        (exemption.hosts.as_ref()).is_none_or(|hosts| hosts.contains(self.flow.target()))
+        let path = self.flow.request_text().map(|(_, path)| path);
+        exemption.holds_at(self.flow.target(), path)
             && (exemption.rule.as_ref()).is_none_or(|rule| is_its_rule(rule.as_str()))
             && (exemption.fingerprint.as_ref())
                 .is_none_or(|text| text.as_str().parse() == Ok(finding.fingerprint()))
