@@ -88,7 +88,8 @@ pub struct Exemption {
 impl Exemption {
     /// Whether it holds for a request with this path, or for a tunnel.
     pub fn holds_at(&self, target: &crate::Target, path: Option<&str>) -> bool {
-        let is_pushed_to = |it: &Repository| path.is_some_and(|path| it.is_pushed_to_by(target, path));
+        let is_pushed_to =
+            |it: &Repository| path.is_some_and(|path| it.is_pushed_to_by(target, path));
         (self.hosts.as_ref()).is_none_or(|hosts| hosts.contains(target))
             && (self.repositories.as_ref()).is_none_or(|all| all.iter().any(is_pushed_to))
     }

@@ -41,6 +41,10 @@ pub struct LimitSettings {
     )]
     #[schemars(with = "String")]
     pub timeout: Option<Duration>,
+    /// The tokens that models may read and write for the whole run, such as 2000000 or 2M.
+    #[yaml(parse = crate::quotas::tokens)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
     /// Warn, and run all the same, when a limit cannot be enforced.
     pub best_effort: bool,
 }
@@ -58,6 +62,7 @@ impl LimitSettings {
         self.cpu = lower(self.cpu, own.cpu);
         self.io = lower(self.io, own.io);
         self.timeout = lower(self.timeout, own.timeout);
+        self.tokens = lower(self.tokens, own.tokens);
     }
 
     fn needs_cgroup(&self) -> bool {

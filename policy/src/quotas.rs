@@ -7,6 +7,9 @@ use serde::{Serialize, Serializer};
 
 use crate::parse::{FromYaml, Invalid, units};
 
+/// Balances are kept as floating-point numbers, which are exact up to here.
+const MAX_TOKENS: u64 = 1 << 53;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, FromYaml, JsonSchema)]
 #[schemars(transform = crate::schema::mapping::<Self>)]
 #[non_exhaustive]
@@ -23,6 +26,10 @@ pub struct Quotas {
     #[yaml(parse = upload_rate)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload: Option<Rate>,
+    /// Tokens that models read and write in a period, like 5000000/d or 5M/d.
+    #[yaml(parse = token_rate)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<Rate>,
 }
 
 /// An amount for each period.
@@ -48,6 +55,22 @@ fn request_rate(text: &str) -> Result<Rate, Invalid> {
 
 fn upload_rate(text: &str) -> Result<Rate, Invalid> {
     rate(text, "1GiB/h", |amount| units::size(amount).ok())
+}
+
+fn token_rate(text: &str) -> Result<Rate, Invalid> {
+    rate(text, "5000000/d or 5M/d", |amount| tokens(amount).ok())
+}
+
+/// A whole number, perhaps of thousands (`k`) or millions (`M`).
+pub(crate) fn tokens(text: &str) -> Result<u64, Invalid> {
+    let (digits, unit) = match text.strip_suffix(['k', 'K']) {
+        Some(digits) => (digits, 1_000),
+        None => (text.strip_suffix('M')).map_or((text, 1), |digits| (digits, 1_000_000)),
+    };
+    let count = digits.trim_end().replace('_', "").parse::<u64>().ok();
+    let count = count.and_then(|count| count.checked_mul(unit));
+    (count.filter(|count| (1..=MAX_TOKENS).contains(count)))
+        .ok_or_else(|| Invalid::not(text, "a number of tokens", "2000000, 500k or 2M"))
 }
 
 fn rate(text: &str, example: &str, amount: fn(&str) -> Option<u64>) -> Result<Rate, Invalid> {

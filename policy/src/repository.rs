@@ -34,7 +34,11 @@ impl Repository {
     pub fn of_remote(url: &str) -> Option<Self> {
         let (scheme, (authority, path)) = match url.split_once("://") {
             Some((scheme, rest)) => (scheme, rest.split_once('/')?),
-            None => ("ssh", url.split_once(':').filter(|(host, _)| !host.contains('/'))?),
+            None => (
+                "ssh",
+                url.split_once(':')
+                    .filter(|(host, _)| !host.contains('/'))?,
+            ),
         };
         let (host, port) = split_port(authority.rsplit('@').next()?);
         let port = port.filter(|_| scheme.starts_with("http"));
@@ -94,7 +98,12 @@ mod tests {
             let repository = Repository::of_remote(url).unwrap();
             assert_eq!(repository.to_string(), "github.com/acme/app");
         }
-        for url in ["/srv/app.git", "../a:b", "file:///srv/app.git", "https://github.com/"] {
+        for url in [
+            "/srv/app.git",
+            "../a:b",
+            "file:///srv/app.git",
+            "https://github.com/",
+        ] {
             assert_eq!(Repository::of_remote(url), None, "{url}");
         }
     }
@@ -102,11 +111,16 @@ mod tests {
     #[test]
     fn only_a_push_to_that_very_repository_counts() {
         let repository = Repository::parse("git.example:8443/acme/app").unwrap();
-        let is_push = |target, path| {
-            repository.is_pushed_to_by(&Target::parse(target, None).unwrap(), path)
-        };
-        assert!(is_push("git.example:8443", "/acme/app.git/git-receive-pack"));
-        assert!(!is_push("git.example:443", "/acme/app.git/git-receive-pack"));
+        let is_push =
+            |target, path| repository.is_pushed_to_by(&Target::parse(target, None).unwrap(), path);
+        assert!(is_push(
+            "git.example:8443",
+            "/acme/app.git/git-receive-pack"
+        ));
+        assert!(!is_push(
+            "git.example:443",
+            "/acme/app.git/git-receive-pack"
+        ));
         for path in [
             "/acme/apple/git-receive-pack",
             "/acme/app/../../other/app/git-receive-pack",

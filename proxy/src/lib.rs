@@ -30,6 +30,7 @@ mod limits;
 mod listener;
 mod mcp;
 mod metrics;
+mod model_metrics;
 mod names;
 mod net;
 mod peer;
@@ -46,6 +47,7 @@ mod stops;
 mod tls;
 mod tunnel;
 mod upstream;
+mod usage;
 mod webhook;
 
 pub use clients::{Directory, Enrolment, Lookup, Proof, Restriction, Unverified};

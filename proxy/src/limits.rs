@@ -67,6 +67,12 @@ pub(crate) const CHECKED_BYTES: u64 = 1 << 30;
 /// How many addresses of one model request or WebSocket are remembered, so that each is decided only once.
 pub(crate) const REMEMBERED_ADDRESSES: usize = 256;
 
+/// What a compressed reply of a model is decoded to, to read its usage. The rest is counted by its size.
+pub(crate) const METERED_BYTES: usize = 64 << 20;
+pub(crate) const MODEL_NAME_BYTES: usize = 127;
+/// The models that the metrics tell apart.
+pub(crate) const MODEL_LABELS: usize = 100;
+
 /// Together 32 MiB: half of what Linux grants an ordinary user by default.
 pub(crate) const PIPES: usize = 64;
 pub(crate) const PIPE_BYTES: usize = 512 << 10;

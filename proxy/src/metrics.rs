@@ -1,4 +1,4 @@
-//! Prometheus metrics. No label takes a value that a client can choose.
+//! Prometheus metrics. No label takes values without bound.
 
 use egressd_audit::{Stats, Verdict};
 use parking_lot::Mutex;
@@ -10,6 +10,8 @@ use prometheus::{
 
 use crate::client_metrics::{ClientMetrics, count_verdict};
 
+use crate::model_metrics::ModelMetrics;
+
 pub(crate) struct Metrics {
     registry: Registry,
     decisions: [IntCounter; 3],
@@ -19,8 +21,9 @@ pub(crate) struct Metrics {
     pub(crate) open_connections: IntGauge,
     pub(crate) errors: IntCounterVec,
     pub(crate) findings: IntCounterVec,
-    /// One counter for each quota: requests, connections and upload.
-    pub(crate) quota_refusals: [IntCounter; 3],
+    /// One counter for each quota: requests, connections, upload and tokens.
+    pub(crate) quota_refusals: [IntCounter; 4],
+    pub(crate) models: ModelMetrics,
     pub(crate) dns_cached: IntCounter,
     pub(crate) dns_answered: IntCounter,
     pub(crate) dns_failed: IntCounter,
@@ -79,7 +82,20 @@ impl Metrics {
                 "quota_refusals_total",
                 "Requests that a client's quota stopped",
                 "quota",
-                ["requests", "connections", "upload"],
+                ["requests", "connections", "upload", "tokens"],
+            ),
+            models: ModelMetrics::new(
+                new.family(
+                    "model_tokens_total",
+                    "Tokens that models read and wrote",
+                    &["model", "type"],
+                ),
+                new.counters(
+                    "model_replies_total",
+                    "Replies of models, by how their usage is known",
+                    "usage",
+                    ["stated", "estimated"],
+                ),
             ),
             dns_cached,
             dns_answered,

@@ -47,6 +47,8 @@ pub(crate) enum Cause {
     Guarded,
     Unidentified,
     OverQuota,
+    /// No tokens are left, and waiting a little will not help.
+    OverBudget,
     Distrusted,
     Tls,
     Certificate,
@@ -74,6 +76,8 @@ impl Cause {
                 "http_request_denied",
             ),
             Self::OverQuota => (StatusCode::TOO_MANY_REQUESTS, "http_request_denied"),
+            // SDKs retry a 429, and agents take a 403 for a failed login.
+            Self::OverBudget => (StatusCode::PAYMENT_REQUIRED, "http_request_denied"),
             Self::Distrusted => (StatusCode::BAD_REQUEST, "tls_alert_received"),
             Self::Tls => (StatusCode::BAD_GATEWAY, "tls_protocol_error"),
             Self::Certificate => (StatusCode::BAD_GATEWAY, "tls_certificate_error"),
@@ -189,6 +193,9 @@ impl Rejection {
         match self.cause {
             Cause::Overloaded | Cause::OverQuota => {
                 headers.insert(RETRY_AFTER, (self.retry_after.as_secs() + 1).into());
+            }
+            Cause::OverBudget => {
+                headers.insert("x-should-retry", HeaderValue::from_static("false"));
             }
             Cause::Unidentified => {
                 headers.insert(

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
-use egressd_audit::{Filter, Kind, Reader, Record, RunId, Verdict};
+use egressd_audit::{Event, Filter, Kind, Reader, Record, RunId, Value, Verdict};
 use serde::Serialize;
 
 use crate::events::{decisions, destination};
@@ -12,6 +12,7 @@ use crate::units::exact_moment;
 
 /// With this many lines, further ones are summed up under [`OTHERS`].
 const MAX_LINES: usize = 10_000;
+const MAX_MODELS: usize = 100;
 const OTHERS: &str = "(others)";
 
 /// What like decisions share.
@@ -46,6 +47,21 @@ pub struct Line {
     pub sum: Sum,
 }
 
+/// The tokens of one model.
+#[derive(Default, Serialize)]
+pub struct ModelSum {
+    /// Empty if the replies named none.
+    pub model: String,
+    /// A WebSocket counts as one.
+    pub requests: u64,
+    /// Those of the requests whose tokens are partly estimated.
+    pub estimated: u64,
+    pub input_tokens: u64,
+    /// The part of the input that came from the provider's cache.
+    pub cached_tokens: u64,
+    pub output_tokens: u64,
+}
+
 #[derive(Default, Serialize)]
 pub struct Report {
     pub run: String,
@@ -64,6 +80,7 @@ pub struct Report {
     pub bytes_down: u64,
     pub verdicts: BTreeMap<Verdict, u64>,
     pub decisions: Vec<Line>,
+    pub models: Vec<ModelSum>,
 }
 
 impl Report {
@@ -93,6 +110,7 @@ impl Report {
             self.removed = record.seq.saturating_sub(1);
         }
         self.events += 1;
+        self.add_usage(event);
         match event.kind {
             // With a client, they are those of a session's command.
             Kind::Start if event.client.is_empty() => {
@@ -128,6 +146,39 @@ impl Report {
         }
     }
 
+    fn add_usage(&mut self, event: &Event<'_>) {
+        let number = |name| match event.detail(name) {
+            Value::Number(number) => Some(number),
+            _ => None,
+        };
+        let Some(input) = number("input_tokens") else {
+            return;
+        };
+        let position = |name: &str| self.models.iter().position(|sum| sum.model == name);
+        let model = match event.detail("model") {
+            Value::Text(name) if self.models.len() < MAX_MODELS || position(name).is_some() => name,
+            Value::Text(_) => OTHERS,
+            _ => "",
+        };
+        let at = position(model).unwrap_or(self.models.len());
+        if at == self.models.len() {
+            self.models.push(ModelSum {
+                model: model.to_owned(),
+                ..ModelSum::default()
+            });
+        }
+        let sum = &mut self.models[at];
+        sum.requests += 1;
+        sum.estimated += u64::from(event.detail("estimated") == Value::Flag(true));
+        for (total, more) in [
+            (&mut sum.input_tokens, Some(input)),
+            (&mut sum.cached_tokens, number("cached_tokens")),
+            (&mut sum.output_tokens, number("output_tokens")),
+        ] {
+            *total = total.saturating_add(more.unwrap_or(0));
+        }
+    }
+
     fn finish(&mut self, lines: HashMap<Subject, Sum>) {
         for (subject, sum) in lines {
             *self.verdicts.entry(subject.verdict).or_default() += sum.count;
@@ -135,6 +186,8 @@ impl Report {
             self.bytes_down = self.bytes_down.saturating_add(sum.bytes_down);
             self.decisions.push(Line { subject, sum });
         }
+        (self.models)
+            .sort_by_key(|sum| Reverse(sum.input_tokens.saturating_add(sum.output_tokens)));
         self.decisions.sort_by(|a, b| {
             (Reverse(a.sum.count), &a.subject).cmp(&(Reverse(b.sum.count), &b.subject))
         });

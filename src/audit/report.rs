@@ -73,6 +73,7 @@ fn print(report: &Report) -> Result<()> {
             print_line(format_args!("  {name:8} {value}"))?;
         }
     }
+    print_models(report)?;
     // What was merely allowed comes last.
     for verdict in Verdict::ALL
         .iter()
@@ -80,6 +81,30 @@ fn print(report: &Report) -> Result<()> {
         .chain(&[Verdict::Allow])
     {
         print_section(report, *verdict)?;
+    }
+    Ok(())
+}
+
+fn print_models(report: &Report) -> Result<()> {
+    if report.models.is_empty() {
+        return Ok(());
+    }
+    print_line("")?;
+    print_line("model tokens:")?;
+    for sum in &report.models {
+        let model = Some(&*sum.model).filter(|name| !name.is_empty());
+        let estimated = match sum.estimated {
+            0 => String::new(),
+            count => format!("; estimated for {}", counted(count, "request")),
+        };
+        print_line(format_args!(
+            "{:>7}  {:36} {} in ({} cached), {} out{estimated}",
+            sum.requests,
+            model.unwrap_or("(not named)"),
+            sum.input_tokens,
+            sum.cached_tokens,
+            sum.output_tokens
+        ))?;
     }
     Ok(())
 }

@@ -33,16 +33,23 @@ pub(crate) struct Flags {
 /// The secrets in the policy's baseline that may go to all of `repositories`.
 pub(super) fn fingerprints(policy: &Policy, repositories: &[Repository]) -> HashSet<Fingerprint> {
     let entries = policy.dlp().exempt.iter().filter(|entry| {
-        (entry.repositories.as_ref()).is_some_and(|it| repositories.iter().all(|one| it.contains(one)))
+        (entry.repositories.as_ref())
+            .is_some_and(|it| repositories.iter().all(|one| it.contains(one)))
     });
     let texts = entries.filter_map(|entry| entry.fingerprint.as_ref());
-    texts.filter_map(|text| text.as_str().parse().ok()).collect()
+    texts
+        .filter_map(|text| text.as_str().parse().ok())
+        .collect()
 }
 
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let policy = context.load_policy(&Additions::default())?;
     let repositories = repositories(flags)?;
-    let format = if context.json { Format::Json } else { Format::Text };
+    let format = if context.json {
+        Format::Json
+    } else {
+        Format::Text
+    };
     let report = Report::new(format, fingerprints(&policy, &repositories));
     let search = Search {
         engine: &engine::from_policy(&policy)?,
@@ -52,7 +59,10 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     };
     search.run(None);
     let (secrets, is_complete) = report.into_secrets()?;
-    ensure!(is_complete, "some of the history could not be read, so nothing was written");
+    ensure!(
+        is_complete,
+        "some of the history could not be read, so nothing was written"
+    );
     let names: Vec<_> = repositories.iter().map(Repository::to_string).collect();
     let entries = secrets.into_iter().map(|(fingerprint, comment)| Entry {
         fingerprint,
@@ -69,9 +79,15 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let file = exempt::add(context, &entries)?.file;
     let reach = match names.is_empty() {
         true => "no push may hold them until you name a --repository".to_owned(),
-        false => format!("they may be pushed to {}, and go nowhere else", names.join(" and ")),
+        false => format!(
+            "they may be pushed to {}, and go nowhere else",
+            names.join(" and ")
+        ),
     };
-    terminal::notice(format_args!("added {count} to dlp.exempt in {}; {reach}", file.display()));
+    terminal::notice(format_args!(
+        "added {count} to dlp.exempt in {}; {reach}",
+        file.display()
+    ));
     terminal::notice("revoke any that is real: everyone who can read the repository has it");
     Ok(ExitCode::SUCCESS)
 }
@@ -80,7 +96,10 @@ fn repositories(flags: &Flags) -> Result<Vec<Repository>> {
     if flags.repository.is_empty() {
         // A remote on this machine is not reached through the proxy.
         let urls = git::origin_urls();
-        return Ok(urls.iter().filter_map(|url| Repository::of_remote(url)).collect());
+        return Ok(urls
+            .iter()
+            .filter_map(|url| Repository::of_remote(url))
+            .collect());
     }
     // The URL is not quoted, since it may hold a password.
     let parse = |url: &String| Repository::of_remote(url).or_else(|| Repository::parse(url).ok());

@@ -59,7 +59,13 @@ impl Position {
     fn advance(&mut self, mut bytes: &[u8]) {
         if let Some(newline) = memchr::memrchr(b'\n', bytes) {
             let line = self.line + memchr::memchr_iter(b'\n', bytes).count();
-            (*self, bytes) = (Self { line, ..Self::START }, &bytes[newline + 1..]);
+            (*self, bytes) = (
+                Self {
+                    line,
+                    ..Self::START
+                },
+                &bytes[newline + 1..],
+            );
         }
         self.column += bytes.len();
         self.character += bytes.iter().filter(|&&byte| byte & 0xc0 != 0x80).count();
@@ -92,7 +98,9 @@ impl Reader {
         let outcome = loop {
             let least = if is_first { OPENING } else { 1 };
             let chunk = match read_at_least(input, &mut self.chunk, least) {
-                Ok(length) if length > 0 && (merger.tell)(Event::Read(length)) => &self.chunk[..length],
+                Ok(length) if length > 0 && (merger.tell)(Event::Read(length)) => {
+                    &self.chunk[..length]
+                }
                 ended => break ended.map(drop),
             };
             // Most files hold nothing packed, and are scanned only once.

@@ -44,7 +44,8 @@ pub(super) fn staged(paths: &[PathBuf]) -> Result<Vec<Object>> {
     // Outside a repository, `git diff` would print its usage.
     output(&mut git(&["rev-parse", "--git-dir"]))?;
     let mut diff = git(&["diff", "--cached", "--raw", "-z", "--no-abbrev", "-M"]);
-    diff.args(["--no-ext-diff", "--no-relative", "--"]).args(paths);
+    diff.args(["--no-ext-diff", "--no-relative", "--"])
+        .args(paths);
     parse_changes(&output(&mut diff)?)
 }
 
@@ -59,7 +60,15 @@ pub(super) fn history(revisions: &[&str], paths: &[PathBuf]) -> Result<Vec<Objec
     commits.write_all(&output(list.arg("--"))?)?;
     io::Seek::rewind(&mut commits)?;
     // For a merge, `-c` lists only the files that differ from every parent.
-    let mut diff = git(&["diff-tree", "--stdin", "--root", "--always", "-r", "-c", "-M"]);
+    let mut diff = git(&[
+        "diff-tree",
+        "--stdin",
+        "--root",
+        "--always",
+        "-r",
+        "-c",
+        "-M",
+    ]);
     diff.args(["--raw", "-z", "--no-abbrev", "--"]).args(paths);
     let mut objects = parse_changes(&output(diff.stdin(commits))?)?;
     if !paths.is_empty() {
@@ -80,9 +89,14 @@ pub(super) fn is_shallow() -> Result<bool> {
 
 /// The URLs to which `origin` is pushed.
 pub(super) fn origin_urls() -> Vec<String> {
-    let urls = output(&mut git(&["remote", "get-url", "--push", "--all", "origin"]));
+    let urls = output(&mut git(&[
+        "remote", "get-url", "--push", "--all", "origin",
+    ]));
     let urls = urls.unwrap_or_default();
-    String::from_utf8_lossy(&urls).lines().map(Into::into).collect()
+    String::from_utf8_lossy(&urls)
+        .lines()
+        .map(Into::into)
+        .collect()
 }
 
 fn message(id: Arc<str>, name: &str) -> Object {
@@ -153,7 +167,10 @@ impl Objects {
         questions.write_all(format!("{id}\n").as_bytes())?;
         let mut header = String::new();
         answers.read_line(&mut header)?;
-        let size = header.split_whitespace().nth(2).and_then(|it| it.parse().ok());
+        let size = header
+            .split_whitespace()
+            .nth(2)
+            .and_then(|it| it.parse().ok());
         let size = size.ok_or_else(|| io::Error::other(format!("git has no object {id}")))?;
         let mut content = answers.take(size);
         let outcome = read(&mut content);

@@ -91,7 +91,9 @@ fn history(range: &str, paths: &[PathBuf], report: &Report) -> Result<Vec<Input>
     let revisions: Vec<_> = range.split_whitespace().collect();
     let objects = git::history(&revisions, paths)?;
     if git::is_shallow()? {
-        terminal::notice("this clone is shallow; `git fetch --unshallow` gets the rest of the history");
+        terminal::notice(
+            "this clone is shallow; `git fetch --unshallow` gets the rest of the history",
+        );
         report.note_gap("the clone is shallow".into());
     }
     Ok(objects.into_iter().map(Input::Git).collect())

@@ -10,7 +10,11 @@ use super::report::Located;
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
-const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
 
 #[derive(Default)]
 pub(super) struct Log {
@@ -37,7 +41,11 @@ impl Log {
                 text += " is here";
             }
         }
-        text.extend(found.commit.map(|commit| format!(", as of commit {commit}")));
+        text.extend(
+            found
+                .commit
+                .map(|commit| format!(", as of commit {commit}")),
+        );
         let fingerprint = &found.finding.fingerprint;
         text += &format!(". Its fingerprint is {fingerprint}.");
         self.results.push(json!({
@@ -79,12 +87,18 @@ impl Log {
 
 /// Brackets would make a file's name a link, and braces a placeholder.
 fn message(text: &str) -> Value {
-    let text = text.replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]");
+    let text = text
+        .replace('\\', "\\\\")
+        .replace('[', "\\[")
+        .replace(']', "\\]");
     json!({"text": text.replace('{', "{{").replace('}', "}}")})
 }
 
 fn uri(path: &Path) -> String {
     let path = path.strip_prefix(".").unwrap_or(path);
     let scheme = if path.is_absolute() { "file://" } else { "" };
-    format!("{scheme}{}", percent_encode(path.as_os_str().as_bytes(), ESCAPED_IN_PATH))
+    format!(
+        "{scheme}{}",
+        percent_encode(path.as_os_str().as_bytes(), ESCAPED_IN_PATH)
+    )
 }

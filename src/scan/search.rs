@@ -89,6 +89,8 @@ fn scan_object(
         })
     });
     findings.retain(|found| !known.contains(&found.finding.fingerprint()));
-    findings.into_iter().for_each(|found| _ = tell(Event::Found(found)));
+    findings
+        .into_iter()
+        .for_each(|found| _ = tell(Event::Found(found)));
     outcome
 }

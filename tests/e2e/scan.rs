@@ -16,7 +16,12 @@ fn token(seed: u64) -> String {
 fn places(world: &World, flags: &str) -> Vec<String> {
     let scan = world.sh(&format!("egressd scan {flags}")).run();
     scan.exits((!scan.stdout.is_empty()).into());
-    let place = |line: &str| line.rsplit_once(' ').unwrap().0.replace(" github-pat-classic", "");
+    let place = |line: &str| {
+        line.rsplit_once(' ')
+            .unwrap()
+            .0
+            .replace(" github-pat-classic", "")
+    };
     scan.stdout.lines().map(place).collect()
 }
 
@@ -47,7 +52,10 @@ fn a_secret_in_an_archive_is_named_once_by_its_file() {
         ];
         let found = places(world, "out");
         assert_eq!(found[..4], expected);
-        assert!(found.len() == 5 && found[4].starts_with("out/e.yaml:1:1: ("), "{found:?}");
+        assert!(
+            found.len() == 5 && found[4].starts_with("out/e.yaml:1:1: ("),
+            "{found:?}"
+        );
         assert_eq!(places(world, "< out/b.tgz"), ["-:1:1: (in app/.env)"]);
         assert_eq!(places(world, "--raw out"), ["out/a.tar:2:3:"]);
     });
@@ -69,7 +77,9 @@ fn history_names_the_commit_that_added_each_secret() {
         start_repository(world);
         let first = commit(world, "a b.txt", &format!("x\n{}\n", token(1)));
         commit(world, "a b.txt", &format!("y\nx\n{}\n", token(1)));
-        world.sh("git mv 'a b.txt' moved.txt && git commit -qm move && git switch -qc side").ok();
+        world
+            .sh("git mv 'a b.txt' moved.txt && git commit -qm move && git switch -qc side")
+            .ok();
         let side = commit(world, "side.txt", &token(2));
         let script = format!(
             "git switch -q main && git rm -q moved.txt && git commit -qm 'drop {}' \
@@ -80,7 +90,11 @@ fn history_names_the_commit_that_added_each_secret() {
         let dropped = world.sh(&script).ok();
 
         // The reflog has the message, but the objects stay packed.
-        assert!(places(world, ".").iter().all(|place| place.starts_with("./.git/logs/")));
+        assert!(
+            places(world, ".")
+                .iter()
+                .all(|place| place.starts_with("./.git/logs/"))
+        );
         let mut expected = [
             format!("{first}:a b.txt:2:1:"),
             format!("{side}:side.txt:1:1:"),
@@ -101,10 +115,17 @@ fn history_names_the_commit_that_added_each_secret() {
 fn pre_commit_refuses_a_staged_secret_inside_a_sandbox_and_outside() {
     kit::sealed(|world| {
         start_repository(world);
-        world.write("~/hooks/.pre-commit-hooks.yaml", include_str!("../../.pre-commit-hooks.yaml"));
-        let script = "cd ~/hooks && git init -q && git add . && git commit -qm hooks && git rev-parse HEAD";
+        world.write(
+            "~/hooks/.pre-commit-hooks.yaml",
+            include_str!("../../.pre-commit-hooks.yaml"),
+        );
+        let script =
+            "cd ~/hooks && git init -q && git add . && git commit -qm hooks && git rev-parse HEAD";
         let repository = json!({"repo": world.path("~/hooks"), "rev": world.sh(script).ok(), "hooks": [{"id": "egressd-scan"}]});
-        world.write(".pre-commit-config.yaml", json!({"repos": [repository]}).to_string());
+        world.write(
+            ".pre-commit-config.yaml",
+            json!({"repos": [repository]}).to_string(),
+        );
         world.write("egressd.yaml", "version: 1\n");
         commit(world, "old.txt", &token(1));
         let install = format!("{} -m pre_commit install --install-hooks", world.python());
@@ -122,7 +143,10 @@ fn pre_commit_refuses_a_staged_secret_inside_a_sandbox_and_outside() {
             refused.fails_with("new.txt:1:1: github-pat-classic");
             run("git rm -qf new.txt").ok();
         }
-        assert_eq!(world.sh("git log --format=%s").ok(), "edit\nedit\nchange\nfirst");
+        assert_eq!(
+            world.sh("git log --format=%s").ok(),
+            "edit\nedit\nchange\nfirst"
+        );
     });
 }
 
@@ -130,8 +154,14 @@ fn pre_commit_refuses_a_staged_secret_inside_a_sandbox_and_outside() {
 fn staged_content_counts_and_the_working_copy_does_not() {
     kit::sealed(|world| {
         world.write("staged.txt", token(1));
-        world.egressd(["scan", "--staged"]).run().exits(2).says("not a git repository");
-        world.sh("git init -q && git add . && echo clean > staged.txt").ok();
+        world
+            .egressd(["scan", "--staged"])
+            .run()
+            .exits(2)
+            .says("not a git repository");
+        world
+            .sh("git init -q && git add . && echo clean > staged.txt")
+            .ok();
         world.write("untracked.txt", token(2));
         assert_eq!(places(world, "--staged"), ["staged.txt:1:1:"]);
     });
@@ -148,8 +178,14 @@ fn sarif_gives_each_findings_place_and_never_the_secret() {
             "artifactLocation": {"uri": "a%20b/%C3%A9.txt"},
             "region": {"startLine": 2, "startColumn": 5, "byteOffset": 6, "byteLength": 40},
         });
-        assert_eq!(run["results"][0]["locations"][0]["physicalLocation"], expected);
-        assert_eq!(run["tool"]["driver"]["rules"][0]["id"], run["results"][0]["ruleId"]);
+        assert_eq!(
+            run["results"][0]["locations"][0]["physicalLocation"],
+            expected
+        );
+        assert_eq!(
+            run["tool"]["driver"]["rules"][0]["id"],
+            run["results"][0]["ruleId"]
+        );
         assert_eq!(run["invocations"][0]["executionSuccessful"], false);
     });
 }
@@ -158,8 +194,12 @@ fn sarif_gives_each_findings_place_and_never_the_secret() {
 fn a_baseline_lets_old_findings_go_to_their_own_repository_and_nowhere_else() {
     kit::sealed(|world| {
         let origin = world.git_origin(HOST);
-        world.sh("cp -r /srv/remotes/project.git /srv/remotes/other.git").ok();
-        world.sh(&format!("git clone -q https://{HOST}/project.git .")).ok();
+        world
+            .sh("cp -r /srv/remotes/project.git /srv/remotes/other.git")
+            .ok();
+        world
+            .sh(&format!("git clone -q https://{HOST}/project.git ."))
+            .ok();
         world.write("egressd.yaml", format!("network: {{allow: [{HOST}]}}\n"));
         world.write(".gitignore", "private.txt\n");
         let (old, private) = (token(1), token(2));
@@ -170,7 +210,10 @@ fn a_baseline_lets_old_findings_go_to_their_own_repository_and_nowhere_else() {
         inside("git push origin main").fails_with("dlp:github-pat-classic");
 
         let baseline = world.egressd(["baseline"]).run();
-        baseline.exits(0).says("added 1 secret").says("git.example.com/project");
+        baseline
+            .exits(0)
+            .says("added 1 secret")
+            .says("git.example.com/project");
         let policy = world.read("egressd.yaml");
         assert!(!policy.contains(&old[4..]), "{policy}");
         world.egressd(["baseline"]).run().says("0 secrets");
@@ -184,7 +227,12 @@ fn a_baseline_lets_old_findings_go_to_their_own_repository_and_nowhere_else() {
             inside(&elsewhere).says("dlp:github-pat-classic");
         }
         assert!(!inside("cat old.txt").stdout.contains(&old));
-        assert!(!origin.requests().iter().any(|request| request.contains(&old)));
+        assert!(
+            !origin
+                .requests()
+                .iter()
+                .any(|request| request.contains(&old))
+        );
         inside("git commit -qam baseline && git push -q origin main").ok();
         assert_eq!(world.in_git_remote("show main:old.txt"), old);
 

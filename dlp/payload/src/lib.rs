@@ -51,6 +51,7 @@ pub use judge::{Judge, Placement, Ruling, Setting};
 pub use meter::{Meter, Reservation, Resource, metered};
 pub use provider::{Reach, RequestReader, UploadReader};
 pub use reply::placeholder::{Originals, TAG_LENGTH, placeholder, placeholders};
+pub use reply::usage::{Usage, UsageReader, estimate_tokens};
 pub use reply::{Response, ResponsePlan, chain, decoder, restore_websocket};
 pub use spool::DiskBudget;
 pub use stop::{Cause, Stop, Unreadable};

@@ -10,6 +10,7 @@ mod policies;
 mod providers;
 mod pushes;
 mod secrets;
+mod usage;
 
 use crate::Target;
 
@@ -23,6 +24,7 @@ pub const ALL: &[Target] = &[
     payloads::STREAMS,
     providers::PROVIDERS,
     pushes::PUSHES,
+    usage::USAGE,
     policies::POLICIES,
     policies::IMPORTERS,
     policies::GITLEAKS,

@@ -12,6 +12,7 @@ use crate::flow::{Admitted, Flow, RequestLine, Route};
 use crate::inspection;
 use crate::instance::Stage;
 use crate::rejection::{Cause, Rejection};
+use crate::usage;
 
 impl Route {
     /// Decides, before any DNS query. `spelling` is the host as the client wrote it.
@@ -76,6 +77,7 @@ impl Flow {
             Decided::Ask(held) => Box::pin(self.wait_for_approval(held)).await?,
             decided => decided.permit()?,
         };
+        usage::check_countable(self, &permit)?;
         self.allow(&permit, quota_permit);
         Ok(permit)
     }

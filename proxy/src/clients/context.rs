@@ -173,6 +173,17 @@ impl ClientContext {
         }
     }
 
+    /// A gateway's `limits` are for its sessions, each of which is an instance of its own.
+    pub(crate) fn token_limit(&self) -> Option<u64> {
+        (self.policy.limits().tokens).filter(|_| !self.setup().is_gateway)
+    }
+
+    /// Whether `target` is a model API whose replies must be read for a limit on tokens to hold.
+    pub(crate) fn counts_tokens_at(&self, target: &Target) -> bool {
+        let has_quota = || self.allowance.as_ref().is_some_and(|it| it.limits_tokens());
+        (self.token_limit().is_some() || has_quota()) && self.policy.dlp().is_model_api(target)
+    }
+
     pub(crate) fn holds_credentials(&self) -> bool {
         !self.credentials.is_empty()
     }

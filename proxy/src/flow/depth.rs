@@ -26,7 +26,9 @@ pub(crate) fn depth(context: &ClientContext, permit: &Permit, via: Via) -> Depth
     let is_host_port = via == Via::Captured && target.host.is_loopback();
     let mcp = context.policy.mcp();
     let is_needed = || {
-        context.credentials_for(target).next().is_some() || mcp.names_server(&target.host.as_text())
+        context.credentials_for(target).next().is_some()
+            || context.counts_tokens_at(target)
+            || mcp.names_server(&target.host.as_text())
     };
     match permit.inspection() {
         Inspection::Required | Inspection::Wanted => Depth::TlsToo,

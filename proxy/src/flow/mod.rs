@@ -26,7 +26,7 @@ use crate::limits;
 use crate::peer::Peer;
 use crate::progress::{Direction, Progress};
 use crate::quota::QuotaPermit;
-use crate::rejection::Rejection;
+use crate::rejection::{Cause, Rejection};
 
 /// The client and the target that it asks for, as a listener parsed them.
 #[derive(Clone)]
@@ -91,6 +91,12 @@ pub(crate) struct Admitted {
     pub(crate) permit: Permit,
 }
 
+/// What a request to a model used.
+pub(crate) struct ModelUsage {
+    pub(crate) model: Option<String>,
+    pub(crate) tokens: egressd_payload::Usage,
+}
+
 /// What the flow's event will say.
 #[derive(Default)]
 pub(crate) struct Outcome {
@@ -99,6 +105,7 @@ pub(crate) struct Outcome {
     pub(crate) inspected: Option<bool>,
     /// Where a tunnel's TLS server name leads, if not to its target.
     pub(crate) server_name: Option<Box<Target>>,
+    pub(crate) usage: Option<Box<ModelUsage>>,
     quota_permit: Option<QuotaPermit>,
     /// Set once a person has approved this very flow.
     pub(crate) is_approved: bool,
@@ -234,6 +241,10 @@ impl Flow {
             .as_ref()
             .map_or(Ok(()), |quota_permit| quota_permit.upload(bytes));
         spent.map_err(|denial| self.reject(denial))
+    }
+
+    pub(crate) fn cause_of_end(&self) -> Option<Cause> {
+        Some(self.outcome.lock().rejection.as_ref()?.cause)
     }
 
     /// Notes why the flow ends. The first reason is kept, since later ones are only its consequences.

@@ -118,6 +118,17 @@ impl Flow {
                     .into(),
             ),
         ];
+        let with_usage = outcome.usage.as_deref().map(|usage| {
+            let tokens = usage.tokens;
+            let more = [
+                ("model", usage.model.as_deref().into()),
+                ("input_tokens", tokens.input.into()),
+                ("cached_tokens", tokens.cached.into()),
+                ("output_tokens", tokens.output.into()),
+                ("estimated", tokens.is_estimated.then_some(true).into()),
+            ];
+            [&details[..], &more].concat()
+        });
         let host = self.shown_host();
         let event = Event::new(kind, verdict)
             .host(&host, self.target().port)
@@ -126,7 +137,7 @@ impl Flow {
             .rule(rule)
             .reason(reason)
             .bytes(up, down)
-            .details(&details);
+            .details(with_usage.as_deref().unwrap_or(&details));
         self.context.record(outcome.slot.take(), event, rejection);
     }
 }

@@ -3,11 +3,13 @@
 //! ```text
 //! request:   framing -> placeholders out -> head (DLP) -> git refs -> range -> body (MCP, DLP)
 //!            -> readers (logins, provider) -> credentials in
-//! response:  framing -> head (DLP) -> body (MCP, DLP and placeholders, git) -> range
+//! response:  framing -> head (DLP) -> body (usage, MCP, DLP and placeholders, git) -> range
 //! ```
 //!
 //! Real credentials go in last, so no other stage sees one. Each stage lives in its own module. It
 //! keeps what it needs for the response in [`Exchange`], and the rest in its client's `StageState`.
+
+use std::sync::Arc;
 
 use http::header::{CONTENT_ENCODING, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, request, response};
@@ -22,6 +24,7 @@ use crate::inspection::{Inspector, RangePlan};
 use crate::net::pool::Lease;
 use crate::progress::Direction;
 use crate::rejection::Rejection;
+use crate::usage::TokenMeter;
 use crate::{git, mcp, provider};
 
 struct Exchange<'e> {
@@ -35,6 +38,7 @@ struct Exchange<'e> {
     is_http1_tunnel: bool,
     range: RangePlan,
     mcp_reply: Option<Box<mcp::Awaited>>,
+    meter: Option<Arc<TokenMeter>>,
 }
 
 pub(super) async fn run(
@@ -64,6 +68,7 @@ pub(super) async fn run(
         is_http1_tunnel: is_tunnelled && head.version != Version::HTTP_2,
         range: RangePlan::default(),
         mcp_reply: None,
+        meter: None,
     };
 
     let body = ProxyBody::new(body, flow.clone(), Direction::Up).tapped(tap);
@@ -110,13 +115,13 @@ impl Exchange<'_> {
 
     /// The readers see the body as it will be sent, with its secrets replaced.
     async fn read_body(
-        &self,
+        &mut self,
         head: &mut request::Parts,
         body: ProxyBody,
     ) -> Result<ProxyBody, Rejection> {
         let readers = [
             self.credentials.login_reader(head, &body),
-            provider::body_reader(&self.admitted.flow, head, &body)?,
+            provider::body_reader(&self.admitted.flow, head, &body, &mut self.meter)?,
         ];
         let readers: Vec<_> = readers.into_iter().flatten().collect();
         match readers.is_empty() {
@@ -195,6 +200,9 @@ impl Exchange<'_> {
         mut body: ProxyBody,
     ) -> Result<ProxyBody, Rejection> {
         let was_encoded = head.headers.contains_key(CONTENT_ENCODING);
+        if let Some(meter) = self.meter {
+            body = meter.watch(head, body)?;
+        }
         if let Some(awaited) = self.mcp_reply {
             body = awaited.filter(&self.admitted.flow, head, body)?;
         }

@@ -35,19 +35,19 @@ pub(super) fn join(
         Rejection::new(Cause::BadResponse, "the origin switched protocols unasked")
     })?;
     let flow = admitted.flow.clone();
-    let mut check = None;
+    let mut checks = [None, None];
     let filters = if headers
         .get(UPGRADE)
         .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
     {
-        check = provider::frame_reader(&flow);
+        checks = provider::frame_readers(&flow);
         inspector.websocket()
     } else {
         may_relay_unread(&flow.context, &admitted.permit, true)?;
         flow.note(|outcome| outcome.inspected = Some(false));
         [None, None]
     };
-    let is_read = check.is_some() || filters.iter().any(Option::is_some);
+    let is_read = checks.iter().any(Option::is_some) || filters.iter().any(Option::is_some);
     if is_read && headers.contains_key(SEC_WEBSOCKET_EXTENSIONS) {
         return Err(Rejection::new(
             Cause::BadResponse,
@@ -62,7 +62,7 @@ pub(super) fn join(
             };
             let [client, origin] = [client, origin].map(TokioIo::new);
             match is_read {
-                true => relay_messages(client, origin, filters, check, &flow).await,
+                true => relay_messages(client, origin, filters, checks, &flow).await,
                 false => copy_both(client, origin, &flow).await,
             }
         };
@@ -78,7 +78,7 @@ async fn relay_messages(
     client: impl Stream,
     origin: impl Stream,
     [up, down]: [Option<Box<dyn Filter>>; 2],
-    check: Option<Box<dyn BodyReader>>,
+    [check, meter]: [Option<Box<dyn BodyReader>>; 2],
     flow: &Flow,
 ) {
     let ((mut from_client, mut to_client), (from_origin, mut to_origin)) =
@@ -95,7 +95,7 @@ async fn relay_messages(
         from_origin,
         &mut to_client,
         down,
-        None,
+        meter,
         flow,
         Direction::Down,
     );

@@ -42,9 +42,11 @@ impl Reply {
 
     fn to(cause: Cause) -> Self {
         match cause {
-            Cause::Denied | Cause::Guarded | Cause::Unidentified | Cause::OverQuota => {
-                Self::NotAllowed
-            }
+            Cause::Denied
+            | Cause::Guarded
+            | Cause::Unidentified
+            | Cause::OverQuota
+            | Cause::OverBudget => Self::NotAllowed,
             Cause::Dns | Cause::Unreachable => Self::HostUnreachable,
             Cause::Refused => Self::Refused,
             Cause::DnsTimeout | Cause::ConnectTimeout => Self::TimedOut,

@@ -7,9 +7,9 @@ mod decide;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use egressd_payload::{Payloads, RequestReader, UploadReader};
+use egressd_payload::{Payloads, RequestReader, UploadReader, estimate_tokens};
 use futures_util::future::BoxFuture;
-use http::header::{CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS};
+use http::header::{CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
 use http::{HeaderValue, Method, request};
 use hyper::body::Body as _;
 use percent_encoding::percent_decode_str;
@@ -18,6 +18,7 @@ use self::decide::Decider;
 use crate::body::{BodyReader, ProxyBody};
 use crate::flow::Flow;
 use crate::rejection::Rejection;
+use crate::usage::TokenMeter;
 
 /// How the paths of model APIs end at hosts that no preset names, such as a company's own gateway.
 const MODEL_PATHS: &[&str] = &[
@@ -39,6 +40,9 @@ const POSSIBLE_PATHS: &[&str] = &[
     "/converse",
     "/converse-stream",
 ];
+/// At a preset's host, these make a model write too.
+const OTHER_GENERATING_PATHS: &[&str] =
+    &["/completions", "/invoke", "/invoke-with-response-stream"];
 const PROTOBUF_TYPES: &[&str] = &[
     "application/grpc",
     "application/proto",
@@ -58,6 +62,8 @@ enum Reader {
     Upload(UploadReader),
     /// The body's first byte will decide its format, since some servers ignore Content-Type.
     Undecided,
+    /// Only its size is of interest.
+    Protobuf,
 }
 
 /// Reads one request's body, or one WebSocket's messages.
@@ -65,6 +71,10 @@ struct ModelRequest {
     decider: Decider,
     reader: Reader,
     frames: Option<Payloads>,
+    meter: Arc<TokenMeter>,
+    read_bytes: u64,
+    /// Whether the address is a model API's. If not, the body must prove to be a request for one.
+    is_certain: bool,
 }
 
 fn is_model_host(flow: &Flow) -> bool {
@@ -89,22 +99,39 @@ pub(crate) fn is_model_api(flow: &Flow) -> bool {
     has_model_path(flow) || is_model_host(flow)
 }
 
-/// The reader of a request's body, if it has one and goes to a model API.
+/// Whether a reply is to be counted even if it states no usage.
+fn is_generating(flow: &Flow) -> bool {
+    [MODEL_PATHS, POSSIBLE_PATHS, OTHER_GENERATING_PATHS]
+        .iter()
+        .any(|endings| path_ends_with(flow, endings))
+        && !path_ends_with(flow, &["/count-tokens:rawpredict"])
+}
+
+/// The reader of a request's body, if it has one and goes to a model API. The `meter` is then set too.
 pub(crate) fn body_reader(
     flow: &Arc<Flow>,
     head: &mut request::Parts,
     body: &ProxyBody,
+    meter: &mut Option<Arc<TokenMeter>>,
 ) -> Result<Option<Box<dyn BodyReader>>, Rejection> {
-    let may_upgrade = head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS);
+    let may_upgrade = head.headers.contains_key(UPGRADE);
     if body.is_end_stream() && !may_upgrade {
         return Ok(None);
     }
+    let mut metered = |reader, is_generating| {
+        let meter = meter.insert(TokenMeter::for_request(flow, is_generating));
+        ModelRequest::new(flow, reader, meter.clone())
+    };
     if !is_model_api(flow) {
         let is_json = |label: &HeaderValue| label.as_bytes().starts_with(b"application/json");
         let is_possible = path_ends_with(flow, POSSIBLE_PATHS)
             && head.headers.get(CONTENT_TYPE).is_none_or(is_json);
-        let reader = || Reader::Upload(UploadReader::for_possible_request());
-        return Ok(is_possible.then(|| ModelRequest::boxed(flow, reader(), None)));
+        if !is_possible {
+            return Ok(None);
+        }
+        let mut request = metered(Reader::Upload(UploadReader::for_possible_request()), true);
+        request.is_certain = false;
+        return Ok(Some(request));
     }
     // Compressed messages could not be read.
     head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
@@ -114,6 +141,9 @@ pub(crate) fn body_reader(
     let is_protobuf = PROTOBUF_TYPES.iter().any(|start| label.starts_with(start));
     if is_protobuf && is_model_host(flow) && GENERATING.iter().any(|word| path.contains(word)) {
         Decider::new(flow.clone()).any_host("a request in protobuf")?;
+        if !has_model_path(flow) {
+            return Ok(Some(metered(Reader::Protobuf, true)));
+        }
     }
     let reader = if is_protobuf && !has_model_path(flow) {
         return Ok(None);
@@ -127,27 +157,50 @@ pub(crate) fn body_reader(
     } else {
         Reader::Undecided
     };
-    Ok(Some(ModelRequest::boxed(flow, reader, None)))
+    Ok(Some(metered(reader, is_generating(flow))))
 }
 
-/// The reader of a client's frames, if the WebSocket is a model API's.
-pub(crate) fn frame_reader(flow: &Arc<Flow>) -> Option<Box<dyn BodyReader>> {
-    let reader = || Reader::Json(RequestReader::default());
-    is_model_api(flow).then(|| ModelRequest::boxed(flow, reader(), Some(Payloads::default())))
+/// The readers of the client's frames and of the server's, if the WebSocket is a model API's.
+pub(crate) fn frame_readers(flow: &Arc<Flow>) -> [Option<Box<dyn BodyReader>>; 2] {
+    if !is_model_api(flow) {
+        return [None, None];
+    }
+    let meter = TokenMeter::for_websocket(flow);
+    let reader = Reader::Json(RequestReader::default());
+    let mut messages = ModelRequest::new(flow, reader, meter.clone());
+    messages.frames = Some(Payloads::default());
+    [Some(messages), Some(Box::new(meter))]
 }
 
 impl BodyReader for ModelRequest {
     fn read<'r>(&'r mut self, bytes: &'r [u8]) -> BoxFuture<'r, Result<(), Rejection>> {
-        Box::pin(self.decide_on(bytes))
+        Box::pin(async move {
+            let before = self.read_bytes;
+            self.decide_on(bytes).await?;
+            let media_bytes = match &self.reader {
+                Reader::Upload(upload) if !self.is_certain && !upload.has_request() => {
+                    return Ok(());
+                }
+                // A ping or a close asks nothing of the model.
+                _ if self.frames.is_some() && self.read_bytes == before => return Ok(()),
+                Reader::Json(json) => json.media_bytes(),
+                _ => 0,
+            };
+            let tokens = estimate_tokens(self.read_bytes, media_bytes);
+            self.meter.sending(tokens).await
+        })
     }
 }
 
 impl ModelRequest {
-    fn boxed(flow: &Arc<Flow>, reader: Reader, frames: Option<Payloads>) -> Box<dyn BodyReader> {
+    fn new(flow: &Arc<Flow>, reader: Reader, meter: Arc<TokenMeter>) -> Box<Self> {
         Box::new(Self {
             decider: Decider::new(flow.clone()),
             reader,
-            frames,
+            frames: None,
+            meter,
+            read_bytes: 0,
+            is_certain: true,
         })
     }
 
@@ -164,10 +217,13 @@ impl ModelRequest {
                 Some(_) => Reader::Upload(UploadReader::for_file()),
             };
         }
-        let mut push = |bytes: &[u8]| match reader {
-            Reader::Json(json) => json.push(bytes, &mut found),
-            Reader::Upload(upload) => upload.push(bytes, &mut found),
-            Reader::Undecided => Ok(()),
+        let mut push = |bytes: &[u8]| {
+            self.read_bytes += bytes.len() as u64;
+            match reader {
+                Reader::Json(json) => json.push(bytes, &mut found),
+                Reader::Upload(upload) => upload.push(bytes, &mut found),
+                Reader::Undecided | Reader::Protobuf => Ok(()),
+            }
         };
         let read = match &mut self.frames {
             // Gemini takes JSON in binary messages too. At other providers, binary messages are audio.

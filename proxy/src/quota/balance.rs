@@ -39,6 +39,7 @@ pub(super) enum Quota {
     /// The connection quota is exceeded only if the connections on other replicas are counted.
     ConnectionsElsewhere,
     Upload,
+    Tokens,
 }
 
 /// Which quota, and how long until it has room.
@@ -53,6 +54,7 @@ pub(super) struct Balance {
     pub(super) open_elsewhere: u64,
     pub(super) requests: Bucket,
     pub(super) upload: Bucket,
+    pub(super) tokens: Bucket,
     pub(super) is_queued: bool,
     pub(super) exchanges_begun: u64,
     pub(super) exchanges_ended: u64,
@@ -75,14 +77,42 @@ impl Balance {
         let spent = self.requests.spend(self.quotas.requests, 1, fleet);
         spent.map_err(|wait| Exceeded(Quota::Requests, wait))?;
         self.open += connections;
-        let needs_fresh_budget = |rate: Rate| {
-            fleet.lease(rate.amount) < BYTES_PER_EXCHANGE
-                && self
-                    .last_exchange
-                    .is_none_or(|(at, _)| at.elapsed() > 2 * BATCH_WAIT)
-        };
+        let needs_fresh_budget =
+            |rate: Rate| fleet.lease(rate.amount) < BYTES_PER_EXCHANGE && self.is_stale();
         Ok(fleet.is_reachable
             && (self.overdraws(fleet, 1.0) || self.quotas.upload.is_some_and(needs_fresh_budget)))
+    }
+
+    /// Whether other replicas may have reported spending since this one last heard.
+    pub(super) fn is_stale(&self) -> bool {
+        (self.last_exchange).is_none_or(|(at, _)| at.elapsed() > 2 * BATCH_WAIT)
+    }
+
+    /// Fails if no tokens are left, apart from those that the caller's `own` request has been charged.
+    pub(super) fn has_tokens(&mut self, own: u64, fleet: Fleet) -> Result<(), Exceeded> {
+        let Some(rate) = self.quotas.tokens else {
+            return Ok(());
+        };
+        self.tokens.refill(rate);
+        let (amount, own) = (rate.amount as f64, own as f64 * f64::from(fleet.weight()));
+        let excess = self.tokens.spent - own + 1.0 - amount;
+        if excess <= 0.0 {
+            return Ok(());
+        }
+        let wait = Duration::try_from_secs_f64(rate.period.as_secs_f64() * excess / amount);
+        Err(Exceeded(Quota::Tokens, wait.unwrap_or(rate.period)))
+    }
+
+    /// Tokens are known only once they are used, so this may leave a debt. Below zero, it gives some back.
+    pub(super) fn charge_tokens(&mut self, tokens: i64, fleet: Fleet) {
+        let Some(rate) = self.quotas.tokens else {
+            return;
+        };
+        self.tokens.refill(rate);
+        self.tokens.spent += tokens as f64 * f64::from(fleet.weight());
+        if fleet.is_reachable {
+            self.tokens.untold += tokens as f64;
+        }
     }
 
     /// Refunds a request's charge if the fleet's latest totals show that it exceeded the quota.
@@ -123,6 +153,7 @@ impl Balance {
         let amount = |rate: Option<Rate>| rate.map(|rate| rate.amount);
         exceeds(self.requests.unheard(), amount(self.quotas.requests))
             || exceeds(self.upload.unheard(), amount(self.quotas.upload))
+            || exceeds(self.tokens.unheard(), amount(self.quotas.tokens))
             || exceeds(
                 self.open.abs_diff(self.open_as_told) as f64,
                 self.quotas.connections,

@@ -46,7 +46,7 @@ pub(super) struct Exchange {
     is_urgent: AtomicBool,
     has_news: Notify,
     pub(super) waits: AtomicU64,
-    pub(super) refusals: [IntCounter; 3],
+    pub(super) refusals: [IntCounter; 4],
 }
 
 impl Allowances {
@@ -198,6 +198,7 @@ impl Ledger {
                 .quotas()
                 .requests
                 .or(client.quotas().upload)
+                .or(client.quotas().tokens)
                 .is_some()
         };
         let mut queued = 0;
@@ -252,6 +253,7 @@ pub struct Report {
     session: u64,
     pub requests: Option<Spending>,
     pub upload: Option<Spending>,
+    pub tokens: Option<Spending>,
     /// The connections that are open here.
     pub open: Option<u64>,
     /// The fleet may have missed some spending, so its totals must be raised to those known here.
@@ -274,6 +276,7 @@ pub struct Spending {
 pub struct Totals {
     pub requests: f64,
     pub upload: f64,
+    pub tokens: f64,
     pub open_elsewhere: u64,
 }
 
@@ -286,6 +289,7 @@ impl Report {
         Self {
             requests: balance.requests.report(quotas.requests),
             upload: balance.upload.report(quotas.upload),
+            tokens: balance.tokens.report(quotas.tokens),
             open: quotas.connections.map(|_| balance.open),
             is_first: balance.last_exchange.is_none_or(|last| last.1 != session),
             session,
@@ -301,6 +305,7 @@ impl Report {
         let balance = &mut *self.allowance.balance.lock();
         balance.requests.settle(totals.requests);
         balance.upload.settle(totals.upload);
+        balance.tokens.settle(totals.tokens);
         balance.open_as_told = self.open.unwrap_or(0);
         balance.open_elsewhere = totals.open_elsewhere;
         balance.last_exchange = Some((Instant::now(), self.session));

@@ -28,6 +28,10 @@ pub use self::ledger::{Ledger, Report, Spending, Totals};
 /// The longest that a request waits for one exchange. It is then decided by what is known.
 const EXCHANGE_LIMIT: Duration = Duration::from_secs(1);
 
+/// An SDK waits about this long for a rate limit to pass. For a longer wait, it is told to give up.
+const LONGEST_TOKEN_WAIT: Duration = Duration::from_secs(60);
+pub(crate) const TOKENS_RULE: &str = "quota:tokens";
+
 /// What one client has left.
 pub(crate) struct Allowance {
     client: Arc<str>,
@@ -77,12 +81,40 @@ impl Allowance {
         Ok(quota_permit)
     }
 
+    pub(crate) fn limits_tokens(&self) -> bool {
+        self.balance.lock().quotas.tokens.is_some()
+    }
+
+    /// One reply can use more than any lease, and takes far longer than an exchange, so each request to a
+    /// model starts from the fleet's totals.
+    pub(crate) async fn refresh_tokens(self: &Arc<Self>) {
+        if self.limits_tokens() && self.balance.lock().is_stale() {
+            self.catch_up().await;
+        }
+    }
+
+    pub(crate) fn check_tokens(&self, own: u64) -> Result<(), Rejection> {
+        let checked = self.balance.lock().has_tokens(own, self.exchange.fleet());
+        checked.map_err(|exceeded| self.refuse(exceeded))
+    }
+
+    pub(crate) fn charge_tokens(self: &Arc<Self>, tokens: i64) {
+        if self.limits_tokens() {
+            self.change(|balance, fleet| balance.charge_tokens(tokens, fleet));
+        }
+    }
+
     fn refuse(&self, Exceeded(quota, wait): Exceeded) -> Rejection {
-        let [requests, connections, upload] = &self.exchange.refusals;
+        let cause = match quota {
+            Quota::Tokens if wait > LONGEST_TOKEN_WAIT => Cause::OverBudget,
+            _ => Cause::OverQuota,
+        };
+        let [requests, connections, upload, tokens] = &self.exchange.refusals;
         let (quota, refusals) = match quota {
             Quota::Requests => ("requests", requests),
             Quota::Connections | Quota::ConnectionsElsewhere => ("connections", connections),
             Quota::Upload => ("upload", upload),
+            Quota::Tokens => ("tokens", tokens),
         };
         refusals.inc();
         let denial = Rejection::denied(
@@ -92,7 +124,7 @@ impl Allowance {
         denial
             .remedy(format_args!("raise quotas.{quota}"))
             .with(|details| {
-                details.cause = Cause::OverQuota;
+                details.cause = cause;
                 details.retry_after = wait;
             })
     }

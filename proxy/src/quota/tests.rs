@@ -63,6 +63,7 @@ async fn only_a_request_past_the_lease_waits_and_the_answer_decides_it() {
         let report = ledger.take_reports(9).pop().unwrap();
         assert_eq!(report.requests.unwrap().news, 11.0);
         report.settle(Totals {
+            tokens: 0.0,
             requests: 401.0,
             upload: 0.0,
             open_elsewhere: 0,

@@ -6,4 +6,5 @@ mod model_sockets;
 mod model_streams;
 mod models;
 mod providers;
+pub(crate) mod tokens;
 mod uploads;

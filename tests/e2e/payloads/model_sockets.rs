@@ -5,7 +5,7 @@ use crate::inspection::secret;
 use crate::kit::{self, Process, World};
 
 /// It listens on port 443, which takes root.
-fn start_model(world: &World, python: &str, host: &str) -> Process {
+pub(super) fn start_model(world: &World, python: &str, host: &str) -> Process {
     let (certificate, key) = world.ca.issue_pem(host);
     let files = [
         world.write("~/model.py", include_str!("clients/model_socket.py")),

@@ -32,7 +32,7 @@ fn arguments(prompt: &str) -> String {
     json!({"file": prompt}).to_string()
 }
 
-fn server_sent(events: Vec<Value>) -> Reply {
+pub(super) fn server_sent(events: Vec<Value>) -> Reply {
     let lines: Vec<_> = events
         .iter()
         .map(|event| format!("data: {event}\r\n\r\n"))
@@ -40,7 +40,7 @@ fn server_sent(events: Vec<Value>) -> Reply {
     Reply::ok(lines.concat()).header("content-type", "text/event-stream")
 }
 
-fn aws_events(events: impl IntoIterator<Item = (&'static str, Value)>) -> Reply {
+pub(super) fn aws_events(events: impl IntoIterator<Item = (&'static str, Value)>) -> Reply {
     let seal = |bytes: &mut Vec<u8>| {
         let mut crc = flate2::Crc::new();
         crc.update(bytes);

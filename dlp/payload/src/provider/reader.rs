@@ -2,7 +2,7 @@
 
 use super::Reach;
 use super::shapes::{self, FALSE, Key, TRUE};
-use crate::json::{Cursor, Span, unescape};
+use crate::json::{Cursor, Span, is_media, unescape};
 use crate::{Cause, limits};
 
 /// No provider reads a field that lies deeper.
@@ -11,6 +11,8 @@ const MAX_DEPTH: usize = 30;
 const KEY_BYTES: usize = 256;
 /// What a kept field costs beside its text.
 const FIELD_BYTES: usize = 32;
+/// Shorter strings are not looked at, which spares the many small ones of a request.
+const MEDIA_OPENING: usize = 64;
 const MALFORMED: Cause = Cause::Malformed("JSON");
 
 /// An open object, with the notable fields that it has shown so far.
@@ -45,6 +47,9 @@ pub struct RequestReader {
     has_key: bool,
     kept_bytes: usize,
     purpose: Purpose,
+    /// Whether the open string is a picture or a sound. None until its first bytes have come.
+    in_media: Option<bool>,
+    media_bytes: u64,
     /// Whether a key has shown that a `File` or `Possible` document is a request.
     pub(super) is_recognised: bool,
 }
@@ -70,6 +75,7 @@ impl RequestReader {
             let (span, length) = self.cursor.step(bytes);
             let piece;
             (piece, bytes) = bytes.split_at(length);
+            self.count_media(span, piece);
             match (span, piece) {
                 (Span::Foreign, _) => return Err(MALFORMED),
                 (Span::Syntax, [opening @ (b'{' | b'[')]) if !was_in_string => {
@@ -100,6 +106,29 @@ impl RequestReader {
             }
         }
         Ok(())
+    }
+
+    /// How much of what was read is pictures and sounds in base64.
+    pub fn media_bytes(&self) -> u64 {
+        self.media_bytes
+    }
+
+    fn count_media(&mut self, span: Span, piece: &[u8]) {
+        if span != Span::Content {
+            self.in_media = None;
+            return;
+        }
+        let starts_media = || {
+            piece.len() >= MEDIA_OPENING
+                && (piece.starts_with(b"data:")
+                    || is_media(piece)
+                    || self.cursor.path().ends_with(b".audio"))
+        };
+        // Prose does not become a picture by beginning as one does.
+        let is_media =
+            self.in_media.unwrap_or_else(starts_media) && memchr::memchr(b' ', piece).is_none();
+        self.in_media = Some(is_media);
+        self.media_bytes += if is_media { piece.len() as u64 } else { 0 };
     }
 
     /// For a request that registers a webhook, or files at other hosts.

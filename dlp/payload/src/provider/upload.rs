@@ -18,6 +18,7 @@ pub struct UploadReader {
     unconfirmed: Vec<Reach>,
     line: Vec<u8>,
     url_field: Field,
+    has_request: bool,
 }
 
 /// How far a form's field for a URL has come.
@@ -46,7 +47,13 @@ impl UploadReader {
             unconfirmed: Vec::new(),
             line: Vec::new(),
             url_field: Field::None,
+            has_request: false,
         }
+    }
+
+    /// Whether a document has proved to be a request.
+    pub fn has_request(&self) -> bool {
+        self.has_request
     }
 
     /// Whatever is not a request is passed over, JSON or not.
@@ -74,6 +81,7 @@ impl UploadReader {
             return Ok(());
         };
         let read = json.push(piece, &mut self.unconfirmed);
+        self.has_request |= json.is_recognised;
         if json.is_recognised || self.unconfirmed.len() > UNCONFIRMED_ADDRESSES {
             found.append(&mut self.unconfirmed);
             read?;

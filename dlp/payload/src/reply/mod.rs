@@ -8,6 +8,7 @@ mod restore;
 mod scan;
 mod stages;
 mod stream;
+pub(crate) mod usage;
 
 use std::sync::Arc;
 

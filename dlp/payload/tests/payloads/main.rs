@@ -16,4 +16,5 @@ mod metered;
 mod plain;
 mod providers;
 mod responses;
+mod usage;
 mod websocket;

@@ -3,8 +3,8 @@
 -- KEYS: the sorted set of replicas, then a hash for each client.
 -- ARGV: the replica's id, the seconds that a silent replica and an idle client are remembered,
 --       then FIELDS values for each client.
--- Gives: how many replicas are alive, whether this one was new, then three totals for each client.
-local FIELDS = 8
+-- Gives: how many replicas are alive, whether this one was new, then four totals for each client.
+local FIELDS = 11
 local me, replica_life, client_life = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
@@ -42,8 +42,10 @@ for index = 2, #KEYS do
     return math.max(spent, 0)
   end
   local requests, upload = exact(total('requests', 3)), exact(total('upload', 6))
-  redis.call('HSET', key, 'time', exact(now), 'requests', requests, 'upload', upload, 'open:' .. me, open)
+  local tokens = exact(total('tokens', 9))
+  redis.call('HSET', key, 'time', exact(now), 'requests', requests, 'upload', upload, 'tokens', tokens,
+    'open:' .. me, open)
   redis.call('EXPIRE', key, math.ceil(math.min(life, 1e9)))
-  totals[#totals + 1] = { requests, upload, elsewhere }
+  totals[#totals + 1] = { requests, upload, tokens, elsewhere }
 end
 return { #replicas, is_new, totals }

@@ -171,20 +171,24 @@ impl Store {
             .arg(CLIENT_LIFE.as_secs());
         for report in &reports {
             call.arg(report.is_first).arg(report.open.unwrap_or(0));
-            for spending in [report.requests, report.upload] {
+            for spending in [report.requests, report.upload, report.tokens] {
                 let fields = |it: Spending| [it.each_second, it.news, it.known_total];
                 call.arg(&spending.map_or([0.0; 3], fields)[..]);
             }
         }
-        let (replicas, was_forgotten, totals): (_, _, Vec<(f64, f64, u64)>) =
+        let (replicas, was_forgotten, totals): (_, _, Vec<(f64, f64, f64, u64)>) =
             call.query_async(&mut self.connection).await?;
-        if totals.len() != reports.len() || totals.iter().any(|it| !(it.0 + it.1).is_finite()) {
+        if totals.len() != reports.len()
+            || totals.iter().any(|it| !(it.0 + it.1 + it.2).is_finite())
+        {
             return Err(Error::Redis("the stored totals are malformed".into()));
         }
-        for (report, (requests, upload, open_elsewhere)) in reports.into_iter().zip(totals) {
+        for (report, (requests, upload, tokens, open_elsewhere)) in reports.into_iter().zip(totals)
+        {
             report.settle(Totals {
                 requests,
                 upload,
+                tokens,
                 open_elsewhere,
             });
         }

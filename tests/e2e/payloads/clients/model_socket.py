@@ -44,6 +44,8 @@ def codex(request: dict):
     if request.get("generate", True):
         item = codex_item(request)
         yield {"type": "response.output_item.done", "output_index": 0, "item": item}
+        usage = {"input_tokens": 900, "output_tokens": 100, "total_tokens": 1000}
+        response = {**response, "model": "gpt-mock", "usage": usage}
     yield {"type": "response.completed", "response": response}
 
 
