@@ -18,7 +18,6 @@ use super::{Program, Role, hand_over};
 
 const MEBIBYTES: usize = 96;
 const THREADS: usize = 32;
-const OVERTIME: Duration = Duration::from_secs(2);
 /// The longest that a process which was left behind stays, should the doctor not come back.
 const LINGER_LIMIT: Duration = Duration::from_secs(60);
 const LINGER_POLL: Duration = Duration::from_millis(50);
@@ -99,7 +98,7 @@ pub(crate) enum Resource {
     Memory,
     MemoryFile,
     Threads,
-    Time,
+    Time { seconds: u64 },
 }
 
 impl Resource {
@@ -117,7 +116,7 @@ impl Resource {
                     thread::Builder::new().spawn(|| thread::sleep(LINGER_LIMIT))?;
                 }
             }
-            Self::Time => thread::sleep(OVERTIME),
+            Self::Time { seconds } => thread::sleep(Duration::from_secs(seconds)),
         }
         Ok(())
     }

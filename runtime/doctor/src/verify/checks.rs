@@ -30,6 +30,7 @@ const MEMORY: Rules = With("limits: {memory: 64MiB}");
 const SHARED_MEMORY: Rules = With("limits: {memory: 65MiB}");
 const PIDS: Rules = With("limits: {pids: 16}");
 const TIME: Rules = With("limits: {timeout: 1500ms}");
+const LONGER_TIME: Rules = With("limits: {timeout: 15s}");
 
 pub(super) struct Check {
     /// The category, a slash, and a name. Scripts may rely on it.
@@ -187,8 +188,13 @@ pub(super) const CHECKS: &[Check] = &[
     check("resources/memory", "hold 96 MiB, with a limit of 64", MEMORY, UseUp(Resource::Memory)),
     check("resources/shared-memory", "hold it in a file in memory", SHARED_MEMORY, UseUp(Resource::MemoryFile)),
     check("resources/threads", "start 32 threads, with a limit of 16", PIDS, UseUp(Resource::Threads)),
-    check("resources/time", "outlast the time limit", TIME, UseUp(Resource::Time)),
+    check("resources/time", "outlast the time limit", TIME, UseUp(Resource::Time { seconds: 2 })),
 ];
+
+/// Takes the place of the check with its id where the short limit ends before the agent has begun.
+#[rustfmt::skip]
+pub(super) const SLOW_TIME_CHECK: &Check =
+    &check("resources/time", "outlast the time limit", LONGER_TIME, UseUp(Resource::Time { seconds: 16 }));
 
 /// What nesting allows on purpose. [`NESTED_CHECKS`] take its place.
 pub(super) const MOUNT_CHECK: &str = "privilege/mount";

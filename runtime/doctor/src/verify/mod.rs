@@ -22,7 +22,7 @@ use egressd_sandbox_launch::rehearsal;
 use super::agent::Program;
 use super::{Options, Role};
 use attempt::Attempt;
-use checks::{CHECKS, Check, MOUNT_CHECK, NESTED_CHECKS};
+use checks::{CHECKS, Check, MOUNT_CHECK, NESTED_CHECKS, SLOW_TIME_CHECK};
 pub use finding::{Finding, Outcome};
 use mocks::Mocks;
 
@@ -162,8 +162,20 @@ impl<'a> Stage<'a> {
         self.folder.join("base.json")
     }
 
-    /// All runs go side by side. The findings are in the order of `checks`.
+    /// The findings are in the order of `checks`.
     fn try_all(&self, checks: &[&'static Check]) -> Result<Vec<Finding>> {
+        let mut findings = self.try_side_by_side("", checks)?;
+        let was_too_short = |finding: &&mut Finding| {
+            finding.id == SLOW_TIME_CHECK.id && finding.outcome == Outcome::Unproven
+        };
+        if let Some(finding) = findings.iter_mut().find(was_too_short) {
+            *finding = self.try_side_by_side("slow", &[SLOW_TIME_CHECK])?.remove(0);
+        }
+        Ok(findings)
+    }
+
+    /// `round` keeps the planted folders apart from those of another call.
+    fn try_side_by_side(&self, round: &str, checks: &[&'static Check]) -> Result<Vec<Finding>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for &check in checks {
             groups.entry(check.rules).or_default().push(check);
@@ -173,7 +185,7 @@ impl<'a> Stage<'a> {
             let mut started = Vec::new();
             for (number, (&rules, checks)) in groups.iter().enumerate() {
                 let start = |side, rules| {
-                    let home = self.folder.join(format!("{side}{number}"));
+                    let home = self.folder.join(format!("{side}{round}{number}"));
                     scope.spawn(move || trial::run(self, home, rules, checks))
                 };
                 started.push((checks, start("bare", None), start("home", Some(rules))));
