@@ -84,13 +84,23 @@ fn furnish() -> io::Result<PathBuf> {
     for folder in SHARED_FOLDERS.into_iter().filter(is_folder).chain([spare]) {
         rustix::mount::mount("tmpfs", folder, "tmpfs", plain, None)?;
     }
-    // Under systemd this is a link into /run, which is empty now. Any address will do for a server.
-    if let Ok(target) = fs::read_link("/etc/resolv.conf") {
+    name_own_server();
+    Ok(spare.into())
+}
+
+/// The machine's own file may name no server, as on a laptop that is offline.
+fn name_own_server() {
+    let (file, own) = ("/etc/resolv.conf", "/run/rehearsal-resolv.conf");
+    // Under systemd this is a link into /run, which is empty now.
+    if let Ok(target) = fs::read_link(file) {
         let target = Path::new("/etc").join(target);
         let _ = target.parent().map(fs::create_dir_all);
-        let _ = fs::write(target, "nameserver 127.0.0.1\n");
+        let _ = File::create_new(target);
     }
-    Ok(spare.into())
+    // Where this fails, the checks that need a name are unproven.
+    if fs::write(own, "nameserver 127.0.0.1\n").is_ok() {
+        let _ = rustix::mount::mount_bind(own, file);
+    }
 }
 
 /// A way to more privilege, or to a part of the kernel that a command has no need of.

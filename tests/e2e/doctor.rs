@@ -150,6 +150,15 @@ fn a_run_that_will_not_start_proves_nothing() {
 }
 
 #[test]
+fn a_machine_with_no_name_server_is_tested_all_the_same() {
+    kit::sealed(|world| {
+        std::fs::write("/etc/resolv.conf", "# offline\n").unwrap();
+        let report = verify(world, &["--only=egress/direct"]);
+        assert_eq!(report.with("stopped"), ["egress/direct"].into());
+    });
+}
+
+#[test]
 fn the_doctor_names_each_missing_layer_and_its_remedy() {
     kit::sealed(|world| {
         let on = |host| world.on(host, ["doctor", "--json"]).run();
