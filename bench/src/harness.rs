@@ -58,11 +58,16 @@ impl Bench {
         Ok(folder)
     }
 
+    pub(crate) fn own_core(&self) -> usize {
+        self.cores[self.cores.len() - 1]
+    }
+
     /// A program under measurement, alone on the last core. `egressd` is on PATH.
     pub(crate) fn on_own_core(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let core = self.cores[self.cores.len() - 1];
         let mut command = Command::new("taskset");
-        command.args(["-c", &core.to_string()]).arg(program);
+        command
+            .args(["-c", &self.own_core().to_string()])
+            .arg(program);
         command
     }
 

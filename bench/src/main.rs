@@ -12,6 +12,7 @@ mod proxies;
 mod suites;
 mod table;
 mod tls_origin;
+mod traffic_server;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -58,9 +58,11 @@ impl Pki {
 pub(crate) fn connector(ca: &Path) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(ca)?)?;
-    let config = ClientConfig::builder_with_provider(default_provider().into())
+    let mut config = ClientConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();
+    // Most of an agent's connections are the first of a new process.
+    config.resumption = rustls::client::Resumption::disabled();
     Ok(Arc::new(config).into())
 }

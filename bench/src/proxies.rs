@@ -15,6 +15,7 @@ use crate::load::{FlatOut, SAMPLE, WARM_UP};
 use crate::nginx::{ADDRESS, HOST};
 use crate::pki::{self, Pki};
 use crate::process::{self, Server};
+use crate::traffic_server;
 
 const LISTEN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 3128);
 pub(crate) const ADMIN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9128);
@@ -23,17 +24,26 @@ pub(crate) const ADMIN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 91
 pub(crate) enum Proxy {
     Egressd,
     Squid,
+    TrafficServer,
     /// A fixed relay with no CONNECT and no policy: it stands for the limit.
     Haproxy,
 }
 
 pub(crate) const PROXIES: &[Proxy] = &[Proxy::Egressd, Proxy::Squid, Proxy::Haproxy];
+/// The contenders for the work that Traffic Server is set up for here, which inspects nothing.
+pub(crate) const FORWARDING: &[Proxy] = &[
+    Proxy::Egressd,
+    Proxy::TrafficServer,
+    Proxy::Squid,
+    Proxy::Haproxy,
+];
 
 impl fmt::Display for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Egressd => "egressd",
             Self::Squid => "Squid",
+            Self::TrafficServer => "Traffic Server",
             Self::Haproxy => "HAProxy",
         })
     }
@@ -63,12 +73,21 @@ impl Proxy {
         let (program, config, arguments) = match self {
             Self::Egressd => ("egressd", egressd_policy(job), serve_arguments()),
             Self::Squid => ("squid", squid_config(job, &folder)?, "-N -f config".into()),
+            Self::TrafficServer => (
+                "traffic_server",
+                traffic_server::configure(&folder, LISTEN)?,
+                traffic_server::ARGUMENTS.into(),
+            ),
             Self::Haproxy => ("haproxy", haproxy_config(job), "-db -f config".into()),
         };
         fs::write(folder.join("config"), config)?;
         let mut command = bench.on_own_core(program);
         command.args(arguments.split(' '));
         let server = Server::start(command, &folder, LISTEN)?;
+        if self == Self::TrafficServer {
+            server.cpu_when_idle()?;
+            traffic_server::confine(bench, &folder)?;
+        }
         let tls = match job {
             // Trusting egressd's authority alone proves that it did inspect.
             Job::Inspect { .. } if self == Self::Egressd => Some(egressd_ca(&folder)?),

@@ -16,6 +16,10 @@ pub(super) const WORKLOADS: &[Workload] = &[
         run: npm_install,
     },
     Workload {
+        name: "script",
+        run: script,
+    },
+    Workload {
         name: "checkout",
         run: checkout,
     },
@@ -56,6 +60,29 @@ fn time(sandbox: &Sandbox, workspace: &Path, line: &str) -> Result<f64> {
     Ok(process::run(&mut sandbox.command(workspace, line))?
         .wall
         .as_secs_f64())
+}
+
+/// Undo is on, as by default.
+fn script(bench: &Bench) -> Result<()> {
+    let workspace = bench.folder("workspace")?;
+    let rounds =
+        "for n in $(seq 400); do echo \"round $n\" >a; sed -i s/round/step/ a; mv a b; rm b; done";
+    fs::write(
+        workspace.join("script"),
+        format!("{rounds}; echo \"$n\" >done"),
+    )?;
+    shell(&workspace, "git init -q")?;
+    let work = "A script of 400 rounds of `echo >`, `sed -i`, `mv` and `rm`";
+    bench.on_all_cores(|| {
+        bench.compare(work, "s", &CONTENDERS, |sandbox| {
+            let seconds = time(sandbox, &workspace, "sh -e script")?;
+            ensure!(
+                shell(&workspace, "cat done; rm done")?.trim() == "400",
+                "the script did not finish"
+            );
+            Ok(seconds)
+        })
+    })
 }
 
 fn npm_install(bench: &Bench) -> Result<()> {

@@ -30,6 +30,10 @@ pub(super) const WORKLOADS: &[Workload] = &[
         run: inspected,
     },
     Workload {
+        name: "handshakes",
+        run: handshakes,
+    },
+    Workload {
         name: "upload",
         run: upload,
     },
@@ -84,8 +88,25 @@ fn inspected(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+fn handshakes(bench: &Bench) -> Result<()> {
+    let pki = &Pki::new(bench)?;
+    let _origin = small_answers(pki)?;
+    let job = Job::Inspect {
+        pki,
+        dlp: SCAN_REQUESTS,
+    };
+    let work = "New inspected connection with one GET";
+    requests(
+        bench,
+        work,
+        job,
+        &client::get("/small"),
+        Connections::NewEachTime,
+    )
+}
+
 /// Real code that is on every machine that can build egressd: the kernel's C headers.
-fn source_text(length: usize) -> Result<Bytes> {
+pub(super) fn source_text(length: usize) -> Result<Bytes> {
     let mut paths = Vec::new();
     for entry in fs::read_dir("/usr/include/linux")? {
         paths.push(entry?.path());

@@ -2,6 +2,7 @@
 
 mod audit;
 mod calls;
+mod chat;
 mod files;
 mod fleet;
 mod inspect;
@@ -19,6 +20,7 @@ use crate::harness::Workload;
 pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("proxy", proxy::WORKLOADS),
     ("inspect", inspect::WORKLOADS),
+    ("chat", chat::WORKLOADS),
     ("scan", scan::WORKLOADS),
     ("launch", launch::WORKLOADS),
     ("files", files::WORKLOADS),

@@ -1,4 +1,4 @@
-//! The proxy without inspection, beside Squid and HAProxy.
+//! The proxy without inspection, beside Traffic Server, Squid and HAProxy.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use crate::harness::{Bench, Workload};
 use crate::load::{self, Connections, FlatOut, SAMPLE, WARM_UP};
 use crate::nginx::{self, HOST, LARGE_BYTES, SMALL_BYTES};
 use crate::process;
-use crate::proxies::{self, Job, PROXIES, Proxy};
+use crate::proxies::{self, FORWARDING, Job, PROXIES, Proxy};
 use crate::table::quantile;
 
 pub(super) const WORKLOADS: &[Workload] = &[
@@ -86,7 +86,11 @@ pub(super) fn requests(
     request: &[u8],
     connections: Connections,
 ) -> Result<()> {
-    bench.compare(work, "CPU µs", PROXIES, |proxy| {
+    let contenders = match job {
+        Job::Forward | Job::Tunnel => FORWARDING,
+        Job::Inspect { .. } => PROXIES,
+    };
+    bench.compare(work, "CPU µs", contenders, |proxy| {
         let proxy = proxy.start(bench, job)?;
         proxy.cost_of_a_request(FlatOut::new(&proxy.route, request, connections)?)
     })
