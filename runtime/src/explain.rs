@@ -30,9 +30,9 @@ pub struct Explainer<'p> {
 impl<'p> Explainer<'p> {
     pub fn new(global: &'p Policy, client: Option<&'p str>) -> Result<Self> {
         let policy = match client {
-            Some(name) => (global.clients().named(name))
-                .with_context(|| format!("there is no client {name:?}"))?
-                .policy(),
+            Some(name) => (global.clients().named(name).map(|it| it.policy()))
+                .or_else(|| Some(global.roles().named(name)?.policy()))
+                .with_context(|| format!("there is no client or role {name:?}"))?,
             None => global,
         };
         Ok(Self {

@@ -17,8 +17,8 @@ pub(crate) struct Flags {
     /// A URL, host:port, or a host (on port 443)
     #[arg(required_unless_present_any = ["read", "write", "exec", "tool"], conflicts_with_all = ["read", "write", "exec", "tool"])]
     target: Option<String>,
-    /// Ask for this client of a gateway
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["read", "write", "exec"])]
+    /// Ask for this client of a gateway, or this role
+    #[arg(long, visible_alias = "role", value_name = "NAME", conflicts_with_all = ["read", "write", "exec"])]
     client: Option<String>,
     /// Ask whether a sandbox in the current folder could read this path
     #[arg(long, value_name = "PATH", conflicts_with = "write")]

@@ -68,27 +68,33 @@ impl<'n> Judge<'n> {
     }
 }
 
-/// A judge for each of a gateway's clients.
-pub(super) struct ClientJudges<'p>(HashMap<&'p str, Judge<'p>>);
+/// A judge for each of a gateway's clients and roles.
+pub(super) struct ClientJudges<'p> {
+    clients: HashMap<&'p str, Judge<'p>>,
+    roles: HashMap<&'p str, Judge<'p>>,
+}
 
 impl<'p> ClientJudges<'p> {
     pub(super) fn new(policy: &'p Policy) -> Self {
+        let judge = |own: &'p Policy| Judge::new(own.network());
         let clients = policy.clients().all().iter();
-        Self(
-            clients
-                .map(|client| (&**client.name(), Judge::new(client.policy().network())))
+        Self {
+            clients: clients
+                .map(|it| (&**it.name(), judge(it.policy())))
                 .collect(),
-        )
+            roles: (policy.roles().iter())
+                .map(|(name, role)| (name, judge(role.policy())))
+                .collect(),
+        }
     }
 
-    /// `None` if the policy has no section for the event's client, and no default one.
+    /// `None` if the policy has no section for the event's role, or for its client, nor a default one.
     pub(super) fn of(&mut self, event: &Event<'_>) -> Option<&mut Judge<'p>> {
-        let name = if self.0.contains_key(event.client) {
-            event.client
-        } else {
-            "default"
-        };
-        self.0.get_mut(name)
+        match event.role() {
+            Some(role) => self.roles.get_mut(role),
+            None if self.clients.contains_key(event.client) => self.clients.get_mut(event.client),
+            None => self.clients.get_mut("default"),
+        }
     }
 }
 

@@ -84,7 +84,24 @@ fn a_client_works_as_soon_as_it_is_made_and_is_cut_when_it_is_removed() {
             .sh(&format!("grep -rl {two} {}", world.state.display()))
             .run();
         kept_token.exits(1);
+        let replay = |policy: &str| {
+            world
+                .egressd(["policy", "replay", "--policy", &world.policy(policy)])
+                .run()
+        };
+        assert!(!replay(POLICY).stdout.contains("build.example"));
+        replay(&POLICY.replace("build.example", "next.example")).says("build.example");
         assert_eq!(status(&serve(world, POLICY), Some(&two)), "200");
+        let explain = [
+            "policy",
+            "explain",
+            "--policy",
+            "../policy.yaml",
+            "build.example",
+            "--role",
+        ];
+        world.egressd(explain).arg("builder").ok();
+        world.egressd(explain).arg("metered").run().exits(1);
     });
 }
 
