@@ -14,6 +14,7 @@ use crate::notices::inert;
 
 /// Short enough for a revocation to cut connections on every replica within a second.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const RETRY_PAUSE: Duration = Duration::from_millis(700);
 /// Strangers can have the store read, but no more often than this.
 const LOOKUP_PAUSE: Duration = Duration::from_millis(10);
 /// How long a caller waits for the store.
@@ -35,7 +36,7 @@ type Done = Box<dyn FnOnce(Result<(), Failure>) + Send>;
 struct Job {
     /// With none, it only waits for the copy to be fresh.
     changes: Vec<Change>,
-    /// Who waits, and until when. A job that nobody waits for is tried until it is done.
+    /// Who waits, and until when. A job that nobody waits for is kept until the store answers.
     caller: Option<(Done, Instant)>,
 }
 
@@ -189,36 +190,51 @@ impl Follower {
             let arrived = self.jobs.try_iter().take(MAX_WAITING_JOBS);
             self.unsent.extend(first.into_iter().chain(arrived));
             let mut outcomes = Vec::new();
-            let news = self.send(&mut outcomes).and_then(|()| self.store.news());
-            let failure = news.as_ref().err().map(Error::to_string);
+            let sent = self.send(&mut outcomes);
+            // A file that cannot be written, as on a full disk, may still be read.
+            let news = match &sent {
+                Err(error) if self.store.is_shared() => Err(error.to_string()),
+                _ => self.store.news().map_err(|error| error.to_string()),
+            };
+            let unread = news.as_ref().err().cloned();
             if let Ok(news) = news {
                 apply(self.mirror.take_in(news));
                 self.mirror.was_read.store(true, Relaxed);
             }
-            self.note_health(failure.as_deref());
-            for (job, outcome) in outcomes {
-                job.finish(outcome.map_err(Failure::Conflict));
-            }
+            self.note_health(unread.as_deref());
+            outcomes
+                .into_iter()
+                .for_each(|(job, outcome)| job.finish(outcome));
+            let unwritten = sent.err().map(|error| error.to_string());
             for job in std::mem::take(&mut self.unsent) {
-                match &failure {
-                    Some(_) if job.caller.is_none() && self.unsent.len() < MAX_WAITING_JOBS => {
-                        self.unsent.push_back(job);
+                match if job.changes.is_empty() {
+                    &unread
+                } else {
+                    &unwritten
+                } {
+                    Some(why) if job.caller.is_some() => {
+                        job.finish(Err(Failure::Down(why.clone())))
                     }
-                    Some(why) => job.finish(Err(Failure::Down(why.clone()))),
-                    None => job.finish(Ok(())),
+                    Some(_) if self.unsent.len() < MAX_WAITING_JOBS => self.unsent.push_back(job),
+                    _ => job.finish(Ok(())),
                 }
             }
+            pause = if unread.is_some() {
+                RETRY_PAUSE
+            } else {
+                POLL_INTERVAL
+            };
             if swept_at.elapsed() > SWEEP_INTERVAL {
                 swept_at = Instant::now();
                 let mut by_kind = self.mirror.by_kind.write();
                 (by_kind.values_mut()).for_each(|all| all.retain(|_, record| record.is_live()));
             }
-            pause = POLL_INTERVAL;
         }
     }
 
-    /// Moves each job whose changes are written to `outcomes`. Many share a transaction.
-    fn send(&mut self, outcomes: &mut Vec<(Job, Result<(), Conflict>)>) -> Result<(), Error> {
+    /// Moves each job that the store has taken or refused to `outcomes`. Many share a transaction. What is
+    /// refused is not tried again, so that it holds up nothing else.
+    fn send(&mut self, outcomes: &mut Vec<(Job, Result<(), Failure>)>) -> Result<(), Error> {
         // Whoever has been told of a failure must not find the change made after all.
         let now = Instant::now();
         (self.unsent).retain(|job| job.caller.as_ref().is_none_or(|(_, until)| now < *until));
@@ -231,7 +247,18 @@ impl Follower {
             if lists.is_empty() {
                 return Ok(());
             }
-            let written = self.store.write(&lists)?;
+            let written = match self.store.write(&lists) {
+                Err(Error::Refused(why)) => {
+                    tracing::warn!(
+                        "the store of clients refused a change: {}",
+                        inert(&why.to_string())
+                    );
+                    Vec::from_iter(lists.iter().map(|_| Err(Failure::Down(why.to_string()))))
+                }
+                written => {
+                    Vec::from_iter(written?.into_iter().map(|it| it.map_err(Failure::Conflict)))
+                }
+            };
             outcomes.extend(self.unsent.drain(..written.len()).zip(written));
         }
     }

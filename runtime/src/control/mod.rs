@@ -89,6 +89,10 @@ impl Control {
             directory,
         });
         control.follow_policy(policy);
+        // So that `egressd client add` finds the roles as soon as the gateway is ready.
+        if control.records.is_up() && !policy.roles().is_empty() {
+            let _ = control.records.refresh().await;
+        }
         (parts.metrics).register(Box::new(metrics::Gauges::of(&control)?))?;
         let looking = control.clone();
         let lookup = move |claim| Box::pin(looking.clone().look_up(claim)) as _;

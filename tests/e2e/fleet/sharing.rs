@@ -184,3 +184,42 @@ fn while_the_store_is_down_what_was_read_holds_and_nothing_seems_to_change() {
         assert_eq!(read_rest(&mut tunnel), "");
     });
 }
+
+#[test]
+fn a_replica_that_may_not_write_still_follows_revocations_and_takes_answers() {
+    kit::sealed(|world| {
+        let postgres = Postgres::new(world);
+        let _servers = (world.http("asked.example"), world.tcp_echo(ALLOWED, 7));
+        let add = format!("add vm --role builder --policy {}", world.policy(POLICY));
+        let token = client(world, &postgres, &add).ok();
+        postgres.sql(&format!(
+            "CREATE ROLE reader LOGIN PASSWORD '{}' IN ROLE pg_read_all_data",
+            postgres.password
+        ));
+        let as_reader = postgres.url.replace("tester", "reader");
+        let gateway =
+            world.serve_with(command(world, &postgres, "a").env("EGRESSD_POSTGRES", as_reader));
+        let proxy = gateway.address;
+        let (status, problem) = world.api(&gateway, "DELETE /clients/vm", &Value::Null);
+        assert!(
+            status == 503 && problem.to_string().contains("permission denied"),
+            "{problem}"
+        );
+        scope(|threads| {
+            let held = threads.spawn(|| world.fetch_as(&token, proxy, "asked.example").0);
+            world
+                .egressd([
+                    "approve",
+                    "--state",
+                    "a",
+                    "allow",
+                    &question(world, &gateway, 1),
+                ])
+                .ok();
+            assert_eq!(held.join().unwrap(), 200);
+        });
+        let mut tunnel = world.tunnel_as(&token, proxy, ECHO);
+        client(world, &postgres, "remove vm").ok();
+        assert_eq!(read_rest(&mut tunnel), "");
+    });
+}

@@ -37,6 +37,9 @@ pub enum Error {
     Sqlite(#[from] rusqlite::Error),
     #[error("cannot use {}: {}", .0.display(), .1)]
     File(PathBuf, std::io::Error),
+    /// The store answers, but did not take a write.
+    #[error(transparent)]
+    Refused(Box<Self>),
     #[error("the clients were stored by a newer egressd; upgrade this one")]
     NewerFormat,
     #[error("the table of clients is damaged")]
@@ -190,36 +193,14 @@ impl Store {
     pub fn write(&mut self, lists: &[&[Change]]) -> Result<Vec<Result<(), Conflict>>, Error> {
         self.attempt(|store| {
             store.connect(true)?.ok_or(Error::Damaged)?.begin()?;
-            let mut version = store.head()?;
+            let version = store.head()?;
             let database = store.database.as_ref().ok_or(Error::Damaged)?;
-            if !store.has_tables {
-                let head = format!("INSERT INTO egressd_records_head VALUES ({FORMAT}, 0)");
-                database.run(&format!("{TABLES} {head}"))?;
-            }
-            let (mut outcomes, now) = (Vec::new(), SystemTime::now());
-            for list in lists {
-                let mut outcome = Ok(());
-                for change in *list {
-                    version += 1;
-                    outcome = make(database, change, version, milliseconds(now))?;
-                    if outcome.is_err() {
-                        break;
-                    }
-                }
-                outcomes.push(outcome);
-            }
-            let forgotten = milliseconds(now - ENDED_KEPT).into();
-            database.query(
-                "DELETE FROM egressd_records WHERE expires < $1",
-                &[forgotten],
-            )?;
-            database.query(
-                "UPDATE egressd_records_head SET version = $1",
-                &[version.into()],
-            )?;
-            database.run("COMMIT")?;
-            Ok(outcomes)
-        })
+            Ok(match commit(database, store.has_tables, version, lists) {
+                // A store that still answers can still be read.
+                Err(error) if database.run("ROLLBACK").is_ok() => Err(Error::Refused(error.into())),
+                written => Ok(written?),
+            })
+        })?
     }
 
     /// A failure closes the connection, which also takes back a transaction.
@@ -270,6 +251,42 @@ impl Store {
         let records = rows.into_iter().map(Record::from_row);
         records.collect::<Option<_>>().ok_or(Error::Damaged)
     }
+}
+
+fn commit(
+    database: &Database,
+    has_tables: bool,
+    mut version: i64,
+    lists: &[&[Change]],
+) -> Result<Vec<Result<(), Conflict>>, Error> {
+    if !has_tables {
+        database.run(&format!(
+            "{TABLES} INSERT INTO egressd_records_head VALUES ({FORMAT}, 0)"
+        ))?;
+    }
+    let (mut outcomes, now) = (Vec::new(), SystemTime::now());
+    for list in lists {
+        let mut outcome = Ok(());
+        for change in *list {
+            version += 1;
+            outcome = make(database, change, version, milliseconds(now))?;
+            if outcome.is_err() {
+                break;
+            }
+        }
+        outcomes.push(outcome);
+    }
+    let forgotten = milliseconds(now - ENDED_KEPT).into();
+    database.query(
+        "DELETE FROM egressd_records WHERE expires < $1",
+        &[forgotten],
+    )?;
+    database.query(
+        "UPDATE egressd_records_head SET version = $1",
+        &[version.into()],
+    )?;
+    database.run("COMMIT")?;
+    Ok(outcomes)
 }
 
 fn make(
