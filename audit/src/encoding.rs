@@ -5,6 +5,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
+use crate::chain::RunId;
 use crate::event::{Event, Kind, MAX_DETAILS, MAX_NAME, MAX_TEXT, Value, Verdict};
 
 const VERSION: u8 = 1;
@@ -103,6 +104,15 @@ pub(crate) fn count_of(body: &[u8]) -> Option<u32> {
 pub(crate) fn losses_in(body: &[u8]) -> u64 {
     let is_note = substance(body).first() == Some(&(Kind::Lost as u8));
     count_of(body).filter(|_| is_note).map_or(0, u64::from)
+}
+
+/// The run that the event reports as killed.
+pub(crate) fn killed_run(body: &[u8]) -> Option<RunId> {
+    substance(body)
+        .first()
+        .filter(|kind| **kind == Kind::Lost as u8)?;
+    let (_, event, _) = Decoder::event(body)?;
+    hex::FromHex::from_hex(event.target).ok().map(RunId)
 }
 
 /// Adds to the count of an event that [`encode`] wrote. `None` if the sum does not fit.

@@ -10,8 +10,12 @@ pub struct Outcome {
     pub damage: Option<Damage>,
     pub events: u64,
     pub runs: usize,
-    /// Runs whose end is not signed, oldest first: they are still going, or were killed.
+    /// Runs whose end is neither signed nor recorded by a later run, oldest first.
     pub open_runs: Vec<RunId>,
+    /// Those of them that are known to be still going. The others were killed, or their end was cut off.
+    pub running_runs: Vec<RunId>,
+    /// Runs that a later one found killed, oldest first. They may lack their last events.
+    pub killed_runs: Vec<RunId>,
     /// Decisions that the log says it could not keep.
     pub lost: u64,
     /// How many of the oldest events retention has removed.
@@ -22,6 +26,18 @@ pub struct Outcome {
     pub head: Head,
     /// Heads that could not be checked, since retention has removed their events.
     pub expired_heads: Vec<Head>,
+}
+
+impl Outcome {
+    /// The open runs that nothing accounts for.
+    pub fn unexplained_runs(&self) -> impl DoubleEndedIterator<Item = &RunId> {
+        (self.open_runs.iter()).filter(|run| !self.running_runs.contains(run))
+    }
+
+    pub(crate) fn note_running(&mut self, running: &[RunId]) {
+        self.running_runs.clone_from(&self.open_runs);
+        self.running_runs.retain(|run| running.contains(run));
+    }
 }
 
 /// The first bad event is `first`, or lies from `first` to `last` if it cannot be told which.

@@ -39,6 +39,8 @@ fn check(
     newest: Option<u32>,
 ) -> Result<Outcome, Error> {
     let mut walk = Walk::new(heads.to_vec());
+    // Asked before and after, since a run may end or begin around the snapshot.
+    let running = crate::running(state);
     let walked = match schema::open_to_read(state) {
         Err(Error::NoLog(_)) if heads.iter().any(|head| head.id > 0) => nothing_is_cut_off(&walk),
         Err(error) => Err(error.into()),
@@ -53,7 +55,9 @@ fn check(
         }
         Err(Stop::Error(error)) => return Err(error),
     };
-    Ok(walk.finish())
+    let mut outcome = walk.finish();
+    outcome.note_running(&[running, crate::running(state)].concat());
+    Ok(outcome)
 }
 
 enum Stop {

@@ -12,6 +12,8 @@ struct Run {
     key: PublicKey,
     first_id: i64,
     closed: bool,
+    /// Whether a later event says that it was killed.
+    killed: bool,
 }
 
 /// How far a verification has come. After any damage, it is only good for [`Walk::finish`].
@@ -81,6 +83,7 @@ impl Walk {
             key,
             first_id: known.map_or(first, |run| run.first_id),
             closed: span.closed,
+            killed: false,
         };
         self.runs.insert(span.run, run);
         let inside = InSpan {
@@ -109,7 +112,12 @@ impl Walk {
         self.outcome.runs = self.runs.len();
         let mut open: Vec<_> = self.runs.iter().filter(|(_, run)| !run.closed).collect();
         open.sort_unstable_by_key(|(_, run)| run.first_id);
-        self.outcome.open_runs = open.into_iter().map(|(id, _)| *id).collect();
+        for (id, run) in open {
+            match run.killed {
+                true => self.outcome.killed_runs.push(*id),
+                false => self.outcome.open_runs.push(*id),
+            }
+        }
         self.outcome
     }
 }
@@ -145,6 +153,9 @@ impl InSpan<'_> {
         let walk = &mut *self.walk;
         if walk.heads.last().is_some_and(|head| head.id == id) {
             walk.meet(span.after.then(span.run, id, &self.hash))?;
+        }
+        if let Some(run) = encoding::killed_run(body).and_then(|id| walk.runs.get_mut(&id)) {
+            run.killed = true;
         }
         walk.outcome.lost = walk.outcome.lost.saturating_add(encoding::losses_in(body));
         Ok(())

@@ -12,6 +12,7 @@ use crate::event::{Event, Kind, Verdict};
 use crate::log::{MAX_WAIT, OnFull, Options};
 use crate::queue::{Batch, Shared, wall_clock};
 use crate::retention;
+use crate::running::RunFile;
 use crate::store::{Chain, Store};
 
 /// How long an event waits for others to share its transaction.
@@ -35,6 +36,12 @@ struct Writer<'a> {
     chain: Chain,
     /// `None` while it cannot be opened.
     store: Option<Store>,
+    /// Shows that this run is going. `None` until the log is open, or if it could not be made.
+    own_file: Option<RunFile>,
+    /// Runs that were found killed, which the next batch records.
+    killed: Vec<RunFile>,
+    /// Those that the batch records.
+    noted_as_killed: Vec<RunFile>,
     /// Taken from the queue and not yet written.
     batch: Batch,
     /// How many of the batch's decisions only report earlier losses.
@@ -63,6 +70,9 @@ pub(crate) fn work(
             shared,
             chain,
             store: None,
+            own_file: None,
+            killed: Vec::new(),
+            noted_as_killed: Vec::new(),
             batch: Batch::default(),
             unsynced: None,
             next_upkeep: Instant::now(),
@@ -113,7 +123,13 @@ impl Writer<'_> {
         if self.store.as_ref().is_none_or(Store::has_moved) {
             self.store = None;
             let store = Store::open(&self.state, &self.chain, 2 * self.wal_limit(WAL_BYTES));
-            self.store = Some(store.map_err(|error| error.with_remedy(&self.state))?);
+            let store = store.map_err(|error| error.with_remedy(&self.state))?;
+            if self.own_file.is_none() {
+                let _turn = store.head_file.take_turn()?;
+                self.own_file = RunFile::create(&self.state, self.shared.run);
+                self.killed.extend(RunFile::of_killed(&self.state));
+            }
+            self.store = Some(store);
         }
         Ok(())
     }
@@ -144,7 +160,7 @@ impl Writer<'_> {
         false
     }
 
-    /// Fills an empty batch from the queue, with a note of any events that were lost.
+    /// Fills an empty batch from the queue, with a note of any events that were lost and runs that were killed.
     fn refill(&mut self) {
         let mut queue = self.shared.lock();
         queue.take(&mut self.batch);
@@ -157,6 +173,19 @@ impl Writer<'_> {
             );
             queue.lost -= u64::from(count);
             self.noted_as_lost += u64::from(count);
+        }
+        // They wait for this run's first events, so that its start comes first.
+        if self.batch.is_empty() && !queue.closing {
+            return;
+        }
+        for file in self.killed.drain(..) {
+            let (note, run) = (
+                Event::new(Kind::Lost, Verdict::Report),
+                file.run.to_string(),
+            );
+            let note = note.reason("that run was killed, and may lack its last events");
+            self.batch.push(&note.target(&run).count(0), wall_clock());
+            self.noted_as_killed.push(file);
         }
     }
 
@@ -185,6 +214,7 @@ impl Writer<'_> {
             .fetch_add(self.batch.len() as u64, Relaxed);
         self.batch.clear();
         self.noted_as_lost = 0;
+        self.noted_as_killed.drain(..).for_each(RunFile::remove);
         self.unsynced.get_or_insert_with(Instant::now);
         Ok(())
     }
@@ -231,6 +261,7 @@ impl Writer<'_> {
                 .lost
                 .fetch_add(dropped - std::mem::take(&mut self.noted_as_lost), Relaxed);
             self.batch.clear();
+            self.killed.append(&mut self.noted_as_killed);
             self.shared.caught_up();
         }
         self.shared.progress.notify_waiters();
@@ -284,8 +315,12 @@ impl Writer<'_> {
         }
         let stranded = self.batch.decisions();
         self.batch.clear();
+        self.killed.append(&mut self.noted_as_killed);
         self.refill();
         let result = result.and_then(|()| self.patiently(|writer| writer.write(true)));
+        if let Some(file) = self.own_file.take_if(|_| result.is_ok()) {
+            file.remove();
+        }
         // A run this long does not notice the wait. If it fails, the events are still stored.
         if let Some(store) = self.store.as_ref().filter(|_| self.opened.elapsed() > SYNC) {
             let _ = store.sync();

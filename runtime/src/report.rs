@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, ensure};
-use egressd_audit::{Event, Filter, Kind, Reader, Record, RunId, Value, Verdict};
+use egressd_audit::{Event, Filter, Kind, Record, RunId, Value, Verdict};
 use serde::Serialize;
 
 use crate::events::{decisions, destination};
+use crate::learn::Events;
 use crate::units::exact_moment;
 
 /// With this many lines, further ones are summed up under [`OTHERS`].
@@ -84,7 +85,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn of(reader: &Reader, run: RunId) -> Result<Self> {
+    pub fn of(events: impl Events, run: RunId) -> Result<Self> {
         let mut filter = Filter::default();
         filter.run = Some(run);
 
@@ -93,7 +94,7 @@ impl Report {
             ..Report::default()
         };
         let (mut lines, mut first_time) = (HashMap::new(), None);
-        reader.scan(&filter, 0, |record| {
+        events.each(&filter, |record| {
             let start = *first_time.get_or_insert(record.time);
             report.seconds = record.time.saturating_sub(start) as f64 / 1e6;
             report.add(record, &mut lines);

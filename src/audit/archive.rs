@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
 use egressd_audit::shipping::Spool;
-use egressd_audit::{Filter, Head, PublicKey, Reader, RunId};
+use egressd_audit::{Filter, Head, Log, Options, PublicKey, Reader};
 use egressd_fleet::Endpoint;
 use egressd_fleet::archive::{self, Archive, Cursor, Expectations, Verified};
 use serde_json::{Value, json};
@@ -40,6 +40,12 @@ pub(super) fn ship(flags: &PostgresFlags, context: &Context) -> Result<ExitCode>
     let (endpoint, state) = (flags.required()?, context.state_dir()?);
     // Says so if there is no log.
     Reader::open(&state)?;
+    if egressd_audit::has_unrecorded_kill(&state) {
+        // No policy is in force here, so retention must take nothing.
+        let mut options = Options::default();
+        (options.max_size, options.max_age) = (1 << 60, Duration::from_hours(100 * 365 * 24));
+        Log::open(&state, options)?.close()?;
+    }
     let shipped = archive::ship(
         Spool::of(&state),
         endpoint,
@@ -54,13 +60,6 @@ fn print_count(done: &str, events: u64, context: &Context) -> Result<ExitCode> {
         false => print_line(format_args!("{done} {}", counted(events, "event")))?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-pub(super) fn find_run(archive: &Archive, name: &str) -> Result<RunId> {
-    match name {
-        "last" => archive.last_run()?.context("the archive has no runs"),
-        prefix => Ok(archive.find_run(prefix)?),
-    }
 }
 
 pub(super) fn log(

@@ -12,7 +12,7 @@ use egressd_audit::{Error, Filter, Kind, Reader, Verdict};
 use egressd_fleet::archive::Archive;
 
 use super::formats::Format;
-use super::{Selection, archive};
+use super::{Selection, Source, archive};
 use crate::context::Context;
 use crate::stores::PostgresFlags;
 use crate::terminal::notice;
@@ -68,19 +68,16 @@ pub(super) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
         (Some(_), true) => bail!("--json cannot go with another format"),
         (format, false) => format.unwrap_or(Format::Table),
     };
-    if let Some(endpoint) = flags.postgres.endpoint()? {
-        let source = Archive::open(&endpoint)?;
-        let mut filter = flags
-            .selection
-            .filter_with(|run| archive::find_run(&source, run))?;
-        (filter.kinds, filter.verdicts) = (flags.kind, flags.verdict);
-        return archive::log(source, &filter, flags.tail, flags.follow, format);
-    }
-    let state = context.state_dir()?;
-    let mut reader = open(&state, flags.follow)?;
-    let mut filter = flags.selection.filter(&reader)?;
-    filter.kinds = flags.kind;
-    filter.verdicts = flags.verdict;
+    let source = match flags.postgres.endpoint()? {
+        Some(endpoint) => Source::Archive(Archive::open(&endpoint)?),
+        None => Source::Folder(open(&context.state_dir()?, flags.follow)?),
+    };
+    let mut filter = flags.selection.filter(&source)?;
+    (filter.kinds, filter.verdicts) = (flags.kind, flags.verdict);
+    let (mut reader, state) = match source {
+        Source::Archive(it) => return archive::log(it, &filter, flags.tail, flags.follow, format),
+        Source::Folder(reader) => (reader, context.state_dir()?),
+    };
     let mut after = flags
         .tail
         .map_or(Ok(0), |count| reader.before_last(&filter, count))?;

@@ -6,6 +6,7 @@ mod formats;
 mod log;
 mod report;
 mod selection;
+mod source;
 mod verify;
 
 use std::process::ExitCode;
@@ -19,6 +20,7 @@ use egressd_runtime::sandbox::summary::quoted;
 
 pub(crate) use echo::Echo;
 pub(crate) use selection::Selection;
+pub(crate) use source::Source;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -26,8 +28,8 @@ pub(crate) enum Command {
     Log(log::Flags),
     /// Check that the log has not been tampered with
     ///
-    /// Exits 0 if it is intact, 1 if it was tampered with, and 3 if it is intact but the end of
-    /// some run is not signed.
+    /// Exits 0 if it is intact, 1 if it was tampered with, and 3 if it is intact but some run
+    /// has stopped without signing its end, and no later run has recorded that.
     Verify(verify::Flags),
     /// Sum up one run
     Report(report::Flags),

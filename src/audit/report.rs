@@ -4,10 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use egressd_audit::{Reader, Verdict};
+use egressd_audit::Verdict;
 
-use super::selection::find_run;
+use super::Source;
 use crate::context::Context;
+use crate::stores::PostgresFlags;
 use crate::terminal::{print_json, print_line};
 use egressd_runtime::report::{Line, Report};
 use egressd_runtime::units::{counted, size};
@@ -23,13 +24,15 @@ pub(crate) struct Flags {
     /// The same, as a flag
     #[arg(long, value_name = "ID", conflicts_with = "id")]
     run: Option<String>,
+    #[command(flatten)]
+    postgres: PostgresFlags,
 }
 
 pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
-    let reader = Reader::open(&context.state_dir()?)?;
+    let mut source = Source::open(&flags.postgres, context)?;
     let name = flags.id.as_ref().or(flags.run.as_ref());
-    let run = find_run(&reader, name.map_or("last", String::as_str))?;
-    let report = Report::of(&reader, run)?;
+    let run = source.find_run(name.map_or("last", String::as_str))?;
+    let report = Report::of(&mut source, run)?;
     if context.json {
         print_json(&report)?;
     } else {

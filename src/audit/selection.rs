@@ -1,10 +1,11 @@
 //! The flags that choose events, for every command that reads the log.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use egressd_audit::{Filter, Reader, RunId};
+use egressd_audit::Filter;
 use egressd_policy::Host;
 
+use super::Source;
 use egressd_runtime::units::parse_time;
 
 #[derive(Args)]
@@ -27,28 +28,17 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    pub(crate) fn filter(self, reader: &Reader) -> Result<Filter> {
-        self.filter_with(|run| find_run(reader, run))
-    }
-
-    pub(super) fn filter_with(self, find_run: impl Fn(&str) -> Result<RunId>) -> Result<Filter> {
+    pub(crate) fn filter(self, source: &Source) -> Result<Filter> {
         if let (Some(since), Some(until)) = (self.since, self.until) {
             ensure!(since <= until, "--since is later than --until");
         }
         let mut filter = Filter::default();
         filter.since = self.since;
         filter.until = self.until;
-        filter.run = self.run.map(|run| find_run(&run)).transpose()?;
+        filter.run = self.run.map(|run| source.find_run(&run)).transpose()?;
         filter.clients = self.client;
         filter.hosts = self.host;
         Ok(filter)
-    }
-}
-
-pub(super) fn find_run(reader: &Reader, name: &str) -> Result<RunId> {
-    match name {
-        "last" => reader.last_run()?.context("the audit log has no runs"),
-        prefix => Ok(reader.find_run(prefix)?),
     }
 }
 

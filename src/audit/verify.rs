@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use clap::Args;
-use egressd_audit::{DATABASE, Damage, Error, Fault, Head, KEY_FOLDER, Outcome, PublicKey};
+use egressd_audit::{DATABASE, Damage, Error, Fault, Head, KEY_FOLDER, Outcome, PublicKey, RunId};
 use serde_json::{Value, json};
 
 use crate::context::Context;
@@ -93,9 +93,9 @@ pub(super) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
 
 /// The outcome's name and exit status.
 pub(super) fn status(outcome: &Outcome) -> (&'static str, u8) {
-    match (&outcome.damage, &outcome.open_runs[..]) {
+    match (&outcome.damage, outcome.unexplained_runs().next()) {
         (Some(_), _) => ("tampered", crate::EXIT_NEGATIVE),
-        (None, []) => ("intact", 0),
+        (None, None) => ("intact", 0),
         (None, _) => ("unsigned-tail", EXIT_UNSIGNED_TAIL),
     }
 }
@@ -140,6 +140,7 @@ fn read_all<T: FromStr<Err = &'static str>>(arguments: &[String], field: &str) -
 }
 
 pub(super) fn as_json(status: &str, outcome: &Outcome, key: PublicKey) -> Value {
+    let names = |runs: &[RunId]| Vec::from_iter(runs.iter().map(ToString::to_string));
     let damage = outcome.damage.map(|damage| {
         json!({
             "fault": damage.fault.as_str(),
@@ -152,7 +153,9 @@ pub(super) fn as_json(status: &str, outcome: &Outcome, key: PublicKey) -> Value 
         "status": status,
         "events": outcome.events,
         "runs": outcome.runs,
-        "open_runs": outcome.open_runs.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "open_runs": names(&outcome.open_runs),
+        "running_runs": names(&outcome.running_runs),
+        "killed_runs": names(&outcome.killed_runs),
         "lost": outcome.lost,
         "removed": outcome.removed,
         "removed_at": outcome.removed_at.map(exact_moment),
@@ -185,17 +188,30 @@ pub(super) fn print_intact(outcome: &Outcome, key: PublicKey) -> Result<()> {
         counted(outcome.events, "event"),
         counted(outcome.runs as u64, "run")
     );
-    if outcome.open_runs.is_empty() {
+    let unexplained: Vec<_> = outcome.unexplained_runs().copied().collect();
+    if unexplained.is_empty() {
         print_line(format_args!("intact: {extent}"))?;
     } else {
-        let open = counted(outcome.open_runs.len() as u64, "run");
+        let open = counted(unexplained.len() as u64, "run");
         print_line(format_args!(
             "unsigned tail: {extent} verify, but the end of {open} is not signed"
         ))?;
-        for run in outcome.open_runs.iter().rev().take(OPEN_RUNS_SHOWN) {
-            print_line(format_args!(
-                "  open:      {run} is still going, or was killed"
-            ))?;
+    }
+    for (label, runs, fate) in [
+        (
+            "open:",
+            &unexplained,
+            "was killed or cut off, and no later run has recorded that",
+        ),
+        ("running:", &outcome.running_runs, "is still going"),
+        (
+            "killed:",
+            &outcome.killed_runs,
+            "was killed, and may lack its last events",
+        ),
+    ] {
+        for run in runs.iter().rev().take(OPEN_RUNS_SHOWN) {
+            print_line(format_args!("  {label:10} {run} {fate}"))?;
         }
     }
     if outcome.lost > 0 {

@@ -147,6 +147,8 @@ fn find_gateway(flags: &Flags, context: &Context) -> Result<(Option<ProxyUrl>, S
         return Ok((None, pem.context(why)?));
     }
     let mut running = egressd_runtime::approvals::client::running_gateways(&context.state_dir()?)?;
+    // During an upgrade, two processes have one socket.
+    running.dedup_by_key(|gateway| gateway.proxy);
     anyhow::ensure!(
         running.len() < 2,
         "several gateways run with this state folder; choose one with --proxy URL"

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use egressd_audit::Reader;
 use egressd_runtime::learn::replay::{Line, changes};
 use egressd_runtime::units::counted;
 
-use crate::audit::Selection;
+use crate::audit::{Selection, Source};
 use crate::context::{Context, PolicyFlags};
+use crate::stores::PostgresFlags;
 use crate::terminal::{notice, print_json, print_line};
 
 #[derive(Args)]
@@ -21,13 +21,16 @@ pub(crate) struct Flags {
     additions: PolicyFlags,
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    postgres: PostgresFlags,
 }
 
 pub(crate) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     let context = &context.preferring(flags.file);
     let policy = context.load_policy(&flags.additions.to_additions())?;
-    let reader = Reader::open(&context.state_dir()?)?;
-    let (lines, replayed) = changes(&reader, flags.selection.filter(&reader)?, &policy)?;
+    let mut source = Source::open(&flags.postgres, context)?;
+    let filter = flags.selection.filter(&source)?;
+    let (lines, replayed) = changes(&mut source, filter, &policy)?;
     for line in &lines {
         match context.json {
             true => print_json(line)?,

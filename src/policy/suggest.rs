@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use egressd_audit::Reader;
 use serde_json::json;
 
-use crate::audit::Selection;
+use crate::audit::{Selection, Source};
 use crate::context::Context;
+use crate::stores::PostgresFlags;
 use crate::terminal::print_json;
 use egressd_runtime::learn::draft;
 use egressd_runtime::learn::needs::Needs;
@@ -22,12 +22,15 @@ pub(crate) struct Flags {
     /// Also allow the hosts that were refused for being unlisted
     #[arg(long)]
     refused: bool,
+    #[command(flatten)]
+    postgres: PostgresFlags,
 }
 
 pub(crate) fn main(flags: Flags, context: &Context) -> Result<ExitCode> {
     let base = context.load_policy(&Additions::default())?;
-    let reader = Reader::open(&context.state_dir()?)?;
-    let mut needs = Needs::gather(&reader, &flags.selection.filter(&reader)?, base)?;
+    let mut source = Source::open(&flags.postgres, context)?;
+    let filter = flags.selection.filter(&source)?;
+    let mut needs = Needs::gather(&mut source, &filter, base)?;
     if flags.refused {
         needs.passed.append(&mut needs.refused);
     }

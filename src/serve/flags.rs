@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use egressd_fleet::otlp;
 use egressd_runtime::admin;
 use egressd_runtime::gateway::{FleetOptions, KeyFiles, Options, ProxyOptions};
 use egressd_runtime::sessions::{SessionOptions, parse_duration};
@@ -59,6 +60,11 @@ pub(crate) struct Flags {
     /// Also print each audit event on standard output, as a line of JSON
     #[arg(long)]
     pub(super) audit_stdout: bool,
+    /// Also export each audit event to this OpenTelemetry collector, such as http://HOST:4318
+    /// [default: OTEL_EXPORTER_OTLP_ENDPOINT]
+    #[allow(rustdoc::bare_urls, reason = "it is for --help")]
+    #[arg(long, value_name = "URL")]
+    otlp: Option<String>,
 }
 
 // The flags whose files are read again at every reload. A doc comment would describe `serve`.
@@ -181,6 +187,7 @@ impl Flags {
             fleet: FleetOptions {
                 archive: self.fleet.postgres.endpoint()?,
                 redis,
+                otlp: otlp::Settings::read(self.otlp.as_deref(), |name| std::env::var(name).ok())?,
                 replicas: self.fleet.replicas,
                 name: self.fleet.replica_name.clone(),
             },

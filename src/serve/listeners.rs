@@ -1,8 +1,8 @@
-//! The gateway's sockets: bound here, or handed over by systemd.
+//! The gateway's sockets: bound here, or handed over by systemd or an older process.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use egressd_proxy::ListenerKind;
@@ -79,6 +79,25 @@ impl Listeners {
         })
     }
 
+    /// Copies of the sockets, for a process that is to take over.
+    pub(super) fn copies(&self) -> io::Result<Sockets> {
+        let proxy = self.proxy_listeners.iter();
+        let mut all: Vec<_> = proxy.map(|(name, _, it)| (*name, it.as_fd())).collect();
+        if let Some((datagrams, streams)) = &self.name_server {
+            all.extend([(DNS_DATAGRAMS, datagrams.as_fd()), (DNS, streams.as_fd())]);
+        }
+        all.push(match &self.admin {
+            admin::Listener::Tcp(socket) => (ADMIN, socket.as_fd()),
+            admin::Listener::Unix(socket) => (ADMIN_UNIX, socket.as_fd()),
+        });
+        let copy =
+            |(name, socket): (&str, BorrowedFd)| Ok((name.into(), socket.try_clone_to_owned()?));
+        all.into_iter()
+            .map(copy)
+            .collect::<Result<_, _>>()
+            .map(Sockets)
+    }
+
     pub(super) fn describe(&self) -> Result<String> {
         let mut text = String::new();
         for (name, _, listener) in &self.proxy_listeners {
@@ -92,7 +111,6 @@ impl Listeners {
 }
 
 /// Open sockets, each with the name of its use.
-#[derive(Default)]
 pub(super) struct Sockets(pub(super) Vec<(String, OwnedFd)>);
 
 impl Sockets {

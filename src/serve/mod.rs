@@ -2,6 +2,7 @@
 
 mod flags;
 mod listeners;
+mod upgrade;
 
 use std::num::NonZeroU16;
 use std::process::ExitCode;
@@ -20,6 +21,7 @@ use tracing_subscriber::prelude::*;
 
 pub(crate) use self::flags::{DEFAULT_ADDRESS, Flags};
 use self::listeners::{Listeners, Sockets};
+use self::upgrade::Predecessor;
 use crate::audit::Echo;
 use crate::context::Context;
 use crate::terminal;
@@ -35,8 +37,16 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     proxying::raise_descriptor_limit();
     keep_freed_memory();
 
-    let listeners = Listeners::open(flags, Sockets::from_systemd()?)?;
-    let addresses = listeners.describe()?;
+    let (predecessor, inherited) = Predecessor::find()?.unzip();
+    let listeners = Listeners::open(flags, inherited.map_or_else(Sockets::from_systemd, Ok)?)?;
+    let (addresses, sockets) = (listeners.describe()?, listeners.copies()?);
+    let announce = move || {
+        terminal::notice(addresses);
+        match predecessor {
+            Some(predecessor) => predecessor.relieve(),
+            None => _ = sd_notify::notify(&[NotifyState::Ready]),
+        }
+    };
     let options = flags.options()?;
     let options = Options {
         name_server: (listeners.name_server).map(|(datagrams, streams)| NameServer {
@@ -54,7 +64,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         ..options
     };
     let runtime = runtime(flags.threads)?;
-    let served = runtime.block_on(serve(flags, context, options, &addresses));
+    let served = runtime.block_on(serve(flags, context, options, sockets, announce));
     // A credential's command may still hang.
     runtime.shutdown_background();
     served.map(|()| ExitCode::SUCCESS)
@@ -79,7 +89,13 @@ fn runtime(threads: Option<NonZeroU16>) -> Result<Runtime> {
     runtime.context("cannot start the threads")
 }
 
-async fn serve(flags: &Flags, context: &Context, options: Options, addresses: &str) -> Result<()> {
+async fn serve(
+    flags: &Flags,
+    context: &Context,
+    options: Options,
+    sockets: Sockets,
+    announce: impl FnOnce(),
+) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut told_to_stop = async || {
@@ -89,6 +105,7 @@ async fn serve(flags: &Flags, context: &Context, options: Options, addresses: &s
         }
     };
     let mut hangup = signal(SignalKind::hangup())?;
+    let upgrades = signal(SignalKind::user_defined2())?;
 
     let mut gateway = Gateway::start((**context).clone(), options).await?;
     let echo = flags
@@ -101,18 +118,39 @@ async fn serve(flags: &Flags, context: &Context, options: Options, addresses: &s
             reloader.reload();
         }
     });
-    terminal::notice(addresses);
-    let _ = sd_notify::notify(&[NotifyState::Ready]);
+    announce();
 
-    gateway.follow_policy_until(told_to_stop()).await;
-    let _ = sd_notify::notify(&[NotifyState::Stopping]);
-    tracing::info!(
-        "draining for up to {} s; a second signal closes at once",
-        flags.drain
-    );
-    tokio::select! {
-        _ = timeout(Duration::from_secs(flags.drain.into()), gateway.drain()) => {}
-        () = told_to_stop() => {}
+    let mut successor = None;
+    let serving = async {
+        tokio::select! {
+            () = told_to_stop() => {}
+            id = upgrade::at_signal(upgrades, sockets) => successor = Some(id),
+        }
+    };
+    gateway.follow_policy_until(serving).await;
+    let (seconds, limit) = (flags.drain, Duration::from_secs(flags.drain.into()));
+    let cut_short = async {
+        let _ = timeout(limit, told_to_stop()).await;
+    };
+    if let Some(id) = successor {
+        let _ = sd_notify::notify(&[NotifyState::MainPid(id)]);
+        let drained = gateway.hand_over();
+        tracing::info!("process {id} has taken over; draining for up to {seconds} s");
+        // Revocations still reach the connections that this process has.
+        let over = async {
+            tokio::select! {
+                _ = drained => {}
+                () = cut_short => {}
+            }
+        };
+        gateway.follow_policy_until(over).await;
+    } else {
+        let _ = sd_notify::notify(&[NotifyState::Stopping]);
+        tracing::info!("draining for up to {seconds} s; a second signal closes at once");
+        tokio::select! {
+            () = gateway.drain() => {}
+            () = cut_short => {}
+        }
     }
     gateway.close().await?;
     drop(echo);

@@ -1,5 +1,6 @@
 //! Verifies an archived log that is handed to it in order, one seal at a time.
 
+use super::pulse::Pulse;
 use super::{Entry, Gap, Seal};
 use crate::chain::Head;
 use crate::keys::PublicKey;
@@ -11,14 +12,17 @@ use crate::walk::Walk;
 pub struct Checker {
     key: PublicKey,
     walk: Walk,
+    pulse: Option<Pulse>,
 }
 
 impl Checker {
-    /// For the log of the installation `key`, which once had `heads`.
-    pub fn new(key: PublicKey, mut heads: Vec<Head>) -> Self {
+    /// For the log of the installation `key`, which once had `heads`, and whose latest pulse is `pulse`.
+    pub fn new(key: PublicKey, mut heads: Vec<Head>, pulse: Option<&[u8]>) -> Self {
+        let pulse = pulse.and_then(|bytes| Pulse::read(bytes, &key));
+        heads.extend(pulse.as_ref().map(|pulse| pulse.head));
         heads.retain(|head| head.id > 0);
         let walk = Walk::new(heads);
-        Self { key, walk }
+        Self { key, walk, pulse }
     }
 
     /// The id of the last event that was checked or skipped. `None` once there is damage.
@@ -67,7 +71,9 @@ impl Checker {
         if let Some(id) = self.walk.unmet_id() {
             self.report(Fault::Missing, id);
         }
-        self.walk.finish()
+        let mut outcome = self.walk.finish();
+        outcome.note_running(self.pulse.as_ref().map_or(&[], Pulse::running));
+        outcome
     }
 
     fn span(&mut self, seal: &Seal, entries: &[Entry]) -> Result<(), Damage> {

@@ -5,6 +5,7 @@
 
 mod checker;
 pub(crate) mod mark;
+mod pulse;
 mod seal;
 mod spool;
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OptionalExtension};
 
+use super::pulse::Pulse;
 use super::{Entry, Gap, Seal, mark};
 use crate::chain::{self, Head, Signature, Span};
 use crate::error::Error;
@@ -78,6 +79,11 @@ impl Spool {
     /// Lets retention remove the events up to `position`, and no others.
     pub fn release(&self, position: &Position) -> Result<(), Error> {
         mark::read(&self.state).map_or(Ok(()), |_| mark::write(&self.state, position.head.id))
+    }
+
+    /// A signed statement of which runs are going, for an archive that has come to `position`.
+    pub fn pulse(&self, position: &Position) -> Result<Vec<u8>, Error> {
+        Pulse::signed(&self.state, position.head)
     }
 
     pub fn backlog(&self) -> Result<Backlog, Error> {

@@ -164,7 +164,7 @@ fn check_archived(input: &[u8]) {
 const CERTIFICATE: usize = 64;
 
 fn verifies(gap: Option<Gap>, seals: &[Seal]) -> bool {
-    let mut checker = Checker::new(GENUINE.key, vec![GENUINE.head]);
+    let mut checker = Checker::new(GENUINE.key, vec![GENUINE.head], None);
     gap.iter().for_each(|gap| checker.gap(gap));
     let mut rest = &GENUINE.parcel.entries[..];
     for seal in seals {

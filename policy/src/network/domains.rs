@@ -7,6 +7,7 @@ use super::rule::Rule;
 use super::section::{Mode, Network, Unlisted};
 use super::verdict::{Inspection, Permit};
 use crate::host::Host;
+use crate::target::Target;
 
 impl Network {
     /// Why a tool may not have all of a permitted host and of the names below it, if it may not.
@@ -33,6 +34,15 @@ impl Network {
             HostPattern::Exact(name) => Some(name.as_str()),
             _ => None,
         })
+    }
+
+    /// Whether `target` is an HTTPS port whose TLS would be inspected, were it allowed.
+    pub fn would_inspect_https(&self, target: &Target) -> bool {
+        target.port == 443
+            && self.inspects_everything()
+            && !self
+                .layers()
+                .any(|layer| layer.passthrough.contains(target))
     }
 
     /// Whether no host at all would be refused or asked about.

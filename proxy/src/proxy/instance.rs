@@ -113,11 +113,12 @@ impl ProxyInstance {
     }
 
     /// Stops accepting, and resolves once the open connections have ended by themselves.
-    pub async fn drain(&self) {
+    pub fn drain(&self) -> impl Future<Output = ()> + use<> {
         self.0
             .stage
             .send_modify(|stage| *stage = Stage::Draining.max(*stage));
-        self.0.stage.closed().await;
+        let state = self.0.clone();
+        async move { state.stage.closed().await }
     }
 
     /// Closes every listener and connection, and resolves once each has recorded its end.

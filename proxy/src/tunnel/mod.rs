@@ -1,5 +1,6 @@
 //! A tunnel: a connection to an allowed target, which is either inspected or relayed.
 
+mod denied;
 mod first_words;
 pub(crate) mod hello;
 mod inspect;
@@ -31,6 +32,8 @@ pub(crate) const TLS_ACCESS_DENIED: &[u8] = &[21, 3, 3, 0, 2, 2, 49];
 pub(crate) enum Tunnel {
     Open(Admitted, Dialled),
     Undecided(Route, Arc<ClientContext>),
+    /// The client is to be told why, inside TLS.
+    Denied(Route, Arc<ClientContext>, Rejection),
 }
 
 impl Tunnel {
@@ -48,15 +51,28 @@ impl Tunnel {
         if let Some(context) = undecided::context_of(&route) {
             return Ok(Self::Undecided(route, context));
         }
-        let admitted = route.admit(spelling, None).await?;
-        let origin = upstream::connect(&admitted).await?;
-        Ok(Self::Open(admitted, origin))
+        let asked = route.clone();
+        let opening = async {
+            let admitted = route.admit(spelling, None).await?;
+            let origin = upstream::connect(&admitted).await?;
+            Ok(Self::Open(admitted, origin))
+        };
+        (opening.await).or_else(|rejection| match denied::context_of(&asked, &rejection) {
+            Some(context) => Ok(Self::Denied(asked, context, rejection)),
+            None => Err(rejection),
+        })
     }
 
     /// Carries the tunnel on a small task of its own, which keeps none of the listener's state.
     pub(crate) fn carry(self, client: impl Future<Output = Option<ClientStream>> + Send + 'static) {
         let (Admitted { flow, permit }, origin) = match self {
             Self::Open(admitted, origin) => (admitted, origin),
+            Self::Denied(route, context, rejection) => {
+                return drop(tokio::spawn(async move {
+                    let Some(client) = client.await else { return };
+                    denied::serve(route, context, rejection, client).await;
+                }));
+            }
             Self::Undecided(route, context) => {
                 return drop(tokio::spawn(async move {
                     let Some(client) = client.await else { return };

@@ -43,7 +43,7 @@ pub(super) async fn serve(route: Route, context: Arc<ClientContext>, client: Cli
     forward::serve_http1(client, Instant::now() + limits::HANDSHAKE, answer).await;
 }
 
-async fn end_tls(
+pub(super) async fn end_tls(
     route: &Route,
     context: &ClientContext,
     client: ClientStream,

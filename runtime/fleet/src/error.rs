@@ -22,6 +22,12 @@ pub enum Error {
     Redis(String),
     #[error("names.db in the state folder: {0}")]
     Names(rusqlite::Error),
+    #[error("OTLP: {0}")]
+    Otlp(String),
+    #[error(
+        "the last audit events are not exported until the next `serve` on this state folder: {0}"
+    )]
+    Unexported(Box<Error>),
     #[error("no replica has shipped to this database")]
     NoArchive,
     #[error("the archive has format {0}, which is newer than this egressd; upgrade egressd")]

@@ -7,6 +7,7 @@ pub mod archive;
 mod endpoint;
 mod error;
 mod names;
+pub mod otlp;
 mod quotas;
 pub mod records;
 mod worker;

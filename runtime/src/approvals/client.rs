@@ -3,7 +3,6 @@
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
 use serde::de::DeserializeOwned;
@@ -11,9 +10,6 @@ use serde::de::DeserializeOwned;
 use super::socket;
 use super::wire::{self, GatewayInfo, Request, Status};
 use crate::notices::notice;
-
-/// A socket that refuses and is older than this was left by a process that was killed.
-const STALE_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Process {
     pub socket: PathBuf,
@@ -44,7 +40,7 @@ pub fn find_processes(state: &Path) -> Result<Vec<Process>> {
         match exchange(&socket, &Request::List) {
             Ok(status) => processes.push(Process { socket, status }),
             Err(error) => match error.downcast_ref().map(io::Error::kind) {
-                Some(ErrorKind::ConnectionRefused) => remove_if_stale(&socket),
+                Some(ErrorKind::ConnectionRefused) => socket::remove_if_dead(&socket),
                 // It has ended meanwhile.
                 Some(
                     ErrorKind::NotFound | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof,
@@ -58,13 +54,6 @@ pub fn find_processes(state: &Path) -> Result<Vec<Process>> {
     }
     processes.sort_by(|one, other| one.status.run.cmp(&other.status.run));
     Ok(processes)
-}
-
-fn remove_if_stale(socket: &Path) {
-    let made = socket.symlink_metadata().and_then(|found| found.modified());
-    if made.is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE_AFTER)) {
-        let _ = std::fs::remove_file(socket);
-    }
 }
 
 pub fn exchange<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T> {

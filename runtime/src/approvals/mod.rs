@@ -207,7 +207,7 @@ impl Approvals {
         self.current.lock().gateway = Some(gateway);
     }
 
-    fn gateway(&self) -> Option<GatewayInfo> {
+    pub(crate) fn gateway(&self) -> Option<GatewayInfo> {
         self.current.lock().gateway.clone()
     }
 

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +35,22 @@ pub(crate) fn through<T>(
     let folder = File::open(socket.with_file_name(""))?;
     let short = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
     act(short.join(socket.file_name().unwrap_or_default()))
+}
+
+/// Removes the socket of a process that was killed.
+pub(super) fn remove_if_dead(socket: &Path) {
+    // A live stream socket turns a datagram away as of the wrong type, and its process is not disturbed.
+    let is_dead = || {
+        let probed = through(socket, |path| UnixDatagram::unbound()?.connect(path));
+        probed.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    };
+    if is_dead() {
+        // The file appears a moment before its socket does.
+        std::thread::sleep(Duration::from_millis(5));
+        if is_dead() {
+            let _ = std::fs::remove_file(socket);
+        }
+    }
 }
 
 /// Dropping it removes the socket.
@@ -69,6 +85,7 @@ impl Approvals {
     ) -> Result<Socket> {
         let path = Arc::new(Mutex::new(Some(super::client::socket_of(state, &run))));
         let (approvals, socket) = (self.clone(), Socket(path.clone()));
+        let folder = folder(state);
         self.offer(Channel::Approve);
         std::thread::Builder::new()
             .name("approve".into())
@@ -76,6 +93,8 @@ impl Approvals {
                 let bound = path.lock().as_deref().map(bind);
                 match bound {
                     Some(Ok(listener)) => {
+                        let others = std::fs::read_dir(folder).into_iter().flatten().flatten();
+                        others.for_each(|other| remove_if_dead(&other.path()));
                         let callers = listener.incoming().take_while(|_| path.lock().is_some());
                         approvals.serve(callers, &run, &what);
                     }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use egressd_audit::shipping::Spool;
 use egressd_audit::{Log, Options, RunId};
 use egressd_fleet::archive::Shipper;
+use egressd_fleet::otlp::{self, Exporter};
 use egressd_fleet::{Endpoint, Sharer};
 use egressd_proxy::ProxyInstance;
 use prometheus::Registry;
@@ -15,6 +16,7 @@ use prometheus::Registry;
 pub struct FleetOptions {
     pub archive: Option<Endpoint>,
     pub redis: Option<Endpoint>,
+    pub otlp: Option<otlp::Settings>,
     /// How many replicas share the quotas, until Redis reports the real number.
     pub replicas: Option<NonZeroU16>,
     /// This replica's name in events and metrics. By default, the machine's.
@@ -25,6 +27,7 @@ pub(super) struct Fleet {
     pub(super) name: String,
     pub(super) postgres: Option<Endpoint>,
     shipper: Option<Shipper>,
+    exporter: Option<Exporter>,
     redis: Option<Endpoint>,
     replicas: NonZeroU16,
     run: RunId,
@@ -39,6 +42,7 @@ impl Fleet {
         let FleetOptions {
             archive,
             redis,
+            otlp,
             replicas,
             name,
         } = fleet;
@@ -64,7 +68,10 @@ impl Fleet {
         log.recorder().name_replica(&name);
         let start = |(spool, archive)| Shipper::start(spool, archive, name.clone(), &registry);
         let shipper = spool.zip(archive.clone()).map(start).transpose()?;
+        let start = |settings| Exporter::start(settings, state, name.clone(), &registry);
+        let exporter = otlp.map(start).transpose()?;
         let fleet = Self {
+            exporter,
             name,
             postgres: archive,
             shipper,
@@ -93,6 +100,7 @@ impl Fleet {
         let ends = [
             self.sharer.map(Sharer::finish),
             self.shipper.map(Shipper::finish),
+            self.exporter.map(Exporter::finish),
         ];
         for error in ends.into_iter().flatten().filter_map(Result::err) {
             tracing::warn!("{}", crate::notices::inert(&error.to_string()));

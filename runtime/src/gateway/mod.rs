@@ -1,7 +1,9 @@
 //! The proxy as a sidecar or a shared gateway, with its audit log, admin side and sessions.
 
+mod authorities;
 mod builder;
 mod fleet;
+mod handover;
 mod names;
 mod reload;
 mod revocation;
@@ -95,9 +97,13 @@ impl Gateway {
     #[doc(hidden)]
     pub async fn start(locations: Locations, mut options: Options) -> Result<Self> {
         let mut source = Source::new(&locations, &options, options.is_exposed()?);
+        let needs_shared_ca = authorities::would_make_own(&options)?;
         let fleet = std::mem::take(&mut options.fleet);
         let open = move || -> Result<_> {
             let loaded = source.load(&[])?;
+            if needs_shared_ca {
+                authorities::refuse_own(&loaded.policy)?;
+            }
             let state = locations.create_state_dir()?;
             let (fleet, log) = Fleet::join(fleet, &state, recording::options(&loaded.policy))?;
             Ok((source, loaded, fleet, log))
@@ -228,6 +234,9 @@ impl Services {
             metrics: &fleet.registry,
         };
         let control = Control::start(parts, &loaded.policy).await?;
+        if fleet.postgres.is_some() {
+            authorities::watch(&control, approvals.clone(), &state, fleet)?;
+        }
         fleet.share_quotas(&instance).await?;
         for (kind, listener) in options.listeners {
             proxy.protect(listener.local_addr()?);

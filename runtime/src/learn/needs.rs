@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use egressd_audit::{Event, Filter, Kind, Reader, Verdict};
+use egressd_audit::{Event, Filter, Kind, Verdict};
 use egressd_policy::{Inspection, Policy, Remedy, Target};
 
+use super::Events;
 use super::judge::{ClientJudges, Judge};
 use crate::events::decisions;
 use crate::notices::notice;
@@ -33,11 +34,11 @@ pub struct Needs {
 
 impl Needs {
     /// Reads the events that `filter` picks, and says so if some are missing or cannot be allowed.
-    pub fn gather(reader: &Reader, filter: &Filter, base: Policy) -> Result<Self> {
+    pub fn gather(events: impl Events, filter: &Filter, base: Policy) -> Result<Self> {
         let base = base.in_report_mode();
         let (mut judge, mut clients) = (Judge::new(base.network()), ClientJudges::new(&base));
         let (mut needs, mut lost) = (Self::default(), 0);
-        reader.scan(filter, 0, |record| {
+        events.each(filter, |record| {
             let mut client_lists = |event| {
                 let decision = clients.of(event).and_then(|judge| judge.name(event));
                 decision.is_some_and(|decision| decision.is_ok_and(|permit| permit.is_listed()))

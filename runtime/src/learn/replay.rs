@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use egressd_audit::{Event, Filter, Kind, Reader, Verdict};
+use egressd_audit::{Event, Filter, Kind, Verdict};
 use egressd_policy::{Inspection, Policy, Remedy};
 use serde::Serialize;
 
+use super::Events;
 use super::judge::{ClientJudges, Judge, request};
 use crate::events::{decisions, destination, was_asked};
 use crate::units::moment;
@@ -54,11 +55,15 @@ pub struct Line {
 }
 
 /// The changes, and how many decisions were replayed.
-pub fn changes(reader: &Reader, mut filter: Filter, policy: &Policy) -> Result<(Vec<Line>, u64)> {
+pub fn changes(
+    events: impl Events,
+    mut filter: Filter,
+    policy: &Policy,
+) -> Result<(Vec<Line>, u64)> {
     filter.kinds = vec![Kind::Network];
     let (mut global, mut clients) = (Judge::new(policy.network()), ClientJudges::new(policy));
     let (mut changes, mut replayed) = (BTreeMap::new(), 0);
-    reader.scan(&filter, 0, |record| {
+    events.each(&filter, |record| {
         let (event, count) = (&record.event, decisions(&record.event));
         replayed += count;
         let judge = clients.of(event).unwrap_or(&mut global);

@@ -87,6 +87,19 @@ fn after_kill_9_under_load_the_log_verifies_and_lacks_only_the_last_moments() {
                 );
             }
         }
+        let restarted = world.serve(ALLOW);
+        let count = |folder| world.state.join(folder).read_dir().unwrap().count();
+        kit::wait_until("what the killed have left is gone", || {
+            [count("running"), count("audit-keys/open")] == [1, 1]
+        });
+        let verified = egressd(world, "audit verify --json").run().json_lines();
+        let runs = |key: &str| verified[0][key].as_array().unwrap().len();
+        assert_eq!([runs("killed_runs"), runs("running_runs")], [3, 1]);
+        restarted.stop().exits(0);
+        egressd(world, "audit verify")
+            .run()
+            .exits(0)
+            .says("was killed, and may lack");
     });
 }
 

@@ -43,14 +43,13 @@ fn the_first_releases_log_verifies_and_an_edit_of_it_does_not() {
 }
 
 #[test]
-fn an_unsigned_tail_is_told_from_an_intact_log() {
+fn a_run_that_is_going_leaves_the_log_intact() {
     kit::sealed_as_root(|world| {
         let log = start_run(world);
         egressd(world, "audit verify")
             .run()
-            .exits(3)
-            .says("unsigned tail")
-            .says(&log.run().to_string());
+            .exits(0)
+            .says(&format!("{} is still going", log.run()));
         log.close().unwrap();
         egressd(world, "audit verify")
             .run()

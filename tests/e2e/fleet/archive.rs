@@ -28,8 +28,17 @@ fn replicas_are_read_as_one_log_in_order_of_time() {
         postgres
             .audit(["verify"])
             .run()
-            .exits(3)
+            .exits(0)
             .says("is still going");
+        // Only a replica's own signature says that it is alive. Stopped, they sign nothing new.
+        for gateway in [&a, &b] {
+            gateway.process.signal(Signal::STOP);
+        }
+        postgres.sql("UPDATE egressd_pulses SET pulse = pulse || '12345678'::bytea");
+        postgres.audit(["verify"]).run().exits(3);
+        for gateway in [&a, &b] {
+            gateway.process.signal(Signal::CONT);
+        }
         for gateway in [a, b] {
             gateway.stop().exits(0);
         }
@@ -94,11 +103,11 @@ fn what_an_outage_strands_is_shipped_later_and_only_once() {
         start()
             .stop()
             .exits(0)
-            .says("6 audit events stay in the state folder");
+            .says("7 audit events stay in the state folder");
 
         postgres.start();
         let ship = || postgres.audit(["ship", "--state", "a"]).run();
-        ship().exits(0).says("shipped 6 events");
+        ship().exits(0).says("shipped 7 events");
         ship().exits(0).says("shipped 0 events");
 
         // Two processes on one state folder both ship it.
@@ -113,11 +122,21 @@ fn what_an_outage_strands_is_shipped_later_and_only_once() {
 
         // An archive that was restored from an older backup gets the rest again.
         postgres.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
-        ship().exits(0).says("shipped 210 events");
+        ship().exits(0).says("shipped 211 events");
         let verified = postgres.audit(["verify"]).run();
         verified
-            .exits(3)
-            .says("210 events in 4 runs verify, but the end of 1 run is not signed");
+            .exits(0)
+            .says("intact: 211 events in 4 runs")
+            .says("was killed");
+
+        // A replica that will not return has its end recorded by whoever ships the rest.
+        let killed = start();
+        wait_for_metric(&killed, "egressd_archive_events_total", |count| count > 0.0);
+        killed.process.signal(Signal::KILL);
+        killed.process.wait();
+        ship().exits(0);
+        let verified = postgres.audit(["verify", "--json"]).run().json_lines();
+        assert_eq!(verified[0]["open_runs"], serde_json::json!([]));
 
         world.sh("cp -a a copy").ok();
         start().stop().exits(0);

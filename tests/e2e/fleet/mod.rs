@@ -5,10 +5,13 @@ mod hosts;
 mod kubernetes;
 mod machines;
 mod monitoring;
+mod otlp;
 mod quotas;
+mod reading;
 mod servers;
 mod sharing;
 mod tampering;
+mod upgrading;
 mod upheaval;
 mod vms;
 

@@ -9,7 +9,7 @@ use crate::kit::{self, Cmd, Process, Signal, World};
 pub(super) const POSTGRES_HOST: &str = "db.example";
 
 /// Writes `server.crt` and `server.key` for `host` in a new folder of that name.
-fn certify(world: &World, host: &str) -> PathBuf {
+pub(super) fn certify(world: &World, host: &str) -> PathBuf {
     let folder = world.mkdir(format!("/srv/{host}"));
     let (certificate, key) = world.ca.issue_pem(host);
     world.write(folder.join("server.crt"), certificate);

@@ -130,6 +130,7 @@ fn a_fleet_keeps_its_promises_through_a_reload_a_kill_and_two_outages() {
             ("EGRESSD_POSTGRES", postgres.url.clone()),
             ("EGRESSD_REDIS", redis.url.clone()),
         ];
+        world.egressd(["ca", "--create", "ca"]).ok();
         let start = |name| {
             let command = (urls.iter()).fold(replica(world, name), |command, (key, url)| {
                 command.env(key, url)
@@ -137,6 +138,8 @@ fn a_fleet_keeps_its_promises_through_a_reload_a_kill_and_two_outages() {
             world.serve_with(command.args([
                 "--policy",
                 "policy.yaml",
+                "--ca-cert=ca/ca.pem",
+                "--ca-key=ca/ca.key",
                 "--proxy-protocol-from",
                 "127.0.0.1/32",
             ]))
@@ -248,12 +251,10 @@ fn a_fleet_keeps_its_promises_through_a_reload_a_kill_and_two_outages() {
                 .all(|request| targets.contains(&*format!("GET {}", request.target)))
         );
         let verified = postgres.audit(["verify", "--json"]).run();
-        // The killed run could not sign its end.
-        verified.exits(3);
-        let statuses = [r#""status":"intact""#, r#""status":"unsigned-tail""#];
-        assert_eq!(
-            statuses.map(|status| verified.stdout.matches(status).count()),
-            [2, 1]
-        );
+        let logs = verified.json_lines();
+        let killed = logs
+            .iter()
+            .flat_map(|log| log["killed_runs"].as_array().unwrap());
+        assert_eq!((logs.len(), killed.count()), (3, 1));
     });
 }

@@ -60,7 +60,7 @@ fn a_vm_resolves_every_name_and_no_query_of_its_own_leaves() {
         let (word, key) = (kit::random_text(20), secret("aws-access-key-id"));
         let fetch = |url: String| vm.sh(&format!("curl -sSk {url}")).run();
         fetch(format!("http://{word}.unlisted.test/")).says("no allow rule covers it");
-        fetch(format!("https://{word}.unlisted.test/"));
+        fetch(format!("https://{word}.unlisted.test/")).says("no allow rule covers it");
         // curl sends the name to TLS in lower case, in which it is no key.
         fetch(format!("https://{key}.corp.example/"));
         world.audit_event(|event| event["kind"] == "dlp" && event["client"] == "vms");

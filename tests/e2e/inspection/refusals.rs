@@ -76,3 +76,31 @@ fn a_response_with_no_type_is_scanned_too() {
         });
     });
 }
+
+#[test]
+fn a_client_is_told_inside_tls_why_a_host_is_denied() {
+    kit::sealed(|world| {
+        world.host_at("inner.example", "10.1.2.3");
+        let origins = ["denied.example", "inner.example"].map(|host| world.https(host));
+        world.trust_gateway();
+        let policy = world.policy("network: {allow: inner.example, passthrough: pinned.example}");
+        let gateway = world.serve(["--policy", &policy]);
+        for proxy in ["http", "socks5h"].map(|scheme| format!("{scheme}://{}", gateway.address)) {
+            let curl = |url| (world.cmd("curl").args(["-sSi", "-x", &proxy, url])).run();
+            let said = curl("https://denied.example/");
+            said.says("403 Forbidden").says("no allow rule covers it");
+            said.says("--allow denied.example");
+            curl("https://inner.example/").says("Rule: guard:");
+            // These clients may not trust the CA, or may not speak TLS.
+            for url in ["https://pinned.example/", "https://denied.example:8443/"] {
+                assert_ne!(curl(url).code, 0);
+            }
+        }
+        gateway.stop().exits(0);
+        let is_it =
+            |event: &&serde_json::Value| event["host"] == "denied.example" && event["port"] == 443;
+        assert_eq!(world.audit_log().iter().filter(is_it).count(), 2);
+        assert_eq!(origins.map(|origin| origin.connections()), [0, 0]);
+        assert_eq!(world.dns.queries_for("denied.example"), 0);
+    });
+}

@@ -23,7 +23,7 @@ mod sockets;
 mod standalone;
 mod submodules;
 mod summary;
-mod systemd;
+pub(crate) mod systemd;
 mod terminal;
 mod upstream;
 

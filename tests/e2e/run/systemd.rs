@@ -10,13 +10,13 @@ const LIMIT: &str = "limits: {memory: 48MiB}";
 const HOG: &str = "echo > started; read word < go\n\
     python3 -c 'b\"x\" * 100_000_000'; echo $? > status";
 
-struct Systemd<'w> {
-    world: &'w World,
+pub(crate) struct Systemd<'w> {
+    pub(crate) world: &'w World,
     boot: Option<Process>,
     pid: String,
 }
 
-fn with_systemd(body: impl FnOnce(&Systemd)) {
+pub(crate) fn with_systemd(body: impl FnOnce(&Systemd)) {
     kit::sealed_as_root(|world| {
         let policy = world.policy(LIMIT);
         let trial = world.sandboxed(["--policy", &policy], "true").run();
@@ -45,7 +45,7 @@ fn with_systemd(body: impl FnOnce(&Systemd)) {
 }
 
 impl Systemd<'_> {
-    fn sh(&self, script: &str) -> Cmd {
+    pub(crate) fn sh(&self, script: &str) -> Cmd {
         let enter = ["-t", &self.pid, "-m", "-p", "-C", "sh", "-c", script];
         self.world.cmd("nsenter").args(enter)
     }

@@ -9,7 +9,7 @@ use egressd_audit::Head;
 use egressd_audit::shipping::{Parcel, Position, Seal, Spool};
 use prometheus::{Gauge, IntCounter, IntGauge, Registry};
 use tokio::time::{sleep, timeout};
-use tokio_postgres::{Client, Transaction};
+use tokio_postgres::{Client, GenericClient, Transaction};
 
 use super::{connect, tables};
 use crate::worker::{self, Health, Worker, register};
@@ -87,6 +87,7 @@ struct Courier {
 struct Link {
     client: Client,
     log: i32,
+    can_pulse: bool,
     /// `None` when the archive must be asked.
     position: Option<Position>,
 }
@@ -161,6 +162,13 @@ impl Courier {
         let key = self.spool.key()?.to_string();
         let mut client = connect::connect(&self.endpoint).await?;
         tables::lay_out(&mut client).await?;
+        let can_pulse = tables::extend(&mut client).await.unwrap_or(false);
+        if !can_pulse {
+            tracing::warn!(
+                "the archive lacks the view egressd_audit, or this role may not write egressd_pulses; \
+                 run `egressd audit ship` as the tables' owner, and grant SELECT, INSERT and UPDATE on that"
+            );
+        }
         let sql = "INSERT INTO egressd_logs (key, name, head, open) VALUES ($1, $2, $3, '{}')
                    ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING log";
         let start = Head::default().to_string();
@@ -168,6 +176,7 @@ impl Courier {
         Ok(Link {
             log: row.try_get(0)?,
             client,
+            can_pulse,
             position: None,
         })
     }
@@ -192,6 +201,9 @@ impl Link {
             spool.release(&from)?;
         }
         let Some(parcel) = parcel else {
+            if is_news && self.can_pulse {
+                store_pulse(&self.client, self.log, spool, &from).await?;
+            }
             self.position = Some(from);
             return Ok(None);
         };
@@ -210,6 +222,9 @@ impl Link {
             return Ok(Some(0));
         }
         store(&db, self.log, &parcel).await?;
+        if self.can_pulse {
+            store_pulse(&db, self.log, spool, &parcel.reaches).await?;
+        }
         db.commit().await?;
         if let Some(gap) = parcel.gap {
             let (first, last) = (from.head.id() + 1, gap.last_id());
@@ -272,6 +287,18 @@ async fn store(db: &Transaction<'_>, log: i32, parcel: &Parcel) -> Result<(), Er
         db.execute(sql, &[&log, &gap.last_id(), &gap.to_bytes()])
             .await?;
     }
+    Ok(())
+}
+
+async fn store_pulse(
+    db: &impl GenericClient,
+    log: i32,
+    spool: &Spool,
+    position: &Position,
+) -> Result<(), Error> {
+    let sql = "INSERT INTO egressd_pulses VALUES ($1, $2)
+               ON CONFLICT (log) DO UPDATE SET pulse = excluded.pulse";
+    db.execute(sql, &[&log, &spool.pulse(position)?]).await?;
     Ok(())
 }
 

@@ -1,7 +1,9 @@
 //! The archive's tables, and the statements that more than one job needs.
 
-use egressd_audit::PublicKey;
+use std::collections::HashMap;
+
 use egressd_audit::shipping::Entry;
+use egressd_audit::{Kind, PublicKey, Verdict};
 use tokio_postgres::{Client, GenericClient, Row};
 
 use crate::error::Error;
@@ -9,6 +11,9 @@ use crate::error::Error;
 const FORMAT: i32 = 1;
 /// The advisory lock under which tables are made: "egrd".
 const LAYOUT_LOCK: i64 = 0x6567_7264;
+
+/// Past this size, indexing the events would hold every replica's shipping up for too long.
+const MAX_BYTES_TO_INDEX: i64 = 256 << 20;
 
 /// A span's columns repeat what its seal says, for queries. Verification compares them.
 const TABLES: &str = r#"
@@ -64,6 +69,67 @@ pub(super) async fn lay_out(client: &mut Client) -> Result<(), Error> {
         db.batch_execute(&sql).await?;
     }
     Ok(db.commit().await?)
+}
+
+/// Adds the view and the table of pulses if they are missing, and says whether this role can store a pulse.
+/// Shipping needs neither.
+pub(super) async fn extend(client: &mut Client) -> Result<bool, Error> {
+    if may(client, "SELECT").await?.is_none() {
+        let names = |names: Vec<&str>| format!("'{}'", names.join("', '"));
+        let sql = include_str!("additions.sql")
+            .replace(
+                "KINDS",
+                &names(Kind::ALL.iter().map(|it| it.as_str()).collect()),
+            )
+            .replace(
+                "VERDICTS",
+                &names(Verdict::ALL.iter().map(|it| it.as_str()).collect()),
+            );
+        let db = client.transaction().await?;
+        db.execute("SELECT pg_advisory_xact_lock($1)", &[&LAYOUT_LOCK])
+            .await?;
+        // Looked for again, since another replica may have been first.
+        if may(&db, "SELECT").await?.is_none() {
+            db.batch_execute(&sql).await?;
+            let can_index = "SELECT pg_relation_size(oid) < $1 AND pg_has_role(relowner, 'USAGE')
+                             FROM pg_class WHERE oid = 'egressd_events'::regclass";
+            if db
+                .query_one(can_index, &[&MAX_BYTES_TO_INDEX])
+                .await?
+                .try_get(0)?
+            {
+                db.batch_execute(include_str!("time_index.sql")).await?;
+            }
+        }
+        db.commit().await?;
+    }
+    for right in ["SELECT", "INSERT", "UPDATE"] {
+        if may(client, right).await? != Some(true) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Whether this role has `right` on the table of pulses. None if there is no such table.
+async fn may(db: &impl GenericClient, right: &str) -> Result<Option<bool>, Error> {
+    let sql =
+        "SELECT has_table_privilege(format('%I.%I', schemaname, tablename), $1) FROM pg_tables
+               WHERE tablename = 'egressd_pulses' AND schemaname = ANY (current_schemas(false))";
+    let rows = db.query(sql, &[&right]).await?;
+    Ok(rows.first().map(|row| row.try_get(0)).transpose()?)
+}
+
+/// By the number of their log.
+pub(super) async fn pulses(db: &impl GenericClient) -> Result<HashMap<i32, Vec<u8>>, Error> {
+    if may(db, "SELECT").await? != Some(true) {
+        return Ok(HashMap::new());
+    }
+    let read = |row: &Row| Ok((row.try_get(0)?, row.try_get(1)?));
+    let rows = db
+        .query("SELECT log, pulse FROM egressd_pulses", &[])
+        .await?;
+    rows.iter().map(read).collect()
 }
 
 pub(super) async fn logs(db: &impl GenericClient) -> Result<Vec<Log>, Error> {

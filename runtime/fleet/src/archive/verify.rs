@@ -41,10 +41,11 @@ impl Archive {
         };
         self.runtime.block_on(async {
             let db = snapshot(&mut self.client).await?;
-            let mut found = Vec::new();
+            let (mut found, pulses) = (Vec::new(), tables::pulses(&db).await?);
             for log in tables::logs(&db).await? {
-                let mut checker =
-                    Checker::new(log.key, [heads_of(log.key), vec![log.head]].concat());
+                let heads = [heads_of(log.key), vec![log.head]].concat();
+                let pulse = pulses.get(&log.number).map(Vec::as_slice);
+                let mut checker = Checker::new(log.key, heads, pulse);
                 if !expected.keys.is_empty() && !expected.keys.contains(&log.key) {
                     checker.report(Fault::UnknownKey, log.head.id());
                 }
@@ -57,7 +58,7 @@ impl Archive {
             }
             for &key in (expected.keys.iter()).chain(expected.heads.iter().map(|pin| &pin.0)) {
                 if found.iter().all(|log| log.key != key) {
-                    let mut checker = Checker::new(key, Vec::new());
+                    let mut checker = Checker::new(key, Vec::new(), None);
                     let last = heads_of(key).iter().map(Head::id).max();
                     checker.report(Fault::Missing, last.unwrap_or(1));
                     let (name, outcome) = (None, checker.finish());
