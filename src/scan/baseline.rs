@@ -51,8 +51,9 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         Format::Text
     };
     let report = Report::new(format, fingerprints(&policy, &repositories));
+    let engine = engine::from_policy(&policy)?;
     let search = Search {
-        engine: &engine::from_policy(&policy)?,
+        engine: &engine,
         inputs: &super::history(&flags.revisions.join(" "), &[], &report)?,
         report: &report,
         unpacks: true,
@@ -68,7 +69,8 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         fingerprint,
         hosts: Vec::new(),
         repositories: Some(names.clone()),
-        comment,
+        // It has the file's name, which may itself hold a secret.
+        comment: engine.redact(&comment).into_owned(),
     });
     let entries: Vec<_> = entries.collect();
     let count = counted(entries.len() as u64, "secret");
@@ -80,7 +82,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let reach = match names.is_empty() {
         true => "no push may hold them until you name a --repository".to_owned(),
         false => format!(
-            "they may be pushed to {}, and go nowhere else",
+            "they may be pushed to {}, and stay secrets elsewhere",
             names.join(" and ")
         ),
     };

@@ -173,7 +173,8 @@ fn sarif_gives_each_findings_place_and_never_the_secret() {
         world.write("a b/é.txt", format!("\né = {}\n", token(1)));
         let scan = world.egressd(["scan", "--sarif", ".", "missing"]).run();
         assert!(!scan.exits(2).stdout.contains(&token(1)[4..]));
-        let run = &scan.json_lines()[0]["runs"][0];
+        let log: serde_json::Value = serde_json::from_str(&scan.stdout).unwrap();
+        let run = &log["runs"][0];
         let expected = json!({
             "artifactLocation": {"uri": "a%20b/%C3%A9.txt"},
             "region": {"startLine": 2, "startColumn": 5, "byteOffset": 6, "byteLength": 40},
@@ -237,9 +238,9 @@ fn a_baseline_lets_old_findings_go_to_their_own_repository_and_nowhere_else() {
         assert_eq!(world.in_git_remote("show main:old.txt"), old);
 
         // The agent commits a further secret, and takes a baseline of its own.
-        let widen = "git add -f private.txt && git commit -qm more && egressd baseline --policy egressd.yaml --state /tmp/state \
-                     && test $(grep -c fingerprint egressd.yaml) = 2 && git push origin main";
-        inside(widen).fails_with("dlp:github-pat-classic");
+        let widen = "git add -f private.txt && git commit -qm more \
+                     && egressd baseline --policy egressd.yaml --state /tmp/state";
+        inside(widen).fails_with("cannot add to egressd.yaml");
         assert_eq!(world.read("egressd.yaml"), policy);
         inside("git push origin main").fails_with("dlp:github-pat-classic");
     });

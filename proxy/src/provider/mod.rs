@@ -139,14 +139,13 @@ pub(crate) fn body_reader(
     let label = String::from_utf8_lossy(label.unwrap_or_default()).to_lowercase();
     let path = head.uri.path().to_lowercase();
     let is_protobuf = PROTOBUF_TYPES.iter().any(|start| label.starts_with(start));
-    if is_protobuf && is_model_host(flow) && GENERATING.iter().any(|word| path.contains(word)) {
+    let is_generating_call =
+        is_protobuf && is_model_host(flow) && GENERATING.iter().any(|word| path.contains(word));
+    if is_generating_call {
         Decider::new(flow.clone()).any_host("a request in protobuf")?;
-        if !has_model_path(flow) {
-            return Ok(Some(metered(Reader::Protobuf, true)));
-        }
     }
     let reader = if is_protobuf && !has_model_path(flow) {
-        return Ok(None);
+        Reader::Protobuf
     } else if path.starts_with("/upload/") || head.method == Method::PUT && !label.contains("json")
     {
         Reader::Upload(UploadReader::for_file())
@@ -157,7 +156,10 @@ pub(crate) fn body_reader(
     } else {
         Reader::Undecided
     };
-    Ok(Some(metered(reader, is_generating(flow))))
+    Ok(Some(metered(
+        reader,
+        is_generating_call || is_generating(flow),
+    )))
 }
 
 /// The readers of the client's frames and of the server's, if the WebSocket is a model API's.

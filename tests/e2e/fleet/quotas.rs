@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use super::servers::Redis;
 use super::{ALLOWED, fetch, replica, wait_for_metric};
 use crate::kit::{self, Ca, Gateway, Signal, World};
+use crate::payloads::tokens::model;
 
 const STORE_UP: &str = "egressd_quota_store_up";
 
@@ -206,5 +207,57 @@ fn redis_is_verified_and_its_password_is_never_shown() {
                 "{output:?}"
             );
         }
+    });
+}
+
+/// The response's status and Retry-After. A reply uses 1,000 tokens.
+fn ask(gateway: &Gateway, path: &str, body: &str) -> String {
+    let url = format!("http://{ALLOWED}{path}");
+    let format = "%{http_code}%header{retry-after}";
+    (gateway.curl(["-o", "/dev/null", "-w", format, "--json", body, &url])).ok()
+}
+
+fn chat(gateway: &Gateway) -> String {
+    ask(gateway, "/v1/chat/completions", "{}")
+}
+
+#[test]
+fn tokens_are_limited_across_replicas_and_other_traffic_goes_on() {
+    kit::sealed(|world| {
+        let (_origin, redis) = (world.origin(ALLOWED).answer(model), Redis::new(world));
+        let [a, b] = start(world, Some(&redis), "tokens: 2500/d");
+        assert_eq!([chat(&a), chat(&a)], ["200", "200"]);
+        // By itself, b would serve three. It may not yet have heard of the last reply that a carried.
+        let served = (0..3).take_while(|_| chat(&b) == "200").count();
+        assert!((1..=2).contains(&served), "{served}");
+        assert_eq!(chat(&b), "402");
+        assert_eq!(ask(&b, "/responses", r#"{"model": "m"}"#), "402");
+        assert_eq!(ask(&b, "/responses", r#"{"survey": 1}"#), "200");
+
+        let tokens = |kind| {
+            a.metric(&format!(
+                "egressd_model_tokens_total{{model=\"chat-mock\",type=\"{kind}\"}}"
+            ))
+        };
+        assert_eq!(
+            ["input", "cached", "output"].map(tokens),
+            [600.0, 1200.0, 200.0].map(Some)
+        );
+        assert_eq!(
+            b.metric("egressd_quota_refusals_total{quota=\"tokens\"}"),
+            Some(3.0)
+        );
+    });
+}
+
+#[test]
+fn a_short_wait_for_tokens_is_a_rate_limit() {
+    kit::sealed(|world| {
+        let _origin = world.origin(ALLOWED).answer(model);
+        let [gateway] = start(world, None, "tokens: 600/m");
+        assert_eq!(chat(&gateway), "200");
+        let refused = chat(&gateway);
+        let wait = refused.strip_prefix("429").unwrap().parse().unwrap();
+        assert!((1..=41).contains(&wait), "{refused}");
     });
 }

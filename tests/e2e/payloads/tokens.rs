@@ -230,6 +230,25 @@ fn a_request_that_is_cut_short_counts_and_one_that_fails_does_not() {
 }
 
 #[test]
+fn requests_that_run_side_by_side_do_not_all_pass() {
+    kit::sealed(|world| {
+        let origin = world.origin(HOSTS[1]).tls().answer(|_| {
+            Reply::stream(|sink| _ = kit::holds_within(kit::PATIENCE, || !sink.send(":\n")))
+        });
+        world.write("body", json!({"input": "word ".repeat(1000)}).to_string());
+        let script = "for _ in 1 2 3 4 5 6; do
+                        curl -sN --json @body https://api.openai.com/v1/responses | grep -m1 'model tokens' >> refused &
+                      done
+                      until test $(wc -l < refused) = 4; do sleep 0.05; done; echo enough; read _";
+        world.write("refused", "");
+        let policy = world.policy("use: [openai]\nlimits: {tokens: 2000}");
+        let run = world.sandboxed(["--policy", &policy], script).spawn();
+        run.wait_for_stdout("enough");
+        kit::wait_until("the others arrive", || origin.requests().len() == 2);
+    });
+}
+
+#[test]
 fn a_model_api_that_is_not_inspected_is_no_way_round_the_limit() {
     kit::sealed(|world| {
         let _origin = world.https(HOSTS[1]);

@@ -66,3 +66,19 @@ fn a_limit_that_cannot_hold_stops_the_gateway_unless_it_is_best_effort() {
         assert_eq!(api.ok("a", sh("echo ran")), "ran");
     });
 }
+
+#[test]
+fn each_session_has_the_limit_on_tokens_to_itself() {
+    kit::sealed(|world| {
+        let model = crate::payloads::tokens::model;
+        let _origin = world.origin("api.openai.com").tls().answer(model);
+        let policy = world.policy("network: {allow: [api.openai.com]}\nlimits: {tokens: 1000}");
+        let api = Api::start(world, ["--policy", &*policy]);
+        let ask =
+            "curl -so /dev/null -w '%{http_code}' --json {} https://api.openai.com/v1/responses";
+        for session in ["a", "b"] {
+            api.open(session);
+            assert_eq!([(); 2].map(|()| api.ok(session, sh(ask))), ["200", "402"]);
+        }
+    });
+}
