@@ -52,6 +52,8 @@ pub(crate) enum Verb {
     /// Make, list, remove or stop the clients of a gateway
     #[command(subcommand)]
     Client(crate::client::Command),
+    /// Show what past and present runs did, on a page in your browser
+    Ui(crate::ui::Flags),
     /// Read or verify the audit log
     #[command(subcommand)]
     Audit(crate::audit::Command),

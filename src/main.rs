@@ -24,6 +24,7 @@ mod shell;
 mod stores;
 mod terminal;
 mod trash;
+mod ui;
 
 use std::process::ExitCode;
 
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
         Verb::Manual(command) => manual::main(&command),
         Verb::Ca(flags) => ca::main(&flags, &context),
         Verb::Env(flags) => env::main(&flags, &context),
+        Verb::Ui(flags) => ui::main(&flags, &context),
         Verb::Admin(command) => admin::main(&command, &context),
         Verb::Approve(command) => approve::main(command, &context),
         Verb::Client(command) => client::main(command, &context),

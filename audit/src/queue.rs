@@ -142,6 +142,8 @@ pub(crate) struct Shared {
     /// The detail `replica` of every event.
     pub(crate) replica: OnceLock<String>,
     pub(crate) failing: AtomicBool,
+    /// Why the last write that failed did.
+    pub(crate) failure: Mutex<String>,
     /// Whether writing fails because the run has used its share of the log.
     pub(crate) is_too_large: AtomicBool,
     pub(crate) closed: AtomicBool,
@@ -162,6 +164,7 @@ impl Shared {
             on_full,
             replica: OnceLock::new(),
             failing: false.into(),
+            failure: Mutex::default(),
             is_too_large: false.into(),
             closed: false.into(),
             written: 0.into(),

@@ -113,6 +113,12 @@ impl Recorder {
         self.0.run
     }
 
+    /// Why the log cannot be written, while it cannot.
+    pub fn failure(&self) -> Option<String> {
+        let failure = self.0.failure.lock().ok()?;
+        self.0.failing.load(Relaxed).then(|| failure.clone())
+    }
+
     pub fn stats(&self) -> Stats {
         Stats {
             lag: self.0.lag(),

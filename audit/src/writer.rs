@@ -247,6 +247,9 @@ impl Writer<'_> {
     fn fail(&mut self, error: &Error) {
         let is_too_large = matches!(error, Error::RunTooLarge);
         self.shared.is_too_large.store(is_too_large, Relaxed);
+        if let Ok(mut failure) = self.shared.failure.lock() {
+            *failure = error.to_string();
+        }
         if !self.shared.failing.swap(true, Relaxed) {
             let effect = match self.options.on_full {
                 OnFull::Refuse => "new traffic is refused",

@@ -19,6 +19,8 @@ pub struct HostGrants(Arc<Shared>);
 struct Shared {
     /// Oldest first.
     rulings: RwLock<Vec<HostRuling>>,
+    /// The hosts of the approvals that were revoked, oldest first.
+    revoked: RwLock<Vec<HostRuling>>,
     stops: RwLock<Stops>,
     /// Until something is closed or stopped, a request that the policy allows can skip the rulings.
     has_closed_any: AtomicBool,
@@ -44,13 +46,15 @@ pub enum Effect {
 }
 
 pub struct HostRuling {
-    entry: String,
-    client: Option<String>,
+    pub entry: String,
+    pub client: Option<String>,
+    /// Who made it.
+    pub by: String,
     hosts: Policy,
     effect: Effect,
     made_at: Instant,
     is_written: bool,
-    until: Option<SystemTime>,
+    pub until: Option<SystemTime>,
 }
 
 /// What the rulings say of one target.
@@ -76,6 +80,7 @@ impl HostRuling {
         Ok(Self {
             entry: entry.to_ascii_lowercase(),
             client: client.map(str::to_owned),
+            by: String::new(),
             hosts: hosts.load()?,
             effect,
             made_at: Instant::now(),
@@ -127,11 +132,15 @@ impl HostRuling {
         })
     }
 
+    fn stands(&self) -> bool {
+        self.effect != Effect::Defer && !self.is_written && !self.has_lapsed()
+    }
+
     fn has_lapsed(&self) -> bool {
         self.until.is_some_and(|end| end <= SystemTime::now())
     }
 
-    fn closes(&self) -> bool {
+    pub fn closes(&self) -> bool {
         matches!(self.effect, Effect::Close | Effect::Deny)
     }
 }
@@ -156,6 +165,40 @@ impl HostGrants {
         if closes {
             self.cut_what_is_closed();
         }
+    }
+
+    /// What `read` makes of each ruling that holds, and is not in the policy's file.
+    pub fn standing_rulings<T>(&self, read: impl FnMut(&HostRuling) -> T) -> Vec<T> {
+        let rulings = self.0.rulings.read();
+        rulings.iter().filter(|it| it.stands()).map(read).collect()
+    }
+
+    /// Takes away one of those.
+    pub fn remove(&self, is_meant: impl Fn(&HostRuling) -> bool) -> Option<HostRuling> {
+        let mut rulings = self.0.rulings.write();
+        let at = rulings.iter().position(|it| it.stands() && is_meant(it))?;
+        Some(rulings.remove(at))
+    }
+
+    /// Cuts the open connections that `hosts` covers, unless the policy or a ruling allows them by itself.
+    pub fn revoke_approvals(&self, mut hosts: HostRuling) {
+        (hosts.made_at, hosts.until) = (Instant::now(), None);
+        let mut revoked = self.0.revoked.write();
+        if revoked.len() >= limits::HOST_GRANTS {
+            revoked.remove(0);
+        }
+        revoked.push(hosts);
+        drop(revoked);
+        self.cut_what_is_closed();
+    }
+
+    pub(crate) fn was_revoked(&self, client: &str, target: &Target, since: Instant) -> bool {
+        if !self.has_closed_any() {
+            return false;
+        }
+        let revoked = self.0.revoked.read();
+        let mut later = revoked.iter().rev().take_while(|it| it.made_at > since);
+        later.any(|it| it.covers(client, target))
     }
 
     /// Replaces the stops, and cuts the connections that they cover. No ruling outweighs a stop.

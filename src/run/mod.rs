@@ -15,6 +15,7 @@ use tokio::runtime::Runtime;
 use crate::context::Context;
 use crate::terminal::notice;
 pub(crate) use dry_run::print as print_dry_run;
+use egressd_runtime::admin::Page;
 use egressd_runtime::approvals::Socket;
 use egressd_runtime::learn::Learning;
 use egressd_runtime::named::{Named, Server};
@@ -110,6 +111,7 @@ pub(crate) struct Run {
     socket: Socket,
     learning: Option<Learning>,
     summary_file: Option<SummaryFile>,
+    page: Option<Arc<Page>>,
 }
 
 impl Run {
@@ -164,9 +166,9 @@ impl Run {
         }
         sandbox.layers().warnings().for_each(notice);
         let log = opening.finish()?;
-        if let Some(ui) = ui {
-            ui.serve(&host, log.run(), assembly.engine.clone())?;
-        }
+        let page = ui
+            .map(|ui| ui.serve(&host, assembly.engine.clone()))
+            .transpose()?;
         let line = assembly.journal.command_line(&flags.command);
         let _ = what.set(format!(
             "{line} in {}",
@@ -181,6 +183,7 @@ impl Run {
             log,
             learning,
             summary_file,
+            page,
         };
         Ok((run, sandbox))
     }
@@ -222,6 +225,13 @@ impl Run {
         learned.into_iter().flatten().for_each(notice);
         if let Some(file) = self.summary_file {
             file.write(summary, &assembly.engine)?;
+        }
+        if let Some(page) = self.page {
+            notice(format_args!(
+                "to see this run's page again: {}",
+                page.reopening()
+            ));
+            page.end();
         }
         Ok(summary.exit())
     }

@@ -1,14 +1,14 @@
 //! `run --ui`: the live page of one run, on loopback, with a token that ends with the run.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
-use egressd_audit::RunId;
 use egressd_dlp::Engine;
 use egressd_policy::Channel;
 
 use crate::terminal::notice;
-use egressd_runtime::admin::{self, Listener, Token};
+use egressd_runtime::admin::{self, Listener, Page, Process, Token};
 use egressd_runtime::sandbox::Host;
 
 /// How often to try for a free port that is not also a `--host-port`.
@@ -40,16 +40,28 @@ impl Ui {
     }
 
     /// Call it before the command starts.
-    pub(super) fn serve(self, host: &Host, run: RunId, engine: Engine) -> Result<()> {
+    pub(super) fn serve(self, host: &Host, engine: Engine) -> Result<Arc<Page>> {
         let (listener, token) = (Listener::Tcp(self.listener), Token::fresh()?);
         listener.hide_from(&host.proxy)?;
         let link = token.link(self.address);
-        let routes = admin::live_routes(host.locations.state_dir()?, run, host.approvals.clone())
-            .merge(admin::approval_routes(host.approvals.clone(), engine));
-        let _context = host.runtime.enter();
-        admin::start(listener, token, None, routes)?;
+        let process = Process {
+            recorder: host.recorder.clone(),
+            approvals: host.approvals.clone(),
+        };
+        let page = Page::of_run(&host.locations, process, engine.clone())?;
+        let routes = (page.routes()).merge(admin::approval_routes(host.approvals.clone(), engine));
+        // A runtime of its own, since the proxy's ends before the last events are written.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let serving = {
+            let _context = runtime.enter();
+            admin::start(listener, token, None, routes)?
+        };
+        let thread = std::thread::Builder::new().name("admin".into());
+        thread.spawn(move || runtime.block_on(serving))?;
         host.approvals.offer(Channel::Admin);
         notice(format_args!("the live page is at {link}"));
-        Ok(())
+        Ok(page)
     }
 }

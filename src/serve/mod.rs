@@ -40,8 +40,10 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     let (predecessor, inherited) = Predecessor::find()?.unzip();
     let listeners = Listeners::open(flags, inherited.map_or_else(Sockets::from_systemd, Ok)?)?;
     let (addresses, sockets) = (listeners.describe()?, listeners.copies()?);
+    let admin = listeners.admin.address()?;
     let announce = move || {
         terminal::notice(addresses);
+        crate::ui::tell_of_gateways_page(&admin, context);
         match predecessor {
             Some(predecessor) => predecessor.relieve(),
             None => _ = sd_notify::notify(&[NotifyState::Ready]),

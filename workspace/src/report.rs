@@ -31,9 +31,18 @@ impl FileChange<'_> {
 
     /// With the file called `name`. There are no counts unless it is text.
     pub fn patch(&self, name: &Path) -> io::Result<(Vec<u8>, Option<LineCounts>)> {
+        self.masked_patch(name, &|content| content)
+    }
+
+    /// The same, of what `mask` makes of each version's content.
+    pub fn masked_patch(
+        &self,
+        name: &Path,
+        mask: &dyn Fn(Vec<u8>) -> Vec<u8>,
+    ) -> io::Result<(Vec<u8>, Option<LineCounts>)> {
         let (mut patch, mut counts) = (Vec::new(), Some(LineCounts::default()));
         for [before, after] in &self.versions {
-            let more = write_patch(&mut patch, name, before.as_ref(), after.as_ref())?;
+            let more = write_patch(&mut patch, name, before.as_ref(), after.as_ref(), mask)?;
             counts = counts.zip(more).map(|(counts, more)| counts + more);
         }
         Ok((patch, counts))

@@ -211,15 +211,15 @@ fn run_time_clients(bench: &Bench) -> Result<()> {
     })
 }
 
-struct Postgres {
+pub(super) struct Postgres {
     programs: std::path::PathBuf,
     _server: Server,
 }
 
 impl Postgres {
-    const URL: &str = "postgres://bench@127.0.0.1/postgres";
+    pub(super) const URL: &str = "postgres://bench@127.0.0.1/postgres";
 
-    fn start(folder: &Path) -> Result<Self> {
+    pub(super) fn start(folder: &Path) -> Result<Self> {
         let newest = fs::read_dir("/usr/lib/postgresql")?
             .filter_map(|entry| Some(entry.ok()?.path()))
             .max();

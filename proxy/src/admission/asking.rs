@@ -1,5 +1,7 @@
 //! Asking a person about a flow that an `ask` rule holds.
 
+use std::sync::Arc;
+
 use egressd_approval::{Question, Topic};
 use egressd_policy::{PendingPermit, Permit, Verdict};
 
@@ -22,7 +24,16 @@ pub(super) async fn ask(flow: &Flow, held: PendingPermit) -> Result<Permit, Reje
     {
         return Err(denial.into());
     }
-    let answer = queue.ask(question(flow, &held)).await;
+    // It is dropped with this future, which is how a client inside TLS gives up.
+    let waiter = Arc::new(flow.route.peer.clone());
+    let watched = Arc::downgrade(&waiter);
+    let is_there = move || {
+        watched
+            .upgrade()
+            .is_some_and(|peer| peer.ensure_waiting().is_ok())
+    };
+    let question = question(flow, &held).of_request(&flow.shown_request(), is_there);
+    let answer = queue.ask(question).await;
     flow.note(|outcome| outcome.lapses_at = answer.until);
     match answer.is_allowed {
         true => Ok(held.approved()),

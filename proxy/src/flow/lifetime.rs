@@ -80,10 +80,18 @@ impl Flow {
         self.note(|outcome| outcome.lapses_at = until);
     }
 
-    /// Takes back a timed approval whose time is up, and says whether there was one.
+    /// Takes back an approval whose time is up or that was revoked, and says whether there was one.
     fn has_lapsed(&self) -> bool {
         let lapses_at = self.outcome.lock().lapses_at;
-        let has_lapsed = lapses_at.is_some_and(|end| end <= SystemTime::now());
+        let has_lapsed = lapses_at.is_some_and(|end| end <= SystemTime::now())
+            || self
+                .context
+                .setup()
+                .approvals
+                .as_ref()
+                .is_some_and(|(_, grants)| {
+                    grants.was_revoked(&self.context.name, self.target(), self.started.into_std())
+                });
         if has_lapsed {
             self.note(|outcome| outcome.is_approved = false);
             self.note_grant();

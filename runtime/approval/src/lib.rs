@@ -29,6 +29,7 @@ mod settings;
 mod tests;
 
 pub use egressd_policy::Topic;
+pub use memory::Standing;
 pub use question::{Answer, Question, Reply, ReplyError, Scope, Waiting};
 pub use queue::{ApprovalQueue, Notice};
 pub use settings::Settings;

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Instant, SystemTime};
 
+use sha2::{Digest, Sha256};
+
 use crate::Topic;
 use crate::question::{Question, Reply, Scope};
 
@@ -12,16 +14,56 @@ const MAX_REMEMBERED: usize = 10_000;
 #[derive(Default)]
 pub(crate) struct Memory(HashMap<Key, Kept>);
 
+/// An answer that spares a person the same question.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The same for the answers to one question, in any process.
+    pub id: String,
+    pub client: String,
+    pub topic: Topic,
+    /// What it covers.
+    pub subject: String,
+    pub is_allowed: bool,
+    pub by: String,
+    pub until: Option<SystemTime>,
+}
+
+impl Standing {
+    pub fn of(question: &Question, reply: &Reply) -> Self {
+        let extent = match &question.covers {
+            Some(actions) => Sha256::digest(actions).into(),
+            None => question.digest(),
+        };
+        let digest = Sha256::new_with_prefix(extent).chain_update(question.topic.as_str());
+        let digest = digest
+            .chain_update([0])
+            .chain_update(&question.client)
+            .finalize();
+        Self {
+            id: digest[..16]
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
+            client: question.client.clone(),
+            topic: question.topic,
+            subject: question.covers.as_ref().unwrap_or(&question.target).clone(),
+            is_allowed: reply.is_allowed,
+            by: reply.by.clone(),
+            until: reply.until,
+        }
+    }
+}
+
 struct Kept {
-    is_allowed: bool,
+    answer: Standing,
     /// When it was written into the policy, if it was.
     written_at: Option<Instant>,
-    until: Option<SystemTime>,
 }
 
 impl Kept {
     fn holds(&self) -> bool {
-        self.until.is_none_or(|end| SystemTime::now() < end)
+        self.answer.until.is_none_or(|end| SystemTime::now() < end)
     }
 }
 
@@ -53,7 +95,7 @@ impl Memory {
     /// Whether the action was allowed and until when, if it was answered for the run.
     pub(crate) fn recall(&self, question: &Question) -> Option<(bool, Option<SystemTime>)> {
         let kept = self.0.get(&key(question)).filter(|kept| kept.holds())?;
-        Some((kept.is_allowed, kept.until))
+        Some((kept.answer.is_allowed, kept.answer.until))
     }
 
     pub(crate) fn keep(&mut self, question: &Question, reply: &Reply) {
@@ -62,12 +104,25 @@ impl Memory {
         }
         if self.0.len() < MAX_REMEMBERED {
             let kept = Kept {
-                is_allowed: reply.is_allowed,
+                answer: Standing::of(question, reply),
                 written_at: (reply.scope == Scope::Always).then(Instant::now),
-                until: reply.until,
             };
             self.0.insert(key(question), kept);
         }
+    }
+
+    /// Without those that are written into the policy.
+    pub(crate) fn standing(&self) -> Vec<Standing> {
+        let own = self
+            .0
+            .values()
+            .filter(|kept| kept.holds() && kept.written_at.is_none());
+        own.map(|kept| kept.answer.clone()).collect()
+    }
+
+    pub(crate) fn revoke(&mut self, id: &str) -> bool {
+        let is_meant = |_: &Key, kept: &mut Kept| kept.answer.id == id && kept.written_at.is_none();
+        self.0.extract_if(is_meant).count() > 0
     }
 
     /// `is_meant` is called with the client and the subject of each answer about the network.

@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 /// The most bytes of a question that a person is shown.
 const MAX_SHOWN_BYTES: usize = 2000;
+const MAX_REQUESTS_SHOWN: usize = 8;
 
 /// An action that an `ask` rule holds. Its text is shown and recorded, so it must hold no secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +34,10 @@ pub struct Question {
     digest: [u8; 32],
     #[serde(skip)]
     pub(crate) interest: Interest,
+    #[serde(skip)]
+    pub(crate) request: String,
+    #[serde(skip)]
+    pub(crate) presence: Interest,
 }
 
 /// Tells whether an action still waits for its answer. An action with no such check is assumed to wait.
@@ -69,6 +74,8 @@ impl Question {
             allow_entry: None,
             digest: Sha256::digest(target).into(),
             interest: Interest::default(),
+            request: String::new(),
+            presence: Interest::default(),
         }
     }
 
@@ -108,6 +115,21 @@ impl Question {
         self
     }
 
+    /// Adds the method and path, if there are any, and a check that the client is still there. The question
+    /// outlasts its client, so that a lasting answer can let the next try pass.
+    pub fn of_request(
+        mut self,
+        request: &str,
+        is_there: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.request = match request.split_at(request.floor_char_boundary(MAX_SHOWN_BYTES)) {
+            (whole, "") => whole.to_owned(),
+            (start, _) => format!("{start}…"),
+        };
+        self.presence = Interest(Some(Arc::new(is_there)));
+        self
+    }
+
     pub(crate) fn digest(&self) -> [u8; 32] {
         self.digest
     }
@@ -129,6 +151,25 @@ pub struct Waiting {
     pub expires_at: SystemTime,
     /// How many identical actions wait for this one answer.
     pub count: usize,
+    /// The methods and paths of the requests that wait for a host, each once.
+    #[serde(default)]
+    pub requests: Vec<String>,
+    /// Whether `requests` lacks some.
+    #[serde(default)]
+    pub has_more_requests: bool,
+    /// Whether every client that asked has closed its connection.
+    #[serde(default)]
+    pub has_left: bool,
+}
+
+impl Waiting {
+    pub fn add_request(&mut self, request: String) {
+        match self.requests.len() {
+            _ if request.is_empty() || self.requests.contains(&request) => {}
+            ..MAX_REQUESTS_SHOWN => self.requests.push(request),
+            _ => self.has_more_requests = true,
+        }
+    }
 }
 
 /// How long an answer holds.

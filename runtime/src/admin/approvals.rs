@@ -56,6 +56,11 @@ struct ApprovalFields {
     count: usize,
     /// What an answer for the run, or for always, covers. With none, there is no always.
     covers: Option<String>,
+    /// The methods and paths of the requests that wait for a host, up to eight. A tunnel has none.
+    requests: Vec<String>,
+    has_more_requests: bool,
+    /// Whether every client that asked has closed its connection.
+    has_left: bool,
 }
 
 impl From<Waiting> for Approval {
@@ -77,6 +82,9 @@ impl From<Waiting> for Approval {
             fields: ApprovalFields {
                 count: waiting.count,
                 covers: question.covers,
+                requests: waiting.requests,
+                has_more_requests: waiting.has_more_requests,
+                has_left: waiting.has_left,
             },
         }
     }

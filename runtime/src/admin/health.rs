@@ -9,6 +9,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use egressd_proxy::Proxy;
+use parking_lot::Mutex;
 use prometheus::{IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -23,6 +24,8 @@ pub(crate) struct Health {
     registry: Registry,
     reloads: IntCounterVec,
     policy_is_stale: IntGauge,
+    /// In words, with its cause.
+    staleness: Mutex<Option<String>>,
 }
 
 impl Health {
@@ -51,6 +54,7 @@ impl Health {
             registry,
             reloads,
             policy_is_stale,
+            staleness: Mutex::default(),
         }))
     }
 
@@ -68,11 +72,17 @@ impl Health {
         self.is_draining.store(true, Relaxed);
     }
 
-    pub(crate) fn count_reload(&self, was_applied: bool, is_whole: bool) {
+    pub(crate) fn count_reload(&self, was_applied: bool, staleness: Option<String>) {
         self.reloads
             .with_label_values(&[if was_applied { "applied" } else { "refused" }])
             .inc();
-        self.policy_is_stale.set((!is_whole).into());
+        self.policy_is_stale.set(staleness.is_some().into());
+        *self.staleness.lock() = staleness;
+    }
+
+    /// What of the policy's files is not in force, and why.
+    pub(super) fn staleness(&self) -> Option<String> {
+        self.staleness.lock().clone()
     }
 }
 

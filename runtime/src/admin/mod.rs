@@ -31,7 +31,7 @@ pub(crate) use gate::Caller;
 pub use gate::ScopedTokens;
 pub(crate) use health::Health;
 pub use listener::{Address, DEFAULT_ADDRESS, Listener, parse_tcp_address};
-pub use live::routes as live_routes;
+pub use live::{Page, Process};
 pub use token::Token;
 
 /// Serves `routes`, and their description, until the task is aborted or the runtime ends.

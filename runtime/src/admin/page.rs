@@ -17,10 +17,11 @@ pub(super) fn routes() -> OpenApiRouter {
         include_str!("page/index.html"),
     );
     let files = files! {
-        "text/css; charset=utf-8": "base.css", "panels.css";
+        "text/css; charset=utf-8": "base.css", "panels.css", "stories.css";
         "image/svg+xml": "icon.svg";
-        "text/javascript; charset=utf-8": "api.js", "approvals.js", "decisions.js", "denials.js",
-            "dom.js", "format.js", "main.js", "rankings.js", "status.js", "traffic.js";
+        "text/javascript; charset=utf-8": "access.js", "api.js", "approvals.js", "changes.js",
+            "dom.js", "events.js", "explanation.js", "filters.js", "format.js", "groups.js", "lists.js",
+            "main.js", "rankings.js", "status.js", "traffic.js", "view.js";
     };
     let mut router = OpenApiRouter::new();
     for (path, kind, content) in files.into_iter().chain([index]) {

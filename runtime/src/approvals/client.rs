@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 
 use super::socket;
@@ -26,6 +27,19 @@ pub fn running_gateways(state: &Path) -> Result<Vec<GatewayInfo>> {
 
 pub fn socket_of(state: &Path, run: &str) -> PathBuf {
     socket::folder(state).join(format!("{run}.sock"))
+}
+
+/// Whether the process of this run has this state folder, and has not ended.
+pub fn is_running(state: &Path, run: &str) -> bool {
+    // Without waiting, since the process may be stopped.
+    let connect = |path: PathBuf| {
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        let socket =
+            rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+        Ok(rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?)
+    };
+    socket::through(&socket_of(state, run), connect)
+        .map_or_else(|error| error.kind() == ErrorKind::WouldBlock, |()| true)
 }
 
 pub fn find_processes(state: &Path) -> Result<Vec<Process>> {

@@ -159,12 +159,13 @@ fn ruling(entry: &str, client: Option<&str>, reply: &Reply) -> Result<HostRuling
         (false, Scope::Always) => Effect::Deny,
         (false, _) => Effect::Close,
     };
-    let ruling = HostRuling::new(entry, client, effect)?.until(reply.until);
+    let mut ruling = HostRuling::new(entry, client, effect)?.until(reply.until);
+    reply.by.clone_into(&mut ruling.by);
     Ok(ruling.written(reply.scope == Scope::Always))
 }
 
 /// Opening a host approves no request that an ask rule holds, but closing one refuses all.
-fn answers(ruling: &HostRuling, reply: &Reply, asker: &str, subject: &str) -> bool {
+pub(super) fn answers(ruling: &HostRuling, reply: &Reply, asker: &str, subject: &str) -> bool {
     let host = if reply.is_allowed {
         subject
     } else {
@@ -181,7 +182,7 @@ pub(super) fn lift_closure(question: &Question) -> Option<HostRuling> {
 }
 
 /// The host and port of a subject such as `DELETE example.com:443/a`.
-fn host_in(subject: &str) -> &str {
+pub(super) fn host_in(subject: &str) -> &str {
     let place = subject.split_once(' ').map_or(subject, |(_, place)| place);
     place.split_once('/').map_or(place, |(host, _)| host)
 }

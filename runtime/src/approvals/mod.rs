@@ -9,6 +9,7 @@ mod prompt;
 mod replace;
 mod sharing;
 mod socket;
+pub(crate) mod standing;
 pub mod wire;
 
 use std::collections::HashSet;

@@ -12,8 +12,8 @@ use super::Approvals;
 use crate::control::{Failure, Records};
 
 const QUESTION: &str = "question";
-const ANSWER: &str = "answer";
-const RULING: &str = "ruling";
+pub(super) const ANSWER: &str = "answer";
+pub(super) const RULING: &str = "ruling";
 
 /// A fleet's run has no end, so an answer for the run lasts this long.
 pub const FLEET_RUN: Duration = Duration::from_hours(24);
@@ -21,7 +21,7 @@ pub const FLEET_RUN: Duration = Duration::from_hours(24);
 const IN_TRANSIT: Duration = Duration::from_secs(600);
 
 pub(super) struct Sharing {
-    records: Records,
+    pub(super) records: Records,
     run: String,
 }
 
@@ -35,19 +35,19 @@ struct Asked {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Answered {
+pub(super) struct Answered {
     /// The question, and those like it on other replicas.
     ids: Vec<String>,
     /// What a lasting answer is remembered for.
-    question: Option<Question>,
-    reply: Reply,
+    pub(super) question: Option<Question>,
+    pub(super) reply: Reply,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Ruled {
-    entry: String,
-    client: Option<String>,
-    reply: Reply,
+pub(super) struct Ruled {
+    pub(super) entry: String,
+    pub(super) client: Option<String>,
+    pub(super) reply: Reply,
 }
 
 impl Asked {
@@ -63,6 +63,24 @@ impl Approvals {
     pub(crate) fn share_through(&self, records: Records) {
         let run = self.recorder.run().to_string();
         let (published, current, own) = (records.clone(), self.current.clone(), run.clone());
+        let changed = records.clone();
+        self.queue.publish_changes_with(move |waiting| {
+            let stored = changed.get(QUESTION, &waiting.id);
+            let Some(mut asked) =
+                stored.and_then(|it| serde_json::from_str::<Asked>(&it.body).ok())
+            else {
+                return false;
+            };
+            asked.waiting = waiting.clone();
+            changed.write_later(Change::Put(record(
+                QUESTION,
+                &waiting.id,
+                None,
+                waiting.expires_at,
+                &asked,
+            )));
+            true
+        });
         let _ = self.sharing.set(Sharing { records, run });
         self.queue.listen(move |notice| {
             published.write_later(match notice {
@@ -96,7 +114,16 @@ impl Approvals {
         for asked in self.asked_anywhere() {
             let is_twin = |other: &&mut Asked| other.run != asked.run && other.is_like(&asked);
             match merged.iter_mut().find(is_twin) {
-                Some(twin) => twin.waiting.count += asked.waiting.count,
+                Some(Asked { waiting, .. }) => {
+                    let other = asked.waiting;
+                    waiting.count += other.count;
+                    waiting.has_left &= other.has_left;
+                    waiting.has_more_requests |= other.has_more_requests;
+                    other
+                        .requests
+                        .into_iter()
+                        .for_each(|it| waiting.add_request(it));
+                }
                 None => merged.push(asked),
             }
         }

@@ -35,7 +35,7 @@ impl Effects {
                 clients::KIND => self.follow_client(&record, is_old),
                 stops::KIND if !is_old => self.record_stop(&record),
                 _ if record.is_live() => self.approvals.follow(&record, is_old),
-                _ => {}
+                _ => self.approvals.follow_end(&record),
             }
         }
     }

@@ -32,7 +32,7 @@ use self::reload::{Loaded, Running, Source};
 use self::revocation::Grants;
 pub use self::setup::{KeyFiles, ProxyOptions};
 use crate::Error;
-use crate::admin::{self, Health, Token};
+use crate::admin::{self, Health, Page, Process, Token};
 use crate::approvals::{Approvals, GatewayInfo, Socket};
 use crate::control::{self, Control};
 use crate::locations::{Additions, Locations};
@@ -246,7 +246,7 @@ impl Services {
         let names = options.name_server.map(start).transpose()?;
         let host = Host {
             locations: locations.clone(),
-            recorder,
+            recorder: recorder.clone(),
             proxy: proxy.clone(),
             approvals: approvals.clone(),
             runtime: tokio::runtime::Handle::current(),
@@ -256,9 +256,15 @@ impl Services {
         let sessions = loaded.sessions.map(start).transpose()?;
         let health = Health::new(proxy, control.clone(), fleet.registry.clone())?;
         let engine = crate::engine::from_policy(&loaded.policy)?;
+        let process = Process {
+            recorder,
+            approvals: approvals.clone(),
+        };
+        let parts = (control.clone(), health.clone());
+        let page = Page::of_gateway(locations, fleet.postgres.clone(), process, parts)?;
         let routes = health
             .routes()
-            .merge(admin::live_routes(state, run, approvals.clone()))
+            .merge(page.routes())
             .merge(admin::client_routes(control.clone()))
             .merge(admin::approval_routes(approvals.clone(), engine))
             .merge(sessions.as_ref().map(sessions::routes).unwrap_or_default());

@@ -306,10 +306,12 @@ impl Running<'_> {
     }
 
     fn report(&self, in_force: &Policy, applied: Result<BTreeSet<String>>) {
-        let is_whole = applied.as_ref().is_ok_and(BTreeSet::is_empty);
-        self.health.count_reload(applied.is_ok(), is_whole);
         match applied {
             Ok(failures) => {
+                let causes = notices::masked(&Vec::from_iter(failures.iter().cloned()).join("\n"));
+                let staleness =
+                    format!("Requests that use these credentials are refused:\n{causes}");
+                (self.health).count_reload(true, (!failures.is_empty()).then_some(staleness));
                 let details = [("policy", in_force.hash().into())];
                 let event = Event::new(Kind::Policy, Verdict::Allow).target("reload");
                 self.recorder.record(&event.details(&details));
@@ -322,7 +324,15 @@ impl Running<'_> {
             Err(error) => {
                 let reason = "the new policy cannot be used, so the old one stays in force";
                 let event = Event::new(Kind::Policy, Verdict::Deny).target("reload");
-                self.recorder.record(&event.reason(reason));
+                let cause = notices::masked(&format!("{error:#}"));
+                let staleness = format!(
+                    "The new policy cannot be used, so the old one stays in force:\n{cause}"
+                );
+                self.health.count_reload(false, Some(staleness));
+                // The rest quotes the file, which is not for the log to keep.
+                let details = [("error", cause.lines().next().into())];
+                self.recorder
+                    .record(&event.reason(reason).details(&details));
                 notices::report_error(&error);
                 tracing::error!("{reason}, for the clients that are still listed");
             }

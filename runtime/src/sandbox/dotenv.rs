@@ -43,7 +43,11 @@ pub(super) fn variables_in(workspace: &Path) -> Vec<(String, String)> {
 }
 
 pub(super) fn variables_of(file: &Path) -> Vec<(String, String)> {
-    read_small_file(file).map_or_else(Vec::new, |content| parse(&decode(&content)))
+    read_small_file(file).map_or_else(Vec::new, |content| variables_from(&content))
+}
+
+pub(super) fn variables_from(content: &[u8]) -> Vec<(String, String)> {
+    parse(&decode(content))
 }
 
 pub(super) fn is_env_file(name: &OsStr) -> bool {

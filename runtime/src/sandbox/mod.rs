@@ -23,6 +23,7 @@ pub mod java_store;
 mod journal;
 pub mod limits;
 mod localhost;
+pub(crate) mod masking;
 pub mod nesting;
 mod network;
 pub mod output;

@@ -2,12 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Admin;
+use super::{Admin, github_token};
 use crate::kit;
-
-fn github_token() -> String {
-    format!("ghp_{}", kit::random_text(36))
-}
 
 #[test]
 fn a_held_request_is_listed_and_answered_with_agentshs_fields() {
@@ -67,6 +63,9 @@ fn every_failure_is_json() {
             (answer, &["-d", "@large"], 413, "over 1048576 bytes"),
             ("/api/v1/approvals/%ff", &["-d", "{}"], 400, "UTF-8"),
             ("/api/v1/live?kind=other", &[], 400, "`network`"),
+            ("/api/v1/live?since=soon", &[], 400, "`since`"),
+            ("/api/v1/live?before=1", &[], 400, "`before`"),
+            ("/api/v1/live/export/xml", &[], 400, "`csv`"),
         ] {
             let (got, body) = admin.call(path, flags);
             assert_eq!(got, status, "{path} {body}");
@@ -127,19 +126,19 @@ fn the_line_that_a_denial_offers_allows_it() {
         // As a glob, this path would allow every other.
         gateway.curl(["http://api.example.com/**", "-d", "x"]).ok();
         let admin = Admin::of_gateway(world, &gateway);
-        let live = admin.when("/api/v1/live", |live| {
-            live["overview"]["denials"][4].is_object()
+        let live = admin.when("/api/v1/live?verdict=deny", |live| {
+            live["events"]["count"] == 5
         });
         assert!(!live.to_string().contains(&secret));
-        let denials = live["overview"]["denials"].as_array().unwrap();
+        let denials = live["events"]["items"].as_array().unwrap();
+        let line = |denial: &Value| denial["explanation"]["remedies"][0].clone();
         let glob = denials.iter().find(|denial| denial["target"] == "POST /**");
-        assert!(glob.unwrap()["line"].is_null());
+        assert!(line(glob.unwrap()).is_null());
 
         let items = |key: &str| -> String {
-            let lines = denials.iter().map(|denial| &denial["line"]);
-            let lines = lines.filter(|line| line["key"] == key);
+            let lines = denials.iter().map(line).filter(|line| line["key"] == key);
             lines
-                .map(|line| format!("  - {}\n", line["item"].as_str().unwrap()))
+                .map(|line| format!("  {}\n", line["text"].as_str().unwrap()))
                 .collect()
         };
         drop(gateway);

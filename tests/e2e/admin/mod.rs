@@ -2,12 +2,26 @@
 
 mod access;
 mod api;
-mod browser;
+pub(crate) mod browser;
+mod history;
 mod page;
+mod story;
 
 use serde_json::Value;
 
-use crate::kit::{Gateway, Process, World};
+use crate::kit::{Cmd, Gateway, Process, World};
+
+fn github_token() -> String {
+    format!("ghp_{}", crate::kit::random_text(36))
+}
+
+/// Starts an `egressd ui` command, and gives the link that it prints.
+pub(crate) fn start_ui(command: Cmd) -> (Process, String) {
+    let ui = command.spawn();
+    ui.wait_for_stdout("\n");
+    let link = ui.stdout().trim().to_owned();
+    (ui, link)
+}
 
 /// A way to call one admin side with curl.
 struct Admin<'w> {

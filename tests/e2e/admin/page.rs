@@ -1,10 +1,14 @@
 //! The live page, as a person uses it.
 
+use std::io::Write;
+
+use rustix::mount::{MountFlags, mount};
 use serde_json::{Value, json};
 
 use super::Admin;
 use super::browser::Browser;
-use crate::kit::{self, Reply};
+use crate::kit::{self, ADMIN_TOKEN, Reply};
+use crate::proxy::{read_head, read_rest};
 
 #[test]
 fn a_runs_page_shows_a_denial_arrive_and_approves_a_held_request() {
@@ -27,12 +31,13 @@ fn a_runs_page_shows_a_denial_arrive_and_approves_a_held_request() {
 
         run.send("curl -s http://refused.example.com/\n");
         browser.wait_for("#denials", "No allow rule covers it");
-        assert_eq!(browser.text("#denials .line"), "- \"refused.example.com\"");
+        browser.wait_for("#denials .line", "--allow refused.example.com");
+        browser.wait_for("#denials", "- \"refused.example.com\"");
         assert_eq!(browser.text("#total-denied"), "1");
 
         run.send(format!("touch '{hostile}'\n"));
         let as_text = "<img src=x onerror=window.broken=1> U+202Etxt.exeU+200B";
-        for place in ["#command", "#decision-rows", "#approvals"] {
+        for place in ["#story", "#event-rows", "#approvals"] {
             browser.wait_for(place, as_text);
         }
         browser.click(".approval .danger");
@@ -50,24 +55,35 @@ fn a_runs_page_shows_a_denial_arrive_and_approves_a_held_request() {
         run.wait_for_stdout("hello from held.example.com");
         browser.click("#pause");
         browser.wait_for("#denials", "later.example.com");
-        browser.wait_for("#decision-rows", "a person approved");
+        browser.wait_for("#event-rows", "a person approved");
 
         browser.click("#search");
         browser.enter("LATER.example.com:80");
-        let rows = "document.querySelectorAll('#decision-rows tr').length";
-        kit::wait_until("one row is left", || browser.evaluate(rows) == 1);
+        browser.wait_for_count("#event-rows tr", 1);
+        browser.evaluate("history.back()");
+        browser.wait_for("#event-rows", "a person approved");
 
-        let phone = json!({"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": false});
-        browser.send("Emulation.setDeviceMetricsOverride", phone);
-        let fits = "document.documentElement.scrollWidth <= innerWidth";
-        assert_eq!(browser.evaluate(fits), true);
+        assert!(browser.fits_a_phone());
         assert_eq!(browser.complaints(), [Value::Null; 0]);
 
         // The content security policy would hold even if the page's own code slipped.
         let parse = "try { document.body.innerHTML = '<b>' } catch (error) { error.name }";
         assert_eq!(browser.evaluate(parse), "TypeError");
-        run.wait().exits(0);
-        browser.wait_for("#connection", "Not connected");
+
+        // The last events come too late for any poll.
+        run.send("curl -s http://last.example.com/; echo done > notes; exit 3\n");
+        let ran = run.wait();
+        browser.wait_for("#banners", "The run has ended with exit status 3");
+        browser.wait_for("#denials", "last.example.com");
+        browser.wait_for("#changes", "+done");
+        browser.wait_for("#story", "exit 3");
+        let reopening = browser.text("#banners .line");
+        ran.exits(3).says(&reopening);
+        let (_ui, link) = super::start_ui(world.sh(&format!("exec {reopening}")));
+        browser.open(&link);
+        browser.wait_for("#connection", "Live");
+        browser.wait_for("#story", "exit 3");
+        browser.wait_for("#denials", "last.example.com");
     });
 }
 
@@ -84,8 +100,18 @@ fn a_gateways_page_asks_for_the_token_shows_tampering_and_is_closed_to_other_pag
         browser.wait_for("#login", "Admin token");
         browser.enter("wröng");
         browser.wait_for("#login-problem", "not this egressd's");
-        browser.enter(&admin.token);
+        browser.enter(&admin.link());
         browser.wait_for("#integrity", "Log verifies: 1 event");
+        // A fragment that is no token leaves the tab logged in.
+        browser.open(&format!("{}/?kind=start#denials", admin.origin));
+        browser.wait_for("#event-rows", "serve");
+        assert_eq!(
+            browser.evaluate("location.search + location.hash"),
+            "?kind=start"
+        );
+        // No terminal reads this gateway's messages, so they are a log, and no place for its token.
+        let told = gateway.process.stderr();
+        assert!(told.contains(&format!("{}/", admin.origin)) && !told.contains(&admin.token));
         let edit = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); \
                     db.execute('UPDATE events SET link = 0'); db.commit()";
         let python = world.cmd("python3").args(["-c", edit]);
@@ -125,5 +151,108 @@ fn a_gateways_page_asks_for_the_token_shows_tampering_and_is_closed_to_other_pag
         };
         assert_eq!(tries("http://127.0.0.1:8001"), (true, true));
         assert_eq!(tries(&admin.origin), (false, false));
+    });
+}
+
+#[test]
+fn a_held_request_shows_what_it_would_do_and_its_answer_stands_until_it_is_revoked() {
+    if Browser::is_missing() {
+        return;
+    }
+    kit::sealed(|world| {
+        let _origins = ["held.example.com", "new.example.com"].map(|host| world.http(host));
+        let policy = world.policy("network: {ask: [held.example.com]}");
+        let gateway = world.serve(["--policy", &policy]);
+        let browser = Browser::start(world);
+        browser.open(&(Admin::of_gateway(world, &gateway).link()).replace("/#", "/?tab=access#"));
+        browser.wait_for("#answers", "No answer stands");
+        let fetch = |method, url| gateway.curl(["-X", method, url]).spawn();
+        let held = "http://held.example.com/repos/shop";
+        let tries = [fetch("GET", held), fetch("DELETE", held)];
+        browser.wait_for(".approval", "GET /repos/shop");
+        browser.wait_for(".approval", "DELETE /repos/shop");
+        assert!(!browser.text(".approval").contains("stopped waiting"));
+        assert!(browser.fits_a_phone());
+        drop(tries);
+        browser.wait_for(".approval", "Its client has stopped waiting");
+
+        browser.click("[data-decision=deny][data-scope=run]");
+        browser.wait_for("#answers", "held.example.com:80");
+        fetch("GET", held)
+            .wait()
+            .says("refused approval for this run");
+        browser.confirm_in("#answers .grant", "held.example.com", ".ask");
+        browser.wait_for("#answers", "No answer stands");
+        let asked_again = fetch("GET", held);
+        browser.click("[data-decision=approve][data-scope=run]");
+        asked_again.wait().says("hello from");
+        fetch("GET", held).wait().says("hello from");
+
+        // Revoking an answer or an opened host also cuts the tunnels that it let through.
+        world.egressd(["approve", "allow", "new.example.com"]).ok();
+        for host in ["held.example.com", "new.example.com"] {
+            let mut tunnel = gateway.connect();
+            write!(tunnel, "CONNECT {host}:80 HTTP/1.1\r\n\r\n").unwrap();
+            assert!(read_head(&mut tunnel).starts_with("HTTP/1.1 200"));
+            write!(tunnel, "HEAD / HTTP/1.1\r\nHost: {host}\r\n\r\n").unwrap();
+            assert!(read_head(&mut tunnel).starts_with("HTTP/1.1 200"));
+            browser.confirm_in("#answers .grant", host, ".ask");
+            assert_eq!(read_rest(&mut tunnel).len(), 0);
+            world.audit_event(|it| {
+                it["host"] == host && it["verdict"] == "deny" && it["details"]["phase"] == "close"
+            });
+        }
+        fetch("GET", "http://new.example.com/")
+            .wait()
+            .says("no allow rule");
+        world.audit_event(|event| event["reason"] == "a person revoked its approval");
+
+        world.policy("network: {ask: [held.example.com]}\napprovals: {via: [approve]}");
+        world.audit_event(|event| event["target"] == "reload");
+        let _waiting = fetch("GET", held);
+        browser.wait_for(".approval", "approvals.via does not list admin");
+        browser.wait_for_count(".approval button", 0);
+        assert_eq!(browser.complaints(), [Value::Null; 0]);
+    });
+}
+
+#[test]
+fn a_stale_policy_and_a_failing_log_are_banners_that_name_their_causes() {
+    if Browser::is_missing() {
+        return;
+    }
+    kit::sealed(|world| {
+        let disk = world.mkdir("~/small");
+        mount("tmpfs", &disk, "tmpfs", MountFlags::empty(), c"size=2m").unwrap();
+        world.give_to_user(&disk);
+        let policy = world.policy("network: {allow: [a.example.com]}");
+        let serve = world
+            .egressd(["serve", "--policy", &policy, "--state"])
+            .arg(&disk);
+        let gateway = world.serve_with(serve.env(ADMIN_TOKEN.0, ADMIN_TOKEN.1));
+        let browser = Browser::start(world);
+        browser.open(&format!("http://{}/#{}", gateway.admin, ADMIN_TOKEN.1));
+        browser.wait_for("#connection", "Live");
+
+        world.policy("network: {alow: [a.example.com]}");
+        browser.wait_for("#banners", "the old one stays in force");
+        browser.wait_for("#banners", "alow");
+        browser.wait_for("#denials", "alow");
+        browser.wait_for("#connection", "Needs attention");
+        world.policy("network: {allow: [b.example.com]}");
+        browser.wait_for_count("#banners .banner", 0);
+
+        std::fs::write(disk.join("filler"), vec![0; 3 << 20]).unwrap_err();
+        kit::wait_until("the log fails", || {
+            gateway.curl(["http://c.example.com/"]).run();
+            gateway.admin_get("/readyz").0 == 503
+        });
+        browser.wait_for(
+            "#banners",
+            "The audit log cannot be written, so new traffic is refused",
+        );
+        browser.wait_for("#banners", "disk is full");
+        std::fs::remove_file(disk.join("filler")).unwrap();
+        browser.wait_for("#connection", "Live");
     });
 }

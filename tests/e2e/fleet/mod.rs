@@ -6,6 +6,7 @@ mod kubernetes;
 mod machines;
 mod monitoring;
 mod otlp;
+mod page;
 mod quotas;
 mod reading;
 mod servers;

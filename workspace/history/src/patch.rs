@@ -32,11 +32,13 @@ impl std::ops::Add for LineCounts {
 }
 
 /// Writes the patch that turns `before` into `after`. Folders have none. `None` if it is not text.
+/// Each side's content passes through `mask` first.
 pub fn write_patch(
     out: &mut dyn Write,
     name: &Path,
     before: Option<&Version>,
     after: Option<&Version>,
+    mask: &dyn Fn(Vec<u8>) -> Vec<u8>,
 ) -> io::Result<Option<LineCounts>> {
     let [before, after] = [before, after].map(|side| side.filter(|it| it.kind != Kind::Folder));
     if before
@@ -44,8 +46,8 @@ pub fn write_patch(
         .is_some_and(|(old, new)| old.kind != new.kind)
     {
         let (gone, come) = (
-            write_patch(out, name, before, None)?,
-            write_patch(out, name, None, after)?,
+            write_patch(out, name, before, None, mask)?,
+            write_patch(out, name, None, after, mask)?,
         );
         return Ok(gone.zip(come).map(|(gone, come)| gone + come));
     }
@@ -65,7 +67,7 @@ pub fn write_patch(
     }
     let label = |side: Option<&Version>, name| side.map_or("/dev/null", |_| name);
     let (old_label, new_label) = (label(before, &old_name), label(after, &new_name));
-    let (Some(old), Some(new)) = (text(before), text(after)) else {
+    let (Some(old), Some(new)) = (text(before).map(mask), text(after).map(mask)) else {
         let is_kept = before.into_iter().chain(after).all(Version::is_kept);
         let what = if is_kept {
             "Binary files"

@@ -10,7 +10,7 @@ use egressd_audit::Recorder;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::Topic;
-use crate::memory::Memory;
+use crate::memory::{Memory, Standing};
 use crate::question::{Answer, Interest, Question, Reply, ReplyError, Scope, Waiting};
 use crate::record;
 use crate::settings::Settings;
@@ -30,6 +30,7 @@ pub enum Notice<'n> {
 
 type Resume = Box<dyn FnOnce(Answer) + Send>;
 type Listener = Arc<dyn Fn(Notice) + Send + Sync>;
+type Publisher = Box<dyn Fn(&Waiting) -> bool + Send>;
 type Keeper = Arc<dyn Fn(&Question, &Reply) -> Result<(), String> + Send + Sync>;
 
 /// Cheap to clone. It costs no thread while nothing waits.
@@ -50,6 +51,7 @@ struct State {
     memory: Memory,
     listeners: Vec<Listener>,
     keeper: Option<Keeper>,
+    publisher: Option<Publisher>,
     asked: u64,
     has_timer: bool,
     is_closed: bool,
@@ -61,6 +63,9 @@ struct PendingQuestion {
     actions: Vec<Resume>,
     /// One entry for each action that waits for this question.
     interests: Vec<Interest>,
+    presences: Vec<Interest>,
+    /// Whether `waiting` has changed since it was asked or published.
+    is_changed: bool,
 }
 
 impl ApprovalQueue {
@@ -94,10 +99,18 @@ impl ApprovalQueue {
         self.0.state.lock().keeper = Some(Arc::new(keeper));
     }
 
+    /// `publisher` gets each question that has changed while it waits, until it says that it has taken it.
+    /// It is called under the queue's lock, so never for one that is settled, and must not block.
+    pub fn publish_changes_with(&self, publisher: impl Fn(&Waiting) -> bool + Send + 'static) {
+        self.0.state.lock().publisher = Some(Box::new(publisher));
+    }
+
     /// Never blocks. `resume` is called exactly once, on this thread if the answer is known
     /// already and else on another, and must not block for long.
     pub fn ask_then(&self, mut question: Question, resume: impl FnOnce(Answer) + Send + 'static) {
         let interest = std::mem::take(&mut question.interest);
+        let presence = std::mem::take(&mut question.presence);
+        let request = std::mem::take(&mut question.request);
         let mut state = self.0.state.lock();
         if let Some(answer) = state.standing_answer(&question) {
             drop(state);
@@ -109,6 +122,9 @@ impl ApprovalQueue {
         });
         if let Some(held) = twin {
             held.waiting.count += 1;
+            held.waiting.add_request(request);
+            (held.waiting.has_left, held.is_changed) = (false, true);
+            held.presences.push(presence);
             held.interests.push(interest);
             return held.actions.push(Box::new(resume));
         }
@@ -119,19 +135,25 @@ impl ApprovalQueue {
             return resume(answer);
         }
         let (timeout, now) = (state.settings.timeout.min(MAX_TIMEOUT), SystemTime::now());
-        let waiting = Waiting {
+        let mut waiting = Waiting {
             id: self.new_id(&mut state),
             question,
             asked_at: now,
             expires_at: now + timeout,
             count: 1,
+            requests: Vec::new(),
+            has_more_requests: false,
+            has_left: false,
         };
+        waiting.add_request(request);
         record::asked(&self.0.recorder, &waiting.id, &waiting.question);
         state.held.push(PendingQuestion {
             waiting: waiting.clone(),
             deadline: Instant::now() + timeout,
             actions: vec![Box::new(resume)],
             interests: vec![interest],
+            presences: vec![presence],
+            is_changed: false,
         });
         self.0.changed.notify_all();
         let listeners = state.listeners.clone();
@@ -210,6 +232,21 @@ impl ApprovalQueue {
             }
         }
         self.settle(state, &Answer::of(reply), Some(reply), is_about)
+    }
+
+    /// The answers for the run that hold just now.
+    pub fn standing(&self) -> Vec<Standing> {
+        self.0.state.lock().memory.standing()
+    }
+
+    /// Forgets the answer with this [`Standing::id`], and says whether there was one.
+    pub fn revoke(&self, id: &str) -> bool {
+        self.0.state.lock().memory.revoke(id)
+    }
+
+    /// Forgets each answer about a host for which `is_meant(client, target)` is true.
+    pub fn forget_hosts(&self, is_meant: impl Fn(&str, &str) -> bool) {
+        self.0.state.lock().memory.forget_hosts(is_meant);
     }
 
     /// Lets a policy that was read at `read_at` take over: answers that were written into its file before

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{ApprovalQueue, PendingQuestion};
+use super::{ApprovalQueue, PendingQuestion, State};
 use crate::question::{Answer, Interest};
 
 /// A question is withdrawn when two checks in a row find it abandoned. So a call that is interrupted by a
@@ -34,12 +34,31 @@ impl ApprovalQueue {
                 self.settle(state, &late, None, |held| held.deadline <= next);
                 if next == next_look {
                     abandoned = self.take_back(&abandoned);
+                    self.note_departures();
                     next_look = Instant::now() + LOOK_INTERVAL;
                 }
                 state = self.0.state.lock();
             }
         }
         state.has_timer = false;
+    }
+
+    /// Marks the questions whose clients have all gone, and publishes what has changed.
+    fn note_departures(&self) {
+        let copy = |held: &PendingQuestion| (held.mark(), held.presences.clone());
+        let mut deserted: Vec<_> = self.0.state.lock().held.iter().map(copy).collect();
+        deserted.retain(|(_, presences)| !presences.iter().rev().any(Interest::lasts));
+        let State {
+            held, publisher, ..
+        } = &mut *self.0.state.lock();
+        for held in held {
+            let mark = held.mark();
+            let has_left = deserted.iter().any(|(deserted, _)| *deserted == mark);
+            held.is_changed |= std::mem::replace(&mut held.waiting.has_left, has_left) != has_left;
+            if let Some(publish) = publisher.as_ref().filter(|_| held.is_changed) {
+                held.is_changed = !publish(&held.waiting);
+            }
+        }
     }
 
     /// Returns the questions that are abandoned now, and denies those that were already abandoned `before`.

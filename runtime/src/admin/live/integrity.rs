@@ -1,11 +1,17 @@
 //! Whether the log verifies, at a cost that does not grow with it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::Json;
+use axum::extract::State;
 use egressd_audit::{Error, Head, Outcome, PublicKey};
 use serde::Serialize;
 use utoipa::ToSchema;
+
+use super::{Page, unblocked};
+use crate::admin::ApiError;
 
 const CHECKED_EVENTS: u32 = 100_000;
 /// A result stands for this many times as long as its check took, within the two limits below.
@@ -27,18 +33,23 @@ pub(super) enum Integrity {
     Unchecked {
         why: String,
     },
+    /// The page has no log of its own to check.
+    Absent,
 }
 
 pub(super) struct Checker {
     state: PathBuf,
+    /// Whether this process writes the log, so that it must be there.
+    is_written: bool,
     /// With the time until which it stands.
     latest: Option<(Integrity, Instant)>,
 }
 
 impl Checker {
-    pub(super) fn new(state: PathBuf) -> Self {
+    pub(super) fn new(state: PathBuf, is_written: bool) -> Self {
         Self {
             state,
+            is_written,
             latest: None,
         }
     }
@@ -53,6 +64,9 @@ impl Checker {
         }
         let integrity = match self.check() {
             Ok(outcome) => Integrity::of(&outcome),
+            Err(_) if !self.state.join(egressd_audit::DATABASE).exists() && !self.is_written => {
+                Integrity::Absent
+            }
             Err(error) => Integrity::Unchecked {
                 why: error.to_string(),
             },
@@ -81,4 +95,18 @@ impl Integrity {
             },
         }
     }
+}
+
+/// Whether the newest part of the state folder's audit log verifies. Its shape may change with any release.
+#[utoipa::path(get, path = "/api/v1/live/integrity", tag = "live page",
+    responses((status = 200, description = "The latest check", body = Integrity)))]
+pub(super) async fn live_integrity(
+    State(page): State<Arc<Page>>,
+) -> Result<Json<Integrity>, ApiError> {
+    // This machine's log says nothing of the archive that the page shows.
+    if page.archive.is_some() && page.process().is_none() {
+        return Ok(Json(Integrity::Absent));
+    }
+    let mut checker = page.checker.clone().lock_owned().await;
+    unblocked(move || Ok(Json(checker.latest()))).await
 }

@@ -1,111 +1,163 @@
-//! What the live page shows. It is read from the audit log when a page asks, so it costs the
-//! proxy nothing, and no thread or timer exists while nobody looks.
+//! What the page shows and does. Its history is read from the audit log when a page asks, so it costs the
+//! proxy nothing. These routes follow the page, and may change with any release.
 
-mod board;
-mod denials;
-mod feed;
-mod follower;
+mod access;
+mod changes;
+mod explain;
+mod export;
+mod history;
 mod integrity;
-mod ranking;
-mod traffic;
+mod overview;
+mod row;
+mod status;
+mod view;
 
-#[cfg(test)]
-mod tests;
-
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::{Query, State};
-use egressd_audit::RunId;
-use jiff::Timestamp;
-use serde::Serialize;
+use anyhow::Result;
+use egressd_audit::Recorder;
+use egressd_dlp::Engine;
+use egressd_fleet::Endpoint;
 use tokio::sync::Mutex;
-use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use self::board::Overview;
-use self::feed::View;
-use self::follower::Follower;
-use self::integrity::{Checker, Integrity};
-use super::ApiError;
-use super::approvals::Approval;
+use self::history::History;
+use self::integrity::Checker;
+use self::status::Audience;
+use super::{ApiError, Health};
 use crate::approvals::Approvals;
+use crate::control::Control;
+use crate::locations::Locations;
+use crate::sandbox::summary::quoted;
 
-const APPROVALS_SHOWN: usize = 20;
-
-/// However many pages are open, one at a time reads the log, and one checks it.
-#[derive(Clone)]
-struct Live {
-    run: RunId,
-    approvals: Approvals,
-    follower: Arc<Mutex<Follower>>,
+/// The page of a run, of a gateway, or of stored history alone.
+pub struct Page {
+    locations: Locations,
+    state: PathBuf,
+    archive: Option<Endpoint>,
+    owner: Owner,
+    history: History,
     checker: Arc<Mutex<Checker>>,
+    audience: Audience,
 }
 
-/// The live page of `run`, whose log is in the folder `state`.
-pub fn routes(state: PathBuf, run: RunId, approvals: Approvals) -> OpenApiRouter {
-    let live = Live {
-        run,
-        approvals,
-        follower: Arc::new(Mutex::new(Follower::new(state.clone(), run))),
-        checker: Arc::new(Mutex::new(Checker::new(state))),
-    };
-    OpenApiRouter::new()
-        .routes(routes!(live_snapshot))
-        .routes(routes!(live_integrity))
-        .with_state(live)
-        .merge(super::page::routes())
+enum Owner {
+    /// `egressd ui`, with the run that it opens on.
+    Nobody(Option<String>),
+    Run(Process, Engine),
+    Gateway(Process, Arc<Control>, Arc<Health>),
 }
 
-/// Times are in milliseconds since the Unix epoch.
-#[derive(Serialize, ToSchema)]
-struct Snapshot {
-    now: i64,
-    run: String,
-    /// Whether the log has more than could be read in one call.
-    is_behind: bool,
-    /// Why the log cannot be read just now.
-    problem: Option<String>,
-    /// The oldest that wait.
-    approvals: Vec<Approval>,
-    approvals_waiting: usize,
-    overview: Overview,
+/// The process whose page it is.
+pub struct Process {
+    pub recorder: Recorder,
+    pub approvals: Approvals,
 }
 
-/// What the live page shows. Its shape follows the page, and may change with any release.
-#[utoipa::path(get, path = "/api/v1/live", tag = "live page", params(View),
-    responses((status = 200, description = "This process's decisions, summed up", body = Snapshot)))]
-async fn live_snapshot(
-    State(live): State<Live>,
-    Query(view): Query<View>,
-) -> Result<Json<Snapshot>, ApiError> {
-    let mut follower = live.follower.lock_owned().await;
-    let take = move || {
-        let caught_up = follower.catch_up();
-        let (now, waiting) = (Timestamp::now().as_millisecond(), live.approvals.waiting());
-        Json(Snapshot {
-            now,
-            run: live.run.to_string(),
-            is_behind: matches!(caught_up, Ok(false)),
-            problem: caught_up.err().map(|error| error.to_string()),
-            approvals_waiting: waiting.len(),
-            approvals: (waiting.into_iter().take(APPROVALS_SHOWN))
-                .map(Approval::from)
-                .collect(),
-            overview: follower.board.overview(&view, now),
-        })
-    };
-    let snapshot = tokio::task::spawn_blocking(take).await;
-    snapshot.map_err(ApiError::internal)
+impl Page {
+    fn new(locations: &Locations, archive: Option<Endpoint>, owner: Owner) -> Result<Arc<Self>> {
+        let state = locations.state_dir()?;
+        Ok(Arc::new(Self {
+            history: History::new(state.clone(), archive.clone()),
+            checker: Arc::new(
+                Checker::new(state.clone(), !matches!(owner, Owner::Nobody(_))).into(),
+            ),
+            audience: Audience::default(),
+            locations: locations.clone(),
+            state,
+            archive,
+            owner,
+        }))
+    }
+
+    /// It shows the archive if there is one, and else the state folder's log.
+    pub fn stored(
+        locations: &Locations,
+        archive: Option<Endpoint>,
+        run: Option<String>,
+    ) -> Result<Arc<Self>> {
+        Self::new(locations, archive, Owner::Nobody(run))
+    }
+
+    /// `engine` knows the run's secrets.
+    pub fn of_run(locations: &Locations, process: Process, engine: Engine) -> Result<Arc<Self>> {
+        Self::new(locations, None, Owner::Run(process, engine))
+    }
+
+    /// Call it inside the gateway's runtime.
+    pub(crate) fn of_gateway(
+        locations: &Locations,
+        archive: Option<Endpoint>,
+        process: Process,
+        (control, health): (Arc<Control>, Arc<Health>),
+    ) -> Result<Arc<Self>> {
+        if archive.is_none() {
+            tokio::spawn(history::keep_up(
+                locations.state_dir()?,
+                process.recorder.clone(),
+            ));
+        }
+        Self::new(locations, archive, Owner::Gateway(process, control, health))
+    }
+
+    pub fn routes(self: &Arc<Self>) -> OpenApiRouter {
+        OpenApiRouter::new()
+            .routes(routes!(overview::live_overview))
+            .routes(routes!(export::live_export))
+            .routes(routes!(status::live_status))
+            .routes(routes!(status::live_farewell))
+            .routes(routes!(integrity::live_integrity))
+            .routes(routes!(changes::live_changes, changes::live_change))
+            .routes(routes!(access::live_access, access::live_revoke))
+            .with_state(self.clone())
+            .merge(super::page::routes())
+    }
+
+    /// The command that shows the same again, once this process has ended.
+    pub fn reopening(&self) -> String {
+        let choice = match (&self.owner, &self.archive) {
+            (Owner::Run(process, _), _) => format!(" --run {}", process.recorder.run()),
+            (_, Some(_)) => " --postgres URL".into(),
+            (_, None) => String::new(),
+        };
+        format!("egressd ui{choice}{}", self.state_flag())
+    }
+
+    fn process(&self) -> Option<&Process> {
+        match &self.owner {
+            Owner::Nobody(_) => None,
+            Owner::Run(process, _) | Owner::Gateway(process, ..) => Some(process),
+        }
+    }
+
+    /// What a command needs in order to find the same state.
+    fn state_flag(&self) -> String {
+        match self.locations.has_own_state() {
+            true => format!(" --state {}", quoted(&self.state.to_string_lossy())),
+            false => String::new(),
+        }
+    }
+
+    /// The rules by which secrets are found in the files of `workspace`.
+    fn rules_for(&self, workspace: &Path) -> Result<Engine> {
+        match &self.owner {
+            Owner::Run(_, engine) => Ok(engine.clone()),
+            Owner::Gateway(_, control, _) => crate::engine::from_policy(&control.policy()),
+            Owner::Nobody(_) => {
+                let locations = Locations {
+                    repo: Some(workspace.into()),
+                    ..self.locations.clone()
+                };
+                crate::engine::from_policy(&locations.load_policy(&Default::default())?)
+            }
+        }
+    }
 }
 
-/// Whether the newest part of the audit log verifies. Its shape may change with any release.
-#[utoipa::path(get, path = "/api/v1/live/integrity", tag = "live page",
-    responses((status = 200, description = "The latest check", body = Integrity)))]
-async fn live_integrity(State(live): State<Live>) -> Result<Json<Integrity>, ApiError> {
-    let mut checker = live.checker.lock_owned().await;
-    let checked = tokio::task::spawn_blocking(move || Json(checker.latest())).await;
-    checked.map_err(ApiError::internal)
+async fn unblocked<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    (tokio::task::spawn_blocking(work).await).map_err(ApiError::internal)?
 }

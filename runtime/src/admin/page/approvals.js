@@ -1,11 +1,12 @@
 // The actions that wait for a person, and their buttons.
 
 import { Refusal, sendAnswer } from "./api.js";
-import { KeyedList, borrowed, byId, dotted, make, setText } from "./dom.js";
+import { KeyedList, borrowed, byId, dotted, folded, make, setText } from "./dom.js";
 import { countdown, number } from "./format.js";
 import { announce, setBanner } from "./status.js";
+import { named } from "./view.js";
 
-/** @typedef {import("./api.js").Approval} Approval */
+/** @typedef {import("./types.js").Approval} Approval */
 
 /** After the buttons have moved, a click is ignored for this long: it may be meant for another action. */
 const SETTLE_MS = 700;
@@ -13,15 +14,18 @@ const LATE_NOTICE_MS = 10_000;
 
 const ANSWERS = [
   { label: "Allow once", decision: "approve", scope: "once", className: "primary" },
-  { label: "For this run", decision: "approve", scope: "run", className: "" },
-  { label: "Always", decision: "approve", scope: "always", className: "" },
-  { label: "Deny", decision: "deny", scope: "once", className: "danger" },
+  { label: "Allow for this run", decision: "approve", scope: "run", className: "" },
+  { label: "Always allow", decision: "approve", scope: "always", className: "" },
+  { label: "Deny once", decision: "deny", scope: "once", className: "danger" },
+  { label: "Deny for this run", decision: "deny", scope: "run", className: "danger" },
+  { label: "Always deny", decision: "deny", scope: "always", className: "danger" },
 ];
 
 /** @type {Record<string, string>} */
 const KINDS = { network: "Connection", command: "Command", file: "File", tool: "MCP tool" };
 
-const list = new KeyedList(byId("approval-list"), (/** @type {Approval} */ approval) => approval.id, card);
+let [mayAnswer, isFleet] = [false, false];
+const list = new KeyedList(byId("approval-list"), (/** @type {Approval} */ { id }) => `${id} ${mayAnswer}`, card);
 /** By egressd's clock, which may differ from the browser's. */
 let now = 0;
 let settledAt = 0;
@@ -30,12 +34,12 @@ let settling = 0;
 document.addEventListener("shifted", holdButtons);
 byId("waiting").addEventListener("click", () => byId("approvals-title").focus());
 
-/** @param {Pick<import("./api.js").Snapshot, "now" | "approvals" | "approvals_waiting">} snapshot */
-export function showApprovals(snapshot) {
-  const { approvals, approvals_waiting: waiting } = snapshot;
+/** @param {Pick<import("./types.js").Status, "now" | "approvals" | "approvals_waiting" | "may_answer" | "is_fleet">} status */
+export function showApprovals(status) {
+  const { approvals, approvals_waiting: waiting } = status;
   const section = byId("approvals");
   const hadFocus = section.contains(document.activeElement);
-  now = snapshot.now;
+  [now, mayAnswer, isFleet] = [status.now, status.may_answer, status.is_fleet];
   const { added, removed } = list.show(approvals);
   section.hidden = byId("waiting").hidden = waiting === 0;
   setText(byId("waiting"), `${number(waiting)} waiting`);
@@ -47,7 +51,7 @@ export function showApprovals(snapshot) {
   if (added[0]) announce(`Waiting for approval: ${added[0].target}`);
   // The focus goes to a heading, never to another action's button.
   if (hadFocus && (section.hidden || !section.contains(document.activeElement))) {
-    byId(section.hidden ? "traffic-title" : "approvals-title").focus({ preventScroll: true });
+    byId(section.hidden ? "top" : "approvals-title").focus({ preventScroll: true });
   }
 }
 
@@ -70,19 +74,23 @@ function card(approval) {
   const { id, kind, target, rule, session_id: client, fields: { covers } } = approval;
   const subject = make("p", "subject", borrowed(target, "code"));
   subject.id = `approval-${id}`;
-  const alike = make("span", "");
-  const facts = dotted(KINDS[kind] ?? kind, client && make("span", "", "from ", borrowed(client)), borrowed(rule, "code"));
-  const about = make("div", "about", subject, make("p", "hint", ...facts, alike));
+  const [alike, requestList] = [make("span", ""), make("ul", "targets")];
+  let drawnRequests = "";
+  const facts = dotted(KINDS[kind] ?? kind, client && make("span", "", "from ", named("client", client)), borrowed(rule, "code"));
+  const about = make("div", "about", subject, requestList, make("p", "hint", ...facts, alike));
   if (covers && covers !== target) {
     about.append(make("p", "hint", "A lasting answer covers ", borrowed(covers, "code")));
   }
+  const gone = make("p", "gone", "Its client has stopped waiting. A lasting answer still counts when it tries again.");
+  about.append(gone);
   const [left, problem] = [make("span", "left"), make("p", "problem")];
   problem.role = "alert";
   let isSending = false;
 
-  const offered = ANSWERS.filter(({ scope }) => scope !== "always" || covers !== null);
+  const offered = ANSWERS.filter(() => mayAnswer).filter(({ scope }) => scope !== "always" || covers !== null);
   const buttons = offered.map(({ label, decision, scope, className }) => {
-    const button = make("button", className, label);
+    const button = make("button", className, isFleet ? label.replace("this run", "a day") : label);
+    Object.assign(button.dataset, { decision, scope });
     button.setAttribute("aria-describedby", subject.id);
     button.addEventListener("click", async () => {
       if (isSending || performance.now() < settledAt) return;
@@ -99,9 +107,19 @@ function card(approval) {
     return button;
   });
 
+  const elsewhere = make("p", "hint elsewhere", "The policy's approvals.via does not list admin, so it cannot be answered here.");
+  const answers = make("div", `answers of-${buttons.length}`, ...buttons);
   return {
-    element: make("li", "approval", about, left, make("div", "answers", ...buttons), problem),
-    update(/** @type {Approval} */ { expires_at, fields: { count } }) {
+    element: make("li", "approval", about, left, mayAnswer ? answers : elsewhere, problem),
+    update(/** @type {Approval} */ { expires_at, fields: { count, requests, has_more_requests, has_left } }) {
+      if (drawnRequests !== JSON.stringify([requests, has_more_requests])) {
+        // An answer is also for a request that has only just joined.
+        if (drawnRequests) holdButtons();
+        drawnRequests = JSON.stringify([requests, has_more_requests]);
+        const items = requests.map((request) => make("li", "", folded(request, "code")));
+        requestList.replaceChildren(...items, ...(has_more_requests ? [make("li", "hint", "and others")] : []));
+      }
+      gone.hidden = !has_left;
       setText(left, `${countdown(Date.parse(expires_at) - now)} left`);
       setText(alike, count > 1 ? ` · ${number(count)} alike` : "");
     },

@@ -23,7 +23,7 @@ export function valueOf(id) {
 export function make(tag, className, ...children) {
   const element = document.createElement(tag);
   if (className) element.className = className;
-  element.append(...children);
+  element.append(...children.filter(Boolean));
   return element;
 }
 
@@ -40,7 +40,7 @@ export function borrowed(text, className = "") {
 /** As `borrowed`, but a long text shows only its start until a person asks for the rest. @param {string} text */
 export function folded(text, className = "") {
   if (text.length <= FOLDED_LENGTH) return borrowed(text, className);
-  const more = make("button", "more", "Show all");
+  const more = make("button", "small", "Show all");
   const holder = make("span", "", borrowed(`${text.slice(0, FOLDED_LENGTH)}… `, className), more);
   more.addEventListener("click", () => {
     holder.replaceChildren(borrowed(text, className));
@@ -56,9 +56,33 @@ export function dotted(...parts) {
 }
 
 /** Leaves unchanged text alone, so that a selection stays and a screen reader is quiet.
- * @param {Element} element @param {string} text */
+ * @param {Node} element @param {string} text */
 export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
+}
+
+/**
+ * A button that asks before it acts.
+ * @param {string} label @param {string} question @param {() => Promise<void>} act
+ */
+export function confirming(label, question, act) {
+  const [button, yes, no] = [make("button", "small ask", label), make("button", "small danger", label), make("button", "small", "Cancel")];
+  const holder = make("span", "confirming", button);
+  const close = () => holder.replaceChildren(button);
+  button.addEventListener("click", () => {
+    // Cancel takes the first button's place, so that a double click does nothing.
+    holder.replaceChildren(make("span", "hint", question), yes, no);
+    no.focus();
+  });
+  no.addEventListener("click", () => {
+    close();
+    button.focus();
+  });
+  yes.addEventListener("click", () => {
+    holder.replaceChildren(make("span", "hint", "Working…"));
+    act().finally(close);
+  });
+  return holder;
 }
 
 /** A stretch of a bar. @param {string} name @param {number} share */

@@ -1,10 +1,13 @@
-// Top hosts, top clients, and secrets by rule.
+// Top hosts, top clients, secrets by rule, and models.
 
-import { KeyedList, borrowed, byId, dotted, make, part } from "./dom.js";
-import { number } from "./format.js";
+import { KeyedList, byId, dotted, make, part, setText } from "./dom.js";
+import { showMore } from "./events.js";
+import { counted, number } from "./format.js";
+import { named, parameter } from "./view.js";
 
 /**
- * @typedef {import("./api.js").Rank} Rank
+ * @typedef {import("./types.js").Party} Party
+ * @typedef {import("./types.js").Overview} Overview
  * @typedef {["allowed" | "flagged" | "denied", string][]} Layers
  */
 
@@ -13,34 +16,54 @@ const DECISIONS = [["allowed", "allowed"], ["flagged", "flagged"], ["denied", "d
 /** @type {Layers} */
 const FINDINGS = [["flagged", "masked or reported"], ["denied", "blocked"]];
 
-/** @param {string} id @param {Layers} layers @returns {(ranks: Rank[]) => void} */
-function ranking(id, layers) {
+/**
+ * @param {string} filter @param {Layers} layers @param {import("./view.js").Change} whole
+ * @returns {(ranks: import("./types.js").Some<Party>) => void}
+ */
+function ranking(filter, layers, whole) {
   let most = 1;
-  const list = new KeyedList(byId(id), (/** @type {Rank} */ rank) => rank.name, ({ name }) => {
-    const [figures, meter] = [make("span", "hint"), make("span", "meter")];
+  const list = new KeyedList(byId(`${filter}-list`), (/** @type {Party} */ rank) => rank.name, ({ name }) => {
+    const [figures, meter, anchor] = [make("span", "hint"), make("span", "meter"), named(filter, name, name, "code")];
+    anchor.append(figures, meter);
     return {
-      element: make("li", "", borrowed(name, "code"), figures, meter),
-      update({ counts }) {
-        const present = layers.filter(([layer]) => counts[layer] > 0);
-        figures.replaceChildren(...dotted(...present.map(([layer, label]) => `${number(counts[layer])} ${label}`)));
-        meter.replaceChildren(...present.map(([layer]) => part(layer, counts[layer] / most)));
+      element: make("li", "", anchor),
+      update({ sum }) {
+        const present = layers.filter(([layer]) => sum[layer] > 0);
+        setText(figures, dotted(...present.map(([layer, label]) => `${number(sum[layer])} ${label}`)).join(""));
+        meter.replaceChildren(...present.map(([layer]) => part(layer, sum[layer] / most)));
       },
     };
   });
-  return (ranks) => {
-    most = Math.max(1, ...ranks.map(({ counts }) => counts.allowed + counts.flagged + counts.denied));
-    list.show(ranks);
+  return ({ items, count, is_partial }) => {
+    most = Math.max(1, ...items.map(({ sum }) => sum.allowed + sum.flagged + sum.denied));
+    list.show(items);
+    const text = `The busiest ${items.length} of ${is_partial ? "more than " : ""}${number(count)}.`;
+    showMore(`${filter}s-more`, count > items.length && text, whole);
   };
 }
 
-const showHosts = ranking("host-list", DECISIONS);
-const showClients = ranking("client-list", DECISIONS);
-const showFindings = ranking("finding-list", FINDINGS);
+const showHosts = ranking("host", DECISIONS, { list: "hosts" });
+const showClients = ranking("client", DECISIONS, { list: "clients" });
+const showRules = ranking("rule", FINDINGS, { kind: "dlp" });
 
-/** @param {import("./api.js").Overview} overview */
-export function showRankings({ hosts, clients, findings }) {
-  showHosts(hosts);
-  showClients(clients);
-  showFindings(findings);
-  byId("clients").hidden = clients.length === 0;
+const models = new KeyedList(byId("model-list"), (/** @type {Overview["models"][0]} */ model) => model.name, ({ name }) => {
+  const figures = make("p", "hint");
+  return {
+    element: make("li", "", name ? named("model", name, name, "code") : "Not named", figures),
+    update({ usage: { requests, input_tokens, cached_tokens, output_tokens } }) {
+      const cached = cached_tokens ? ` (${number(cached_tokens)} cached)` : "";
+      setText(figures, `${counted(requests, "request")} · ${number(input_tokens)} tokens in${cached} · ${number(output_tokens)} out`);
+    },
+  };
+});
+
+/** @param {Overview} overview */
+export function showRankings(overview) {
+  showHosts(overview.hosts);
+  showClients(overview.clients);
+  showRules(overview.rules);
+  models.show(overview.models);
+  byId("clients").hidden = overview.clients.count === 0 || parameter("client") !== "";
+  byId("rules").hidden = overview.rules.count === 0;
+  byId("models").hidden = overview.models.length === 0;
 }

@@ -1,5 +1,7 @@
 //! What several readers of the audit log derive from an event.
 
+pub mod formats;
+
 use egressd_audit::{Event, Verdict};
 use egressd_policy::{Permit, Remedy};
 
