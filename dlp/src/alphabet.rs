@@ -65,6 +65,14 @@ impl Alphabet {
             .unwrap_or(bytes.len())
     }
 
+    /// The same as [`Self::leading`], and faster for a run that is known to be long.
+    pub(crate) fn leading_long(&self, bytes: &[u8]) -> usize {
+        let has_all =
+            |chunk: &&[u8; 16]| chunk.iter().fold(true, |all, &byte| all & self.has(byte));
+        let whole = 16 * bytes.as_chunks().0.iter().take_while(has_all).count();
+        whole + self.leading(&bytes[whole..])
+    }
+
     /// How many bytes at the end of `bytes` are in the set, counting no further than `limit`.
     #[inline]
     pub(crate) fn trailing(&self, bytes: &[u8], limit: usize) -> usize {

@@ -50,6 +50,28 @@ impl Decoding {
     }
 }
 
+/// How sure it is that a finding is someone's secret.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Confidence {
+    /// A guess that is probably a sample, such as a simple password for a host under example.com.
+    Low,
+    /// A guess from a label, a URL, or a shape that many issuers share.
+    Medium,
+    /// A vendor's token, a private key, a known value, or a match of a rule that was asked for.
+    High,
+}
+
+impl Confidence {
+    /// The lower-case name used in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum RuleRef {
     Builtin(&'static Rule),
@@ -67,11 +89,16 @@ pub struct Finding {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) format: Option<&'static Rule>,
     pub(crate) continuation: bool,
+    pub(crate) confidence: Confidence,
 }
 
 impl Finding {
     pub(crate) fn new(rule: RuleRef, range: Range<u64>, fingerprint: Fingerprint) -> Self {
         Self {
+            confidence: match &rule {
+                RuleRef::Builtin(rule) if rule.is_guess() => Confidence::Medium,
+                _ => Confidence::High,
+            },
             rule,
             range,
             fingerprint,
@@ -88,6 +115,11 @@ impl Finding {
             RuleRef::Builtin(rule) => rule,
             RuleRef::Custom(rule) => rule,
         }
+    }
+
+    /// How sure it is that this is a secret.
+    pub fn confidence(&self) -> Confidence {
+        self.confidence
     }
 
     /// Where the secret stands, in bytes from the start of the input as it was given.

@@ -178,6 +178,7 @@ fn join(settings: &Settings, group: &[Finding]) -> Option<Finding> {
     }
     for found in kept() {
         best.range = best.range.start.min(found.range.start)..best.range.end.max(found.range.end);
+        best.confidence = best.confidence.max(found.confidence);
     }
     Some(best)
 }

@@ -1,9 +1,13 @@
 //! Made-up secrets of every format, for tests and benchmarks. None of them opens anything.
 //!
-//! The templates follow what vendors issue, and share nothing with the rules that they test.
+//! The commonest formats have templates here, which follow what vendors issue and share nothing with the
+//! rules that they test. The samples of the others are made from their rules' patterns.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+
+use crate::pattern::{Element, Elements, UUID};
+use crate::rules::formats::{self, Format};
 
 /// A rule's id, and a template of what it finds. `{a36}` is 36 symbols of an alphabet named in
 /// [`Generator::fill`]; `<` and `>` enclose the secret where it needs a context.
@@ -170,6 +174,26 @@ const TEMPLATES: &[(&str, &str)] = &[
         "vcp_{u56}|vci_{u56}|vca_{u56}|vcr_{u56}|vck_{u56}",
     ),
     ("linear-key", "lin_api_{a40}"),
+    ("azure-function-key", "{u44}AzFu{a6}=="),
+    ("azure-search-key", "{a42}AzSe{a6}"),
+    ("azure-redis-key", "{b33}AzCa{a6}="),
+    ("azure-event-grid-key", "{b33}AZEG{a6}="),
+    (
+        "wireguard-key",
+        "PrivateKey = <{b43}=>|PresharedKey = <{b43}=>",
+    ),
+    (
+        "netrc-password",
+        "machine git.internal login me password <{a14}>|default\n  login me\n  password <{a20}>",
+    ),
+    (
+        "curl-password",
+        "curl -sS -u deploy:<{a8}7{a11}> https://ci.internal|curl --user 'me:<{a8}7{a11}>'|curl -u <{h32}>: -i",
+    ),
+    (
+        "private-key-putty",
+        "PuTTY-User-Key-File-3: ssh-ed25519\nEncryption: none\nPublic-Lines: 1\n{b64}\nPrivate-Lines: 2\n<{b64}\n{b24}>\nPrivate-MAC: {h64}",
+    ),
 ];
 
 /// A made-up secret.
@@ -196,18 +220,50 @@ impl Generator {
 
     /// One sample for each format.
     pub fn all(&mut self) -> Vec<Sample> {
-        TEMPLATES
-            .iter()
-            .map(|&(rule, templates)| self.make(rule, templates))
+        (crate::Rule::builtin())
+            .filter_map(|rule| self.sample(rule.id()))
             .collect()
     }
 
     /// A sample for the rule with this id, unless there is no such format.
     pub fn sample(&mut self, rule: &str) -> Option<Sample> {
-        TEMPLATES
-            .iter()
-            .find(|(id, _)| *id == rule)
-            .map(|&(rule, templates)| self.make(rule, templates))
+        match TEMPLATES.iter().find(|(id, _)| *id == rule) {
+            Some(&(rule, templates)) => Some(self.make(rule, templates)),
+            None => Some(self.follow(formats::all().find(|format| format.rule.id() == rule)?)),
+        }
+    }
+
+    /// A sample of one of the format's patterns.
+    pub(crate) fn follow(&mut self, format: &'static Format) -> Sample {
+        let patterns: Vec<_> = format.patterns().collect();
+        let pattern = patterns[self.below(patterns.len())];
+        let secret = pattern.prefix.to_owned() + &self.spell(pattern.body);
+        Sample {
+            rule: format.rule.id(),
+            text: self.spell(pattern.context) + &secret,
+            secret,
+        }
+    }
+
+    fn spell(&mut self, elements: Elements) -> String {
+        let spell = |element| match element {
+            Element::Literal(text) => String::from_utf8_lossy(text).into_owned(),
+            Element::Run { alphabet, .. } if std::ptr::eq(alphabet, &UUID) => [8, 4, 4, 4, 12]
+                .map(|count| self.fill("h", count))
+                .join("-"),
+            Element::Run { alphabet, min, .. } if std::ptr::eq(alphabet, &crate::alphabet::HEX) => {
+                self.fill("h", min)
+            }
+            Element::Run { alphabet, min, .. } => {
+                let symbols = (b'0'..=b'z')
+                    .filter(|&byte| alphabet.has(byte) && byte.is_ascii_alphanumeric());
+                let symbols: Vec<_> = symbols.map(char::from).collect();
+                (0..min)
+                    .map(|_| symbols[self.below(symbols.len())])
+                    .collect()
+            }
+        };
+        elements.map(spell).collect()
     }
 
     /// A number below `bound`, which must not be zero.

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use crate::alphabet::Alphabet;
+use crate::detect::value;
 use crate::finding::RuleRef;
 use crate::prefilter::{Mark, Marked, Marks};
-use crate::{Finding, Fingerprint, Rule};
+use crate::{Confidence, Finding, Fingerprint, Rule};
 
 /// Stands before and after all text. It is in no alphabet and never occurs in UTF-8.
 pub(crate) const EDGE: u8 = 0xff;
@@ -109,6 +110,16 @@ impl Text<'_> {
     pub(crate) fn secret(&self, rule: &'static Rule, span: Range<usize>) -> Finding {
         let fingerprint = Fingerprint::of(&self.bytes[span.clone()]);
         self.found(RuleRef::Builtin(rule), span, fingerprint)
+    }
+
+    /// A match of a secret that a person may have chosen.
+    pub(crate) fn guessable(&self, rule: &'static Rule, span: Range<usize>) -> Finding {
+        let fingerprint = value::fingerprint(rule.id(), &self.bytes[span.clone()]);
+        let mut found = self.found(RuleRef::Builtin(rule), span.clone(), fingerprint);
+        if value::is_doubtful(&self.bytes[span]) {
+            found.confidence = Confidence::Low;
+        }
+        found
     }
 
     pub(crate) fn found(

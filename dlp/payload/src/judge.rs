@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use egressd_dlp::Finding;
+use egressd_dlp::{Confidence, Finding};
 
 use crate::{Length, Unreadable, json};
 
@@ -10,7 +10,7 @@ use crate::{Length, Unreadable, json};
 pub trait Judge: Send + 'static {
     /// Rules on a secret. `source` is its bytes as they stand in the text that was scanned.
     ///
-    /// A secret that was passed inside an archive is not shown again for each further copy.
+    /// A secret of high confidence that was passed inside an archive is not shown again for each further copy.
     fn judge(&mut self, finding: &Finding, source: &[u8], placement: &Placement) -> Ruling;
 
     /// Whether to go on past something that cannot be read, scanning only its raw bytes.
@@ -82,6 +82,19 @@ impl Placement {
         &self.location
     }
 
+    /// Whether `finding` is a guess in a packed file where made-up secrets are usual: a test, a manual, or
+    /// a published package.
+    pub fn is_sample(&self, finding: &Finding) -> bool {
+        // A git object has its id after its path.
+        let paths = self
+            .location
+            .split(" > ")
+            .map(|name| name.split(" (").next().unwrap_or(name));
+        finding.confidence() < Confidence::High
+            && self.setting == Setting::Packed
+            && paths.last().is_some_and(holds_samples)
+    }
+
     /// The secret as its owner wrote it: `source` less the escapes that the JSON around it added.
     /// Derive a placeholder's tag from this, and give this back from [`Originals`](crate::Originals).
     pub fn original<'a>(&self, source: &'a [u8]) -> Cow<'a, [u8]> {
@@ -92,4 +105,21 @@ impl Placement {
             }
         })
     }
+}
+
+fn holds_samples(path: &str) -> bool {
+    const FOLDERS: &str = "test tests __tests__ testing testdata e2e spec specs fixture fixtures \
+        __fixtures__ mocks __mocks__ __snapshots__ example examples sample samples doc docs man \
+        node_modules site-packages dist-packages vendor third_party";
+    const WORDS: &str = "test tests spec example examples sample readme changelog changes history";
+    let path = path.to_ascii_lowercase();
+    let (folders, file) = path.rsplit_once('/').unwrap_or(("", &path));
+    let is_among = |list: &str, word: &str| list.split(' ').any(|known| known == word);
+    let mut words = file.split(['.', '_', '-']);
+    // People keep real settings in these, wherever they lie.
+    if file.starts_with(".env") || file.ends_with(".env") || matches!(file, ".netrc" | ".npmrc") {
+        return words.any(|word| matches!(word, "example" | "sample" | "template"));
+    }
+    folders.split('/').any(|folder| is_among(FOLDERS, folder))
+        || words.any(|word| is_among(WORDS, word))
 }

@@ -196,7 +196,7 @@ impl Cursor {
                 break;
             };
             if radix.joins_lines && radix.width_before(text, mark + 1) > *WRAP_WIDTHS.end() {
-                at = mark + 1 + radix.alphabet.leading(&text.bytes[mark + 1..]);
+                at = mark + 1 + radix.alphabet.leading_long(&text.bytes[mark + 1..]);
                 continue;
             }
             at = radix.start_of_text(text, mark + 1 - radix.marked_len);

@@ -1,11 +1,11 @@
 //! Secrets that are known by a few bytes beside or inside them: labels, URLs and markers.
 
-use super::{label, marker, url};
+use super::{label, login, marker, name, url};
 use crate::Finding;
 use crate::prefilter::{ANCHOR_LEN, Mark};
-use crate::text::{Step, Text};
+use crate::text::{Step, Text, holding};
 
-const AFTER_LABEL: &[u8] = b"=:\"' _";
+const AFTER_LABEL: &[u8] = b"=:\"' _(>\n";
 
 /// Eight groups of four-byte anchors, as the bytes allowed in each place. A label is anchored by
 /// its last three letters and what follows, which is far rarer in code than the word itself.
@@ -16,16 +16,16 @@ pub(crate) const ANCHORS: [[&[u8]; ANCHOR_LEN]; 8] = [
     [b"rR", b"eE", b"tTrR", AFTER_LABEL],
     // password, passwd, pwd
     [b"oOsSpP", b"rRwW", b"dD", AFTER_LABEL],
-    // pass, passphrase, credentials
-    [b"aA", b"sSlL", b"sSeE", b"=:\"' "],
+    // pass, passphrase, credentials, and the marker `.atlasv1`
+    [b"aA", b"sSlL", b"sSeEv", b"=:\"' 1"],
     // auth, credential
     [b"uUiI", b"tTaA", b"hHlL", b"=:\"'"],
     // authorization, sig
     [b"iIs", b"oOi", b"nNg", b"=:\"'"],
-    // `://`, and the markers `7Q~` and `8Q~`
-    [b"0123456789:;<=>?-@P`p", b":78", b"/Q", b"/~"],
-    // the other markers
-    [b"JA+a", b"QZACs", b"QDSCEBv", b"JOtRbha1"],
+    // `://`, ` -u `, `--user`, and the markers `7Q~` and `8Q~`
+    [b"0123456789:;<=>?-@P`p", b":78-", b"/Qu", b"/~ s"],
+    // Azure's markers
+    [b"JA+", b"QZACz", b"QDSCEBF", b"JOtRbhaeuG"],
 ];
 
 #[derive(Clone, Default)]
@@ -40,13 +40,21 @@ impl Anchors {
     pub(super) fn advance(&mut self, text: &Text<'_>, out: &mut Vec<Finding>) -> Step<()> {
         for mark in text.marked(Mark::Anchor, text.index(self.next)) {
             self.next = text.position(mark);
-            let found = match text.bytes[mark] {
-                b'=' | b':' | b'"' | b'\'' | b' ' | b'_' if self.next < self.read_to => None,
-                b'=' | b':' | b'"' | b'\'' | b' ' | b'_' => {
-                    label::look(text, mark, &mut self.read_to)?
+            let (before, last) = (&text.bytes[..mark], text.bytes[mark]);
+            let found = if let Some(stem) = name::stem(before) {
+                match last {
+                    b'-' if before.ends_with(b"PuTTY-User-Key") => {
+                        holding(mark, || login::putty(text, mark + 1))?
+                    }
+                    _ if self.next < self.read_to => None,
+                    _ => label::look(text, mark, stem, &mut self.read_to)?,
                 }
-                b'/' => url::look(text, mark + 1)?,
-                _ => marker::look(text, mark + 1)?,
+            } else if last == b'/' {
+                url::look(text, mark + 1)?
+            } else if matches!(&text.bytes[mark + 1 - ANCHOR_LEN..=mark], b" -u " | b"--us") {
+                holding(mark + 1, || login::curl(text, mark + 1))?
+            } else {
+                marker::look(text, mark + 1)?
             };
             if let Some(found) = found {
                 out.push(found);

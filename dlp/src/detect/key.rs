@@ -44,6 +44,8 @@ struct Key {
     /// If no line starts by here, the key has ended.
     deadline: u64,
     has_begun: bool,
+    /// It has said `Proc-Type: 4,ENCRYPTED`, so whatever follows is its body.
+    is_encrypted: bool,
 }
 
 impl Keys {
@@ -78,6 +80,7 @@ impl Keys {
                 lines: None,
                 deadline: self.next + MAX_PREAMBLE,
                 has_begun: false,
+                is_encrypted: false,
             });
         }
     }
@@ -113,6 +116,7 @@ impl Key {
                 b'"' | b'\'' | b'`' | b'\\' => self.report(text, None, out),
                 byte if LINE.has(byte) => {
                     end = holding(at, || text.run(&LINE, at, MAX_LINE))?;
+                    self.is_encrypted |= &text.bytes[at..end] == b"ENCRYPTED";
                     if self.is_line(&text.bytes[at..end]) {
                         let lines = self.lines.get_or_insert(*next..*next);
                         lines.end = text.position(end);
@@ -135,7 +139,9 @@ impl Key {
         match run.len() {
             FULL_LINE.. => {
                 self.has_begun
-                    || has_capitals() && Mix::of(run).lower >= 4 && !value::is_placeholder(run)
+                    || (has_capitals() || self.is_encrypted)
+                        && Mix::of(run).lower >= 4
+                        && !value::is_placeholder(run)
             }
             16.. if self.has_begun && has_capitals() => true,
             4.. => self.lines.is_some() && run.len().is_multiple_of(4) && run.ends_with(b"="),

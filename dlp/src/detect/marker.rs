@@ -1,10 +1,11 @@
 //! Tokens with no prefix, which have a marker at a fixed place inside them.
 
-use super::value;
+use super::{surroundings, value};
 use crate::alphabet::{Alphabet, BASE62, BASE64, BASE64URL, DOTTED};
+use crate::prefilter::ANCHOR_LEN;
 use crate::rules::{
-    AZURE_ACR, AZURE_ANNOTATED, AZURE_DEVOPS, AZURE_ENTRA, AZURE_SERVICE_BUS, AZURE_STORAGE,
-    TERRAFORM,
+    AZURE_ACR, AZURE_ANNOTATED, AZURE_DEVOPS, AZURE_ENTRA, AZURE_EVENT_GRID, AZURE_FUNCTION,
+    AZURE_REDIS, AZURE_SEARCH, AZURE_SERVICE_BUS, AZURE_STORAGE, TERRAFORM,
 };
 use crate::text::{Step, Text, holding};
 use crate::{Finding, Rule};
@@ -31,13 +32,20 @@ const fn azure(rule: &'static Rule, before: usize, marker: &'static [u8]) -> Mar
     }
 }
 
-static MARKED: [Marked; 11] = [
+static MARKED: [Marked; 15] = [
     azure(&AZURE_STORAGE, 76, b"+ASt"),
     azure(&AZURE_STORAGE, 76, b"ACDb"),
     azure(&AZURE_STORAGE, 76, b"+ABa"),
     azure(&AZURE_ACR, 42, b"+ACR"),
     azure(&AZURE_SERVICE_BUS, 33, b"+ASb"),
     azure(&AZURE_SERVICE_BUS, 33, b"+AEh"),
+    azure(&AZURE_REDIS, 33, b"AzCa"),
+    azure(&AZURE_SEARCH, 42, b"AzSe"),
+    azure(&AZURE_EVENT_GRID, 33, b"AZEG"),
+    Marked {
+        alphabet: &BASE64URL,
+        ..azure(&AZURE_FUNCTION, 44, b"AzFu")
+    },
     Marked {
         rule: &AZURE_DEVOPS,
         alphabet: &BASE62,
@@ -76,7 +84,16 @@ static MARKED: [Marked; 11] = [
 ];
 
 /// Looks for a token whose marker's anchor ends just before `at`.
+#[inline]
 pub(super) fn look(text: &Text<'_>, at: usize) -> Step<Option<Finding>> {
+    // Each marker's anchor has one of these, so that most words are spared the search.
+    match text.bytes[at - ANCHOR_LEN..at] {
+        [b'+' | b'A' | b'J', ..] | [.., b'1' | b'~'] => look_closer(text, at),
+        _ => Ok(None),
+    }
+}
+
+fn look_closer(text: &Text<'_>, at: usize) -> Step<Option<Finding>> {
     let ends_here = |marker: &[u8]| {
         marker.last() == Some(&text.bytes[at - 1]) && text.bytes[..at].ends_with(marker)
     };
@@ -107,6 +124,8 @@ pub(super) fn look(text: &Text<'_>, at: usize) -> Step<Option<Finding>> {
         } else {
             shape.rule
         };
-        Ok((!value::is_placeholder(token)).then(|| text.secret(rule, start..end)))
+        let is_real =
+            !value::is_placeholder(token) && !surroundings::is_in_encoded_data(text, start..end)?;
+        Ok(is_real.then(|| text.secret(rule, start..end)))
     })
 }

@@ -3,14 +3,20 @@
 pub(crate) mod anchor;
 pub(crate) mod conditions;
 pub(crate) mod custom;
+mod index;
 mod key;
 pub(crate) mod known;
 mod label;
+mod login;
 mod marker;
+mod name;
 pub(crate) mod pii;
+mod separator;
+pub(crate) mod setting;
+mod surroundings;
 mod token;
 pub(crate) mod url;
-mod value;
+pub(crate) mod value;
 
 use crate::Finding;
 use crate::engine::Settings;

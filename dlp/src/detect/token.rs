@@ -1,69 +1,30 @@
 //! Tokens that open a word: vendors' prefixed formats, JWTs, and the secret after an AWS key id.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
+use super::index::{INDEX, opens_jwt};
+use super::surroundings::{is_firebase_config, is_in_encoded_data};
 use super::value::{self, Mix};
-use crate::alphabet::{Alphabet, BASE64, BASE64URL, DOTTED};
+use crate::alphabet::{Alphabet, BASE62, BASE64, BASE64URL, DOTTED};
+use crate::pattern::{Element, Pattern, UUID};
 use crate::prefilter::{Mark, TOKEN_LEN};
-use crate::rules::prefixed::{Shape, VENDORS};
 use crate::rules::{AWS_SECRET, JWT};
 use crate::text::{MAX_SECRET, Step, Text, holding};
 use crate::{Finding, Rule};
 
-/// A body is judged by this much of it, so that a failure costs little however long the word.
-const HEAD: usize = 320;
+/// An open run is judged by this much of it, so that a failure costs little however long the word.
+const HEAD: usize = 416;
 /// How much of a body is searched for signs of a placeholder.
 const PLACEHOLDER_HEAD: usize = 48;
 /// How much of a body must read as words for it to be a name rather than a token.
 const WORDS_HEAD: usize = 24;
+const MIN_DISTINCT: usize = 6;
 const MAX_JWT_HEADER: usize = 8 * 1024;
 /// How far after an AWS key id its secret is recognised without a label.
 const AWS_SECRET_REACH: u64 = 64;
 const AWS_SECRET_LEN: usize = 40;
-
-struct Prefix {
-    bytes: &'static [u8],
-    hash: usize,
-    shape: &'static Shape,
-    rule: &'static Rule,
-}
-
-/// The prefixes, by a hash of their first three bytes.
-struct Index {
-    /// Sorted by hash, and within one hash in the order of the rules.
-    prefixes: Vec<Prefix>,
-    /// For each hash, one more than the index of its first prefix, or zero.
-    first: [u8; 4096],
-}
-
-static INDEX: LazyLock<Index> = LazyLock::new(|| {
-    let mut prefixes = Vec::new();
-    for vendor in VENDORS {
-        for shape in vendor.shapes {
-            prefixes.extend(shape.prefixes.split(' ').map(|text| Prefix {
-                bytes: text.as_bytes(),
-                hash: hash(text.as_bytes()),
-                shape,
-                rule: &vendor.rule,
-            }));
-        }
-    }
-    prefixes.sort_by_key(|prefix| prefix.hash);
-    let mut first = [0; 4096];
-    for (number, prefix) in (1..=u8::MAX).zip(&prefixes) {
-        let slot = &mut first[prefix.hash];
-        if *slot == 0 {
-            *slot = number;
-        }
-    }
-    Index { prefixes, first }
-});
-
-#[inline]
-fn hash(word: &[u8]) -> usize {
-    (u32::from_le_bytes([word[0], word[1], word[2], 0]).wrapping_mul(0x9e37_79b1) >> 20) as usize
-}
+/// A prefix this long does not occur in base64 by chance.
+const UNMISTAKABLE_PREFIX: usize = 6;
 
 #[derive(Clone, Default)]
 pub(super) struct Tokens {
@@ -88,16 +49,14 @@ impl Tokens {
             }
             from = mark + 1;
             let start = from - TOKEN_LEN;
-            let word = &text.bytes[start..from];
-            let first = index.first[hash(word)];
-            if first == 0 && !opens_jwt(word) && text.position(start) >= self.aws_secret_before {
+            let Some(word) = text.bytes[start..from].first_chunk() else {
+                continue;
+            };
+            if !index.may_match(word) && text.position(start) >= self.aws_secret_before {
                 continue;
             }
             self.next = text.position(mark);
-            let prefixes = first
-                .checked_sub(1)
-                .map_or(&[][..], |first| &index.prefixes[usize::from(first)..]);
-            if let Some((rule, span)) = self.look(text, start, prefixes)? {
+            if let Some((rule, span)) = self.look(text, start, word)? {
                 let end = text.position(span.end);
                 if end <= self.covered_to {
                     from = span.end + TOKEN_LEN - 1;
@@ -114,11 +73,12 @@ impl Tokens {
         Ok(())
     }
 
+    #[inline(never)]
     fn look(
         &mut self,
         text: &Text<'_>,
         start: usize,
-        prefixes: &[Prefix],
+        word: &[u8; TOKEN_LEN],
     ) -> Step<Option<(&'static Rule, Range<usize>)>> {
         if text.position(start) < self.aws_secret_before
             && let Some(span) = aws_secret(text, start)?
@@ -126,13 +86,14 @@ impl Tokens {
             return Ok(Some((&AWS_SECRET, span)));
         }
         holding(start, || {
-            let word = &text.bytes[start..];
-            let hash = hash(word);
-            for prefix in prefixes.iter().take_while(|prefix| prefix.hash == hash) {
-                if text.has_at(start, prefix.bytes)?
-                    && let Some(end) = self.body(text, start, prefix)?
+            for (rule, pattern) in INDEX.candidates(word) {
+                if text.has_at(start, pattern.prefix.as_bytes())?
+                    && pattern.context.end(&text.bytes[..start])
+                    && let Some(end) = self.body(text, start, pattern)?
                 {
-                    return Ok(Some((prefix.rule, start..end)));
+                    let is_public =
+                        word.starts_with(b"AIza") && is_firebase_config(text, start..end)?;
+                    return Ok((!is_public).then_some((*rule, start..end)));
                 }
             }
             Ok(if opens_jwt(word) {
@@ -144,35 +105,52 @@ impl Tokens {
     }
 
     /// Where the token ends, if what follows the prefix is its body.
-    fn body(&mut self, text: &Text<'_>, start: usize, prefix: &Prefix) -> Step<Option<usize>> {
-        let shape = prefix.shape;
-        let from = start + prefix.bytes.len();
-        // Room for a full stop or two after a token that may hold dots.
-        let limit = shape.max.map_or(HEAD, |max| max + 4);
-        let head = &text.bytes[from..text.run(shape.alphabet, from, limit.min(WORDS_HEAD))?];
-        if head.len() < shape.min.min(WORDS_HEAD) || value::is_words(head) {
-            return Ok(None);
-        }
-        let run_end = text.run(shape.alphabet, from, limit)?;
-        let end = without_final_dots(text, from, run_end);
-        let body = &text.bytes[from..end];
-        if body.len() < shape.min || shape.check.is_some_and(|check| !check(body)) {
-            return Ok(None);
-        }
-        if let Some(max) = shape.max {
-            let after = text.get(end)?;
-            let in_base64 = b"+/".contains(&text.bytes[start - 1]) || b"+/=".contains(&after);
-            if body.len() > max || after.is_ascii_alphanumeric() || shape.isolated && in_base64 {
+    fn body(&mut self, text: &Text<'_>, start: usize, pattern: &Pattern) -> Step<Option<usize>> {
+        let from = start + pattern.prefix.len();
+        let (mut end, mut unfinished, mut elements) = (from, None, pattern.body);
+        while let Some(element) = elements.next() {
+            let (alphabet, min, max) = match element {
+                Element::Literal(literal) if text.has_at(end, literal)? => {
+                    end += literal.len();
+                    continue;
+                }
+                Element::Literal(_) => return Ok(None),
+                Element::Run { alphabet, min, max } => (alphabet, min, max),
+            };
+            let limit = max.unwrap_or(HEAD);
+            if end == from && alphabet.has(b'_') {
+                let head = &text.bytes[from..text.run(alphabet, from, limit.min(WORDS_HEAD))?];
+                if value::is_words(head) && !head.iter().all(u8::is_ascii_alphanumeric) {
+                    return Ok(None);
+                }
+            }
+            let run_end = text.run(alphabet, end, limit)?;
+            let run = &text.bytes[end..without_final_dots(text, end, run_end)];
+            if run.len() < min
+                || std::ptr::eq(alphabet, &UUID) && !value::is_uuid(run)
+                || elements.is_empty() && max.is_some() && alphabet.has(text.get(run_end)?)
+            {
                 return Ok(None);
             }
+            unfinished = (max.is_none() && run_end == end + limit).then_some((alphabet, run_end));
+            end += run.len();
         }
-        if value::is_placeholder(&body[..body.len().min(PLACEHOLDER_HEAD)]) {
+        let is_open = matches!(pattern.body.last(), Some(Element::Run { max: None, .. }));
+        let body = &text.bytes[from..end];
+        let head = &body[..body.len().min(PLACEHOLDER_HEAD)];
+        if !is_open && text.get(end)?.is_ascii_alphanumeric()
+            || value::is_placeholder(head)
+            || value::reads_as_words(head)
+            // Such as a DNA sequence, or a row of pixels.
+            || Mix::of(head).distinct < MIN_DISTINCT && BASE62.has_all(pattern.prefix.as_bytes())
+            || pattern.prefix.len() < UNMISTAKABLE_PREFIX && is_in_encoded_data(text, start..end)?
+        {
             return Ok(None);
         }
-        if run_end < from + limit || text.position(run_end) < self.covered_to {
-            return Ok(Some(end));
+        match unfinished.filter(|&(_, read)| text.position(read) >= self.covered_to) {
+            Some((alphabet, read)) => self.rest(text, alphabet, start, read).map(Some),
+            None => Ok(Some(end)),
         }
-        self.rest(text, shape.alphabet, start, run_end).map(Some)
     }
 
     /// Reads on from `from` to the end of the token, each byte once however often it must wait.
@@ -212,15 +190,6 @@ impl Tokens {
         self.no_jwt_before = text.position(end.unwrap_or(read));
         Ok(end)
     }
-}
-
-/// Base64 of `{` and then a quote, space or line break.
-#[inline]
-fn opens_jwt(word: &[u8]) -> bool {
-    matches!(
-        word,
-        [b'e', b'y', b'J' | b'A', ..] | [b'e', b'w', b'o' | b'0', ..]
-    )
 }
 
 fn without_final_dots(text: &Text<'_>, from: usize, end: usize) -> usize {

@@ -1,11 +1,10 @@
 //! Passwords in URLs: `scheme://user:password@host`.
 
 use super::value;
-use crate::Finding;
 use crate::alphabet::{Alphabet, BASE62, DIGITS, GRAPHIC};
-use crate::finding::RuleRef;
 use crate::rules::{MONGODB_URL, OTHER_URL, POSTGRES_URL};
 use crate::text::{Step, Text, holding};
+use crate::{Confidence, Finding};
 
 const MAX_USER: usize = 128;
 /// The longest password and host together.
@@ -57,11 +56,26 @@ pub(super) fn look(text: &Text<'_>, user: usize) -> Step<Option<Finding>> {
         scheme if scheme.starts_with(b"mongodb") => &MONGODB_URL,
         _ => &OTHER_URL,
     };
-    Ok(Some(text.found(
-        RuleRef::Builtin(rule),
-        start..start + at_sign,
-        value::fingerprint(rule.id(), password),
-    )))
+    let mut found = text.guessable(rule, start..start + at_sign);
+    if is_for_manuals(host) && !value::is_key(password) {
+        found.confidence = Confidence::Low;
+    }
+    Ok(Some(found))
+}
+
+/// Whether `host` is this machine, or a name that is reserved for examples.
+fn is_for_manuals(host: &[u8]) -> bool {
+    static NAME: Alphabet = BASE62.with(b".-_");
+    let name = host[..NAME.leading(host)].to_ascii_lowercase();
+    let mut labels = name.rsplit(|&byte| byte == b'.');
+    matches!(
+        (labels.next(), labels.next()),
+        (
+            Some(b"localhost" | b"example" | b"invalid" | b"test" | b"host" | b"hostname"),
+            _
+        ) | (_, Some(b"example"))
+    ) || name.starts_with(b"127.")
+        || host.starts_with(b"[::1]")
 }
 
 /// Whether `bytes` end in `://user:password`, or in that and an `@` with no host yet.
@@ -101,7 +115,7 @@ fn end_of_authority(text: &Text<'_>, password: usize) -> Step<usize> {
 }
 
 /// Whether this is a template, or a manual's or test's password rather than someone's.
-fn is_stand_in(user: &[u8], password: &[u8], host: &[u8]) -> bool {
+pub(super) fn is_stand_in(user: &[u8], password: &[u8], host: &[u8]) -> bool {
     let is_made_up = |name: &[u8]| {
         value::mentions(
             name,

@@ -9,8 +9,8 @@ use crate::detect::anchor::ANCHORS;
 /// A block, after as much of the one before as an anchor can start in.
 pub(super) type Window = [u8; ANCHOR_LEN - 1 + BLOCK];
 
-/// The sets, and then the anchors.
-pub(super) const CLASSES: usize = SETS.len() + 1;
+/// The sets, then the zero byte, and then the anchors.
+pub(super) const CLASSES: usize = SETS.len() + 2;
 
 /// A 16-entry table, repeated for each 128-bit lane.
 type Table = [u8; BLOCK];
@@ -27,18 +27,23 @@ const fn nibbles(set: &Alphabet) -> Table {
     table
 }
 
+/// The bit of each high nibble. Beyond ASCII it is all bits, which no entry of a set has.
 const HIGH_BIT: Table = {
     let mut table = [0; BLOCK];
     let mut entry = 0;
     while entry < BLOCK {
-        table[entry] = if entry % 16 < 8 { 1 << (entry % 16) } else { 0 };
+        table[entry] = if entry % 16 < 8 {
+            1 << (entry % 16)
+        } else {
+            u8::MAX
+        };
         entry += 1;
     }
     table
 };
 
 /// In base64 of ASCII, three of each four symbols carry a byte's top bit, which is clear.
-const SETS: [Table; 9] = [
+const SETS: [Table; 8] = [
     nibbles(&WORD),
     nibbles(&BASE62),
     // The first byte is also printable, or a zero, tab, line break or escape.
@@ -53,7 +58,6 @@ const SETS: [Table; 9] = [
     nibbles(&HEX),
     nibbles(&Alphabet::EMPTY.with(b"0234567")),
     nibbles(&Alphabet::EMPTY.with(b"%\\\x1b")),
-    nibbles(&Alphabet::EMPTY.with(b"\0")),
 ];
 
 /// For each byte of an anchor and each of its nibbles, the groups of anchors that allow it there.
@@ -80,7 +84,7 @@ pub(super) const DEL: u8 = 0x7f;
 /// One entry for each ASCII byte, in two vectors.
 type WideTable = [Table; 2];
 
-/// Bit `set` of a byte's entry says whether it is in that one of [`SETS`]. The last set has no bit.
+/// Bit `set` of a byte's entry says whether it is in that one of [`SETS`].
 const WIDE_SETS: WideTable = {
     let mut table = [[0; BLOCK]; 2];
     let mut i = 0;
@@ -126,16 +130,18 @@ impl Classes {
         let block = u8x64::from_slice(simd, &window[ANCHOR_LEN - 1..]);
         if has_wide_tables::<S>() {
             look_up_wide(simd, &WIDE_SETS, block).store_slice(&mut self.entries[lane]);
-            self.bits[SETS.len() - 1][lane] = !nonzero(block);
         } else {
-            let (low, high) = (block & 15, look_up(simd, &HIGH_BIT, block >> 4));
+            let (low, high) = (low_nibbles(block), look_up(simd, &HIGH_BIT, block >> 4));
             let mut set = 0;
             while set < SETS.len() {
-                self.bits[set][lane] = nonzero(look_up(simd, &SETS[set], low) & high);
+                self.bits[set][lane] = (look_up(simd, &SETS[set], low) & high)
+                    .simd_eq(high)
+                    .to_bitmask();
                 set += 1;
             }
         }
-        self.bits[SETS.len()][lane] = anchors(simd, window);
+        self.bits[SETS.len()][lane] = block.simd_eq(0).to_bitmask();
+        self.bits[SETS.len() + 1][lane] = anchors(simd, window);
     }
 
     /// For each class, one lane for each block.
@@ -166,7 +172,7 @@ fn anchors<S: Simd>(simd: S, window: &Window) -> u64 {
         let [low, high] = &ANCHOR_TABLES[place];
         groups &= match has_wide_tables::<S>() {
             true => look_up_wide(simd, &WIDE_ANCHORS[place], bytes),
-            false => look_up(simd, low, bytes & 15) & look_up(simd, high, bytes >> 4),
+            false => look_up(simd, low, low_nibbles(bytes)) & look_up(simd, high, bytes >> 4),
         };
         place += 1;
     }
@@ -207,6 +213,15 @@ fn swap_corners<S: Simd, const SIDE: usize>(rows: &mut [u64x8<S>; 8], low: u8) {
         let (one, other) = (rows[first], rows[first + SIDE]);
         rows[first] = one & low | other << shift & !low;
         rows[first + SIDE] = one >> shift & low | other & !low;
+    }
+}
+
+/// AVX2's look-up ignores the rest of an ASCII byte, and gives zero for any other, which is in no set.
+#[inline(always)]
+fn low_nibbles<S: Simd>(bytes: u8x64<S>) -> u8x64<S> {
+    match cfg!(target_arch = "x86_64") && size_of::<S::u8s>() == 32 {
+        true => bytes,
+        false => bytes & 15,
     }
 }
 

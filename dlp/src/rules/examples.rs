@@ -3,7 +3,7 @@
 
 use crate::Fingerprint;
 
-const DOCUMENTED: [u128; 9] = [
+const DOCUMENTED: [u128; 11] = [
     0x43761bd56d27bd01dfba25a3289cacb2, // Stripe's test key
     0x4d358256742b3aa55378a3e19fe23bf3, // Stripe's older test key
     0x66eb8e05e3fcbbf3ad10901ce54087e7, // GitHub: personal token
@@ -13,6 +13,8 @@ const DOCUMENTED: [u128; 9] = [
     0xd781446ac52e528b10329035132e2a40, // Azure's storage emulator
     0x591555a3c336bb8552ff71f8e422006d, // jwt.io
     0x6b9dfd060c8252556461902e83ac8f90, // RFC 7617, Basic authentication
+    0xcdfef9d38f72669bad877c5d64db1ab0, // RFC 6749, access token
+    0xb30eb0fa730d9ceec1dd0bdc10d8fb23, // RFC 6749, refresh token
 ];
 
 pub(crate) fn is_documented(fingerprint: Fingerprint) -> bool {

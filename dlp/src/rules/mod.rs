@@ -1,9 +1,29 @@
 //! The rules, as data: what each is called, and where its secrets belong.
 
 pub(crate) mod examples;
-pub(crate) mod prefixed;
+pub(crate) mod formats;
 
 use std::borrow::Cow;
+
+/// Where the facts about a format were taken from. The patterns themselves are egressd's own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// The default rules of gitleaks.
+    Gitleaks,
+    /// The default rules of Betterleaks.
+    Betterleaks,
+    /// TruffleHog's detectors.
+    TruffleHog,
+    /// Nosey Parker's rules.
+    NoseyParker,
+    /// Microsoft's security-utilities.
+    Microsoft,
+    /// The vendor's own code, or reports in other scanners' issue trackers.
+    Reports,
+    /// General knowledge of the vendor's tokens, not checked against a document.
+    Unconfirmed,
+}
 
 /// One kind of secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,6 +34,10 @@ pub struct Rule {
     sent_in_body: bool,
     identifier: bool,
     generic: bool,
+    guess: bool,
+    any_host: bool,
+    sent_in_path: bool,
+    source: Option<Source>,
 }
 
 impl Rule {
@@ -25,13 +49,36 @@ impl Rule {
             sent_in_body: false,
             identifier: false,
             generic: false,
+            guess: false,
+            any_host: false,
+            sent_in_path: false,
+            source: None,
         }
     }
 
-    const fn registry(id: &'static str) -> Self {
-        let mut rule = Self::at(id, &[]);
-        rule.registry = true;
-        rule
+    const fn registry(mut self) -> Self {
+        self.registry = true;
+        self
+    }
+
+    const fn any_host(mut self) -> Self {
+        self.any_host = true;
+        self
+    }
+
+    const fn in_path(mut self) -> Self {
+        self.sent_in_path = true;
+        self
+    }
+
+    const fn guess(mut self) -> Self {
+        self.guess = true;
+        self.generic()
+    }
+
+    const fn according_to(mut self, source: Source) -> Self {
+        self.source = Some(source);
+        self
     }
 
     const fn in_body(mut self) -> Self {
@@ -58,17 +105,15 @@ impl Rule {
 
     /// Every built-in rule, those for PII and known values included.
     pub fn builtin() -> impl Iterator<Item = &'static Self> {
-        prefixed::VENDORS
-            .iter()
-            .map(|vendor| &vendor.rule)
-            .chain(UNPREFIXED)
+        formats::all().map(|format| &format.rule).chain(UNPREFIXED)
     }
 
     /// The longest of the vendors' prefixes that `value` starts with, such as `ghp_`.
     pub fn vendor_prefix(value: &[u8]) -> Option<&'static str> {
-        let shapes = prefixed::VENDORS.iter().flat_map(|vendor| vendor.shapes);
-        let prefixes = shapes.flat_map(|shape| shape.prefixes.split(' '));
-        prefixes
+        let vendors = formats::all().filter(|format| !format.rule.generic || !format.rule.any_host);
+        (vendors.flat_map(formats::Format::patterns))
+            .filter(|pattern| pattern.context.is_empty() && pattern.prefix.len() >= 3)
+            .map(|pattern| pattern.prefix)
             .filter(|prefix| value.starts_with(prefix.as_bytes()))
             .max_by_key(|prefix| prefix.len())
     }
@@ -103,6 +148,26 @@ impl Rule {
         self.sent_in_body
     }
 
+    /// Whether it goes to its hosts in a URL's path, as a Telegram bot's token does.
+    pub fn is_sent_in_path(&self) -> bool {
+        self.sent_in_path
+    }
+
+    /// Whether it may also authenticate at hosts that cannot be listed, because its product can be
+    /// self-hosted or its shape has several issuers.
+    pub fn has_unlisted_hosts(&self) -> bool {
+        self.any_host
+    }
+
+    /// For a vendor's format, where the facts about it come from.
+    pub fn source(&self) -> Option<Source> {
+        self.source
+    }
+
+    pub(crate) fn is_guess(&self) -> bool {
+        self.guess
+    }
+
     /// Whether it appears by design in signed requests and presigned URLs, as an AWS key id does.
     pub fn is_identifier(&self) -> bool {
         self.identifier
@@ -131,17 +196,25 @@ unprefixed! {
         &["*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com"],
     );
     AZURE_DEVOPS = Rule::at("azure-devops-pat", &["dev.azure.com", "*.dev.azure.com", "*.visualstudio.com"]);
-    AZURE_ACR = Rule::registry("azure-acr-key");
+    AZURE_ACR = Rule::at("azure-acr-key", &[]).registry();
     AZURE_SERVICE_BUS = Rule::at("azure-servicebus-key", &["*.servicebus.windows.net"]);
     AZURE_SAS = Rule::at("azure-sas-url", &["*.core.windows.net"]).identifier();
+    AZURE_FUNCTION = Rule::at("azure-function-key", &["*.azurewebsites.net"]).any_host();
+    AZURE_SEARCH = Rule::at("azure-search-key", &["*.search.windows.net"]);
+    AZURE_REDIS = Rule::at("azure-redis-key", &["*.redis.cache.windows.net"]);
+    AZURE_EVENT_GRID = Rule::at("azure-event-grid-key", &["*.eventgrid.azure.net"]);
     TERRAFORM = Rule::at("terraform-token", &["app.terraform.io"]);
     VAULT_LEGACY = Rule::at("vault-legacy", &["*.hashicorp.cloud"]);
     PRIVATE_KEY = Rule::at("private-key-pem", &[]);
-    JWT = Rule::at("jwt", &[]).generic();
-    POSTGRES_URL = Rule::at("postgres-url", &[]).generic();
-    MONGODB_URL = Rule::at("mongodb-url", &[]).generic();
-    OTHER_URL = Rule::at("other-url-password", &[]).generic();
-    LABELLED = Rule::at("labelled-secret", &[]).generic();
+    PUTTY_KEY = Rule::at("private-key-putty", &[]);
+    WIREGUARD = Rule::at("wireguard-key", &[]);
+    JWT = Rule::at("jwt", &[]).guess();
+    POSTGRES_URL = Rule::at("postgres-url", &[]).guess();
+    MONGODB_URL = Rule::at("mongodb-url", &[]).guess();
+    OTHER_URL = Rule::at("other-url-password", &[]).guess();
+    LABELLED = Rule::at("labelled-secret", &[]).guess().any_host();
+    NETRC_PASSWORD = Rule::at("netrc-password", &[]).guess().any_host();
+    CURL_PASSWORD = Rule::at("curl-password", &[]).guess().any_host();
     CARD = Rule::at("card", &[]).generic();
     SSN = Rule::at("ssn", &[]).generic();
     IBAN = Rule::at("iban", &[]).generic();

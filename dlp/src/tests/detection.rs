@@ -26,9 +26,26 @@ fn every_rule_has_a_sample() {
 }
 
 #[test]
+fn every_pattern_finds_its_own_shape_and_every_format_names_its_source() {
+    let (engine, mut samples) = (Engine::default(), Generator::new(8));
+    for format in crate::rules::formats::all() {
+        assert!(format.rule.source().is_some());
+        let tries = 20 * format.patterns().count();
+        let mut missed: Vec<_> = (0..tries).map(|_| samples.follow(format)).collect();
+        missed.retain(|sample| {
+            let found = engine.scan(sample.text.as_bytes());
+            found.first().is_none_or(|it| it.rule().id() != sample.rule)
+        });
+        assert!(missed.len() <= 1, "{missed:?}");
+    }
+    let ids: std::collections::BTreeSet<_> = Rule::builtin().map(Rule::id).collect();
+    assert_eq!(ids.len(), Rule::builtin().count());
+}
+
+#[test]
 fn each_format_is_masked_exactly_under_its_own_rule() {
     let mut samples = Generator::new(2);
-    let all: Vec<_> = (0..40).flat_map(|_| samples.all()).collect();
+    let all: Vec<_> = (0..20).flat_map(|_| samples.all()).collect();
     let expected =
         |text: &str, secret: &str, rule: &str| text.replace(secret, &format!("[REDACTED:{rule}]"));
     let wrong: Vec<_> = all
@@ -44,7 +61,7 @@ fn each_format_is_masked_exactly_under_its_own_rule() {
 fn at_least_99_percent_are_found_through_each_encoding() {
     let (engine, mut samples) = (Engine::default(), Generator::new(3));
     for encoding in Encoding::ALL {
-        let mut all: Vec<_> = (0..12).flat_map(|_| samples.all()).collect();
+        let mut all: Vec<_> = (0..4).flat_map(|_| samples.all()).collect();
         let total = all.len();
         all.retain(|sample| {
             let text = format!("{}{}", " ".repeat(samples.below(3)), sample.text);

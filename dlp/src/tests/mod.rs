@@ -1,6 +1,8 @@
 //! The engine's behaviour, through its public interface.
 
+mod coverage;
 mod detection;
+mod precision;
 mod settings;
 mod streaming;
 

@@ -18,7 +18,15 @@ fn full_engine() -> Engine {
 
 /// Secrets, parts of secrets and the bytes that the engine cares about, encoded and run together.
 fn jumble(random: &mut Generator, depth: usize) -> Vec<u8> {
-    const BITS: [&str; 28] = [
+    const BITS: [&str; 36] = [
+        "<secret>",
+        "</",
+        "name: A_TOKEN\n  value: ",
+        "key(\"",
+        "api_key: str = ",
+        "apiKey: \"AIza",
+        "authDomain",
+        "TOKEN_X",
         " ",
         " ",
         "\n",
@@ -48,10 +56,14 @@ fn jumble(random: &mut Generator, depth: usize) -> Vec<u8> {
         "+44 20 7946 0958",
         "Bearer ",
     ];
-    let samples = random.all();
+    // The rules at the end of the list have detectors of their own, so they get half of the draws.
+    let rules: Vec<_> = crate::Rule::builtin().collect();
     let mut text = Vec::new();
     for _ in 0..=random.below(8) {
-        let sample = samples[random.below(samples.len())].text.as_bytes();
+        let among = [rules.len(), 32][random.below(2)];
+        let rule = rules[rules.len() - 1 - random.below(among)];
+        let sample = random.sample(rule.id()).map_or("-".into(), |it| it.text);
+        let sample = sample.as_bytes();
         match random.below(10) {
             0 | 1 => text.extend(sample),
             2 => text.extend(&sample[..random.below(sample.len())]),

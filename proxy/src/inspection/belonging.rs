@@ -1,11 +1,12 @@
 //! Where a secret belongs: authenticating to its own provider, and nowhere else.
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use egressd_dlp::{Finding, Rule};
-use egressd_policy::{Host, Target};
-use http::Method;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use egressd_dlp::{Confidence, Finding, Rule};
+use egressd_policy::Target;
+use http::{HeaderName, HeaderValue, Method, Uri};
 use tokio::sync::OnceCell;
 
+use super::parties::{is_same_owner, jwt_is_for, site_of};
 use crate::flow::Flow;
 use crate::held_credential::CredentialMatch;
 
@@ -13,22 +14,6 @@ use crate::held_credential::CredentialMatch;
 const PERSONAL: &[&str] = &["card", "ssn", "iban", "email", "phone"];
 /// The prefix of a rule's id, and the package manager to whose registries such tokens may be sent.
 const REGISTRY_TOKENS: [(&str, &str); 3] = [("npm", "npm"), ("pypi", "pip"), ("crates", "cargo")];
-/// Groups of domains that accept one another's JWTs.
-const FAMILIES: &[&[&str]] = &[
-    &["openai.com", "chatgpt.com"],
-    &["anthropic.com", "claude.ai", "claude.com"],
-    &["github.com", "githubusercontent.com", "githubcopilot.com"],
-    &["google.com", "googleapis.com", "gserviceaccount.com"],
-    &[
-        "microsoftonline.com",
-        "microsoft.com",
-        "windows.net",
-        "azure.com",
-        "azure.net",
-        "visualstudio.com",
-    ],
-    &["huggingface.co", "hf.co"],
-];
 
 /// Whether a header or query parameter of this name is one that authenticates.
 pub(super) fn authenticates(name: &str) -> bool {
@@ -52,6 +37,8 @@ pub(super) fn authenticates(name: &str) -> bool {
         "code",
         "ticket",
         "tokenhint",
+        "artapi",
+        "honeycombteam",
     ];
     let name = name.to_ascii_lowercase().replace(['-', '_'], "");
     ENDINGS.iter().any(|ending| name.ends_with(ending)) || name == "secwebsocketprotocol"
@@ -78,11 +65,9 @@ pub(super) async fn fits_field(finding: &Finding, name: &str, value: &[u8], flow
             jwt_is_for(login.as_deref().unwrap_or(value), &host)
         }
         _ if rule.is_identifier() => rule.belongs_at(&host) || name == "sig",
-        // The user's own secret belongs to no known host, whereas a session token was issued by some
-        // website.
-        "labelled-secret" => finding.known_name().is_none(),
         _ => {
             rule.belongs_at(&host)
+                || may_go_anywhere(finding, rule)
                 || flow
                     .context
                     .common
@@ -91,6 +76,57 @@ pub(super) async fn fits_field(finding: &Finding, name: &str, value: &[u8], flow
                     .take(rule, flow)
                     .await
         }
+    }
+}
+
+/// The user's own secret belongs to no unlisted host, whereas a session token was issued by some website.
+/// Nor is there a list of the hosts of a product that people run themselves.
+fn may_go_anywhere(finding: &Finding, rule: &Rule) -> bool {
+    rule.has_unlisted_hosts() && finding.known_name().is_none()
+}
+
+/// Whether `source` is part of a URL that is on its way to its own host: the request's `path`, or the
+/// value of the `header` that it stands in.
+pub(super) fn fits_url(
+    finding: &Finding,
+    source: &[u8],
+    path: &str,
+    header: Option<(&HeaderName, &HeaderValue)>,
+    flow: &Flow,
+) -> bool {
+    let (Some(rule), host) = (format_of(finding), flow.target().host.as_text()) else {
+        return false;
+    };
+    let is_issued_kind = finding.known_name().is_none()
+        && (rule.is_identifier() || finding.confidence() < Confidence::High);
+    let is_signed_part = |url: &Uri| {
+        let query = url.query().unwrap_or_default();
+        let mut names = query
+            .split('&')
+            .filter_map(|pair| Some(pair.split_once('=')?.0));
+        let is_signature = |name: &str| {
+            let name = name.to_ascii_lowercase();
+            ["sig", "signature", "hmac"]
+                .iter()
+                .any(|end| name.ends_with(end))
+        };
+        is_issued_kind
+            && names.any(is_signature)
+            && query.contains(&*String::from_utf8_lossy(source))
+    };
+    match header {
+        None => {
+            rule.is_sent_in_path() && rule.belongs_at(&host)
+                || path.parse().is_ok_and(|url| is_signed_part(&url))
+        }
+        // As in Referer, or the source of a copy.
+        Some((_, value)) => Uri::try_from(value.as_bytes()).is_ok_and(|url| {
+            is_issued_kind
+                && url
+                    .scheme()
+                    .and(url.host())
+                    .is_some_and(|own| is_same_owner(own, &host))
+        }),
     }
 }
 
@@ -109,7 +145,7 @@ pub(super) fn fits_body(finding: &Finding, source: &[u8], flow: &Flow) -> bool {
     });
     asks_for_token
         && match rule.id() {
-            "labelled-secret" => finding.known_name().is_none(),
+            _ if may_go_anywhere(finding, rule) => true,
             "jwt" => jwt_is_for(source, &flow.target().host.as_text()),
             _ => rule.is_sent_in_body() && rule.belongs_at(&flow.target().host.as_text()),
         }
@@ -118,7 +154,6 @@ pub(super) fn fits_body(finding: &Finding, source: &[u8], flow: &Flow) -> bool {
 /// Outside HTTP, a login cannot be told from data, so whatever could be this host's login passes.
 pub(super) fn fits_stream(finding: &Finding, flow: &Flow) -> bool {
     const LOGINS: &[&str] = &[
-        "labelled-secret",
         "known-value",
         "jwt",
         "postgres-url",
@@ -127,6 +162,7 @@ pub(super) fn fits_stream(finding: &Finding, flow: &Flow) -> bool {
     ];
     format_of(finding).is_some_and(|rule| {
         LOGINS.contains(&rule.id())
+            || rule.has_unlisted_hosts()
             || rule.is_identifier()
             || rule.belongs_at(&flow.target().host.as_text())
     })
@@ -136,72 +172,6 @@ pub(super) fn fits_stream(finding: &Finding, flow: &Flow) -> bool {
 fn format_of(finding: &Finding) -> Option<&Rule> {
     let rule = finding.format().unwrap_or(finding.rule());
     (CredentialMatch::of(finding).is_none() && !PERSONAL.contains(&rule.id())).then_some(rule)
-}
-
-/// False if a JWT in `field` names its issuer and audience by host, and `host` belongs to neither. Also
-/// false if `field` holds no JWT in plain form.
-fn jwt_is_for(field: &[u8], host: &str) -> bool {
-    let words = field.split(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte));
-    let jwts = words.filter_map(|word| {
-        let start = word.windows(3).position(|three| three == b"eyJ");
-        Some(&word[start.or(word.starts_with(b"ew").then_some(0))?..])
-    });
-    let mut payloads = jwts
-        .filter_map(|jwt| jwt.split(|&byte| byte == b'.').nth(1))
-        .peekable();
-    let has_some = payloads.peek().is_some();
-    let mut claims = payloads.filter_map(|payload| {
-        serde_json::from_slice::<serde_json::Value>(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?)
-            .ok()
-    });
-    has_some
-        && claims.all(|claims| {
-            let audiences = claims["aud"]
-                .as_array()
-                .map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
-            let audiences: Vec<_> = audiences
-                .iter()
-                .filter_map(|party| party.as_str())
-                .map(host_of)
-                .collect();
-            let issuer = claims["iss"].as_str().and_then(host_of);
-            let is_unbound = audiences.contains(&None) || audiences.is_empty() && issuer.is_none();
-            is_unbound
-                || audiences
-                    .into_iter()
-                    .chain([issuer])
-                    .flatten()
-                    .any(|party| are_related(&party, host))
-        })
-}
-
-fn host_of(party: &str) -> Option<String> {
-    let rest = party.split_once("://").map_or(party, |(_, rest)| rest);
-    let authority = rest.split('/').next()?.rsplit('@').next()?;
-    Some(Target::parse(authority, Some(443)).ok()?.host.to_string())
-        .filter(|host| host.contains('.'))
-}
-
-fn are_related(one: &str, other: &str) -> bool {
-    let (one, other) = (site_of(one), site_of(other));
-    one == other
-        || FAMILIES
-            .iter()
-            .any(|family| family.contains(&one) && family.contains(&other))
-}
-
-/// The last two labels of a name; three under a suffix like co.uk.
-fn site_of(host: &str) -> &str {
-    let mut labels = host.rsplit('.');
-    let is_country_suffix = matches!(
-        (labels.next().map(str::len), labels.next()),
-        (Some(2), Some("co" | "com" | "org" | "net" | "ac" | "gov"))
-    );
-    let dot = host
-        .rmatch_indices('.')
-        .nth(if is_country_suffix { 2 } else { 1 });
-    dot.filter(|_| !matches!(Host::parse(host), Ok(Host::Ip(_))))
-        .map_or(host, |(dot, _)| &host[dot + 1..])
 }
 
 /// The registries that the user's package managers are set up for, each looked up once.
@@ -228,31 +198,5 @@ impl Registries {
             .await
             .iter()
             .any(|registry| site_of(&registry.host.as_text()) == site_of(&host))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_jwt_that_names_its_parties_goes_only_to_them() {
-        let is_for = |claims: &str, host| {
-            let [header, claims] =
-                [r#"{"alg":"none"}"#, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part));
-            jwt_is_for(format!("Bearer {header}.{claims}.x").as_bytes(), host)
-        };
-        let bound = r#"{"iss":"https://auth.a.example/","aud":["https://api.b.co.uk/v1"]}"#;
-        assert!(is_for(bound, "www.a.example") && is_for(bound, "b.co.uk"));
-        assert!(!is_for(bound, "c.example") && !is_for(bound, "c.co.uk"));
-        assert!(is_for(
-            r#"{"iss":"https://a.example","aud":"my-api"}"#,
-            "c.example"
-        ));
-        assert!(is_for(r#"{"sub":"x"}"#, "c.example"));
-        assert!(!jwt_is_for(
-            b"one that is hidden by an encoding",
-            "c.example"
-        ));
     }
 }

@@ -7,17 +7,21 @@ use http::header::{ACCEPT_ENCODING, RANGE, SEC_WEBSOCKET_EXTENSIONS};
 use http::{HeaderMap, HeaderName, HeaderValue, request, response};
 
 use super::judge::{Action, SecretJudge};
-use super::{Inspector, belonging};
+use super::{Inspector, belonging, received, text_of};
 use crate::flow::Flow;
 use crate::held_credential::{CredentialMatch, HeldCredential};
 use crate::rejection::Rejection;
 
+/// A secret in a request's head.
+struct Found<'h> {
+    finding: Finding,
+    source: Vec<u8>,
+    /// None in the request line.
+    header: Option<(&'h HeaderName, &'h HeaderValue)>,
+}
+
 /// The secrets in some headers, scanned as lines so that a name can label its value.
-fn scan_headers<'h>(
-    flow: &Flow,
-    first_line: &[&str],
-    headers: &'h HeaderMap,
-) -> Vec<(Option<(&'h HeaderName, &'h HeaderValue)>, Finding)> {
+fn scan_headers<'h>(flow: &Flow, first_line: &[&str], headers: &'h HeaderMap) -> Vec<Found<'h>> {
     let mut text = Vec::with_capacity(1024);
     first_line
         .iter()
@@ -38,7 +42,11 @@ fn scan_headers<'h>(
     };
     let findings = flow.context.engine.scan(&text).into_iter();
     findings
-        .map(|finding| (header_at(finding.range().start), finding))
+        .map(|finding| Found {
+            source: text_of(&finding, &text).to_vec(),
+            header: header_at(finding.range().start),
+            finding,
+        })
         .collect()
 }
 
@@ -99,13 +107,14 @@ impl Inspector<'_> {
         Ok(())
     }
 
-    async fn judge_head(
-        &self,
-        path: &str,
-        findings: Vec<(Option<(&HeaderName, &HeaderValue)>, Finding)>,
-    ) -> Result<(), Rejection> {
+    async fn judge_head(&self, path: &str, findings: Vec<Found<'_>>) -> Result<(), Rejection> {
         let mut judge = SecretJudge::of_request(self.flow);
-        for (header, finding) in findings {
+        for Found {
+            finding,
+            source,
+            header,
+        } in findings
+        {
             let field = match header {
                 Some((name, value)) => Some((name.as_str(), value.as_bytes())),
                 None => parameter_at(path, finding.range().start as usize)
@@ -116,16 +125,20 @@ impl Inspector<'_> {
             {
                 continue;
             }
+            if belonging::fits_url(&finding, &source, path, header, self.flow) {
+                continue;
+            }
             let place = header.map_or("URL".to_owned(), |(name, _)| {
                 format!("header {}", self.flow.context.redacted(name.as_str()))
             });
-            judge.note_fixed(&finding, &place);
+            judge.note_fixed(&finding, &source, &place);
         }
         judge.conclude()
     }
 
     /// An origin may echo a credential back. Other secrets in headers are cookies and the like.
     pub(crate) fn response_head(&self, head: &mut response::Parts) -> Result<(), Rejection> {
+        received::keep_headers(self, &head.headers);
         if !self.flow.context.holds_credentials() {
             return Ok(());
         }
@@ -140,8 +153,8 @@ pub(super) fn check_request_trailers(
     trailers: &HeaderMap,
 ) -> Result<(), Rejection> {
     let mut judge = SecretJudge::of_request(flow);
-    for (_, finding) in scan_headers(flow, &[], trailers) {
-        judge.note_fixed(&finding, "trailer");
+    for found in scan_headers(flow, &[], trailers) {
+        judge.note_fixed(&found.finding, &found.source, "trailer");
     }
     judge.conclude()
 }

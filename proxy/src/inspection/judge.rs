@@ -7,6 +7,7 @@ use egressd_dlp::{Finding, Fingerprint, Mask};
 use egressd_payload::{Judge, Placement, Ruling, Setting, Unreadable};
 use egressd_policy::Exemption;
 
+use super::excuses::{Excuse, Excuses};
 use super::vault::Vault;
 use super::{belonging, request_action};
 use crate::flow::Flow;
@@ -35,6 +36,7 @@ pub(super) struct SecretJudge {
     recorded: Vec<Fingerprint>,
     /// The denials that the flow has not been told of yet.
     denials: Vec<Rejection>,
+    excuses: Excuses,
 }
 
 impl SecretJudge {
@@ -46,6 +48,7 @@ impl SecretJudge {
             reads_on: false,
             recorded: Vec::new(),
             denials: Vec::new(),
+            excuses: Excuses::default(),
         }
     }
 
@@ -86,6 +89,23 @@ impl SecretJudge {
                 .is_none_or(|text| text.as_str().parse() == Ok(finding.fingerprint()))
     }
 
+    /// Whether a finding that would be blocked passes after all.
+    fn is_excused(
+        &mut self,
+        finding: &Finding,
+        source: &[u8],
+        placement: Option<&Placement>,
+        place: &str,
+    ) -> bool {
+        let excuse = (self.response_action.is_none())
+            .then(|| self.excuses.find(finding, source, placement, &self.flow))
+            .flatten();
+        if excuse == Some(Excuse::Sample) {
+            self.record(finding, Action::Report, place);
+        }
+        excuse.is_some() || self.is_newly_exempt(finding)
+    }
+
     /// Whether the user has exempted it since the policy was read.
     fn is_newly_exempt(&self, finding: &Finding) -> bool {
         let lookup = self.flow.context.setup().dlp_lookup.as_ref();
@@ -97,17 +117,22 @@ impl SecretJudge {
     }
 
     /// Rules on a secret in a place that cannot be rewritten.
-    pub(super) fn fixed(&mut self, finding: &Finding, place: &str) -> Result<(), Rejection> {
-        self.note_fixed(finding, place);
+    pub(super) fn fixed(
+        &mut self,
+        finding: &Finding,
+        source: &[u8],
+        place: &str,
+    ) -> Result<(), Rejection> {
+        self.note_fixed(finding, source, place);
         self.conclude()
     }
 
     /// The same for one of several secrets, which [`Self::conclude`] then refuses together. True if it is
     /// blocked.
-    pub(super) fn note_fixed(&mut self, finding: &Finding, place: &str) -> bool {
+    pub(super) fn note_fixed(&mut self, finding: &Finding, source: &[u8], place: &str) -> bool {
         match self.action(finding) {
             action @ (Action::Pass | Action::Report) => self.record(finding, action, place),
-            _ if self.is_newly_exempt(finding) => {}
+            _ if self.is_excused(finding, source, None, place) => {}
             _ => {
                 self.note_blocked(finding, place);
                 return true;
@@ -289,7 +314,7 @@ impl Judge for SecretJudge {
             self.record(finding, action, &place);
         }
         ruling.unwrap_or_else(|| {
-            if self.is_newly_exempt(finding) {
+            if self.is_excused(finding, source, Some(placement), &place) {
                 return Ruling::Pass;
             }
             if self.reads_on {

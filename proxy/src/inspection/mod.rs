@@ -2,11 +2,14 @@
 
 mod belonging;
 mod bodies;
+mod excuses;
 mod head;
 mod judge;
 mod labels;
 mod lookup;
+mod parties;
 mod ranges;
+mod received;
 mod responses;
 mod stream;
 mod untyped;
@@ -14,6 +17,7 @@ mod vault;
 
 use std::sync::Arc;
 
+use egressd_dlp::Finding;
 use egressd_policy::{DlpAction, RequestAction};
 
 pub use lookup::DlpLookup;
@@ -39,6 +43,12 @@ impl<'v> Inspector<'v> {
         }
     }
 
+    /// Whether it may come to matter what this host has sent.
+    fn keeps_responses(&self) -> bool {
+        self.flow.context.scans_requests()
+            && matches!(request_action(self.flow), Action::Block | Action::Redact)
+    }
+
     fn response_action(&self) -> Action {
         match self.flow.context.policy.dlp().responses {
             DlpAction::Block => Action::Block,
@@ -61,11 +71,16 @@ fn request_action(flow: &Flow) -> Action {
     }
 }
 
+/// The bytes of a finding in the text that was scanned.
+fn text_of<'t>(finding: &Finding, scanned: &'t [u8]) -> &'t [u8] {
+    &scanned[finding.range().start as usize..finding.range().end as usize]
+}
+
 /// Judges the secrets in a host's name, which a DNS query would carry out.
 pub(crate) fn host_name(flow: &Arc<Flow>, spelling: &str) -> Result<(), Rejection> {
     let mut judge = SecretJudge::of_request(flow);
     let findings = flow.context.engine.scan(spelling.as_bytes());
-    findings
-        .iter()
-        .try_for_each(|finding| judge.fixed(finding, "host name"))
+    findings.iter().try_for_each(|finding| {
+        judge.fixed(finding, text_of(finding, spelling.as_bytes()), "host name")
+    })
 }

@@ -11,7 +11,7 @@ use super::judge::{Action, SecretJudge};
 use super::labels::Labels;
 use super::untyped::RestoreUntyped;
 use super::vault::Vault;
-use super::{Inspector, head, request_action};
+use super::{Inspector, head, received, request_action};
 use crate::body::ProxyBody;
 use crate::fields;
 
@@ -24,6 +24,7 @@ impl Inspector<'_> {
             (!vault.is_empty() || context.policy.dlp().is_model_api(self.flow.target()))
                 && head.status != StatusCode::PARTIAL_CONTENT
         });
+        let body = received::keep_body(self, head, body);
         let body = self.filter_by_type(head, body, vault.as_ref());
         if let Some(vault) = vault
             && !head.headers.contains_key(CONTENT_TYPE)

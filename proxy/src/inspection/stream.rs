@@ -36,7 +36,7 @@ pub(crate) async fn copy_scanned(
         };
         let mut cleared = Vec::new();
         let mut sink = |piece: Piece<'_>| match piece {
-            Piece::Secret(finding, _) if is_refused(finding, &mut judge, flow) => {}
+            Piece::Secret(finding, source) if is_refused(finding, source, &mut judge, flow) => {}
             Piece::Clean(bytes) | Piece::Secret(_, bytes) => cleared.extend_from_slice(bytes),
         };
         match length {
@@ -59,6 +59,6 @@ pub(crate) async fn copy_scanned(
     }
 }
 
-fn is_refused(finding: &Finding, judge: &mut SecretJudge, flow: &Flow) -> bool {
-    !belonging::fits_stream(finding, flow) && judge.note_fixed(finding, "stream")
+fn is_refused(finding: &Finding, source: &[u8], judge: &mut SecretJudge, flow: &Flow) -> bool {
+    !belonging::fits_stream(finding, flow) && judge.note_fixed(finding, source, "stream")
 }

@@ -2,7 +2,7 @@
 //! output and a response, so the stricter of those settings holds.
 
 use egressd_audit::{Event, Kind, Verdict};
-use egressd_dlp::{Finding, Fingerprint, Mask};
+use egressd_dlp::{Confidence, Finding, Fingerprint, Mask};
 use egressd_mcp::{Refusal, Screen, Side};
 use egressd_payload::{
     BodyScanner, DiskBudget, Head, Judge, Placement, Ruling, Setting, Stop, Unreadable,
@@ -128,6 +128,11 @@ impl Judge for Examiner {
                 let mut label = Vec::new();
                 Mask::Label.write(finding, source, &mut label);
                 (Verdict::Redact, Ruling::Replace(label))
+            }
+            _ if self.sender == Side::Client
+                && (finding.confidence() == Confidence::Low || placement.is_sample(finding)) =>
+            {
+                (Verdict::Report, Ruling::Pass)
             }
             _ => (Verdict::Deny, Ruling::Block),
         };

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use egressd_dlp::{Builder, Engine, Pii};
+use egressd_dlp::{Builder, Engine, Pii, is_firebase_setting, is_secret_setting};
 use egressd_policy::Policy;
 use egressd_proxy::HeldCredential;
 use egressd_sandbox_launch::Variables;
@@ -79,21 +79,17 @@ fn add(builder: &mut Builder, rules: &Engine, name: &str, value: &[u8]) {
     }
 }
 
-/// The whole value if its name says that it is a secret, and otherwise the secrets in it, such as
+/// The whole value if it and its name say that it is a secret, and otherwise the secrets in it, such as
 /// the password in a URL.
 pub(super) fn secrets_of<'v>(rules: &Engine, name: &str, value: &'v [u8]) -> Vec<&'v [u8]> {
     // Many such variables name the file that holds the secret.
     let is_path = || {
         std::str::from_utf8(value).is_ok_and(|text| text.contains('/') && Path::new(text).exists())
     };
-    // As in AUTH_URL. A password in such an address is still found.
-    let ends = ["_URL", "_URI", "_DOMAIN", "_HOST", "_ENDPOINT", "_ISSUER"];
-    let is_address = ends
-        .iter()
-        .any(|end| name.to_ascii_uppercase().ends_with(end));
-    match is_secret_name(name) && !is_address {
+    match is_secret_name(name) && is_secret_setting(name, value.trim_ascii()) {
         true if is_path() => Vec::new(),
         true => vec![value.trim_ascii()],
+        false if is_firebase_setting(name, value) => Vec::new(),
         false => found_in(rules, value),
     }
 }

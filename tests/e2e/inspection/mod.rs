@@ -4,6 +4,7 @@
 mod credentials;
 mod defaults;
 mod exempting;
+mod honest;
 mod protocols;
 mod ranges;
 mod refusals;

@@ -110,7 +110,9 @@ impl<'a> Context<'a> {
         }
         match self.judge.judge(finding, source, placement) {
             Ruling::Pass => {
-                if is_packed && self.tally.passed.len() < MAX_PASSED {
+                // A guess may have passed for where it stood, and may share its fingerprint.
+                let is_settled = is_packed && finding.confidence() == egressd_dlp::Confidence::High;
+                if is_settled && self.tally.passed.len() < MAX_PASSED {
                     self.tally.passed.push(finding.fingerprint());
                 }
                 Ok(None)

@@ -1,5 +1,7 @@
 //! Answers what the proxy asks about a finding before it refuses a request.
 
+mod commits;
+
 use std::path::PathBuf;
 
 use egressd_dlp::Fingerprint;
@@ -19,6 +21,10 @@ impl DlpLookup for Lookup {
     fn exempt_command(&self) -> Option<String> {
         // A gateway's clients have no use for the paths on its machine.
         (self.workspace.is_some()).then(|| exempt::command(&self.locations))
+    }
+
+    fn commits_hold(&self, tips: &[String], text: &[u8]) -> bool {
+        (self.workspace.as_ref()).is_some_and(|top| commits::hold(top, tips, text) == Some(true))
     }
 
     fn new_exemptions(&self, fingerprint: Fingerprint) -> Vec<Exemption> {
