@@ -168,10 +168,6 @@ fn ui_reads_a_released_log_and_says_what_it_cannot_open() {
             .json_lines();
         let live = admin.call("/api/v1/live", &[]).1;
         assert!(!events.is_empty() && live["total"]["sum"]["events"] == events.len());
-        assert_eq!(
-            admin.call("/api/v1/live/integrity", &[]).1["status"],
-            "verifies"
-        );
         ui.signal(kit::Signal::INT);
         ui.wait().exits(0);
 

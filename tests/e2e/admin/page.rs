@@ -243,15 +243,17 @@ fn a_stale_policy_and_a_failing_log_are_banners_that_name_their_causes() {
         browser.wait_for_count("#banners .banner", 0);
 
         std::fs::write(disk.join("filler"), vec![0; 3 << 20]).unwrap_err();
-        kit::wait_until("the log fails", || {
-            gateway.curl(["http://c.example.com/"]).run();
-            gateway.admin_get("/readyz").0 == 503
-        });
-        browser.wait_for(
-            "#banners",
-            "The audit log cannot be written, so new traffic is refused",
+        // Until the write-ahead log is used up too, the log recovers now and then.
+        let (long, mut banner) = (
+            format!("http://c.example.com/[1-20]{}", "x".repeat(2000)),
+            String::new(),
         );
-        browser.wait_for("#banners", "disk is full");
+        kit::wait_until("the log fails", || {
+            gateway.curl([long.as_str()]).run();
+            banner = browser.text("#banners");
+            banner.contains("The audit log cannot be written, so new traffic is refused")
+        });
+        assert!(banner.contains("disk is full"), "{banner}");
         std::fs::remove_file(disk.join("filler")).unwrap();
         browser.wait_for("#connection", "Live");
     });

@@ -61,7 +61,7 @@ fn a_finished_run_tells_what_it_did_and_its_files_are_undone_or_accepted() {
         browser.wait_for("#models", "large-mock");
         browser.wait_for("#models", "1,200 tokens in · 34 out");
         browser.wait_for("#commands", "wget --version");
-        browser.wait_for("#denials .remedy", "To allow it");
+        browser.wait_for("#denials", "change the rule deny:wget");
         browser.wait_for(
             "#files",
             "it was deleted, and its content went to the trash",
@@ -145,16 +145,17 @@ fn a_session_has_a_story_and_only_the_change_that_was_shown_is_accepted() {
                 json!({"command": "sh", "args": ["-c", script]}),
             )
         };
-        exec("echo hello > a; echo harmless > .git/hooks/pre-push");
+        exec("echo harmless > .git/hooks/pre-push");
 
         let browser = Browser::start(world);
         browser.open(&admin.link());
         browser.click("#tab-sessions");
         browser.click_in(".party", "demo", "a");
         browser.wait_for("#story-kind", "Session");
+        browser.wait_for("#changes", "+harmless");
+        exec("echo hello > a");
         browser.wait_for("#commands", "echo hello > a");
         browser.wait_for("#changes", "+hello");
-        browser.wait_for("#changes", "+harmless");
 
         let held = || admin.call("/api/v1/live/changes?run=demo", &[]).1["items"][0]["id"].clone();
         let accept = |file| {
@@ -167,7 +168,8 @@ fn a_session_has_a_story_and_only_the_change_that_was_shown_is_accepted() {
         let shown = held();
         exec("echo other > .git/hooks/pre-push");
         assert_eq!(accept(shown), 409);
-        assert!(!world.path("shop/.git/hooks/pre-push").exists());
+        // While the session lasts, the host has an empty file to mount on.
+        assert_eq!(world.read("shop/.git/hooks/pre-push"), "");
         browser.wait_for("#changes", "+other");
         assert_eq!(accept(held()), 200);
         assert_eq!(world.read("shop/.git/hooks/pre-push"), "other\n");

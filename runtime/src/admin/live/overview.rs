@@ -136,12 +136,6 @@ fn sums(summary: &Summary, view: &View) -> Value {
         "clients": busiest(&summary.clients, 0, RANKS_SHOWN),
         "rules": busiest(&summary.rules, 0, RANKS_SHOWN),
         "models": Vec::from_iter(models),
-        "counts": {
-            "runs": summary.runs.len(),
-            "sessions": clients(true).count(),
-            "clients": clients(false).count(),
-            "hosts": summary.hosts.iter().count(),
-        },
         "list": list,
         "lost": summary.lost,
         "damaged": summary.damaged,

@@ -116,7 +116,8 @@ function card(approval) {
         // An answer is also for a request that has only just joined.
         if (drawnRequests) holdButtons();
         drawnRequests = JSON.stringify([requests, has_more_requests]);
-        const items = requests.map((request) => make("li", "", folded(request, "code")));
+        const unsaid = requests.filter((request) => request !== target.replace(/ [^/]*/, " "));
+        const items = unsaid.map((request) => make("li", "", folded(request, "code")));
         requestList.replaceChildren(...items, ...(has_more_requests ? [make("li", "hint", "and others")] : []));
       }
       gone.hidden = !has_left;

@@ -26,7 +26,7 @@ let subject = null;
 let [offset, count, dueAt, latestCall, hadEnded] = [0, 0, 0, 0, false];
 
 /** Resolves once the changes on show are those of `overview`'s story. @param {import("./types.js").Overview} overview */
-export async function showChanges({ run }) {
+export async function showChanges({ run, commands }) {
   const id = parameter("client") || run?.id || "";
   const hasEnded = !parameter("client") && Boolean(run?.end);
   if (id !== (subject?.run ?? "")) {
@@ -36,7 +36,7 @@ export async function showChanges({ run }) {
     byId("changes").hidden = true;
     byId("changes-outcome").replaceChildren();
   }
-  const workspace = run?.start?.details.workspace;
+  const workspace = [run?.start, ...commands.items].map((row) => row?.details.workspace).find(Boolean);
   subject = id ? { run: id, ...(workspace && { workspace: String(workspace) }) } : null;
   if (hasEnded !== hadEnded) [hadEnded, dueAt] = [hasEnded, 0];
   if (subject && performance.now() >= dueAt) await load();

@@ -39,10 +39,11 @@ export function showEvents(overview) {
   const isStory = Boolean(parameter("run") || parameter("client")) && !parameter("kind");
   for (const [name, kind, list] of lists) {
     const { items, count } = overview[name];
-    // A story is told from its start.
-    list.show(isStory ? [...items].reverse() : []);
-    byId(name).hidden = !isStory || count === 0;
-    showMore(`${name}-more`, count > items.length && `The last ${items.length} of ${number(count)}.`, { kind });
+    // A story is told from its start, and its heading has the run's own command and end.
+    const told = items.filter((row) => isStory && (row.client || !MILESTONES.includes(row.kind))).reverse();
+    list.show(told);
+    byId(name).hidden = told.length === 0;
+    showMore(`${name}-more`, count > items.length && "These are only the last.", { kind });
   }
 }
 

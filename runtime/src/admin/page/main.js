@@ -15,6 +15,8 @@ import { showTraffic } from "./traffic.js";
 import { FILTERS, aim, go, parameter, parameters } from "./view.js";
 
 const POLL_MS = 1000;
+/** `egressd ui` connects to a fleet's store anew for each look at it. */
+const STORE_POLL_MS = 5000;
 const RETRY_MS = 1500;
 const CHECK_MS = 2000;
 
@@ -48,11 +50,17 @@ async function read() {
   clearTimeout(timer);
   if (phase !== "live") return;
   const call = ++latestRead;
-  if (tab() === "access") await showAccess();
-  else await readHistory(call);
+  if (tab() === "access") {
+    isWhole = true;
+    setText(byId("progress"), "");
+    await showAccess();
+  } else {
+    await readHistory(call);
+  }
   if (call !== latestRead || phase !== "live") return;
   byId("board").ariaBusy = "false";
-  if (!isWhole || !(isPaused || document.hidden)) timer = setTimeout(read, isWhole ? POLL_MS : 0);
+  const rest = tab() === "access" && status?.mode === "ui" ? STORE_POLL_MS : POLL_MS;
+  if (!isWhole || !(isPaused || document.hidden)) timer = setTimeout(read, isWhole ? rest : 0);
   checkLog();
 }
 
@@ -71,7 +79,6 @@ async function readHistory(call) {
   if (overview instanceof Error) return undefined;
   showGaps(overview);
   suggestNames(overview);
-  for (const name of LISTS) byId(`tab-${name}`).hidden = !overview.counts[name] && name !== tab() && name !== "runs";
   if (tab() !== "activity") return void showList(overview);
   showStory(overview);
   showTraffic(overview);

@@ -47,12 +47,13 @@ const showClients = ranking("client", DECISIONS, { list: "clients" });
 const showRules = ranking("rule", FINDINGS, { kind: "dlp" });
 
 const models = new KeyedList(byId("model-list"), (/** @type {Overview["models"][0]} */ model) => model.name, ({ name }) => {
-  const figures = make("p", "hint");
+  const [calls, figures] = [make("span", "hint"), make("p", "hint")];
   return {
-    element: make("li", "", name ? named("model", name, name, "code") : "Not named", figures),
+    element: make("li", "", name ? named("model", name, name, "code") : "Not named", calls, figures),
     update({ usage: { requests, input_tokens, cached_tokens, output_tokens } }) {
+      setText(calls, ` · ${counted(requests, "request")}`);
       const cached = cached_tokens ? ` (${number(cached_tokens)} cached)` : "";
-      setText(figures, `${counted(requests, "request")} · ${number(input_tokens)} tokens in${cached} · ${number(output_tokens)} out`);
+      setText(figures, `${number(input_tokens)} tokens in${cached} · ${number(output_tokens)} out`);
     },
   };
 });

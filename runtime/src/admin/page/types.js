@@ -30,7 +30,7 @@
  *   total: Party, chart: Series, hosts: Some<Party>, clients: Some<Party>, rules: Some<Party>,
  *   models: {name: string, usage: Usage}[], denials: Some<Group>, secrets: Some<Group>, events: Some<Row>,
  *   commands: Some<Row>, questions: Some<Row>, files: Some<Row>, run: Course | null,
- *   list: Some<Party> | null, counts: Record<string, number>, lost: number, damaged: number,
+ *   list: Some<Party> | null, lost: number, damaged: number,
  *   progress: {read: number, unread: number, is_whole: boolean, removed: number},
  * }} Overview
  * @typedef {{
