@@ -104,10 +104,18 @@ impl Server {
     }
 
     pub(crate) fn resident_kib(&self) -> Result<f64> {
+        self.status_kib("VmRSS:")
+    }
+
+    pub(crate) fn peak_resident_kib(&self) -> Result<f64> {
+        self.status_kib("VmHWM:")
+    }
+
+    fn status_kib(&self, key: &str) -> Result<f64> {
         let memory = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
-        let line = memory.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+        let line = memory.lines().find_map(|line| line.strip_prefix(key));
         let figure = line.and_then(|line| line.split_whitespace().next());
-        Ok(figure.context("no VmRSS")?.parse()?)
+        Ok(figure.with_context(|| format!("no {key}"))?.parse()?)
     }
 }
 

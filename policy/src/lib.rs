@@ -61,7 +61,7 @@ pub use network::{
     ProxyDns, ProxyUrl, PushRules, RefChange, RefUpdate, UpstreamProxy, Verdict, WebFetch,
     WebSearch,
 };
-pub use parse::units::check_duration;
+pub use parse::units::{check_duration, parse_size};
 pub use parse::{Diagnostic, Diagnostics, Invalid, MAX_POLICY_BYTES, RawDiagnostic, SpannedText};
 pub use policy::Policy;
 pub use presets::{Preset, Registries};

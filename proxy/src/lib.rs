@@ -12,6 +12,7 @@
 
 mod admission;
 mod body;
+mod budget;
 mod client_metrics;
 mod clients;
 mod credentials;

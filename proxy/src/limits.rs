@@ -28,24 +28,49 @@ pub(crate) const HTTP_BUFFER_BYTES: usize = 256 << 10;
 pub(crate) const OPENING_BYTES: usize = 64 << 10;
 
 pub(crate) const HTTP2_STREAMS: u32 = 256;
+/// Under a small memory budget it is less.
 pub(crate) const HTTP2_STREAM_WINDOW: u32 = 2 << 20;
-pub(crate) const HTTP2_WINDOW: u32 = 16 << 20;
+/// More than all of a connection's streams can fill, so that stalled ones never stall another.
+pub(crate) const HTTP2_WINDOW: u32 = 2 * HTTP2_STREAMS * HTTP2_STREAM_WINDOW;
+
+/// The least and the most that the memory budget is by default, where no cgroup has a limit.
+pub(crate) const DEFAULT_MEMORY_BYTES: (u64, u64) = (256 << 20, 2 << 30);
+/// The smallest memory budget.
+pub(crate) const LEAST_MEMORY_BYTES: u64 = 32 << 20;
+/// What a client's connection is charged, whatever it carries.
+pub(crate) const SOCKET_BYTES: usize = 4 << 10;
+/// What each side of a connection is charged besides, while it is read as HTTP.
+pub(crate) const HTTP_CONNECTION_BYTES: usize = 32 << 10;
+/// What a request is charged beside its head, until its response comes.
+pub(crate) const REQUEST_BYTES: usize = 8 << 10;
+/// A client's socket, and two to look a name up or to race two addresses.
+pub(crate) const DESCRIPTORS_A_FLOW: usize = 3;
+/// A client that holds no more than these never loses a connection to make room.
+pub(crate) const SPARED_BYTES: usize = 1 << 20;
+pub(crate) const SPARED_DESCRIPTORS: usize = 16;
+/// A body whose readers hold less is never refused memory, and makes no other wait.
+pub(crate) const LARGE_BODY_BYTES: usize = 1 << 20;
+/// While a client's large bodies hold one such part of the budget, its further uploads wait, for so long.
+pub(crate) const UNPACKING_PART: usize = 8;
+pub(crate) const UNPACKING_WAIT: Duration = Duration::from_mins(5);
+/// How long a step of unpacking waits for memory or disk.
+pub(crate) const STEP_WAIT: Duration = Duration::from_secs(5);
+/// Half of tokio's blocking threads.
+pub(crate) const UNPACKING_THREADS: usize = 256;
+/// What is scanned or decoded at one go on a thread that carries traffic.
+pub(crate) const LIGHT_BYTES: usize = 512 << 10;
 
 /// A request body up to this size is scanned whole before any of the request is sent.
 pub(crate) const GATHERED_BYTES: usize = 4 << 20;
 /// Bodies up to this size fit in a connection's own buffer, and need no room in the shared budget.
 pub(crate) const UNBUDGETED_BYTES: usize = 16 << 10;
-/// All such bodies together. Past this, further ones are scanned as they stream.
-pub(crate) const GATHERED_TOTAL_BYTES: usize = 256 << 20;
 /// A body of unknown length that pauses this long is a stream, and is not waited for.
 pub(crate) const GATHER_PAUSE: Duration = Duration::from_millis(50);
 /// What is read of a request that waited for approval before any is sent: more than the kernels
 /// at both ends can hold of a client that has left. A longer pause shows that it has not.
 pub(crate) const HELD_READ_AHEAD: (usize, Duration) = (32 << 20, Duration::from_millis(500));
-/// Bodies that are being unpacked at one moment. Further ones wait for their turn.
-pub(crate) const HEAVY_STEPS_A_CORE: usize = 8;
 /// All the packs and zips that wait on disk to be scanned.
-pub(crate) const SPOOLED_BYTES: u64 = 4 << 30;
+pub(crate) const SPOOLED_BYTES: u64 = 6 << 30;
 /// How much of the start of a push is kept, to decide on its refs or to name them in a refusal.
 /// It holds about 10,000 refs.
 pub(crate) const GIT_COMMAND_BYTES: usize = 1 << 20;
@@ -82,10 +107,11 @@ pub(crate) const COPY_BYTES: usize = 64 << 10;
 
 /// Idle upstream connections of one client.
 pub(crate) const POOLED: usize = 1024;
+pub(crate) const POOLED_WHEN_SHORT: usize = 8;
 pub(crate) const POOLED_IDLE: Duration = Duration::from_secs(30);
 pub(crate) const CACHED_NAMES: usize = 16_384;
 pub(crate) const ADDRESSES_PER_NAME: usize = 16;
-/// Descriptors that client connections may not use up: pipes, the audit log, DNS, the admin port.
+/// The least of the descriptor limit that traffic leaves to the admin port, the audit log and sessions.
 pub(crate) const RESERVED_DESCRIPTORS: u64 = 256;
 /// Hosts that people have opened while the proxy runs.
 pub(crate) const HOST_GRANTS: usize = 1024;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use egressd_audit::{Kind, Unavailable};
-use egressd_payload::Stop;
+use egressd_payload::{Resource, Stop};
 use egressd_policy::{Denial, Remedy};
 use http::header::{
     CACHE_CONTROL, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS,
@@ -35,6 +35,8 @@ pub(crate) struct Details {
     pub(crate) retry_after: Duration,
     /// The code with which an HTTP/2 client's stream is reset, in place of an answer.
     pub(crate) reset: Option<h2::Reason>,
+    /// Whether a WebSocket's peer broke the protocol, which has a close code of its own.
+    pub(crate) is_protocol_error: bool,
     /// Whether the client is a model API's SDK, which shows an error only if it is in that API's format.
     pub(crate) is_for_model_client: bool,
     /// What was asked for, with any secret masked.
@@ -109,6 +111,7 @@ impl Rejection {
             fingerprint: None,
             retry_after: Duration::ZERO,
             reset: None,
+            is_protocol_error: false,
             is_for_model_client: false,
             subject: None,
         }))
@@ -126,6 +129,14 @@ impl Rejection {
     /// The rejection for a body that cannot be read. A blocked secret already has its own denial by then,
     /// and a flow keeps its first reason.
     pub(crate) fn unreadable(stop: &Stop, direction: Direction) -> Self {
+        let cause = match stop {
+            Stop::Unreadable(what) => Some(what.cause()),
+            Stop::Blocked => None,
+        };
+        if let Some(egressd_payload::Cause::NoRoom(resource)) = cause {
+            return Self::no_room(resource);
+        }
+        let is_protocol_error = matches!(cause, Some(egressd_payload::Cause::WebSocket(_)));
         let (body, setting) = match direction {
             Direction::Up => ("its body", "dlp.requests"),
             Direction::Down => ("the response", "dlp.responses"),
@@ -137,7 +148,19 @@ impl Rejection {
         .remedy(format_args!(
             "add the host to network.passthrough, or set {setting} to report"
         ))
-        .with(|details| details.kind = Kind::Dlp)
+        .with(|details| (details.kind, details.is_protocol_error) = (Kind::Dlp, is_protocol_error))
+    }
+
+    /// For a client that has had its share of a budget.
+    pub(crate) fn no_room(resource: Resource) -> Self {
+        let (what, remedy) = match resource {
+            Resource::Memory => ("memory", "raise --memory-budget"),
+            Resource::Descriptors => ("file descriptors", "raise its limit (ulimit -n)"),
+            Resource::Disk => ("room for temporary files", "run more replicas"),
+        };
+        let reason =
+            format_args!("the proxy is short of {what}, and this client has had its share");
+        Self::new(Cause::Overloaded, reason).remedy(remedy)
     }
 
     pub(crate) fn closing() -> Self {

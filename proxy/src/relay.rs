@@ -67,7 +67,7 @@ pub(crate) async fn pump(
             None => poll_fn(|cx| copy_once(cx, from, to, flow, direction)).await?,
         };
         is_bulk = matches!(step, Step::Moved(BULK_BYTES.., _));
-        if let Some(end) = finish(step, to).await {
+        if let Some(end) = finish(step, to, flow).await {
             return Box::pin(wind_down(end, from, flow)).await;
         }
     }
@@ -82,7 +82,7 @@ pub(crate) async fn copy(
 ) -> io::Result<()> {
     loop {
         let step = poll_fn(|cx| copy_once(cx, &mut from, &mut to, flow, direction)).await?;
-        if let Some(end) = finish(step, &mut to).await {
+        if let Some(end) = finish(step, &mut to, flow).await {
             return Box::pin(wind_down(end, &mut from, flow)).await;
         }
     }
@@ -117,9 +117,11 @@ pub(crate) async fn scan_up(
 }
 
 /// Finishes the work that a step left, and says how the direction has ended if it has.
-async fn finish(step: Step, to: &mut (impl AsyncWrite + Unpin)) -> Option<End> {
+async fn finish(step: Step, to: &mut (impl AsyncWrite + Unpin), flow: &Flow) -> Option<End> {
     match step {
         Step::Moved(_, rest) => {
+            let holder = flow.route.peer.holder();
+            let _charge = (!rest.is_empty()).then(|| Box::new(holder.memory(rest.len())));
             let is_taken = to.write_all(&rest).await.is_ok() && to.flush().await.is_ok();
             (!is_taken).then_some(End::Unwanted)
         }

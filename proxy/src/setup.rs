@@ -49,6 +49,7 @@ pub struct Setup {
     pub(crate) read_variable: ReadVariable,
     pub(crate) listener_tls: Option<ListenerTls>,
     pub(crate) balancers: Vec<IpNet>,
+    pub(crate) memory_budget: Option<u64>,
     pub(crate) mcp_pins: Option<Arc<dyn egressd_mcp::PinStore>>,
     pub(crate) mcp_files: Option<Arc<dyn egressd_mcp::Files>>,
     pub(crate) service: Option<Service>,
@@ -101,6 +102,7 @@ impl Setup {
             read_variable: Box::new(|_| None),
             listener_tls: None,
             balancers: Vec::new(),
+            memory_budget: None,
             mcp_pins: None,
             mcp_files: None,
             service: None,
@@ -242,6 +244,13 @@ impl Setup {
     /// Sets the TLS configuration for [`ListenerKind::Tls`](crate::ListenerKind::Tls).
     pub fn listener_tls(mut self, tls: ListenerTls) -> Self {
         self.listener_tls = Some(tls);
+        self
+    }
+
+    /// Sets the memory that the traffic of all instances may hold. Only a proxy's first instance can.
+    /// With none, it follows from the cgroup's limit or the machine's memory.
+    pub fn memory_budget(mut self, bytes: Option<u64>) -> Self {
+        self.memory_budget = bytes;
         self
     }
 

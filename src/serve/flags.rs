@@ -52,6 +52,10 @@ pub(crate) struct Flags {
     /// The threads that carry traffic [default: one for each core]
     #[arg(long, value_name = "N")]
     pub(super) threads: Option<NonZeroU16>,
+    /// The memory that traffic may hold [default: half of the cgroup's limit, or an eighth of the
+    /// machine's memory, from 256MiB to 2GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    memory_budget: Option<u64>,
     /// How long open connections may go on after SIGTERM
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     pub(super) drain: u32,
@@ -91,6 +95,12 @@ struct ProxyFlags {
     /// Listen beyond loopback although the policy has no `clients` or `roles`
     #[arg(long)]
     allow_anyone: bool,
+}
+
+fn parse_memory(text: &str) -> Result<u64, &'static str> {
+    let bytes = egressd_policy::parse_size(text);
+    (bytes.filter(|&bytes| bytes >= egressd_proxy::Proxy::LEAST_MEMORY_BUDGET))
+        .ok_or("write it like 512MiB or 2GiB; the least is 32MiB")
 }
 
 fn parse_range(text: &str) -> Result<IpNet, &'static str> {
@@ -177,6 +187,7 @@ impl Flags {
                 client_crl: proxy.client_crl,
                 proxy_protocol_from: proxy.proxy_protocol_from,
                 allow_anyone: proxy.allow_anyone,
+                memory_budget: self.memory_budget,
             },
             sessions: SessionOptions {
                 roots: sessions.roots,

@@ -3,6 +3,7 @@
 mod audit;
 mod calls;
 mod chat;
+mod fairness;
 mod files;
 mod fleet;
 mod inspect;
@@ -30,6 +31,7 @@ pub(crate) const ALL: &[(&str, &[Workload])] = &[
     ("calls", calls::WORKLOADS),
     ("audit", audit::WORKLOADS),
     ("scale", scale::WORKLOADS),
+    ("fairness", fairness::WORKLOADS),
     ("fleet", fleet::WORKLOADS),
     ("page", page::WORKLOADS),
 ];

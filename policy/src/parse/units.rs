@@ -23,6 +23,11 @@ pub(crate) fn size(text: &str) -> Result<u64, Invalid> {
         .ok_or_else(|| Invalid::not(text, "a size", "512MiB or 2GiB"))
 }
 
+/// A size as a policy would give it, for a flag.
+pub fn parse_size(text: &str) -> Option<u64> {
+    size(text).ok()
+}
+
 /// A size past which old data is deleted.
 pub(crate) fn capacity(text: &str) -> Result<u64, Invalid> {
     let bytes = size(text)?;

@@ -58,6 +58,8 @@ impl Route {
 
 impl Flow {
     async fn decide(self: &Arc<Self>, spelling: &str) -> Result<Permit, Rejection> {
+        let is_everyone = self.context.setup().is_gateway && self.context.name.is_empty();
+        (self.route.peer.holder()).assign(self.context.state.get(), is_everyone)?;
         // The quota comes first, so that a flood of denials counts against it too.
         let quota_permit = match &self.context.allowance {
             Some(allowance) => Some(allowance.admit((!self.route.is_tunnelled).into()).await?),

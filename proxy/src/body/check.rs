@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use http::HeaderMap;
 
 use super::filter_driver::FilterDriver;
+use crate::flow::Flow;
 use crate::progress::Direction;
 use crate::rejection::Rejection;
 use crate::{fields, limits};
@@ -27,11 +28,12 @@ impl Check {
     pub(crate) fn new(
         readers: Vec<Box<dyn BodyReader>>,
         headers: &HeaderMap,
+        flow: &Flow,
     ) -> Result<Self, Rejection> {
         let decoder = fields::decoder(headers)?;
         Ok(Self {
             readers,
-            decoder: decoder.map(FilterDriver::Here),
+            decoder: decoder.map(|decoder| FilterDriver::new(decoder, flow)),
             decoded_bytes: 0,
         })
     }

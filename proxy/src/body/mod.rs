@@ -1,5 +1,6 @@
 //! A body on its way through the proxy: streamed, filtered, counted, and ended if its flow must end.
 
+mod buffers;
 mod check;
 mod filter_driver;
 mod tap;
@@ -12,16 +13,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use egressd_payload::{Filter, Step};
+use egressd_payload::{Filter, Step, metered};
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
+pub(crate) use buffers::read_ahead;
 pub(crate) use check::{BodyReader, Check};
 pub(crate) use filter_driver::{FilterDriver, run_heavy};
 pub(crate) use tap::{Tap, Tapped};
 
+use self::buffers::Buffers;
+use crate::budget::{BodyMeter, Resource};
 use crate::flow::Flow;
 use crate::net::pool::{Lease, SentBody};
 use crate::peer::Ending;
@@ -34,6 +38,9 @@ type CheckTrailers = Box<dyn FnOnce(&mut HeaderMap) -> Result<(), Rejection> + S
 type Checking = BoxFuture<'static, Result<(Box<Check>, Bytes), Rejection>>;
 type Watcher = Box<dyn FnMut(&Bytes) -> Result<(), Rejection> + Send>;
 
+/// What a piece that was read ahead is charged beside its bytes.
+const PIECE_BYTES: usize = 256;
+
 #[derive(Default)]
 pub(crate) struct ProxyBody {
     whole: Bytes,
@@ -42,6 +49,7 @@ pub(crate) struct ProxyBody {
 
 struct Streaming {
     source: Incoming,
+    buffers: Buffers,
     /// Frames that were read ahead.
     early: VecDeque<Frame<Bytes>>,
     filtering: Option<Filtering>,
@@ -82,6 +90,7 @@ impl ProxyBody {
             return Self::default();
         }
         let streaming = Streaming {
+            buffers: Buffers::new(flow.route.peer.holder(), &source),
             source,
             early: VecDeque::new(),
             filtering: None,
@@ -140,7 +149,7 @@ impl ProxyBody {
         self.change(|streaming| {
             let (driver, check_trailers) = match streaming.filtering.take() {
                 Some(earlier) => (earlier.driver.then(filter), earlier.check_trailers),
-                None => (FilterDriver::Here(filter), None),
+                None => (FilterDriver::new(filter, &streaming.flow), None),
             };
             streaming.filtering = Some(Filtering {
                 driver,
@@ -170,7 +179,11 @@ impl ProxyBody {
         mut watcher: impl FnMut(&Bytes) -> Result<(), Rejection> + Send + 'static,
     ) -> Result<Self, Rejection> {
         match &mut self.streaming {
-            Some(streaming) => streaming.watchers.push(Box::new(watcher)),
+            Some(streaming) => {
+                let meter = BodyMeter::new(streaming.flow.route.peer.holder());
+                let watch = move |data: &Bytes| metered(meter.clone(), || watcher(data));
+                streaming.watchers.push(Box::new(watch));
+            }
             None => watcher(&self.whole)?,
         }
         Ok(self)
@@ -197,7 +210,7 @@ impl ProxyBody {
         let frame = std::future::poll_fn(|cx| streaming.poll_source(cx)).await;
         let frame = frame.transpose()?;
         let data = frame.as_ref().and_then(Frame::data_ref).cloned();
-        streaming.early.extend(frame);
+        frame.map(|frame| streaming.keep_early(frame)).transpose()?;
         Ok(data)
     }
 
@@ -207,9 +220,6 @@ impl ProxyBody {
             return Ok(());
         };
         let (most, pause) = limits::HELD_READ_AHEAD;
-        let declared = streaming.source.size_hint().upper().unwrap_or(u64::MAX);
-        let budget = streaming.flow.context.shared().gathering.clone();
-        let _room = budget.acquire_many(declared.min(most as u64) as u32).await;
         let mut read = 0;
         while read < most && !streaming.source.is_end_stream() {
             let next = std::future::poll_fn(|cx| streaming.poll_source(cx));
@@ -219,19 +229,21 @@ impl ProxyBody {
             streaming.flow.route.peer.ensure_waiting()?;
             let frame = frame?;
             read += frame.data_ref().map_or(0, Bytes::len);
-            streaming.early.push_back(frame);
+            streaming.keep_early(frame)?;
         }
         Ok(())
     }
 
     /// Reads ahead, and returns the whole body if it ends within `most` bytes, has no trailers,
-    /// and, if its length is unknown, never pauses. Otherwise what was read is sent first.
+    /// fits its client's share of memory, and, if its length is unknown, never pauses.
+    /// Otherwise what was read is sent first.
     pub(crate) async fn gather(&mut self, most: usize) -> Result<Option<Bytes>, Rejection> {
         let Some(streaming) = &mut self.streaming else {
             return Ok(Some(self.whole.clone()));
         };
         let is_open_ended = streaming.source.size_hint().exact().is_none();
         let (mut first, mut joined) = (Bytes::new(), Vec::new());
+        let mut charge = streaming.flow.route.peer.holder().nothing(Resource::Memory);
         let is_whole = loop {
             if streaming.early.is_empty() && streaming.source.is_end_stream() {
                 break true;
@@ -255,15 +267,19 @@ impl ProxyBody {
                     break false;
                 }
             }
-            if first.len() + joined.len() > most {
+            let length = first.len() + joined.len();
+            if length > most
+                || length > limits::UNBUDGETED_BYTES && charge.try_resize(length).is_err()
+            {
+                charge.resize(length);
                 break false;
             }
         };
-        let read = if joined.is_empty() {
+        let read = charge.attach(if joined.is_empty() {
             first
         } else {
             joined.into()
-        };
+        });
         if !is_whole && !read.is_empty() {
             streaming.early.push_front(Frame::data(read.clone()));
         }
@@ -289,6 +305,14 @@ impl Drop for ProxyBody {
 }
 
 impl Streaming {
+    /// Queues a frame that was read ahead, if its client's share of memory has room for it.
+    fn keep_early(&mut self, frame: Frame<Bytes>) -> Result<(), Rejection> {
+        let mut charge = self.flow.route.peer.holder().nothing(Resource::Memory);
+        charge.try_resize(frame.data_ref().map_or(0, Bytes::len) + PIECE_BYTES)?;
+        (self.early).push_back(frame.map_data(|data| charge.attach(data)));
+        Ok(())
+    }
+
     fn poll_checked(&mut self, cx: &mut Context) -> Polled {
         loop {
             if let Some(checking) = &mut self.checking {
@@ -353,8 +377,11 @@ impl Streaming {
 
     fn poll_source(&mut self, cx: &mut Context) -> Polled {
         let polled = Pin::new(&mut self.source).poll_frame(cx);
-        if polled.is_pending() && self.deadline.is_none() {
-            self.deadline = Some(self.new_deadline());
+        if polled.is_pending() {
+            self.buffers.waiting(self.tap.as_ref().map_or(0, Tap::kept));
+            if self.deadline.is_none() {
+                self.deadline = Some(self.new_deadline());
+            }
         }
         if let Some(Poll::Ready(rejection)) = self
             .deadline
@@ -368,8 +395,9 @@ impl Streaming {
             if let Some((tap, data)) = self.tap.as_mut().zip(frame.data_ref()) {
                 tap.see(data);
             }
-            self.flow
-                .carry(self.direction, frame.data_ref().map_or(0, Bytes::len))?;
+            let length = frame.data_ref().map_or(0, Bytes::len);
+            (self.buffers).passed(length, &self.source, self.tap.as_ref().map_or(0, Tap::kept));
+            self.flow.carry(self.direction, length)?;
             if self.direction == Direction::Up {
                 self.deadline = None;
             }

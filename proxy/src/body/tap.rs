@@ -32,6 +32,10 @@ impl Tap {
             .extend_from_slice(&data[..data.len().min(room)]);
     }
 
+    pub(super) fn kept(&self) -> usize {
+        self.opening.len()
+    }
+
     pub(super) fn hand_back(self, rest: Incoming) {
         let _ = self.back.send((self.opening, rest));
     }

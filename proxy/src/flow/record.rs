@@ -44,6 +44,9 @@ impl Flow {
     }
 
     fn record_end(&self, outcome: &mut Outcome) {
+        if outcome.rejection.is_none() {
+            outcome.rejection = self.route.peer.holder().eviction();
+        }
         let is_denied = outcome
             .rejection
             .as_ref()

@@ -17,11 +17,11 @@ use hyper::body::Incoming;
 pub(crate) use server::serve_http1;
 pub(crate) use tunnelled::serve_tunnel;
 
-use crate::body::ProxyBody;
+use crate::body::{ProxyBody, read_ahead};
 use crate::flow::Route;
 use crate::net::pool::Pool;
 use crate::rejection::Rejection;
-use crate::{git, provider};
+use crate::{git, limits, provider};
 
 /// How a request reaches its origin.
 #[derive(Clone)]
@@ -48,12 +48,18 @@ pub(crate) async fn exchange(
         .path_and_query()
         .cloned()
         .unwrap_or(PathAndQuery::from_static("/"));
+    // An HTTP/2 connection carries hundreds of requests, each of which may wait long with its head.
+    let (holder, head) = (route.peer.holder(), request.headers().iter());
+    let head: usize = (head.map(|(name, value)| name.as_str().len() + value.len())).sum();
+    let head = head + path.as_str().len() + limits::REQUEST_BYTES;
+    let mut charge = holder.memory(head + read_ahead(holder, request.body()));
     let admitted = route
         .admit(
             headers::named_host(&request),
             Some((request.method().clone(), path)),
         )
         .await?;
+    charge.resize(head);
     let flow = &admitted.flow;
     let accepts_json = (request.headers().get(ACCEPT))
         .is_some_and(|types| types.as_bytes().starts_with(b"application/json"));

@@ -15,8 +15,8 @@ use super::{UpstreamPath, headers};
 use crate::clients::{ClientContext, Parent};
 use crate::flow::Admitted;
 use crate::limits;
-use crate::net::Transport;
 use crate::net::pool::{Connection, Form, Lease, Pool, Sender, SentBody};
+use crate::net::{Charged, Transport};
 use crate::rejection::{Cause, Rejection};
 use crate::upstream::{self, Dialled};
 
@@ -65,6 +65,9 @@ pub(super) async fn send(
                 request = retry.ok_or(failure)?;
             }
         }
+    }
+    if own_pool.is_none() {
+        pool.yield_to(&peer.holder().budget);
     }
     let mut connection = Box::pin(connect(admitted, upstream_path, wants_http2)).await?;
     drop(
@@ -149,10 +152,8 @@ async fn connect(
         .filter(|parent| parent.takes_urls() && !upstream_path.is_tls && !wants_http2)
         && parent.guard(admitted).await?.is_none()
     {
-        let dialled = Dialled {
-            stream: parent.connect(context).await?,
-            address: None,
-        };
+        let dialling = async { Ok((parent.connect(context).await?, None)) };
+        let dialled = Dialled::charged(&admitted.flow, dialling).await?;
         let connection = handshake(dialled, false, false, context).await?;
         return Ok(Connection {
             form: Form::WholeUrl,
@@ -183,12 +184,20 @@ pub(super) async fn handshake(
     is_http2: bool,
     context: &ClientContext,
 ) -> Result<Connection, Rejection> {
-    let io = TokioIo::new(origin.stream);
+    let holder = origin.descriptor.holder.clone();
+    let io = TokioIo::new(Charged {
+        transport: origin.stream,
+        _charges: [
+            holder.memory(limits::HTTP_CONNECTION_BYTES),
+            origin.descriptor,
+        ],
+    });
     let (sender, form) = if is_http2 {
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
             .max_header_list_size(limits::HEAD_BYTES as u32)
-            .initial_stream_window_size(limits::HTTP2_STREAM_WINDOW)
+            .initial_stream_window_size(holder.budget.http2_window())
             .initial_connection_window_size(limits::HTTP2_WINDOW)
+            .max_send_buf_size(limits::HTTP_BUFFER_BYTES)
             .handshake(io)
             .await
             .map_err(|error| failed(&error))?;

@@ -43,6 +43,7 @@ pub(crate) async fn serve_http1<Answer>(
     let peer = client.peer.clone();
     // Inside TLS, a client that closes has given up, and its request should end at once.
     let may_half_close = matches!(client.inner, Transport::Tcp(_));
+    let _buffers = peer.holder().memory(limits::HTTP_CONNECTION_BYTES);
     let (has_asked, was_refused) = (&AtomicBool::new(false), &AtomicBool::new(false));
     let is_http10 = &AtomicBool::new(false);
     let service = service_fn(|request: Request<Incoming>| {
@@ -101,11 +102,15 @@ pub(super) async fn serve_http2<Answer>(
     Answer: Future<Output = Answered> + Send + 'static,
 {
     let peer = client.peer.clone();
+    let _buffers = peer.holder().memory(limits::HTTP_CONNECTION_BYTES);
+    let window = peer.holder().budget.http2_window();
+    peer.holder().widen_read_ahead(window);
     let connection = http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(limits::HTTP2_STREAMS)
         .max_header_list_size(limits::HEAD_BYTES as u32)
-        .initial_stream_window_size(limits::HTTP2_STREAM_WINDOW)
+        .initial_stream_window_size(window)
         .initial_connection_window_size(limits::HTTP2_WINDOW)
+        .max_send_buf_size(limits::HTTP_BUFFER_BYTES)
         .auto_date_header(false)
         .serve_connection(
             TokioIo::new(client),

@@ -126,7 +126,10 @@ impl Exchange<'_> {
         let readers: Vec<_> = readers.into_iter().flatten().collect();
         match readers.is_empty() {
             true => Ok(body),
-            false => Box::pin(body.checked(Check::new(readers, &head.headers)?)).await,
+            false => {
+                Box::pin(body.checked(Check::new(readers, &head.headers, &self.admitted.flow)?))
+                    .await
+            }
         }
     }
 

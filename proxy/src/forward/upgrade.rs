@@ -21,7 +21,11 @@ use crate::provider;
 use crate::rejection::{Cause, Rejection};
 use crate::relay::copy_both;
 
+// Close codes, from RFC 6455 and IANA's registry.
+const PROTOCOL_ERROR: u16 = 1002;
 const POLICY_VIOLATION: u16 = 1008;
+const TRY_AGAIN_LATER: u16 = 1013;
+
 const READ_BYTES: usize = 16 << 10;
 
 /// `ends` are the client's and the origin's, if the client did offer to switch.
@@ -55,7 +59,10 @@ pub(super) fn join(
         ));
     }
     flow.progress.set_idle_limit(limits::TUNNEL_IDLE);
-    tokio::spawn(async move {
+    let holder = flow.route.peer.holder().clone();
+    let buffers = holder.memory(limits::HTTP_CONNECTION_BYTES);
+    holder.spawn(async move {
+        let _buffers = buffers;
         let relaying = async {
             let Ok((client, origin)) = tokio::try_join!(client, origin) else {
                 return;
@@ -101,13 +108,19 @@ async fn relay_messages(
     );
     if let Err(Some(denial)) = tokio::try_join!(up, down) {
         let denial = flow.reject(denial);
-        let reason = format!(
-            "egressd denied a message: {}",
-            denial.rule.as_deref().unwrap_or_default()
-        );
+        let (code, reason) = match denial.rule.as_deref() {
+            _ if denial.is_protocol_error => (PROTOCOL_ERROR, format!("egressd: {denial}")),
+            _ if denial.cause == Cause::Overloaded => {
+                (TRY_AGAIN_LATER, format!("egressd: {denial}"))
+            }
+            rule => (
+                POLICY_VIOLATION,
+                format!("egressd denied a message: {}", rule.unwrap_or_default()),
+            ),
+        };
         let farewell = async {
             to_client
-                .write_all(&close_frame(Sender::Server, POLICY_VIOLATION, &reason))
+                .write_all(&close_frame(Sender::Server, code, &reason))
                 .await?;
             to_client.shutdown().await?;
             tokio::io::copy(&mut from_client, &mut tokio::io::sink()).await
@@ -125,7 +138,7 @@ async fn relay(
     flow: &Flow,
     direction: Direction,
 ) -> Result<(), Option<Rejection>> {
-    let mut driver = filter.map(FilterDriver::Here);
+    let mut driver = filter.map(|filter| FilterDriver::new(filter, flow));
     let mut buffer = BytesMut::new();
     loop {
         let step = match &mut driver {

@@ -58,7 +58,7 @@ pub(crate) async fn check_refs(
     if !is_push || body.is_end_stream() {
         return Ok(());
     }
-    let commands = read_commands(&rules, head, body).await?;
+    let commands = read_commands(flow, &rules, head, body).await?;
     let mut asked = BTreeMap::<_, Vec<_>>::new();
     for update in &commands.updates {
         match rules.decide(update) {
@@ -127,6 +127,7 @@ fn unchecked(rules: &PushRules<'_>, why: impl Display) -> Rejection {
 }
 
 async fn read_commands(
+    flow: &Flow,
     rules: &PushRules<'_>,
     head: &request::Parts,
     body: &mut ProxyBody,
@@ -139,7 +140,7 @@ async fn read_commands(
             "it has another Content-Encoding than gzip",
         ));
     }
-    let mut decoder = fields::decoder(&head.headers)?.map(FilterDriver::Here);
+    let mut decoder = fields::decoder(&head.headers)?.map(|it| FilterDriver::new(it, flow));
     let (mut commands, mut read) = (Commands::default(), [0; 2]);
     let mut count = |stage: usize, bytes: usize| {
         read[stage] += bytes;

@@ -6,26 +6,14 @@ use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, Version, request};
 use http_body_util::BodyExt;
 use hyper::body::Body;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::judge::{Action, SecretJudge};
 use super::labels::Labels;
 use super::{Inspector, head, request_action};
 use crate::body::{ProxyBody, run_heavy};
-use crate::rejection::{Cause, Rejection};
+use crate::budget::Resource;
+use crate::rejection::Rejection;
 use crate::{fields, limits};
-
-/// A buffered body, which holds its share of the memory budget until it has been sent.
-struct Budgeted {
-    bytes: Bytes,
-    _room: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for Budgeted {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
 
 impl Inspector<'_> {
     pub(crate) async fn request_body(
@@ -44,23 +32,15 @@ impl Inspector<'_> {
             .exact()
             .map(|length| usize::try_from(length).unwrap_or(usize::MAX));
         let most = declared.unwrap_or(limits::GATHERED_BYTES);
-        if most <= limits::GATHERED_BYTES && !labels.is_grpc() {
-            let budget = &self.flow.context.shared().gathering;
-            let room = (most > limits::UNBUDGETED_BYTES)
-                .then(|| budget.clone().try_acquire_many_owned(most as u32))
-                .transpose();
-            if let Ok(room) = room
-                && let Some(whole) = body.gather(most).await?
-            {
-                let bytes = self.check_whole(labels, whole, judge).await?;
-                if declared != Some(bytes.len()) {
-                    fields::set_length(&mut head.headers, bytes.len());
-                }
-                return Ok(ProxyBody::whole(match room {
-                    Some(room) => Bytes::from_owner(Budgeted { bytes, _room: room }),
-                    None => bytes,
-                }));
+        if most <= limits::GATHERED_BYTES
+            && !labels.is_grpc()
+            && let Some(whole) = body.gather(most).await?
+        {
+            let bytes = self.check_whole(labels, whole, judge).await?;
+            if declared != Some(bytes.len()) {
+                fields::set_length(&mut head.headers, bytes.len());
             }
+            return Ok(ProxyBody::whole(bytes));
         }
         // A placeholder is not as long as its secret, so the stated length has to go.
         let resizes = declared.is_none()
@@ -100,12 +80,8 @@ impl Inspector<'_> {
         mut body: ProxyBody,
         most: usize,
     ) -> Result<Option<Bytes>, Rejection> {
-        let budget = &self.flow.context.shared().gathering;
-        let take_room = |bytes: usize| {
-            let full = |_| Rejection::new(Cause::Overloaded, "too many bodies wait to be read");
-            (budget.clone().try_acquire_many_owned(bytes as u32)).map_err(full)
-        };
-        let (mut bytes, mut room) = (Vec::new(), take_room(0)?);
+        let mut charge = self.flow.route.peer.holder().nothing(Resource::Memory);
+        let mut bytes = Vec::new();
         while let Some(frame) = body.frame().await {
             let data = frame?.into_data().unwrap_or_default();
             if bytes.len() + data.len() > most {
@@ -113,11 +89,10 @@ impl Inspector<'_> {
             }
             bytes.extend_from_slice(&data);
             if bytes.len() > limits::UNBUDGETED_BYTES {
-                room.merge(take_room(data.len())?);
+                charge.try_resize(bytes.len())?;
             }
         }
-        let bytes = bytes.into();
-        Ok(Some(Bytes::from_owner(Budgeted { bytes, _room: room })))
+        Ok(Some(charge.attach(bytes.into())))
     }
 
     /// Inspects a body that has been read whole.
@@ -141,17 +116,19 @@ impl Inspector<'_> {
         mut judge: SecretJudge,
     ) -> Result<Bytes, Rejection> {
         let context = self.flow.context.clone();
-        let is_heavy = context.body_scanner.is_heavy(&labels.head(), &body);
+        let holder = self.flow.route.peer.holder().clone();
+        let is_heavy = body.len() > limits::LIGHT_BYTES
+            || context.body_scanner.is_heavy(&labels.head(), &body);
         let check = move || {
             judge.reads_on = true;
             let checked = (context.body_scanner).whole_request(&labels.head(), &body, &mut judge);
             judge.conclude()?;
-            Ok(checked?.map_or(body, Bytes::from))
+            Ok(checked?.map_or(body, |rewritten| holder.keep(rewritten.into())))
         };
         if !is_heavy {
             return check();
         }
-        Box::pin(run_heavy(check)).await?
+        Box::pin(run_heavy(self.flow, check)).await?
     }
 }
 

@@ -35,13 +35,14 @@ impl Acceptor {
             return;
         };
         let listener = dialled.map_or(ListenerKind::Proxy, |_| ListenerKind::Captured);
-        if self.instance.shared.is_full() {
+        if !self.instance.shared.budget.admits_connection() {
             return super::turn_away(&self.instance, stream, listener);
         }
         let guard = ConnectionGuard::new(self.instance.clone());
+        let holder = guard.holder.clone();
         match dialled {
-            Some(to) => tokio::spawn(captured::serve_for(stream, source, to, listener, guard)),
-            None => tokio::spawn(super::serve(stream, source, listener, guard)),
+            Some(to) => holder.spawn(captured::serve_for(stream, source, to, listener, guard)),
+            None => holder.spawn(super::serve(stream, source, listener, guard)),
         };
     }
 

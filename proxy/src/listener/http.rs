@@ -114,9 +114,9 @@ async fn connect(
     };
     if spelling == SERVICE_TARGET {
         let service = service::of(&peer)?;
-        tokio::spawn(async { Some(service::carry(service, client.await?).await) });
+        (peer.holder()).spawn(async { Some(service::carry(service, client.await?).await) });
     } else if certificate::is_its_host(&target) {
-        tokio::spawn(async {
+        peer.holder().spawn(async {
             if let Some(client) = client.await {
                 certificate::serve(client).await;
             }

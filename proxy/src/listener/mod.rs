@@ -69,19 +69,24 @@ pub(crate) fn open(
 async fn accept_all(instance: &Arc<InstanceState>, listener: &TcpListener, kind: ListenerKind) {
     loop {
         let (stream, source) = accept(instance, listener).await;
-        if instance.shared.is_full() {
+        if !instance.shared.budget.admits_connection() {
             turn_away(instance, stream, kind);
             continue;
         }
         let guard = ConnectionGuard::new(instance.clone());
+        let holder = guard.holder.clone();
         match kind {
             ListenerKind::Proxy | ListenerKind::Tls => {
-                tokio::spawn(serve(stream, source, kind, guard))
+                holder.spawn(serve(stream, source, kind, guard))
             }
             ListenerKind::Captured | ListenerKind::Transparent => {
-                tokio::spawn(captured::serve(stream, source, kind, guard))
+                holder.spawn(captured::serve(stream, source, kind, guard))
             }
         };
+        if instance.shared.budget.is_making_room() {
+            // Accepting never waits while a crowd keeps coming, and so would leave them no time to close.
+            tokio::task::yield_now().await;
+        }
     }
 }
 

@@ -11,10 +11,15 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, request};
 
 use super::streams::Stream;
 use super::{Awaited, Outcome, guard, path_of, recognise};
-use crate::body::ProxyBody;
+use crate::body::{ProxyBody, run_heavy};
+use crate::budget::Resource;
 use crate::flow::Flow;
 use crate::inspection::Inspector;
+use crate::limits;
 use crate::rejection::{Cause, Rejection, mark_as_ours};
+
+/// What judging a message takes, in times its size: its values, and the text that is sent on.
+const PARSED_COPIES: usize = 2;
 
 struct Case {
     guard: Guard,
@@ -34,13 +39,6 @@ enum Next {
     Reply(StatusCode, String, Refusal),
 }
 
-pub(super) async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Rejection> {
-    let failed = |_| Rejection::new(Cause::Overloaded, "judging it failed");
-    tokio::task::spawn_blocking(work).await.map_err(failed)
-}
-
 pub(super) async fn judge(
     flow: &Arc<Flow>,
     inspector: &Inspector<'_>,
@@ -53,6 +51,11 @@ pub(super) async fn judge(
         true => Ok(text.clone()),
         false => inspector.check_gathered(&head.headers, text.clone()).await,
     };
+    if let Err(failure) = &inspected
+        && failure.cause == Cause::Overloaded
+    {
+        return Err(failure.clone());
+    }
     // The reason that stands is the first, which names the secret.
     let inspected = inspected.map_err(|why| flow.reject(why));
     let path = stream.as_ref().map_or(path_of(flow), |stream| &stream.path);
@@ -68,9 +71,15 @@ pub(super) async fn judge(
         approvals: Vec::new(),
         answered: None,
     };
+    let holder = flow.route.peer.holder();
     loop {
+        let mut parsed = holder.nothing(Resource::Memory);
+        if case.text.len() > limits::UNBUDGETED_BYTES {
+            parsed.try_resize(PARSED_COPIES * case.text.len())?;
+        }
         let next;
-        (next, case) = off_thread(move || (case.step(), case)).await?;
+        (next, case) = run_heavy(flow, move || (case.step(), case)).await?;
+        drop(parsed);
         match next {
             Next::Ask(position, hold) => {
                 let question = hold.question.clone().client(&flow.context.name);
@@ -87,7 +96,11 @@ pub(super) async fn judge(
             Next::Send(text, awaited) => {
                 head.headers.remove(ACCEPT_ENCODING);
                 let is_same = case.text == text.as_bytes();
-                let text = if is_same { case.text } else { text.into() };
+                let text = if is_same {
+                    case.text
+                } else {
+                    holder.keep(text.into())
+                };
                 return Ok(Outcome::Send(recognise::replace(head, text), awaited));
             }
             Next::Reply(status, text, refusal) => {

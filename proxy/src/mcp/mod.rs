@@ -47,7 +47,7 @@ pub(crate) async fn request(
         ));
     }
     let stream = streams::find(flow, head);
-    let (body, is_inspected) = match recognise::read(inspector, head, body, stream.is_some())
+    let (body, is_inspected) = match recognise::read(flow, inspector, head, body, stream.is_some())
         .await?
     {
         recognise::Body::Mcp { text, is_inspected } => (text, is_inspected),

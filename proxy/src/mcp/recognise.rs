@@ -2,17 +2,21 @@
 //! body travels as it would have, and is only skimmed, since leaving out a header must not get a
 //! call past the guard.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
 use bytes::Bytes;
 use egressd_mcp::limits::MESSAGE_BYTES;
 use egressd_mcp::{Refusal, Skimmer};
-use egressd_payload::{Filter, Step, Stop};
+use egressd_payload::{Cause, Filter, Reservation, Step, Stop};
 use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, request};
 use hyper::body::Body as _;
 
 use super::{EVENT_STREAM, rejection, unreadable};
-use crate::body::ProxyBody;
+use crate::body::{ProxyBody, run_heavy};
 use crate::fields::{self, decoder, mentions};
+use crate::flow::Flow;
 use crate::inspection::Inspector;
 use crate::limits;
 use crate::rejection::Rejection;
@@ -39,6 +43,7 @@ fn is_sure(headers: &HeaderMap) -> bool {
 }
 
 pub(super) async fn read(
+    flow: &Arc<Flow>,
     inspector: &Inspector<'_>,
     head: &mut request::Parts,
     mut body: ProxyBody,
@@ -54,7 +59,7 @@ pub(super) async fn read(
     if is_mcp || is_announced(&head.headers) {
         let whole = inspector.whole_body(body, MESSAGE_BYTES).await?;
         let whole = whole.ok_or_else(|| rejection(&Refusal::too_large()))?;
-        let text = decode(head, whole).await?;
+        let text = decode(flow, head, whole).await?;
         let mut skimmer = Skimmer::default();
         if !is_mcp {
             skimmer.push(&text);
@@ -79,13 +84,25 @@ pub(super) async fn read(
         false => None,
     };
     let Some(whole) = whole else {
-        return Ok(Body::Other(body.watched(move |data| tripwire.watch(data))?));
+        return Ok(Body::Other(match tripwire.is_done {
+            true => body,
+            false => body.then(Box::new(Watch::new(tripwire, flow))),
+        }));
     };
-    tripwire.skim(whole.clone())?;
-    if !tripwire.skimmer.is_mcp() {
+    let (is_encoded, text) = (tripwire.decoder.is_some(), whole.clone());
+    let mut skim = move || {
+        tripwire
+            .skim(text.clone())
+            .map(|()| tripwire.skimmer.is_mcp())
+    };
+    let is_mcp = match is_encoded {
+        true => run_heavy(flow, skim).await??,
+        false => skim()?,
+    };
+    if !is_mcp {
         return Ok(Body::Other(ProxyBody::whole(whole)));
     }
-    let (text, is_inspected) = (decode(head, whole).await?, true);
+    let (text, is_inspected) = (decode(flow, head, whole).await?, true);
     Ok(Body::Mcp { text, is_inspected })
 }
 
@@ -109,26 +126,32 @@ fn has_foreign_charset(headers: &HeaderMap) -> bool {
 }
 
 fn undecodable(stop: Stop) -> Rejection {
-    unreadable(format_args!("its body cannot be decoded: {stop}"))
+    match &stop {
+        Stop::Unreadable(what) if matches!(what.cause(), Cause::NoRoom(_)) => stop.into(),
+        _ => unreadable(format_args!("its body cannot be decoded: {stop}")),
+    }
 }
 
 /// The body goes on decoded, so that the server reads just what was judged.
-async fn decode(head: &mut request::Parts, body: Bytes) -> Result<Bytes, Rejection> {
+async fn decode(flow: &Flow, head: &mut request::Parts, body: Bytes) -> Result<Bytes, Rejection> {
     let Some(mut decoder) = decoder(&head.headers).map_err(undecodable)? else {
         return Ok(body);
     };
     head.headers.remove(CONTENT_ENCODING);
-    super::calls::off_thread(move || {
-        let mut text = Vec::new();
+    let holder = flow.route.peer.holder().clone();
+    run_heavy(flow, move || {
+        let (mut text, mut memory) = (Vec::new(), Reservation::default());
         decoder.push(body);
         decoder.finish();
         while let Step::Data(data) = decoder.pull().map_err(undecodable)? {
             if text.len() + data.len() > MESSAGE_BYTES {
                 return Err(rejection(&Refusal::too_large()));
             }
+            (memory.resize(text.len() + data.len())).map_err(Stop::from)?;
             text.extend_from_slice(&data);
         }
-        Ok(text.into())
+        drop(memory);
+        Ok(holder.keep(text.into()))
     })
     .await?
 }
@@ -186,9 +209,61 @@ impl Tripwire {
             }
         }
         self.is_done = self.skimmer.is_other();
+        self.decoder.take_if(|_| self.is_done);
         match self.is_json && self.skimmer.is_wide() {
             true => Err(unreadable("it is JSON that is not in UTF-8")),
             false => Ok(()),
         }
+    }
+}
+
+/// Passes a streaming body on unchanged, once its tripwire has seen each piece.
+struct Watch {
+    tripwire: Tripwire,
+    flow: Arc<Flow>,
+    unseen: VecDeque<Bytes>,
+    is_announced_heavy: bool,
+    is_finished: bool,
+}
+
+impl Watch {
+    fn new(tripwire: Tripwire, flow: &Arc<Flow>) -> Self {
+        Self {
+            tripwire,
+            flow: flow.clone(),
+            unseen: VecDeque::new(),
+            is_announced_heavy: false,
+            is_finished: false,
+        }
+    }
+}
+
+impl Filter for Watch {
+    fn push(&mut self, input: Bytes) {
+        self.unseen.extend(Some(input).filter(|it| !it.is_empty()));
+    }
+
+    fn finish(&mut self) {
+        self.is_finished = true;
+    }
+
+    fn pull(&mut self) -> Result<Step, Stop> {
+        let Some(piece) = self.unseen.front() else {
+            return Ok(match self.is_finished {
+                true => Step::Done,
+                false => Step::NeedInput,
+            });
+        };
+        if self.tripwire.decoder.is_some() && !std::mem::replace(&mut self.is_announced_heavy, true)
+        {
+            return Ok(Step::Heavy);
+        }
+        self.is_announced_heavy = false;
+        if let Err(why) = self.tripwire.watch(piece) {
+            // A flow keeps its first reason.
+            self.flow.reject(why);
+            return Err(Stop::Blocked);
+        }
+        Ok(self.unseen.pop_front().map_or(Step::NeedInput, Step::Data))
     }
 }

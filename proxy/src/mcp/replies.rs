@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use egressd_mcp::limits::MESSAGE_BYTES;
 use egressd_mcp::{Event, Events, Frame, Guard, Id, Refusal, Skimmer};
-use egressd_payload::{Cause, Filter, Step, Stop};
+use egressd_payload::{Cause, Filter, Reservation, Step, Stop};
 use http::header::CONTENT_TYPE;
 use http::{StatusCode, response};
 use hyper::body::Body as _;
@@ -70,6 +70,8 @@ impl Awaited {
             endpoint: None,
             input: Vec::new(),
             ready: Vec::new(),
+            unanswered: 0,
+            memory: Reservation::default(),
             stage: Stage::Reading,
             is_announced_heavy: false,
         };
@@ -86,6 +88,9 @@ struct Replies {
     endpoint: Option<Endpoint>,
     input: Vec<u8>,
     ready: Vec<Event>,
+    /// The bytes of the input that belong to no message that has been passed on.
+    unanswered: usize,
+    memory: Reservation,
     stage: Stage,
     is_announced_heavy: bool,
 }
@@ -100,6 +105,7 @@ enum Stage {
 impl Filter for Replies {
     fn push(&mut self, input: Bytes) {
         self.input.extend_from_slice(&input);
+        self.unanswered += input.len();
     }
 
     fn finish(&mut self) {
@@ -112,6 +118,7 @@ impl Filter for Replies {
         if self.stage == Stage::Done {
             return Ok(Step::Done);
         }
+        self.memory.resize(self.unanswered)?;
         let is_ended = self.stage == Stage::Ended || self.input.len() > MESSAGE_BYTES;
         if let Some(events) = &mut self.events {
             let whole = events.push(&std::mem::take(&mut self.input));
@@ -132,6 +139,7 @@ impl Filter for Replies {
             return Ok(Step::Heavy);
         }
         self.is_announced_heavy = false;
+        self.unanswered = 0;
         let mut out = Vec::new();
         for event in std::mem::take(&mut self.ready) {
             self.write_event(&event, &mut out);

@@ -80,9 +80,15 @@ impl Resolver {
                 &metrics.dns_failed
             }
             .inc();
-            let ttl = found.as_ref().map_or(SHORT_TTL, |&(_, ttl)| ttl);
+            let (found, ttl) = match found {
+                Ok((addresses, ttl)) => (Ok(addresses), ttl),
+                Err(failure) => match lack_of_sockets() {
+                    Some(lack) => (Err(lack), Duration::ZERO),
+                    None => (Err(failure), SHORT_TTL),
+                },
+            };
             Answer {
-                addresses: found.map(|(addresses, _)| addresses),
+                addresses: found,
                 expires: Instant::now() + ttl,
             }
         };
@@ -190,6 +196,12 @@ impl System {
             lifetimes.fold(if is_whole { MAX_TTL } else { SHORT_TTL }, Duration::min),
         ))
     }
+}
+
+/// The resolver reports a socket that it could not open as a server that it could not reach.
+fn lack_of_sockets() -> Option<Rejection> {
+    let error = std::os::unix::net::UnixStream::pair().err()?;
+    Some(Rejection::cannot_connect(&error)).filter(|lack| lack.cause == Cause::Overloaded)
 }
 
 fn failed(why: &str) -> Rejection {

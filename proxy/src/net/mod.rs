@@ -11,4 +11,4 @@ pub(crate) use dial::first_to_answer;
 pub(crate) use dns::Resolver;
 pub(crate) use machine::Machine;
 pub(crate) use pipes::{Pipe, Pipes};
-pub(crate) use transport::{Stream, Transport, read_ahead};
+pub(crate) use transport::{Charged, Stream, Transport, read_ahead};

@@ -2,18 +2,36 @@
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::budget::{Budget, Charge, Holder, Resource};
 use crate::limits;
 
-#[derive(Default)]
 pub(crate) struct Pipes(Mutex<Stock>);
 
-#[derive(Default)]
 struct Stock {
     idle: Vec<(OwnedFd, OwnedFd)>,
     in_use: usize,
+    /// For all the pipes, idle or not.
+    descriptors: Charge,
+    memory: Charge,
+}
+
+impl Stock {
+    /// Pipes only make tunnels faster, so they get a sixteenth of each budget at most.
+    fn most(&self) -> usize {
+        let part = |resource| self.memory.holder.budget.limit(resource) / 16;
+        (limits::PIPES.min(part(Resource::Descriptors) / 2))
+            .min(part(Resource::Memory) / limits::PIPE_BYTES)
+    }
+
+    fn charge(&mut self) {
+        let pipes = self.idle.len() + self.in_use;
+        self.descriptors.resize(2 * pipes);
+        self.memory.resize(pipes * limits::PIPE_BYTES);
+    }
 }
 
 /// A borrowed pipe. It goes back to the pool only if it is empty.
@@ -25,6 +43,16 @@ pub(crate) struct Pipe<'p> {
 }
 
 impl Pipes {
+    pub(crate) fn new(budget: &Arc<Budget>) -> Self {
+        let holder = Holder::of_proxy(budget);
+        Self(Mutex::new(Stock {
+            idle: Vec::new(),
+            in_use: 0,
+            descriptors: holder.nothing(Resource::Descriptors),
+            memory: holder.nothing(Resource::Memory),
+        }))
+    }
+
     pub(crate) fn in_use(&self) -> usize {
         self.0.lock().in_use
     }
@@ -32,11 +60,12 @@ impl Pipes {
     /// None when the pool is used up, or where there is no splice: the tunnel then copies.
     pub(crate) fn borrow(&self) -> Option<Pipe<'_>> {
         let mut stock = self.0.lock();
-        if stock.in_use >= limits::PIPES {
+        if stock.in_use >= stock.most() {
             return None;
         }
         let ends = stock.idle.pop().or_else(|| system::pipe().ok())?;
         stock.in_use += 1;
+        stock.charge();
         Some(Pipe {
             pool: self,
             ends: Some(ends),
@@ -84,6 +113,7 @@ impl Drop for Pipe<'_> {
         let mut stock = self.pool.0.lock();
         stock.in_use -= 1;
         stock.idle.extend(reusable);
+        stock.charge();
     }
 }
 
@@ -135,7 +165,7 @@ mod tests {
 
     #[test]
     fn the_pool_is_bounded_and_never_lends_another_tunnels_bytes() {
-        let pipes = Pipes::default();
+        let pipes = Pipes::new(&Budget::new().into());
         let mut borrowed: Vec<_> = std::iter::from_fn(|| pipes.borrow()).collect();
         assert!((1..=limits::PIPES).contains(&borrowed.len()));
 

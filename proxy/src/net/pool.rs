@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use hyper::client::conn::{http1, http2};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::budget::Budget;
 use crate::limits;
 use crate::rejection::Rejection;
 
@@ -32,6 +33,32 @@ struct Idle {
     by_origin: HashMap<Origin, Vec<(Connection, Instant)>>,
     count: usize,
     is_swept: bool,
+    /// None for the pool of one client connection, whose logins may be bound to what is in it.
+    budget: Option<Arc<Budget>>,
+}
+
+impl Idle {
+    /// Closes the connections that have been idle longest, if there are more than are allowed.
+    fn trim(&mut self) {
+        let allowed = (self.budget.as_deref()).map_or(limits::POOLED, Budget::idle_allowed);
+        if self.count <= allowed {
+            return;
+        }
+        let all = self.by_origin.values().flatten();
+        let mut times: Vec<_> = all.map(|&(_, since)| since).collect();
+        // Some more are closed, so that this search is not made for every request.
+        let closed = self.count - allowed * 3 / 4;
+        let (_, &mut newest_closed, _) = times.select_nth_unstable(closed - 1);
+        self.retain(|_, since| since > newest_closed);
+    }
+
+    fn retain(&mut self, is_kept: impl Fn(&Connection, Instant) -> bool) {
+        self.by_origin.retain(|_, connections| {
+            connections.retain(|(connection, since)| is_kept(connection, *since));
+            !connections.is_empty()
+        });
+        self.count = self.by_origin.values().map(Vec::len).sum();
+    }
 }
 
 pub(crate) struct Connection {
@@ -86,6 +113,11 @@ impl Connection {
 }
 
 impl Pool {
+    /// Makes the pool shrink when `budget` is short.
+    pub(crate) fn yield_to(&self, budget: &Arc<Budget>) {
+        self.0.lock().budget.get_or_insert_with(|| budget.clone());
+    }
+
     /// Takes an idle connection. An HTTP/2 connection is shared, and stays in the pool. With `waits`, this
     /// may return a connection that is not ready for a request yet.
     pub(crate) fn take(
@@ -131,7 +163,7 @@ impl Drop for Lease {
             return;
         };
         let idle = &mut *pool.lock();
-        if connection.is_closed() || idle.count >= limits::POOLED {
+        if connection.is_closed() {
             return;
         }
         let connections = idle.by_origin.entry(origin).or_default();
@@ -145,31 +177,35 @@ impl Drop for Lease {
         }
         connections.push((connection, Instant::now()));
         idle.count += 1;
+        idle.trim();
         if !idle.is_swept
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             idle.is_swept = true;
-            runtime.spawn(sweep(self.pool.clone()));
+            runtime.spawn(sweep(self.pool.clone(), idle.budget.clone()));
         }
     }
 }
 
-/// Closes connections that have been idle too long, until the pool is empty or gone.
-async fn sweep(pool: Weak<Mutex<Idle>>) {
+/// Closes connections that have been idle too long or are too many, until the pool is empty or gone.
+async fn sweep(pool: Weak<Mutex<Idle>>, budget: Option<Arc<Budget>>) {
     loop {
-        tokio::time::sleep(limits::POOLED_IDLE / 6).await;
-        let Some(pool) = pool.upgrade() else { return };
-        let mut idle = pool.lock();
-        idle.by_origin.retain(|_, connections| {
-            connections.retain(|(connection, since)| {
-                since.elapsed() < limits::POOLED_IDLE && !connection.is_closed()
-            });
-            !connections.is_empty()
-        });
-        idle.count = idle.by_origin.values().map(Vec::len).sum();
-        idle.is_swept = idle.count > 0;
-        if !idle.is_swept {
-            return;
+        // Made first, so that no cut is missed between the check and the wait.
+        let cut = pin!(budget.as_ref().map(|budget| budget.idle_cut.notified()));
+        {
+            let Some(pool) = pool.upgrade() else { return };
+            let mut idle = pool.lock();
+            idle.retain(|it, since| since.elapsed() < limits::POOLED_IDLE && !it.is_closed());
+            idle.trim();
+            idle.is_swept = idle.count > 0;
+            if !idle.is_swept {
+                return;
+            }
+        }
+        let pause = limits::POOLED_IDLE / 6;
+        match cut.as_pin_mut() {
+            Some(cut) => _ = tokio::time::timeout(pause, cut).await,
+            None => tokio::time::sleep(pause).await,
         }
     }
 }

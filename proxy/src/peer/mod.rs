@@ -16,6 +16,7 @@ use tokio::sync::watch;
 
 pub(crate) use stream::ClientStream;
 
+use crate::budget::Holder;
 use crate::clients::{ClientContext, Registry};
 use crate::instance::{InstanceState, Stage};
 use crate::limits;
@@ -27,6 +28,7 @@ use crate::tls::ClientCertificate;
 /// Counts a client connection as open until it is dropped.
 pub(crate) struct ConnectionGuard {
     instance: Arc<InstanceState>,
+    pub(crate) holder: Arc<Holder>,
     _keeps_instance_draining: watch::Receiver<Stage>,
 }
 
@@ -34,6 +36,7 @@ impl ConnectionGuard {
     pub(crate) fn new(instance: Arc<InstanceState>) -> Self {
         instance.shared.metrics.open_connections.inc();
         Self {
+            holder: Holder::open(&instance.shared.budget),
             _keeps_instance_draining: instance.stage.subscribe(),
             instance,
         }
@@ -47,6 +50,7 @@ impl ConnectionGuard {
 impl Drop for ConnectionGuard {
     fn drop(&mut self) {
         self.instance.shared.metrics.open_connections.dec();
+        self.holder.close();
     }
 }
 
@@ -73,7 +77,7 @@ pub(crate) struct Peer {
     pub(crate) ending: Mutex<Ending>,
     socket: RawFd,
     was_held: AtomicBool,
-    _guard: ConnectionGuard,
+    guard: ConnectionGuard,
 }
 
 impl Peer {
@@ -100,8 +104,13 @@ impl Peer {
             ending: Mutex::new(Ending::Clean),
             socket,
             was_held: AtomicBool::new(false),
-            _guard: guard,
+            guard,
         })
+    }
+
+    /// What the connection holds of the budgets.
+    pub(crate) fn holder(&self) -> &Arc<Holder> {
+        &self.guard.holder
     }
 
     pub(crate) fn identify(

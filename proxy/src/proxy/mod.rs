@@ -9,11 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use egressd_audit::{Recorder, Unavailable};
 use egressd_payload::DiskBudget;
-use rustix::process::{Resource, getrlimit};
-use tokio::sync::Semaphore;
 
 pub use instance::ProxyInstance;
 
+use crate::budget::Budget;
 use crate::limits;
 use crate::metrics::Metrics;
 use crate::net::{Machine, Pipes, Resolver};
@@ -33,32 +32,39 @@ pub enum NotReady {
     Audit(#[from] Unavailable),
     #[error("the proxy is out of file descriptors; raise its limit (ulimit -n)")]
     Descriptors,
+    #[error("the proxy has used up its memory budget; raise --memory-budget")]
+    Memory,
 }
 
 impl Proxy {
     /// The descriptor limit at this moment sets how many clients may be connected.
     /// Packs and zips wait to be scanned in unnamed files under `spool_folder`.
     pub fn new(recorder: Recorder, spool_folder: std::path::PathBuf) -> Self {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let usable = descriptors - limits::RESERVED_DESCRIPTORS.min(descriptors / 2);
+        let budget = Arc::new(Budget::new());
         Self(Arc::new(Shared {
             recorder,
             metrics: Metrics::new(),
             resolver: Resolver::default(),
             machine: Machine::default(),
-            pipes: Pipes::default(),
-            gathering: Arc::new(Semaphore::new(limits::GATHERED_TOTAL_BYTES)),
+            pipes: Pipes::new(&budget),
+            budget,
             disk: DiskBudget::sharing(
                 spool_folder,
                 limits::SPOOLED_BYTES,
                 egressd_audit::leaves_room_for_log,
             ),
-            max_connections: (usable / 2).cast_signed(),
             accept_is_failing: AtomicBool::new(false),
         }))
     }
 
+    /// The smallest memory budget that leaves room for ordinary uploads.
+    pub const LEAST_MEMORY_BUDGET: u64 = limits::LEAST_MEMORY_BYTES;
+
     pub fn instance(&self, setup: Setup) -> Result<ProxyInstance, SetupError> {
+        if let Some(bytes) = setup.memory_budget {
+            let bytes = bytes.max(Self::LEAST_MEMORY_BUDGET);
+            (self.0.budget).set_memory(bytes.try_into().unwrap_or(usize::MAX));
+        }
         ProxyInstance::new(self.0.clone(), setup)
     }
 
@@ -74,8 +80,10 @@ impl Proxy {
 
     pub fn readiness(&self) -> Result<(), NotReady> {
         self.0.recorder.health()?;
-        if self.0.accept_is_failing.load(Relaxed) || self.0.is_full() {
+        if self.0.accept_is_failing.load(Relaxed) || self.0.budget.is_out_of_descriptors() {
             return Err(NotReady::Descriptors);
+        } else if self.0.budget.is_out_of_memory() {
+            return Err(NotReady::Memory);
         }
         Ok(())
     }
@@ -85,5 +93,6 @@ impl Proxy {
         self.0
             .metrics
             .render(&self.0.recorder.stats(), self.0.pipes.in_use())
+            + &self.0.budget.metrics().unwrap_or_default()
     }
 }

@@ -68,27 +68,31 @@ impl Tunnel {
         let (Admitted { flow, permit }, origin) = match self {
             Self::Open(admitted, origin) => (admitted, origin),
             Self::Denied(route, context, rejection) => {
-                return drop(tokio::spawn(async move {
+                let holder = route.peer.holder().clone();
+                return holder.spawn(async move {
                     let Some(client) = client.await else { return };
                     denied::serve(route, context, rejection, client).await;
-                }));
+                });
             }
             Self::Undecided(route, context) => {
-                return drop(tokio::spawn(async move {
+                let holder = route.peer.holder().clone();
+                return holder.spawn(async move {
                     let Some(client) = client.await else { return };
                     undecided::serve(route, context, client).await;
-                }));
+                });
             }
         };
         let depth = depth(&flow.context, &permit, flow.route.via);
+        let holder = flow.route.peer.holder().clone();
         if depth == Depth::Nothing {
-            let origin: Transport = origin.stream;
-            tokio::spawn(async move {
+            let (origin, descriptor): (Transport, _) = (origin.stream, origin.descriptor);
+            holder.spawn(async move {
                 let Some(client) = client.await else { return };
                 unread::relay(&flow, client, origin, false).await;
+                drop(descriptor);
             });
         } else {
-            tokio::spawn(async move {
+            holder.spawn(async move {
                 let Some(client) = client.await else { return };
                 inspect::look_inside(Admitted { flow, permit }, depth, client, origin).await;
             });

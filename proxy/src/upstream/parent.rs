@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use egressd_policy::{ProxyDns, Target};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Dialled, addresses_of};
+use super::{Reached, addresses_of};
 use crate::clients::{ClientContext, Parent};
 use crate::flow::Admitted;
 use crate::limits;
@@ -61,7 +61,7 @@ impl Parent {
         })
     }
 
-    pub(super) async fn tunnel(&self, admitted: &Admitted) -> Result<Dialled, Rejection> {
+    pub(super) async fn tunnel(&self, admitted: &Admitted) -> Result<Reached, Rejection> {
         let address = self.guard(admitted).await?;
         let target = address.map_or_else(|| admitted.permit.target().clone(), Target::from);
         let mut stream = self.connect(&admitted.flow.context).await?;
@@ -69,7 +69,7 @@ impl Parent {
         match asked.map_err(|_| {
             Rejection::new(Cause::ConnectTimeout, "the upstream proxy did not answer")
         })? {
-            Ok(Some(200..300)) => Ok(Dialled { stream, address }),
+            Ok(Some(200..300)) => Ok((stream, address)),
             Ok(Some(status)) => Err(Self::refused(status)),
             _ => Err(Rejection::new(
                 Cause::BadResponse,

@@ -37,6 +37,8 @@ pub struct ProxyOptions {
     pub client_crl: Option<PathBuf>,
     pub proxy_protocol_from: Vec<IpNet>,
     pub allow_anyone: bool,
+    /// In bytes. With none, it follows from the cgroup's limit or the machine's memory.
+    pub memory_budget: Option<u64>,
 }
 
 impl ProxyOptions {
@@ -107,6 +109,7 @@ impl ProxyOptions {
             .credentials(fetch(policy)?)
             .for_gateway()
             .balancers(self.proxy_protocol_from.clone())
+            .memory_budget(self.memory_budget)
             .observe(log_hints());
         match self.authority(locations) {
             // `audit.on_full` decides whether a full disk stops egressd.

@@ -54,6 +54,9 @@ pub struct Summary {
     hints: Vec<String>,
 }
 
+/// The rule of a body that could not be scanned, in which no secret was found.
+const UNREADABLE: &str = "dlp:unreadable";
+
 impl Summary {
     pub fn new(run: String, fail_on: &[FailOn]) -> Self {
         Self {
@@ -269,13 +272,18 @@ impl Summary {
             .filter(|(it, _)| it.action != Verdict::Tokenize);
         for &(secret, count) in told {
             let (total, names) = groups
-                .entry((secret.is_output, &secret.place, secret.action))
+                .entry((
+                    secret.is_output,
+                    &secret.place,
+                    secret.action,
+                    secret.rule == UNREADABLE,
+                ))
                 .or_default();
             *total += count;
             names.insert(secret.name.as_ref().unwrap_or(&secret.rule));
         }
-        let line = |((is_output, place, action), (total, names)): (
-            (bool, &String, Verdict),
+        let line = |((is_output, place, action, is_unreadable), (total, names)): (
+            (bool, &String, Verdict, bool),
             (u64, BTreeSet<&str>),
         )| {
             let names = names
@@ -283,7 +291,11 @@ impl Summary {
                 .take(MAX_LINES)
                 .collect::<Vec<_>>()
                 .join(", ");
-            let what = format!("{} ({names})", counted(total, "secret"));
+            let what = match is_unreadable {
+                true if total == 1 => "1 unreadable body".into(),
+                true => format!("{total} unreadable bodies"),
+                false => format!("{} ({names})", counted(total, "secret")),
+            };
             match (is_output, action) {
                 (true, Verdict::Deny) => format!(
                     "ended the command at {what} in its output; to mask instead: --output redact"
@@ -297,7 +309,9 @@ impl Summary {
                 ),
                 (false, Verdict::Deny) => {
                     // git and npm do not show the refusal itself.
-                    let mut here = ranked.iter().filter(|(secret, _)| secret.place == *place);
+                    let mut here = ranked.iter().filter(|(secret, _)| {
+                        secret.place == *place && (secret.rule == UNREADABLE) == is_unreadable
+                    });
                     let advice = here.find_map(|(secret, _)| secret.advice.as_deref());
                     format!(
                         "blocked {what} going to {place}: {}",

@@ -70,34 +70,3 @@ fn slow_clients_are_closed_while_others_are_served() {
         }
     });
 }
-
-#[test]
-fn running_out_of_descriptors_fails_readiness_and_passes() {
-    kit::sealed(|world| {
-        world.http("example.com");
-        let limited = world.cmd("prlimit").args([
-            "--nofile=128",
-            "egressd",
-            "serve",
-            "--allow",
-            "example.com",
-        ]);
-        let gateway = world.serve_with(limited);
-        let crowd: Vec<_> = (0..200).map(|_| gateway.connect()).collect();
-        kit::wait_until("readiness fails", || gateway.admin_get("/readyz").0 == 503);
-        assert_eq!(gateway.admin_get("/healthz").0, 200);
-        let (head, _) = ask(&gateway, "");
-        assert!(
-            head.starts_with("HTTP/1.1 503") && head.contains("retry-after"),
-            "{head}"
-        );
-        drop(crowd);
-        kit::wait_until("readiness returns", || {
-            gateway.admin_get("/readyz").0 == 200
-        });
-        assert_eq!(
-            gateway.curl(["http://example.com/"]).ok(),
-            "hello from example.com"
-        );
-    });
-}

@@ -1,10 +1,10 @@
-//! Corners of RFC 9110, 9112 and 9113, with raw bytes on both sides.
+//! Corners of RFC 9110, 9112, 9113 and 6455, with raw bytes on both sides.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use super::{ask, echoes, read_head, read_rest, tunnel};
-use crate::inspection::inspecting;
+use crate::inspection::{inspecting, secret};
 use crate::kit::{self, Reply, World};
 
 /// An origin that gives every request the same bytes, and closes.
@@ -128,10 +128,12 @@ fn an_upstream_proxy_may_send_interim_answers_and_bare_line_feeds() {
 }
 
 const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
+const WINDOW_UPDATE: u8 = 8;
 
 fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
     [
@@ -188,6 +190,88 @@ fn an_http2_client_hears_that_its_post_may_be_sent_again() {
             let (kind, payload) = first_of_stream(&mut stream);
             assert_eq!((kind == RST_STREAM).then_some(&payload), expected, "{host}");
             assert_eq!(origin.connections(), 1);
+        }
+    });
+}
+
+/// h2spec's 8.1.2.1/3 and 6.9.1/3, both at once and after the request has gone on to the origin.
+#[test]
+fn an_http2_stream_that_breaks_the_protocol_is_reset_with_the_right_code() {
+    kit::sealed(|world| {
+        let (asked, origin_has_request) = std::sync::mpsc::channel();
+        world.tcp("example.com", 80, move |mut stream| {
+            stream.read_exact(&mut [0; PREFACE.len()]).unwrap();
+            stream.write_all(&frame(SETTINGS, 0, 0, &[])).unwrap();
+            let mut head = [0; 9];
+            while stream.read_exact(&mut head).is_ok() && head[3] != HEADERS {
+                stream.read_exact(&mut vec![0; head[2].into()]).unwrap();
+            }
+            let _ = asked.send(());
+            let _ = std::io::copy(&mut stream, &mut std::io::sink());
+        });
+        let gateway = inspecting(world, "");
+        let fields = [&[0x83, 0x86, 0x84, 1, 11][..], b"example.com"].concat();
+        let (settings, request) = (frame(SETTINGS, 0, 0, &[]), frame(HEADERS, 4, 1, &fields));
+        let method_in_trailers = [frame(DATA, 0, 1, b"test"), frame(HEADERS, 4, 1, &[0x83])];
+        let overflow = frame(WINDOW_UPDATE, 0, 1, &i32::MAX.to_be_bytes()).repeat(2);
+        for waits in [true, false] {
+            for (fault, code) in [(&method_in_trailers.concat(), 1), (&overflow, 3)] {
+                let mut stream = tunnel(&gateway, "example.com:80");
+                (stream.write_all(&[&PREFACE[..], &settings, &request].concat())).unwrap();
+                if waits {
+                    origin_has_request.recv_timeout(kit::PATIENCE).unwrap();
+                }
+                stream.write_all(fault).unwrap();
+                let answer = first_of_stream(&mut stream);
+                assert_eq!(answer, (RST_STREAM, vec![0, 0, 0, code]));
+            }
+        }
+    });
+}
+
+/// The kinds of frame in Autobahn's sections 2 to 5 that a server must close on.
+#[test]
+fn a_websocket_is_closed_with_1002_for_a_broken_frame_and_1008_for_a_secret() {
+    kit::sealed(|world| {
+        world.tcp("example.com", 80, |mut stream| {
+            read_head(&mut stream);
+            let answer = "HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n";
+            stream.write_all(answer.as_bytes()).unwrap();
+            let _ = std::io::copy(&mut stream, &mut std::io::sink());
+        });
+        let gateway = inspecting(world, "");
+        let masked = |first: u8, text: &str| {
+            [
+                &[first, 0x80 | text.len() as u8, 0, 0, 0, 0],
+                text.as_bytes(),
+            ]
+            .concat()
+        };
+        let cases = [
+            ("a long ping", b"\x89\xfe\0\x7e\0\0\0\0".to_vec(), 1002),
+            ("a reserved bit", masked(0x91, "a"), 1002),
+            ("a reserved opcode", masked(0x83, "a"), 1002),
+            ("a reserved control opcode", masked(0x8b, "a"), 1002),
+            ("a fragmented ping", masked(0x09, "a"), 1002),
+            ("a continuation of nothing", masked(0x80, "a"), 1002),
+            ("a message in a message", masked(0x01, "").repeat(2), 1002),
+            ("no mask", b"\x81\x01a".to_vec(), 1002),
+            (
+                "a secret",
+                masked(0x81, &secret("github-pat-classic")),
+                1008,
+            ),
+        ];
+        for (what, frames, code) in cases {
+            let upgrade = "Connection: upgrade\r\nUpgrade: websocket";
+            let request = format!("GET http://example.com/ HTTP/1.1\r\n{upgrade}\r\n\r\n");
+            let (head, mut stream) = ask(&gateway, request);
+            assert!(head.starts_with("HTTP/1.1 101"), "{head}");
+            stream.write_all(&frames).unwrap();
+            let mut close = [0; 4];
+            stream.read_exact(&mut close).unwrap();
+            let found = (close[0], u16::from_be_bytes([close[2], close[3]]));
+            assert_eq!(found, (0x88, code), "{what}");
         }
     });
 }

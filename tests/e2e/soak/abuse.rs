@@ -177,6 +177,8 @@ fn send_a_bomb(scene: &Scene, _: &mut Rng) -> io::Result<()> {
         scene.bomb.len()
     )?;
     stream.write_all(&scene.bomb)?;
+    // It leaves early, while its bomb may still be unpacking.
+    stream.set_read_timeout(Some(Duration::from_secs(1)))?;
     assert!(
         !read_head(&mut stream).starts_with("HTTP/1.1 200"),
         "what could not be read was sent on"

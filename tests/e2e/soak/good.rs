@@ -14,7 +14,7 @@ use crate::proxy::read_head;
 
 pub(super) const ALL: [Act; 4] = [plain, inspected, relayed, socks];
 
-pub(super) fn trusting(authority: &str) -> Arc<ClientConfig> {
+pub(crate) fn trusting(authority: &str) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots
         .add(CertificateDer::from_pem_slice(authority.as_bytes()).unwrap())

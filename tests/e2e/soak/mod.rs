@@ -12,13 +12,14 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use crate::kit::{self, Gateway, Signal, World};
+pub(crate) use good::trusting;
 use origins::Origins;
 
 const ROUNDS: usize = 4;
 const DEFAULT_SECONDS: u64 = 12;
-/// Lets the gateway hold 384 clients.
+/// Leaves traffic 768, of which the crowd may take 576.
 const DESCRIPTORS: usize = 1024;
-const CROWD: usize = 450;
+const CROWD: usize = 650;
 /// The most that one actor does in a round.
 const MAX_ACTS: usize = 100_000;
 
@@ -64,7 +65,7 @@ fn abuse_costs_good_clients_nothing_and_leaves_nothing_behind() {
         let scene = Scene {
             world,
             gateway: &gateway,
-            tls: good::trusting(&world.egressd(["ca"]).ok()),
+            tls: trusting(&world.egressd(["ca"]).ok()),
             secret: egressd_dlp::samples::Generator::new(9)
                 .sample("github-pat-classic")
                 .unwrap()
@@ -156,10 +157,13 @@ impl Scene<'_> {
 
     fn crowd(&self) {
         self.crowds.fetch_add(1, SeqCst);
+        let closed = || {
+            let series = "egressd_budget_evictions_total{resource=\"descriptors\"}";
+            self.gateway.metric(series).unwrap()
+        };
+        let before = closed();
         let crowd: Vec<_> = (0..CROWD).map(|_| self.gateway.connect()).collect();
-        kit::wait_until("readiness fails", || {
-            self.gateway.admin_get("/readyz").0 == 503
-        });
+        kit::wait_until("its oldest make way", || closed() > before);
         drop(crowd);
         kit::wait_until("the crowd is gone", || self.open_connections() < 100.0);
         self.crowds.fetch_add(1, SeqCst);
