@@ -74,3 +74,4 @@ credentials:
   - env: AWS_BEARER_TOKEN_BEDROCK
     hosts: *hosts
     optional: true
+  - {aws: {services: [bedrock, bedrock-mantle]}, hosts: *hosts, optional: true}

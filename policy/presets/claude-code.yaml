@@ -40,3 +40,18 @@ credentials:
   - env: CLAUDE_CODE_OAUTH_TOKEN
     hosts: [api.anthropic.com:443, mcp-proxy.anthropic.com:443]
     optional: true
+  - login:
+      name: claude-code-login
+      file: ${CLAUDE_CONFIG_DIR:-~/.claude}/.credentials.json
+      fields: [/claudeAiOauth/accessToken, /claudeAiOauth/refreshToken]
+      token_urls:
+        - https://platform.claude.com/v1/oauth/token
+        - https://platform.claude.com/v1/oauth/token/revoke
+        - https://console.anthropic.com/v1/oauth/token
+    hosts:
+      - api.anthropic.com:443
+      - mcp-proxy.anthropic.com:443
+      - claude.ai:443
+      - platform.claude.com:443
+      - console.anthropic.com:443
+    optional: true

@@ -16,6 +16,13 @@ credentials:
   # Codex fetches its list of models there with a key too. A ChatGPT login must still pass.
   - {env: CODEX_API_KEY, hosts: [chatgpt.com:443], allow_others: true, optional: true}
   - {env: OPENAI_API_KEY, hosts: [chatgpt.com:443], allow_others: true, optional: true}
+  - login:
+      name: codex-login
+      file: ${CODEX_HOME:-~/.codex}/auth.json
+      fields: [/tokens/access_token, /tokens/refresh_token, /tokens/id_token, /OPENAI_API_KEY]
+      token_urls: [https://auth.openai.com/oauth/token, https://auth.openai.com/oauth/revoke]
+    hosts: [chatgpt.com:443, api.openai.com:443, auth.openai.com:443]
+    optional: true
 own_sandbox: {}
 filesystem:
   write: ["${CODEX_HOME:-~/.codex}/"]

@@ -20,3 +20,12 @@ filesystem:
     - ${GEMINI_CLI_HOME:-~}/.gemini/policies
     - ${GEMINI_CLI_HOME:-~}/.gemini/tmp/bin
     - ${GEMINI_CLI_HOME:-~}/.gemini/.env
+credentials:
+  - login:
+      name: gemini-cli-login
+      file: ${GEMINI_CLI_HOME:-~}/.gemini/oauth_creds.json
+      fields: [/access_token, /refresh_token, /id_token]
+      token_urls: [https://oauth2.googleapis.com/token, https://oauth2.googleapis.com/revoke]
+      client_id: 681255809395-oo8ft2oprdrnp9e3aqf6av3hmdib135j.apps.googleusercontent.com
+    hosts: [cloudcode-pa.googleapis.com:443, oauth2.googleapis.com:443, www.googleapis.com:443]
+    optional: true

@@ -8,6 +8,8 @@ credentials:
     git: gitlab.com
     stored: glab
     optional: true
+  # The registry takes a token that gitlab.com issues.
+  - {env: GITLAB_TOKEN, hosts: [registry.gitlab.com:443], allow_others: true, optional: true}
 env:
   set:
     # Its own folder is hidden, and it does not start without one to write.

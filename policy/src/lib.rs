@@ -46,7 +46,10 @@ pub use audit::{AuditSettings, OnFull};
 pub use clients::{Client, ClientEvidence, Clients, IdentifyError, Roster};
 pub use commands::{CommandRules, Commands, Program};
 pub use conversion::Conversion;
-pub use credentials::{Credential, LoginStore};
+pub use credentials::{
+    AwsSource, ClientAuth, Credential, EndpointUrl, GcpSource, GitHubAppSource, IssuedTokens,
+    LoginSource, LoginStore, OAuthSource, SecretSource,
+};
 pub use decision::{Action, Decision, Denial, Remedy, Topic};
 pub use dlp::{DlpAction, DlpRule, DlpSettings, Exemption, RequestAction};
 pub use env::EnvSettings;

@@ -233,7 +233,11 @@ impl Policy {
         self.credentials
             .retain(|credential| match credential.check(network) {
                 Some(error) if credential.optional => {
-                    notices.push(format!("{} is not used: {}", credential.env, error.message));
+                    notices.push(format!(
+                        "{} is not used: {}",
+                        credential.name(),
+                        error.message
+                    ));
                     false
                 }
                 error => {

@@ -63,3 +63,22 @@ pub fn opening(input: &[u8]) -> Preamble {
         },
     }
 }
+
+/// The region and service of an AWS signature, taken as an Authorization header and as a query.
+pub fn aws_scope(input: &[u8]) -> Option<[String; 2]> {
+    let in_header = http::Request::get("/").header("authorization", input);
+    let in_query = http::Request::get(&[b"/?", input].concat()[..]);
+    [in_header, in_query].into_iter().find_map(|request| {
+        let head = request.body(()).ok()?.into_parts().0;
+        let scope = crate::credentials::aws::claim::Claim::of(&head)?.scope?;
+        Some([scope.region, scope.service])
+    })
+}
+
+/// A token endpoint's document with the fields that `visit` replaces, if it replaces any.
+pub fn replace_fields(
+    input: &[u8],
+    visit: &mut dyn FnMut(&str, &str) -> Option<String>,
+) -> Option<Vec<u8>> {
+    crate::credentials::document::replace_fields(input, visit)
+}

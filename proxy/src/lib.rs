@@ -52,6 +52,10 @@ mod usage;
 mod webhook;
 
 pub use clients::{Directory, Enrolment, Lookup, Proof, Restriction, Unverified};
+pub use credentials::{
+    AwsKeys, ISSUED_RULE, LiveValue, SECRET_PLACEHOLDER, Secret, TokenClient,
+    google_placeholder_file,
+};
 pub use held_credential::HeldCredential;
 pub use host_grants::{Effect, HostGrants, HostRuling};
 pub use inspection::DlpLookup;

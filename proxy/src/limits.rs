@@ -83,6 +83,23 @@ pub(crate) const RECORDED_FINDINGS: usize = 64;
 /// The total size of the secrets behind one client's placeholders. The oldest are forgotten first.
 pub(crate) const VAULT_BYTES: usize = 1 << 20;
 
+/// The latest values of one credential that are hidden in responses, beside its present one.
+pub(crate) const SCRUBBED_VALUES: usize = 64;
+/// The tokens and keys that hosts have issued for one credential. The oldest are forgotten first.
+pub(crate) const ISSUED_SECRETS: usize = 4096;
+/// A request to a token endpoint that is read for placeholders.
+pub(crate) const GRANT_BYTES: usize = 64 << 10;
+/// Such an endpoint's reply.
+pub(crate) const ISSUED_REPLY_BYTES: usize = 1 << 20;
+/// One request of egressd's own for a token, from the name lookup to the end of the reply.
+pub(crate) const MINTING: Duration = Duration::from_secs(20);
+/// How long a request that finds its credential expired waits for the refresh.
+pub(crate) const REFRESH_WAIT: Duration = Duration::from_secs(30);
+/// A body that is read whole to be signed for AWS. Lambda takes up to 70 MB.
+pub(crate) const SIGNED_BODY_BYTES: usize = 80 << 20;
+/// How long a presigned URL lasts once it has been signed again, which is just before it is sent.
+pub(crate) const PRESIGNED_AGAIN: Duration = Duration::from_mins(5);
+
 /// What is fetched and scanned on each side of a byte range: more than any secret, encoded.
 pub(crate) const RANGE_MARGIN: u64 = 16 << 10;
 /// The pause after which the end of a stream that is not HTTP is sent, though it may start a secret.

@@ -100,10 +100,9 @@ fn unusable_files(policy: &Policy) -> (BTreeSet<String>, BTreeSet<String>) {
     let (mut seen, mut credentials, mut roots) = (HashSet::new(), BTreeSet::new(), BTreeSet::new());
     for policy in policy.with_those_of_clients() {
         for credential in policy.credentials() {
-            if (credential.file.as_ref())
-                .is_some_and(|file| !credential.optional && seen.insert(file))
-            {
-                let fault = egressd_runtime::credentials::check_file(credential).err();
+            let files = credential.files().filter(|_| !credential.optional);
+            if files.filter(|&file| seen.insert(file)).count() > 0 {
+                let fault = egressd_runtime::credentials::check_files(credential).err();
                 credentials.extend(fault.map(|error| format!("{error:#}")));
             }
         }

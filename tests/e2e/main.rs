@@ -19,6 +19,7 @@ mod agents;
 mod approvals;
 mod audit;
 mod commands;
+mod credentials;
 mod fairness;
 mod gateway;
 mod inspection;

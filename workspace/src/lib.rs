@@ -6,6 +6,7 @@
 
 mod actor;
 mod calls;
+mod covers;
 mod guard;
 mod host;
 mod report;
@@ -15,6 +16,7 @@ mod workspace;
 
 pub use actor::Process;
 pub use calls::{Mediator, Refusals, RefusedWrite};
+pub use covers::Translation;
 pub use guard::{Accepted, Held, HeldFile, HeldStore};
 pub use host::{Creation, New, Spot};
 pub use report::{FileChange, UndoRow};

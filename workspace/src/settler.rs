@@ -28,7 +28,7 @@ impl Settler {
         let has_opened =
             (files.host.recorder.as_ref()).is_some_and(|recorder| recorder.closes().is_some());
         let mut state = self.0.lock();
-        if state.thread.is_some() || state.is_stopped || !(has_opened || files.guard.is_showing()) {
+        if state.thread.is_some() || state.is_stopped || !(has_opened || files.is_showing()) {
             return;
         }
         let Ok(stop) = rustix::event::eventfd(0, EventfdFlags::CLOEXEC).map(Arc::new) else {
@@ -59,10 +59,15 @@ fn run(files: &Mutex<Files>, stop: &OwnedFd) {
     let (mut closes, mut next_round): (Option<OwnedFd>, _) = (None, Instant::now() + INTERVAL);
     loop {
         {
-            let Files { host, guard } = &mut *files.lock();
+            let Files {
+                host,
+                guard,
+                covers,
+            } = &mut *files.lock();
             if Instant::now() >= next_round {
                 let start = Instant::now();
                 guard.settle(host);
+                covers.settle(host);
                 // With thousands of held files a round takes a while; it gets a tenth of the time.
                 next_round = Instant::now() + (start.elapsed() * 10).clamp(INTERVAL, INTERVAL * 5);
             }

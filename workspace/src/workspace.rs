@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use rustix::fs::{FileType, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
+use crate::covers::{Covers, Translation};
 use crate::guard::{Blob, Guard};
 use crate::host::{self, Host};
 use crate::settler::Settler;
@@ -45,6 +46,13 @@ pub trait Observer: Send + Sync {
 pub(crate) struct Files {
     pub(crate) host: Host,
     pub(crate) guard: Guard,
+    pub(crate) covers: Covers,
+}
+
+impl Files {
+    pub(crate) fn is_showing(&self) -> bool {
+        self.guard.is_showing() || !self.covers.is_empty()
+    }
 }
 
 /// Paths are absolute, and have no symbolic link before their last name. The caller has checked
@@ -68,6 +76,7 @@ impl Workspace {
     ) -> Self {
         let files = Files {
             host: Host::new(recorder, mounts, layout.workspace()),
+            covers: Covers::new(&store.state),
             guard: Guard::new(layout, store, run),
         };
         Self {
@@ -91,22 +100,43 @@ impl Workspace {
     ) -> Vec<(PathBuf, Errno)> {
         self.is_unmediated
             .store(mediation.is_none(), Ordering::Relaxed);
-        self.with(|Files { host, guard }| match mediation {
-            Some(mediation) => guard.start(host, mediation.can_mount.then(|| dialer.clone())),
-            None => {
-                guard.note_absent();
-                Vec::new()
-            }
-        })
+        self.with(
+            |Files {
+                 host,
+                 guard,
+                 covers,
+             }| match mediation {
+                Some(mediation) => {
+                    let dialer = mediation.can_mount.then(|| dialer.clone());
+                    covers.allow(dialer.clone());
+                    guard.start(host, dialer)
+                }
+                None => {
+                    guard.note_absent();
+                    Vec::new()
+                }
+            },
+        )
+    }
+
+    /// Gives the sandbox a translated copy in place of the file at `path`, which need not exist. Call
+    /// this after [`Self::start`], and before any command starts.
+    pub fn cover(&self, path: &Path, translation: Box<dyn Translation>) -> std::io::Result<()> {
+        self.with(|files| files.covers.add(path, translation))
     }
 
     /// To be called once nothing can write any more.
     pub fn finish(&self) -> Outcome {
         self.settler.stop();
-        let Files { host, guard } = &mut *self.files.lock();
+        let Files {
+            host,
+            guard,
+            covers,
+        } = &mut *self.files.lock();
         if self.is_unmediated.swap(false, Ordering::Relaxed) {
             guard.hold_created(host);
         }
+        covers.finish(host);
         let held = guard.finish(host);
         let history = host.recorder.take().map(|mut recorder| recorder.finish());
         let mut history = history.unwrap_or_default();
@@ -160,8 +190,7 @@ impl Workspace {
     fn with<T>(&self, work: impl FnOnce(&mut Files) -> T) -> T {
         let mut files = self.files.lock();
         let outcome = work(&mut files);
-        self.is_showing
-            .store(files.guard.is_showing(), Ordering::Release);
+        self.is_showing.store(files.is_showing(), Ordering::Release);
         self.settler.follow(&self.files, &files);
         outcome
     }
@@ -173,21 +202,24 @@ impl Workspace {
 
     /// The file that the sandbox is to see at `path`, if not the host's.
     pub fn stand_in(&self, path: &Path) -> Option<PathBuf> {
-        self.is_showing()
-            .then(|| self.files.lock().guard.stand_in(path))?
+        let Files { guard, covers, .. } = &mut *self.is_showing().then(|| self.files.lock())?;
+        covers.stand_in(path).or_else(|| guard.stand_in(path))
     }
 
     /// Whether a path that ends in `name` may have a stand-in.
     pub(crate) fn may_stand_in(&self, name: &std::ffi::OsStr) -> bool {
-        self.is_showing() && self.files.lock().guard.shows_name(name)
+        let files = self.is_showing().then(|| self.files.lock());
+        files.is_some_and(|files| files.guard.shows_name(name) || files.covers.have_name(name))
     }
 
     pub(crate) fn is_stand_in(&self, path: &Path) -> bool {
-        self.is_showing() && self.files.lock().guard.stores(path)
+        let files = self.is_showing().then(|| self.files.lock());
+        files.is_some_and(|files| files.guard.stores(path) || files.covers.store(path))
     }
 
     pub(crate) fn seems_deleted(&self, path: &Path) -> bool {
-        self.files.lock().guard.seems_deleted(path)
+        let mut files = self.files.lock();
+        files.guard.seems_deleted(path) || files.covers.seem_deleted(path)
     }
 
     /// Opens a regular file to change it, or creates one.
@@ -209,32 +241,42 @@ impl Workspace {
         creation: Creation,
         by: Process,
     ) -> Result<OwnedFd> {
-        self.with(|Files { host, guard }| {
-            if flags.contains(OFlags::TMPFILE) {
-                return host.open(spot, None, flags, creation, &by);
-            }
-            guard.make_way(host, spot.path);
-            if guard.takes(host, spot.path, false) {
-                return guard.open(host, spot.path, flags, creation, by);
-            }
-            for _ in 0..MAX_TRIES {
-                let found = spot.look()?;
-                match found {
-                    None if !flags.contains(OFlags::CREATE) => return Err(Errno::NOENT),
-                    Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => {
-                        return Err(Errno::EXIST);
+        self.with(
+            |Files {
+                 host,
+                 guard,
+                 covers,
+             }| {
+                if flags.contains(OFlags::TMPFILE) {
+                    return host.open(spot, None, flags, creation, &by);
+                }
+                covers.settle_beside(host, spot.path);
+                if let Some(cover) = covers.at(spot.path) {
+                    return cover.open(host, flags);
+                }
+                guard.make_way(host, spot.path);
+                if guard.takes(host, spot.path, false) {
+                    return guard.open(host, spot.path, flags, creation, by);
+                }
+                for _ in 0..MAX_TRIES {
+                    let found = spot.look()?;
+                    match found {
+                        None if !flags.contains(OFlags::CREATE) => return Err(Errno::NOENT),
+                        Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => {
+                            return Err(Errno::EXIST);
+                        }
+                        Some(found) if !found.is_file() => return Err(Errno::STALE),
+                        _ => {}
                     }
-                    Some(found) if !found.is_file() => return Err(Errno::STALE),
-                    _ => {}
+                    match host.open(spot, found.as_ref(), flags, creation, &by) {
+                        Err(Errno::EXIST) => {}
+                        Err(Errno::NOENT) if found.is_some() => {}
+                        outcome => return outcome,
+                    }
                 }
-                match host.open(spot, found.as_ref(), flags, creation, &by) {
-                    Err(Errno::EXIST) => {}
-                    Err(Errno::NOENT) if found.is_some() => {}
-                    outcome => return outcome,
-                }
-            }
-            Err(Errno::STALE)
-        })
+                Err(Errno::STALE)
+            },
+        )
     }
 
     pub fn make(&self, spot: Spot, new: &New, by: Process) -> Result<()> {
@@ -245,59 +287,91 @@ impl Workspace {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
             return self.open(spot, flags, creation, by).map(drop);
         }
-        self.with(|Files { host, guard }| {
-            if spot.look()?.is_some() {
-                return Err(Errno::EXIST);
-            }
-            match (
-                new,
-                guard.takes(host, spot.path, matches!(new, New::SymbolicLink(_))),
-            ) {
-                (New::SymbolicLink(target), true) => {
-                    guard.put(host, spot.path, &Blob::link(target), by)
+        self.with(
+            |Files {
+                 host,
+                 guard,
+                 covers,
+             }| {
+                if spot.look()?.is_some() {
+                    return Err(Errno::EXIST);
                 }
-                // Through a FIFO, the command could feed the host whatever it liked.
-                (New::Node(_), true) => Err(Errno::PERM),
-                (New::Folder(_), _) => host
-                    .make(spot, new)
-                    .inspect(|()| guard.note_folder(spot.path)),
-                _ => host.make(spot, new),
-            }
-        })
+                covers.settle_beside(host, spot.path);
+                if covers.lie_within(spot.path) && !matches!(new, New::Folder(_)) {
+                    return Err(Errno::PERM);
+                }
+                match (
+                    new,
+                    guard.takes(host, spot.path, matches!(new, New::SymbolicLink(_))),
+                ) {
+                    (New::SymbolicLink(target), true) => {
+                        guard.put(host, spot.path, &Blob::link(target), by)
+                    }
+                    // Through a FIFO, the command could feed the host whatever it liked.
+                    (New::Node(_), true) => Err(Errno::PERM),
+                    (New::Folder(_), _) => host
+                        .make(spot, new)
+                        .inspect(|()| guard.note_folder(spot.path)),
+                    _ => host.make(spot, new),
+                }
+            },
+        )
     }
 
     /// Gives the name `to` to the open file that is at `from`, or has no name.
     pub fn link(&self, (file, from): (BorrowedFd, &Path), to: Spot, by: Process) -> Result<()> {
-        self.with(|Files { host, guard }| {
-            let stat = Stat::of(file)?;
-            if to.look()?.is_some() {
-                return Err(Errno::EXIST);
-            }
-            // A second name would be a way to write the host's guarded file, so it gets a copy.
-            let is_link = stat.kind == Some(Kind::Link);
-            match [from, to.path].map(|path| guard.takes(host, path, is_link)) {
-                _ if stat.is_folder() => Err(Errno::PERM),
-                [false, false] => host.link((file, from), to),
-                [true, _] => guard.put(host, to.path, &guard.read(from)?.ok_or(Errno::NOENT)?, by),
-                [false, true] => guard.put(host, to.path, &Blob::of(file)?, by),
-            }
-        })
+        self.with(
+            |Files {
+                 host,
+                 guard,
+                 covers,
+             }| {
+                let stat = Stat::of(file)?;
+                if to.look()?.is_some() {
+                    return Err(Errno::EXIST);
+                }
+                if covers.lie_within(from) || covers.lie_within(to.path) {
+                    return Err(Errno::XDEV);
+                }
+                // A second name would be a way to write the host's guarded file, so it gets a copy.
+                let is_link = stat.kind == Some(Kind::Link);
+                match [from, to.path].map(|path| guard.takes(host, path, is_link)) {
+                    _ if stat.is_folder() => Err(Errno::PERM),
+                    [false, false] => host.link((file, from), to),
+                    [true, _] => {
+                        guard.put(host, to.path, &guard.read(from)?.ok_or(Errno::NOENT)?, by)
+                    }
+                    [false, true] => guard.put(host, to.path, &Blob::of(file)?, by),
+                }
+            },
+        )
     }
 
     pub fn remove(&self, spot: Spot, is_folder: bool, by: Process) -> Result<()> {
         self.observer
             .get()
             .inspect(|observer| observer.losing(spot.path));
-        self.with(|Files { host, guard }| {
-            guard.make_way(host, spot.path);
-            let found = spot.look()?.ok_or(Errno::NOENT)?;
-            match (is_folder, found.is_folder()) {
-                (true, false) => Err(Errno::NOTDIR),
-                (false, true) => Err(Errno::ISDIR),
-                _ if guard.has(host, spot.path, &found) => guard.remove(host, spot.path, by),
-                _ => host.remove(spot, &found, &by),
-            }
-        })
+        self.with(
+            |Files {
+                 host,
+                 guard,
+                 covers,
+             }| {
+                covers.settle_beside(host, spot.path);
+                let cover = covers.at(spot.path).filter(|_| !is_folder);
+                if let Some(outcome) = cover.and_then(|cover| cover.remove(host)) {
+                    return outcome;
+                }
+                guard.make_way(host, spot.path);
+                let found = spot.look()?.ok_or(Errno::NOENT)?;
+                match (is_folder, found.is_folder()) {
+                    (true, false) => Err(Errno::NOTDIR),
+                    (false, true) => Err(Errno::ISDIR),
+                    _ if guard.has(host, spot.path, &found) => guard.remove(host, spot.path, by),
+                    _ => host.remove(spot, &found, &by),
+                }
+            },
+        )
     }
 
     pub fn rename(&self, from: Spot, to: Spot, flags: RenameFlags, by: Process) -> Result<()> {
@@ -305,35 +379,50 @@ impl Workspace {
         self.observer
             .get()
             .inspect(|observer| observer.moving(from.path, to.path));
-        self.with(|Files { host, guard }| {
-            guard.make_way(host, from.path);
-            guard.make_way(host, to.path);
-            let (source, target) = (from.look()?.ok_or(Errno::NOENT)?, to.look()?);
-            let is_exchange = flags == RenameFlags::EXCHANGE;
-            match target {
-                _ if !is_exchange && !RenameFlags::NOREPLACE.contains(flags) => {
-                    return Err(Errno::INVAL);
+        self.with(
+            |Files {
+                 host,
+                 guard,
+                 covers,
+             }| {
+                guard.make_way(host, from.path);
+                guard.make_way(host, to.path);
+                let (source, target) = (from.look()?.ok_or(Errno::NOENT)?, to.look()?);
+                let is_exchange = flags == RenameFlags::EXCHANGE;
+                match target {
+                    _ if !is_exchange && !RenameFlags::NOREPLACE.contains(flags) => {
+                        return Err(Errno::INVAL);
+                    }
+                    None if is_exchange => return Err(Errno::NOENT),
+                    Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
+                    Some(target) if target.id == source.id => return Ok(()),
+                    _ if source.is_folder() && to.path.starts_with(from.path) => {
+                        return Err(Errno::INVAL);
+                    }
+                    _ if is_exchange => {}
+                    Some(target) if target.is_folder() && !source.is_folder() => {
+                        return Err(Errno::ISDIR);
+                    }
+                    Some(target) if source.is_folder() && !target.is_folder() => {
+                        return Err(Errno::NOTDIR);
+                    }
+                    Some(target) if target.is_folder() && host::has_entries(to) => {
+                        return Err(Errno::NOTEMPTY);
+                    }
+                    _ => {}
                 }
-                None if is_exchange => return Err(Errno::NOENT),
-                Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
-                Some(target) if target.id == source.id => return Ok(()),
-                _ if source.is_folder() && to.path.starts_with(from.path) => {
-                    return Err(Errno::INVAL);
+                match covers.lie_within(from.path) {
+                    false if !covers.lie_within(to.path) => {}
+                    false if source.is_file() && !is_exchange => {
+                        let cover = covers.at(to.path).ok_or(Errno::PERM)?;
+                        return cover.replace_with(host, (from, &source), &by);
+                    }
+                    // On this, `mv` copies what the sandbox sees.
+                    _ => return Err(Errno::XDEV),
                 }
-                _ if is_exchange => {}
-                Some(target) if target.is_folder() && !source.is_folder() => {
-                    return Err(Errno::ISDIR);
-                }
-                Some(target) if source.is_folder() && !target.is_folder() => {
-                    return Err(Errno::NOTDIR);
-                }
-                Some(target) if target.is_folder() && host::has_entries(to) => {
-                    return Err(Errno::NOTEMPTY);
-                }
-                _ => {}
-            }
-            guard.rename(host, (from, &source), (to, target.as_ref()), flags, by)
-        })
+                guard.rename(host, (from, &source), (to, target.as_ref()), flags, by)
+            },
+        )
     }
 
     pub fn set_mode(
@@ -343,7 +432,13 @@ impl Workspace {
         by: Process,
     ) -> Result<()> {
         self.with(
-            |Files { host, guard }| match guard.has(host, path, &Stat::of(file)?) {
+            |Files {
+                 host,
+                 guard,
+                 covers,
+             }| match guard.has(host, path, &Stat::of(file)?) {
+                // Its mode is the owner's business.
+                _ if covers.at(path).is_some() => Ok(()),
                 true => guard.set_mode(host, path, mode & 0o7777, by),
                 false => host.set_mode((file, path), mode & 0o7777),
             },
@@ -363,7 +458,14 @@ impl Workspace {
         act: impl FnOnce(BorrowedFd) -> Result<()>,
     ) -> Result<()> {
         self.with(
-            |Files { host, guard }| match (guard.stand_in(path), host.recorder_for(path)) {
+            |Files {
+                 host,
+                 guard,
+                 covers,
+             }| match (
+                covers.stand_in(path).or_else(|| guard.stand_in(path)),
+                host.recorder_for(path),
+            ) {
                 (Some(stand_in), _) => act(host::at(&stand_in, host::open_place)?.as_fd()),
                 (None, Some(recorder)) => recorder.set_times(file, || act(file)),
                 (None, None) => act(file),

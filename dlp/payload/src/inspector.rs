@@ -21,6 +21,14 @@ impl BodyScanner {
         Self { engine, disk }
     }
 
+    /// The same scanner with other rules.
+    pub fn with_engine(&self, engine: Engine) -> Self {
+        Self {
+            engine,
+            ..self.clone()
+        }
+    }
+
     /// Starts on a request body that is large or open-ended. Its encoding is never changed.
     pub fn request(
         &self,

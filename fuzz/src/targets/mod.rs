@@ -2,6 +2,7 @@
 
 mod audit;
 mod conversations;
+mod credentials;
 mod hosts;
 mod listeners;
 mod mcp;
@@ -25,6 +26,8 @@ pub const ALL: &[Target] = &[
     providers::PROVIDERS,
     pushes::PUSHES,
     usage::USAGE,
+    credentials::SIGNATURES,
+    credentials::DOCUMENTS,
     policies::POLICIES,
     policies::IMPORTERS,
     policies::GITLEAKS,

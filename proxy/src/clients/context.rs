@@ -184,6 +184,10 @@ impl ClientContext {
         (self.token_limit().is_some() || has_quota()) && self.policy.dlp().is_model_api(target)
     }
 
+    pub(crate) fn credentials(&self) -> &[Arc<HeldCredential>] {
+        &self.credentials
+    }
+
     pub(crate) fn holds_credentials(&self) -> bool {
         !self.credentials.is_empty()
     }

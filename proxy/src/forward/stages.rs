@@ -3,7 +3,7 @@
 //! ```text
 //! request:   framing -> placeholders out -> head (DLP) -> git refs -> range -> body (MCP, DLP)
 //!            -> readers (logins, provider) -> credentials in
-//! response:  framing -> head (DLP) -> body (usage, MCP, DLP and placeholders, git) -> range
+//! response:  framing -> head (DLP) -> body (usage, MCP, issued tokens, DLP and placeholders, git) -> range
 //! ```
 //!
 //! Real credentials go in last, so no other stage sees one. Each stage lives in its own module. It
@@ -18,7 +18,7 @@ use hyper::upgrade::OnUpgrade;
 
 use super::{UpstreamPath, headers, send, upgrade};
 use crate::body::{Check, ProxyBody, Tap};
-use crate::credentials::{Credentials, Swaps};
+use crate::credentials::Credentials;
 use crate::flow::Admitted;
 use crate::inspection::{Inspector, RangePlan};
 use crate::net::pool::Lease;
@@ -61,7 +61,7 @@ pub(super) async fn run(
     let mut exchange = Exchange {
         admitted,
         upstream_path,
-        inspector: Inspector::new(flow, !credentials.is_empty()),
+        inspector: Inspector::new(flow, credentials.can_be_echoed()),
         credentials,
         client_upgrade: client_upgrade.filter(|_| offers_upgrade),
         is_head: head.method == Method::HEAD,
@@ -71,8 +71,11 @@ pub(super) async fn run(
         meter: None,
     };
 
-    let body = ProxyBody::new(body, flow.clone(), Direction::Up).tapped(tap);
-    let swaps = Swaps::take_from(&mut head, &exchange.credentials)?;
+    let mut body = ProxyBody::new(body, flow.clone(), Direction::Up).tapped(tap);
+    let taking = (exchange.credentials).take_from(&mut head, &mut body, &exchange.inspector);
+    if let Some(answer) = taking.await? {
+        return Ok(answer);
+    }
     let body = exchange.request_head(&mut head, body).await?;
     let body = if flow.context.policy.mcp().is_absent() {
         exchange.inspector.request_body(&mut head, body).await?
@@ -86,7 +89,10 @@ pub(super) async fn run(
         }
     };
     let body = exchange.read_body(&mut head, body).await?;
-    swaps.put_into(&mut head, flow)?;
+    let body = exchange
+        .credentials
+        .put_into(&mut head, body, &exchange.inspector)
+        .await?;
     let (response, lease) = exchange.send(Request::from_parts(head, body)).await?;
     exchange.respond(response, lease)
 }
@@ -209,6 +215,7 @@ impl Exchange<'_> {
         if let Some(awaited) = self.mcp_reply {
             body = awaited.filter(&self.admitted.flow, head, body)?;
         }
+        let body = self.credentials.watch_issued(head, body)?;
         let body = self.inspector.response_body(head, body);
         let body = git::ask_for_full_packs(&self.admitted.flow, head, body);
         let is_decoded = was_encoded && !head.headers.contains_key(CONTENT_ENCODING);

@@ -161,8 +161,9 @@ pub(super) fn check_request_trailers(
 
 pub(super) fn scrub(flow: &Arc<Flow>, headers: &mut HeaderMap) -> Result<(), Rejection> {
     let mut judge = SecretJudge::of_response(flow, Action::Pass);
+    let engine = crate::credentials::scrubbing_engine(&flow.context);
     for value in headers.values_mut() {
-        let mut findings = flow.context.engine.scan(value.as_bytes());
+        let mut findings = engine.scan(value.as_bytes());
         findings.retain(|finding| judge.action(finding) == Action::Redact);
         for finding in findings.iter().rev() {
             let (range, bytes) = (

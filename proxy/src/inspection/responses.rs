@@ -13,6 +13,7 @@ use super::untyped::RestoreUntyped;
 use super::vault::Vault;
 use super::{Inspector, head, received, request_action};
 use crate::body::ProxyBody;
+use crate::credentials::scrubbing_scanner;
 use crate::fields;
 
 impl Inspector<'_> {
@@ -89,11 +90,7 @@ impl Inspector<'_> {
         if let Some(vault) = vault {
             plan = plan.restore(vault.for_reply(self.flow));
         }
-        let filtered = self
-            .flow
-            .context
-            .body_scanner
-            .response(&labels.head(), plan);
+        let filtered = scrubbing_scanner(&self.flow.context).response(&labels.head(), plan);
         if filtered.decodes {
             fields::mark_decoded(&mut head.headers);
         } else if filtered.resizes {
@@ -118,7 +115,7 @@ impl Inspector<'_> {
         let action = self.response_action();
         let scans_down = action != Action::Pass || self.flow.context.holds_credentials();
         let down = scans_down.then(|| {
-            body_scanner.websocket(
+            scrubbing_scanner(&self.flow.context).websocket(
                 Sender::Server,
                 Box::new(SecretJudge::of_response(self.flow, action)),
             )

@@ -137,6 +137,6 @@ async fn metrics(State(gateway): State<Arc<Health>>) -> impl IntoResponse {
         .unwrap_or_default();
     (
         [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-        gateway.proxy.metrics() + &own,
+        gateway.proxy.metrics() + &own + &crate::credentials::metrics(),
     )
 }

@@ -1,82 +1,94 @@
-//! Fetches the real values of a policy's credentials, and makes their placeholders.
+//! Fetches the real values of a policy's credentials, keeps them fresh, and makes their placeholders.
+//!
+//! | Module | What it does |
+//! |---|---|
+//! | `source`, `reading` | Get one value, from whichever source a credential names |
+//! | `aws`, `oauth`, `github_app`, `stored` | Are the sources that take more than reading a text |
+//! | `refresh` | Fetches a value again before it expires |
+//! | `shared` | Lets a gateway's clients, sessions and reloads share one value; has the metrics |
+//! | `inside`, `logins` | Give a sandbox the variables and files that hold placeholders |
 
+mod aws;
+mod github_app;
+pub(crate) mod inside;
+pub(crate) mod logins;
+mod oauth;
+mod placeholders;
+mod reading;
+mod refresh;
+mod shared;
+mod source;
 mod stored;
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
-use egressd_policy::Credential;
-use egressd_proxy::HeldCredential;
+use anyhow::{Result, anyhow, ensure};
+use egressd_policy::{Credential, Network, Policy};
+use egressd_proxy::{HeldCredential, LiveValue};
 use egressd_sandbox_launch::Variables;
-use sha2::{Digest, Sha256};
+use parking_lot::Mutex;
 
-use crate::keys;
+pub(crate) use placeholders::Placeholders;
+pub(crate) use shared::metrics;
+
+use self::reading::Surroundings;
+use self::source::{Source, identity};
 use crate::notices;
 
-const MAX_VALUE_BYTES: u64 = 16 << 10;
-/// Long enough to unlock a password manager.
-const COMMAND_LIMIT: Duration = Duration::from_secs(60);
-const MIN_RANDOM_CHARACTERS: usize = 24;
-
-/// How a placeholder is made where the policy gives none.
-#[derive(Clone, Copy)]
-pub(crate) enum Placeholders {
-    /// With the vendor's prefix and the value's length, for tools that check the shape. It is the
-    /// same in every run, since agents store it, and owes nothing else to the value.
-    LikeTheValue,
-    /// From the name alone, so that every replica takes the same one.
-    ByName,
-}
-
-/// A credential's variable, file and command.
-type Source = (String, Option<PathBuf>, Vec<String>);
+/// The commands and token requests that are under way at one time.
+const MAX_PARALLEL: usize = 64;
 
 /// Asks each source once, however many clients use it.
 pub struct Fetcher {
     placeholders: Placeholders,
     environment: Variables,
-    /// The value and its placeholder if the source has one, or why it failed.
-    fetched: HashMap<Source, Result<Option<(String, String)>, String>>,
+    /// Set for a single sandbox, which shares its values with no other.
+    workspace: Option<PathBuf>,
+    /// By a source's identity: its value if it has one, or why it failed.
+    fetched: HashMap<String, Result<Option<Fetched>, String>>,
     /// What was held before a reload. With it, a source that fails stops only its own credential.
     earlier: Option<Holdings>,
-    holdings: Vec<Holding>,
+    holdings: Vec<Arc<HeldCredential>>,
     failures: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+struct Fetched {
+    live: Arc<LiveValue>,
+    /// The placeholder that is like the first value. It outlasts a refresh.
+    lookalike: String,
 }
 
 /// The credentials that one [`Fetcher`] has given out. Cheap to clone.
 #[derive(Clone)]
-pub(crate) struct Holdings(Arc<[Holding]>);
-
-struct Holding {
-    source: Source,
-    held: Arc<HeldCredential>,
-    value: String,
-}
+pub(crate) struct Holdings(Arc<[Arc<HeldCredential>]>);
 
 impl Holdings {
-    /// Withdraws each credential for as long as its file does not hold its value.
+    /// Withdraws each credential for as long as its file does not hold its value, or its key is gone.
     pub(crate) fn check_files(&self) {
-        let mut contents = HashMap::new();
-        for holding in self.0.iter() {
-            if let (_, Some(file), _) = &holding.source {
+        let mut seen = std::collections::HashSet::new();
+        for held in (self.0.iter()).filter(|held| seen.insert(Arc::as_ptr(held.live()))) {
+            let (rule, live) = (held.rule(), held.live());
+            match &rule.file {
                 // Opening a pipe would wait for ever.
-                if file.is_file() || !file.exists() {
-                    let now = (contents.entry(file)).or_insert_with(|| {
-                        read(&holding.source, &Variables::default()).ok().flatten()
-                    });
-                    (holding.held).set_withdrawn(now.as_ref() != Some(&holding.value));
+                Some(file) if file.exists() && !file.is_file() => {}
+                Some(_) => {
+                    let now = source::read(rule, &Surroundings::default()).ok().flatten();
+                    let is_same =
+                        now.is_some_and(|it| Some(&it.secret) == live.current().as_deref());
+                    live.set_withdrawn(!is_same);
                 }
+                None if rule.files().any(|file| !file.exists()) => live.set_withdrawn(true),
+                None => {}
             }
         }
     }
 }
 
 impl Fetcher {
+    /// For a gateway. A source whose value is held already, and that has not changed, is not asked again.
     pub(crate) fn new(
         placeholders: Placeholders,
         environment: &Variables,
@@ -85,10 +97,19 @@ impl Fetcher {
         Self {
             placeholders,
             environment: environment.clone(),
+            workspace: None,
             fetched: HashMap::new(),
             earlier: earlier.cloned(),
             holdings: Vec::new(),
             failures: BTreeSet::new(),
+        }
+    }
+
+    /// For one sandbox. It also finds the user's stored logins.
+    pub(crate) fn for_sandbox(environment: &Variables, workspace: &Path) -> Self {
+        Self {
+            workspace: Some(workspace.into()),
+            ..Self::new(Placeholders::LikeTheValue, environment, None)
         }
     }
 
@@ -97,33 +118,25 @@ impl Fetcher {
         (Holdings(self.holdings.into()), self.failures)
     }
 
-    /// Finds the user's stored login for each of `credentials` that asks for it, unless its forge has
-    /// a credential with a value already. No program in `workspace` is asked.
-    pub(crate) fn find_stored(&mut self, credentials: &[Credential], workspace: &Path) {
-        let has_source = |other: &Credential| {
-            other.file.is_some()
-                || !other.command.is_empty()
-                || self.environment.text(&other.env).is_some()
-        };
-        for credential in credentials {
-            if let (Some(store), Some(forge)) = (credential.stored, credential.forge())
-                && !(credentials.iter()).any(|it| it.hosts.contains(&forge) && has_source(it))
-                && let Some(value) = stored::find(store, &forge.host, &self.environment, workspace)
-            {
-                let source = source_of(credential);
-                let placeholder = self.placeholders.make(&source, &value);
-                self.fetched.insert(source, Ok(Some((value, placeholder))));
+    /// Each of the policy's credentials with its present value. Optional ones that are not to be had
+    /// are left out. The sources of the policy's clients and roles are asked too, side by side.
+    pub(crate) fn fetch(&mut self, policy: &Policy) -> Result<Vec<(Arc<HeldCredential>, String)>> {
+        match self.placeholders {
+            Placeholders::ByName => {
+                let roles = policy.roles().iter().map(|(_, role)| &**role.policy());
+                self.ask_sources(policy.with_those_of_clients().chain(roles));
             }
+            Placeholders::LikeTheValue => self.ask_sources([policy].into_iter()),
         }
-    }
-
-    /// Each credential with its real value. Optional ones that are not to be had are left out.
-    pub(crate) fn fetch(
-        &mut self,
-        credentials: &[Credential],
-    ) -> Result<Vec<(Arc<HeldCredential>, String)>> {
         let mut held: Vec<(Arc<HeldCredential>, String)> = Vec::new();
-        for credential in credentials {
+        for credential in in_use(policy) {
+            if credential.login.is_some() && matches!(self.placeholders, Placeholders::ByName) {
+                let name = credential.name();
+                notices::notice(format_args!(
+                    "the login {name} is held for sessions; a gateway's clients keep their own files"
+                ));
+                continue;
+            }
             let outcome = match self.hold(credential) {
                 Ok(None) if !credential.optional => Err(no_value(credential)),
                 outcome => outcome,
@@ -136,7 +149,7 @@ impl Fetcher {
                 outcome => outcome,
             };
             match outcome {
-                Ok(Some((new, value))) => {
+                Ok(Some(new)) => {
                     let is_rival = |(other, _): &(Arc<HeldCredential>, String)| {
                         other.name() == new.name() && other.placeholder() != new.placeholder()
                     };
@@ -146,13 +159,10 @@ impl Fetcher {
                         new.name()
                     );
                     if !held.iter().any(is_rival) {
+                        let value = new.live().current().map(|it| it.text().to_owned());
                         let new = Arc::new(new);
-                        self.holdings.push(Holding {
-                            source: source_of(credential),
-                            held: new.clone(),
-                            value: value.clone(),
-                        });
-                        held.push((new, value));
+                        self.holdings.push(new.clone());
+                        held.push((new, value.unwrap_or_default()));
                     }
                 }
                 Ok(None) => {}
@@ -165,174 +175,148 @@ impl Fetcher {
         Ok(held)
     }
 
-    fn hold(&mut self, credential: &Credential) -> Result<Option<(HeldCredential, String)>> {
-        let placeholders = self.placeholders;
-        let fetch = |source: &Source| {
-            let with_placeholder = |value: String| {
-                let placeholder = placeholders.make(source, &value);
-                (value, placeholder)
-            };
-            read(source, &self.environment)
-                .map(|value| value.map(with_placeholder))
-                .map_err(|error| format!("cannot get the credential {}: {error:#}", credential.env))
+    /// Asks those that have not been asked. Only the slow ones take a thread.
+    fn ask_sources<'p>(&mut self, policies: impl Iterator<Item = &'p Policy>) {
+        let mut slow = HashMap::new();
+        for policy in policies {
+            // Of two with one source, the one that may find a stored login goes first.
+            let mut credentials = Vec::from_iter(in_use(policy));
+            credentials.sort_by_key(|credential| credential.stored.is_none());
+            for credential in credentials {
+                let identity = identity(credential);
+                if self.fetched.contains_key(&identity) || slow.contains_key(&identity) {
+                    continue;
+                }
+                let source = self.source(credential, policy);
+                if source.is_slow() {
+                    slow.insert(identity, (source, policy.network()));
+                } else {
+                    let fetched = self.start(source, policy.network());
+                    self.fetched.insert(identity, fetched);
+                }
+            }
+        }
+        let threads = slow.len().min(MAX_PARALLEL);
+        let (waiting, done) = (Mutex::new(slow.into_iter()), Mutex::new(Vec::new()));
+        let next = || waiting.lock().next();
+        std::thread::scope(|scope| {
+            for _ in 0..threads {
+                // With no thread at all, `hold` finds the sources unasked.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, || {
+                    while let Some((identity, (source, network))) = next() {
+                        let fetched = self.start(source, network);
+                        done.lock().push((identity, fetched));
+                    }
+                });
+            }
+        });
+        self.fetched.extend(done.into_inner());
+    }
+
+    fn source(&self, credential: &Credential, policy: &Policy) -> Source {
+        // The user's stored login is wanted only if the forge has no credential with a value.
+        let has_source = |other: &&Credential| {
+            !other.is_from_variable() || self.environment.text(&other.env).is_some()
         };
-        let fetched = self.fetched.entry(source_of(credential));
-        let fetched = fetched.or_insert_with_key(fetch).clone();
-        let Some((value, generated)) = fetched.map_err(anyhow::Error::msg)? else {
+        let wants_stored = credential.stored.is_some()
+            && credential.forge().is_some_and(|forge| {
+                let mut others = policy.credentials().iter().filter(has_source);
+                !others.any(|other| other.hosts.contains(&forge))
+            });
+        let workspace = self.workspace.as_deref();
+        Source::new(credential, &self.environment, workspace, wants_stored)
+    }
+
+    fn start(&self, mut source: Source, network: &Network) -> Result<Option<Fetched>, String> {
+        let name = source.credential.name().to_owned();
+        let started = source
+            .find_issuer(network)
+            .and_then(|()| match self.workspace {
+                Some(_) => refresh::start(source),
+                None => shared::find_or_start(source),
+            });
+        started.map_err(|error| format!("cannot get the credential {name}: {error:#}"))
+    }
+
+    fn hold(&self, credential: &Credential) -> Result<Option<HeldCredential>> {
+        let fetched = self.fetched.get(&identity(credential)).cloned();
+        let fetched = fetched.unwrap_or_else(|| Err("cannot start a thread".into()));
+        let Some(Fetched { live, lookalike }) = fetched.map_err(anyhow::Error::msg)? else {
             return Ok(None);
         };
-        let placeholder = credential.placeholder.clone().unwrap_or(generated);
-        Ok(Some((
-            HeldCredential::new(credential.clone(), value.clone(), placeholder)?,
-            value,
-        )))
+        let placeholder = match (&credential.placeholder, self.placeholders) {
+            (Some(given), _) => given.clone(),
+            (None, Placeholders::LikeTheValue) => lookalike,
+            (None, style) => style.make(credential, ""),
+        };
+        Ok(Some(HeldCredential::new(
+            credential.clone(),
+            live,
+            placeholder,
+        )?))
     }
 
-    /// The last value may still open its account, so it stays known as a secret. Where there was
-    /// none, a random one that nobody can send takes its place.
-    fn hold_withdrawn(&self, credential: &Credential) -> Result<(HeldCredential, String)> {
-        let source = source_of(credential);
-        let mut known =
-            (self.holdings.iter()).chain(self.earlier.iter().flat_map(|earlier| earlier.0.iter()));
-        let last = known.find(|holding| holding.source == source);
-        let value = match last {
-            Some(last) => last.value.clone(),
-            None => hex::encode(keys::random::<24>()?),
-        };
+    /// The last value may still open its account, so it stays known as a secret.
+    fn hold_withdrawn(&self, credential: &Credential) -> Result<HeldCredential> {
+        let wanted = identity(credential);
+        let mut known = self.earlier.iter().flat_map(|earlier| earlier.0.iter());
+        let last = known.find(|it| it.name() == credential.name() && identity(it.rule()) == wanted);
+        let live = Arc::new(LiveValue::default());
+        for value in last.iter().flat_map(|last| last.live().scrubbed()) {
+            live.scrub_too(&value);
+        }
+        live.set_withdrawn(true);
+        shared::count_as_failing(credential, &live);
         let placeholder = match (&credential.placeholder, self.placeholders, last) {
             (Some(given), ..) => given.clone(),
-            (None, Placeholders::LikeTheValue, Some(last)) => last.held.placeholder().to_owned(),
-            (None, placeholders, _) => placeholders.make(&source, &value),
+            (None, Placeholders::LikeTheValue, Some(last)) => last.placeholder().to_owned(),
+            (None, style, _) => style.make(credential, ""),
         };
-        let held = HeldCredential::new(credential.clone(), value.clone(), placeholder)?;
-        held.set_withdrawn(true);
-        Ok((held, value))
+        Ok(HeldCredential::new(credential.clone(), live, placeholder)?)
     }
 }
 
-fn source_of(credential: &Credential) -> Source {
-    (
-        credential.env.clone(),
-        credential.file.clone(),
-        credential.command.clone(),
-    )
+/// A GitHub App's token is narrowed on purpose, so a preset's broader one is not held beside it.
+fn in_use(policy: &Policy) -> impl Iterator<Item = &Credential> {
+    let all = policy.credentials();
+    all.iter().filter(|credential| {
+        let is_narrowed = |forge| {
+            (all.iter()).any(|other| other.github_app.is_some() && other.hosts.contains(&forge))
+        };
+        !(credential.optional
+            && credential.is_from_variable()
+            && credential.forge().is_some_and(is_narrowed))
+    })
 }
 
-/// What is wrong with a credential's file. No command is run, and no variable is looked at.
-pub fn check_file(credential: &Credential) -> Result<()> {
+/// What is wrong with a credential's files. No command is run, no variable is looked at, and no
+/// token is asked for.
+pub fn check_files(credential: &Credential) -> Result<()> {
     // Opening a pipe would wait for ever.
     let can_be_read = |file: &PathBuf| file.is_file() || file.is_dir() || !file.exists();
-    if !credential.file.as_ref().is_some_and(can_be_read) {
+    if !credential.files().all(can_be_read) {
         return Ok(());
     }
-    Fetcher::new(Placeholders::ByName, &Variables::default(), None)
-        .fetch(std::slice::from_ref(credential))?;
-    Ok(())
+    let name = credential.name();
+    match source::check_files(credential) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(no_value(credential)),
+        Err(error) => Err(anyhow!("cannot get the credential {name}: {error:#}")),
+    }
 }
 
 fn no_value(credential: &Credential) -> anyhow::Error {
-    let name = &credential.env;
+    let name = credential.name();
     anyhow!("the credential {name} has no value: {}", lack(credential))
 }
 
 fn lack(credential: &Credential) -> String {
     match &credential.file {
         Some(file) => format!("{} is missing or empty", file.display()),
-        None if credential.command.is_empty() => {
-            "set that variable, or mark the credential `optional: true`".into()
+        None if !credential.is_from_variable() => "its command printed nothing".into(),
+        None if credential.aws.is_some() => {
+            "set that variable and AWS_SECRET_ACCESS_KEY, or name a profile, like `aws: {profile: default}`".into()
         }
-        None => "its command printed nothing".into(),
-    }
-}
-
-fn read((variable, file, command): &Source, environment: &Variables) -> Result<Option<String>> {
-    let bytes = match (file, command.split_first()) {
-        (Some(file), _) if !file.try_exists()? => Vec::new(),
-        (Some(file), _) => read_limited(std::fs::File::open(file)?)?,
-        (None, Some((program, arguments))) => {
-            run(Command::new(program).args(arguments), "", COMMAND_LIMIT)?
-        }
-        (None, None) => (environment.get(variable).unwrap_or_default())
-            .as_encoded_bytes()
-            .into(),
-    };
-    let text = String::from_utf8(bytes)
-        .ok()
-        .context("it is not UTF-8 text")?;
-    Ok(Some(text.trim_start_matches('\u{FEFF}').trim().to_owned())
-        .filter(|value| !value.is_empty()))
-}
-
-fn read_limited(source: impl Read) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(MAX_VALUE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= MAX_VALUE_BYTES,
-        "it is longer than {MAX_VALUE_BYTES} bytes"
-    );
-    Ok(bytes)
-}
-
-/// Runs outside any sandbox, so not in the workspace, where an agent may have left a program or
-/// its settings. Its standard error is dropped, since that may quote the secret.
-fn run(command: &mut Command, input: &str, limit: Duration) -> Result<Vec<u8>> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    command
-        .current_dir("/")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
-    let mut child = command
-        .spawn()
-        .with_context(|| format!("cannot run {program}"))?;
-    // It is far shorter than a pipe, and need not be read.
-    let _ = (child.stdin.take()).map(|mut pipe| pipe.write_all(input.as_bytes()));
-    let (done, finished) = mpsc::channel();
-    let output = child.stdout.take().context("it has no output")?;
-    std::thread::Builder::new().spawn(move || done.send(read_limited(output)))?;
-    let deadline = std::time::Instant::now() + limit;
-    let printed = finished.recv_timeout(limit);
-    while matches!(printed, Ok(Ok(_)))
-        && child.try_wait()?.is_none()
-        && std::time::Instant::now() < deadline
-    {
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    let _ = child.kill();
-    let status = child.wait()?;
-    let printed = printed
-        .ok()
-        .with_context(|| format!("{program} took over {} s", limit.as_secs()))??;
-    ensure!(
-        status.success(),
-        "{program} failed ({status}); run it yourself to see why"
-    );
-    Ok(printed)
-}
-
-impl Placeholders {
-    fn make(self, source: &Source, value: &str) -> String {
-        const LETTERS: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-        let (name, file, command) = source;
-        let file = file.as_ref().map(|file| file.to_string_lossy());
-        let (seed, prefix): ([u8; 32], _) = match self {
-            Self::LikeTheValue => (
-                Sha256::digest(serde_json::json!([name, file, command]).to_string()).into(),
-                egressd_dlp::Rule::vendor_prefix(value.as_bytes()).unwrap_or_default(),
-            ),
-            Self::ByName => (Sha256::digest(name).into(), "egressd-"),
-        };
-        let (length, alphabet) = match (self, value.get(prefix.len()..).unwrap_or_default()) {
-            (Self::ByName, _) => (MIN_RANDOM_CHARACTERS, &LETTERS[..16]),
-            (_, body) if body.bytes().all(|byte| LETTERS[..16].contains(&byte)) => {
-                (body.len(), &LETTERS[..16])
-            }
-            (_, body) => (body.len(), LETTERS),
-        };
-        let bytes =
-            std::iter::successors(Some(seed), |block| Some(Sha256::digest(block).into())).flatten();
-        let body = bytes.map(|byte| char::from(alphabet[usize::from(byte) % alphabet.len()]));
-        let body = body.take(length.max(MIN_RANDOM_CHARACTERS));
-        prefix.chars().chain(body).collect()
+        None => "set that variable, or mark the credential `optional: true`".into(),
     }
 }

@@ -1,5 +1,6 @@
 //! Asks a forge's CLI, and then git's credential helpers, for the login that the user has stored.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -21,6 +22,21 @@ const UNATTENDED: [(&str, &str); 5] = [
     ("GLAB_CHECK_UPDATE", "false"),
 ];
 
+fn search(environment: &Variables, workspace: &Path) -> Search {
+    let locations = Locations {
+        repo: None,
+        policy: None,
+        state: None,
+        environment: environment.clone(),
+    };
+    Search::new(Some(workspace), &locations)
+}
+
+/// PATH, less the folders in which a sandbox could put a program.
+pub(super) fn trusted_path(environment: &Variables, workspace: &Path) -> Option<OsString> {
+    search(environment, workspace).trusted_path()
+}
+
 /// None if there is no login, which is no mistake.
 pub(super) fn find(
     store: LoginStore,
@@ -28,18 +44,12 @@ pub(super) fn find(
     environment: &Variables,
     workspace: &Path,
 ) -> Option<String> {
-    let locations = Locations {
-        repo: None,
-        policy: None,
-        state: None,
-        environment: environment.clone(),
-    };
-    let search = Search::new(Some(workspace), &locations);
+    let search = search(environment, workspace);
     let ask = |program, arguments: &[&str], input: &str| {
         let mut command = Command::new(search.program(program)?);
         command.args(arguments).env_clear().envs(environment.iter());
         command.envs(UNATTENDED).env("PATH", search.trusted_path()?);
-        String::from_utf8(super::run(&mut command, input, PATIENCE).ok()?).ok()
+        String::from_utf8(super::reading::run(&mut command, input, PATIENCE).ok()?).ok()
     };
     // These take a while to start, and glab would create its settings.
     let has_settings = |variable, folder, file| {

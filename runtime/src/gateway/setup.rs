@@ -68,7 +68,7 @@ impl ProxyOptions {
             let credentials = policy
                 .credentials()
                 .iter()
-                .filter_map(|credential| credential.file.as_ref());
+                .flat_map(|credential| credential.files());
             credentials.chain(policy.network().extra_ca())
         });
         flags.chain(named).cloned().collect()
@@ -95,7 +95,7 @@ impl ProxyOptions {
         let mut placeholders = BTreeSet::new();
         let mut fetch = |policy: &Policy| -> Result<Vec<Arc<HeldCredential>>> {
             let held: Vec<_> = fetcher
-                .fetch(policy.credentials())?
+                .fetch(policy)?
                 .into_iter()
                 .map(|(held, _)| held)
                 .collect();

@@ -99,7 +99,7 @@ fn rules(policy: &Policy, options: &Options, locations: &Locations) -> Result<Ru
         policy
             .credentials()
             .iter()
-            .filter_map(|credential| credential.file.clone()),
+            .flat_map(|credential| credential.files().cloned()),
     );
     rules
         .always_read_only

@@ -51,6 +51,7 @@ use egressd_sandbox_launch::{
 use egressd_supervisor::Dispatching;
 use egressd_workspace::Refusals;
 
+use crate::credentials::{inside, logins};
 use crate::locations::Locations;
 use crate::mcp;
 use authority::RunAuthority;
@@ -137,6 +138,7 @@ impl Draft {
         plan.root_link = (options.root_link.clone()).zip(Some(options.workspace.clone().into()));
         plan.supervised = calls::SUPERVISED.into();
         plan.may_go_unsupervised = calls::are_optional(&policy);
+        inside::add_files(&mut plan.mounts, &policy);
         let (launcher, authority) = match launcher.into() {
             Some(launcher) => {
                 if plan.nested {
@@ -183,9 +185,7 @@ impl Draft {
                 self.authority
                     .iter()
                     .for_each(|authority| authority.trust.announce(environment));
-                credentials
-                    .iter()
-                    .for_each(|(held, _)| environment.set(held.name(), held.placeholder()));
+                inside::set_variables(environment, credentials, self.layout.environment());
                 git_login::add(
                     environment,
                     policy,
@@ -224,6 +224,7 @@ impl Draft {
                 (it.authority, Arc::new((variables.clone(), mounts.clone())))
             }),
             mcp: mcp.clone(),
+            left_out: Vec::new(),
         };
         let mut network = Network::new(parts, policy, secrets)?;
 
@@ -240,6 +241,8 @@ impl Draft {
         sandbox.limit(&self.cgroups)?;
         backend::check_required(policy, sandbox.layers())?;
         tracking.start(policy, sandbox.layers(), &listeners.dialer)?;
+        let uncovered = logins::cover(credentials, &self.layout, &tracking.workspace);
+        network.leave_out(uncovered, policy, secrets)?;
         let Options {
             host_ports,
             published,

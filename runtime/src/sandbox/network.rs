@@ -34,6 +34,8 @@ pub(super) struct SetupParts {
     pub(super) workspace: PathBuf,
     pub(super) authority: Option<(Arc<Authority>, UsersFiles)>,
     pub(super) mcp: Arc<mcp::Guards>,
+    /// The names of the credentials that this sandbox goes without.
+    pub(super) left_out: Vec<String>,
 }
 
 impl SetupParts {
@@ -41,6 +43,7 @@ impl SetupParts {
         let (engine, workspace) = (self.engine.clone(), Some(self.workspace.clone()));
         let setup = proxying::setup(policy.clone(), engine, workspace, &self.host.locations)?;
         let held = secrets.credentials.iter().map(|(held, _)| held.clone());
+        let held = held.filter(|held| self.left_out.iter().all(|name| name != held.name()));
         let setup = self
             .host
             .approvals
@@ -80,6 +83,19 @@ impl Network {
             port_opener: None,
             runtime: runtime.clone(),
         })
+    }
+
+    pub(super) fn leave_out(
+        &mut self,
+        names: Vec<String>,
+        policy: &Arc<Policy>,
+        secrets: &Secrets,
+    ) -> Result<()> {
+        self.parts.left_out = names;
+        match self.parts.left_out.is_empty() {
+            true => Ok(()),
+            false => self.reload(policy, secrets),
+        }
     }
 
     pub(super) fn reload(&self, policy: &Arc<Policy>, secrets: &Secrets) -> Result<()> {

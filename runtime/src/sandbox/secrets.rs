@@ -14,7 +14,7 @@ use egressd_sandbox_launch::files::Layout;
 
 use super::dotenv;
 use super::dotenv_search::Search;
-use crate::credentials::{Fetcher, Placeholders};
+use crate::credentials::Fetcher;
 
 /// How far down env files are looked for in a home folder that only happens to be the workspace.
 const HOME_SEARCH_DEPTH: usize = 2;
@@ -29,11 +29,9 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn fetch(policy: &Policy, environment: &Variables, workspace: &Path) -> Result<Self> {
-        let mut fetcher = Fetcher::new(Placeholders::LikeTheValue, environment, None);
-        fetcher.find_stored(policy.credentials(), workspace);
         Ok(Self {
             rules: crate::engine::from_policy(policy)?,
-            credentials: fetcher.fetch(policy.credentials())?,
+            credentials: Fetcher::for_sandbox(environment, workspace).fetch(policy)?,
         })
     }
 }
@@ -128,7 +126,7 @@ pub(crate) fn for_output(engine: &Engine, credentials: &[(Arc<HeldCredential>, S
     }
     let (mut builder, engine) = (engine.to_builder(), engine.without_waiting());
     for (held, value) in credentials {
-        // `HeldCredential` has made sure that the engine takes the value.
+        // The engine takes every value but that of a login, which is empty.
         let _ = builder.known_value(held.name(), value.as_bytes());
         for finding in engine.scan(format!("{}={}", held.name(), held.placeholder()).as_bytes()) {
             builder.exempt(finding.fingerprint());

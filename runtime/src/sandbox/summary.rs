@@ -236,6 +236,12 @@ impl Summary {
             format!("{program} cannot build its sandbox inside this one; to allow it: --nested")
         }));
         lines.extend(self.finding_lines());
+        let issuers = tally.issuers.ranked().into_iter().take(MAX_LINES);
+        lines.extend(
+            issuers.map(|(host, _)| {
+                format!("{host} issued a credential, which the command could read")
+            }),
+        );
         lines.extend(self.changed.lines(self.is_brief));
         lines.extend(
             self.limits_hit

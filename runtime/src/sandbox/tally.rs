@@ -22,6 +22,8 @@ pub struct Tally {
     /// What was allowed but went wrong in a way that has a remedy.
     pub failed: Counts<Connection>,
     pub findings: Counts<Secret>,
+    /// The hosts that have issued the command a credential.
+    pub(crate) issuers: Counts<String>,
     /// Whether a secret was masked in output that is not text.
     pub(crate) masked_binary: bool,
     pub(crate) has_unread_env_files: bool,
@@ -121,6 +123,9 @@ impl Tally {
         let (counts, reason) = match event.verdict {
             Verdict::Deny if Network::is_quiet_rule(event.rule) => return,
             Verdict::Deny => (&mut self.denied, None),
+            Verdict::Report if event.rule == egressd_proxy::ISSUED_RULE => {
+                return self.issuers.add(event.host.into());
+            }
             Verdict::Report => (&mut self.unlisted, None),
             _ => (&mut self.failed, event.error()),
         };

@@ -78,7 +78,7 @@ impl Profile {
     fn new(policy: Policy, fetcher: &mut Fetcher, hidden: &[PathBuf]) -> Result<Self> {
         let secrets = Secrets {
             rules: crate::engine::from_policy(&policy)?,
-            credentials: fetcher.fetch(policy.credentials())?,
+            credentials: fetcher.fetch(&policy)?,
         };
         let held = secrets
             .credentials
@@ -126,8 +126,10 @@ impl Generation {
                     "neither the policy nor the role has the credential {name:?}"
                 ));
             }
-            (profile.secrets.credentials)
-                .retain(|(held, _)| names.iter().any(|name| name == held.name()));
+            (profile.secrets.credentials).retain(|(held, _)| {
+                // Without it, the session would read the login itself.
+                held.rule().login.is_some() || names.iter().any(|name| name == held.name())
+            });
         }
         Ok(profile)
     }
@@ -175,8 +177,12 @@ impl SessionOptions {
             .iter()
             .flat_map(|(_, it)| it.with_those_of_clients());
         let credentials = Vec::from_iter(all.flat_map(Policy::credentials));
-        let files = BTreeSet::from_iter(credentials.iter().filter_map(|it| it.file.clone()));
-        let names = BTreeSet::from_iter(credentials.iter().map(|it| OsStr::new(&it.env)));
+        let files = BTreeSet::from_iter(credentials.iter().flat_map(|it| it.files().cloned()));
+        let names = BTreeSet::from_iter(
+            credentials
+                .iter()
+                .flat_map(|it| it.variables().map(OsStr::new)),
+        );
         let inherited = locations.environment.iter();
         let environment = inherited
             .filter(|(name, _)| !names.contains(name.as_os_str()))

@@ -5,6 +5,7 @@ mod forges;
 mod hosts;
 mod interactive;
 mod jobs;
+mod logins;
 
 use std::path::{Path, PathBuf};
 
@@ -160,9 +161,13 @@ fn assert_silent(text: &str) {
 }
 
 fn start_models(world: &World) -> Process {
+    start_models_at(world, &MODEL_HOSTS)
+}
+
+fn start_models_at(world: &World, hosts: &[&str]) -> Process {
     let program = world.write("/srv/models/models.py", include_str!("models.py"));
     let mut server = world.cmd_as(User::Root, "python3").arg("-u").arg(program);
-    for host in MODEL_HOSTS {
+    for &host in hosts {
         let (certificate, key) = world.ca.issue_pem(host);
         server = (server.arg(world.host(host).to_string()))
             .arg(world.write(format!("/srv/models/{host}.crt"), certificate))

@@ -284,6 +284,15 @@ COPILOT_MODEL = {
 DOCUMENTS = {
     "/api/hello": {},
     "/v1/oauth/hello": {},
+    "/backend-api/wham/accounts/check": {
+        "accounts": [
+            {
+                "id": "account",
+                "workspace_backend_origin": "https://chatgpt.com",
+                "account_routing_override": "NO_CONSTRAINT",
+            }
+        ]
+    },
     "/user": {"login": "tester", "id": 1},
     "/copilot_internal/user": {
         "login": "tester",

@@ -151,8 +151,10 @@ fn a_credentials_command_that_hangs_or_fails_holds_up_no_revocation() {
             let listed: String = listed
                 .map(|(name, (_, hash))| format!("  {name}: {{token_sha256: {hash}}}\n"))
                 .collect();
+            // Only a command that has changed is run again.
+            let more = ", /dev/null".repeat(count);
             world.policy(&format!(
-                "{NETWORK}credentials: {{env: KEY, command: [cat, {source:?}], hosts: api.example.com}}\nclients:\n{listed}"
+                "{NETWORK}credentials: {{env: KEY, command: [cat, {source:?}{more}], hosts: api.example.com}}\nclients:\n{listed}"
             ))
         };
         let gateway = world.serve(["--policy", &policy(3)]);
