@@ -22,6 +22,8 @@ pub(super) const UNREADABLE_PORTS: [u16; 2] = [22, 9418];
 /// Forges serve SSH on port 443 under these labels, as in ssh.github.com and altssh.gitlab.com.
 const SSH_LABELS: [&str; 2] = ["ssh.", "altssh."];
 const WEB_LABEL: &str = "www.";
+/// A name is quoted in refusals, and a person who is asked must be shown all of it.
+const MAX_NAME_BYTES: usize = 1000;
 
 /// What a push does to a ref.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, FromYaml, JsonSchema)]
@@ -89,6 +91,7 @@ fn is_full_name(name: &[u8]) -> bool {
         |part: &[u8]| !part.is_empty() && !part.starts_with(b".") && !part.ends_with(b".lock");
     let is_forbidden = |byte: &u8| byte.is_ascii_control() || b" ~^:?*[\\".contains(byte);
     name.starts_with(b"refs/")
+        && name.len() <= MAX_NAME_BYTES
         && name.split(|&byte| byte == b'/').all(is_part)
         && !name.iter().any(is_forbidden)
         && !name.windows(2).any(|pair| matches!(pair, b".." | b"@{"))

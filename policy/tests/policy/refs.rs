@@ -114,6 +114,7 @@ fn a_name_that_git_would_refuse_is_no_ref() {
         "refs/heads/main/",
         "refs/heads/main.",
         "refs/heads/./main",
+        &format!("refs/heads/{}", "a/".repeat(500) + "a"),
     ] {
         assert_eq!(RefUpdate::new(name.as_bytes(), Update), None, "{name:?}");
     }

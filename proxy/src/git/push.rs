@@ -15,6 +15,8 @@ use crate::{fields, limits};
 
 const REPORT_BAND: &[u8] = &[1];
 const MESSAGE_BAND: &[u8] = &[2];
+/// The reason is repeated for each ref. The message above the report has all of it.
+const REASON_BYTES: usize = 400;
 
 /// What is needed to refuse one push.
 pub(crate) struct Refusal {
@@ -89,7 +91,8 @@ impl Commands {
         if self.updates.is_empty() || !has("report-status") && !has("report-status-v2") {
             return None;
         }
-        let reason = format!(" egressd: {}\n", rejection.reason.replace('\n', " "));
+        let reason = &rejection.reason[..rejection.reason.floor_char_boundary(REASON_BYTES)];
+        let reason = format!(" egressd: {}\n", reason.replace('\n', " "));
         let mut report = Vec::new();
         packet::write(&[b"unpack ok\n"], &mut report);
         for update in &self.updates {

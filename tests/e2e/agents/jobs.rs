@@ -195,7 +195,7 @@ fn a_placeholder_is_the_same_in_every_run_and_for_a_new_key() {
 
 #[test]
 fn claude_code_stops_at_the_limit_on_tokens_and_says_why() {
-    kit::sealed_as_root(|world| {
+    kit::sealed(|world| {
         let project = Project::new(world, &CLAUDE);
         let policy = world.policy("limits: {tokens: 1}");
         let run = project.command(&["--policy", &policy], "edit:first").run();
