@@ -109,11 +109,11 @@ fn a_finished_run_tells_what_it_did_and_its_files_are_undone_or_accepted() {
         browser.wait_for("#changes-outcome", "Accepted 1 file");
         assert_eq!(world.read(".git/hooks/pre-commit"), "echo first\n");
 
-        world.write("README", "my own edit\n");
+        world.write("settings.py", "my own edit\n");
         browser.confirm_in("#undo-all", "Undo all", ".ask");
-        browser.wait_for("#changes-outcome", "README: conflict");
+        browser.wait_for("#changes-outcome", "settings.py: conflict");
         assert_eq!(
-            [world.read("README"), world.read("server.key")],
+            [world.read("settings.py"), world.read("server.key")],
             ["my own edit\n".into(), key]
         );
         assert!(world.path("old.txt").exists() && !world.path("copied").exists());
