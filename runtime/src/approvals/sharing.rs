@@ -7,6 +7,7 @@ use egressd_approval::{Notice, Question, Reply, ReplyError, Scope, Waiting};
 use egressd_fleet::records::{Change, Record, milliseconds};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::Approvals;
 use crate::control::{Failure, Records};
@@ -210,7 +211,8 @@ impl Approvals {
                 )
             }
             _ => {
-                let name = json!([client, entry.to_lowercase(), reply.is_allowed]).to_string();
+                let subject = json!([client, entry.to_lowercase(), reply.is_allowed]);
+                let name = hex::encode(Sha256::digest(subject.to_string()));
                 let (entry, owner, client) = (entry.into(), client, client.map(str::to_owned));
                 record(
                     RULING,
