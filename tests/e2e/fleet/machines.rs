@@ -120,13 +120,13 @@ impl Vm<'_> {
     }
 }
 
-/// HAProxy at the bridge's port 3129. It passes redirected connections to `replicas` in turn, which
-/// need `--proxy-protocol-from 127.0.0.1` and a `--listen-transparent` on loopback.
-pub(crate) fn balance_redirected(world: &World, replicas: &[&str]) -> Process {
+/// HAProxy at a port of the bridge: 3129 for redirected connections. It passes them to `replicas` in turn,
+/// which listen on loopback and need `--proxy-protocol-from 127.0.0.1`.
+pub(crate) fn balance(world: &World, port: u16, replicas: &[&str]) -> Process {
     let servers = replicas.iter().enumerate();
     let servers = servers.map(|(n, address)| format!(" server r{n} {address} send-proxy-v2\n"));
     let settings = format!(
-        "global\n nbthread 1\n maxconn 200\nlisten redirected\n bind {BRIDGE}:3129\n mode tcp\n\
+        "global\n nbthread 1\n maxconn 200\nlisten redirected\n bind {BRIDGE}:{port}\n mode tcp\n\
          balance roundrobin\n timeout connect 10s\n timeout client 1m\n timeout server 1m\n{}",
         servers.collect::<String>()
     );
@@ -134,7 +134,7 @@ pub(crate) fn balance_redirected(world: &World, replicas: &[&str]) -> Process {
     let balancer = world.cmd("haproxy").args(["-db", "-f", "redirected.cfg"]);
     let balancer = balancer.spawn();
     crate::kit::wait_until("HAProxy listens", || {
-        !(world.sh(&format!("ss -Hltn src {BRIDGE}:3129")).ok()).is_empty()
+        !(world.sh(&format!("ss -Hltn src {BRIDGE}:{port}")).ok()).is_empty()
     });
     balancer
 }

@@ -1,6 +1,7 @@
 //! Replicas with a real PostgreSQL, Redis, HAProxy and Prometheus.
 
 mod archive;
+mod churn;
 mod hosts;
 mod kubernetes;
 mod machines;

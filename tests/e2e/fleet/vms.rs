@@ -133,7 +133,7 @@ fn a_replica_knows_the_names_that_another_has_answered() {
         };
         let _answers = start("answers", "10.7.0.1:3153", "127.0.0.1:4001");
         let _carries = start("carries", "127.0.0.1:3153", "127.0.0.1:4002");
-        let _balancer = machines::balance_redirected(world, &["127.0.0.1:4002"]);
+        let _balancer = machines::balance(world, 3129, &["127.0.0.1:4002"]);
         assert_eq!(greeting(&vm, "a.corp.example"), "a.corp.example");
 
         // Only a name that neither the wire nor the policy spells out needs the store.
