@@ -131,3 +131,25 @@ tests:
           - exp_labels: {instance: bad, severity: info}
             exp_annotations:
               summary: An agent tried to send a secret. See `egressd audit log --kind dlp`.
+  - input_series:
+      - {series: 'egressd_client_store_up{instance="bad"}', values: 0x30}
+      - {series: 'egressd_client_store_up{instance="good"}', values: 1x30}
+    interval: 1m
+    alert_rule_test:
+      - alertname: EgressdClientStoreDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: critical}
+            exp_annotations:
+              summary: The replica cannot read the store of clients, so no revocation or stop reaches it.
+  - input_series:
+      - {series: 'egressd_issuer_up{instance="bad"}', values: 0x30}
+      - {series: 'egressd_issuer_up{instance="good"}', values: 1x30}
+    interval: 1m
+    alert_rule_test:
+      - alertname: EgressdIssuerDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: An issuer's keys cannot be fetched. Those that the replica has hold for a day.

@@ -76,3 +76,15 @@ groups:
         labels: {severity: info}
         annotations:
           summary: An agent tried to send a secret. See `egressd audit log --kind dlp`.
+      - alert: EgressdClientStoreDown
+        expr: egressd_client_store_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The replica cannot read the store of clients, so no revocation or stop reaches it.
+      - alert: EgressdIssuerDown
+        expr: egressd_issuer_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: An issuer's keys cannot be fetched. Those that the replica has hold for a day.

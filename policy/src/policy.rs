@@ -15,6 +15,7 @@ use crate::dlp::DlpSettings;
 use crate::env::EnvSettings;
 use crate::expectations::{Expectation, read_test};
 use crate::filesystem::FilesystemSettings;
+use crate::issuers::{Issuer, read_issuer};
 use crate::limits::LimitSettings;
 use crate::mcp::McpSettings;
 use crate::network::Network;
@@ -65,6 +66,10 @@ pub struct Policy {
     #[yaml(merge_self = crate::roles::add)]
     #[serde(skip_serializing)]
     pub(crate) roles: Roles,
+    /// OpenID Connect issuers, whose tokens identify a gateway's clients.
+    #[yaml(read = read_issuer)]
+    #[serde(skip_serializing)]
+    issuers: Vec<Issuer>,
     /// What the sandbox can read and write.
     pub(crate) filesystem: FilesystemSettings,
     /// Which programs may run in the sandbox.
@@ -125,6 +130,10 @@ impl Policy {
 
     pub fn roles(&self) -> &Roles {
         &self.roles
+    }
+
+    pub fn issuers(&self) -> &[Issuer] {
+        &self.issuers
     }
 
     /// This policy, and then that of each client and of each role.
@@ -250,6 +259,7 @@ impl Policy {
         self.clients = clients;
         let mut roles = std::mem::take(&mut self.roles);
         roles.finish(self, errors);
+        errors.extend(self.issuers.iter().filter_map(|it| it.check(&roles)));
         if !roles.is_empty() {
             self.clients.require_identity();
         }

@@ -24,6 +24,7 @@
 mod dlp_lookup;
 mod embed;
 mod error;
+mod issuers;
 mod project;
 
 #[doc(hidden)]

@@ -66,8 +66,10 @@ impl Current {
         let Some(name) = client else { return Ok(()) };
         let is_client = self.policy.clients().named(name).is_some() && !self.revoked.contains(name);
         let is_made = self.directory.as_ref().is_some_and(|it| it.has(name));
+        // An issuer's client is known only to the replicas that it has come to.
+        let may_come = !self.policy.issuers().is_empty();
         ensure!(
-            is_client || is_made || self.sessions.contains(name),
+            is_client || is_made || may_come || self.sessions.contains(name),
             "there is no client or session named {name:?}"
         );
         Ok(())

@@ -11,7 +11,7 @@ use super::{Control, stops};
 pub(super) struct Gauges {
     control: std::sync::Weak<Control>,
     /// Locked, so that one scrape does not empty them under another.
-    families: parking_lot::Mutex<[IntGaugeVec; 5]>,
+    families: parking_lot::Mutex<[IntGaugeVec; 6]>,
 }
 
 impl Gauges {
@@ -37,6 +37,11 @@ impl Gauges {
                 "1 while the store of clients and answers can be read",
                 &[],
             )?,
+            family(
+                "issuer_up",
+                "0 while an issuer's keys cannot be fetched",
+                &["issuer"],
+            )?,
         ];
         Ok(Self {
             control: Arc::downgrade(control),
@@ -58,7 +63,7 @@ impl Collector for Gauges {
         let set = |family: &IntGaugeVec, labels: &[&str], value: usize| {
             (family.with_label_values(labels)).set(value.try_into().unwrap_or(i64::MAX));
         };
-        let [build, hash, clients, stopped, store] = &*families;
+        let [build, hash, clients, stopped, store, issuers] = &*families;
         let (policy, census) = (control.policy(), control.directory.census());
         set(build, &[env!("CARGO_PKG_VERSION"), &control.replica], 1);
         set(hash, &[policy.hash()], 1);
@@ -71,6 +76,9 @@ impl Collector for Gauges {
             control.records.all(stops::KIND, |_| Some(())).len(),
         );
         set(store, &[], control.records.is_up().into());
+        for (url, is_up) in control.issuers.health() {
+            set(issuers, &[&url], is_up.into());
+        }
         families.iter().flat_map(Collector::collect).collect()
     }
 }

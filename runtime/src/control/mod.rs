@@ -24,12 +24,14 @@ use self::effects::Effects;
 pub(crate) use self::follower::{Failure, Records};
 use self::stops::LastKnown;
 use crate::approvals::Approvals;
+use crate::issuers::{Issuers, Trusted};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) struct Control {
     pub(crate) records: Records,
     directory: Directory,
+    issuers: Issuers,
     replica: String,
     policy: Mutex<Arc<Policy>>,
 }
@@ -47,7 +49,11 @@ pub(crate) struct Parts<'p> {
 
 impl Control {
     /// Call it before the proxy takes traffic. It waits a moment for the store, and goes on without.
-    pub(crate) async fn start(parts: Parts<'_>, policy: &Arc<Policy>) -> Result<Arc<Self>> {
+    pub(crate) async fn start(
+        parts: Parts<'_>,
+        policy: &Arc<Policy>,
+        trusted: Trusted,
+    ) -> Result<Arc<Self>> {
         let Parts {
             state,
             directory,
@@ -83,12 +89,13 @@ impl Control {
         thread.spawn(move || follower.run(|updates| effects.apply(updates)))?;
         let _ = records.refresh().await;
         let control = Arc::new(Self {
+            issuers: Issuers::new(directory.clone()),
             replica: parts.replica,
             policy: policy.clone().into(),
             records,
             directory,
         });
-        control.follow_policy(policy);
+        control.follow_policy(policy, trusted);
         // So that `egressd client add` finds the roles as soon as the gateway is ready.
         if control.records.is_up() && !policy.roles().is_empty() {
             let _ = control.records.refresh().await;
@@ -101,8 +108,9 @@ impl Control {
         Ok(control)
     }
 
-    pub(crate) fn follow_policy(&self, policy: &Arc<Policy>) {
+    pub(crate) fn follow_policy(&self, policy: &Arc<Policy>, trusted: Trusted) {
         *self.policy.lock() = policy.clone();
+        self.issuers.trust(trusted);
         let outline = clients::outline(policy);
         let is_news = match self.records.get(&outline.kind, &outline.name) {
             Some(stored) => stored.body != outline.body,
@@ -127,6 +135,12 @@ impl Control {
     }
 
     async fn look_up(self: Arc<Self>, claim: ClientEvidence) -> Result<(), Unverified> {
+        if let Some((token, hash)) = claim.expose_jwt().zip(claim.token_hash())
+            && !self.policy().issuers().is_empty()
+        {
+            let is_taken = |name: &str| self.records.get(clients::KIND, name).is_some();
+            return self.issuers.admit(token, hash, is_taken).await;
+        }
         let is_fresh = self.records.is_up() && self.records.refresh().await.is_ok();
         // A caller with no token still gets the challenge, since it may have one to send.
         match is_fresh || claim.token_hash().is_none() {
@@ -148,6 +162,7 @@ impl Drop for Control {
 async fn keep_time(control: std::sync::Weak<Control>, approvals: Approvals) {
     while let Some(control) = control.upgrade() {
         (control.directory.expire().iter()).for_each(|name| approvals.dismiss_here(name));
+        control.issuers.refresh_what_is_due();
         drop(control);
         tokio::time::sleep(EXPIRY_INTERVAL).await;
     }

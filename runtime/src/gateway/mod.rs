@@ -233,7 +233,7 @@ impl Services {
             recorder: recorder.clone(),
             metrics: &fleet.registry,
         };
-        let control = Control::start(parts, &loaded.policy).await?;
+        let control = Control::start(parts, &loaded.policy, loaded.issuers).await?;
         if fleet.postgres.is_some() {
             authorities::watch(&control, approvals.clone(), &state, fleet)?;
         }

@@ -19,6 +19,7 @@ use crate::admin::Health;
 use crate::approvals::{Approvals, GatewayInfo};
 use crate::control::Control;
 use crate::credentials::{Fetcher, Holdings, Placeholders};
+use crate::issuers::Trusted;
 use crate::locations::{Additions, Locations};
 use crate::notices;
 use crate::sessions::{self, Generation, Sessions};
@@ -36,6 +37,7 @@ const RETRY_PAUSES: (Duration, Duration) = (Duration::from_secs(3), Duration::fr
 pub(super) struct Loaded {
     pub(super) policy: Arc<Policy>,
     pub(super) setup: Setup,
+    pub(super) issuers: Trusted,
     pub(super) sessions: Option<Generation>,
     /// The credentials of the gateway's clients, and those of its sessions.
     credentials: Vec<Holdings>,
@@ -149,6 +151,7 @@ impl Source {
         }
         let policy = Arc::new(policy);
         let environment = &self.locations.environment;
+        let issuers = Trusted::of(&policy, environment)?;
         let mut for_clients = Fetcher::new(Placeholders::ByName, environment, earlier.first());
         let mut for_sessions =
             Fetcher::new(Placeholders::LikeTheValue, environment, earlier.last());
@@ -167,6 +170,7 @@ impl Source {
         Ok(Loaded {
             policy,
             setup: setup.shadow(candidate),
+            issuers,
             sessions,
             credentials,
             failures: failures.into_iter().flatten().collect(),
@@ -297,7 +301,7 @@ impl Running<'_> {
         let (proxy, pem) = (self.address, loaded.setup.certificates_pem());
         self.instance.reload(self.approvals.attach(loaded.setup))?;
         bring_into_force();
-        self.control.follow_policy(&loaded.policy);
+        self.control.follow_policy(&loaded.policy, loaded.issuers);
         self.approvals.describe_gateway(GatewayInfo { proxy, pem });
         if let Some((sessions, generation)) = self.sessions.zip(loaded.sessions) {
             sessions.reload(generation);

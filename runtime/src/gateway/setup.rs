@@ -71,7 +71,11 @@ impl ProxyOptions {
                 .flat_map(|credential| credential.files());
             credentials.chain(policy.network().extra_ca())
         });
-        flags.chain(named).cloned().collect()
+        let keys = policy
+            .issuers()
+            .iter()
+            .filter_map(|it| it.jwks_file.as_ref());
+        flags.chain(named).chain(keys).cloned().collect()
     }
 
     /// `is_exposed` says whether any listener can be reached from other machines.

@@ -26,9 +26,18 @@ fn every_query_of_the_dashboard_and_the_alerts_finds_its_data() {
     kit::sealed(|world| {
         let (postgres, redis) = (Postgres::new(world), Redis::new(world));
         let _origin = world.http(ALLOWED);
-        let policy = world.policy("version: 1\nnetwork: {allow: ['*.example']}\n");
+        let policy = world.policy(
+            "network: {allow: ['*.example']}\nclients: {default: {}}\nroles: {builder: {}}
+issuers: {url: 'https://issuer.example', audience: egressd, role: builder}",
+        );
+        world.write("candidate.yaml", "version: 1");
         let command = redis.given_to(postgres.given_to(replica(world, "a")));
-        let gateway = world.serve_with(command.args(["--policy", &policy]));
+        let gateway =
+            world.serve_with(command.args(["--policy", &policy, "--shadow", "candidate.yaml"]));
+        let add = world.egressd([
+            "client", "add", "vm", "--role", "builder", "--policy", &policy,
+        ]);
+        let token = postgres.given_to(add).ok();
         let alerts = world.write("alerts.yaml", deployed("monitoring/alerts.yaml"));
         let settings = format!(
             "global: {{scrape_interval: 1s}}\nrule_files: [{}]\n\
@@ -80,6 +89,7 @@ fn every_query_of_the_dashboard_and_the_alerts_finds_its_data() {
             gateway
                 .curl(["-d", &secret, &format!("http://{ALLOWED}/")])
                 .ok();
+            world.fetch_as(&token, gateway.address, ALLOWED);
             while queries.pop_if(|query| has_data(world, query)).is_some() {}
             eprintln!("without data yet: {:?}", queries.last());
             queries.is_empty()

@@ -2,6 +2,7 @@
 
 mod grants;
 mod identity;
+mod issuers;
 mod quotas;
 mod revocation;
 mod roles;
