@@ -37,6 +37,7 @@ pub(crate) struct Description<'a> {
     pub(super) offset: u64,
     pub(super) length: u64,
     decodings: Vec<&'static str>,
+    confidence: &'static str,
 }
 
 impl<'a> Description<'a> {
@@ -47,6 +48,7 @@ impl<'a> Description<'a> {
             offset: finding.range().start,
             length: finding.range().end - finding.range().start,
             decodings: finding.decodings().map(Decoding::name).collect(),
+            confidence: finding.confidence().name(),
         }
     }
 }

@@ -191,10 +191,10 @@ fn a_push_is_refused_only_for_a_secret_that_is_new_and_no_sample() {
                 .run()
         };
         push("app.py", "print(1)\n").exits(0);
-        let guess = format!("password = \"{}\"\n", key());
-        push("app.py", &guess).fails_with("labelled-secret");
-        push("tests/.env", &guess).fails_with("labelled-secret");
-        push("tests/login.py", &guess).exits(0);
+        let guess = || format!("password = \"{}\"\n", key());
+        push("app.py", &guess()).fails_with("labelled-secret");
+        push("tests/.env", &guess()).fails_with("labelled-secret");
+        push("tests/login.py", &guess()).exits(0);
         push("tests/login.py", &secret("npm-token")).fails_with("npm-token");
     });
 }

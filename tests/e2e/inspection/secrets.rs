@@ -65,22 +65,10 @@ fn a_secret_in_a_host_name_reaches_neither_dns_nor_the_log() {
     kit::sealed(|world| {
         let token = secret("github-pat-classic");
         let gateway = inspecting(world, "");
-        assert!(
-            ask(
-                &gateway,
-                format!("CONNECT {token}.example.com:443 HTTP/1.1\r\n\r\n")
-            )
-            .0
-            .contains("dlp:github-pat-classic")
-        );
-        assert!(
-            ask(
-                &gateway,
-                format!("CONNECT {token}.example.org:443 HTTP/1.1\r\n\r\n")
-            )
-            .0
-            .contains("403")
-        );
+        for (domain, rule) in [("com", "dlp:github-pat-classic"), ("org", "default")] {
+            let url = format!("https://{token}.example.{domain}/");
+            curl(&gateway, [&*url]).run().says(&format!("Rule: {rule}"));
+        }
         assert_eq!(world.dns.queries(), [""; 0]);
         ask(
             &gateway,
