@@ -27,6 +27,9 @@ use crate::context::Context;
 use crate::terminal;
 
 pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
+    if upgrade::act_as_go_between()? {
+        return Ok(ExitCode::SUCCESS);
+    }
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)

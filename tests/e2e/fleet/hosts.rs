@@ -46,7 +46,7 @@ fn guest(world: &World) -> (kit::Process, String) {
 
 fn curl(world: &World, host: &str) -> String {
     format!(
-        "curl -sS --resolve {host}:443:{} https://{host}/",
+        "curl -fsS --resolve {host}:443:{} https://{host}/",
         world.host(host)
     )
 }

@@ -123,11 +123,12 @@ fn systemd_follows_an_upgrade_of_the_shipped_service() {
                 .replace("/usr/local/bin/", "/srv/bin/")
                 .replace("$EGRESSD_FLAGS", "--listen-dns 3153")
                 .replace("/etc/egressd/policy", "/srv/policy")
-                // The machine is read-only, and has no such user.
+                // The machine is read-only, and has no such user and few devices.
                 .replace("User=egressd", "User=tester\nStandardOutput=null")
                 .replace("StateDirectory", "RuntimeDirectory")
                 .replace("%S", "%t")
                 .replace("PrivateTmp=yes", "")
+                .replace("PrivateDevices=yes", "")
                 .replace("LimitNOFILE=1048576", "");
             world.write(format!("/run/units/{name}"), unit);
         }
