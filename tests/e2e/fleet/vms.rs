@@ -56,7 +56,10 @@ fn a_vm_resolves_every_name_and_no_query_of_its_own_leaves() {
             vm.sh("curl -sS http://allowed.example/").ok(),
             "hello from allowed.example"
         );
-        let (word, key) = (kit::random_text(20), format!("AIza{}", kit::random_text(35)));
+        let (word, key) = (
+            kit::random_text(20),
+            format!("AIza{}", kit::random_text(35)),
+        );
         let fetch = |url: String| vm.sh(&format!("curl -sSk {url}")).run();
         fetch(format!("http://{word}.unlisted.test/")).says("no allow rule covers it");
         fetch(format!("https://{word}.unlisted.test/")).says("no allow rule covers it");
@@ -241,7 +244,10 @@ fn one_command_makes_a_fresh_vms_programs_trust_the_gateway() {
             assert_eq!(vm.login(program).ok(), "hello from allowed.example");
         }
         assert_eq!(vm.sh(&curl).ok(), "hello from allowed.example");
-        assert_eq!(vm.login("env | grep -ci '_[p]roxy='").run().stdout.trim(), "0");
+        assert_eq!(
+            vm.login("env | grep -ci '_[p]roxy='").run().stdout.trim(),
+            "0"
+        );
         let unreadable = "find /etc/egressd-trust /etc/environment /etc/profile.d ! -perm -4";
         assert_eq!(vm.sh(unreadable).ok(), "");
 
