@@ -88,7 +88,8 @@ fn assert_refreshes_blind(
             .timeout(kit::PATIENCE * 2)
     };
     let job = format!("{} job:chat:well", agent.unattended);
-    let script = format!("{SHOW_ALL}; {job} && {SHOW_ALL}");
+    // An agent may leave its output non-blocking, so it gets a pipe of its own.
+    let script = format!("{SHOW_ALL}; {job} 2>&1 | cat; {SHOW_ALL}");
     let flags = ["--use", agent.preset, "--output", "off"];
     let run = prepared(world.sandboxed(flags, &script)).run();
     run.says("finished well").ok();
@@ -100,7 +101,14 @@ fn assert_refreshes_blind(
     assert!(saved.contains(access) && saved.contains(refresh) && !saved.contains("egressd"));
 
     let inside = bearers().len();
-    prepared(world.sh(&job)).run().says("finished well").ok();
+    prepared(
+        world
+            .sh(&job)
+            .env("NODE_EXTRA_CA_CERTS", kit::SYSTEM_BUNDLE),
+    )
+    .run()
+    .says("finished well")
+    .ok();
     let all = bearers();
     assert!(0 < inside && inside < all.len() && all.iter().all(|it| it.contains(access)));
 }

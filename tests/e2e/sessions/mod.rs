@@ -2,6 +2,7 @@
 
 mod commands;
 mod confinement;
+mod credentials;
 mod description;
 mod events;
 mod files;
