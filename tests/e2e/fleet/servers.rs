@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::kit::{self, Cmd, Process, Signal, World};
+use crate::kit::{self, Cmd, Process, Signal, User, World};
 
 pub(super) const POSTGRES_HOST: &str = "db.example";
 
@@ -15,6 +15,16 @@ pub(super) fn certify(world: &World, host: &str) -> PathBuf {
     world.write(folder.join("server.crt"), certificate);
     world.write_with_mode(folder.join("server.key"), key, 0o600);
     folder
+}
+
+/// PostgreSQL does not run as root, so in root's tests the ordinary user gets its folder.
+fn hand_over(world: &World) {
+    if world.user == User::Root && world.has_real_root() {
+        let owner = User::Ordinary.id();
+        world
+            .sh(&format!("chown -R {owner} /srv/{POSTGRES_HOST}"))
+            .ok();
+    }
 }
 
 pub(super) struct Postgres<'a> {
@@ -31,7 +41,8 @@ impl<'a> Postgres<'a> {
         let password = kit::random_text(24);
         world.write("password", &password);
         let data = world.mkdir(format!("/srv/{POSTGRES_HOST}"));
-        (world.cmd(format!("{programs}/initdb")))
+        hand_over(world);
+        (world.cmd_as(User::Ordinary, format!("{programs}/initdb")))
             .args([
                 "--no-sync",
                 "--no-locale",
@@ -58,17 +69,20 @@ impl<'a> Postgres<'a> {
 
     pub(super) fn start(&mut self) {
         let address = self.world.host(POSTGRES_HOST).to_string();
-        let server = (self.world.cmd(format!("{}/postgres", self.programs)))
-            .args([
-                "-l",
-                "-k",
-                "",
-                "-h",
-                &address,
-                "-D",
-                &format!("/srv/{POSTGRES_HOST}"),
-            ])
-            .spawn();
+        hand_over(self.world);
+        let server = (self
+            .world
+            .cmd_as(User::Ordinary, format!("{}/postgres", self.programs)))
+        .args([
+            "-l",
+            "-k",
+            "",
+            "-h",
+            &address,
+            "-D",
+            &format!("/srv/{POSTGRES_HOST}"),
+        ])
+        .spawn();
         server.wait_for_stderr("ready to accept connections");
         self.process = Some(server);
     }
