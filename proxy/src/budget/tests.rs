@@ -60,8 +60,13 @@ fn what_cannot_be_refused_costs_the_largest_client_its_largest_connection() {
 #[test]
 fn many_small_clients_are_turned_away_and_not_closed() {
     let budget = budget();
-    let one = || (budget.admits_connection()).then(|| connect(&budget, &Arc::default()));
+    let one = || {
+        let holder = budget.admits_connection().then(|| Holder::open(&budget))?;
+        holder.assign(Arc::default(), false).ok()?;
+        Some(holder)
+    };
     let holders: Vec<_> = std::iter::from_fn(one).take(2000).collect();
-    assert_eq!(holders.len(), 1024);
+    // The last descriptor is refused to a client, who could dial nothing with it.
+    assert_eq!(holders.len(), 1023);
     assert!(budget.is_out_of_descriptors() && holders.iter().all(|it| it.eviction().is_none()));
 }
