@@ -129,18 +129,14 @@ fn scan_draws_progress_on_a_terminal_only() {
 }
 
 #[test]
-fn the_entry_that_scan_prints_exempts_that_key_alone() {
+fn the_command_that_scan_prints_exempts_that_key_alone() {
     kit::sealed(|world| {
         world.write("a.txt", token("stripe-key"));
         world.write("b.txt", token("npm-token"));
         let printed = world.sh("egressd scan a.txt 2>&1; test $? = 1").ok();
-        world.write(
-            "p.yaml",
-            format!(
-                "version: 1\n{}\n",
-                printed.split_once("policy: ").unwrap().1
-            ),
-        );
+        world.write("p.yaml", "version: 1\n");
+        let command = printed.split('`').nth(1).unwrap();
+        world.sh(&format!("{command} --policy p.yaml")).ok();
         world
             .egressd(["scan", "--policy", "p.yaml", "a.txt"])
             .run()
