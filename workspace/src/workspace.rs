@@ -414,11 +414,18 @@ impl Workspace {
                 match covers.lie_within(from.path) {
                     false if !covers.lie_within(to.path) => {}
                     false if source.is_file() && !is_exchange => {
-                        let cover = covers.at(to.path).ok_or(Errno::PERM)?;
+                        // A login that is a symbolic link is saved where it leads.
+                        let real = to
+                            .path
+                            .canonicalize()
+                            .ok()
+                            .filter(|it| covers.lie_within(it));
+                        let cover = covers.at(real.as_deref().unwrap_or(to.path));
+                        let cover = cover.ok_or(Errno::PERM)?;
                         return cover.replace_with(host, (from, &source), &by);
                     }
-                    // On this, `mv` copies what the sandbox sees.
-                    _ => return Err(Errno::XDEV),
+                    // Not EXDEV, on which `mv` would keep the placeholders and delete the login.
+                    _ => return Err(Errno::PERM),
                 }
                 guard.rename(host, (from, &source), (to, target.as_ref()), flags, by)
             },

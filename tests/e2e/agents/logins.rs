@@ -228,9 +228,32 @@ fn a_login_that_is_made_inside_is_stored_outside_and_a_logout_removes_it() {
             assert_ne!(saved["note"], access);
             assert_eq!(world.sh(&format!("stat -c %a {CLAUDE_FILE}")).ok(), "600");
 
+            let before = world.read(CLAUDE_FILE);
+            let moving = world.sandboxed(flags, &format!("mv {CLAUDE_FILE} ~/.claude/backup"));
+            moving.run().fails_with("not permitted");
+            assert_eq!(world.read(CLAUDE_FILE), before);
+
             world.sandboxed(flags, &format!("rm {CLAUDE_FILE}")).ok();
             assert!(!world.path(CLAUDE_FILE).exists());
         }
+    });
+}
+
+#[test]
+fn a_login_that_is_a_symbolic_link_is_saved_where_it_leads() {
+    kit::sealed(|world| {
+        let issuer = Issuer::start(world, "platform.claude.com", claude_pair);
+        let [access, refresh] = claude_pair();
+        let login = json!({"claudeAiOauth": {"accessToken": access, "refreshToken": refresh}});
+        let real = world.write("~/.claude/accounts/work.json", login.to_string());
+        world
+            .sh(&format!("ln -s {} {CLAUDE_FILE}", real.display()))
+            .ok();
+        let script =
+            format!("{BY_HAND}\nlog_in 'grant_type=authorization_code&code=granted'; save");
+        world.sandboxed(["--use", "claude-code"], &script).ok();
+        assert!(world.read(real).contains(&issuer.pairs().pop().unwrap()[1]));
+        assert!(world.path(CLAUDE_FILE).is_symlink());
     });
 }
 
