@@ -43,7 +43,6 @@ const AWS_ISSUERS: &[&str] = &[
     "iam",
     "ecr",
     "ecr-public",
-    "codeartifact",
     "cognito-identity",
     "eks-auth",
     "lakeformation",
@@ -106,9 +105,9 @@ impl Issuing {
             None if host.ends_with(".amazonaws.com") => host.split('.').next()?,
             None => "",
         };
+        let mut parameters = form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes());
         let is_aws_issuer = AWS_ISSUERS.contains(&service)
-            || service == "s3express"
-                && head.uri.query().is_some_and(|it| it.starts_with("session"));
+            || service == "s3express" && parameters.any(|(name, _)| name == "session");
         let is_issuer = is_aws_issuer
             || credentials.grant.is_some()
             || !aws::is_s3(service) && is_token_path(head);
@@ -126,7 +125,15 @@ impl Issuing {
         let owner = (credentials.grant.as_ref().and_then(|grant| grant.owner()))
             .or_else(|| used().find(|held| held.rule.login.is_none()))
             .filter(|held| held.rule.issued.are_held());
-        head.headers.remove(ACCEPT_ENCODING);
+        // Some SDKs sign this header when it asks for no compression.
+        if head
+            .headers
+            .get_all(ACCEPT_ENCODING)
+            .iter()
+            .any(|it| it != "identity")
+        {
+            head.headers.remove(ACCEPT_ENCODING);
+        }
         if owner.is_some() {
             head.headers.remove(RANGE);
         }
@@ -156,6 +163,7 @@ impl Credentials<'_> {
         let reply = Reply {
             flow: self.flow.clone(),
             owner: issuing.owner.clone(),
+            is_get: issuing.is_get,
             bytes: Vec::new(),
             is_passing: false,
             has_ended: false,
@@ -173,6 +181,8 @@ impl Credentials<'_> {
 struct Reply {
     flow: Arc<Flow>,
     owner: Option<Arc<HeldCredential>>,
+    /// A long reply to a GET is a download with a name like a token endpoint's.
+    is_get: bool,
     bytes: Vec<u8>,
     /// Set once it has been judged, or has proved too long for that.
     is_passing: bool,
@@ -195,7 +205,7 @@ impl Filter for Reply {
                     return Ok(Step::NeedInput);
                 }
                 self.judge();
-            } else if self.owner.is_some() {
+            } else if self.owner.is_some() && !self.is_get {
                 return Err(Cause::Limit("the size of a token endpoint's reply").into());
             }
             self.is_passing = true;

@@ -90,3 +90,28 @@ fn any_other_token_passes_as_it_is_and_is_recorded() {
         );
     });
 }
+
+#[test]
+fn a_download_or_upload_with_a_name_like_a_token_endpoints_is_left_as_it_is() {
+    kit::sealed(|world| {
+        let long = json!({"readme": "a ".repeat(1 << 20)});
+        let length = long.to_string().len().to_string();
+        let origin = world
+            .origin("api.example.com")
+            .tls()
+            .answer(move |_| json_reply(long.clone()));
+        let download = r#"curl -fsS -H "Authorization: Bearer $KEY" https://api.example.com/@firebase%2fauth | wc -c"#;
+        let policy = format!("{HOSTS}\ncredentials: {{env: KEY, hosts: api.example.com}}");
+        exposed(world, &policy, download)
+            .env("KEY", kit::random_text(32))
+            .run()
+            .says(&length);
+
+        let upload = "curl -fsS -o /dev/null -X PUT -d a -H 'Accept-Encoding: identity' https://api.example.com/b/tls.key";
+        world.sandboxed(["--allow", "api.example.com"], upload).ok();
+        assert_eq!(
+            origin.requests()[1].header("accept-encoding"),
+            Some("identity")
+        );
+    });
+}
