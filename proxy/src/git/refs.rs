@@ -114,10 +114,10 @@ fn is_harmless(option: &[u8]) -> bool {
     let option = String::from_utf8_lossy(option);
     let (name, value) = option.split_once('=').unwrap_or((&option, ""));
     // GitLab runs a line of a description that starts with a slash as a command, such as /merge.
-    let has_command = value
-        .split("\\n")
-        .flat_map(str::lines)
-        .any(|line| line.starts_with('/'));
+    let has_command = value.split("\\n").flat_map(str::lines).any(|line| {
+        line.trim_start_matches(|it: char| it <= ' ')
+            .starts_with('/')
+    });
     HARMLESS_OPTIONS.contains(&name) && !has_command
 }
 

@@ -172,6 +172,8 @@ fn a_push_option_that_could_merge_is_refused() {
         };
         push(AGENT_ONLY, "-o merge_request.create -o ci.skip", "a").ok();
         push(NO_RULE, "-o merge_request.auto_merge", "b").ok();
+        push(AGENT_ONLY, "-o 'merge_request.description= /merge'", "d")
+            .fails_with("with the push option");
         push(AGENT_ONLY, "-o merge_request.auto_merge", "c")
             .fails_with("with the push option \"merge_request.auto_merge\"");
         assert_eq!(
