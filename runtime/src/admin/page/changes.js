@@ -100,11 +100,14 @@ function entry(file) {
   details.open = opened.get(path) ?? (held !== null || (count <= OPEN_FILES && file.patch.split("\n").length <= OPEN_LINES));
 
   const actions = make("div", "actions");
-  if (held && !file.is_cut) actions.append(confirming("Accept", "Let the host have it?", () => act("accept", id)));
+  // A mask could hide code, so only what can be read in full is accepted here.
+  const isWhole = !file.is_cut && added !== null && !file.patch.includes("[REDACTED:");
+  if (held && isWhole) actions.append(confirming("Accept", "Let the host have it?", () => act("accept", id)));
   if (undo && undo !== "conflict" && undo !== "failed") {
     actions.append(confirming(held ? "Discard" : "Undo", "Take it back?", () => act("undo", id)));
   }
-  const note = held ? "It could make the host run code, so the host does not have it until you accept it." : remark;
+  const elsewhere = isWhole ? "" : " Not all of it is shown here, so read it with egressd diff and use egressd accept.";
+  const note = held ? `It could make the host run code, so the host does not have it until you accept it.${elsewhere}` : remark;
   return { element: make("li", "change", details, actions, note ? make("p", "hint", borrowed(note)) : "") };
 }
 
