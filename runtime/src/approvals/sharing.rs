@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use egressd_approval::{Notice, Question, Reply, ReplyError, Scope, Waiting};
 use egressd_fleet::records::{Change, Record, milliseconds};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -20,10 +21,24 @@ pub(super) const RULING: &str = "ruling";
 pub const FLEET_RUN: Duration = Duration::from_hours(24);
 /// How long the other replicas have to read an answer that the store need not keep.
 const IN_TRANSIT: Duration = Duration::from_secs(600);
+const MAX_DEFERRED: usize = 10_000;
 
 pub(super) struct Sharing {
     pub(super) records: Records,
     run: String,
+    /// What waits for the store to be back, so that it can be revoked meanwhile.
+    pub(super) deferred: Mutex<Vec<Record>>,
+}
+
+impl Sharing {
+    fn defer(&self, record: Record, write: fn(Record) -> Change) {
+        let mut deferred = self.deferred.lock();
+        deferred.retain(Record::is_live);
+        if deferred.len() < MAX_DEFERRED {
+            deferred.push(record.clone());
+            self.records.write_later(write(record));
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,7 +97,11 @@ impl Approvals {
             )));
             true
         });
-        let _ = self.sharing.set(Sharing { records, run });
+        let _ = self.sharing.set(Sharing {
+            records,
+            run,
+            deferred: Mutex::default(),
+        });
         self.queue.listen(move |notice| {
             published.write_later(match notice {
                 Notice::Asked(waiting) => {
@@ -133,7 +152,7 @@ impl Approvals {
 
     /// Answers a question of any replica. Of two answers, the first counts. It may block for the store.
     pub(crate) fn answer(&self, id: &str, reply: &Reply) -> Result<Waiting, ReplyError> {
-        let Some(Sharing { records, run }) = self.sharing.get() else {
+        let Some(sharing @ Sharing { records, run, .. }) = self.sharing.get() else {
             return self.queue.answer(id, reply);
         };
         let find = |all: &[Asked]| all.iter().position(|asked| asked.waiting.id == id);
@@ -172,7 +191,7 @@ impl Approvals {
             Err(down) if asked.run != *run => return Err(unshared(&down)),
             Err(_) => {
                 self.follow(&stored, false);
-                records.write_later(Change::Create(stored));
+                sharing.defer(stored, Change::Create);
             }
         }
         Ok(asked.waiting.clone())
@@ -187,7 +206,7 @@ impl Approvals {
         reply: &Reply,
         is_meant: impl Fn(&Question) -> bool,
     ) -> usize {
-        let Some(Sharing { records, run }) = self.sharing.get() else {
+        let Some(sharing @ Sharing { records, run, .. }) = self.sharing.get() else {
             return 0;
         };
         let theirs = self.asked_anywhere().into_iter();
@@ -232,7 +251,7 @@ impl Approvals {
                 .write_blocking(vec![Change::Put(stored.clone())])
                 .is_err()
         {
-            records.write_later(Change::Put(stored));
+            sharing.defer(stored, Change::Put);
         }
         count
     }
@@ -266,7 +285,7 @@ impl Approvals {
 
     /// Ends what the store keeps for a client that the policy no longer has.
     pub(super) fn dismiss_everywhere(&self, client: &str) {
-        let Some(Sharing { records, run }) = self.sharing.get() else {
+        let Some(Sharing { records, run, .. }) = self.sharing.get() else {
             return;
         };
         let owns = |record: &Record| (record.owner.as_deref() == Some(client)).then_some(());

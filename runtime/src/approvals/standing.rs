@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::Approvals;
 use super::hosts::{answers, host_in};
-use super::sharing::{ANSWER, Answered, RULING, Ruled};
+use super::sharing::{ANSWER, Answered, RULING, Ruled, Sharing};
 use crate::control::Failure;
 use crate::notices::masked;
 use crate::units::rfc3339;
@@ -113,9 +113,16 @@ impl Approvals {
     /// It ends here at once. If a fleet's store is down, the other replicas follow when it is back.
     pub(crate) fn revoke_answer(&self, answer: &StandingAnswer, by: &str) -> Result<(), Failure> {
         self.end_here(answer, by);
-        let Some(records) = self.sharing.get().map(|sharing| &sharing.records) else {
+        let Some(Sharing {
+            records, deferred, ..
+        }) = self.sharing.get()
+        else {
             return Ok(());
         };
+        deferred.lock().retain(|record| {
+            let change = ending(record, &answer.id, by);
+            change.map(|change| records.write_later(change)).is_none()
+        });
         let changes = || {
             KINDS
                 .into_iter()
