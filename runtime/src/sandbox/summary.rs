@@ -288,8 +288,9 @@ impl Summary {
             *total += count;
             names.insert(secret.name.as_ref().unwrap_or(&secret.rule));
         }
+        type Group<'g> = (bool, &'g String, Verdict, bool);
         let line = |((is_output, place, action, is_unreadable), (total, names)): (
-            (bool, &String, Verdict, bool),
+            Group,
             (u64, BTreeSet<&str>),
         )| {
             let names = names

@@ -149,9 +149,11 @@ struct Shown {
     runs: Option<(Vec<(RunId, Party)>, usize)>,
 }
 
+/// A group's likeness, its count, and its targets' counts and last events.
+type ShownGroup = (u64, u64, Vec<(u64, Place)>);
+
 struct ShownGroups {
-    /// Each one's likeness, its count, and its targets' counts and last events.
-    items: Vec<(u64, u64, Vec<(u64, Place)>)>,
+    items: Vec<ShownGroup>,
     count: usize,
     is_partial: bool,
 }

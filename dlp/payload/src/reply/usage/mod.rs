@@ -44,7 +44,7 @@ impl AddAssign for Usage {
         self.input = self.input.saturating_add(more.input);
         self.cached = self.cached.saturating_add(more.cached);
         self.output = self.output.saturating_add(more.output);
-        self.is_estimated |= more.is_estimated;
+        self.is_estimated = self.is_estimated || more.is_estimated;
     }
 }
 

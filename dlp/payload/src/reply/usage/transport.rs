@@ -46,8 +46,14 @@ impl Transport {
             };
         }
         let read = match self {
-            Self::Json => Some(documents.read(bytes)),
-            Self::ServerSent(line) => Some(read_events(line, bytes, documents)),
+            Self::Json => {
+                documents.read(bytes);
+                Some(())
+            }
+            Self::ServerSent(line) => {
+                read_events(line, bytes, documents);
+                Some(())
+            }
             Self::Aws(state) => read_aws(state, bytes, documents),
             Self::WebSocket(state) => read_frames(state, bytes, documents),
             Self::Unknown | Self::Broken => None,
