@@ -61,7 +61,7 @@ pub struct Policy {
     /// The callers of a gateway, each with rules of its own.
     #[yaml(merge = Clients::add)]
     #[serde(skip_serializing)]
-    clients: Clients,
+    pub(crate) clients: Clients,
     /// The rules of the clients and sessions that are made while a gateway runs.
     #[yaml(merge_self = crate::roles::add)]
     #[serde(skip_serializing)]
@@ -260,9 +260,6 @@ impl Policy {
         let mut roles = std::mem::take(&mut self.roles);
         roles.finish(self, errors);
         errors.extend(self.issuers.iter().filter_map(|it| it.check(&roles)));
-        if !roles.is_empty() {
-            self.clients.require_identity();
-        }
         self.roles = roles;
     }
 

@@ -106,6 +106,8 @@ impl Roles {
 /// Reads the value of a `roles` key. The rules of the chosen role join the policy's own.
 pub(crate) fn add(policy: &mut Policy, reader: &mut Reader, node: &Node) {
     let keys = [RawRole::KEYS, POLICY_KEYS].concat();
+    // Even with no role, so that removing the last does not open the gateway.
+    policy.clients.require_identity();
     policy.roles.chosen.clone_from(&reader.context.role);
     for (key, value) in reader.entries(node) {
         let Some(name) = reader.scalar(key, identifier) else {

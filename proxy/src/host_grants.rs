@@ -240,12 +240,17 @@ impl HostGrants {
         instances.push(instance);
     }
 
+    pub(crate) fn stop(&self, client: &str, target: &Target) -> Option<Denial> {
+        self.has_closed_any()
+            .then(|| self.0.stops.read().denial(client, target))?
+    }
+
     pub(crate) fn has_closed_any(&self) -> bool {
         self.0.has_closed_any.load(SeqCst)
     }
 
     pub(crate) fn standing(&self, client: &str, target: &Target) -> Standing {
-        if let Some(denial) = self.0.stops.read().denial(client, target) {
+        if let Some(denial) = self.stop(client, target) {
             return Standing::Closed {
                 denial,
                 since: Instant::now(),

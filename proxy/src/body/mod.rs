@@ -425,12 +425,15 @@ impl Streaming {
     fn new_deadline(&self) -> BoxFuture<'static, Rejection> {
         let flow = self.flow.clone();
         // A body with no stated length may be a stream whose next message is far off.
-        if self.direction == Direction::Down || self.source.size_hint().exact().is_none() {
-            return Box::pin(async move { flow.must_end().await });
-        }
+        let is_paced = self.direction == Direction::Up && self.source.size_hint().exact().is_some();
+        // An upload may outlast its response, so it too must end with its flow.
         Box::pin(async move {
-            tokio::time::sleep(limits::BODY_PAUSE).await;
-            Rejection::new(Cause::SlowRequest, "its body came too slowly")
+            tokio::select! {
+                end = flow.must_end() => end,
+                () = tokio::time::sleep(limits::BODY_PAUSE), if is_paced => {
+                    Rejection::new(Cause::SlowRequest, "its body came too slowly")
+                }
+            }
         })
     }
 }

@@ -1,11 +1,12 @@
 //! One client under one generation of the policy: its rules and its credentials.
 
 use std::borrow::Cow;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use egressd_dlp::Engine;
 use egressd_payload::BodyScanner;
-use egressd_policy::{Client, Network, Policy, RequestAction, Role, Target, Verdict};
+use egressd_policy::{Client, Denial, Host, Network, Policy, RequestAction, Role, Target, Verdict};
 
 use super::Enrolment;
 use super::egress::{Egress, Parent};
@@ -186,6 +187,18 @@ impl ClientContext {
 
     pub(crate) fn credentials(&self) -> &[Arc<HeldCredential>] {
         &self.credentials
+    }
+
+    /// Fails if an operator has stopped the address to which an allowed name leads.
+    pub(crate) fn check_address(&self, address: SocketAddr) -> Result<(), Denial> {
+        let Some((_, host_grants)) = &self.setup().approvals else {
+            return Ok(());
+        };
+        let target = Target {
+            host: Host::Ip(address.ip().to_canonical()),
+            port: address.port(),
+        };
+        host_grants.stop(&self.name, &target).map_or(Ok(()), Err)
     }
 
     pub(crate) fn holds_credentials(&self) -> bool {

@@ -102,6 +102,8 @@ impl Flow {
     /// Fails if a person has closed the host since the flow began. An earlier closure does not count,
     /// because the flow was approved after it.
     fn check_not_closed(&self) -> Result<(), Rejection> {
+        let address = self.outcome.lock().address;
+        address.map_or(Ok(()), |it| self.context.check_address(it))?;
         let server_name = self.outcome.lock().server_name.clone();
         for target in [self.target()].into_iter().chain(server_name.as_deref()) {
             if let Standing::Closed { denial, since, .. } = self.context.standing(target, false)

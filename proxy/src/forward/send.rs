@@ -92,6 +92,9 @@ fn is_usable(idle: &mut Connection, Admitted { flow, permit }: &Admitted) -> boo
         idle.generation = context.common.number;
     }
     (idle.generation, idle.egress) == (context.common.number, context.egress.number)
+        && idle
+            .address
+            .is_none_or(|it| context.check_address(it).is_ok())
 }
 
 async fn exchange(

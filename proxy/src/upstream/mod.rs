@@ -67,6 +67,9 @@ async fn connect_directly(Admitted { flow, permit }: &Admitted) -> Result<Reache
     let (shared, network) = (flow.context.shared(), flow.context.network());
     let addresses = addresses_of(&flow.context, &permit.target().host).await?;
     let cleared = network.clear_all(permit, &addresses, &shared.machine.addresses())?;
+    for &address in addresses.iter() {
+        (flow.context).check_address((address, permit.target().port).into())?;
+    }
     let start = Instant::now();
     let (stream, address) = first_to_answer(&cleared).await?;
     shared

@@ -1,10 +1,12 @@
 //! Clients that are made, stopped and removed while the gateway runs.
 
+use std::io::Write;
+
 use serde_json::{Value, json};
 
 use super::{reloading, status, token};
 use crate::kit::{self, ADMIN_TOKEN, Gateway, Output, World};
-use crate::proxy::{echoes, read_rest};
+use crate::proxy::{echoes, read_head, read_rest};
 
 const ECHO: &str = "example.com:7";
 const POLICY: &str = "
@@ -253,6 +255,44 @@ fn a_reload_changes_the_rules_of_a_roles_clients_and_cuts_those_of_a_role_that_i
             code == 403 && refusal.contains("no role metered"),
             "{refusal}"
         );
+        reloading(&gateway, || {
+            world.policy("network: {allow: [build.example]}\nroles: {}")
+        });
+        assert_eq!(reach(), [407, 407]);
+    });
+}
+
+#[test]
+fn an_upload_that_outlasts_its_response_is_cut_with_its_client() {
+    kit::sealed(|world| {
+        let (ended, origin_sees_end) = std::sync::mpsc::channel();
+        let _origin = world.tcp("example.com", 80, move |mut stream| {
+            read_head(&mut stream);
+            stream
+                .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+                .unwrap();
+            let _ = ended.send(std::io::copy(&mut stream, &mut std::io::sink()));
+        });
+        let gateway = serve(world, POLICY);
+        let login = format!(
+            "Proxy-Authorization: Bearer {}",
+            add(world, "vm --role builder")
+        );
+        let request = format!(
+            "PUT http://example.com/ HTTP/1.1\r\n{login}\r\nContent-Length: 999999999\r\n\r\n"
+        );
+        let mut upload = gateway.connect();
+        upload.write_all(request.as_bytes()).unwrap();
+        let mut goes_on = || {
+            upload.write_all(&b"a line\n".repeat(1000)).is_ok()
+                && origin_sees_end.try_recv().is_err()
+        };
+        assert!(!kit::holds_within(
+            std::time::Duration::from_secs(1),
+            || !goes_on()
+        ));
+        client(world, "remove vm").ok();
+        kit::wait_until("the upload is cut", || !goes_on());
     });
 }
 
@@ -277,6 +317,10 @@ roles: {{builder: {{}}}}\nclients: {{listed: {{token_sha256: {hash}}}}}"
         for (extent, is_cut) in [
             ("listed", [true, true, false, false]),
             ("--host example.com", [true, false, true, false]),
+            (
+                &format!("--host {}", world.host("example.com")),
+                [true, false, true, false],
+            ),
             ("--all", [true; 4]),
         ] {
             let mut tunnels =
