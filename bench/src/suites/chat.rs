@@ -19,8 +19,8 @@ use crate::proxies::{Job, PROXIES, Proxy};
 use crate::tls_origin;
 
 pub(super) const WORKLOADS: &[Workload] = &[Workload {
-    name: "history",
-    run: history,
+    name: "conversation",
+    run: conversation,
 }];
 
 const MESSAGE_BYTES: usize = 2000;
@@ -79,7 +79,7 @@ impl Writer {
     }
 }
 
-fn history(bench: &Bench) -> Result<()> {
+fn conversation(bench: &Bench) -> Result<()> {
     let pki = &Pki::new(bench)?;
     let escaped = |text| json!(String::from_utf8_lossy(text)).to_string();
     let source = source_text(MESSAGE_BYTES * 2000)?;
