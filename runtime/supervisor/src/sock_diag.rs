@@ -3,9 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 
+use rustix::fs::{AtFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
+use crate::Call;
 use crate::address::field;
 
 const HEADER_BYTES: usize = 16;
@@ -23,8 +25,37 @@ pub(crate) type SocketId = u64;
 pub(crate) enum Wanted<'a> {
     Tcp(SocketAddr),
     Abstract(&'a [u8]),
-    /// The inode number of a socket's file.
-    File(u64),
+    File(FileId),
+}
+
+/// A socket's file, as the kernel reports it. Files of different file systems share inode numbers.
+#[derive(Clone, Copy)]
+pub(crate) struct FileId([[u8; 4]; 2]);
+
+impl FileId {
+    pub(crate) fn of(call: &Call, file: &OwnedFd) -> Result<Self> {
+        let found = rustix::fs::fstat(file)?;
+        let device = file_system_of(call, file).unwrap_or(found.st_dev);
+        // As the kernel writes it for itself.
+        let device = rustix::fs::major(device) << 20 | rustix::fs::minor(device);
+        Ok(Self([found.st_ino as u32, device].map(u32::to_ne_bytes)))
+    }
+}
+
+/// The device number of the file's superblock, which on Btrfs and overlays is not what `stat` gives.
+pub(crate) fn file_system_of(call: &Call, file: &OwnedFd) -> Option<u64> {
+    let found = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok()?;
+    let table = std::fs::read(format!("/proc/{}/mountinfo", call.thread())).ok()?;
+    let (table, start) = (
+        String::from_utf8_lossy(&table),
+        format!("{} ", found.stx_mnt_id),
+    );
+    let line = table.lines().find(|line| line.starts_with(&start))?;
+    let (major, minor) = line.split(' ').nth(2)?.split_once(':')?;
+    Some(rustix::fs::makedev(
+        major.parse().ok()?,
+        minor.parse().ok()?,
+    ))
 }
 
 /// Each socket that might take such a connection; `None` for one that no sandbox made.
@@ -64,12 +95,10 @@ pub(crate) fn find(wanted: &Wanted) -> Result<Vec<Option<SocketId>>> {
 }
 
 /// Whether a socket in the network namespace of `diag` is bound to this file.
-pub(crate) fn is_bound(diag: &OwnedFd, device: u64, inode: u64) -> Result<bool> {
-    // As the kernel writes it for itself.
-    let device = rustix::fs::major(device) << 20 | rustix::fs::minor(device);
-    let (file, mut is_found) = ([inode as u32, device].map(u32::to_ne_bytes), false);
+pub(crate) fn is_bound(diag: &OwnedFd, file: FileId) -> Result<bool> {
+    let mut is_found = false;
     dump(diag, &unix_request(u32::MAX), |socket| {
-        is_found |= attribute(socket, FILE_ATTRIBUTE)? == Some(file.as_flattened());
+        is_found |= is_at(socket, &Wanted::File(file))?;
         Ok(())
     })?;
     Ok(is_found)
@@ -86,8 +115,7 @@ fn is_at(socket: &[u8], wanted: &Wanted) -> Result<bool> {
     Ok(match *wanted {
         Wanted::Abstract(name) => attribute(socket, NAME_ATTRIBUTE)?
             .is_some_and(|value| value.split_first() == Some((&0, name))),
-        Wanted::File(inode) => attribute(socket, FILE_ATTRIBUTE)?
-            .is_some_and(|value| number(value, 0) == Ok(inode as u32)),
+        Wanted::File(file) => attribute(socket, FILE_ATTRIBUTE)? == Some(file.0.as_flattened()),
         Wanted::Tcp(_) => false,
     })
 }

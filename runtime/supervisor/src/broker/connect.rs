@@ -16,7 +16,7 @@ use super::sockets::{self, Kind, SocketId};
 use super::{Answer, Broker, Destination, finish, lock, without_capabilities};
 use crate::address::Address;
 use crate::call::errno;
-use crate::sock_diag::{self, Wanted};
+use crate::sock_diag::{self, FileId, Wanted};
 use crate::view::by_descriptor;
 use crate::{Call, path_of};
 
@@ -148,7 +148,7 @@ impl Broker {
         match mounts.covering(&path_of(&file)?) {
             Some((_, Mount::Socket)) => {}
             Some((_, Mount::Write)) => {
-                self.check_own(&Wanted::File(rustix::fs::fstat(&file)?.st_ino))?;
+                self.check_own(&Wanted::File(FileId::of(call, &file)?))?;
             }
             _ => return Err(Errno::ACCESS),
         }

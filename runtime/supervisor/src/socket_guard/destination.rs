@@ -3,13 +3,14 @@
 use std::os::fd::OwnedFd;
 
 use egressd_sandbox_launch::Mount;
-use rustix::fs::{AtFlags, FileType, StatxFlags};
+use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
 use rustix::net::AddressFamily;
 
 use super::{Socket, SocketGuard};
 use crate::address::Address;
 use crate::call::errno;
+use crate::sock_diag::{FileId, file_system_of};
 use crate::view::by_descriptor;
 use crate::workers::without_capabilities;
 use crate::{Call, path_of, sock_diag};
@@ -80,30 +81,13 @@ impl SocketGuard {
             // The command may have mounted another socket there.
             Some((_, Mount::Socket)) if initial.is_none() || is_the_hosts() => Ok(()),
             Some((_, Mount::Write)) => {
-                let device = file_system_of(call, file).unwrap_or(found.st_dev);
                 let inside = self.dialer.diagnostics().map_err(errno)?;
                 // To the command, a server of the host's is not there, like one that has ended.
-                sock_diag::is_bound(&inside, device, found.st_ino)?
+                sock_diag::is_bound(&inside, FileId::of(call, file)?)?
                     .then_some(())
                     .ok_or(Errno::CONNREFUSED)
             }
             _ => Err(Errno::ACCESS),
         }
     }
-}
-
-/// The device number of the file's superblock, which on Btrfs and overlays is not what `stat` gives.
-fn file_system_of(call: &Call, file: &OwnedFd) -> Option<u64> {
-    let found = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok()?;
-    let table = std::fs::read(format!("/proc/{}/mountinfo", call.thread())).ok()?;
-    let (table, start) = (
-        String::from_utf8_lossy(&table),
-        format!("{} ", found.stx_mnt_id),
-    );
-    let line = table.lines().find(|line| line.starts_with(&start))?;
-    let (major, minor) = line.split(' ').nth(2)?.split_once(':')?;
-    Some(rustix::fs::makedev(
-        major.parse().ok()?,
-        minor.parse().ok()?,
-    ))
 }
