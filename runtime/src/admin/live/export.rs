@@ -32,7 +32,8 @@ pub(super) enum ExportFormat {
 #[utoipa::path(get, path = "/api/v1/live/export/{format}", tag = "live page",
     params(("format" = inline(ExportFormat), Path), View),
     responses(
-        (status = 200, description = "JSON lines or CSV", body = String),
+        (status = 200, description = "JSON lines or CSV",
+            content((String = "application/jsonl"), (String = "text/csv"))),
         (status = 502, description = "The log or the archive cannot be read", body = Problem),
     ))]
 pub(super) async fn live_export(

@@ -112,6 +112,7 @@ impl Page {
 #[into_params(parameter_in = Query)]
 pub(super) struct Visitor {
     /// A number that the page chose for itself.
+    #[param(value_type = Option<i64>, minimum = 0, maximum = 4294967295u32)]
     page: Option<u32>,
     /// Answer after half a second, or when the run ends.
     #[serde(default)]
