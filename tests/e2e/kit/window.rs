@@ -69,8 +69,9 @@ impl<'w> Window<'w> {
 impl Drop for Window<'_> {
     fn drop(&mut self) {
         // Printed so that the kit finds a panic in it, also one that has left the screen.
+        // The socket goes at once, so that the next window does not meet a server that is ending.
         self.0
-            .sh("tmux -S /tmp/tmux kill-server; cat /tmp/tmux.log")
+            .sh("tmux -S /tmp/tmux kill-server; rm -f /tmp/tmux; cat /tmp/tmux.log")
             .run();
     }
 }

@@ -49,7 +49,7 @@ fn all_traffic_goes_to_the_gateway_which_decides_by_name() {
                 through(&format!("{curl} https://example.com/")).ok(),
                 "hello from example.com"
             );
-            through(&format!("{curl} https://other.example/")).fails_with("403");
+            through(&format!("{curl} --fail https://other.example/")).fails_with("403");
         }
         let raw = "import socket; s = socket.create_connection((\"db.example\", 5432)); s.sendall(b\"hi\"); \
             s.shutdown(socket.SHUT_WR); print(s.makefile().read())";
