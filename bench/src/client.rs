@@ -106,14 +106,6 @@ impl Connection {
     pub(crate) async fn fetch(&mut self, request: &[u8], length: u64) -> Result<()> {
         let head = self.ask(request).await?;
         ensure!(head.content_length == Some(length), "a wrong length");
-        self.finish(head).await
-    }
-
-    /// Reads the rest of the body, whose length `head` must state.
-    pub(crate) async fn finish(&mut self, head: Head) -> Result<()> {
-        let length = head
-            .content_length
-            .context("a response of no stated length")?;
         let mut read = head.body_bytes_read;
         let room = length.min(BULK_READ_BYTES) as usize;
         self.buffer.resize(room.max(HEAD_BYTES), 0);

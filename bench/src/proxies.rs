@@ -85,8 +85,7 @@ impl Proxy {
         command.args(arguments.split(' '));
         let server = Server::start(command, &folder, LISTEN)?;
         if self == Self::TrafficServer {
-            server.cpu_when_idle()?;
-            traffic_server::confine(bench, &folder)?;
+            traffic_server::settle(bench, &folder)?;
         }
         let tls = match job {
             // Trusting egressd's authority alone proves that it did inspect.

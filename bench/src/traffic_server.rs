@@ -4,12 +4,14 @@ use std::fs;
 use std::net::SocketAddrV4;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use crate::harness::Bench;
 use crate::process;
 
+const START_UP: Duration = Duration::from_secs(2);
 pub(crate) const ARGUMENTS: &str = "--run-root=runroot.yaml";
 
 /// Writes its files in `folder`, and gives the text of the one that has its settings.
@@ -59,8 +61,10 @@ pub(crate) fn configure(folder: &Path, listen: SocketAddrV4) -> Result<String> {
         .concat())
 }
 
-/// It gives its network thread every core, whatever it was started on.
-pub(crate) fn confine(bench: &Bench, folder: &Path) -> Result<()> {
+/// It listens before it has read the hosts file, and gives its network thread every core, whatever it was
+/// started on.
+pub(crate) fn settle(bench: &Bench, folder: &Path) -> Result<()> {
+    std::thread::sleep(START_UP);
     let pid = fs::read_to_string(folder.join("server.lock"))?;
     let core = bench.own_core().to_string();
     process::run(Command::new("taskset").args(["-apc", &core, pid.trim()])).map(drop)

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::Response;
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
 use serde_json::json;
 
 use super::inspect::source_text;
@@ -55,7 +56,9 @@ impl Writer {
 
     /// Gives the number of requests.
     async fn talk(&mut self, route: &Route, is_growing: bool, conversations: usize) -> Result<f64> {
-        let mut connection = route.open().await?;
+        let io = TokioIo::new(route.open().await?.stream);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(io).await?;
+        tokio::spawn(connection);
         for _ in 0..conversations {
             let mut messages = self.conversation(MESSAGES.1);
             for count in MESSAGES.0..MESSAGES.1 {
@@ -66,13 +69,14 @@ impl Writer {
                     r#"{{"model":"m","messages":[{}],"stream":false}}"#,
                     messages[..count].join(",")
                 );
-                let request = format!(
-                    "POST /v1/messages HTTP/1.1\r\nHost: {HOST}\r\nContent-Type: application/json\r\n\
-                     Content-Length: {}\r\n\r\n{body}",
-                    body.len()
-                );
-                let head = connection.ask(request.as_bytes()).await?;
-                connection.finish(head).await?;
+                let request = Request::post("/v1/messages").header("host", HOST);
+                let request = request.header("content-type", "application/json");
+                sender.ready().await?;
+                let response = sender
+                    .send_request(request.body(Full::<Bytes>::from(body))?)
+                    .await?;
+                ensure!(response.status() == 200, "not a 200: {response:?}");
+                response.collect().await?;
             }
         }
         Ok((conversations * (MESSAGES.1 - MESSAGES.0)) as f64)
