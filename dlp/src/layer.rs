@@ -16,6 +16,7 @@ pub(crate) const ORIGIN: u64 = 2 * BLOCK as u64;
 pub(crate) const HISTORY: u64 = 5 * 1024;
 /// How much of an unfinished word is held back: a marker 76 bytes in can still make it a token.
 const TAIL: usize = 96;
+pub(crate) const SHORT: usize = 112;
 
 #[derive(Clone, Default)]
 pub(crate) struct Layer {
@@ -47,6 +48,15 @@ impl Layer {
             self.begin(bytes.len());
         }
         self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Adds the first `len` bytes of `block`, and then `last`. Copying all of it takes no call and no branch.
+    #[inline(always)]
+    pub(crate) fn extend_short(&mut self, block: &[u8; SHORT], len: usize, last: u8) {
+        let end = self.bytes.len() + len;
+        self.bytes.extend_from_slice(block);
+        self.bytes[end] = last;
+        self.bytes.truncate(end + 1);
     }
 
     #[cold]

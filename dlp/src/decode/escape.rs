@@ -3,6 +3,7 @@
 use super::output::{Output, Source};
 use crate::Decoding;
 use crate::alphabet::{DIGITS, HEX, WORD};
+use crate::layer::SHORT;
 use crate::prefilter::Mark;
 use crate::text::{Step, Text, holding};
 
@@ -13,6 +14,18 @@ const CONTEXT_BEFORE: usize = 64;
 /// A stretch ends with the first word that ends this far after its last escape.
 const CONTEXT_AFTER: u64 = 96;
 const MAX_COLOUR_PARAMETERS: usize = 48;
+/// The width of `\n` and its like, and of no other escape.
+const PAIR: usize = 2;
+/// What each byte stands for after a backslash, or zero.
+static PAIRS: [u8; 256] = {
+    let (letters, meanings) = (br#""\/'nrtbf"#, b"\"\\/'\n\r\t\x08\x0c");
+    let (mut pairs, mut at) = ([0; 256], 0);
+    while at < letters.len() {
+        pairs[letters[at] as usize] = meanings[at];
+        at += 1;
+    }
+    pairs
+};
 
 #[derive(Clone, Default)]
 pub(super) struct Escapes {
@@ -57,11 +70,40 @@ impl Escapes {
                 Some(escape) => {
                     at = mark + escape.width;
                     self.write(text, mark, &escape);
+                    if escape.width == PAIR {
+                        at = self.write_pairs(text, at);
+                    }
                 }
                 None if self.output.is_open() => self.output.stretch().write(&text.bytes[mark..at]),
                 None => {}
             }
         }
+    }
+
+    /// A short cut through an open stretch, for as long as pairs follow each other too closely to end it.
+    #[inline(never)]
+    fn write_pairs(&mut self, text: &Text<'_>, mut at: usize) -> usize {
+        let stretch = self.output.stretch();
+        for mark in text.marked(Mark::Escape, at) {
+            // The second byte of a pair may be a backslash too.
+            if mark < at {
+                continue;
+            }
+            let len = mark - at;
+            let Some(block) =
+                (text.bytes[at..].first_chunk::<SHORT>()).filter(|_| len <= CONTEXT_AFTER as usize)
+            else {
+                break;
+            };
+            let byte = PAIRS[usize::from(block[len + 1])];
+            if block[len] != b'\\' || byte == 0 {
+                break;
+            }
+            stretch.pair_after(block, len, byte);
+            at = mark + PAIR;
+        }
+        self.may_end = text.position(at) + CONTEXT_AFTER;
+        at
     }
 
     #[inline]
@@ -78,6 +120,11 @@ impl Escapes {
         let after = text.position(at + escape.width);
         if escape.len == 0 {
             stretch.segment(after, Source::AfterColour, 0);
+        } else if escape.width == PAIR {
+            if opens {
+                stretch.segment(text.position(at), Source::Copied, 0);
+            }
+            stretch.pair(escape.bytes[0]);
         } else {
             let source = Source::Symbols {
                 decoding: escape.decoding,
@@ -112,12 +159,9 @@ fn parse(text: &Text<'_>, at: usize) -> Step<Option<Escape>> {
     };
     Ok(match (text.bytes[at], text.get(at + 1)?) {
         (b'%', _) => hex(text, at + 1, 2)?.map(|byte| one(Decoding::Percent, 3, byte as u8)),
-        (b'\\', byte @ (b'"' | b'\\' | b'/' | b'\'')) => Some(one(Decoding::Json, 2, byte)),
-        (b'\\', b'n') => Some(one(Decoding::Json, 2, b'\n')),
-        (b'\\', b'r') => Some(one(Decoding::Json, 2, b'\r')),
-        (b'\\', b't') => Some(one(Decoding::Json, 2, b'\t')),
-        (b'\\', b'b') => Some(one(Decoding::Json, 2, 0x08)),
-        (b'\\', b'f') => Some(one(Decoding::Json, 2, 0x0c)),
+        (b'\\', letter) if PAIRS[usize::from(letter)] != 0 => {
+            Some(one(Decoding::Json, PAIR, PAIRS[usize::from(letter)]))
+        }
         (b'\\', b'x') => hex(text, at + 2, 2)?.map(|byte| one(Decoding::Json, 4, byte as u8)),
         (b'\\', b'u') => unicode(text, at)?,
         (0x1b, b'(') => (text.get(at + 2)? == b'B').then(|| colour(3)),

@@ -1,7 +1,9 @@
 //! What a decoder wrote, and the way back from each of its bytes to their source.
 
+use std::ops::Range;
+
 use crate::engine::Settings;
-use crate::layer::{HISTORY, Layer};
+use crate::layer::{HISTORY, Layer, SHORT};
 use crate::text::EDGE;
 use crate::{Decoding, Finding};
 
@@ -10,9 +12,9 @@ use crate::{Decoding, Finding};
 pub(super) enum Source {
     /// Copied bytes that lead up to a first escape. The layer above has judged what ends in them.
     Context,
-    /// Copied bytes.
+    /// Copied bytes, and [pairs](Written::pair).
     Copied,
-    /// Copied bytes, after a colour code that was dropped.
+    /// The same, after a colour code that was dropped.
     AfterColour,
     /// Symbols of `width` source bytes, each of which yields `bits`.
     Symbols {
@@ -27,25 +29,9 @@ struct Segment {
     /// Where it starts in the output, in bits, since a base64 line may end inside a byte.
     bit: u64,
     position: u64,
+    /// How many pairs were written before it.
+    pairs: u64,
     source: Source,
-}
-
-impl Segment {
-    /// The source bytes of the symbol that yields `bit`.
-    fn symbol(&self, bit: u64) -> (u64, u64) {
-        let (width, bits, padding) = match self.source {
-            // The zero is left out: in big-endian text it belongs to the next character.
-            Source::Symbols {
-                decoding,
-                width,
-                bits,
-            } => (width, bits, decoding == Decoding::Utf16),
-            _ => (1, 8, false),
-        };
-        let start =
-            self.position + bit.saturating_sub(self.bit) / u64::from(bits) * u64::from(width);
-        (start, start + u64::from(width) - u64::from(padding))
-    }
 }
 
 /// Nothing is allocated until a decoder first writes.
@@ -62,6 +48,9 @@ pub(super) struct Output {
 pub(super) struct Written {
     layer: Layer,
     segments: Vec<Segment>,
+    /// Where in the output each pair's byte is. JSON has one on every line, and segments cost more.
+    pairs: Vec<u64>,
+    forgotten_pairs: u64,
     undecided: u64,
 }
 
@@ -103,11 +92,7 @@ impl Output {
             written.scan(settings, depth, last, out);
         }
         let held = written.undecided.max(self.open?);
-        (held < written.layer.end()).then(|| {
-            written.segments[written.segment_at(held * 8)]
-                .symbol(held * 8)
-                .0
-        })
+        (held < written.layer.end()).then(|| written.symbol(held * 8).start)
     }
 
     pub(super) fn reset(&mut self) {
@@ -116,7 +101,8 @@ impl Output {
         {
             written.layer.reset();
             written.segments.clear();
-            (self.open, written.undecided) = (None, 0);
+            written.pairs.clear();
+            (self.open, written.undecided, written.forgotten_pairs) = (None, 0, 0);
         }
     }
 }
@@ -133,23 +119,34 @@ impl Written {
     #[inline]
     pub(super) fn segment(&mut self, position: u64, source: Source, pending: u8) {
         let bit = self.layer.end() * 8 + u64::from(pending);
+        let segment = Segment {
+            bit,
+            position,
+            pairs: self.forgotten_pairs + self.pairs.len() as u64,
+            source,
+        };
         match self.segments.last_mut() {
             Some(empty)
                 if empty.bit == bit
                     && (empty.source == source || empty.source == Source::Copied) =>
             {
-                *empty = Segment {
-                    bit,
-                    position,
-                    source,
-                };
+                *empty = segment;
             }
-            _ => self.segments.push(Segment {
-                bit,
-                position,
-                source,
-            }),
+            _ => self.segments.push(segment),
         }
+    }
+
+    /// Writes `byte` for a pair: a backslash and one more byte.
+    pub(super) fn pair(&mut self, byte: u8) {
+        self.pairs.push(self.layer.end());
+        self.layer.extend(&[byte]);
+    }
+
+    /// The same in a stretch that has begun, after the first `len` bytes of `block`.
+    #[inline(always)]
+    pub(super) fn pair_after(&mut self, block: &[u8; SHORT], len: usize, byte: u8) {
+        self.pairs.push(self.layer.end() + len as u64);
+        self.layer.extend_short(block, len, byte);
     }
 
     #[inline]
@@ -166,10 +163,41 @@ impl Written {
             index <= first || self.map_back(found)
         });
         self.layer.forget_before(self.undecided);
-        let needed = self.segment_at(self.undecided.saturating_sub(HISTORY) * 8);
+        let earliest = self.undecided.saturating_sub(HISTORY);
+        let needed = self.segment_at(earliest * 8);
         if needed * 2 > self.segments.len() {
             self.segments.drain(..needed);
         }
+        let needed = self.pairs.partition_point(|&pair| pair < earliest);
+        if needed * 2 > self.pairs.len() {
+            self.pairs.drain(..needed);
+            self.forgotten_pairs += needed as u64;
+        }
+    }
+
+    fn pairs_before(&self, byte: u64) -> u64 {
+        self.forgotten_pairs + self.pairs.partition_point(|&pair| pair < byte) as u64
+    }
+
+    /// The source bytes of the symbol that yields `bit`.
+    fn symbol(&self, bit: u64) -> Range<u64> {
+        let segment = &self.segments[self.segment_at(bit)];
+        let offset = bit.saturating_sub(segment.bit);
+        let Source::Symbols {
+            decoding,
+            width,
+            bits,
+        } = segment.source
+        else {
+            let source = |past| {
+                let pairs = self.pairs_before(bit / 8 + past);
+                segment.position + offset / 8 + past + pairs.saturating_sub(segment.pairs)
+            };
+            return source(0)..source(1);
+        };
+        let start = segment.position + offset / u64::from(bits) * u64::from(width);
+        // The zero is left out: in big-endian text it belongs to the next character.
+        start..start + u64::from(width) - u64::from(decoding == Decoding::Utf16)
     }
 
     fn segment_at(&self, bit: u64) -> usize {
@@ -182,8 +210,10 @@ impl Written {
     fn map_back(&self, found: &mut Finding) -> bool {
         let (first_bit, last_bit) = (found.range.start * 8, found.range.end * 8 - 1);
         let (first, last) = (self.segment_at(first_bit), self.segment_at(last_bit));
-        found.range =
-            self.segments[first].symbol(first_bit).0..self.segments[last].symbol(last_bit).1;
+        if self.pairs_before(found.range.start) < self.pairs_before(found.range.end) {
+            found.decodings |= Decoding::Json.bit();
+        }
+        found.range = self.symbol(first_bit).start..self.symbol(last_bit).end;
         for segment in &self.segments[first..=last] {
             found.decodings |= match segment.source {
                 Source::Symbols { decoding, .. } => decoding.bit(),
