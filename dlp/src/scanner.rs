@@ -25,7 +25,8 @@ pub enum Piece<'a> {
 }
 
 /// Scans one stream. No byte of a secret is handed over before its [`Finding`], so the caller can
-/// pass it, replace it or give up on the stream.
+/// pass it, replace it or give up on the stream. A clone goes on from the same place.
+#[derive(Clone)]
 pub struct Scanner {
     engine: Engine,
     stream: Stream,

@@ -15,6 +15,7 @@ mod body;
 mod budget;
 mod client_metrics;
 mod clients;
+mod conversations;
 mod credentials;
 mod fields;
 mod flow;

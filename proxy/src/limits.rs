@@ -64,6 +64,12 @@ pub(crate) const LIGHT_BYTES: usize = 512 << 10;
 pub(crate) const GATHERED_BYTES: usize = 4 << 20;
 /// Bodies up to this size fit in a connection's own buffer, and need no room in the shared budget.
 pub(crate) const UNBUDGETED_BYTES: usize = 16 << 10;
+/// A JSON body of this size is kept, to compare the next with: so many of one client's, and all of them in
+/// one such part of the memory budget, each with a scanner's state.
+pub(crate) const CONVERSATION_BYTES: usize = 32 << 10;
+pub(crate) const CONVERSATIONS_A_CLIENT: usize = 4;
+pub(crate) const CONVERSATIONS_PART: usize = 16;
+pub(crate) const SCANNER_BYTES: usize = 256 << 10;
 /// A body of unknown length that pauses this long is a stream, and is not waited for.
 pub(crate) const GATHER_PAUSE: Duration = Duration::from_millis(50);
 /// What is read of a request that waited for approval before any is sent: more than the kernels

@@ -7,6 +7,7 @@ use egressd_audit::Recorder;
 use egressd_payload::DiskBudget;
 
 use crate::budget::Budget;
+use crate::conversations::Conversations;
 use crate::metrics::Metrics;
 use crate::net::{Machine, Pipes, Resolver};
 
@@ -17,6 +18,7 @@ pub(crate) struct Shared {
     pub(crate) machine: Machine,
     pub(crate) pipes: Pipes,
     pub(crate) budget: Arc<Budget>,
+    pub(crate) conversations: Conversations,
     pub(crate) disk: DiskBudget,
     pub(crate) accept_is_failing: AtomicBool,
 }

@@ -26,6 +26,7 @@
 mod codec;
 mod field_names;
 mod filter;
+mod flat;
 mod gate;
 mod head;
 mod inspector;
@@ -44,6 +45,7 @@ mod whole;
 
 pub use field_names::{TopLevelKeys, part_name};
 pub use filter::{Filter, Step};
+pub use flat::FlatBody;
 pub use head::{Head, Length};
 pub use inspector::BodyScanner;
 pub use json::{Token, Tokenizer};

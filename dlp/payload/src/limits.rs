@@ -36,6 +36,8 @@ pub const HELD: usize = 24 * MIB;
 pub const STEP: usize = 256 * KIB;
 /// A compressed whole body can be rewritten if it decodes to no more than this.
 pub(crate) const REWRITTEN: usize = 32 * MIB;
+/// What a gzipped whole body may decode to on the caller's thread.
+pub(crate) const LIGHTLY_DECODED: usize = 32 * KIB;
 /// The headers of a multipart part, a long name in a tar file, or one line of other framing.
 pub const HEADER: usize = 64 * KIB;
 /// A gRPC or WebSocket message up to this size is read whole; a larger one streams.

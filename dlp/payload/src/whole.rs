@@ -5,10 +5,21 @@ use crate::read::{Context, Place, Sniff, Tally, body_reader};
 use crate::{BodyScanner, Head, Judge, Length, Reservation, Stop, limits, meter};
 
 impl BodyScanner {
-    /// Whether [`whole_request`](Self::whole_request) may decompress, and so belongs on a blocking thread.
+    /// Whether [`whole_request`](Self::whole_request) may decompress much, and so belongs on a blocking
+    /// thread.
     pub fn is_heavy(&self, head: &Head<'_>, body: &[u8]) -> bool {
-        head.codings().next().is_some()
-            || !Sniff::body(head, Place::body(Length::Free)).is_flat(body)
+        let is_flat = |input: &[u8]| Sniff::body(head, Place::body(Length::Free)).is_flat(input);
+        // Other decoders may set up megabytes for a few bytes.
+        let is_light = |name| matches!(Coding::named(name), Ok(Coding::Gzip | Coding::Deflate));
+        match head.codings().next() {
+            None => !is_flat(body),
+            Some(name) if is_light(name) && body.len() <= limits::LIGHTLY_DECODED / 4 => {
+                let memory = &mut Reservation::default();
+                decode(head, body, limits::LIGHTLY_DECODED, memory)
+                    .is_none_or(|(decoded, _)| !is_flat(&decoded))
+            }
+            Some(_) => true,
+        }
     }
 
     /// Checks a request body that is all in memory. Returns `None` if it goes on unchanged, or else
@@ -29,7 +40,7 @@ impl BodyScanner {
             return check_decoded(head, body, cx);
         }
         let mut memory = Reservation::default();
-        let Some((decoded, coding)) = decode(head, body, &mut memory) else {
+        let Some((decoded, coding)) = decode(head, body, limits::REWRITTEN, &mut memory) else {
             drop(memory);
             body_reader(head, Place::body(Length::Free), cx)?.read_all(body, cx)?;
             return Ok(None);
@@ -54,8 +65,13 @@ fn check_decoded(
 }
 
 /// The decoded body and its coding. `None` for all but the simple case, in which
-/// it can be rewritten: one coding that can be written, well formed, nothing after it, and not too large.
-fn decode(head: &Head<'_>, body: &[u8], memory: &mut Reservation) -> Option<(Vec<u8>, Coding)> {
+/// it can be rewritten: one coding that can be written, well formed, nothing after it, and `most` bytes at most.
+fn decode(
+    head: &Head<'_>,
+    body: &[u8],
+    most: usize,
+    memory: &mut Reservation,
+) -> Option<(Vec<u8>, Coding)> {
     let mut names = head.codings();
     let (Some(name), None) = (names.next(), names.next()) else {
         return None;
@@ -69,7 +85,7 @@ fn decode(head: &Head<'_>, body: &[u8], memory: &mut Reservation) -> Option<(Vec
         }
         let (read, wrote) = decoder.run(&body[at..], &mut out[filled..]).ok()?;
         (at, filled) = (at + read, filled + wrote);
-        if read + wrote == 0 || filled > limits::REWRITTEN {
+        if read + wrote == 0 || filled > most {
             return None;
         }
     }

@@ -259,6 +259,10 @@ impl ProxyBody {
                 None => break true,
                 Some(Ok(data)) if first.is_empty() && joined.is_empty() => first = data,
                 Some(Ok(data)) => {
+                    // Growing would copy it again and again. Pages count only once they are written.
+                    if joined.is_empty() && !is_open_ended {
+                        joined.reserve_exact(most.min(limits::LIGHT_BYTES));
+                    }
                     joined.extend_from_slice(&std::mem::take(&mut first));
                     joined.extend_from_slice(&data);
                 }

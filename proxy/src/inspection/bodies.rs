@@ -1,7 +1,9 @@
 //! Chooses how a request's body is scanned: whole or as it streams, and whether its length may change.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use egressd_payload::Length;
+use egressd_payload::{Length, Stop};
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, Version, request};
 use http_body_util::BodyExt;
@@ -12,6 +14,7 @@ use super::labels::Labels;
 use super::{Inspector, head, request_action};
 use crate::body::{ProxyBody, run_heavy};
 use crate::budget::Resource;
+use crate::flow::Flow;
 use crate::rejection::Rejection;
 use crate::{fields, limits};
 
@@ -115,20 +118,65 @@ impl Inspector<'_> {
         body: Bytes,
         mut judge: SecretJudge,
     ) -> Result<Bytes, Rejection> {
-        let context = self.flow.context.clone();
-        let holder = self.flow.route.peer.holder().clone();
-        let is_heavy = body.len() > limits::LIGHT_BYTES
-            || context.body_scanner.is_heavy(&labels.head(), &body);
-        let check = move || {
-            judge.reads_on = true;
-            let checked = (context.body_scanner).whole_request(&labels.head(), &body, &mut judge);
-            judge.conclude()?;
-            Ok(checked?.map_or(body, |rewritten| holder.keep(rewritten.into())))
+        judge.reads_on = true;
+        let mut whole = Whole {
+            flow: self.flow.clone(),
+            labels,
+            body,
+            judge,
         };
-        if !is_heavy {
-            return check();
+        if whole.body.len() <= limits::LIGHT_BYTES {
+            if let Some(checked) = whole.check_as_turn() {
+                return whole.conclude(checked);
+            }
+            let scanner = &self.flow.context.body_scanner;
+            if !scanner.is_heavy(&whole.labels.head(), &whole.body) {
+                return whole.check();
+            }
         }
+        let check = move || match whole.check_as_turn() {
+            Some(checked) => whole.conclude(checked),
+            None => whole.check(),
+        };
         Box::pin(run_heavy(self.flow, check)).await?
+    }
+}
+
+/// The check of a body that is all in memory.
+struct Whole {
+    flow: Arc<Flow>,
+    labels: Labels,
+    body: Bytes,
+    judge: SecretJudge,
+}
+
+/// The body to send, if it has changed.
+type Checked = Result<Option<Vec<u8>>, Stop>;
+
+impl Whole {
+    fn check(mut self) -> Result<Bytes, Rejection> {
+        let scanner = &self.flow.context.body_scanner;
+        let checked = scanner.whole_request(&self.labels.head(), &self.body, &mut self.judge);
+        self.conclude(checked)
+    }
+
+    /// None unless it may be a turn of a conversation, and holds nothing packed.
+    fn check_as_turn(&mut self) -> Option<Checked> {
+        if self.body.len() < limits::CONVERSATION_BYTES || !self.body.starts_with(b"{") {
+            return None;
+        }
+        let context = &self.flow.context;
+        let (shared, scanner) = (context.shared(), &context.body_scanner);
+        let (owner, head) = (Arc::downgrade(context), self.labels.head());
+        let scanned =
+            (shared.conversations).scan((owner, scanner), &head, &self.body, &shared.budget);
+        Some((scanned.transpose()?).and_then(|body| body.judged(scanner, &mut self.judge)))
+    }
+
+    fn conclude(mut self, checked: Checked) -> Result<Bytes, Rejection> {
+        self.judge.conclude()?;
+        let holder = self.flow.route.peer.holder();
+        Ok(checked?.map_or(self.body, |rewritten| holder.keep(rewritten.into())))
     }
 }
 

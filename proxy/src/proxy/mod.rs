@@ -13,6 +13,7 @@ use egressd_payload::DiskBudget;
 pub use instance::ProxyInstance;
 
 use crate::budget::Budget;
+use crate::conversations::Conversations;
 use crate::limits;
 use crate::metrics::Metrics;
 use crate::net::{Machine, Pipes, Resolver};
@@ -48,6 +49,7 @@ impl Proxy {
             machine: Machine::default(),
             pipes: Pipes::new(&budget),
             budget,
+            conversations: Conversations::default(),
             disk: DiskBudget::sharing(
                 spool_folder,
                 limits::SPOOLED_BYTES,

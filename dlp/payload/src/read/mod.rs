@@ -26,13 +26,14 @@ mod text;
 mod zip;
 
 pub(crate) use body::body_reader;
+pub(crate) use carve::{LONGEST_MARK, may_hold_packed};
 use compressed::Compressed;
 pub(crate) use context::{Context, Tally};
 pub(crate) use place::Place;
 pub(crate) use protobuf::varint;
 pub(crate) use sniff::Sniff;
 use text::Text;
-pub(crate) use text::scan;
+pub(crate) use text::{judge, scan};
 
 use crate::Stop;
 

@@ -65,15 +65,24 @@ impl Sniff {
         ) && (self.place.is_shallow || !carve::may_hold_packed(input))
     }
 
-    /// As [`Reader::read_all`], but quick for an input that is flat and clean.
-    pub(crate) fn check(mut self, input: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
-        if self.is_flat(input)
-            && !framing::may_be_framed(input)
-            && cx.engine().scan(input).is_empty()
-        {
-            return Ok(());
+    /// Where a whole input's secrets lie, if it is in no format that has a reader. It may hold packed data.
+    pub(crate) fn plain_place(&self, input: &[u8]) -> Option<Place> {
+        match self.format(input, true)? {
+            _ if framing::may_be_framed(input) => None,
+            Format::Plain => Some(self.place.clone()),
+            Format::Binary => Some(self.place.binary()),
+            _ => None,
         }
-        self.read_all(input, cx)
+    }
+
+    /// As [`Reader::read_all`], but quick for an input that is flat.
+    pub(crate) fn check(mut self, input: &[u8], cx: &mut Context<'_>) -> Result<(), Stop> {
+        match self.plain_place(input) {
+            Some(place) if place.is_shallow || !carve::may_hold_packed(input) => {
+                super::scan(input, &place, cx)
+            }
+            _ => self.read_all(input, cx),
+        }
     }
 
     /// As [`check`](Self::check), with pauses if the input is so large that it would keep others waiting.

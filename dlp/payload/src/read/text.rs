@@ -17,10 +17,27 @@ const LAST_DOCUMENT: u64 = 1024 * 1024;
 
 /// Scans a short input that holds no other format.
 pub(crate) fn scan(bytes: &[u8], place: &Place, cx: &mut Context<'_>) -> Result<(), Stop> {
-    if cx.engine().scan(bytes).is_empty() {
+    judge(bytes, &cx.engine().scan(bytes), place, cx)
+}
+
+/// Has the `findings` of a whole input judged, each by what surrounds it.
+pub(crate) fn judge(
+    bytes: &[u8],
+    findings: &[Finding],
+    place: &Place,
+    cx: &mut Context<'_>,
+) -> Result<(), Stop> {
+    if findings.is_empty() {
         return Ok(());
     }
-    Text::new(cx.engine(), place.shallow()).read_all(bytes, cx)
+    let mut seen = Seen::new(place.clone());
+    for finding in findings {
+        let (start, end) = (finding.range().start as usize, finding.range().end as usize);
+        seen.pass(&bytes[seen.offset as usize..start]);
+        seen.secret(finding, &bytes[start..end], cx)?;
+        seen.pass(&bytes[start..end]);
+    }
+    Ok(())
 }
 
 pub(crate) struct Text {
@@ -43,16 +60,9 @@ struct Seen {
 impl Text {
     pub(crate) fn new(engine: &Engine, place: Place) -> Self {
         let deeper = (!place.is_shallow).then(|| (Carver::new(place.clone()), Framings::default()));
-        let seen = Seen {
-            place,
-            offset: 0,
-            is_binary: false,
-            json: Some(Cursor::default()),
-            media: Media::default(),
-        };
         Self {
             scanner: engine.scanner(),
-            seen,
+            seen: Seen::new(place),
             deeper,
         }
     }
@@ -95,6 +105,16 @@ impl Reader for Text {
 }
 
 impl Seen {
+    fn new(place: Place) -> Self {
+        Self {
+            place,
+            offset: 0,
+            is_binary: false,
+            json: Some(Cursor::default()),
+            media: Media::default(),
+        }
+    }
+
     fn take(&mut self, piece: Piece<'_>, cx: &mut Context<'_>, outcome: &mut Result<(), Stop>) {
         if outcome.is_ok() {
             *outcome = match piece {

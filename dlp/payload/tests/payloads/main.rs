@@ -6,6 +6,7 @@
 )]
 
 mod archives;
+mod conversations;
 mod embedded;
 mod encodings;
 mod git;

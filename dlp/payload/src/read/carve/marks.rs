@@ -6,7 +6,7 @@ use aho_corasick::{AhoCorasick, MatchKind};
 
 use crate::codec::Coding;
 
-pub(super) const LONGEST: usize = 32;
+pub(crate) const LONGEST: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(super) enum Mark {

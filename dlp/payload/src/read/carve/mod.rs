@@ -11,6 +11,7 @@ mod parquet;
 mod pdf;
 
 pub(super) use self::armor::Armored;
+pub(crate) use self::marks::LONGEST as LONGEST_MARK;
 use self::marks::{Dialect, Mark};
 use self::opening::Opening;
 use super::compressed::Unpack;
@@ -25,7 +26,7 @@ const RETRACED: usize = 4096;
 const BEFORE: usize = 7;
 
 /// Whether `bytes` hold a mark.
-pub(super) fn may_hold_packed(bytes: &[u8]) -> bool {
+pub(crate) fn may_hold_packed(bytes: &[u8]) -> bool {
     Dialect::General.finder().find(bytes).is_some()
 }
 
@@ -241,7 +242,7 @@ impl Reader for Carver {
 
     fn is_light(&self, next: &[u8]) -> bool {
         let has_mark = |bytes: &[u8]| self.dialect.finder().find(bytes).is_some();
-        let seam = || [&self.pending, &next[..next.len().min(marks::LONGEST)]].concat();
+        let seam = || [&self.pending, &next[..next.len().min(LONGEST_MARK)]].concat();
         self.open.is_none() && !has_mark(next) && (self.pending.is_empty() || !has_mark(&seam()))
     }
 }
