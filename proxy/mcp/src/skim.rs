@@ -30,7 +30,20 @@ pub struct Skimmer {
 }
 
 impl Skimmer {
-    pub fn push(&mut self, mut bytes: &[u8]) {
+    /// Takes the zeros that come before anything else, and gives the rest.
+    pub fn pass_leading_zeros<'b>(&mut self, bytes: &'b [u8]) -> &'b [u8] {
+        if self.has_begun {
+            return bytes;
+        }
+        let blocks = bytes.as_chunks::<64>().0.iter();
+        let zeros = 64 * blocks.take_while(|block| **block == [0; 64]).count();
+        let zeros = zeros + bytes[zeros..].iter().take_while(|&&byte| byte == 0).count();
+        self.is_wide |= zeros > 0;
+        &bytes[zeros..]
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        let mut bytes = self.pass_leading_zeros(bytes);
         while !self.is_other && !bytes.is_empty() {
             let (token, length) = self.tokenizer.step(bytes);
             let (piece, rest) = bytes.split_at(length);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use egressd_mcp::limits::MESSAGE_BYTES;
 use egressd_mcp::{Refusal, Skimmer};
-use egressd_payload::{Cause, Filter, Reservation, Step, Stop};
+use egressd_payload::{Cause, Filter, Head, Reservation, Step, Stop};
 use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, request};
 use hyper::body::Body as _;
@@ -89,13 +89,17 @@ pub(super) async fn read(
             false => body.then(Box::new(Watch::new(tripwire, flow))),
         }));
     };
-    let (is_encoded, text) = (tripwire.decoder.is_some(), whole.clone());
+    let codings = fields::content_encoding(&head.headers);
+    let is_heavy = tripwire.decoder.is_some()
+        && (flow.context.body_scanner)
+            .is_heavy(&Head::default().content_encoding(&codings), &whole);
+    let text = whole.clone();
     let mut skim = move || {
         tripwire
             .skim(text.clone())
             .map(|()| tripwire.skimmer.is_mcp())
     };
-    let is_mcp = match is_encoded {
+    let is_mcp = match is_heavy {
         true => run_heavy(flow, skim).await??,
         false => skim()?,
     };
@@ -202,9 +206,11 @@ impl Tripwire {
                 while !self.skimmer.is_other()
                     && let Step::Data(data) = decoder.pull().map_err(undecodable)?
                 {
+                    // A disk image may begin with any number of them.
+                    let data = self.skimmer.pass_leading_zeros(&data);
                     let rest = self.allowance.checked_sub(data.len());
                     self.allowance = rest.ok_or_else(|| unreadable("its body expands too far"))?;
-                    self.skimmer.push(&data);
+                    self.skimmer.push(data);
                 }
             }
         }

@@ -46,8 +46,10 @@ fn no_way_of_sending_gets_a_denied_call_to_the_server() {
             denied.replace("\"name\"", "\"name\":\"ls\",\"name\""),
         );
         world.write("ls", call(1, "ls", json!({})).to_string());
-        world.sh("gzip -k call long").ok();
-        let ways: [(&[&str], &str); 11] = [
+        world.write("padded", format!("{}{denied}", "\0".repeat(100)));
+        world.sh("gzip -k call long padded").ok();
+        let ways: [(&[&str], &str); 12] = [
+            (&["Content-Encoding: gzip"], "@padded.gz"),
             (&[SESSION], "@call"),
             (&[], "@call"),
             (&["Transfer-Encoding: chunked"], "@call"),
@@ -82,6 +84,18 @@ fn no_way_of_sending_gets_a_denied_call_to_the_server() {
                 "hello from mcp.example.com"
             );
         }
+    });
+}
+
+#[test]
+fn a_gzipped_disk_image_that_opens_with_zeros_is_no_mcp() {
+    kit::sealed(|world| {
+        let origin = world.https("mcp.example.com");
+        (world.sh("(head -c 60M /dev/zero; echo boot) | gzip > image")).ok();
+        let gateway = inspecting(world, "mcp: {deny: [rm]}");
+        let curl = gateway.curl(["--cacert", "ca.pem", "--data-binary", "@image", URL]);
+        curl.args(["-fH", "Content-Encoding: gzip"]).ok();
+        assert!(origin.only_request().body == std::fs::read(world.path("image")).unwrap());
     });
 }
 
