@@ -38,6 +38,7 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
         .with(Targets::new().with_target("egressd", Level::INFO))
         .init();
     proxying::raise_descriptor_limit();
+    make_room_for_descriptors();
     keep_freed_memory();
 
     let (predecessor, inherited) = Predecessor::find()?.unzip();
@@ -73,6 +74,15 @@ pub(crate) fn main(flags: &Flags, context: &Context) -> Result<ExitCode> {
     // A credential's command may still hang.
     runtime.shutdown_background();
     served.map(|()| ExitCode::SUCCESS)
+}
+
+/// Once a process has threads, the kernel stops it for milliseconds each time that its table of
+/// descriptors doubles.
+fn make_room_for_descriptors() {
+    const MOST: u64 = 65_536;
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    let highest = limit.unwrap_or(MOST).clamp(1, MOST) - 1;
+    let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), highest as i32);
 }
 
 /// glibc gives the top of its heap back to the kernel after each burst of requests, and faults it in

@@ -53,11 +53,25 @@ impl Idle {
     }
 
     fn retain(&mut self, is_kept: impl Fn(&Connection, Instant) -> bool) {
+        let mut unwanted = Vec::new();
         self.by_origin.retain(|_, connections| {
-            connections.retain(|(connection, since)| is_kept(connection, *since));
+            unwanted.extend(connections.extract_if(.., |(it, since)| !is_kept(it, *since)));
             !connections.is_empty()
         });
-        self.count = self.by_origin.values().map(Vec::len).sum();
+        self.count -= unwanted.len();
+        if unwanted.len() > 1
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(close_in_turn(unwanted));
+        }
+    }
+}
+
+/// Closing a thousand at one go would keep every other client waiting for tens of milliseconds.
+async fn close_in_turn(connections: Vec<(Connection, Instant)>) {
+    for connection in connections {
+        drop(connection);
+        tokio::task::yield_now().await;
     }
 }
 

@@ -52,7 +52,7 @@ fn idle_upstream_connections_make_way() {
                 let (status, text) = get(&mut stream, client, host);
                 assert_eq!(status, 200, "{text}");
             }
-            assert!(open_descriptors(&gateway) < 512);
+            kit::wait_until("idle ones close", || open_descriptors(&gateway) < 512);
             assert_eq!(gateway.admin_get("/readyz").0, 200);
         }
     });

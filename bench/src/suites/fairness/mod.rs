@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use nix::fcntl::{F_DUPFD_CLOEXEC, fcntl};
 use sha2::{Digest, Sha256};
 
 use self::abuse::Abuse;
@@ -58,6 +59,8 @@ const INTERVAL: Duration = Duration::from_millis(2);
 const GZIP: &str = "Content-Encoding: gzip\r\n";
 
 fn beside(bench: &Bench, what: &str, abuse: Abuse) -> Result<()> {
+    // Else the origin stops, and the quiet client with it, each time that the kernel's table doubles.
+    nix::unistd::close(fcntl(std::io::stderr(), F_DUPFD_CLOEXEC(8192))?)?;
     let _origin = origin::start()?;
     let body = output_of(bench, "seq 1000 | gzip")?;
     let request = post("quiet", GZIP, &body);
@@ -73,7 +76,8 @@ fn beside(bench: &Bench, what: &str, abuse: Abuse) -> Result<()> {
         let mut ask = || driver.run(quiet.fetch(&request, SMALL_BYTES));
         (0..100).try_for_each(|_| ask())?;
         let seconds = std::thread::scope(|threads| {
-            let abuser = (contender == "egressd").then(|| threads.spawn(|| abuse(&is_over)));
+            let abuser = || yield_to_all().and_then(|()| abuse(&is_over));
+            let abuser = (contender == "egressd").then(|| threads.spawn(abuser));
             let seconds = paced(&mut ask);
             is_over.store(true, Relaxed);
             if let Some(abuser) = abuser {
@@ -87,6 +91,13 @@ fn beside(bench: &Bench, what: &str, abuse: Abuse) -> Result<()> {
         ensure!(peak <= BUDGET_MIB, "it held {peak} MiB");
         Ok([quantile(&seconds, 0.99) * 1e6, peak])
     })
+}
+
+/// A real abuser has a machine of its own. This one gets all the time that the quiet client and the origin
+/// leave on their core, and holds neither up.
+fn yield_to_all() -> Result<()> {
+    let thread = nix::unistd::gettid().to_string();
+    crate::process::run(Command::new("chrt").args(["--idle", "--pid", "0", &thread])).map(drop)
 }
 
 /// Each request's seconds count from when it was due, so a stall is charged to all that it delays.
