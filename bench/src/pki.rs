@@ -24,11 +24,12 @@ pub(crate) struct Pki {
 
 impl Pki {
     pub(crate) fn new(bench: &Bench) -> Result<Self> {
+        let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
         let mut params = CertificateParams::new([])?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         (params.distinguished_name).push(DnType::CommonName, "Benchmark root");
-        let ca = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
-        let key = KeyPair::generate()?;
+        let ca = CertifiedIssuer::self_signed(params, new_key()?)?;
+        let key = new_key()?;
         let mut params = CertificateParams::new([HOST.to_owned()])?;
         params.distinguished_name.push(DnType::CommonName, HOST);
         let origin = params.signed_by(&key, &ca)?;

@@ -21,7 +21,8 @@ use crate::net::Stream;
 use crate::rejection::{Cause, Rejection};
 use crate::setup_error::SetupError;
 
-const SESSIONS_PER_CONTEXT: usize = 64;
+/// rustls keeps eight for each host.
+const SESSIONS_PER_CONTEXT: usize = 256;
 
 /// Gives PEM text with the further roots that the user's tools trust.
 pub(crate) type ReadRoots = Arc<dyn Fn() -> Vec<u8> + Send + Sync>;
