@@ -208,6 +208,28 @@ pub struct Sample {
     pub secret: String,
 }
 
+/// The vendors' formats as regular expressions, so that a benchmark can give another scanner like rules.
+pub fn regexes() -> Vec<String> {
+    let escaped = |bytes: &mut dyn Iterator<Item = u8>| -> String {
+        bytes.map(|byte| format!("\\x{byte:02x}")).collect()
+    };
+    let spell = |element| match element {
+        Element::Literal(text) => escaped(&mut text.iter().copied()),
+        Element::Run { alphabet, min, max } => {
+            let class = escaped(&mut (0..128).filter(|&byte| alphabet.has(byte)));
+            format!("[{class}]{{{min},{}}}", max.unwrap_or(min))
+        }
+    };
+    let regex = |pattern: crate::pattern::Pattern| {
+        let prefix = [Element::Literal(pattern.prefix.as_bytes())];
+        (pattern.context.chain(prefix).chain(pattern.body).map(spell)).collect()
+    };
+    formats::all()
+        .flat_map(Format::patterns)
+        .map(regex)
+        .collect()
+}
+
 /// Makes samples. The same seed gives the same ones.
 #[derive(Debug, Clone)]
 pub struct Generator(u64);

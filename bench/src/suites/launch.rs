@@ -1,4 +1,4 @@
-//! The cost of starting a sandbox, beside bubblewrap, and of working in one, beside none.
+//! The cost of starting a sandbox, beside bubblewrap and nono, and of working in one, beside none.
 
 use std::fmt;
 use std::fs;
@@ -34,6 +34,7 @@ pub(super) enum Sandbox {
     Egressd,
     Landlock,
     Bubblewrap,
+    Nono,
     None,
 }
 
@@ -43,6 +44,7 @@ impl fmt::Display for Sandbox {
             Self::Egressd => "egressd",
             Self::Landlock => "egressd on Landlock",
             Self::Bubblewrap => "bubblewrap",
+            Self::Nono => "nono",
             Self::None => "no sandbox",
         })
     }
@@ -58,6 +60,7 @@ impl Sandbox {
                 "bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc \
                  --die-with-parent --new-session"
             }
+            Self::Nono => "nono run --silent --allow-cwd --allow-domain origin.example.com --",
             Self::None => "env",
         };
         let mut words = prefix.split(' ').chain(line.split(' '));
@@ -85,7 +88,7 @@ fn start(bench: &Bench, work: &str, files: usize) -> Result<()> {
         bench.compare(
             work,
             "ms",
-            &[Sandbox::Egressd, Sandbox::Bubblewrap],
+            &[Sandbox::Egressd, Sandbox::Bubblewrap, Sandbox::Nono],
             |sandbox| {
                 let mut times = Vec::new();
                 for _ in 0..LAUNCHES {

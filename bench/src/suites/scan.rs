@@ -1,4 +1,4 @@
-//! Scanning on one core with all default rules and decoding, beside Kingfisher.
+//! Scanning on one core with all default rules and decoding, beside Kingfisher and Hyperscan.
 
 use std::fmt;
 use std::fs;
@@ -14,21 +14,21 @@ use crate::process;
 pub(super) const WORKLOADS: &[Workload] = &[
     Workload {
         name: "scan-source",
-        run: |bench| beside_kingfisher(bench, "source text", source_text(bench)?),
+        run: |bench| beside_peers(bench, "source text", source_text(bench)?),
     },
     Workload {
         name: "scan-json",
-        run: |bench| beside_kingfisher(bench, "JSON", messages(&source_text(bench)?)),
+        run: |bench| beside_peers(bench, "JSON", messages(&source_text(bench)?)),
     },
     Workload {
         name: "scan-base64",
         run: |bench| {
-            beside_kingfisher(
+            beside_peers(
                 bench,
                 "base64 of random bytes",
                 Encoding::Base64.apply(&random_bytes()),
             )?;
-            beside_kingfisher(
+            beside_peers(
                 bench,
                 "base64 of source text",
                 Encoding::Base64.apply(&source_text(bench)?),
@@ -37,7 +37,7 @@ pub(super) const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "scan-random",
-        run: |bench| beside_kingfisher(bench, "random bytes", random_bytes()),
+        run: |bench| beside_peers(bench, "random bytes", random_bytes()),
     },
     Workload {
         name: "scan-hostile",
@@ -69,6 +69,7 @@ const HOSTILE_UNITS: [&str; 10] = [
 enum Scanner {
     Egressd,
     Kingfisher,
+    Hyperscan,
 }
 
 impl fmt::Display for Scanner {
@@ -76,6 +77,7 @@ impl fmt::Display for Scanner {
         f.write_str(match self {
             Self::Egressd => "egressd",
             Self::Kingfisher => "Kingfisher",
+            Self::Hyperscan => "Hyperscan",
         })
     }
 }
@@ -92,6 +94,7 @@ impl Scanner {
                 200,
                 "sk-ant-api03-",
             ),
+            Self::Hyperscan => return hyperscan_cpu(bench, folder, files),
         };
         // Both report findings through their exit status.
         let script = format!("\"$0\" scan \"$1\" {flags}; test $? = {status}");
@@ -108,10 +111,23 @@ impl Scanner {
 
     /// CPU seconds for each GB, less the time that it takes to scan next to nothing.
     fn measure(&self, bench: &Bench, corpus: &Corpus, start_up: &Corpus) -> Result<f64> {
-        let start_up = self.cpu(bench, &start_up.folder, 1)?;
+        let start_up = match self {
+            Self::Hyperscan => Duration::ZERO,
+            _ => self.cpu(bench, &start_up.folder, 1)?,
+        };
         let whole = self.cpu(bench, &corpus.folder, corpus.bytes.div_ceil(FILE_BYTES))?;
         Ok(whole.saturating_sub(start_up).as_secs_f64() * 1e9 / corpus.bytes as f64)
     }
+}
+
+fn hyperscan_cpu(bench: &Bench, folder: &Path, files: usize) -> Result<Duration> {
+    let said = process::run(bench.on_own_core("hyperscan-peer").arg(folder))?.stdout;
+    let (matching, nanoseconds) = said.trim().split_once(' ').unwrap_or_default();
+    ensure!(
+        matching.parse() == Ok(files),
+        "{matching} of {files} files matched"
+    );
+    Ok(Duration::from_nanos(nanoseconds.parse()?))
 }
 
 struct Corpus {
@@ -140,24 +156,21 @@ impl Corpus {
     }
 }
 
-fn beside_kingfisher(bench: &Bench, what: &str, mut text: Vec<u8>) -> Result<()> {
+fn beside_peers(bench: &Bench, what: &str, mut text: Vec<u8>) -> Result<()> {
     text.truncate(CORPUS_BYTES);
     let (corpus, start_up) = (
         Corpus::write(bench, "corpus", &text)?,
         Corpus::write(bench, "start-up", b" ")?,
     );
-    let mut is_warm = [false; 2];
+    let mut is_warm = false;
     let work = format!("Scanning {} MB of {what}", text.len() / 1_000_000);
     bench.compare(
         &work,
         "CPU s/GB",
-        &[Scanner::Egressd, Scanner::Kingfisher],
+        &[Scanner::Egressd, Scanner::Kingfisher, Scanner::Hyperscan],
         |scanner| {
             // Kingfisher's first run builds its rule cache.
-            if !std::mem::replace(
-                &mut is_warm[usize::from(matches!(scanner, Scanner::Kingfisher))],
-                true,
-            ) {
+            if matches!(scanner, Scanner::Kingfisher) && !std::mem::replace(&mut is_warm, true) {
                 scanner.cpu(bench, &start_up.folder, 1)?;
             }
             scanner.measure(bench, &corpus, &start_up)
