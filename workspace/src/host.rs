@@ -245,7 +245,7 @@ pub(crate) fn open_place(spot: Spot) -> Result<OwnedFd> {
 }
 
 /// Calls `work` with the spot at `path`, as the host sees it.
-pub(crate) fn at<T>(path: &Path, work: impl FnOnce(Spot) -> Result<T>) -> Result<T> {
+pub fn at<T>(path: &Path, work: impl FnOnce(Spot) -> Result<T>) -> Result<T> {
     let (folder, name) = egressd_history::open_parent(path)?;
     let folder = folder.as_fd();
     work(Spot { folder, name, path })

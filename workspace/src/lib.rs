@@ -18,7 +18,7 @@ pub use actor::Process;
 pub use calls::{Mediator, Refusals, RefusedWrite};
 pub use covers::Translation;
 pub use guard::{Accepted, Held, HeldFile, HeldStore};
-pub use host::{Creation, New, Spot};
+pub use host::{Creation, New, Spot, at};
 pub use report::{FileChange, UndoRow};
 pub use review::{Choice, Review, Undone, Unmatched};
 pub use workspace::{Observer, Outcome, Workspace};

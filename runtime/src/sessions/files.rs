@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use egressd_audit::{Event, Kind, Verdict};
-use egressd_history::{self as history, Stat, open_folder, open_parent, open_to_read};
+use egressd_history::{self as history, Stat, open_folder, open_to_read};
 use egressd_policy::FileOperation;
-use egressd_workspace::{Creation, New, Spot};
+use egressd_workspace::{Creation, New, Spot, at};
 use rustix::fs::{Mode, OFlags, RenameFlags, ResolveFlags};
 use rustix::io::Errno;
 use serde::Serialize;
@@ -99,12 +99,6 @@ pub(super) struct Upload {
     /// It gets this name last, where the file system lets a file have none.
     draft: PathBuf,
     path: PathBuf,
-}
-
-fn at<T>(path: &Path, work: impl FnOnce(Spot) -> rustix::io::Result<T>) -> rustix::io::Result<T> {
-    let (folder, name) = open_parent(path)?;
-    let folder = folder.as_fd();
-    work(Spot { folder, name, path })
 }
 
 impl Files {
