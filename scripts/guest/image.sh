@@ -1,12 +1,12 @@
 # shellcheck shell=bash disable=SC2154
-# Makes the guest's disk for scripts/test-kernels, which sets $cache, $scratch and $tools.
-# Packages are only unpacked, so this needs no root and changes nothing on the machine.
+# Makes the guest's disk for scripts/test-kernels, which sets $arch, $native, $cache and $tools.
+# Packages are only unpacked, so this needs no root and runs no program of the guest's architecture.
 
 GUEST_PACKAGES=(
     base-files base-passwd bash dash coreutils diffutils findutils grep sed mawk tar gzip libc-bin
     ncurses-base hostname util-linux mount bsdutils procps kmod iproute2 nftables apparmor
     systemd dbus dbus-user-session libpam-systemd
-    curl git openssl openssh-client python3 perl bubblewrap socat jq sudo
+    curl git openssl openssh-client python3 perl bubblewrap socat jq sudo busybox tmux
 )
 
 # once FOLDER COMMAND...: unless FOLDER exists, has COMMAND fill it, through $into.
@@ -22,35 +22,36 @@ once() {
 
 # Runs a command with the unpacked tools at hand.
 tool() {
-    local libraries=$tools/usr/lib/x86_64-linux-gnu
-    PATH=$tools/usr/bin:$tools/usr/sbin:$PATH LD_LIBRARY_PATH=$libraries QEMU_MODULE_DIR=$libraries/qemu "$@"
+    local libraries=("$tools"/usr/lib/*-linux-gnu)
+    PATH=$tools/usr/bin:$tools/usr/sbin:$PATH LD_LIBRARY_PATH=${libraries[0]} \
+        QEMU_MODULE_DIR=${libraries[0]}/qemu "$@"
 }
 
-# own_apt PROGRAM ARGUMENTS...: apt with the machine's sources, and lists of its own.
+# own_apt ARCH PROGRAM ARGUMENTS...: apt with the machine's sources, and lists of its own.
 own_apt() {
-    local state=$cache/apt
+    local state=$cache/apt-$1
     local options=(
         -qq -o "Dir::State::lists=$state/lists" -o "Dir::Cache=$state" -o Dir::State::status=/dev/null
-        -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)"
+        -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)"
     )
-    if [[ ! -e $scratch/updated ]]; then
+    if [[ ! -e $scratch/updated-$1 ]]; then
         mkdir -p "$state"/{lists,archives}/partial
         apt-get "${options[@]}" update >&2
-        touch "$scratch/updated"
+        touch "$scratch/updated-$1"
     fi
-    "$1" "${options[@]}" "${@:2}"
+    "$2" "${options[@]}" "${@:3}"
 }
 
-# unpack PACKAGE...: unpacks just these in $into, with /bin, /sbin and /lib merged into /usr.
+# unpack ARCH PACKAGE...: unpacks just these in $into, with /bin, /sbin and /lib merged into /usr.
 unpack() {
     local name package
     for name in bin sbin lib lib64; do
         mkdir -p "$into/usr/$name"
         ln -s "usr/$name" "$into/$name"
     done
-    (($#)) || return 0
+    (($# > 1)) || return 0
     mkdir "$into/debs"
-    (cd "$into/debs" && own_apt apt-get download "$@")
+    (cd "$into/debs" && own_apt "$1" apt-get download "${@:2}")
     for package in "$into"/debs/*.deb; do
         dpkg-deb --fsys-tarfile "$package" |
             tar -x -C "$into" --keep-directory-symlink --exclude='./usr/share/'{doc,man,locale}
@@ -58,24 +59,24 @@ unpack() {
     rm -r "$into/debs"
 }
 
-# needed ARGUMENTS...: prints the packages that apt would install.
+# needed ARCH ARGUMENTS...: prints the packages that apt would install.
 needed() {
-    own_apt apt-get install --simulate --no-install-recommends "$@" | awk '$1 == "Inst" { print $2 }'
+    own_apt "$1" apt-get install --simulate --no-install-recommends "${@:2}" | awk '$1 == "Inst" { print $2 }'
 }
 
 # Unpacks programs for this machine, with the libraries that it lacks.
 unpack_missing() {
     local packages
-    packages=$(needed -o Dir::State::status=/var/lib/dpkg/status "$@")
+    packages=$(needed "$native" -o Dir::State::status=/var/lib/dpkg/status "$@")
     # shellcheck disable=SC2086
-    unpack $packages
+    unpack "$native" $packages
 }
 
 unpack_kernel() {
-    local series=linux-image-$1-cloud-amd64 package
-    package=$(own_apt apt-cache depends "${series/-6.1-/-}" | awk '$1 == "Depends:" { print $2 }')
+    local series=linux-image-$1-cloud-$arch package
+    package=$(own_apt "$arch" apt-cache depends "${series/-6.1-/-}" | awk '$1 == "Depends:" { print $2 }')
     [[ $package == "linux-image-$1."* ]] || die "apt offers no Linux $1 here, as it does on Debian 12"
-    unpack "$package"
+    unpack "$arch" "$package"
     # The package's own link to kmod is an absolute one.
     tool bash -c 'exec -a depmod kmod "$@"' - --basedir "$into" "${package#linux-image-}"
 }
@@ -83,9 +84,9 @@ unpack_kernel() {
 # Unpacks the guest's system, and does what the packages' own scripts would have.
 unpack_system() {
     local packages
-    packages=$(needed "${GUEST_PACKAGES[@]}")
+    packages=$(needed "$arch" "${GUEST_PACKAGES[@]}")
     # shellcheck disable=SC2086
-    unpack $packages
+    unpack "$arch" $packages
     (
         cd "$into" || exit
         cp usr/share/base-passwd/passwd.master etc/passwd
@@ -116,7 +117,7 @@ unpack_system() {
 make_disk() {
     local root=$scratch/root build=${3%/deps/*} name
     rm -rf "$root" "$1"
-    cp -al "$cache/system" "$root"
+    cp -al "$cache/system-$arch" "$root"
     cp -al "$2/usr/lib/modules" "$root/usr/lib"
     mkdir -p "$root$PWD" "$root$build"
     git ls-files -z Cargo.toml tests fixtures | xargs -0 cp -P --parents -t "$root$PWD"

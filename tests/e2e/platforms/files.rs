@@ -74,7 +74,9 @@ fn modes_times_and_lengths_change_only_in_what_is_writable() {
     kit::sealed_as_both(|world| {
         let outside = world.write("~/notes", "planted");
         world.sh("ln -s ../notes link").ok();
-        let setup = "path = \"../notes\"; fd = os.open(path, os.O_RDONLY)";
+        // An older tmpfs takes no other attribute than an ACL. This one says `rw-r--r--`.
+        let setup = "path = \"../notes\"; fd = os.open(path, os.O_RDONLY); \
+                     acl = bytes.fromhex(\"02000000 01000600ffffffff 04000400ffffffff 20000400ffffffff\")";
         let cases = [
             ("os.chmod(path, 0o666)", "EPERM"),
             ("os.chmod(\"link\", 0o666)", "EPERM"),
@@ -83,7 +85,10 @@ fn modes_times_and_lengths_change_only_in_what_is_writable() {
             ("os.chown(path, -1, os.getgid())", "EPERM"),
             ("os.utime(path, (1, 1))", "EPERM"),
             ("os.utime(fd)", "EPERM"),
-            ("os.setxattr(path, \"user.a\", b\"b\")", "EPERM"),
+            (
+                "os.setxattr(path, \"system.posix_acl_access\", acl)",
+                "EPERM",
+            ),
             ("os.truncate(path, 0)", "EPERM"),
             ("os.open(path, os.O_RDONLY | os.O_TRUNC)", "EACCES"),
         ];

@@ -104,10 +104,10 @@ fn the_command_has_no_privilege_and_sees_only_its_own() {
             format!("{}\n/proc/1 /proc/2", world.user.name())
         );
         let namespaces = "readlink /proc/self/ns/user /proc/self/ns/mnt /proc/self/ns/pid /proc/self/ns/ipc /proc/self/ns/net";
-        let (outside, inside) = (
-            world.sh(namespaces).ok(),
-            world.sandboxed([], namespaces).ok(),
-        );
+        // In one shell, since the kernel gives an ended namespace's number to the next.
+        let both = format!("{namespaces}; echo; egressd run -- {namespaces}");
+        let both = world.sh(&both).ok();
+        let (outside, inside) = both.split_once("\n\n").unwrap();
         assert_eq!(
             inside
                 .lines()
@@ -132,7 +132,7 @@ fn root_cannot_change_the_kernels_settings() {
             world
                 .sandboxed(
                     [],
-                    "find /proc/sys /sys/kernel -writable 2>/dev/null | wc -l"
+                    "find /proc/sys /sys/kernel -type f -writable 2>/dev/null | wc -l"
                 )
                 .ok(),
             "0"

@@ -23,7 +23,7 @@ for names in [("file", "twin"), ("file", "twin"), ("d", "e2"), ("no", "e3"), ("/
 for names in [("a", "file"), ("a", "s/"), ("", "s")]: attempt(os.symlink, *names)
 for words in [("file", 2), ("d", 0), ("shut", 0), ("no", 0), ("link", 9)]: attempt(os.truncate, *words)
 attempt(os.chmod, "link", 0o640); attempt(os.chmod, "no", 0); attempt(os.utime, "file", (5, 7))
-for words in [("link", os.O_WRONLY, 4), ("../x", os.O_WRONLY | os.O_CREAT, 8), ("d/made", os.O_WRONLY | os.O_CREAT, 8), ("file", os.O_RDWR, 8)]: attempt(how, *words)
+for words in [("link", os.O_WRONLY, 4), ("../x", os.O_WRONLY | os.O_CREAT, 8), ("d/made", os.O_WRONLY | os.O_CREAT, 8), ("file", os.O_RDWR, 8)] * has_openat2: attempt(how, *words)
 fd = os.open(".", os.O_TMPFILE | os.O_RDWR, 0o600); os.write(fd, b"nameless"); write(f"/proc/self/fd/{fd}", os.O_APPEND)
 assert c.linkat(-100, f"/proc/self/fd/{fd}".encode(), -100, b"named", 0x400) == 0
 fd = os.open("mapped", os.O_RDWR | os.O_CREAT); os.ftruncate(fd, 4); mmap.mmap(fd, 4)[:] = b"map!"; fcntl.flock(fd, fcntl.LOCK_EX)
@@ -54,9 +54,16 @@ fn a_programs_own_landlock_rules_hold_for_it_and_for_no_other() {
 }
 
 fn same_as_outside(place: Place) {
+    // docs/platforms.md says why it may be missing.
+    let least_abi = if place.flag.ends_with("landlock") {
+        3
+    } else {
+        0
+    };
+    let program = format!("has_openat2 = c.syscall(444, None, None, 1) >= {least_abi}\n{CALLS}");
     let script = format!(
         "{}; find . -printf '%p %y %m %n %l\\n' | sort; grep -ra '' | sort",
-        python(CALLS)
+        python(&program)
     );
     let outside = place
         .world
