@@ -8,8 +8,8 @@ use egressd_fleet::Endpoint;
 
 #[derive(Args)]
 pub(crate) struct PostgresFlags {
-    /// The fleet's audit archive: postgres://USER@HOST/DATABASE. Give a URL that has a password
-    /// in EGRESSD_POSTGRES or --postgres-file
+    /// The fleet's audit archive, clients and questions: postgres://USER@HOST/DATABASE. Give a
+    /// URL that has a password in EGRESSD_POSTGRES or --postgres-file
     #[arg(long, value_name = "URL")]
     postgres: Option<String>,
     /// A file that holds that URL
@@ -38,7 +38,7 @@ impl PostgresFlags {
 
 #[derive(Args)]
 pub(crate) struct RedisFlags {
-    /// Where replicas share quotas, Redis or Valkey: rediss://HOST:PORT/NUMBER. Give a URL that
+    /// Where replicas share quotas and names, Redis or Valkey: rediss://HOST:PORT/NUMBER. Give a URL that
     /// has a password in EGRESSD_REDIS or --redis-file
     #[arg(long, value_name = "URL")]
     redis: Option<String>,

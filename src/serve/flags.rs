@@ -30,7 +30,7 @@ pub(crate) struct Flags {
     /// Where to take connections that a firewall redirects
     #[arg(long, value_name = "ADDR", value_parser = admin::parse_tcp_address)]
     pub(super) listen_transparent: Option<SocketAddr>,
-    /// Where to answer the DNS queries of VMs and pods, over UDP and TCP; none is passed on
+    /// Where to answer the DNS queries of VMs and pods, over UDP and TCP; only SRV and TXT of allowed hosts are passed on
     #[arg(long, value_name = "ADDR", value_parser = admin::parse_tcp_address)]
     pub(super) listen_dns: Option<SocketAddr>,
     /// Give every name this address, whose ports 80 and 443 lead to --listen-transparent
@@ -56,7 +56,7 @@ pub(crate) struct Flags {
     /// machine's memory, from 256MiB to 2GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory_budget: Option<u64>,
-    /// How long open connections may go on after SIGTERM
+    /// How long open connections may go on after SIGTERM or an upgrade
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     pub(super) drain: u32,
     #[command(flatten)]

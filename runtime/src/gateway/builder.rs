@@ -61,7 +61,7 @@ impl GatewayBuilder {
     }
 
     /// Serves HTTP, CONNECT and SOCKS5 on `listener`, on the current tokio runtime. If other
-    /// machines can reach it, the policy must have `clients`.
+    /// machines can reach it, the policy must have `clients` or `roles`.
     pub async fn start(mut self, listener: TcpListener) -> Result<Gateway, Error> {
         self.options.listeners.push((ListenerKind::Proxy, listener));
         let started = Gateway::start(self.locations, self.options).await;
