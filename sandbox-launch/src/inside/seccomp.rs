@@ -201,7 +201,7 @@ fn program(rules: &[Rule], supervised: &[Calls]) -> Vec<sock_filter> {
     for (calls, errno) in REFUSED {
         program.extend(if_one_of(&numbers(calls), &[fail(*errno)]));
     }
-    if supervised.contains(&Calls::Signals) && sys::trace::IS_SUPPORTED {
+    if supervised.contains(&Calls::Signals) {
         let attaching = [
             libc::PTRACE_TRACEME as i32,
             libc::PTRACE_ATTACH as i32,

@@ -95,7 +95,7 @@ impl Tracer {
 
     /// Traces the caller's process from a thread of its own, which lasts as long as that does.
     fn seize(self: &Arc<Self>, call: Call, then: impl FnOnce(&Self, Call, bool) + Send + 'static) {
-        if !trace::IS_SUPPORTED || self.workers.check_room().is_err() {
+        if self.workers.check_room().is_err() {
             return then(self, call, false);
         }
         let tracer = self.clone();
