@@ -132,6 +132,8 @@ pub(crate) const COPY_BYTES: usize = 64 << 10;
 pub(crate) const POOLED: usize = 1024;
 pub(crate) const POOLED_WHEN_SHORT: usize = 8;
 pub(crate) const POOLED_IDLE: Duration = Duration::from_secs(30);
+/// So many of one client's are closed at a time, this far apart.
+pub(crate) const POOLED_CLOSING: (usize, Duration) = (4, Duration::from_millis(1));
 pub(crate) const CACHED_NAMES: usize = 16_384;
 pub(crate) const ADDRESSES_PER_NAME: usize = 16;
 /// The least of the descriptor limit that traffic leaves to the admin port, the audit log and sessions.

@@ -49,7 +49,10 @@ impl BodyScanner {
             Some(rewritten) => rewritten,
             // Encoding it afresh drops a secret in a file name, a comment or a skippable frame.
             None if !cx.engine().scan(body).is_empty() => decoded,
-            None => return Ok(None),
+            None => {
+                free_in_steps(decoded);
+                return Ok(None);
+            }
         };
         Ok(Some(coding.encode(&rewritten)?))
     }
@@ -86,9 +89,19 @@ fn decode(
         let (read, wrote) = decoder.run(&body[at..], &mut out[filled..]).ok()?;
         (at, filled) = (at + read, filled + wrote);
         if read + wrote == 0 || filled > most {
+            free_in_steps(out);
             return None;
         }
     }
     out.truncate(filled);
     Some((out, decoder.coding()))
+}
+
+/// The kernel takes milliseconds to take back megabytes, and other clients would wait for the core.
+fn free_in_steps(mut bytes: Vec<u8>) {
+    while let Some(rest) = bytes.len().checked_sub(limits::STEP) {
+        bytes.truncate(rest);
+        bytes.shrink_to_fit();
+        let _ = meter::worked(meter::SLICE);
+    }
 }

@@ -59,7 +59,7 @@ impl Idle {
             !connections.is_empty()
         });
         self.count -= unwanted.len();
-        if unwanted.len() > 1
+        if unwanted.len() > limits::POOLED_CLOSING.0
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(close_in_turn(unwanted));
@@ -68,10 +68,11 @@ impl Idle {
 }
 
 /// Closing a thousand at one go would keep every other client waiting for tens of milliseconds.
-async fn close_in_turn(connections: Vec<(Connection, Instant)>) {
-    for connection in connections {
-        drop(connection);
-        tokio::task::yield_now().await;
+async fn close_in_turn(mut connections: Vec<(Connection, Instant)>) {
+    let (count, pause) = limits::POOLED_CLOSING;
+    while !connections.is_empty() {
+        connections.truncate(connections.len().saturating_sub(count));
+        tokio::time::sleep(pause).await;
     }
 }
 

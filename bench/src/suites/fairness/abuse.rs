@@ -13,7 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 
-use super::origin::HTTP2_PORT;
+use super::origin::{CROWDED_PORT, HTTP2_PORT};
 use super::{CLIENTS, GZIP, HOSTS, begin_post, head, output_of, post, route};
 use crate::client::block_on;
 use crate::harness::Bench;
@@ -91,7 +91,13 @@ fn looping(lists: Vec<Vec<Vec<u8>>>) -> Abuse {
 
 pub(super) fn hosts() -> Abuse {
     let visits = |client: &&str| {
-        let visit = |number| head(client, &format!("GET http://h{number}.example.com/"), "");
+        let visit = |number| {
+            head(
+                client,
+                &format!("GET http://h{number}.example.com:{CROWDED_PORT}/"),
+                "",
+            )
+        };
         (0..HOSTS).map(visit).collect()
     };
     looping(CLIENTS[1..].iter().map(visits).collect())

@@ -61,7 +61,9 @@ const GZIP: &str = "Content-Encoding: gzip\r\n";
 fn beside(bench: &Bench, what: &str, abuse: Abuse) -> Result<()> {
     // Else the origin stops, and the quiet client with it, each time that the kernel's table doubles.
     nix::unistd::close(fcntl(std::io::stderr(), F_DUPFD_CLOEXEC(8192))?)?;
-    let _origin = origin::start()?;
+    let _origin = origin::start(&[80])?;
+    let abusers_origin = origin::start(&[origin::CROWDED_PORT, origin::HTTP2_PORT])?;
+    abusers_origin.block_on(abusers_origin.spawn(async { yield_to_all() }))??;
     let body = output_of(bench, "seq 1000 | gzip")?;
     let request = post("quiet", GZIP, &body);
     let work = format!("A quiet client beside {what}");
@@ -93,8 +95,8 @@ fn beside(bench: &Bench, what: &str, abuse: Abuse) -> Result<()> {
     })
 }
 
-/// A real abuser has a machine of its own. This one gets all the time that the quiet client and the origin
-/// leave on their core, and holds neither up.
+/// A real abuser and the hosts that it visits have machines of their own. This thread gets all the time
+/// that the quiet client and its origin leave on their core, and holds neither up.
 fn yield_to_all() -> Result<()> {
     let thread = nix::unistd::gettid().to_string();
     crate::process::run(Command::new("chrt").args(["--idle", "--pid", "0", &thread])).map(drop)

@@ -1,4 +1,4 @@
-//! An origin that reads each body to its end. It speaks HTTP/1.1 on port 80, and HTTP/2 on another.
+//! An origin that reads each body to its end. It speaks HTTP/1.1, and HTTP/2 on one port.
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -14,13 +14,15 @@ use tokio::runtime::{Builder, Runtime};
 use crate::nginx::{ADDRESS, SMALL_BYTES};
 
 pub(super) const HTTP2_PORT: u16 = 8080;
+/// Where the abusers' many hosts are.
+pub(super) const CROWDED_PORT: u16 = 8081;
 static CONTENT: [u8; 4 << 20] = [0; _];
 
 /// Serves on one thread until the result is dropped.
-pub(super) fn start() -> Result<Runtime> {
+pub(super) fn start(ports: &[u16]) -> Result<Runtime> {
     let mut runtime = Builder::new_multi_thread();
     let runtime = runtime.worker_threads(1).enable_all().build()?;
-    for port in [80, HTTP2_PORT] {
+    for &port in ports {
         let listener = runtime.block_on(TcpListener::bind((ADDRESS, port)))?;
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
