@@ -40,6 +40,8 @@ const EXIT_BAD_INPUT: u8 = 2;
 
 fn main() -> ExitCode {
     egressd_sandbox_launch::become_launcher_if_asked();
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    egressd_sandbox_launch::use_built_in_lookups();
     egressd_runtime::print_notices_with(terminal::print_error_lines);
     let words: Vec<_> = std::env::args_os().collect();
     let words = match shell::as_run(&words) {

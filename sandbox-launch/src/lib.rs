@@ -62,6 +62,8 @@ pub use spawner::{Prepared, Process, Signaller, Spawner, Streams};
 pub use sys::sockets::{connect_raw, send_raw};
 pub use sys::status::{stat_bytes, statx_bytes};
 pub use sys::trace;
+#[cfg(target_env = "gnu")]
+pub use sys::use_built_in_lookups;
 pub use sys::{bind_to_loopback, close_on_exec, has_writer, restrict_thread};
 pub use variables::Variables;
 pub use wire::Channel;

@@ -25,6 +25,22 @@ fn check(result: impl Into<libc::c_long>) -> io::Result<libc::c_long> {
     }
 }
 
+/// Keeps a static glibc to the sources of names that it has built in. It would load the host's modules for
+/// the others, and those may crash with another version of it.
+#[cfg(target_env = "gnu")]
+pub fn use_built_in_lookups() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            sources: *const libc::c_char,
+        ) -> libc::c_int;
+    }
+    for (database, sources) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+        // SAFETY: both strings end in a zero, and last for ever.
+        unsafe { __nss_configure_lookup(database.as_ptr(), sources.as_ptr()) };
+    }
+}
+
 /// Proof that this process is the freshly executed launcher, which starts no thread.
 pub(crate) struct Alone(());
 

@@ -65,6 +65,8 @@ struct Flags {
 
 fn main() -> ExitCode {
     egressd_sandbox_launch::become_launcher_if_asked();
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    egressd_sandbox_launch::use_built_in_lookups();
     let flags = match Flags::try_parse() {
         Ok(flags) => flags,
         Err(error) => {
