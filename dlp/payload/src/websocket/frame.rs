@@ -144,6 +144,8 @@ pub(crate) struct Frames {
     /// The frame that is arriving, its payload's length, and how much of that has come.
     arriving: Option<(Header, u64, u64)>,
     in_message: bool,
+    /// Nothing after a faulty header can be read.
+    fault: Option<Cause>,
 }
 
 impl Frames {
@@ -153,9 +155,10 @@ impl Frames {
         inbox: &mut Inbox,
         sender: Sender,
     ) -> Result<Option<Piece>, Cause> {
-        if self.arriving.is_none() {
-            self.read_header(inbox, sender)?;
+        if self.arriving.is_none() && self.fault.is_none() {
+            self.fault = self.read_header(inbox, sender).err();
         }
+        self.fault.map_or(Ok(()), Err)?;
         let Some((header, length, offset)) = self.arriving else {
             return Ok(None);
         };
