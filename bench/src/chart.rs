@@ -5,34 +5,22 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 
 /// The start of a row's name, its peer, and its label in the chart.
-const ROWS: [(&str, &str, &str); 7] = [
-    ("Plain request, 1 KiB", "Squid", "Plain request"),
-    ("New tunnel with", "Squid", "New tunnel"),
-    (
-        "Download through a tunnel",
-        "HAProxy",
-        "Bulk through a tunnel",
-    ),
-    (
-        "Inspected POST of 4 KiB",
-        "Squid",
-        "Inspected and scanned request",
-    ),
-    (
-        "Memory per idle tunnel",
-        "Squid",
-        "Memory of an idle tunnel",
-    ),
-    (
-        "Scanning 100 MB of source",
-        "Kingfisher",
-        "Scanning source text",
-    ),
+#[rustfmt::skip]
+const ROWS: [(&str, &str, &str); 10] = [
+    ("Plain request, 1 KiB", "Traffic Server", "Plain request"),
+    ("New tunnel with", "Traffic Server", "New tunnel"),
+    ("Download through a tunnel", "HAProxy", "Bulk through a tunnel"),
+    ("New inspected connection", "Squid", "New inspected connection"),
+    ("Inspected POST of 4 KiB", "Squid", "Inspected and scanned request"),
+    ("Chat request of 400 kB", "HAProxy", "A turn of a long chat, tokenized"),
+    ("Memory per idle tunnel", "Squid", "Memory of an idle tunnel"),
+    ("Scanning 100 MB of source", "Hyperscan", "Scanning source text"),
     ("Running `true`", "bubblewrap", "Starting a sandbox"),
+    ("A script of 400 rounds", "no sandbox", "A script of small commands"),
 ];
 
 /// Room for a bar of two and a half times a peer's, and its figure.
-const WIDTH: f64 = 900.0;
+const WIDTH: f64 = 920.0;
 const LEFT: f64 = 240.0;
 /// The length of a peer's bar.
 const UNIT: f64 = 210.0;

@@ -183,7 +183,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        // rcgen's default is P-384, whose signatures cost each handshake ten times as much.
+        // rcgen's default is P-384, whose signatures cost several times as much.
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let mut chain = vec![params.signed_by(&key, &self.issuer)?.into()];
         chain.extend(self.certificates.iter().cloned());
